@@ -1,0 +1,1 @@
+"""Signals, findings, comparisons and suspects."""

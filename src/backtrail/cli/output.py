@@ -1,0 +1,59 @@
+"""What all commands share: common options, and printing that keeps users' text as text."""
+
+import re
+import sys
+from functools import cache
+from typing import TYPE_CHECKING, Annotated, Any
+
+import msgspec
+import typer
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.text import Text
+
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+Limit = Annotated[int, typer.Option(min=0, help="How many to list; 0 is all.")]
+Agent = Annotated[str | None, typer.Option(help="Only this agent.")]
+Since = Annotated[str | None, typer.Option(help="From this time: 2026-09-21, 2026-09-21T02:00, 48h or 7d.")]
+Until = Annotated[str | None, typer.Option(help="Up to this time, given like --since.")]
+RunName = Annotated[
+    str, typer.Argument(metavar="RUN", help="An id, the start of one, a name, last or last-failed.")
+]
+
+_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+_RAW_IN_JSON = re.compile("[\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def inert(text: str, *, lines: bool = False) -> str:
+    """Text that cannot steer a terminal. `lines` lets line breaks and tabs through."""
+
+    def spelt_out(match: re.Match[str]) -> str:
+        return match[0] if lines and match[0] in "\n\t" else match[0].encode("unicode_escape").decode()
+
+    return _CONTROLS.sub(spelt_out, text)
+
+
+def styled(*parts: str | tuple[str, str], lines: bool = False) -> "Text":
+    """Inert text from strings and (string, style) pairs."""
+    from rich.text import Text
+
+    pairs = ((part, "") if isinstance(part, str) else part for part in parts)
+    return Text.assemble(*((inert(text, lines=lines), style) for text, style in pairs))
+
+
+@cache
+def console(*, stderr: bool = False) -> "Console":
+    from rich.console import Console
+
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+
+
+def say(*parts: str | tuple[str, str], stderr: bool = False, lines: bool = False) -> None:
+    """Prints one line, never folded, so that a link or a command can be copied whole."""
+    console(stderr=stderr).print(styled(*parts, lines=lines), soft_wrap=True)
+
+
+def print_json(document: Any) -> None:
+    text = msgspec.json.format(msgspec.json.encode(document)).decode()
+    sys.stdout.write(_RAW_IN_JSON.sub(lambda match: f"\\u{ord(match[0]):04x}", text) + "\n")

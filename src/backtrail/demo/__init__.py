@@ -1,0 +1,1 @@
+"""An example project with two weeks of scripted runs."""

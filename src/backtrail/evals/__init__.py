@@ -1,0 +1,1 @@
+"""Runs kept as test cases."""

@@ -1,0 +1,1 @@
+"""Other programs' traces and transcripts, turned into raw spans."""

@@ -1,0 +1,1 @@
+"""Read-only tools for a coding assistant."""

@@ -1,0 +1,1 @@
+"""The only door to a store: price, trace sources, mask, cut, hash, seal."""

@@ -1,0 +1,1 @@
+"""Each question that a user can ask, answered once for the commands, pages, API and MCP."""

@@ -1,0 +1,1 @@
+"""Running a recorded run again without its side effects."""

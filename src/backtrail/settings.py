@@ -1,0 +1,146 @@
+"""Settings: `configure()`, then `BACKTRAIL_*` variables, then `backtrail.toml`."""
+
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+import platformdirs
+from msgspec import Meta, Struct
+
+from backtrail.errors import BacktrailError
+
+FILE_NAME = "backtrail.toml"
+
+Amount = Annotated[float, Meta(ge=0)]
+Share = Annotated[float, Meta(ge=0, le=1)]
+Positive = Annotated[int, Meta(gt=0)]
+
+
+class Section(Struct, forbid_unknown_fields=True, frozen=True, kw_only=True):
+    """A misspelt key is an error: ignoring one under `[privacy]` would leak."""
+
+
+class Price(Section, frozen=True):
+    """USD for a million tokens. Cache reads and writes cost as much as input unless given."""
+
+    input: Amount
+    output: Amount
+    cached: Amount | None = None
+    cache_write: Amount | None = None
+    context_window: Positive | None = None
+
+
+class Retention(Section, frozen=True):
+    vault_hours: Amount = 48
+    sample_after_hours: Amount = 48
+    sample_rate: Share = 0.1
+    keep_first_per_day: Annotated[int, Meta(ge=0)] = 100
+    detail_days: Amount = 14
+    summary_months: Positive = 13
+    audit_years: Positive = 5
+    silence_minutes: Amount = 30
+
+
+class Privacy(Section, frozen=True):
+    keys: tuple[str, ...] = ()
+    patterns: dict[str, str] = {}  # kind of pseudonym -> regular expression
+    allow_keys: tuple[str, ...] = ()
+    allow_values: tuple[str, ...] = ()
+    previews: bool = True
+
+    def __post_init__(self) -> None:
+        for kind, pattern in self.patterns.items():
+            try:
+                re.compile(pattern)
+            except re.error as error:
+                raise ValueError(f"the pattern {kind!r} is no regular expression: {error}") from error
+
+
+class Alerts(Section, frozen=True):
+    webhook: str | None = None
+    window_hours: Amount = 24
+    forced_share: Share | None = None
+    failed_share: Share | None = None
+    argument_error_rate: Share | None = None
+    cost_p90: Amount | None = None
+    steps_p95: Amount | None = None
+    spans_lost: Amount | None = None
+
+
+class Settings(Section, frozen=True):
+    dir: Path
+    keys: Path
+    project: Path  # the folder of backtrail.toml, else the working folder
+    store: str | None = None
+    url: str | None = None
+    token: str | None = None
+    public_url: str | None = None
+    version: str | None = None
+    env: str | None = None
+    disabled: bool = False
+    queue_mb: Positive = 384
+    outbox_mb: Positive = 1024
+    tools: dict[str, Literal["read", "write", "irreversible"]] = {}
+    agents: dict[str, str] = {}
+    prices: dict[str, Price] = {}
+    retention: Retention = Retention()
+    privacy: Privacy = Privacy()
+    alerts: Alerts = Alerts()
+
+    def effect_of(self, tool: str) -> Literal["read", "write", "irreversible"] | None:
+        """The effect that `[tools]` gives: by exact name, else by the first pattern that fits."""
+        fitting = (effect for pattern, effect in self.tools.items() if fnmatchcase(tool, pattern))
+        return self.tools.get(tool) or next(fitting, None)
+
+
+VARIABLES = {
+    name: f"BACKTRAIL_{name.upper()}"
+    for name in ("dir", "keys", "store", "url", "token", "public_url", "version", "env", "disabled")
+    + ("queue_mb", "outbox_mb")
+}
+_SWITCH = {"yes": True, "on": True, "no": False, "off": False}
+
+
+def load_settings(overrides: Mapping[str, Any] | None = None) -> Settings:
+    here = Path.cwd()
+    file = next((f for folder in (here, *here.parents) if (f := folder / FILE_NAME).is_file()), None)
+    project = file.parent if file else here
+    variables: dict[str, Any] = {
+        name: text for name, variable in VARIABLES.items() if (text := os.environ.get(variable, "").strip())
+    }
+    if switch := variables.get("disabled"):
+        variables["disabled"] = _SWITCH.get(switch.lower(), switch)
+
+    merged: dict[str, Any] = {"project": project}
+    for layer, base in ((_read(file) if file else {}, project), (variables, here), (overrides or {}, here)):
+        for name, value in layer.items():
+            if name in ("dir", "keys") and isinstance(value, str | os.PathLike):
+                merged[name] = base / Path(value).expanduser()
+            elif isinstance(value, dict) and isinstance(merged.get(name), dict):
+                merged[name] = merged[name] | value
+            elif value is not None:
+                merged[name] = value
+
+    # A container with one volume must not lose its keys, so they follow a folder that the user names.
+    named = merged.get("dir")
+    home = named if isinstance(named, Path) else platformdirs.user_config_path("backtrail")
+    merged = {"dir": platformdirs.user_data_path("backtrail"), "keys": home / "keys"} | merged
+    try:
+        return msgspec.convert(merged, Settings, strict=False, dec_hook=lambda kind, value: kind(value))
+    except msgspec.ValidationError as error:
+        raise BacktrailError(
+            f"A setting is wrong: {error}. Correct it in {file or FILE_NAME}, in its BACKTRAIL_ variable "
+            "or in configure(); docs/settings.md lists them all."
+        ) from error
+
+
+def _read(file: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError, RecursionError) as error:
+        raise BacktrailError(f"Cannot read {file}: {error}. It must be TOML, saved as UTF-8.") from error

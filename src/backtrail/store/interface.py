@@ -1,0 +1,195 @@
+"""What every store does. `tests/store/test_conformance.py` holds each one to it.
+
+A method that cannot reach its data raises `StoreUnavailable`. All may be called from any thread.
+"""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import Literal, Protocol
+
+from msgspec import Struct
+
+from backtrail.store.audit import AuditLog
+from backtrail.trace.digest import Cohort
+from backtrail.trace.records import Feedback, Span, Stop, Summary
+
+Grain = Literal["hour", "day", "month"]
+Detail = Literal["kept", "sampled", "expired", "forgotten"]
+
+
+class Sealed(Struct, gc=False):
+    """Whole values of one run, encrypted. A history holds only what it adds to its base."""
+
+    run: str
+    id: str
+    blob: bytes
+    base_run: str | None = None
+    base_id: str | None = None
+
+
+class RunPart(Struct):
+    """What one batch adds to one run."""
+
+    id: str
+    spans: list[Span]
+    sealed: list[Sealed] = []
+    mentions: list[str] = []  # long hashes of the personal values found anywhere in these spans
+
+
+class Batch(Struct):
+    runs: list[RunPart] = []
+    feedback: list[Feedback] = []  # replaces feedback of the same id; may come before its run
+    losses: dict[str, int] = {}  # what a writer gave up, by reason
+    key_ids: list[str] = []  # the keys that this data needs, as `kind-id`
+
+
+class Run(Struct):
+    """A summary, with what the store knows of its keeping."""
+
+    summary: Summary
+    at: datetime  # its start, else when it was stored: serves for order and ranges
+    stored_at: datetime
+    pinned: bool = False
+    detail: Detail = "kept"  # anything else says why the spans are gone, and the summary is frozen
+    vault: bool = True  # whether its whole values are still held
+
+    @property
+    def cursor(self) -> str:
+        """Names this place in a list, for `RunQuery.before` and `after`."""
+        return f"{self.at.isoformat()}~{self.summary.id}"
+
+
+class RunQuery(Struct, kw_only=True):
+    """Conditions that must all hold. Runs come newest first, by `at` and then id."""
+
+    agent: str | None = None
+    env: str | None = None  # "" asks for runs with no environment
+    version: str | None = None
+    session: str | None = None
+    failed: bool | None = None
+    stop: Stop | None = None
+    since: datetime | None = None
+    until: datetime | None = None  # excluded
+    id_prefix: str | None = None
+    words: str | None = None  # all of these words are in the run's masked names, tags and previews...
+    mentions: Sequence[str] = ()  # ...or the run has one of these long hashes
+    counted: str | None = None  # this key is in the run's tally
+    with_detail: bool = False
+    replays: bool = False  # replays are left out unless this or `replay_of` is set
+    replay_of: str | None = None
+    before: str | None = None  # a cursor: only older runs
+    after: str | None = None  # a cursor: only newer runs, the nearest ones when `limit` cuts
+    limit: int = 50  # 0 is all
+
+
+class Scope(Struct, kw_only=True):
+    agent: str | None = None
+    env: str | None = None  # "" asks for runs with no environment
+    version: str | None = None
+    since: datetime | None = None
+    until: datetime | None = None  # excluded
+
+
+class Cell(Struct):
+    """The summed tallies of one cohort's runs in one UTC hour, day or month."""
+
+    start: datetime
+    cohort: Cohort
+    tally: dict[str, int]
+
+
+class Holding(Struct, gc=False):
+    """What ageing needs to know of a stored trace."""
+
+    id: str
+    agent: str
+    stored_at: datetime
+    is_run: bool  # it has a model, tool or agent span
+    notable: bool  # it failed, wrote or met an error
+    pinned: bool
+    detail: Detail
+    vault: bool
+
+
+class Usage(Struct):
+    runs: int
+    runs_with_detail: int
+    runs_sampled_out: int
+    trace_bytes: int
+    vault_bytes: int
+    key_ids: list[str]
+
+
+class Sink(Protocol):
+    """Where the pipeline puts its batches: a store, or the outbox to a server."""
+
+    def write(self, batch: Batch) -> None:
+        """Durable on return. A span or sealed entry that comes again replaces itself, but an open span never
+        replaces an ended one. Spans of a run whose detail is gone are dropped."""
+
+    def holds(self, run: str, sealed_id: str) -> bool:
+        """Whether a new history may name this entry as its base."""
+
+    def close(self) -> None: ...
+
+
+class Eraser(Protocol):
+    """Removal. What to remove is decided in `store/ageing.py`, for all stores alike."""
+
+    def holdings(self, stored_before: datetime) -> Iterator[Holding]:
+        """Traces that still have detail or whole values, in the order stored."""
+
+    def drop_values(self, runs: Sequence[str]) -> None:
+        """Entries that another run's held history builds on stay until that one goes."""
+
+    def drop_detail(self, runs: Sequence[str], why: Detail) -> None:
+        """Spans, whole values, search terms and the summary's question. Figures stay."""
+
+    def drop_summaries(self, stored_before: datetime) -> int:
+        """Unpinned runs altogether, with their figures and feedback. Returns how many."""
+
+    def compact(self) -> None:
+        """Makes what was dropped leave the disk."""
+
+
+class Store(Sink, Protocol):
+    @property
+    def audit(self) -> AuditLog: ...
+
+    @property
+    def eraser(self) -> Eraser: ...
+
+    def runs(self, query: RunQuery) -> list[Run]: ...
+
+    def run(self, run: str) -> Run | None: ...
+
+    def spans(self, run: str) -> list[Span]:
+        """As stored, each once, in no order: see `trace/tree.py`."""
+
+    def sealed(self, run: str) -> list[Sealed]:
+        """The run's entries and all that they build on; none once its whole values are dropped."""
+
+    def cells(self, scope: Scope, grain: Grain) -> list[Cell]:
+        """Exact for any range, oldest first. Replays count in none."""
+
+    def feedback(self, run: str | None = None) -> list[Feedback]:
+        """Oldest first."""
+
+    def pin(self, run: str, pinned: bool) -> None: ...
+
+    def losses(self, since: datetime | None = None) -> dict[str, int]: ...
+
+    def usage(self) -> Usage: ...
+
+    def put_document(self, shelf: str, key: str, document: bytes | None) -> None:
+        """Small records with no customer data, such as hashed tokens. None deletes."""
+
+    def documents(self, shelf: str) -> dict[str, bytes]: ...
+
+    def shelves(self) -> list[str]: ...
+
+    def tidy(self) -> bool:
+        """Does a short slice of the work that reads would otherwise do first. True if more is left."""
+
+    def check(self) -> None:
+        """Raises `StoreUnavailable` unless the store can be read and written now."""

@@ -1,0 +1,53 @@
+"""Everything that a store derives from a run's spans and keeps for longer than them."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+from msgspec import Struct, structs
+
+from backtrail.trace.records import Feedback, Span, Summary
+from backtrail.trace.summary import has_failed, summarise
+from backtrail.trace.tally import tally
+from backtrail.trace.tree import build_tree
+
+
+class Cohort(Struct, frozen=True, array_like=True):
+    """Runs of one agent that ran the same code, models and prompts."""
+
+    agent: str
+    env: str | None
+    version: str | None
+    models: tuple[str, ...]
+    prompts: tuple[str, ...]
+
+
+class Digest(Struct):
+    summary: Summary
+    tally: dict[str, int]  # counts that add up over runs: see `trace/tally.py`
+
+    @property
+    def cohort(self) -> Cohort:
+        run = self.summary
+        return Cohort(run.agent, run.env, run.version, tuple(run.models), tuple(run.prompts))
+
+
+def digest(spans: Sequence[Span], stored_at: datetime, *, silent: bool = False) -> Digest | None:
+    """None for a trace that is no run. `silent` says that no more spans are expected."""
+    if all(span.kind == "other" for span in spans):
+        return None
+    tree = build_tree(spans)
+    summary = summarise(tree, stored_at, silent=silent)
+    return Digest(summary, tally(summary, tree))
+
+
+def with_feedback(run: Digest, feedback: Iterable[Feedback]) -> Digest:
+    """Needs no spans, so it also serves a frozen summary."""
+    reports = [report for report in feedback if report.verdict == "wrong"]
+    wrong = bool(reports)
+    summary = structs.replace(run.summary, wrong=wrong, failed=has_failed(run.summary.stop, wrong))
+    counts = run.tally | {
+        "wrong": int(wrong),
+        "failed": int(summary.failed),
+        "triaged_arguments": len({report.span for report in reports if report.cause == "tool_argument"}),
+    }
+    return Digest(summary, {key: count for key, count in counts.items() if count})

@@ -1,0 +1,26 @@
+"""The unmasked span. It lives in memory only: no store accepts this type."""
+
+from backtrail.trace.records import SpanFields, Value
+
+Snapshot = bytes
+"""A value as UTF-8 JSON, keys in their own order: see `trace/values.py`."""
+
+
+class RawSpan(SpanFields, kw_only=True):
+    """A model call's `input` is its message list in any provider's format, whole or as one snapshot a
+    message, and its `output` the reply in any format. A tool's `input` is an object of its arguments.
+
+    A `Value` stands for one that was cut elsewhere; its preview is masked again, as are any `asks`,
+    `replies` and `sources` given. Left unset, those three are worked out from the values.
+    """
+
+    input: Snapshot | list[Snapshot] | Value | None = None
+    output: Snapshot | Value | None = None
+    request: Snapshot | Value | None = None
+    notes: Snapshot | None = None  # an object
+    hash_key: str | None = None  # of the values that were cut elsewhere
+    stand_ins: tuple[str, ...] = ()  # which of `input`, `output` and `request` needed one
+    mask: tuple[str, ...] = ()  # further keys to mask
+    confidential: bool = False
+    sensitive: list[str] | None = None  # values to mask throughout the run
+    audited: bool = False  # the audit log needs no entry after the fact

@@ -1,0 +1,192 @@
+"""Masked records: what stores keep and readers see. Only the pipeline makes them from raw spans."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from msgspec import Struct
+
+Kind = Literal["run", "step", "tool", "model", "other"]
+Status = Literal["ok", "error", "rejected", "cancelled", "open"]
+Effect = Literal["read", "write", "irreversible"]
+Trigger = Literal["user", "event", "schedule"]
+Brake = Literal["turns", "budget", "timeout", "loop"]
+Stop = Literal["answered", "error", "cancelled", "running", "abandoned"] | Brake
+Origin = Literal["user", "prompt", "tool", "code", "nowhere"]
+
+BRAKES: tuple[Brake, ...] = ("turns", "budget", "timeout", "loop")
+WRITES: tuple[Effect, ...] = ("write", "irreversible")
+PREVIEW_CHARS = 500
+
+
+class Value(Struct, gc=False):
+    """What a trace holds in place of an input or output."""
+
+    preview: str  # masked. A string's own text, else JSON; a tool's arguments are always a whole JSON object
+    size: int  # bytes of the whole canonical value
+    hash: str | None  # the handle into the vault; None only where the SDK gave the value up
+    items: int | None = None
+    stand_in: bool = False  # some part had no JSON form
+    not_kept: Literal["size", "confidential", "pressure", "masking", "source"] | None = None
+
+
+class Rejection(Struct, gc=False):
+    kind: str
+    reason: str
+
+
+class Failure(Struct):
+    type: str
+    message: str
+    frames: list[str] = []  # module:function:line, outermost first
+
+
+class Score(Struct, gc=False):
+    value: float
+    of: float | None = None
+
+
+class Source(Struct, gc=False):
+    """Where an argument value, or a figure in an answer, came from."""
+
+    argument: str | None  # a path such as `flights[0].date`; None for a figure in an answer
+    value: str
+    origin: Origin
+    tool: str | None = None  # the tool whose reply held it
+    call: str | None = None  # that call's `call_id`, or its span's id
+    detail: str | None = None  # how it was derived, or what it is at odds with
+
+
+class Ask(Struct):
+    """A tool call that a model turn asked for."""
+
+    call_id: str | None
+    name: str
+    input: Value | None
+    sources: list[Source] = []
+
+
+class Reply(Struct):
+    """A tool's reply that a model turn was the first to see."""
+
+    call_id: str | None
+    name: str | None
+    output: Value | None
+    rejection: Rejection | None = None
+
+
+class RunInfo(Struct, kw_only=True):
+    """Facts about the whole run. Any span may carry some; the root's win."""
+
+    agent: str | None = None
+    trigger: Trigger | None = None
+    user: str | None = None
+    session: str | None = None
+    env: str | None = None
+    version: str | None = None
+    tags: dict[str, str | int | float | bool | None] = {}
+    parent: str | None = None  # the id of the run that started this one
+    replay_of: str | None = None
+    process: str | None = None  # see store/liveness.py
+    lost: int = 0  # spans that the SDK had to drop
+
+
+class SpanFields(Struct, kw_only=True):
+    """What raw and masked spans have in common."""
+
+    run: str  # 32 lower-case hex digits
+    id: str  # 16 lower-case hex digits
+    parent: str | None = None
+    kind: Kind
+    name: str
+    started_at: datetime | None = None  # UTC
+    duration_s: float | None = None
+    order: int = 0  # place in its source, which orders spans with equal or no start times
+    status: Status = "ok"
+    model: str | None = None
+    requested_model: str | None = None
+    response_id: str | None = None
+    call_id: str | None = None
+    prompt: str | None = None  # the prompt's name
+    prompt_version: str | None = None
+    version: str | None = None
+    tokens_in: int | None = None  # cache reads and writes included
+    tokens_cached: int | None = None
+    tokens_cache_write: int | None = None
+    tokens_out: int | None = None
+    cost: float | None = None
+    retries: int = 0
+    retry_reasons: list[str] | None = None
+    rejection: Rejection | None = None
+    error: Failure | None = None
+    brake: Brake | None = None
+    effect: Effect | None = None
+    idempotency_key: str | None = None
+    scores: dict[str, Score] | None = None
+    info: RunInfo | None = None
+    # `decorator` and `wrap` can be intercepted by a replay. `log` is content sent apart from its span, the
+    # parent. The tree adds `derived` spans, which are never stored.
+    via: Literal["decorator", "wrap", "reported", "otel", "log", "transcript", "derived"] = "otel"
+    asks: list[Ask] | None = None
+    replies: list[Reply] | None = None
+    sources: list[Source] | None = None
+    context_window: int | None = None
+
+
+class Span(SpanFields, kw_only=True):
+    input: Value | None = None
+    output: Value | None = None
+    request: Value | None = None  # a model call's parameters other than its messages
+    notes: dict[str, Any] | None = None
+    hash_key: str | None = None  # hashes made under different keys are not comparable
+    # Set by the tree:
+    turn: int | None = None
+    depth: int = 0
+    adjusted: str | None = None  # what was repaired or merged, in a few words
+
+
+class Summary(Struct, kw_only=True):
+    id: str
+    name: str
+    agent: str
+    trigger: Trigger | None = None
+    user: str | None = None
+    session: str | None = None
+    env: str | None = None
+    version: str | None = None
+    models: list[str] = []
+    prompts: list[str] = []  # `name@version`
+    started_at: datetime | None = None
+    duration_s: float | None = None
+    stop: Stop = "running"
+    failed: bool = False
+    steps: int = 0
+    turns: int = 0
+    tool_calls: int = 0
+    tool_errors: int = 0
+    rejections: int = 0
+    retries: int = 0
+    irreversible: int = 0
+    tokens_in: int | None = None
+    tokens_cached: int | None = None
+    tokens_out: int | None = None
+    cost: float | None = None
+    tags: dict[str, str | int | float | bool | None] = {}
+    writes: int = 0  # write and irreversible calls that were not rejected
+    wrong: bool = False  # someone marked it so
+    question: str | None = None  # the start of the run's input; goes when the detail does
+    parent: str | None = None
+    replay_of: str | None = None
+    lost: int = 0
+
+
+class Feedback(Struct, kw_only=True):
+    id: str
+    run: str
+    verdict: Literal["wrong", "right"]
+    comment: str | None = None
+    at: datetime
+    opened_at: datetime | None = None
+    triaged_at: datetime | None = None
+    cause: str | None = None
+    span: str | None = None
+    action: str | None = None

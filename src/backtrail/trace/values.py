@@ -1,0 +1,114 @@
+"""The one encoding of values, for hashes, the vault and replay."""
+
+import math
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import fields, is_dataclass
+from pathlib import PurePath
+from typing import Any
+
+import msgspec
+
+MAX_DEPTH = 100
+_MAX_REPR = 2000
+
+
+def _native(value: Any) -> Any:
+    """JSON's view of the types that come back whole when converted to their annotation."""
+    if hasattr(type(value), "model_dump"):
+        return value.model_dump(mode="json", by_alias=True, warnings=False)
+    if isinstance(value, PurePath):
+        return str(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, deque):
+        return list(value)
+    if isinstance(value, str):
+        return str.__str__(value)
+    for number in (int, float):
+        if isinstance(value, number):
+            return number(value)
+    raise TypeError
+
+
+encode = msgspec.json.Encoder(enc_hook=_native).encode
+decode = msgspec.json.Decoder().decode
+_encode_sorted = msgspec.json.Encoder(order="deterministic").encode
+
+
+def snapshot(value: Any) -> tuple[bytes, bool]:
+    """The value as it is now, and whether a part of it needed a stand-in. Never raises."""
+    try:
+        return encode(value), False
+    except Exception:
+        return encode(_with_stand_ins(value, set(), 0)), True
+
+
+def canonical(value: Any) -> bytes:
+    """A decoded value in the form that is hashed, where key order and spacing do not count."""
+    return _encode_sorted(value)
+
+
+def _with_stand_ins(value: Any, ancestors: set[int], depth: int) -> Any:
+    if id(value) in ancestors:
+        return "<cycle>"
+    if depth > MAX_DEPTH:
+        return "<nested too deep>"
+    ancestors.add(id(value))
+    try:
+        parts = _parts(value)
+        if isinstance(parts, dict):
+            return {_key(key): _with_stand_ins(part, ancestors, depth + 1) for key, part in parts.items()}
+        if isinstance(parts, list):
+            return [_with_stand_ins(part, ancestors, depth + 1) for part in parts]
+        return _leaf(value)
+    except Exception:
+        return f"<{type(value).__name__}>"
+    finally:
+        ancestors.discard(id(value))
+
+
+def _parts(value: Any) -> dict[Any, Any] | list[Any] | None:
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, list | tuple | set | frozenset | deque):
+        return list(value)
+    if isinstance(value, msgspec.Struct):
+        return msgspec.structs.asdict(value)
+    if is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in fields(value)}
+    kind = type(value)
+    if hasattr(kind, "model_dump"):
+        return dict(vars(value))
+    # Tables and arrays become data rather than text, so that their column names guide the masking.
+    if hasattr(kind, "to_dict") and hasattr(kind, "columns"):
+        return list(value.to_dict(orient="records"))
+    if hasattr(kind, "tolist") and getattr(value, "ndim", 0):
+        return list(value.tolist())
+    return None
+
+
+def _leaf(value: Any) -> Any:
+    if isinstance(value, str):
+        return _text(value)
+    if isinstance(value, float) and not math.isfinite(value):
+        return repr(float(value))
+    if hasattr(type(value), "tolist"):
+        value = value.tolist()
+    try:
+        return msgspec.Raw(encode(value))
+    except Exception:
+        # The default repr holds an address, which would make equal calls hash differently.
+        if type(value).__repr__ is object.__repr__ or callable(value):
+            return f"<{type(value).__name__}>"
+        text = _text(repr(value))
+        # Cutting could leave half of a personal value, which no detector would know.
+        return text if len(text) <= _MAX_REPR else f"<{type(value).__name__}, {len(text)} characters>"
+
+
+def _key(key: Any) -> str:
+    return _text(key if isinstance(key, str) else repr(key))
+
+
+def _text(text: str) -> str:
+    return text.encode("utf-8", "backslashreplace").decode()

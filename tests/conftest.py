@@ -1,0 +1,105 @@
+"""Fixtures for all tests. Each test gets a data folder of its own and none of the user's settings."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import backtrail
+from backtrail.sdk import guard, writer
+from backtrail.workspace import Workspace
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+ROOT = Path(__file__).parent.parent
+
+
+def missing(what):
+    """CI has everything, so there a skip would hide a test."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of public test data."""
+    data = ROOT.parent / "shared" / "data"
+    if not data.is_dir():
+        missing("the public test data in ../shared/data")
+    return data
+
+
+@pytest.fixture(autouse=True)
+def data_dir(tmp_path, monkeypatch):
+    """Also fails the test with any error that the SDK swallowed."""
+    for name in [name for name in os.environ if name.startswith("BACKTRAIL_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("BACKTRAIL_DIR", str(tmp_path / "data"))
+    monkeypatch.chdir(tmp_path)
+    swallowed = []
+    monkeypatch.setattr(guard, "on_error", swallowed.append)
+    writer.reset()
+    yield tmp_path / "data"
+    writer.reset()
+    if swallowed:
+        raise swallowed[0]
+
+
+@pytest.fixture
+def workspace():
+    with Workspace() as opened:
+        yield opened
+
+
+@pytest.fixture
+def recorded(workspace):
+    """Flushes the SDK and gives a run as `show` sees it."""
+    from backtrail.questions.runs import show
+
+    def read(run="last"):
+        assert backtrail.flush(30)
+        return show(workspace, run)
+
+    return read
+
+
+@pytest.fixture
+def stored_bytes(data_dir):
+    """Every byte in the data folder, followed by the store's compressed records, unpacked."""
+    from tests.disk import readable_bytes
+
+    return lambda folder=data_dir: readable_bytes(folder)
+
+
+def _finish(command, status, **options):
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
+    assert status is None or done.returncode == status, done.stdout + done.stderr
+    return done
+
+
+@pytest.fixture
+def cli():
+    """Runs the real command. With `--json` among the arguments, gives the parsed document."""
+
+    def run(*arguments, status=0, **options):
+        done = _finish([sys.executable, "-m", "backtrail", *map(str, arguments)], status, **options)
+        return json.loads(done.stdout) if "--json" in arguments and done.stdout else done
+
+    return run
+
+
+@pytest.fixture
+def script(tmp_path):
+    """Runs Python source in a process of its own."""
+
+    def run(source, *arguments, status=0, **options):
+        file = tmp_path / "agent_script.py"
+        file.write_text(textwrap.dedent(source))
+        return _finish([sys.executable, file, *map(str, arguments)], status, **options)
+
+    return run
