@@ -1,0 +1,220 @@
+"""The key folder.
+
+It holds numbered sets: `1/` has the first key of each kind, and each rotation adds a set. A set appears by
+one rename, so it is whole or absent, and of processes that race one wins. `KIND-ID.key` is secret;
+`KIND-ID.pub` only seals. A reading key counts wherever in the folder it lies.
+"""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal, NamedTuple, Self
+
+from backtrail.errors import BacktrailError, Denied, StoreUnavailable
+from backtrail.privacy.sealing import KEY_BYTES, Opener, Sealer, key_id, public_key, sealed_for
+
+SealingKind = Literal["vault", "audit"]
+KeyKind = Literal["hash"] | SealingKind
+KINDS: tuple[KeyKind, ...] = ("hash", "vault", "audit")
+
+
+class KeyInfo(NamedTuple):
+    kind: str
+    id: str
+    current: bool  # new data is written under it
+    secret_here: bool  # false for a sealing key whose reading half is elsewhere
+
+
+class Keys:
+    def __init__(self, current: Mapping[KeyKind, bytes], folder: Path | None = None) -> None:
+        self.folder = folder
+        self.hash_secret = current["hash"]
+        self.hash_id = key_id(self.hash_secret)
+        self._current = dict(current)
+        self._sets = _sets(folder) if folder else []
+        self._openers: dict[str, Opener] = {}
+
+    @classmethod
+    def open(cls, folder: Path) -> Self:
+        with _using(folder):
+            if not _sets(folder):
+                _add_set(folder, 1, KINDS)
+            return cls(_current_keys(folder), folder)
+
+    @classmethod
+    def of_writer(cls, packed: bytes) -> Self:
+        if len(packed) != len(KINDS) * KEY_BYTES:
+            raise BacktrailError("The writer's token is cut short or altered. Copy it again, whole.")
+        return cls({kind: packed[n * KEY_BYTES : (n + 1) * KEY_BYTES] for n, kind in enumerate(KINDS)})
+
+    def for_writer(self) -> bytes:
+        """All that masking and sealing need, and nothing that opens a sealed value."""
+        self._follow_rotation()
+        return b"".join(self._current[kind] for kind in KINDS)
+
+    @property
+    def ids(self) -> list[str]:
+        return [f"{kind}-{key_id(key)}" for kind, key in self._current.items()]
+
+    def hash_secrets(self) -> list[bytes]:
+        """The current one, then those that older data may be indexed under."""
+        return list(dict.fromkeys([self.hash_secret, *map(_read_key, self._files("hash-*.key"))]))
+
+    def sealer(self, kind: SealingKind) -> Sealer:
+        self._follow_rotation()
+        return Sealer(self._current[kind])
+
+    def unseal(self, kind: SealingKind, blob: bytes) -> bytes:
+        name = f"{kind}-{sealed_for(blob)}"
+        if name not in self._openers:
+            files = self._files(f"{name}.key")
+            if not files:
+                raise Denied(
+                    f"The key {name} is missing from {self.folder or 'this host'}, and only it opens this "
+                    "value. Set BACKTRAIL_KEYS to the folder that holds it."
+                )
+            self._openers[name] = Opener(_read_key(files[0]))
+        return self._openers[name].open(blob)
+
+    def missing(self, ids: Iterable[str]) -> list[str]:
+        """Those unknown here. A key whose reading half was moved away on purpose is not missing."""
+        return sorted(set(ids) - {f"{key.kind}-{key.id}" for key in self.listed()})
+
+    def listed(self) -> list[KeyInfo]:
+        secret = {file.stem for file in self._files("*-*.key")}
+        names = sorted({*self.ids, *secret, *(file.stem for file in self._files("*-*.pub"))})
+        return [
+            KeyInfo(kind, name.removeprefix(f"{kind}-"), name in self.ids, name in secret)
+            for kind in KINDS
+            for name in names
+            if name.startswith(f"{kind}-")
+        ]
+
+    def _files(self, pattern: str) -> list[Path]:
+        return _key_files(self.folder, pattern) if self.folder else []
+
+    def _follow_rotation(self) -> None:
+        """The hash secret stays: a process must not change its pseudonyms in the middle of a run."""
+        if self.folder and (sets := _sets(self.folder)) and sets != self._sets:
+            self._current = _current_keys(self.folder) | {"hash": self.hash_secret}
+            self._sets = sets
+
+
+def rotate(folder: Path, kind: KeyKind) -> None:
+    """New data is written under a new key. The old one stays, to read what it sealed."""
+    Keys.open(folder)
+    with _using(folder):
+        _add_set(folder, _sets(folder)[-1] + 1, [kind])
+
+
+def move_reading_keys(folder: Path, target: Path) -> list[str]:
+    """Makes `target` a whole key folder, and leaves `folder` able to write but not to read."""
+    if target.resolve().is_relative_to(folder.resolve()):
+        raise BacktrailError(f"{target} is inside the key folder. Name a folder outside it.")
+    Keys.open(folder)
+    with _using(target):
+        _make_private(target)
+        for file in _key_files(folder, "*-*.key") + _key_files(folder, "*-*.pub"):
+            copy, key = target / file.relative_to(folder), _read_key(file)
+            if not copy.exists():
+                _make_private(copy.parent)
+                _write_key(copy, key)
+            if _read_key(copy) != key:
+                raise BacktrailError(f"{copy} exists and holds another key. Name an empty folder.")
+        _sync_folder(target)
+    reading = _key_files(folder, "vault-*.key") + _key_files(folder, "audit-*.key")
+    with _using(folder):
+        for file in reading:
+            file.unlink()
+    return [file.stem for file in reading]
+
+
+@contextmanager
+def _using(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StoreUnavailable(
+            f"Cannot use the key folder {folder}: {error.strerror}. Make it writable, or name another."
+        ) from error
+
+
+def _sets(folder: Path) -> list[int]:
+    return (
+        sorted(int(path.name) for path in folder.iterdir() if path.name.isdecimal())
+        if folder.is_dir()
+        else []
+    )
+
+
+def _key_files(folder: Path, pattern: str) -> list[Path]:
+    """Hidden folders hold sets that are being made, or lost their race."""
+    places = [place for place in folder.glob("[!.]*") if place.is_dir()]
+    return sorted([*folder.glob(pattern), *(file for place in places for file in place.rglob(pattern))])
+
+
+def _current_keys(folder: Path) -> dict[KeyKind, bytes]:
+    current = {}
+    for kind in KINDS:
+        pattern = "hash-*.key" if kind == "hash" else f"{kind}-*.pub"
+        files = [file for number in _sets(folder) for file in sorted((folder / str(number)).glob(pattern))]
+        if not files:
+            raise Denied(
+                f"The key folder {folder} has no {pattern}. Restore it, or set BACKTRAIL_KEYS to an empty "
+                "folder to go on under new keys."
+            )
+        current[kind] = _read_key(files[-1])
+    return current
+
+
+def _add_set(folder: Path, number: int, kinds: Iterable[KeyKind]) -> None:
+    _make_private(folder)
+    draft, place = Path(tempfile.mkdtemp(prefix=".draft-", dir=folder)), folder / str(number)
+    try:
+        for kind in kinds:
+            secret = os.urandom(KEY_BYTES)
+            named_by = secret if kind == "hash" else public_key(secret)
+            _write_key(draft / f"{kind}-{key_id(named_by)}.key", secret)
+            if kind != "hash":
+                _write_key(draft / f"{kind}-{key_id(named_by)}.pub", named_by)
+        draft.rename(place)
+    except OSError:
+        shutil.rmtree(draft, ignore_errors=True)
+        if not place.is_dir():  # else another process won, and its keys serve
+            raise
+    _sync_folder(folder)
+
+
+def _make_private(folder: Path) -> None:
+    folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder.mkdir(mode=0o700, exist_ok=True)
+
+
+def _write_key(file: Path, key: bytes) -> None:
+    with open(file, "x", opener=lambda path, flags: os.open(path, flags, 0o600)) as out:
+        out.write(key.hex() + "\n")
+        out.flush()
+        os.fsync(out.fileno())
+    _sync_folder(file.parent)
+
+
+def _read_key(file: Path) -> bytes:
+    try:
+        key = bytes.fromhex(file.read_text(encoding="utf-8-sig"))
+        if len(key) != KEY_BYTES:
+            raise ValueError(f"it holds {len(key)} bytes in place of {KEY_BYTES}")
+    except (OSError, ValueError) as error:
+        raise Denied(f"Cannot read the key {file}: {error}. Check its owner, or restore it.") from error
+    return key
+
+
+def _sync_folder(folder: Path) -> None:
+    if os.name == "posix":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

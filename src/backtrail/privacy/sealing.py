@@ -1,0 +1,69 @@
+"""Public-key sealing: X25519, HKDF-SHA256 and AES-256-GCM.
+
+A blob is a header (format, key id, the sealer's one-time public key), a nonce and the ciphertext.
+"""
+
+import hashlib
+import os
+from functools import lru_cache
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+
+from backtrail.errors import BacktrailError
+
+KEY_BYTES = 32
+_FORMAT = b"\x01"
+_ID_BYTES = 4
+_ID_END = len(_FORMAT) + _ID_BYTES
+_HEADER_END = _ID_END + KEY_BYTES
+_NONCE_BYTES = 12
+_NONCE_END = _HEADER_END + _NONCE_BYTES
+
+
+def key_id(key: bytes) -> str:
+    """Names a public key or a hash secret without giving it away."""
+    return hashlib.sha256(b"backtrail key id" + key).digest()[:_ID_BYTES].hex()
+
+
+def public_key(private: bytes) -> bytes:
+    return X25519PrivateKey.from_private_bytes(private).public_key().public_bytes_raw()
+
+
+def sealed_for(blob: bytes) -> str:
+    """The id of the key that opens it."""
+    return blob[len(_FORMAT) : _ID_END].hex()
+
+
+class Sealer:
+    """One key agreement, which is the costly part, for many values. Safe across threads and forks."""
+
+    def __init__(self, public: bytes) -> None:
+        one_time = X25519PrivateKey.generate()
+        self._header = _FORMAT + bytes.fromhex(key_id(public)) + one_time.public_key().public_bytes_raw()
+        self._cipher = _agree(one_time, public, self._header + public)
+
+    def seal(self, plain: bytes) -> bytes:
+        nonce = os.urandom(_NONCE_BYTES)
+        return self._header + nonce + self._cipher.encrypt(nonce, plain, None)
+
+
+class Opener:
+    def __init__(self, private: bytes) -> None:
+        key, public = X25519PrivateKey.from_private_bytes(private), public_key(private)
+        self._cipher_for = lru_cache(256)(lambda header: _agree(key, header[_ID_END:], header + public))
+
+    def open(self, blob: bytes) -> bytes:
+        try:
+            cipher = self._cipher_for(blob[:_HEADER_END])
+            return cipher.decrypt(blob[_HEADER_END:_NONCE_END], blob[_NONCE_END:], None)
+        except (InvalidTag, ValueError) as error:
+            raise BacktrailError("A sealed value was damaged or altered. Read it from a backup.") from error
+
+
+def _agree(own: X25519PrivateKey, other: bytes, context: bytes) -> AESGCM:
+    shared = own.exchange(X25519PublicKey.from_public_bytes(other))
+    return AESGCM(HKDF(SHA256(), KEY_BYTES, salt=None, info=b"backtrail seal" + context).derive(shared))
