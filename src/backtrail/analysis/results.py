@@ -1,0 +1,164 @@
+"""What signals and findings look like, for the terminal, the API and the pages alike."""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from backtrail.store.interface import Grain
+
+Subject = Literal["code", "model", "prompt", "tool"]
+
+
+class Bar(Struct):
+    low: float
+    high: float  # equal to `low` where the bar is one whole number
+    runs: int
+    counted: str  # lists the bar's runs, as `RunQuery.counted`
+
+
+class Distribution(Struct, kw_only=True):
+    """Percentiles by nearest rank; None where nothing was measured."""
+
+    count: int = 0
+    p50: float | None = None
+    p90: float | None = None
+    p95: float | None = None
+    max: float | None = None
+
+
+class Histogram(Distribution, kw_only=True):
+    total: float | None = None
+    bars: list[Bar] = []
+
+
+class Cost(Histogram, kw_only=True):
+    top_share: float | None = None  # of the bill, made by the dearest 5% of runs
+    unpriced_runs: int = 0
+
+
+class Timing(Distribution, kw_only=True):
+    kind: Literal["step", "tool"]
+
+
+class TurnTokens(Distribution, kw_only=True):
+    """Input tokens of the model calls in these turns."""
+
+    first_turn: int
+    last_turn: int | None
+    window_share: float | None  # p95 over the smallest context window in use
+
+
+class Rejections(Struct):
+    kind: str
+    tool: str
+    calls: int
+    counted: str
+
+
+class Retries(Struct):
+    name: str  # a tool or a model
+    retries: int
+    runs: int
+    cost: float | None  # of the model calls that were retries, or asked for one
+    seconds: float | None
+    counted: str
+
+
+class Storage(Struct):
+    """Of the whole store, but for `losses`, which start with the range."""
+
+    runs: int
+    runs_with_detail: int
+    sample_rate: float  # the setting
+    kept_share: float | None  # runs with their detail, of those not yet expired
+    trace_bytes: int
+    vault_bytes: int
+    bytes_per_run: float | None
+    spans_lost: int
+    losses: dict[str, int]
+
+
+class Change(Struct, frozen=True):
+    """One version following another."""
+
+    subject: Subject
+    name: str | None  # of the prompt or the tool
+    before: str
+    after: str
+
+    def __str__(self) -> str:
+        what = f"{self.subject} {self.name}" if self.name else self.subject
+        return f"{what} {self.after} (was {self.before})"
+
+
+class Release(Struct):
+    """A change, and the period in which its first runs fall."""
+
+    at: datetime
+    agent: str
+    env: str | None
+    change: Change
+    label: str
+
+
+class Period(Struct, kw_only=True):
+    """Its runs are those from `start` up to `end`."""
+
+    start: datetime
+    end: datetime
+    runs: int
+    failed: int
+    wrong: int
+    forced_share: float | None
+    rejections: int
+    retries: int
+    argument_error_rate: float | None
+    steps: Distribution
+    cost: Distribution
+
+
+class Finding(Struct, kw_only=True):
+    key: str  # the same for as long as it is the same finding
+    kind: Literal["change", "alert", "loops", "long_run", "cost_tail", "context", "rising"]
+    agent: str | None
+    env: str | None
+    text: str
+    runs: list[str] = []  # ids of the newest few runs behind it
+    counted: str | None = None  # lists all runs of its sort, as `RunQuery.counted`
+    changes: list[Change] = []  # the versions that it blames
+    p_value: float | None = None
+
+
+class Signals(Struct, kw_only=True):
+    runs: int
+    failed: int
+    wrong: int
+    steps: Histogram
+    turns: Histogram
+    cost: Cost
+    tokens: dict[str, int | None]  # `in`, `cached`, `out`
+    tokens_by_turn: list[TurnTokens]
+    context_windows: dict[str, int]
+    stops: dict[str, int]
+    forced_share: float | None
+    brakes: dict[str, int]
+    tool_calls: int
+    tool_errors: dict[str, int]  # by tool
+    rejections: dict[str, int]  # by kind
+    rejections_by_tool: dict[str, int]
+    rejection_rows: list[Rejections]
+    retries: dict[str, int]  # by tool or model
+    retry_rows: list[Retries]
+    step_seconds: dict[str, Timing]  # by step or tool
+    argument_error_rate: float | None
+    root_causes: dict[str, int]
+    root_causes_by_month: dict[str, dict[str, int]]
+    storage: Storage
+    findings: list[Finding]
+    agents: dict[str, int]  # runs of each
+    envs: dict[str, int]
+    versions: dict[str, int]
+    grain: Grain
+    periods: list[Period]  # oldest first; only those with runs
+    releases: list[Release]
