@@ -1,6 +1,7 @@
 """The parts that one set of settings stands for, each opened when first needed."""
 
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from backtrail.settings import Settings, load_settings
@@ -11,6 +12,9 @@ if TYPE_CHECKING:
     from backtrail.privacy.masker import Masker
     from backtrail.store.audit import AuditLog
     from backtrail.store.interface import Sink, Store
+    from backtrail.store.link import Link
+
+DEFAULT_PORT = 4318
 
 
 class Workspace:
@@ -52,7 +56,28 @@ class Workspace:
 
         return Pipeline(self.settings, self.keys, self.masker, self.sink, lambda: self.journal)
 
-    def deliver(self, timeout: float) -> bool:
+    @cached_property
+    def link(self) -> "Link":
+        from backtrail.store.link import Link
+
+        return Link(self.settings.url or "", self.settings.token)
+
+    @property
+    def address_file(self) -> Path:
+        """Holds the address of the server that runs on this data folder."""
+        return self.settings.dir / "server.url"
+
+    @property
+    def public_url(self) -> str:
+        """The base of links."""
+        try:
+            return (self.settings.public_url or self.settings.url or self.address_file.read_text()).rstrip(
+                "/"
+            )
+        except OSError:
+            return f"http://127.0.0.1:{DEFAULT_PORT}"
+
+    def deliver(self, timeout: float, stall: float | None = None) -> bool:
         """Whether all that was written here has reached the store, waiting that long for it."""
         return True
 

@@ -1,0 +1,18 @@
+"""Parts that need an extra installed."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from backtrail.errors import BacktrailError
+
+
+@contextmanager
+def needing_extra(extra: str) -> Iterator[None]:
+    """Around the import of such a part."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise BacktrailError(
+            f"This needs Backtrail's [{extra}] extra, and {error.name} is missing. "
+            f"Install Backtrail again with it; in a checkout: pip install '.[{extra}]'"
+        ) from error

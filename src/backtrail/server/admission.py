@@ -1,0 +1,105 @@
+"""Takes in large bodies within a fixed amount of memory, and turns overload into a quick refusal."""
+
+import asyncio
+import gzip
+import io
+import zlib
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import IO, TypeVar, cast
+
+import zstandard
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+
+from backtrail.errors import BacktrailError, StoreUnavailable, TooLarge
+
+T = TypeVar("T")
+
+MAX_BODY = 32 * 2**20  # as sent, and again once unpacked
+MAX_HELD = 48 * 2**20  # of all the bodies that are arriving, waiting or being stored
+WORKERS = 2  # one masks while the other waits for the disk; more would only share the interpreter
+WAIT_SECONDS = 4  # exporters give up after ten, and need time for a second try
+UPLOAD_SECONDS = 60
+
+_UNPACKERS: dict[str, Callable[[IO[bytes]], IO[bytes] | gzip.GzipFile]] = {
+    "gzip": lambda packed: gzip.GzipFile(fileobj=packed),
+    "zstd": lambda packed: zstandard.ZstdDecompressor(max_window_size=MAX_BODY).stream_reader(
+        packed, read_across_frames=True
+    ),
+}
+
+
+def _too_large() -> TooLarge:
+    return TooLarge(f"The body is over the limit of {MAX_BODY >> 20} MiB, unpacked. Send smaller batches.")
+
+
+def _overloaded() -> StoreUnavailable:
+    return StoreUnavailable("The server has more to store than it can take. Send this again shortly.")
+
+
+class Admission:
+    """Its counters are touched on the event loop alone."""
+
+    def __init__(self) -> None:
+        self.held = 0
+        self._free_workers = asyncio.Semaphore(WORKERS)
+        self._workers = ThreadPoolExecutor(WORKERS, "backtrail-intake")
+
+    async def take(self, request: Request, store: Callable[[bytes], T]) -> T:
+        """Gives the unpacked body to `store`, in a worker's thread."""
+        encoding = request.headers.get("content-encoding", "").strip().lower()
+        if encoding not in ("", "identity", *_UNPACKERS):
+            raise HTTPException(415, "That Content-Encoding is not read here. Use gzip, zstd or none.")
+        if int(request.headers.get("content-length", 0)) > MAX_BODY:
+            raise _too_large()
+        body = io.BytesIO()
+        try:
+            await self._receive(request, body)
+            return await self._work(lambda: store(_unpack(body.getvalue(), encoding)))
+        finally:
+            self.held -= body.tell()
+
+    async def _receive(self, request: Request, body: io.BytesIO) -> None:
+        try:
+            async with asyncio.timeout(UPLOAD_SECONDS):
+                async for chunk in request.stream():
+                    if body.tell() + len(chunk) > MAX_BODY:
+                        raise _too_large()
+                    if self.held + len(chunk) > MAX_HELD:
+                        raise _overloaded()
+                    self.held += body.write(chunk)
+        except TimeoutError:
+            raise HTTPException(408, f"The body took over {UPLOAD_SECONDS} seconds to arrive.") from None
+
+    async def _work(self, job: Callable[[], T]) -> T:
+        try:
+            await asyncio.wait_for(self._free_workers.acquire(), WAIT_SECONDS)
+        except TimeoutError:
+            raise _overloaded() from None
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._workers, job)
+        finally:
+            self._free_workers.release()
+
+    def close(self) -> None:
+        self._workers.shutdown()
+
+
+def admission_of(request: Request) -> Admission:
+    return cast(Admission, request.app.state.admission)
+
+
+def _unpack(body: bytes, encoding: str) -> bytes:
+    if encoding not in _UNPACKERS:
+        return body
+    plain = io.BytesIO()
+    try:
+        with _UNPACKERS[encoding](io.BytesIO(body)) as reader:
+            while chunk := reader.read(2**18):
+                if plain.tell() + len(chunk) > MAX_BODY:
+                    raise _too_large()
+                plain.write(chunk)
+    except (OSError, EOFError, zlib.error, zstandard.ZstdError):
+        raise BacktrailError(f"The body is not valid {encoding}. Check its Content-Encoding.") from None
+    return plain.getvalue()

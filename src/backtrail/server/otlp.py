@@ -1,0 +1,54 @@
+"""OTLP/HTTP. A 200 is sent only once the spans are stored."""
+
+from collections.abc import Callable
+
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from backtrail.intake.otlp import Received, read_logs, read_traces
+from backtrail.server.access import needs, workspace_of
+from backtrail.server.admission import admission_of
+from backtrail.server.failures import PROTOBUF, media_type
+
+JSON = "application/json"
+
+
+def _receiver(
+    path: str,
+    read: Callable[..., Received],
+    reply_type: type[ExportTraceServiceResponse | ExportLogsServiceResponse],
+    rejected_field: str,
+) -> Route:
+    @needs("writer")
+    async def receive(request: Request) -> Response:
+        encoding = media_type(request)
+        if encoding not in (PROTOBUF, JSON):
+            raise HTTPException(415, f"Send OTLP with the Content-Type {PROTOBUF} or {JSON}.")
+
+        def store(body: bytes) -> Response:
+            reply = reply_type()
+            if body:
+                received = read(body, json=encoding == JSON)
+                workspace_of(request).pipeline.write(received.spans)
+                if received.rejected:
+                    setattr(reply.partial_success, rejected_field, received.rejected)
+                    reply.partial_success.error_message = received.why
+            if encoding == PROTOBUF:
+                return Response(reply.SerializeToString(), media_type=PROTOBUF)
+            from google.protobuf.json_format import MessageToJson
+
+            return Response(MessageToJson(reply, indent=None), media_type=JSON)
+
+        return await admission_of(request).take(request, store)
+
+    return Route(path, receive, methods=["POST"], max_body_size=2**62)  # `Admission` holds the real limit
+
+
+ROUTES = [
+    _receiver("/v1/traces", read_traces, ExportTraceServiceResponse, "rejected_spans"),
+    _receiver("/v1/logs", read_logs, ExportLogsServiceResponse, "rejected_log_records"),
+]

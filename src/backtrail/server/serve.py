@@ -1,0 +1,72 @@
+"""The server's process: listening, serving, and draining on SIGTERM or Ctrl+C."""
+
+import gc
+import logging
+import signal
+import socket
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+
+import uvicorn
+
+from backtrail.errors import BacktrailError
+from backtrail.questions.tokens import grants
+from backtrail.server.admission import Admission
+from backtrail.server.app import create_app
+from backtrail.server.site import Site, is_loopback
+from backtrail.workspace import Workspace
+
+DRAIN_SECONDS = 20
+
+
+def serve(
+    workspace: Workspace, host: str, port: int, other_names: Sequence[str], announce: Callable[[Site], None]
+) -> None:
+    """Returns once it has drained. `announce` is called when connections are accepted."""
+    if workspace.settings.url:
+        raise BacktrailError("BACKTRAIL_URL names another server, and this one needs a store. Unset it.")
+    if not is_loopback(host) and not grants(workspace):
+        raise BacktrailError(
+            f"Listening on {host} would let other machines in, and no token exists yet. "
+            "Make one first: backtrail token create NAME --role admin"
+        )
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    with ExitStack() as stack:
+        listener = stack.enter_context(_listen(host, port))
+        site = Site(host, listener.getsockname()[1], workspace.settings.public_url, tuple(other_names))
+        admission = stack.enter_context(closing(Admission()))
+        server = uvicorn.Server(
+            uvicorn.Config(
+                create_app(workspace, site, admission),
+                access_log=False,  # a query string may hold a raw value or a sign-in code
+                log_config=None,
+                server_header=False,
+                proxy_headers=False,
+                lifespan="off",
+                ws="none",
+                timeout_keep_alive=75,
+                timeout_graceful_shutdown=DRAIN_SECONDS,
+            )
+        )
+        # Uvicorn raises the signal again once it has drained, which would end us before the store is closed.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            stack.callback(signal.signal, number, signal.signal(number, server.handle_exit))
+        workspace.address_file.parent.mkdir(parents=True, exist_ok=True)
+        workspace.address_file.write_text(site.url)
+        stack.callback(workspace.address_file.unlink, missing_ok=True)
+        announce(site)
+        gc.freeze()
+        server.run([listener])
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=1024
+        )
+    except OSError as error:
+        raise BacktrailError(
+            f"Cannot listen on {host} port {port}: {error.strerror}. Choose another with --host or --port."
+        ) from error
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # which its connections inherit
+    return listener

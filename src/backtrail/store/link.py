@@ -1,0 +1,71 @@
+"""The way to a Backtrail server, for the outbox and for questions alike."""
+
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from backtrail.errors import BacktrailError, Denied, Expired, NotFound, StoreUnavailable, TooLarge
+from backtrail.privacy.tokens import parse_token
+
+if TYPE_CHECKING:
+    from urllib3 import BaseHTTPResponse
+
+STATUSES: dict[type[BacktrailError], int] = {
+    BacktrailError: 400,
+    Denied: 403,
+    NotFound: 404,
+    Expired: 410,
+    TooLarge: 413,
+    StoreUnavailable: 503,
+}
+_ERRORS = {status: kind for kind, status in STATUSES.items()} | {401: Denied}
+CONNECT_SECONDS = 3
+
+
+class _Problem(msgspec.Struct):
+    message: str
+
+
+class Link:
+    """Thread-safe, but not for use across a fork."""
+
+    def __init__(self, url: str, token: str | None) -> None:
+        import urllib3
+
+        self.url = url.rstrip("/")
+        if not self.url.lower().startswith(("http://", "https://")):
+            raise BacktrailError("BACKTRAIL_URL must start with http:// or https://.")
+        self._headers = {"Authorization": f"Bearer {parse_token(token).auth}"} if token else {}
+        self._pool = urllib3.PoolManager(retries=False)  # which also follows no redirect with the token
+
+    def post(self, path: str, body: bytes, headers: dict[str, str], seconds: float) -> bytes:
+        """Raises the error that the server raised. Anything that may pass is `StoreUnavailable`."""
+        import urllib3
+
+        timeout = urllib3.Timeout(connect=CONNECT_SECONDS, read=seconds)
+        try:
+            response = self._pool.request(
+                "POST", self.url + path, body=body, headers=self._headers | headers, timeout=timeout
+            )
+        except urllib3.exceptions.HTTPError as error:
+            raise StoreUnavailable(
+                f"The server at {self.url} is out of reach: {error.__cause__ or error}. "
+                "Check that it runs, and BACKTRAIL_URL."
+            ) from error
+        if response.status != 200:
+            raise self._error_in(response)
+        return response.data
+
+    def _error_in(self, response: "BaseHTTPResponse") -> BacktrailError:
+        try:
+            message = msgspec.json.decode(response.data, type=_Problem).message
+        except msgspec.DecodeError:
+            kind = TooLarge if response.status == 413 else StoreUnavailable
+            return kind(
+                f"Something other than Backtrail answered {response.status} at {self.url}. "
+                "Check BACKTRAIL_URL, and any proxy in front of the server."
+            )
+        return _ERRORS.get(response.status, StoreUnavailable)(message)
+
+    def close(self) -> None:
+        self._pool.clear()
