@@ -12,6 +12,7 @@ from msgspec import Struct
 from backtrail.store.audit import AuditLog
 from backtrail.trace.digest import Cohort
 from backtrail.trace.records import Feedback, Span, Stop, Summary
+from backtrail.trace.times import parse_time
 
 Grain = Literal["hour", "day", "month"]
 Detail = Literal["kept", "sampled", "expired", "forgotten"]
@@ -56,7 +57,12 @@ class Run(Struct):
     @property
     def cursor(self) -> str:
         """Names this place in a list, for `RunQuery.before` and `after`."""
-        return f"{self.at.isoformat()}~{self.summary.id}"
+        return f"{self.at.replace(tzinfo=None).isoformat()}~{self.summary.id}"
+
+
+def read_cursor(cursor: str) -> tuple[datetime, str]:
+    at, _, run = cursor.partition("~")
+    return parse_time(at), run
 
 
 class RunQuery(Struct, kw_only=True):

@@ -30,6 +30,12 @@ class Digest(Struct):
         run = self.summary
         return Cohort(run.agent, run.env, run.version, tuple(run.models), tuple(run.prompts))
 
+    @property
+    def notable(self) -> bool:
+        """It failed, wrote or met an error, so sampling keeps it."""
+        run = self.summary
+        return bool(run.failed or run.writes or run.tool_errors or run.rejections or self.tally.get("errors"))
+
 
 def digest(spans: Sequence[Span], stored_at: datetime, *, silent: bool = False) -> Digest | None:
     """None for a trace that is no run. `silent` says that no more spans are expected."""
@@ -37,7 +43,12 @@ def digest(spans: Sequence[Span], stored_at: datetime, *, silent: bool = False) 
         return None
     tree = build_tree(spans)
     summary = summarise(tree, stored_at, silent=silent)
-    return Digest(summary, tally(summary, tree))
+    counts = tally(summary, tree)
+    if errors := sum(span.status == "error" for span in spans):
+        counts["errors"] = errors
+    if summary.failed:
+        counts["failed"] = 1
+    return Digest(summary, counts)
 
 
 def with_feedback(run: Digest, feedback: Iterable[Feedback]) -> Digest:

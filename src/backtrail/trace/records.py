@@ -63,6 +63,7 @@ class Ask(Struct):
     name: str
     input: Value | None
     sources: list[Source] = []
+    effect: Effect | None = None
 
 
 class Reply(Struct):

@@ -1,0 +1,53 @@
+"""How records become bytes in any store."""
+
+import threading
+from collections.abc import Iterable
+
+import zstandard
+from msgspec import msgpack
+
+from backtrail.trace.digest import Cohort
+from backtrail.trace.records import Feedback, Span, Summary
+
+pack = msgpack.Encoder().encode
+unpack_summary = msgpack.Decoder(Summary).decode
+unpack_tally = msgpack.Decoder(dict[str, int]).decode
+unpack_cohort = msgpack.Decoder(Cohort).decode
+unpack_feedback = msgpack.Decoder(Feedback).decode
+_unpack_spans = msgpack.Decoder(list[Span]).decode
+
+
+class _Zstandard(threading.local):
+    """Its contexts are dear to make and unsafe to share."""
+
+    def __init__(self) -> None:
+        self.compress = zstandard.ZstdCompressor(level=1).compress
+        self.decompress = zstandard.ZstdDecompressor().decompress
+
+
+_zstandard = _Zstandard()
+
+
+def compress(data: bytes) -> bytes:
+    return _zstandard.compress(data)
+
+
+def decompress(data: bytes) -> bytes:
+    return _zstandard.decompress(data)
+
+
+def pack_spans(spans: list[Span]) -> bytes:
+    return compress(pack(spans))
+
+
+def unpack_spans(chunks: Iterable[bytes]) -> list[Span]:
+    return latest(span for chunk in chunks for span in _unpack_spans(decompress(chunk)))
+
+
+def latest(spans: Iterable[Span]) -> list[Span]:
+    """Each span once, as last sent, except that an open one never replaces an ended one."""
+    by_id: dict[str, Span] = {}
+    for span in spans:
+        if span.status != "open" or span.id not in by_id or by_id[span.id].status == "open":
+            by_id[span.id] = span
+    return list(by_id.values())

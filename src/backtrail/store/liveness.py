@@ -1,0 +1,35 @@
+"""Whether the process behind a running run still lives, where that can be known."""
+
+import os
+import socket
+from contextlib import suppress
+from functools import cache
+from hashlib import blake2s
+from pathlib import Path
+
+
+def this_process() -> str:
+    return f"{_process_table()}:{os.getpid()}"
+
+
+def has_died(process: str | None) -> bool:
+    """False for a process elsewhere, whose run is abandoned only once it falls silent."""
+    table, _, pid = (process or "").partition(":")
+    if table != _process_table() or not pid.isdecimal():
+        return False
+    import psutil
+
+    try:
+        return bool(psutil.Process(int(pid)).status() == psutil.STATUS_ZOMBIE)
+    except psutil.Error as error:
+        return isinstance(error, psutil.NoSuchProcess)
+
+
+@cache
+def _process_table() -> str:
+    """Names the place within which a process id means one thing: this boot of this host or container."""
+    parts = [socket.gethostname()]
+    with suppress(OSError):
+        parts.append(Path("/proc/sys/kernel/random/boot_id").read_text())
+        parts.append(str(Path("/proc/self/ns/pid").readlink()))
+    return blake2s("".join(parts).encode(), digest_size=6).hexdigest()

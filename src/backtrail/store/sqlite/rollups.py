@@ -1,0 +1,89 @@
+"""Tallies summed by hour, day and month, so that signals never read a million runs."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+from backtrail.store.codec import pack, unpack_cohort, unpack_summary, unpack_tally
+from backtrail.store.interface import Cell, Grain, Scope
+from backtrail.store.periods import GRAINS, add_tally, cover, floor
+from backtrail.store.sqlite.database import Connection
+from backtrail.store.sqlite.filters import scope_filter
+from backtrail.trace.digest import Cohort, Digest
+from backtrail.trace.times import from_us, to_us
+
+HOUR_US = 3_600_000_000
+_EARLIEST, _LATEST = datetime(1, 1, 1, tzinfo=UTC), datetime(9999, 12, 1, tzinfo=UTC)
+
+
+class RollupChanges:
+    """Collects a transaction's changes, so that each row is rewritten once."""
+
+    def __init__(self) -> None:
+        self._hours: defaultdict[tuple[int, Cohort], dict[str, int]] = defaultdict(dict)
+
+    def count(self, at_us: int, run: Digest, sign: int) -> None:
+        if run.summary.replay_of is None:
+            add_tally(self._hours[at_us - at_us % HOUR_US, run.cohort], run.tally, sign)
+
+    def apply(self, connection: Connection) -> None:
+        rows: defaultdict[tuple[Grain, int, Cohort], dict[str, int]] = defaultdict(dict)
+        for (hour, cohort), change in self._hours.items():
+            for grain in GRAINS:
+                add_tally(rows[grain, to_us(floor(from_us(hour), grain)), cohort], change)
+        for (grain, start, cohort), change in rows.items():
+            _change_row(connection, (grain, start, pack(cohort)), cohort, change)
+
+
+def _change_row(
+    connection: Connection, key: tuple[Grain, int, bytes], cohort: Cohort, change: dict[str, int]
+) -> None:
+    where = "WHERE grain = ? AND start = ? AND cohort = ?"
+    stored = connection.execute(f"SELECT tally FROM rollups {where}", key).get
+    total = unpack_tally(stored) if stored else {}
+    for name, count in change.items():
+        if summed := total.get(name, 0) + count:
+            total[name] = summed
+        else:
+            total.pop(name, None)
+    if total:
+        connection.execute(
+            "INSERT INTO rollups VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET tally = excluded.tally",
+            (*key, cohort.agent, cohort.env, cohort.version, pack(total)),
+        )
+    else:
+        connection.execute(f"DELETE FROM rollups {where}", key)
+
+
+def read_cells(connection: Connection, scope: Scope, grain: Grain) -> list[Cell]:
+    cells: dict[tuple[datetime, Cohort], Cell] = {}
+    for at, cohort, tally in _pieces(connection, scope, grain):
+        start = floor(from_us(at), grain)
+        if cell := cells.get((start, cohort)):
+            add_tally(cell.tally, tally)
+        else:
+            cells[start, cohort] = Cell(start, cohort, tally)
+    return sorted(cells.values(), key=lambda cell: cell.start)
+
+
+def _pieces(
+    connection: Connection, scope: Scope, grain: Grain
+) -> Iterator[tuple[int, Cohort, dict[str, int]]]:
+    within, values = scope_filter(scope)
+    for size, since, until in cover(scope.since or _EARLIEST, min(scope.until or _LATEST, _LATEST), grain):
+        bounds = values | {"grain": size, "since": to_us(since), "until": to_us(until)}
+        if size:
+            for start, cohort, tally in connection.execute(
+                "SELECT start, cohort, tally FROM rollups "
+                f"WHERE grain = :grain AND start >= :since AND start < :until AND {within}",
+                bounds,
+            ):
+                yield start, unpack_cohort(cohort), unpack_tally(tally)
+            continue
+        for at, summary, tally in connection.execute(
+            "SELECT at, summary, tally FROM runs INDEXED BY runs_by_time "
+            f"WHERE at >= :since AND at < :until AND replay_of IS NULL AND {within}",
+            bounds,
+        ):
+            run = Digest(unpack_summary(summary), unpack_tally(tally))
+            yield at, run.cohort, run.tally

@@ -1,0 +1,202 @@
+"""Keeping each run's row, and the rollups, true to its spans and feedback."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct, json
+
+from backtrail.store.codec import (
+    latest,
+    pack,
+    pack_spans,
+    unpack_feedback,
+    unpack_spans,
+    unpack_summary,
+    unpack_tally,
+)
+from backtrail.store.interface import RunPart
+from backtrail.store.sqlite.database import Connection, Database
+from backtrail.store.sqlite.rollups import RollupChanges
+from backtrail.trace.digest import Digest, digest, with_feedback
+from backtrail.trace.records import Feedback, Span
+from backtrail.trace.times import from_us, to_us
+
+# A larger run is digested only each time it has grown by a quarter, or when read, which keeps time linear.
+_ALWAYS_DIGEST = 100
+_DIGEST_COLUMNS = "at, agent, env, version, session, stop, failed, notable, replay_of, summary, tally"
+_DIGEST_MARKS = ", ".join("?" * 11)
+
+
+class Arrival:
+    """A part of a run, with the work done that needs no lock, on the guess that the run is new."""
+
+    __slots__ = ("at", "chunk", "columns", "digest", "part", "process")
+
+    def __init__(self, part: RunPart, at: datetime) -> None:
+        spans = latest(part.spans)
+        self.part = part
+        self.at = to_us(at)
+        self.chunk = pack_spans(spans)
+        self.digest = digest(spans, at)
+        self.columns = _columns(self.digest, self.at)
+        self.process = next((span.info.process for span in spans if span.info and span.info.process), None)
+
+
+class _Row(Struct):
+    seq: int
+    id: str
+    stored_at: int
+    received: int
+    digested: int
+    detail: str
+    vault: int
+    at: int | None
+    summary: bytes | None
+    tally: bytes | None
+
+    @property
+    def digest(self) -> Digest | None:
+        if self.summary is None or self.tally is None:
+            return None
+        return Digest(unpack_summary(self.summary), unpack_tally(self.tally))
+
+
+_FIND = f"SELECT {', '.join(_Row.__struct_fields__)} FROM runs WHERE id = ?"
+
+
+@contextmanager
+def editing_runs(database: Database) -> Iterator["RunEditor"]:
+    with database.write() as connection:
+        editor = RunEditor(connection)
+        yield editor
+        editor.rollups.apply(connection)
+
+
+class RunEditor:
+    """Lives for one transaction."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.rollups = RollupChanges()
+        self._execute = connection.cursor().execute
+
+    def add(self, arrivals: list[Arrival]) -> None:
+        """Rows go in table by table, since each statement costs the GIL a release."""
+        ids = (pack_ids([arrival.part.id for arrival in arrivals]),)
+        among = "IN (SELECT value FROM json_each(?))"
+        known = {run for (run,) in self._execute(f"SELECT id FROM runs WHERE id {among}", ids)}
+        reported = [
+            run for (run,) in self._execute(f"SELECT DISTINCT run FROM feedback WHERE run {among}", ids)
+        ]
+        self._add_new([arrival for arrival in arrivals if arrival.part.id not in known])
+        for arrival in arrivals:
+            if arrival.part.id in known:
+                self._extend(arrival)
+        self.connection.executemany(
+            "INSERT OR IGNORE INTO vault SELECT seq, ?2, (SELECT seq FROM runs WHERE id = ?3), ?4, ?5 "
+            "FROM runs WHERE id = ?1 AND vault",
+            [
+                (e.run, e.id, e.base_run, e.base_id, e.blob)
+                for arrival in arrivals
+                for e in arrival.part.sealed
+            ],
+        )
+        for run in set(reported) - known:
+            self._apply_feedback(run)
+
+    def add_feedback(self, report: Feedback) -> None:
+        self._execute(
+            "INSERT INTO feedback VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET record = excluded.record",
+            (report.id, report.run, to_us(report.at), pack(report)),
+        )
+        self._apply_feedback(report.run)
+
+    def redigest(self, run: str, *, silent: bool = False) -> None:
+        """Also merges the run's chunks into one, which drops spans that were sent twice."""
+        row = self._row(run)
+        if row is None or row.detail != "kept":
+            return
+        chunks = self._execute(
+            "SELECT mentions, spans FROM chunks WHERE run = ? ORDER BY rowid", (row.seq,)
+        ).fetchall()
+        spans: list[Span] = unpack_spans(chunk for _, chunk in chunks)
+        if len(chunks) > 1:
+            mentions = " ".join({mention for text, _ in chunks for mention in text.split()})
+            self._execute("DELETE FROM chunks WHERE run = ?", (row.seq,))
+            self._execute("INSERT INTO chunks VALUES (?, ?, ?)", (row.seq, mentions, pack_spans(spans)))
+        self._execute("UPDATE runs SET digested = received WHERE seq = ?", (row.seq,))
+        self._replace_digest(row, digest(spans, from_us(row.stored_at), silent=silent))
+
+    def _add_new(self, arrivals: list[Arrival]) -> None:
+        last = self._execute("SELECT seq FROM sqlite_sequence WHERE name = 'runs'").get or 0
+        numbered = list(enumerate(arrivals, last + 1))
+        self.connection.executemany(
+            f"INSERT INTO runs (seq, id, stored_at, seen_at, received, digested, process, {_DIGEST_COLUMNS}) "
+            f"VALUES (?1, ?2, ?3, ?3, ?4, ?4, ?5, {_DIGEST_MARKS})",
+            [
+                (seq, new.part.id, new.at, len(new.part.spans), new.process, *new.columns)
+                for seq, new in numbered
+            ],
+        )
+        self.connection.executemany(
+            "INSERT INTO chunks VALUES (?, ?, ?)",
+            [(seq, " ".join(new.part.mentions), new.chunk) for seq, new in numbered],
+        )
+        self._execute("INSERT INTO unindexed SELECT seq FROM runs WHERE seq > ?", (last,))
+        for new in arrivals:
+            if new.digest:
+                self.rollups.count(new.columns[0], new.digest, +1)
+
+    def _extend(self, arrival: Arrival) -> None:
+        part = arrival.part
+        row = self._row(part.id)
+        if row is None or row.detail != "kept":
+            return
+        received = row.received + len(part.spans)
+        self._execute(
+            "INSERT INTO chunks VALUES (?, ?, ?); INSERT OR IGNORE INTO unindexed VALUES (?);"
+            "UPDATE runs SET received = ?, seen_at = ?, process = coalesce(?, process) WHERE seq = ?",
+            (row.seq, " ".join(part.mentions), arrival.chunk, row.seq)
+            + (received, arrival.at, arrival.process, row.seq),
+        )
+        if received <= _ALWAYS_DIGEST or received * 4 >= row.digested * 5:
+            self.redigest(part.id)
+
+    def _apply_feedback(self, run: str) -> None:
+        if row := self._row(run):
+            self._replace_digest(row, row.digest)
+
+    def _replace_digest(self, row: _Row, new: Digest | None) -> None:
+        reports = self._execute("SELECT record FROM feedback WHERE run = ? ORDER BY at", (row.id,)).fetchall()
+        if new and reports:
+            new = with_feedback(new, (unpack_feedback(report) for (report,) in reports))
+        columns = _columns(new, row.stored_at)
+        if (old := row.digest) and row.at is not None:
+            self.rollups.count(row.at, old, -1)
+        if new:
+            self.rollups.count(columns[0], new, +1)
+        self._execute(
+            f"UPDATE runs SET ({_DIGEST_COLUMNS}) = ({_DIGEST_MARKS}) WHERE seq = ?", (*columns, row.seq)
+        )
+
+    def _row(self, run: str) -> _Row | None:
+        found = self._execute(_FIND, (run,)).fetchall()
+        return _Row(*found[0]) if found else None
+
+
+def pack_ids(ids: list[str]) -> str:
+    """For `json_each`, which takes a list of any length as one parameter."""
+    return json.encode(ids).decode()
+
+
+def _columns(run: Digest | None, stored_at: int) -> tuple[Any, ...]:
+    if run is None:
+        return (None,) * 11
+    summary = run.summary
+    return (
+        to_us(summary.started_at) if summary.started_at else stored_at,
+        *(summary.agent, summary.env, summary.version, summary.session, summary.stop, summary.failed),
+        *(run.notable, summary.replay_of, pack(summary), pack(run.tally)),
+    )

@@ -1,0 +1,62 @@
+"""The tables of traces.db. A released script never changes: a change of format is one more script.
+
+Times are microseconds since 1970. Blobs are MessagePack: see `store/codec.py`.
+"""
+
+MIGRATIONS = (
+    """
+    CREATE TABLE runs (
+        seq INTEGER PRIMARY KEY AUTOINCREMENT,
+        id TEXT NOT NULL UNIQUE,
+        stored_at INTEGER NOT NULL,
+        seen_at INTEGER NOT NULL,      -- when its latest span came
+        received INTEGER NOT NULL,     -- spans that came, repeats included
+        digested INTEGER NOT NULL,     -- how many of those the summary covers
+        pinned INTEGER NOT NULL DEFAULT 0,
+        detail TEXT NOT NULL DEFAULT 'kept',
+        vault INTEGER NOT NULL DEFAULT 1,
+        process TEXT,
+        -- The rest follows from the digest, and is null while the trace is no run.
+        at INTEGER, agent TEXT, env TEXT, version TEXT, session TEXT, stop TEXT,
+        failed INTEGER, notable INTEGER, replay_of TEXT, summary BLOB, tally BLOB
+    );
+    CREATE INDEX runs_by_time ON runs (at);
+    CREATE INDEX runs_by_agent ON runs (agent, at);
+    CREATE INDEX runs_by_env ON runs (env, at) WHERE env IS NOT NULL;
+    CREATE INDEX runs_by_version ON runs (version, at) WHERE version IS NOT NULL;
+    CREATE INDEX runs_by_session ON runs (session, at) WHERE session IS NOT NULL;
+    CREATE INDEX runs_by_stop ON runs (stop, at) WHERE stop != 'answered';
+    CREATE INDEX runs_failed ON runs (at) WHERE failed;
+    CREATE INDEX runs_replayed ON runs (replay_of, at) WHERE replay_of IS NOT NULL;
+    CREATE INDEX runs_behind ON runs (seq) WHERE received != digested;
+    CREATE INDEX runs_by_detail ON runs (detail, at);
+
+    -- A run's spans are compressed together; `mentions` holds long hashes, parted by spaces.
+    CREATE TABLE chunks (run INTEGER NOT NULL, mentions TEXT NOT NULL, spans BLOB NOT NULL);
+    CREATE INDEX chunks_by_run ON chunks (run);
+
+    CREATE TABLE vault (
+        run INTEGER NOT NULL, id TEXT NOT NULL, base_run INTEGER, base_id TEXT, blob BLOB NOT NULL,
+        UNIQUE (run, id)
+    );
+
+    CREATE TABLE rollups (
+        grain TEXT NOT NULL, start INTEGER NOT NULL, cohort BLOB NOT NULL,
+        agent TEXT NOT NULL, env TEXT, version TEXT, tally BLOB NOT NULL,
+        UNIQUE (grain, start, cohort)
+    );
+
+    -- Rows are numbered by `runs.seq`. A search first indexes the runs that wait in `unindexed`.
+    CREATE VIRTUAL TABLE search USING fts5 (
+        terms, content = '', contentless_delete = 1, detail = none, tokenize = "ascii tokenchars '-_#'"
+    );
+    CREATE TABLE unindexed (run INTEGER PRIMARY KEY);
+
+    CREATE TABLE feedback (id TEXT NOT NULL UNIQUE, run TEXT NOT NULL, at INTEGER NOT NULL, record BLOB);
+    CREATE INDEX feedback_by_run ON feedback (run);
+
+    CREATE TABLE losses (hour INTEGER, reason TEXT, count INTEGER NOT NULL, PRIMARY KEY (hour, reason));
+    CREATE TABLE key_ids (id TEXT PRIMARY KEY) WITHOUT ROWID;
+    CREATE TABLE documents (shelf TEXT, key TEXT, document BLOB NOT NULL, PRIMARY KEY (shelf, key));
+    """,
+)

@@ -1,0 +1,201 @@
+"""The store interface on traces.db and audit.db."""
+
+from contextlib import suppress
+from datetime import datetime, timedelta
+from functools import cache, cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from backtrail.errors import StoreUnavailable
+from backtrail.settings import Retention
+from backtrail.store.codec import unpack_feedback, unpack_spans
+from backtrail.store.interface import Batch, Cell, Eraser, Grain, Run, RunQuery, Scope, Sealed, Usage
+from backtrail.store.liveness import has_died
+from backtrail.store.periods import floor
+from backtrail.store.sqlite.database import Connection, Database
+from backtrail.store.sqlite.listing import find_run, list_runs
+from backtrail.store.sqlite.rollups import read_cells
+from backtrail.store.sqlite.runs import Arrival, editing_runs
+from backtrail.store.sqlite.schema import MIGRATIONS
+from backtrail.store.sqlite.search import index_slice
+from backtrail.trace.records import Feedback, Span
+from backtrail.trace.times import now, to_us
+
+if TYPE_CHECKING:
+    from backtrail.store.sqlite.audit import SQLiteAudit
+
+_SEQ = "(SELECT seq FROM runs WHERE id = ?)"
+_SIZE_SAMPLE = 2000
+
+
+class SQLiteStore:
+    def __init__(self, folder: Path, retention: Retention) -> None:
+        self.database = Database(folder / "traces.db", MIGRATIONS)
+        self._silence = timedelta(minutes=retention.silence_minutes)
+
+    @cached_property
+    def audit(self) -> "SQLiteAudit":
+        from backtrail.store.sqlite.audit import SQLiteAudit
+
+        return SQLiteAudit(self.database.path.parent)
+
+    @cached_property
+    def eraser(self) -> Eraser:
+        from backtrail.store.sqlite.eraser import SQLiteEraser
+
+        return SQLiteEraser(self.database)
+
+    def write(self, batch: Batch) -> None:
+        start = now()
+        # A microsecond apart, runs that have no times of their own keep the order in which they came.
+        arrivals = [Arrival(part, start + timedelta(0, 0, place)) for place, part in enumerate(batch.runs)]
+        with editing_runs(self.database) as editor:
+            editor.add(arrivals)
+            for report in batch.feedback:
+                editor.add_feedback(report)
+            editor.connection.executemany(
+                "INSERT INTO losses VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET count = count + excluded.count",
+                [(to_us(floor(start, "hour")), *loss) for loss in batch.losses.items()],
+            )
+            editor.connection.executemany("INSERT OR IGNORE INTO key_ids VALUES (?)", zip(batch.key_ids))
+
+    def holds(self, run: str, sealed_id: str) -> bool:
+        with self.database.read() as connection:
+            sql = (
+                "SELECT 1 FROM runs JOIN vault ON run = seq WHERE runs.id = ? AND vault.id = ? AND runs.vault"
+            )
+            return bool(connection.execute(sql, (run, sealed_id)).get)
+
+    def runs(self, query: RunQuery) -> list[Run]:
+        self._settle()
+        while (query.words or query.mentions) and index_slice(self.database):
+            pass
+        with self.database.read() as connection:
+            return list_runs(connection, query)
+
+    def run(self, run: str) -> Run | None:
+        self._settle()
+        with self.database.read() as connection:
+            return find_run(connection, run)
+
+    def spans(self, run: str) -> list[Span]:
+        with self.database.read() as connection:
+            chunks = connection.execute(f"SELECT spans FROM chunks WHERE run = {_SEQ} ORDER BY rowid", (run,))
+            return unpack_spans(chunk for (chunk,) in chunks)
+
+    def sealed(self, run: str) -> list[Sealed]:
+        with self.database.read() as connection:
+            rows = connection.execute(
+                """
+                WITH RECURSIVE needed (run, id) AS (
+                    SELECT run, vault.id FROM runs JOIN vault ON run = seq WHERE runs.id = ? AND runs.vault
+                    UNION SELECT base_run, base_id FROM needed JOIN vault USING (run, id)
+                )
+                SELECT coalesce((SELECT id FROM runs WHERE seq = vault.run), ''), id, blob,
+                       (SELECT id FROM runs WHERE seq = base_run), base_id
+                FROM needed JOIN vault USING (run, id) ORDER BY vault.rowid
+                """,
+                (run,),
+            )
+            return [Sealed(*row) for row in rows]
+
+    def cells(self, scope: Scope, grain: Grain) -> list[Cell]:
+        self._settle()
+        with self.database.read() as connection:
+            return read_cells(connection, scope, grain)
+
+    def feedback(self, run: str | None = None) -> list[Feedback]:
+        where, values = ("", ()) if run is None else ("WHERE run = ?", (run,))
+        with self.database.read() as connection:
+            rows = connection.execute(f"SELECT record FROM feedback {where} ORDER BY at, id", values)
+            return [unpack_feedback(record) for (record,) in rows]
+
+    def pin(self, run: str, pinned: bool) -> None:
+        with self.database.write() as connection:
+            connection.execute("UPDATE runs SET pinned = ? WHERE id = ?", (pinned, run))
+
+    def losses(self, since: datetime | None = None) -> dict[str, int]:
+        with self.database.read() as connection:
+            sql = "SELECT reason, sum(count) FROM losses WHERE hour >= ? GROUP BY reason"
+            return dict(connection.execute(sql, (to_us(floor(since, "hour")) if since else 0,)).fetchall())
+
+    def usage(self) -> Usage:
+        with self.database.read() as connection:
+            count = "SELECT count(*) FROM runs INDEXED BY"
+            vault = _vault_bytes(connection)
+            pages = connection.pragma("page_count") - connection.pragma("freelist_count")
+            return Usage(
+                runs=connection.execute(f"{count} runs_by_time WHERE at IS NOT NULL").get,
+                runs_with_detail=connection.execute(
+                    f"{count} runs_by_detail WHERE detail = 'kept' AND at IS NOT NULL"
+                ).get,
+                runs_sampled_out=connection.execute(
+                    f"{count} runs_by_detail WHERE detail = 'sampled' AND at IS NOT NULL"
+                ).get,
+                trace_bytes=pages * connection.pragma("page_size") - vault,
+                vault_bytes=vault,
+                key_ids=[key for (key,) in connection.execute("SELECT id FROM key_ids")],
+            )
+
+    def put_document(self, shelf: str, key: str, document: bytes | None) -> None:
+        with self.database.write() as connection:
+            if document is None:
+                connection.execute("DELETE FROM documents WHERE shelf = ? AND key = ?", (shelf, key))
+            else:
+                connection.execute("REPLACE INTO documents VALUES (?, ?, ?)", (shelf, key, document))
+
+    def documents(self, shelf: str) -> dict[str, bytes]:
+        with self.database.read() as connection:
+            sql = "SELECT key, document FROM documents WHERE shelf = ? ORDER BY key"
+            return dict(connection.execute(sql, (shelf,)).fetchall())
+
+    def shelves(self) -> list[str]:
+        with self.database.read() as connection:
+            return [shelf for (shelf,) in connection.execute("SELECT DISTINCT shelf FROM documents")]
+
+    def tidy(self) -> bool:
+        self._settle()
+        return index_slice(self.database)
+
+    def check(self) -> None:
+        with self.database.write() as connection:
+            connection.execute("SELECT max(seq) FROM runs").fetchall()
+            connection.pragma(
+                "user_version", connection.pragma("user_version")
+            )  # a write that changes nothing
+
+    def close(self) -> None:
+        self.database.close()
+        if "audit" in vars(self):
+            self.audit.close()
+
+    def _settle(self) -> None:
+        """Brings up to date the summaries that lag behind their spans, or whose process has gone."""
+        with self.database.read() as connection:
+            if not self._unsettled(connection):
+                return
+        # A store that cannot be written, such as one on a full disk, must still be readable.
+        with suppress(StoreUnavailable), editing_runs(self.database) as editor:
+            for run, silent in self._unsettled(editor.connection).items():
+                editor.redigest(run, silent=silent)
+
+    def _unsettled(self, connection: Connection) -> dict[str, bool]:
+        silent_before = to_us(now() - self._silence)
+        died = cache(has_died)
+        rows = connection.execute(
+            "SELECT id, seen_at, process, received != digested FROM runs NOT INDEXED "
+            "WHERE detail = 'kept' AND seq IN ("
+            "SELECT seq FROM runs INDEXED BY runs_by_stop WHERE stop = 'running' AND stop != 'answered' "
+            "UNION ALL SELECT seq FROM runs INDEXED BY runs_behind WHERE received != digested)"
+        )
+        states = (
+            (run, seen_at < silent_before or died(process), behind) for run, seen_at, process, behind in rows
+        )
+        return {run: silent for run, silent, behind in states if silent or behind}
+
+
+def _vault_bytes(connection: Connection) -> int:
+    """From the newest entries' mean size, since adding up a million would take seconds."""
+    newest = f"SELECT length(blob) + length(id) AS size FROM vault ORDER BY rowid DESC LIMIT {_SIZE_SAMPLE}"
+    sql = f"SELECT (SELECT avg(size) FROM ({newest})) * (SELECT count(*) FROM vault)"
+    return round(connection.execute(sql).get or 0)
