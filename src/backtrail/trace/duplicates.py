@@ -1,0 +1,139 @@
+"""Makes each call count once, however many instrumentations reported it."""
+
+from collections.abc import Sequence
+
+from backtrail.trace.records import Span
+from backtrail.trace.rooting import adjust
+
+_USAGE = ("tokens_in", "tokens_cached", "tokens_cache_write", "tokens_out", "cost")
+_COUNTED = (*_USAGE, "asks", "replies", "sources", "rejection", "effect")
+_SHARED = (
+    *_COUNTED,
+    *("model", "requested_model", "response_id", "call_id", "prompt", "prompt_version", "context_window"),
+    *("input", "output", "request", "error", "retry_reasons", "hash_key"),
+)
+# The SDK's own report is the one that a replay can use; a log record has no times.
+_RANKS = {"decorator": 0, "reported": 0, "wrap": 1, "log": 3}
+
+
+def fold_duplicates(timeline: Sequence[Span], ordered: Sequence[Span]) -> None:
+    """Turns all reports of a call but one into kind `other`. That one learns what the others knew."""
+    _fold_nested(ordered)
+    if len({span.via for span in timeline}) > 1 or timeline[0].via == "otel":
+        _fold_side_by_side(timeline)
+
+
+def _fold_nested(ordered: Sequence[Span]) -> None:
+    """Goes from the leaves up, handing each span the calls that are next beneath it."""
+    beneath: dict[str | None, list[Span]] = {}
+    for span in reversed(ordered):
+        calls = beneath.pop(span.id, None)
+        if span.kind == "model":
+            calls = _fold_model(span, calls[::-1]) if calls else [span]
+        elif span.kind == "tool":
+            twin = calls and next((call for call in calls if _is_same_tool_call(span, call)), None)
+            calls = [_merge(span, twin) if twin else span]
+        elif span.kind != "other" or not calls:
+            continue
+        if siblings := beneath.get(span.parent):
+            siblings += calls
+        else:
+            beneath[span.parent] = calls
+
+
+def _fold_model(outer: Span, beneath: list[Span]) -> list[Span]:
+    inner = [call for call in beneath if call.kind == "model"]
+    if len({call.response_id or call.id for call in inner if call.via != "log"}) > 1:
+        _fold(outer, "it repeats the calls beneath it")
+        return inner[::-1]
+    for call in inner:
+        outer = _merge(outer, call)
+    return [outer]
+
+
+def _is_same_tool_call(outer: Span, inner: Span) -> bool:
+    if inner.kind != "tool" or "otel" not in (outer.via, inner.via):
+        return False
+    if outer.call_id and inner.call_id:
+        return outer.call_id == inner.call_id
+    return outer.name == inner.name or (outer.via != inner.via and _same_input(outer, inner))
+
+
+def _same_input(one: Span, other: Span) -> bool:
+    return bool(one.input and other.input and one.input.hash == other.input.hash)
+
+
+def _fold_side_by_side(timeline: Sequence[Span]) -> None:
+    latest: dict[tuple[str, str], Span] = {}
+    unmatched: dict[str, list[Span]] = {}
+    for span in timeline:
+        if span.kind not in ("model", "tool"):
+            continue
+        if identity := span.response_id if span.kind == "model" else span.call_id:
+            earlier = latest.get((span.kind, identity))
+            if earlier and earlier.kind != "other" and _is_repeat(earlier, span):
+                latest[span.kind, identity] = _merge(earlier, span)
+                continue
+            latest[span.kind, identity] = span
+        if span.kind == "tool":
+            _fold_into_framework_call(span, unmatched)
+
+
+def _is_repeat(earlier: Span, later: Span) -> bool:
+    """An id alone is too little: some servers hand out the same few again and again."""
+    if earlier.via == later.via != "otel":
+        return False
+    if _starts_during(earlier, later):
+        return later.kind == "model" or earlier.name == later.name
+    same_usage = (earlier.tokens_in, earlier.tokens_out) == (later.tokens_in, later.tokens_out)
+    return later.kind == "model" and same_usage and earlier.name != later.name
+
+
+def _fold_into_framework_call(tool: Span, unmatched: dict[str, list[Span]]) -> None:
+    """Some frameworks do not make their span current, so a decorated tool's span lands beside it."""
+    if tool.via == "otel":
+        unmatched.setdefault(tool.name, []).append(tool)
+    elif tool.via == "decorator" and (calls := unmatched.get(tool.name)):
+        calls[:] = [call for call in calls if call.kind == "tool" and _starts_during(call, tool)]
+        if calls:
+            _merge(next((call for call in calls if _same_input(call, tool)), calls[0]), tool)
+
+
+def _starts_during(earlier: Span, later: Span) -> bool:
+    if not (earlier.started_at and later.started_at):
+        return False
+    gap = (later.started_at - earlier.started_at).total_seconds()
+    return gap == 0 or gap < (earlier.duration_s or 0.0)
+
+
+def _merge(first: Span, second: Span) -> Span:
+    kept, spare = (second, first) if _RANKS.get(second.via, 2) < _RANKS.get(first.via, 2) else (first, second)
+    if _known_usage(spare) > _known_usage(kept):
+        for field in _USAGE:
+            setattr(kept, field, getattr(spare, field))
+    if spare.model and kept.model in (None, kept.requested_model):
+        kept.model = spare.model
+    if spare.via == "log" and kept.replies and spare.replies:
+        kept.replies = kept.replies + spare.replies
+    failed = kept.via == "otel" and kept.status == "ok" and spare.status in ("error", "rejected")
+    if failed or (spare.status == "rejected" and kept.status == "error"):
+        kept.status = spare.status
+    for field in _SHARED:
+        if getattr(kept, field) in (None, []) and (
+            field not in ("error", "rejection") or kept.status != "ok"
+        ):
+            setattr(kept, field, getattr(spare, field))
+    kept.retries = max(kept.retries, spare.retries)
+    _fold(spare, f"the same call as {kept.id}")
+    return kept
+
+
+def _known_usage(span: Span) -> int:
+    return sum(getattr(span, field) is not None for field in _USAGE)
+
+
+def _fold(span: Span, why: str) -> None:
+    span.kind, span.retries = "other", 0
+    for field in _COUNTED:
+        setattr(span, field, None)
+    adjust(span, why)

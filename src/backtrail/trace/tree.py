@@ -1,0 +1,167 @@
+"""A run's tree: a pure function of its set of spans, so a late span corrects it."""
+
+from collections.abc import Sequence
+
+from msgspec import structs
+
+from backtrail.trace.duplicates import fold_duplicates
+from backtrail.trace.records import RunInfo, Span
+from backtrail.trace.rooting import adjust, derived_id, extent, rooted, walk
+from backtrail.trace.turns import tie_turns
+
+Owners = dict[str | None, Span]
+"""For a parent's id, the run, step or tool that its children work for."""
+
+
+def build_tree(spans: Sequence[Span]) -> list[Span]:
+    """Copies of the spans and those derived from them, in tree order, with one root first."""
+    if not spans:
+        return []
+    timeline, ordered = rooted(spans)
+    root = timeline[0]
+    fold_duplicates(timeline, ordered)
+    _gather_info(ordered)
+    owners = _owners(ordered)
+    if agents := [span for span in ordered[1:] if span.kind == "run"]:
+        _fold_wrappers(agents, ordered, owners)
+        owners = _owners(ordered)
+    _lift_brake(ordered, owners)
+    root.kind = "run"
+    timeline = tie_turns(timeline)
+    _follow_calls(timeline, owners)
+    if any(span.kind == "step" and owners[span.parent] is root for span in timeline):
+        _join_declared_steps(timeline, owners)
+    else:
+        timeline = _with_implicit_steps(timeline, owners)
+    for agent in agents:
+        if agent.kind == "run":
+            agent.kind = "step"
+    return walk(timeline)
+
+
+def _owners(ordered: Sequence[Span]) -> Owners:
+    owners: Owners = {None: ordered[0]}
+    for span in ordered:
+        owners[span.id] = owners[span.parent] if span.kind in ("other", "model") else span
+    return owners
+
+
+def _gather_info(ordered: Sequence[Span]) -> None:
+    """Puts on the root what any span says of the run. The nearer the root, the more a span counts."""
+    root = ordered[0]
+    others = [span for span in ordered[1:] if span.info]
+    if not others:
+        return
+    root.info = whole = structs.replace(root.info) if root.info else RunInfo()
+    for info in (span.info for span in sorted(others, key=lambda span: span.depth) if span.info):
+        for field in ("agent", "trigger", "user", "session", "env", "version"):
+            if getattr(whole, field) is None:
+                setattr(whole, field, getattr(info, field))
+        whole.tags = info.tags | whole.tags
+    if root.via == "derived" and whole.agent:
+        root.name = whole.agent
+
+
+def _fold_wrappers(agents: Sequence[Span], ordered: Sequence[Span], owners: Owners) -> None:
+    """A framework's agent span that holds all the turns around it is the run itself, and no sub-agent."""
+    root = ordered[0]
+    shares: dict[str, int] = {}
+    for span in ordered[1:]:
+        if span.kind in ("run", "step", "model"):
+            owner = owners[span.parent].id
+            shares[owner] = shares.get(owner, 0) + 1
+    whole_run = {root.id}
+    for agent in agents:
+        around = owners[agent.parent]
+        if agent.via == "otel" and around.kind != "tool" and shares[around.id] == 1:
+            agent.kind = "other"
+            if around.id in whole_run and root.via == "otel":
+                whole_run.add(agent.id)
+                _speak_for_run(agent, root)
+
+
+def _speak_for_run(agent: Span, root: Span) -> None:
+    root.input, root.output = root.input or agent.input, root.output or agent.output
+    if root.status == "ok" and agent.status in ("error", "cancelled"):
+        root.status, root.error = agent.status, agent.error
+
+
+def _lift_brake(ordered: Sequence[Span], owners: Owners) -> None:
+    """A framework reports its limit on whichever span was open. Only a sub-agent's is not the run's."""
+    root = ordered[0]
+    for span in ordered:
+        if span.brake and span.via == "otel" and not root.brake:
+            owner = owners[span.parent]
+            while owner is not root and owner.kind != "tool":
+                owner = owners[owner.parent]
+            if owner is root:
+                root.brake = span.brake
+
+
+def _follow_calls(timeline: Sequence[Span], owners: Owners) -> None:
+    """Counts a call repeated straight after its failure, and gives a turn to calls asked for in prose."""
+    last_turn: dict[str, Span] = {}
+    last_call: dict[tuple[str, str | None], Span] = {}
+    for span in timeline:
+        if span.kind not in ("model", "tool"):
+            continue
+        owner = owners[span.parent]
+        line = span.kind, owner.id if owner.kind == "tool" else None
+        before = last_call.get(line)
+        last_call[line] = span
+        if before and before.status == "error" and _repeats(before, span):
+            span.retries += 1
+            span.turn = span.turn or before.turn
+        if span.kind == "model":
+            last_turn[owner.id] = span
+        elif span.turn is None and (turn := last_turn.get(owner.id)) and not turn.asks:
+            span.turn = turn.turn
+
+
+def _repeats(before: Span, span: Span) -> bool:
+    if before.name != span.name or not (before.input and span.input and span.input.hash):
+        return False
+    return before.input.hash == span.input.hash
+
+
+def _join_declared_steps(timeline: Sequence[Span], owners: Owners) -> None:
+    """Graphs run tools in a node of their own. Such a call belongs with the turn that asked for it."""
+    steps: dict[int | None, Span] = {}
+    for span in timeline:
+        if span.kind == "model" and owners[span.parent].kind == "step":
+            steps[span.turn] = owners[span.parent]
+        step = steps.get(span.turn) if span.kind == "tool" else None
+        if step and step.via == "otel" and owners[span.parent] is owners[step.parent]:
+            span.parent = step.id
+            adjust(span, "moved to the step that asked for it")
+
+
+def _with_implicit_steps(timeline: Sequence[Span], owners: Owners) -> list[Span]:
+    root = timeline[0]
+    steps: dict[int | None, list[Span]] = {}  # by turn: the step, then its calls
+    latest: list[Span] | None = None
+    whole = []
+    for span in timeline:
+        if span.kind == "model" and owners[span.parent] is root:
+            step = Span(
+                run=span.run,
+                id=derived_id(span.id),
+                parent=span.parent,
+                kind="step",
+                name="turn",
+                order=span.order,
+                via="derived",
+                turn=span.turn,
+            )
+            latest = steps[span.turn] = [step, span]
+            whole.append(step)
+        elif span.kind == "tool" and owners[span.parent] is root and (found := steps.get(span.turn, latest)):
+            found.append(span)
+        whole.append(span)
+    for step, *calls in steps.values():
+        step.started_at, step.duration_s = extent(calls)
+        for call in calls:
+            call.parent = step.id
+            if call.status == "open" and root.status == "open":
+                step.status, step.duration_s = "open", None
+    return whole

@@ -1,0 +1,138 @@
+"""Numbers the turns, ties each tool call to the turn that asked for it, and rebuilds those with no span."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+from msgspec import Struct
+
+from backtrail.trace.records import Ask, Reply, Span
+from backtrail.trace.rooting import derived_id
+
+T = TypeVar("T", Span, Reply)
+Key = Callable[[Any], object]
+
+
+class _Request(Struct, eq=False):
+    turn: Span
+    ask: Ask
+    tool: Span | None = None
+    reply: Reply | None = None
+
+
+# From the surest evidence to the weakest. The SDK's tool spans have no call id.
+_TOOL_KEYS: tuple[Key, ...] = (
+    lambda call: call.call_id,
+    lambda call: call.input and (call.name, call.input.hash),
+    lambda call: call.name,
+    lambda call: call.input and call.input.hash,
+)
+_REPLY_KEYS: tuple[Key, ...] = (
+    lambda call: call.call_id,
+    lambda call: call.name,
+    lambda call: call.call_id is None,
+)
+
+
+def tie_turns(timeline: list[Span]) -> list[Span]:
+    """The timeline with rebuilt calls added, each after its turn."""
+    requests: dict[str, list[_Request]] = {}
+    for number, turn in enumerate([span for span in timeline if span.kind == "model"], 1):
+        turn.turn = number
+        if turn.asks:
+            requests[turn.id] = [_Request(turn, ask) for ask in turn.asks]
+    if not requests:
+        return timeline
+    _find_answers(timeline, requests)
+    # Where tools report themselves, a call with neither span nor reply was never made.
+    tools_report = any(span.kind == "tool" for span in timeline)
+    whole = []
+    for span in timeline:
+        whole.append(span)
+        for index, request in enumerate(requests.get(span.id, ())):
+            if request.tool:
+                _complete(request.tool, request)
+            elif request.reply or not tools_report:
+                whole.append(_rebuilt(request, index))
+    return whole
+
+
+def _find_answers(timeline: list[Span], requests: dict[str, list[_Request]]) -> None:
+    tools: list[_Request | Span] = []
+    replies: list[_Request | Reply] = []
+    for span in timeline:
+        if span.kind == "tool":
+            tools.append(span)
+        elif span.kind == "model":
+            asked = requests.get(span.id, [])[::-1]
+            tools += asked
+            replies += span.replies or ()
+            replies += asked
+    for request, tool in _pairs(tools, _TOOL_KEYS):
+        request.tool = tool
+    for request, reply in _pairs(replies, _REPLY_KEYS):
+        request.reply = reply
+    # A clock that is off can put a call before the turn that asked for it.
+    unanswered = {r.ask.call_id: r for r in tools if isinstance(r, _Request) and r.ask.call_id and not r.tool}
+    if unanswered:
+        tied = {request.tool.id for request in tools if isinstance(request, _Request) and request.tool}
+        for span in timeline:
+            if span.kind == "tool" and span.call_id in unanswered and span.id not in tied:
+                unanswered.pop(span.call_id).tool = span
+
+
+def _pairs(events: Sequence[_Request | T], keys: Sequence[Key]) -> Iterator[tuple[_Request, T]]:
+    """Gives each answer the latest request before it that is still free, since call ids get reused."""
+    for key in keys:
+        waiting: dict[object, list[_Request]] = {}
+        paired: set[int] = set()
+        unpaired = 0
+        for event in events:
+            if isinstance(event, _Request):
+                if evidence := key(event.ask):
+                    waiting.setdefault(evidence, []).append(event)
+            elif free := waiting.get(key(event)):
+                request = free.pop()
+                paired.add(id(request))
+                paired.add(id(event))
+                yield request, event
+            else:
+                unpaired += 1
+        if not unpaired:
+            return
+        if paired:
+            events = [event for event in events if id(event) not in paired]
+
+
+def _complete(tool: Span, request: _Request) -> None:
+    ask, reply = request.ask, request.reply
+    tool.turn = request.turn.turn
+    tool.call_id = ask.call_id or tool.call_id
+    tool.sources = ask.sources or tool.sources
+    tool.input = tool.input or ask.input
+    tool.effect = tool.effect or ask.effect
+    if reply and tool.via in ("otel", "derived"):
+        tool.output = tool.output or reply.output
+        if reply.rejection and tool.status == "ok":
+            tool.status, tool.rejection = "rejected", reply.rejection
+
+
+def rebuilt_id(turn_id: str, ask_index: int) -> str:
+    return derived_id(turn_id, ask_index)
+
+
+def _rebuilt(request: _Request, index: int) -> Span:
+    turn = request.turn
+    tool = Span(
+        run=turn.run,
+        id=rebuilt_id(turn.id, index),
+        parent=turn.parent,
+        kind="tool",
+        name=request.ask.name,
+        order=turn.order,
+        status="ok" if request.reply else "open",
+        via="derived",
+        hash_key=turn.hash_key,
+        adjusted="rebuilt from the messages" if request.reply else "asked for, with no reply seen",
+    )
+    _complete(tool, request)
+    return tool
