@@ -103,6 +103,11 @@ class Keys:
             self._sets = sets
 
 
+def holds_keys(folder: Path) -> bool:
+    with _using(folder):
+        return bool(_sets(folder))
+
+
 def rotate(folder: Path, kind: KeyKind) -> None:
     """New data is written under a new key. The old one stays, to read what it sealed."""
     Keys.open(folder)

@@ -1,0 +1,180 @@
+"""The audit log in a file of its own, so that a busy or damaged trace store never stops a write tool."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from msgspec import json
+
+from backtrail.store.audit import PAGE, AuditQuery, Entry, Head, Link, chained, new_chain
+from backtrail.store.sqlite.database import Connection, Database
+
+MIGRATIONS = (
+    """
+    CREATE TABLE audit_links (
+        n INTEGER PRIMARY KEY,
+        chain TEXT NOT NULL, seq INTEGER NOT NULL, previous TEXT NOT NULL,
+        content_hash TEXT NOT NULL, hash TEXT NOT NULL,
+        id TEXT NOT NULL, kind TEXT NOT NULL, run TEXT NOT NULL,
+        at_us INTEGER NOT NULL, entered_us INTEGER NOT NULL, facts TEXT NOT NULL,
+        line TEXT NOT NULL, sealed BLOB NOT NULL, terms TEXT NOT NULL,
+        UNIQUE (chain, seq, hash)
+    ) STRICT;
+    CREATE INDEX audit_by_run ON audit_links (run, id);
+    CREATE INDEX audit_by_time ON audit_links (at_us);
+    CREATE TABLE audit_terms (term TEXT, link INTEGER, PRIMARY KEY (term, link)) STRICT, WITHOUT ROWID;
+
+    -- Where this file's own chain ends, which must outlast the links that expire or are sent on.
+    CREATE TABLE own_chain (chain TEXT PRIMARY KEY, seq INTEGER NOT NULL, hash TEXT NOT NULL) STRICT, WITHOUT ROWID;
+    """,
+)
+
+_LINK_FIELDS = Link.__struct_fields__[:-1]
+_ENTRY_FIELDS = Entry.__struct_fields__[:-1]
+_COLUMNS = ", ".join(_LINK_FIELDS + _ENTRY_FIELDS)
+_INSERT = (
+    f"INSERT OR IGNORE INTO audit_links ({_COLUMNS}, terms) "
+    f"VALUES ({'?, ' * len(_LINK_FIELDS + _ENTRY_FIELDS)}?) RETURNING n"
+)
+_TERMS = "json_each(iif(json_valid(terms), terms, '[]'))"
+# Terms are read through their index, so that a link hidden from `why` no longer matches its hash.
+_SELECT = (
+    f"SELECT {_COLUMNS}, (SELECT group_concat(term, ' ') FROM {_TERMS} "
+    "CROSS JOIN audit_terms ON term = value AND link = n) FROM audit_links"
+)
+_CONDITIONS = {
+    "runs": "run IN (SELECT value FROM json_each(:runs))",
+    "kinds": "kind IN (SELECT value FROM json_each(:kinds))",
+    "terms": "n IN (SELECT link FROM audit_terms WHERE term IN (SELECT value FROM json_each(:terms)))",
+    "since_us": "at_us >= :since_us",
+    "until_us": "at_us < :until_us",
+}
+
+
+class SQLiteAudit:
+    """Reading makes no file: most agents never call a write tool."""
+
+    FILE_NAME = "audit.db"
+
+    def __init__(self, folder: Path) -> None:
+        self.database = Database(folder / self.FILE_NAME, MIGRATIONS)
+
+    def append(self, entries: Sequence[Entry]) -> None:
+        with self.database.write() as connection:
+            held = "SELECT 1 FROM audit_links WHERE run = ? AND id = ? LIMIT 1"
+            new = [entry for entry in entries if not connection.execute(held, (entry.run, entry.id)).get]
+            own = connection.execute("SELECT chain, seq, hash FROM own_chain").fetchall()
+            if links := chained(Head(*own[0]) if own else new_chain(), new):
+                _insert(connection, links)
+                last = links[-1]
+                connection.execute(
+                    "REPLACE INTO own_chain VALUES (?, ?, ?)", (last.chain, last.seq, last.hash)
+                )
+
+    def receive(self, links: Sequence[Link]) -> None:
+        with self.database.write() as connection:
+            _insert(connection, links)
+
+    def heads(self) -> list[Head]:
+        # Hops from chain to chain along the index, where GROUP BY would read every link.
+        rows = self._rows(
+            """
+            WITH RECURSIVE chains (name) AS (
+                SELECT min(chain) FROM audit_links
+                UNION ALL SELECT (SELECT min(chain) FROM audit_links WHERE chain > name) FROM chains
+                WHERE name IS NOT NULL
+            )
+            SELECT chain, seq, hash FROM chains CROSS JOIN audit_links
+            ON n = (SELECT n FROM audit_links WHERE chain = name ORDER BY seq DESC LIMIT 1)
+            UNION ALL SELECT chain, seq, hash FROM own_chain ORDER BY 1, 2
+            """
+        )
+        return list({row[0]: Head(*row) for row in rows}.values())
+
+    def read(self, chain: str, after: int, limit: int) -> list[Link]:
+        sql = f"{_SELECT} WHERE chain = ? AND seq > ? ORDER BY seq LIMIT ?"
+        return [_link(row) for row in self._rows(sql, (chain, after, limit))]
+
+    def find(self, query: AuditQuery) -> list[Link]:
+        given = {name: getattr(query, name) for name in _CONDITIONS}
+        values = {
+            name: value if isinstance(value, int) else _as_json(value)
+            for name, value in given.items()
+            if value or value == 0
+        }
+        where = " AND ".join(_CONDITIONS[name] for name in values) or "1"
+        sql = f"{_SELECT} WHERE {where} ORDER BY at_us DESC LIMIT :limit"
+        return [_link(row) for row in self._rows(sql, values | {"limit": query.limit or -1})]
+
+    def erase(self, hashes: Sequence[str]) -> None:
+        emptied = "UPDATE audit_links SET line = '', sealed = x'', terms = '[]'"
+        self._remove(emptied, "hash IN (SELECT value FROM json_each(?))", (_as_json(hashes),))
+        self.database.compact()
+
+    def drop(self, chain: str, through: int) -> None:
+        self._remove("DELETE FROM audit_links", "chain = ? AND seq <= ?", (chain, through))
+        self.database.compact()
+
+    def close(self) -> None:
+        self.database.close()
+
+    def _remove(self, change: str, where: str, values: tuple[Any, ...]) -> None:
+        """A page a transaction, since an agent may be waiting to enter an intent."""
+        links = self._rows(f"SELECT n, hash FROM audit_links WHERE {where} ORDER BY n", values)
+        for start in range(0, len(links), PAGE):
+            with self.database.write() as connection:
+                # Another process may have removed the link, and its number been taken again.
+                connection.executemany(
+                    "DELETE FROM audit_terms WHERE link = ?1 AND term IN "
+                    f"(SELECT value FROM audit_links, {_TERMS} WHERE n = ?1 AND hash = ?2)",
+                    links[start : start + PAGE],
+                )
+                connection.executemany(f"{change} WHERE n = ? AND hash = ?", links[start : start + PAGE])
+
+    def _rows(self, sql: str, values: Any = ()) -> list[tuple[Any, ...]]:
+        if not self.database.path.exists():
+            return []
+        with self.database.read() as connection:
+            return connection.execute(sql, values).fetchall()
+
+
+class Journal(SQLiteAudit):
+    """Entries on their way to an audit log elsewhere. Not in audit.db, which may be that very log."""
+
+    FILE_NAME = "journal.db"
+
+    def pending(self) -> int:
+        return sum(count for (count,) in self._rows("SELECT count(*) FROM audit_links"))
+
+    def forward(self, deliver: Callable[[list[Link]], object], page: int = PAGE) -> int:
+        """Oldest first, dropping each page once `deliver` has returned. The other end ignores repeats."""
+        sent = 0
+        while links := [_link(row) for row in self._rows(f"{_SELECT} ORDER BY n LIMIT ?", (page,))]:
+            deliver(links)
+            for chain, through in {link.chain: link.seq for link in links}.items():
+                self._remove("DELETE FROM audit_links", "chain = ? AND seq <= ?", (chain, through))
+            sent += len(links)
+        return sent
+
+
+def _insert(connection: Connection, links: Sequence[Link]) -> None:
+    for link in links:
+        entry = link.entry
+        row = [getattr(link, name) for name in _LINK_FIELDS] + [
+            getattr(entry, name) for name in _ENTRY_FIELDS
+        ]
+        terms = _as_json(entry.terms)
+        for (number,) in connection.execute(_INSERT, (*row, terms)).fetchall():
+            connection.execute(
+                "INSERT OR IGNORE INTO audit_terms SELECT value, ? FROM json_each(?)", (number, terms)
+            )
+
+
+def _link(row: tuple[Any, ...]) -> Link:
+    chain, seq, previous, content_hash, own_hash, *fields, terms = row
+    entry = Entry(**dict(zip(_ENTRY_FIELDS, fields, strict=True)), terms=(terms or "").split())
+    return Link(chain, seq, previous, content_hash, own_hash, entry)
+
+
+def _as_json(items: Sequence[str]) -> str:
+    return json.encode(items).decode()

@@ -1,0 +1,161 @@
+"""Removal from traces.db, in transactions short enough for writers to get their turn."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import TypeVar
+
+from msgspec import structs
+
+from backtrail.store.codec import pack, unpack_summary, unpack_tally
+from backtrail.store.interface import Detail, Holding
+from backtrail.store.sqlite.database import Connection, Database
+from backtrail.store.sqlite.runs import RunEditor, editing_runs, pack_ids
+from backtrail.trace.digest import Digest
+from backtrail.trace.records import Summary
+from backtrail.trace.times import from_us, to_us
+
+T = TypeVar("T")
+
+_SLICE = 250
+_MERGE_PAGES = 500
+_AMONG = "IN (SELECT value FROM json_each(?))"
+
+# An entry goes if it belongs to these runs, or lay under their histories and belongs to no run that is held,
+# unless an entry that stays builds on it.
+_DROP_ENTRIES = f"""
+    WITH RECURSIVE
+    loose (run, id) AS (
+        SELECT run, id FROM vault WHERE run {_AMONG}
+        UNION SELECT base_run, base_id FROM loose JOIN vault USING (run, id)
+        WHERE base_id IS NOT NULL AND NOT EXISTS (SELECT 1 FROM runs WHERE seq = base_run AND runs.vault)
+    ),
+    needed (run, id) AS (
+        SELECT base_run, base_id FROM vault
+        WHERE base_run IN (SELECT run FROM loose) AND base_run != run AND (run, id) NOT IN loose
+        UNION SELECT base_run, base_id FROM needed JOIN vault USING (run, id) WHERE base_id IS NOT NULL
+    )
+    DELETE FROM vault WHERE (run, id) IN (SELECT * FROM (SELECT * FROM loose EXCEPT SELECT * FROM needed))
+"""
+
+
+class SQLiteEraser:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def holdings(self, stored_before: datetime) -> Iterator[Holding]:
+        with self._database.read() as connection:
+            sql = "SELECT seq FROM runs INDEXED BY runs_by_detail WHERE detail = 'kept' ORDER BY seq"
+            held = [seq for (seq,) in connection.execute(sql)]
+        for seqs in _slices(held):
+            with self._database.read() as connection:
+                rows = connection.execute(
+                    "SELECT id, agent, stored_at, at IS NOT NULL, notable OR stop = 'running', pinned, vault "
+                    f"FROM runs WHERE seq {_AMONG} AND stored_at < ? AND detail = 'kept' ORDER BY seq",
+                    (str(seqs), to_us(stored_before)),
+                ).fetchall()
+            for run, agent, stored_at, *flags in rows:
+                is_run, notable, pinned, vault = map(bool, flags)
+                yield Holding(run, agent or "", from_us(stored_at), is_run, notable, pinned, "kept", vault)
+
+    def drop_values(self, runs: Sequence[str]) -> None:
+        for ids in _slices(runs):
+            with self._database.write() as connection:
+                sql = f"SELECT seq FROM runs WHERE id {_AMONG} AND NOT pinned"
+                _drop_values(connection, [seq for (seq,) in connection.execute(sql, (pack_ids(ids),))])
+
+    def drop_detail(self, runs: Sequence[str], why: Detail) -> None:
+        for ids in _slices(runs):
+            with editing_runs(self._database) as editor:
+                _freeze(editor, ids, why)
+
+    def drop_summaries(self, stored_before: datetime) -> int:
+        dropped, cutoff = 0, to_us(stored_before)
+        with self._database.read() as connection:
+            due = connection.execute("SELECT seq FROM runs WHERE stored_at < ? AND NOT pinned", (cutoff,))
+            old = [seq for (seq,) in due]
+        for seqs in _slices(old):
+            with editing_runs(self._database) as editor:
+                dropped += _drop_runs(editor, seqs)
+        with self._database.write(synced=False) as connection:
+            connection.execute(
+                "DELETE FROM losses WHERE hour < :cutoff;"
+                "DELETE FROM feedback WHERE at < :cutoff AND run NOT IN (SELECT id FROM runs)",
+                {"cutoff": cutoff},
+            )
+        return dropped
+
+    def scrub(self, summaries: Sequence[Summary]) -> None:
+        for some in _slices(summaries):
+            with self._database.write() as connection:
+                for new in some:
+                    if stored := connection.execute("SELECT summary FROM runs WHERE id = ?", (new.id,)).get:
+                        changes = {"user": new.user, "session": new.session, "tags": new.tags}
+                        connection.execute(
+                            "UPDATE runs SET summary = ?, session = ? WHERE id = ?",
+                            (_changed(stored, **changes), new.session, new.id),
+                        )
+
+    def compact(self) -> None:
+        # The index only marks a deleted run. Its words go when all segments are merged, which a negative
+        # number of pages starts and a positive one continues, until a step changes nothing.
+        pages, merging = -_MERGE_PAGES, True
+        while merging:
+            with self._database.write(synced=False) as connection:
+                before = connection.total_changes()
+                connection.execute("INSERT INTO search (search, rank) VALUES ('merge', ?)", (pages,))
+                pages, merging = _MERGE_PAGES, connection.total_changes() - before > 1
+        self._database.compact()
+
+
+def _freeze(editor: RunEditor, ids: list[str], why: Detail) -> None:
+    connection = editor.connection
+    unpinned = "" if why == "forgotten" else "AND NOT pinned"
+    due = f"FROM runs WHERE id {_AMONG} AND +detail = 'kept' {unpinned}"
+    # No more spans will count, so a summary must first catch up, and a run still going never ends.
+    unsettled = f"SELECT id {due} AND (received != digested OR stop = 'running')"
+    for (run,) in connection.execute(unsettled, (pack_ids(ids),)).fetchall():
+        editor.redigest(run, silent=True)
+    rows = connection.execute(f"SELECT seq, summary {due}", (pack_ids(ids),)).fetchall()
+    _drop_spans(connection, [seq for seq, _ in rows])
+    connection.executemany(
+        "UPDATE runs SET detail = ?, summary = ?, pinned = 0, process = NULL WHERE seq = ?",
+        [(why, _changed(summary, question=None), seq) for seq, summary in rows if summary],
+    )
+    connection.executemany("DELETE FROM runs WHERE seq = ?", [(seq,) for seq, summary in rows if not summary])
+
+
+def _drop_runs(editor: RunEditor, seqs: list[int]) -> int:
+    connection = editor.connection
+    rows = connection.execute(
+        f"DELETE FROM runs WHERE seq {_AMONG} AND NOT pinned RETURNING seq, id, at, summary, tally",
+        (str(seqs),),
+    ).fetchall()
+    _drop_spans(connection, [row[0] for row in rows])
+    connection.execute(f"DELETE FROM feedback WHERE run {_AMONG}", (pack_ids([row[1] for row in rows]),))
+    runs = [
+        (at, Digest(unpack_summary(summary), unpack_tally(tally)))
+        for *_, at, summary, tally in rows
+        if summary
+    ]
+    for at, run in runs:
+        editor.rollups.count(at, run, -1)
+    return len(runs)
+
+
+def _drop_spans(connection: Connection, seqs: list[int]) -> None:
+    _drop_values(connection, seqs)
+    for table, column in (("chunks", "run"), ("unindexed", "run"), ("search", "rowid")):
+        connection.execute(f"DELETE FROM {table} WHERE {column} {_AMONG}", (str(seqs),))
+
+
+def _drop_values(connection: Connection, seqs: list[int]) -> None:
+    connection.execute(f"UPDATE runs SET vault = 0 WHERE seq {_AMONG} AND vault", (str(seqs),))
+    connection.execute(_DROP_ENTRIES, (str(seqs),))
+
+
+def _changed(summary: bytes, **fields: object) -> bytes:
+    return pack(structs.replace(unpack_summary(summary), **fields))
+
+
+def _slices(items: Sequence[T]) -> Iterator[list[T]]:
+    return (list(items[start : start + _SLICE]) for start in range(0, len(items), _SLICE))
