@@ -46,7 +46,9 @@ def age_when_due(store: Store, retention: Retention) -> None:
         pass
 
 
-def ageing(store: Store, retention: Retention, interval: timedelta, slice_runs: int = _SLICE_RUNS) -> Iterator[Pruned]:
+def ageing(
+    store: Store, retention: Retention, interval: timedelta, slice_runs: int = _SLICE_RUNS
+) -> Iterator[Pruned]:
     """Prunes, unless some process has within the interval. One that stops halfway leaves the rest due."""
     started, last = now(), store.documents(_SHELF).get(_AGED_AT)
     if last is None or abs(started - datetime.fromisoformat(last.decode())) >= interval:
@@ -55,8 +57,7 @@ def ageing(store: Store, retention: Retention, interval: timedelta, slice_runs: 
             yield pruned
         if pruned != Pruned():
             store.eraser.compact()
-        store.put_document(_SLICE_RUNS = 5000
-_SHELF, _AGED_AT, started.isoformat().encode())
+        store.put_document(_SHELF, _AGED_AT, started.isoformat().encode())
 
 
 def _pruning(store: Store, retention: Retention, at: datetime, slice_runs: int) -> Iterator[Pruned]:
@@ -94,7 +95,9 @@ def _losses(store: Store, retention: Retention, at: datetime) -> Iterator[tuple[
         at - timedelta(hours=min(hours, _LONGEST_HOURS))
         for hours in (retention.vault_hours, retention.sample_after_hours, retention.detail_days * 24)
     )
-    untriaged = {report.run for report in store.feedback() if report.verdict == "wrong" and not report.triaged_at}
+    untriaged = {
+        report.run for report in store.feedback() if report.verdict == "wrong" and not report.triaged_at
+    }
     # A day's first runs stay among the holdings as long as any of that day, so each pass ranks them alike.
     good_runs: Counter[tuple[str, date]] = Counter()
 

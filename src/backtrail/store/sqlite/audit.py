@@ -25,7 +25,9 @@ MIGRATIONS = (
     CREATE TABLE audit_terms (term TEXT, link INTEGER, PRIMARY KEY (term, link)) STRICT, WITHOUT ROWID;
 
     -- Where this file's own chain ends, which must outlast the links that expire or are sent on.
-    CREATE TABLE own_chain (chain TEXT PRIMARY KEY, seq INTEGER NOT NULL, hash TEXT NOT NULL) STRICT, WITHOUT ROWID;
+    CREATE TABLE own_chain (
+        chain TEXT PRIMARY KEY, seq INTEGER NOT NULL, hash TEXT NOT NULL
+    ) STRICT, WITHOUT ROWID;
     """,
 )
 
