@@ -1,9 +1,12 @@
 """The parts that one set of settings stands for, each opened when first needed."""
 
+import math
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
+from backtrail.errors import BacktrailError
+from backtrail.extras import needing_extra
 from backtrail.settings import Settings, load_settings
 
 if TYPE_CHECKING:
@@ -11,10 +14,25 @@ if TYPE_CHECKING:
     from backtrail.privacy.keys import Keys
     from backtrail.privacy.masker import Masker
     from backtrail.store.audit import AuditLog
+    from backtrail.store.forwarding import Forwarding
     from backtrail.store.interface import Sink, Store
     from backtrail.store.link import Link
+    from backtrail.store.outbox.outbox import Outbox
+    from backtrail.store.sqlite.audit import SQLiteAudit
 
 DEFAULT_PORT = 4318
+STALL_SECONDS = 5
+CLICKHOUSE_SCHEMES = ("clickhouse://", "clickhouses://", "chdb://")
+
+if TYPE_CHECKING:
+    _part = cached_property
+else:
+
+    class _part(cached_property):
+        """Without the lock of Python 3.11, which a fork could leave held. Of racing threads the first wins."""
+
+        def __get__(self, instance: Any, owner: Any = None) -> Any:
+            return self if instance is None else vars(instance).setdefault(self.attrname, self.func(instance))
 
 
 class Workspace:
@@ -23,44 +41,59 @@ class Workspace:
     def __init__(self, settings: Settings | None = None) -> None:
         self.settings = settings or load_settings()
 
-    @cached_property
+    @_part
     def keys(self) -> "Keys":
-        from backtrail.privacy.keys import Keys
+        """A token's keys are the server's, so they count unless the key folder holds those same ones."""
+        from backtrail.privacy.keys import Keys, holds_keys
+        from backtrail.privacy.tokens import parse_token
 
-        return Keys.open(self.settings.keys)
+        settings = self.settings
+        if not (settings.url and settings.token and (packed := parse_token(settings.token).keys)):
+            return Keys.open(settings.keys)
+        carried = Keys.of_writer(packed)
+        if holds_keys(settings.keys) and not (own := Keys.open(settings.keys)).missing(carried.ids):
+            return own
+        return carried
 
-    @cached_property
+    @_part
     def masker(self) -> "Masker":
         from backtrail.privacy.masker import Masker
 
         return Masker(self.keys.hash_secret, self.settings.privacy)
 
-    @cached_property
+    @_part
     def store(self) -> "Store":
-        from backtrail.store.sqlite.store import SQLiteStore
+        if self.settings.url:
+            raise BacktrailError(
+                "This works on a store itself, and BACKTRAIL_URL names a server. "
+                "Run it on the server's host, with BACKTRAIL_URL unset."
+            )
+        return open_store(self.settings)
 
-        return SQLiteStore(self.settings.dir, self.settings.retention)
+    @_part
+    def link(self) -> "Link":
+        from backtrail.store.link import Link
 
-    @cached_property
+        return Link(self.settings.url or "", self.settings.token)
+
+    @_part
     def sink(self) -> "Sink":
-        return self.store
+        return self._relay if self._writes_elsewhere else self.store
 
-    @cached_property
+    @_part
     def journal(self) -> "AuditLog":
-        """Where this process appends audit entries."""
-        return self.store.audit
+        """Where this process appends audit entries: always the local disk, so that no tool waits for a network."""
+        return self._waiting_entries if self._writes_elsewhere else self.store.audit
 
-    @cached_property
+    @_part
     def pipeline(self) -> "Pipeline":
         from backtrail.pipeline.pipeline import Pipeline
 
         return Pipeline(self.settings, self.keys, self.masker, self.sink, lambda: self.journal)
 
-    @cached_property
-    def link(self) -> "Link":
-        from backtrail.store.link import Link
-
-        return Link(self.settings.url or "", self.settings.token)
+    @property
+    def outbox_folder(self) -> Path:
+        return self.settings.dir / "outbox"
 
     @property
     def address_file(self) -> Path:
@@ -71,22 +104,64 @@ class Workspace:
     def public_url(self) -> str:
         """The base of links."""
         try:
-            return (self.settings.public_url or self.settings.url or self.address_file.read_text()).rstrip(
-                "/"
-            )
+            base = self.settings.public_url or self.settings.url or self.address_file.read_text()
         except OSError:
-            return f"http://127.0.0.1:{DEFAULT_PORT}"
+            base = f"http://127.0.0.1:{DEFAULT_PORT}"
+        return base.rstrip("/")
 
     def deliver(self, timeout: float, stall: float | None = None) -> bool:
-        """Whether all that was written here has reached the store, waiting that long for it."""
-        return True
+        """Whether all that was written on this host has reached the store. Waits up to `timeout` seconds
+        for that, and up to `stall` seconds without progress."""
+        if not (self._writes_elsewhere and self.outbox_folder.exists()):
+            return True
+        return self._relay.deliver(timeout, stall)
 
     def close(self) -> None:
-        if "store" in vars(self):
-            self.store.close()
+        for name in ("_relay", "_waiting_entries", "link", "store"):
+            if name in vars(self):
+                getattr(self, name).close()
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, failure: object, *_: object) -> None:
+        try:
+            if "_relay" in vars(self) and failure is None:
+                self.deliver(math.inf, STALL_SECONDS)
+        finally:
+            self.close()
+
+    @property
+    def _writes_elsewhere(self) -> bool:
+        return bool(self.settings.url or self.settings.store)
+
+    @_part
+    def _waiting_entries(self) -> "SQLiteAudit":
+        from backtrail.store.sqlite.audit import SQLiteAudit
+
+        return SQLiteAudit(self.outbox_folder)
+
+    @_part
+    def _relay(self) -> "Outbox | Forwarding":
+        if self.settings.url:
+            from backtrail.store.outbox.outbox import Outbox
+
+            return Outbox(self.outbox_folder, self.settings.outbox_mb << 20, self._waiting_entries, self.link)
+        from backtrail.store.forwarding import Forwarding
+
+        return Forwarding(self._waiting_entries, self.store)
+
+
+def open_store(settings: Settings) -> "Store":
+    if not settings.store:
+        from backtrail.store.sqlite.store import SQLiteStore
+
+        return SQLiteStore(settings.dir, settings.retention)
+    if not settings.store.startswith(CLICKHOUSE_SCHEMES):
+        raise BacktrailError(
+            f"BACKTRAIL_STORE must start with one of {', '.join(CLICKHOUSE_SCHEMES)}. Unset it for SQLite."
+        )
+    with needing_extra("clickhouse"):
+        from backtrail.store.clickhouse.store import ClickHouseStore
+
+        return ClickHouseStore(settings.store, settings.retention)

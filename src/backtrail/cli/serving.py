@@ -100,7 +100,8 @@ def create_token(
     with Workspace() as workspace:
         made = tokens.create_token(workspace, name, role.value)
     if json:
-        return print_json(made)
+        print_json(made)
+        return
     say(made.token)
     say(f"Set this as BACKTRAIL_TOKEN for {name}. It is not shown again.", stderr=True)
     if made.token != made.auth:
@@ -115,7 +116,8 @@ def list_tokens(limit: Limit = 0, json: Json = False) -> None:
     with Workspace() as workspace:
         listed = tokens.tokens(workspace)[: limit or None]
     if json:
-        return print_json(listed)
+        print_json(listed)
+        return
     for grant in listed:
         say((f"{grant.created_at:%Y-%m-%d %H:%M}  ", "dim"), f"{grant.role:<9}", (grant.name, "bold"))
     if not listed:
@@ -130,5 +132,6 @@ def revoke_token(name: TokenName, json: Json = False) -> None:
     with Workspace() as workspace:
         revoked = tokens.revoke_token(workspace, name)
     if json:
-        return print_json(revoked)
+        print_json(revoked)
+        return
     say(f"Revoked the {revoked.role}'s token {revoked.name}.")

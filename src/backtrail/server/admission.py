@@ -3,14 +3,16 @@
 import asyncio
 import gzip
 import io
+import sys
 import zlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import IO, TypeVar, cast
+from typing import IO, Any, TypeVar, cast
 
 import zstandard
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
+from starlette.routing import Route
 
 from backtrail.errors import BacktrailError, StoreUnavailable, TooLarge
 
@@ -38,16 +40,36 @@ def _overloaded() -> StoreUnavailable:
     return StoreUnavailable("The server has more to store than it can take. Send this again shortly.")
 
 
+class UploadRoute(Route):
+    """Lifts the application's small limit on bodies. Its endpoint must read through `Admission`."""
+
+    def __init__(self, path: str, endpoint: Callable[..., Any]) -> None:
+        super().__init__(path, endpoint, methods=["POST"], max_body_size=sys.maxsize)
+
+
 class Admission:
     """Its counters are touched on the event loop alone."""
 
     def __init__(self) -> None:
         self.held = 0
+        self.outcomes = {"stored": 0, "deferred": 0, "refused": 0}
         self._free_workers = asyncio.Semaphore(WORKERS)
         self._workers = ThreadPoolExecutor(WORKERS, "backtrail-intake")
 
     async def take(self, request: Request, store: Callable[[bytes], T]) -> T:
         """Gives the unpacked body to `store`, in a worker's thread."""
+        outcome = "refused"
+        try:
+            stored = await self._take(request, store)
+            outcome = "stored"
+            return stored
+        except StoreUnavailable:
+            outcome = "deferred"
+            raise
+        finally:
+            self.outcomes[outcome] += 1
+
+    async def _take(self, request: Request, store: Callable[[bytes], T]) -> T:
         encoding = request.headers.get("content-encoding", "").strip().lower()
         if encoding not in ("", "identity", *_UNPACKERS):
             raise HTTPException(415, "That Content-Encoding is not read here. Use gzip, zstd or none.")

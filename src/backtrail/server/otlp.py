@@ -11,7 +11,7 @@ from starlette.routing import Route
 
 from backtrail.intake.otlp import Received, read_logs, read_traces
 from backtrail.server.access import needs, workspace_of
-from backtrail.server.admission import admission_of
+from backtrail.server.admission import UploadRoute, admission_of
 from backtrail.server.failures import PROTOBUF, media_type
 
 JSON = "application/json"
@@ -45,7 +45,7 @@ def _receiver(
 
         return await admission_of(request).take(request, store)
 
-    return Route(path, receive, methods=["POST"], max_body_size=2**62)  # `Admission` holds the real limit
+    return UploadRoute(path, receive)
 
 
 ROUTES = [

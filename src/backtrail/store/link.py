@@ -1,14 +1,12 @@
 """The way to a Backtrail server, for the outbox and for questions alike."""
 
-from typing import TYPE_CHECKING
+import os
 
 import msgspec
+import urllib3
 
 from backtrail.errors import BacktrailError, Denied, Expired, NotFound, StoreUnavailable, TooLarge
 from backtrail.privacy.tokens import parse_token
-
-if TYPE_CHECKING:
-    from urllib3 import BaseHTTPResponse
 
 STATUSES: dict[type[BacktrailError], int] = {
     BacktrailError: 400,
@@ -27,21 +25,22 @@ class _Problem(msgspec.Struct):
 
 
 class Link:
-    """Thread-safe, but not for use across a fork."""
-
     def __init__(self, url: str, token: str | None) -> None:
-        import urllib3
-
         self.url = url.rstrip("/")
         if not self.url.lower().startswith(("http://", "https://")):
             raise BacktrailError("BACKTRAIL_URL must start with http:// or https://.")
         self._headers = {"Authorization": f"Bearer {parse_token(token).auth}"} if token else {}
-        self._pool = urllib3.PoolManager(retries=False)  # which also follows no redirect with the token
+        self._pools: dict[int, urllib3.PoolManager] = {}
+
+    @property
+    def _pool(self) -> urllib3.PoolManager:
+        """A forked child must not speak on its parent's sockets."""
+        pid = os.getpid()
+        # Without retries, no redirect is followed with the token.
+        return self._pools.get(pid) or self._pools.setdefault(pid, urllib3.PoolManager(retries=False))
 
     def post(self, path: str, body: bytes, headers: dict[str, str], seconds: float) -> bytes:
         """Raises the error that the server raised. Anything that may pass is `StoreUnavailable`."""
-        import urllib3
-
         timeout = urllib3.Timeout(connect=CONNECT_SECONDS, read=seconds)
         try:
             response = self._pool.request(
@@ -56,7 +55,7 @@ class Link:
             raise self._error_in(response)
         return response.data
 
-    def _error_in(self, response: "BaseHTTPResponse") -> BacktrailError:
+    def _error_in(self, response: urllib3.BaseHTTPResponse) -> BacktrailError:
         try:
             message = msgspec.json.decode(response.data, type=_Problem).message
         except msgspec.DecodeError:

@@ -1,0 +1,50 @@
+"""Asking a server. A question's annotations are its wire format, on both sides."""
+
+import importlib
+import inspect
+import pkgutil
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import Any, get_type_hints
+
+import msgspec
+
+from backtrail import questions
+from backtrail.errors import BacktrailError
+from backtrail.questions.registry import QUESTIONS, Question
+from backtrail.workspace import Workspace
+
+ANSWER_SECONDS = 300  # `prune` and `forget` take their time
+
+
+def ask_server(
+    workspace: Workspace, answer: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
+    """By POST, so that a value being searched for is in no URL."""
+    _, *given = inspect.signature(answer).bind(workspace, *args, **kwargs).arguments.items()
+    body, path = msgspec.json.encode(dict(given)), f"/v1/questions/{answer.__name__}"
+    reply = workspace.link.post(path, body, {"Content-Type": "application/json"}, ANSWER_SECONDS)
+    try:
+        return msgspec.json.decode(reply, type=get_type_hints(answer)["return"])
+    except msgspec.DecodeError as error:
+        raise BacktrailError(
+            f"Cannot read the server's answer: {error}. Install the version of Backtrail that it runs."
+        ) from error
+
+
+@cache
+def all_questions() -> Mapping[str, Question]:
+    for module in pkgutil.iter_modules(questions.__path__, f"{questions.__name__}."):
+        importlib.import_module(module.name)
+    return QUESTIONS
+
+
+@cache
+def parameters_of(answer: Callable[..., Any]) -> type[msgspec.Struct]:
+    hints = get_type_hints(answer, include_extras=True)
+    _, *parameters = inspect.signature(answer).parameters.values()
+    fields = [
+        (each.name, hints[each.name], msgspec.NODEFAULT if each.default is each.empty else each.default)
+        for each in parameters
+    ]
+    return msgspec.defstruct(answer.__name__, fields, kw_only=True, forbid_unknown_fields=True)

@@ -1,0 +1,164 @@
+"""Receives what agents elsewhere have masked and sealed themselves. Their word is not taken for its shape."""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import TypeVar
+
+import msgspec
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from backtrail.errors import BacktrailError, Denied
+from backtrail.server.access import caller_of, needs, workspace_of
+from backtrail.server.admission import UploadRoute, admission_of
+from backtrail.server.failures import Document
+from backtrail.store.audit import Link
+from backtrail.store.audit_chain import is_sound
+from backtrail.store.interface import Batch, RunPart, Store
+from backtrail.store.outbox.wire import AUDIT_PATH, BATCHES_PATH
+from backtrail.trace.records import Feedback, Span
+
+T = TypeVar("T")
+
+_RUN_ID, _SPAN_ID, _HASH, _KEY_ID = (
+    re.compile(pattern).fullmatch
+    for pattern in ("[0-9a-f]{32}", "[0-9a-f]{16}", "[0-9a-f]{1,64}", "[a-z]{1,16}-[0-9a-f]{1,64}")
+)
+_EARLIEST, _LATEST = datetime(1970, 1, 1, tzinfo=UTC), datetime(2200, 1, 1, tzinfo=UTC)
+_MAX_FIGURE = 10**12  # leaves room for sums in 64 bits
+_CALL_KINDS = ("intent", "outcome", "call", "ask", "reply")  # the other kinds excuse a gap in a chain
+
+
+@needs("writer", "reader")
+async def receive_batches(request: Request) -> Response:
+    store, caller = workspace_of(request).store, caller_of(request)
+
+    def keep(body: bytes) -> Response:
+        batch = _joined(_decode(body, Batch))
+        _check(batch)
+        if caller and not caller.may("writer") and not all(_is_replay(part, store) for part in batch.runs):
+            raise Denied("A reader's token stores only replays. Give the agent a writer's token.")
+        batch.feedback = list(_new_reports(batch.feedback, store))
+        store.write(batch)
+        return Document({})
+
+    return await admission_of(request).take(request, keep)
+
+
+@needs("writer")
+async def receive_audit(request: Request) -> Response:
+    def keep(body: bytes) -> Response:
+        links = _decode(body, Link)
+        _insist(all(map(_is_valid_link, links)), "an audit entry is altered, or is not about a call")
+        workspace_of(request).store.audit.receive(links)
+        return Document({})
+
+    return await admission_of(request).take(request, keep)
+
+
+def _decode(body: bytes, kind: type[T]) -> list[T]:
+    try:
+        return msgspec.json.Decoder(kind).decode_lines(body)
+    except (ValueError, RecursionError) as error:
+        raise _refusal(str(error)) from None
+
+
+def _refusal(why: str) -> BacktrailError:
+    return BacktrailError(
+        f"The batch is refused: {why}. Run the server's version of Backtrail, or an older one."
+    )
+
+
+def _insist(holds: bool, otherwise: str) -> None:
+    if not holds:
+        raise _refusal(otherwise)
+
+
+def _joined(batches: list[Batch]) -> Batch:
+    """One write for all that a request holds."""
+    parts: dict[str, RunPart] = {}
+    losses: Counter[str] = Counter()
+    for batch in batches:
+        losses.update(batch.losses)
+        for part in batch.runs:
+            if (first := parts.setdefault(part.id, part)) is not part:
+                first.spans += part.spans
+                first.sealed += part.sealed
+                first.mentions = list({*first.mentions, *part.mentions})
+    feedback = [report for batch in batches for report in batch.feedback]
+    key_ids = sorted({key for batch in batches for key in batch.key_ids})
+    return Batch(list(parts.values()), feedback, dict(losses), key_ids)
+
+
+def _check(batch: Batch) -> None:
+    for part in batch.runs:
+        runs = {part.id, *(span.run for span in part.spans), *(entry.run for entry in part.sealed)}
+        _insist(
+            len(runs) == 1 and bool(_RUN_ID(part.id)), "a run's id is malformed, or not that of its spans"
+        )
+        _insist(all(map(_is_valid_span, part.spans)), "a span's id, time or figure is out of range")
+        _insist(all(map(_HASH, part.mentions)), "a hash is malformed")
+        _insist(
+            all(_HASH(entry.id) and _HASH(entry.base_id or "0") for entry in part.sealed)
+            and all(_RUN_ID(entry.base_run or part.id) for entry in part.sealed),
+            "a sealed entry's id is malformed",
+        )
+    _insist(all(_RUN_ID(each.run) and _is_time(each.at) for each in batch.feedback), "feedback is malformed")
+    _insist(all(0 <= count <= _MAX_FIGURE for count in batch.losses.values()), "a loss is out of range")
+    _insist(all(map(_KEY_ID, batch.key_ids)), "a key's id is malformed")
+
+
+def _is_time(time: datetime) -> bool:
+    return time.tzinfo is UTC and _EARLIEST <= time < _LATEST
+
+
+def _is_valid_span(span: Span) -> bool:
+    tokens = (span.tokens_in, span.tokens_cached, span.tokens_cache_write, span.tokens_out)
+    figures = (
+        *tokens,
+        span.cost,
+        span.duration_s,
+        span.retries,
+        span.context_window,
+        span.info and span.info.lost,
+    )
+    return (
+        bool(_SPAN_ID(span.id) and _SPAN_ID(span.parent or span.id))
+        and (span.started_at is None or _is_time(span.started_at))
+        and all(abs(figure) <= _MAX_FIGURE for figure in figures if figure)
+    )
+
+
+def _is_valid_link(link: Link) -> bool:
+    entry = link.entry
+    return (
+        entry.kind in _CALL_KINDS
+        and all(map(_HASH, (link.chain, entry.id, *entry.terms)))
+        and bool(_RUN_ID(entry.run))
+        and 0 < link.seq <= _MAX_FIGURE
+        and all(0 <= time < _LATEST.timestamp() * 1e6 for time in (entry.at_us, entry.entered_us))
+        and is_sound(link)
+    )
+
+
+def _is_replay(part: RunPart, store: Store) -> bool:
+    if known := store.run(part.id):
+        return known.summary.replay_of is not None
+    return any(span.info and span.info.replay_of for span in part.spans)
+
+
+def _new_reports(reports: Iterable[Feedback], store: Store) -> Iterable[Feedback]:
+    """A sender adds reports and replaces none, so it can neither triage nor undo a triage."""
+    for report in reports:
+        own_id = hashlib.sha256(f"{report.run}{report.id}".encode()).hexdigest()[:16]
+        if all(known.id != own_id for known in store.feedback(report.run)):
+            yield Feedback(
+                id=own_id, run=report.run, verdict=report.verdict, comment=report.comment, at=report.at
+            )
+
+
+ROUTES: list[Route] = [UploadRoute(BATCHES_PATH, receive_batches), UploadRoute(AUDIT_PATH, receive_audit)]

@@ -1,0 +1,30 @@
+"""The sink of a process that writes straight to a shared store, and keeps its audit journal at home."""
+
+from backtrail.errors import StoreUnavailable
+from backtrail.store.interface import Batch, Store
+from backtrail.store.sqlite.audit import SQLiteAudit
+
+
+class Forwarding:
+    """The journal goes before each batch, so whatever is acknowledged is in the store, audit entries included."""
+
+    def __init__(self, journal: SQLiteAudit, store: Store) -> None:
+        self._journal, self._store = journal, store
+
+    def write(self, batch: Batch) -> None:
+        self._journal.forward(self._store.audit.receive)
+        self._store.write(batch)
+
+    def holds(self, run: str, sealed_id: str) -> bool:
+        return self._store.holds(run, sealed_id)
+
+    def deliver(self, timeout: float, stall: float | None) -> bool:
+        """One attempt, within the store's own time-outs. Only what a dead process left can be waiting."""
+        try:
+            self._journal.forward(self._store.audit.receive)
+        except StoreUnavailable:
+            return False
+        return True
+
+    def close(self) -> None:
+        """The journal and the store are closed by whoever opened them."""
