@@ -1,6 +1,10 @@
-"""Write calls, folded from the audit entries that tell of them, in whatever order and however often."""
+"""Write calls, folded from the audit entries that tell of them, in whatever order and however often.
 
-from collections import defaultdict, deque
+An entry holds a sketch of its span. The code that builds a run's tree then ties asks to tool spans and
+replies and merges duplicates, so the audit log counts calls as the trace does, long after the trace is gone.
+"""
+
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from itertools import count
@@ -11,8 +15,10 @@ from msgspec import Struct, structs
 
 from backtrail.errors import BacktrailError
 from backtrail.store.audit import AuditLog, AuditQuery, Entry, EntryKind, Link
-from backtrail.trace.records import Effect
+from backtrail.trace.records import Ask, Effect, Rejection, Reply, Span, Status, Value
 from backtrail.trace.times import from_us
+from backtrail.trace.tree import build_tree
+from backtrail.trace.turns import rebuilt_id
 
 Outcome = Literal["unknown", "ok", "error", "rejected", "cancelled"]
 CALL_KINDS: tuple[EntryKind, ...] = ("intent", "outcome", "call", "ask", "reply")
@@ -21,15 +27,22 @@ CALL_KINDS: tuple[EntryKind, ...] = ("intent", "outcome", "call", "ask", "reply"
 class Facts(Struct, kw_only=True, omit_defaults=True):
     """`Entry.facts` of a call."""
 
-    span: str
     tool: str
     effect: Effect | None = None
     key: str | None = None
-    outcome: Outcome = "unknown"
+    status: Status = "open"
     agent: str | None = None
     call_id: str | None = None
     input_hash: str | None = None
-    order: tuple[int, int] = (0, 0)  # of the span in its source, and of the ask or reply in the span
+    index: int = 0  # of an ask or reply in its turn
+    # Of the span that tells of the call: the tool's, or a turn's.
+    span: str
+    parent: str | None = None
+    started_at: datetime | None = None
+    duration_s: float | None = None
+    order: int = 0
+    via: str = "decorator"
+    response_id: str | None = None
 
 
 class Line(Struct, kw_only=True, omit_defaults=True):
@@ -41,32 +54,32 @@ class Line(Struct, kw_only=True, omit_defaults=True):
 
 
 class Call(Struct, kw_only=True):
-    run: str
-    span: str
+    run: str | None
+    span: str | None
     tool: str
-    key: str | None
+    key: str | None = None
     outcome: Outcome
     at: datetime
-    effect: Effect | None
-    after_the_fact: bool
-    agent: str | None
-    user: str | None
-    input: str | None
-    output: str | None
-    erased: bool  # by `forget --audit`
+    effect: Effect | None = None
+    after_the_fact: bool = False
+    agent: str | None = None
+    user: str | None = None
+    input: str | None = None
+    output: str | None = None
+    erased: bool = False  # by `forget --audit`
+
+
+class Account(Struct):
+    """A call, with the entries that it was folded from, the most telling first."""
+
+    call: Call
+    entries: list[Entry]
 
 
 class _Part(Struct):
     entry: Entry
     facts: Facts
     line: Line
-
-
-class Account(Struct):
-    """A call, with the entries that it was folded from."""
-
-    call: Call
-    entries: list[Entry]
 
 
 def accounts(log: AuditLog, query: AuditQuery, tool: str | None = None) -> list[Account]:
@@ -89,11 +102,11 @@ def accounts(log: AuditLog, query: AuditQuery, tool: str | None = None) -> list[
 
 def fold(links: Iterable[Link]) -> list[Account]:
     """Newest first."""
-    runs: dict[str, list[_Part]] = defaultdict(list)
-    for entry in {link.entry.id: link.entry for link in links}.values():
-        runs[entry.run].append(_part(entry))
-    calls = [call for parts in runs.values() for call in _calls_of_run(sorted(parts, key=_place))]
-    return [_account(parts) for parts in sorted(calls, key=lambda parts: _place(parts[0]), reverse=True)]
+    runs: dict[str, dict[str, _Part]] = defaultdict(dict)
+    for link in links:
+        runs[link.entry.run][link.entry.id] = _part(link.entry)
+    folded = [account for parts in runs.values() for account in _accounts_of_run(parts)]
+    return sorted(folded, key=lambda account: account.call.at)[::-1]
 
 
 def _part(entry: Entry) -> _Part:
@@ -104,85 +117,62 @@ def _part(entry: Entry) -> _Part:
         raise BacktrailError("An audit entry is damaged: `backtrail audit verify` says which.") from error
 
 
-def _place(part: _Part) -> tuple[int, tuple[int, int]]:
-    return part.entry.at_us, part.facts.order
+def _accounts_of_run(parts: dict[str, _Part]) -> Iterator[Account]:
+    by_span: dict[str, list[_Part]] = defaultdict(list)
+    for part in sorted(parts.values(), key=lambda part: (part.entry.kind == "intent", part.facts.index)):
+        by_span[part.facts.span].append(part)
+    for tool in build_tree([_sketch(of_span) for of_span in by_span.values()]):
+        if tool.kind == "tool":
+            own = by_span.get(tool.id, [])
+            drawn_on = [parts[value.preview] for value in (tool.input, tool.output) if value]
+            yield _account(tool, own + [part for part in drawn_on if part not in own])
 
 
-def _calls_of_run(parts: list[_Part]) -> Iterator[list[_Part]]:
-    """Each call's parts, the most trusted first: the tool's own span, then what the model asked and saw."""
-    spans: dict[str, list[_Part]] = defaultdict(list)
-    for part in parts:
-        if part.entry.kind not in ("ask", "reply"):
-            spans[part.facts.span].append(part)
-    made = [sorted(call, key=lambda part: part.entry.kind == "intent") for call in spans.values()]
-    asked = _with_replies([part for part in parts if part.entry.kind in ("ask", "reply")])
-    yield from _paired(made, asked)
+def _sketch(parts: list[_Part]) -> Span:
+    """Its previews are entry ids, to find the entries again wherever the tree puts their values."""
+    entry, facts, line = parts[0].entry, parts[0].facts, parts[0].line
+    span = Span(run=entry.run, id=facts.span, kind="model", name="turn")
+    for field in ("parent", "started_at", "duration_s", "order", "via", "response_id"):
+        setattr(span, field, getattr(facts, field))
+    if entry.kind in ("ask", "reply"):
+        span.asks = [_ask(part) for part in parts if part.entry.kind == "ask"]
+        span.replies = [_reply(part) for part in parts if part.entry.kind == "reply"]
+    else:
+        span.kind, span.name, span.status, span.call_id = "tool", facts.tool, facts.status, facts.call_id
+        span.input = None if line.input is None else _value(parts[0])
+        span.output = None if line.output is None else _value(parts[0])
+    return span
 
 
-def _with_replies(parts: list[_Part]) -> list[list[_Part]]:
-    """Call ids get reused, so a reply goes to the latest turn that asked, and there to the first ask."""
-    calls: list[list[_Part]] = []
-    waiting: dict[tuple[str, str | None], deque[list[_Part]]] = defaultdict(deque)
-    for part in parts:
-        asks = waiting[part.facts.tool, part.facts.call_id]
-        if part.entry.kind == "ask":
-            if asks and _turn(asks[0][0]) != _turn(part):
-                asks.clear()
-            calls.append([part])
-            asks.append(calls[-1])
-        elif asks:
-            asks.popleft().append(part)
-    return calls
+def _ask(part: _Part) -> Ask:
+    return Ask(part.facts.call_id, part.facts.tool, _value(part))
 
 
-def _turn(part: _Part) -> tuple[int, int]:
-    return part.entry.at_us, part.facts.order[0]
+def _reply(part: _Part) -> Reply:
+    rejection = Rejection("", "") if part.facts.status == "rejected" else None
+    return Reply(part.facts.call_id, part.facts.tool, _value(part), rejection)
 
 
-def _paired(made: list[list[_Part]], asked: list[list[_Part]]) -> list[list[_Part]]:
-    """An ask and the tool span that carried it out are one call. The surest likeness pairs first."""
-    unpaired = made
-    for fields in (("call_id", "input_hash"), ("call_id",), ("input_hash",), ()):
-        alike: dict[tuple[str | None, ...], deque[list[_Part]]] = defaultdict(deque)
-        for call in unpaired:
-            alike[_likeness(call, fields)].append(call)
-        left = []
-        for ask in asked:
-            likeness = _likeness(ask, fields)
-            calls = alike[likeness]
-            if calls and None not in likeness and not _ids_differ(calls[0], ask):
-                calls.popleft().extend(ask)
-            else:
-                left.append(ask)
-        asked, unpaired = left, [call for call in unpaired if call[-1].entry.kind not in ("ask", "reply")]
-    return made + asked
+def _value(part: _Part) -> Value:
+    return Value(part.entry.id, 0, part.facts.input_hash)
 
 
-def _likeness(call: list[_Part], fields: tuple[str, ...]) -> tuple[str | None, ...]:
-    return (call[0].facts.tool, *(getattr(call[0].facts, field) for field in fields))
-
-
-def _ids_differ(call: list[_Part], ask: list[_Part]) -> bool:
-    return len({call[0].facts.call_id, ask[0].facts.call_id} - {None}) > 1
-
-
-def _account(parts: list[_Part]) -> Account:
-    first, facts, lines = parts[0], [part.facts for part in parts], [part.line for part in parts]
-    known: list[Outcome] = [fact.outcome for fact in facts if fact.outcome != "unknown"]
+def _account(tool: Span, parts: list[_Part]) -> Account:
+    entry, facts = parts[0].entry, parts[0].facts
     call = Call(
-        run=first.entry.run,
-        span=first.facts.span,
-        tool=first.facts.tool,
-        key=_first(fact.key for fact in facts),
-        outcome=known[0] if known else "unknown",
-        at=from_us(first.entry.at_us),
-        effect=first.facts.effect,
-        after_the_fact=first.entry.kind not in ("intent", "outcome"),
-        agent=_first(fact.agent for fact in facts),
-        user=_first(line.user for line in lines),
-        input=_first(line.input for line in lines),
-        output=_first(line.output for line in lines),
-        erased=not first.entry.has_content,
+        run=entry.run,
+        span=rebuilt_id(facts.span, facts.index) if entry.kind == "ask" else facts.span,
+        tool=facts.tool,
+        key=facts.key,
+        outcome="unknown" if tool.status == "open" else tool.status,
+        at=from_us(entry.at_us),
+        effect=facts.effect,
+        after_the_fact=entry.kind not in ("intent", "outcome"),
+        agent=_first(part.facts.agent for part in parts),
+        user=_first(part.line.user for part in parts),
+        input=_first(part.line.input for part in parts),
+        output=_first(part.line.output for part in parts),
+        erased=not entry.has_content,
     )
     return Account(call, [part.entry for part in parts])
 

@@ -36,6 +36,7 @@ class Deed(Struct, omit_defaults=True):
 
     what: str
     by: str | None = None
+    span: str | None = None
     erased: list[str] = []  # hashes of the links whose content went
     expired: list[Head] = []  # for every chain that ever lost links to age, the last one lost
 

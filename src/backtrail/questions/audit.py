@@ -1,0 +1,150 @@
+"""Reading the audit log."""
+
+import getpass
+from contextlib import suppress
+from contextvars import ContextVar
+from datetime import datetime
+
+from msgspec import Struct
+
+from backtrail.errors import BacktrailError, NotFound
+from backtrail.questions.registry import question
+from backtrail.questions.runs import find_run
+from backtrail.store.audit import AuditQuery, Entry, EntryKind
+from backtrail.store.audit_calls import Account, Call, accounts
+from backtrail.store.audit_chain import Deed, Verdict, deeds, enter_deed, verify
+from backtrail.store.audit_terms import query_terms
+from backtrail.store.forgetting import Person
+from backtrail.store.interface import RunQuery
+from backtrail.trace.times import from_us, parse_time, to_us
+from backtrail.trace.tree import build_tree
+from backtrail.workspace import Workspace
+
+asker: ContextVar[str | None] = ContextVar("asker", default=None)
+"""A server sets it to the name of the token that asks."""
+
+_RUN_ID_DIGITS = 32
+_TRACES_SEARCHED = 200
+
+
+class Cause(Struct):
+    run: str | None
+    span: str | None
+    tool: str
+    at: datetime
+    outcome: str
+    agent: str | None
+
+
+class SealedCall(Struct):
+    call: Call
+    sealed: bytes | None  # its whole arguments, for the audit key
+
+
+def who() -> str:
+    with suppress(KeyError, OSError):  # a container's user may have no name
+        return asker.get() or getpass.getuser()
+    return "unknown"
+
+
+@question("auditor")
+def audit_list(
+    workspace: Workspace,
+    run: str | None = None,
+    tool: str | None = None,
+    since: str | None = None,
+    until: str | None = None,
+    limit: int = 50,
+    everything: bool = False,
+) -> list[Call]:
+    """Write calls and reveals, newest first. `everything` adds reads by replays, erasures and expiry."""
+    query = AuditQuery(
+        runs=[_run_id(workspace, run)] if run else (),
+        kinds=("reveal", "read", "forget", "expiry") if everything else ("reveal",),
+        since_us=to_us(parse_time(since)) if since else None,
+        until_us=to_us(parse_time(until)) if until else None,
+        limit=max(limit, 0),
+    )
+    log = workspace.store.audit
+    rows = [account.call for account in accounts(log, query, tool)]
+    rows += [row for row in (_deed_row(*deed) for deed in deeds(log, query)) if tool in (None, row.tool)]
+    return sorted(rows, key=lambda row: row.at, reverse=True)[: query.limit or None]
+
+
+@question("auditor", changes=True)
+def audit_show(workspace: Workspace, call: str, span: str | None = None) -> list[SealedCall]:
+    """The calls of a run, or the one with an idempotency key, oldest first. This is entered as a reveal."""
+    log = workspace.store.audit
+    keyed = accounts(log, AuditQuery(terms=query_terms(call, (), ())))
+    found = keyed or accounts(log, AuditQuery(runs=[_run_id(workspace, call)]))
+    found = [account for account in found[::-1] if (account.call.span or "").startswith((span or "").lower())]
+    if not found:
+        raise NotFound("The audit log has no such write call. `backtrail audit list` shows those it has.")
+    record(workspace, "reveal", f"the arguments of {len(found)} audited calls", found[0].entries[0].run, span)
+    return [SealedCall(account.call, _sealed(account)) for account in found]
+
+
+@question("auditor")
+def audit_verify(workspace: Workspace, head: str | None = None) -> Verdict:
+    return verify(workspace.store.audit, head)
+
+
+@question()
+def why(workspace: Workspace, text: str, limit: int = 50) -> list[Cause]:
+    """The write calls that had this key, returned this id or held this value, newest first."""
+    person, limit = person_named(workspace, text), max(limit, 0)
+    calls = [a.call for a in accounts(workspace.store.audit, AuditQuery(terms=person.terms, limit=limit))]
+    causes = [Cause(call.run, call.span, call.tool, call.at, call.outcome, call.agent) for call in calls]
+    return causes or _undeclared_causes(workspace, person)[: limit or None]
+
+
+def person_named(workspace: Workspace, text: str) -> Person:
+    """Under every hash key here, since data from before a rotation is indexed under the old one."""
+    from backtrail.privacy.masker import Masker
+
+    if not (text := text.encode(errors="replace").decode().strip()):
+        raise BacktrailError("The value is empty. Give an email address, a name, an id or a key.")
+    secrets = workspace.keys.hash_secrets()
+    maskers = [workspace.masker, *(Masker(secret, workspace.settings.privacy) for secret in secrets[1:])]
+    handles = [handle for masker in maskers for handle in masker.handles(text)]
+    return Person(text, handles, query_terms(text, handles, secrets))
+
+
+def record(workspace: Workspace, kind: EntryKind, what: str, run: str, span: str | None = None) -> None:
+    enter_deed(workspace.store.audit, kind, Deed(what, who(), span), run)
+
+
+def _run_id(workspace: Workspace, name: str) -> str:
+    """The audit log outlives summaries, so a whole id needs none."""
+    return (
+        name.lower()
+        if len(name) == _RUN_ID_DIGITS and name.isalnum()
+        else find_run(workspace, name).summary.id
+    )
+
+
+def _sealed(account: Account) -> bytes | None:
+    return next((entry.sealed for entry in account.entries if entry.sealed), None)
+
+
+def _deed_row(entry: Entry, deed: Deed) -> Call:
+    return Call(
+        run=entry.run or None,
+        span=deed.span,
+        tool=f"backtrail {entry.kind}",
+        outcome="ok",
+        at=from_us(entry.at_us),
+        user=deed.by,
+        input=deed.what,
+    )
+
+
+def _undeclared_causes(workspace: Workspace, person: Person) -> list[Cause]:
+    """A tool that declares no effect may write all the same, and then only its trace knows."""
+    query = RunQuery(words=person.value, mentions=person.handles, with_detail=True, limit=_TRACES_SEARCHED)
+    return [
+        Cause(span.run, span.id, span.name, span.started_at or run.at, span.status, run.summary.agent)
+        for run in workspace.store.runs(query)
+        for span in build_tree(workspace.store.spans(run.summary.id))[::-1]
+        if span.kind == "tool" and span.effect is None and person.is_in((span.input, span.output))
+    ]

@@ -1,0 +1,67 @@
+"""Keeping runs longer, and getting rid of them."""
+
+from msgspec import Struct
+
+from backtrail.errors import Expired
+from backtrail.questions.audit import person_named, who
+from backtrail.questions.registry import question
+from backtrail.questions.runs import find_run
+from backtrail.store import ageing
+from backtrail.store.ageing import Pruned
+from backtrail.store.forgetting import Mentions, erase_mentions, find_mentions
+from backtrail.store.interface import Run
+from backtrail.trace.times import now as present
+from backtrail.trace.times import parse_time
+from backtrail.workspace import Workspace
+
+
+class Forgetting(Struct):
+    """What mentions a person."""
+
+    runs: list[str]  # whose spans and whole values go
+    names: list[str]  # of those runs
+    pinned: int  # of those runs
+    summaries: int  # that lose a user, a session or a tag
+    comments: int
+    audit_entries: int  # their content goes only when asked for
+    erased: bool
+
+
+@question(changes=True)
+def pin(workspace: Workspace, run: str, pinned: bool = True) -> Run:
+    found = find_run(workspace, run)
+    if pinned and (gone := ageing.why_gone(found, workspace.settings.retention)):
+        raise Expired(f"{found.summary.name} has nothing left to pin. {gone}")
+    workspace.store.pin(found.summary.id, pinned)
+    return find_run(workspace, found.summary.id)
+
+
+@question("admin", changes=True)
+def prune(workspace: Workspace, now: str | None = None) -> Pruned:
+    return ageing.prune(workspace.store, workspace.settings.retention, parse_time(now) if now else present())
+
+
+@question("admin", changes=True)
+def forget(workspace: Workspace, value: str, erase: bool = False, audit: bool = False) -> Forgetting:
+    """Without `erase`, only says what would go."""
+    found = find_mentions(workspace.store, person_named(workspace, value))
+    if erase:
+        erase_mentions(workspace.store, found, audit=audit, by=who())
+    return _counted(found, erase)
+
+
+@question("admin")
+def keys_needed(workspace: Workspace) -> list[str]:
+    return workspace.store.usage().key_ids
+
+
+def _counted(found: Mentions, erased: bool) -> Forgetting:
+    return Forgetting(
+        runs=[run.summary.id for run in found.traces],
+        names=[run.summary.name for run in found.traces],
+        pinned=sum(run.pinned for run in found.traces),
+        summaries=len(found.summaries),
+        comments=len(found.comments),
+        audit_entries=len(found.audit),
+        erased=erased,
+    )
