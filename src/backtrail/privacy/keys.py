@@ -108,11 +108,13 @@ def holds_keys(folder: Path) -> bool:
         return bool(_sets(folder))
 
 
-def rotate(folder: Path, kind: KeyKind) -> None:
+def rotate_key(folder: Path, kind: KeyKind) -> str:
     """New data is written under a new key. The old one stays, to read what it sealed."""
-    Keys.open(folder)
+    before = Keys.open(folder).ids
     with _using(folder):
-        _add_set(folder, _sets(folder)[-1] + 1, [kind])
+        while Keys.open(folder).ids[KINDS.index(kind)] in before:  # another rotation may take the number
+            _add_set(folder, _sets(folder)[-1] + 1, [kind])
+    return Keys.open(folder).ids[KINDS.index(kind)]
 
 
 def move_reading_keys(folder: Path, target: Path) -> list[str]:

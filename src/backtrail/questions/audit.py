@@ -4,6 +4,7 @@ import getpass
 from contextlib import suppress
 from contextvars import ContextVar
 from datetime import datetime
+from typing import Any
 
 from msgspec import Struct
 
@@ -14,10 +15,12 @@ from backtrail.store.audit import AuditQuery, Entry, EntryKind
 from backtrail.store.audit_calls import Account, Call, accounts
 from backtrail.store.audit_chain import Deed, Verdict, deeds, enter_deed, verify
 from backtrail.store.audit_terms import query_terms
+from backtrail.store.codec import decompress
 from backtrail.store.forgetting import Person
 from backtrail.store.interface import RunQuery
 from backtrail.trace.times import from_us, parse_time, to_us
 from backtrail.trace.tree import build_tree
+from backtrail.trace.values import decode
 from backtrail.workspace import Workspace
 
 asker: ContextVar[str | None] = ContextVar("asker", default=None)
@@ -82,6 +85,11 @@ def audit_show(workspace: Workspace, call: str, span: str | None = None) -> list
         raise NotFound("The audit log has no such write call. `backtrail audit list` shows those it has.")
     record(workspace, "reveal", f"the arguments of {len(found)} audited calls", found[0].entries[0].run, span)
     return [SealedCall(account.call, _sealed(account)) for account in found]
+
+
+def open_arguments(workspace: Workspace, call: SealedCall) -> Any:
+    """With the asker's own key: a server never needs the one that reads."""
+    return decode(decompress(workspace.keys.unseal("audit", call.sealed))) if call.sealed else None
 
 
 @question("auditor")

@@ -50,11 +50,6 @@ def forget(workspace: Workspace, value: str, erase: bool = False, audit: bool = 
     return _counted(found, erase)
 
 
-@question("admin")
-def keys_needed(workspace: Workspace) -> list[str]:
-    return workspace.store.usage().key_ids
-
-
 def _counted(found: Mentions, erased: bool) -> Forgetting:
     return Forgetting(
         runs=[run.summary.id for run in found.traces],

@@ -44,6 +44,7 @@ _SELECT = (
     f"SELECT {_COLUMNS}, (SELECT group_concat(term, ' ') FROM {_TERMS} "
     "CROSS JOIN audit_terms ON term = value AND link = n) FROM audit_links"
 )
+_DELETE, _CHAIN_START = "DELETE FROM audit_links", "chain = ? AND seq <= ?"
 _CONDITIONS = {
     "runs": "run IN (SELECT value FROM json_each(:runs))",
     "kinds": "kind IN (SELECT value FROM json_each(:kinds))",
@@ -114,7 +115,7 @@ class SQLiteAudit:
         self.database.compact()
 
     def drop(self, chain: str, through: int) -> None:
-        self._remove("DELETE FROM audit_links", "chain = ? AND seq <= ?", (chain, through))
+        self._remove(_DELETE, _CHAIN_START, (chain, through))
         self.database.compact()
 
     def close(self) -> None:
@@ -149,12 +150,13 @@ class Journal(SQLiteAudit):
         return sum(count for (count,) in self._rows("SELECT count(*) FROM audit_links"))
 
     def forward(self, deliver: Callable[[list[Link]], object], page: int = PAGE) -> int:
-        """Oldest first, dropping each page once `deliver` has returned. The other end ignores repeats."""
-        sent = 0
-        while links := [_link(row) for row in self._rows(f"{_SELECT} ORDER BY n LIMIT ?", (page,))]:
+        """What waits now, oldest first, dropping each page once `deliver` has returned. The other end
+        ignores repeats."""
+        sent, waiting = 0, self.pending()
+        while sent < waiting and (rows := self._rows(f"{_SELECT} ORDER BY n LIMIT ?", (page,))):
+            links = [_link(row) for row in rows]
             deliver(links)
-            for chain, through in {link.chain: link.seq for link in links}.items():
-                self._remove("DELETE FROM audit_links", "chain = ? AND seq <= ?", (chain, through))
+            self._remove(_DELETE, _CHAIN_START, (links[-1].chain, links[-1].seq))
             sent += len(links)
         return sent
 
