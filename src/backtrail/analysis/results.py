@@ -156,6 +156,7 @@ class Signals(Struct, kw_only=True):
     root_causes_by_month: dict[str, dict[str, int]]
     storage: Storage
     findings: list[Finding]
+    improvements: list[Finding]  # changes for the better, which fail no check
     agents: dict[str, int]  # runs of each
     envs: dict[str, int]
     versions: dict[str, int]

@@ -1,6 +1,7 @@
 """Logarithmic buckets: distributions that add up over runs and keep percentiles within 1%."""
 
 import math
+from functools import lru_cache
 
 _GROWTH = 1.018  # a bucket's middle is within 0.9% of both its ends, which leaves room for rounding
 _PER_LOG = 1 / math.log(_GROWTH)
@@ -13,7 +14,8 @@ def bucket_of(value: float) -> int:
     return math.floor(math.log(min(value, _LARGEST)) * _PER_LOG) if value >= _SMALLEST else _ZERO
 
 
-def middle_of(bucket: int) -> float:
+@lru_cache(maxsize=8192)
+def middle_of(bucket: float) -> float:
     return 0.0 if bucket == _ZERO else float(f"{_GROWTH ** (bucket + 0.5):.4g}")
 
 

@@ -6,16 +6,17 @@ A key is a family and its labels, joined by tabs. A count of zero is left out.
 |---|---|
 | runs, tool_calls, tool_errors, rejections, irreversible, tokens_in, tokens_cached, tokens_out | the sum |
 | nanodollars, unpriced | the known cost; runs with a model call and no known cost |
-| dated, started | runs with a start time; the sum of those times, which orders versions |
+| started, undated | the sum of start times, which orders versions; runs without one |
+| cost_log, cost_log2, costless | the sum of cost buckets, and of their squares; runs in neither |
 | stop STOP, steps N, turns N, cost BUCKET, cost_band BAND | runs |
 | forced, refused, looped, crowded | runs with a brake, a rejection, a loop, a nearly full context |
-| rejected KIND TOOL, errors TOOL, retries NAME | calls |
+| rejected KIND TOOL, errored TOOL, retries NAME | calls |
 | met KIND, retried NAME | runs with such a rejection or retry |
 | retry_nanodollars NAME, retry_ms NAME | what those retries took |
 | step NAME BUCKET, tool NAME BUCKET | spans, by their seconds |
 | context TURN BUCKET, window MODEL TOKENS | model calls, by their input tokens and their model's window |
-| used TOOL VERSION FORCED REFUSED BAND, used_at TOOL VERSION | runs, by outcome; their start times |
-| wrong, cause CAUSE, triaged_arguments, used_wrong TOOL VERSION | from feedback |
+| wrong, cause CAUSE, triaged_arguments | from feedback |
+| with TOOL VERSION OUTCOME | each of `OUTCOMES` again, for the runs that called this version |
 """
 
 import math
@@ -35,6 +36,7 @@ NANO = 10**9
 LOOP_CALLS = 3  # the same call this often is a loop
 CROWDED = 0.8  # of the context window
 TURN_GROUPS = (1, 2, 3, 4, 5, 6, 8, 11, 16, 21, 31, 51, 101)  # the first turn of each
+OUTCOMES = ("runs", "started", "undated", "forced", "refused", "wrong", "cost_log", "cost_log2", "costless")
 MAX_NAMES = 60
 OTHER = "(other)"
 _MAX_AMOUNT = 10**15
@@ -54,13 +56,15 @@ def tally(summary: Summary, tree: Sequence[Span]) -> dict[str, int]:
 
 def feedback_counts(counts: Mapping[str, int], reports: Sequence[Feedback]) -> dict[str, int]:
     """What the reports of a wrong answer add to a run's tally, or take from it when they have changed."""
-    stale = {name: 0 for name in counts if name.startswith(("cause\t", "used_wrong\t"))}
-    used = [name.split("\t")[1:3] for name in counts if name.startswith("used\t")] if reports else []
+    wrong = int(bool(reports))
+    tools = [
+        name.removesuffix("runs") for name in counts if name.startswith("with\t") and name.endswith("\truns")
+    ]
     return {
-        **stale,
-        **{key("used_wrong", *tool): 1 for tool in used},
+        **{name: 0 for name in counts if name.startswith("cause\t")},
+        **{f"{tool}wrong": wrong for tool in tools},
         **{key("cause", _label(report.cause)): 1 for report in reports if report.cause},
-        "wrong": int(bool(reports)),
+        "wrong": wrong,
         "triaged_arguments": len({report.span for report in reports if report.cause == "tool_argument"}),
     }
 
@@ -134,9 +138,8 @@ class _Sheet:
             kind = self._name(span.rejection.kind) if span.rejection else "rejected"
             counts[key("rejected", kind, name)] += 1
             counts[key("met", kind)] = 1
-            self.last_failed.add(name)
         elif span.status == "error":
-            counts[key("errors", name)] += 1
+            counts[key("errored", name)] += 1
             self.last_failed.add(name)
 
     def _add_retries(self, span: Span, name: str, cost: float | None) -> None:
@@ -147,19 +150,13 @@ class _Sheet:
 
     def close(self) -> dict[str, int]:
         run, counts = self.run, self.counts
-        forced, refused = int(run.stop in BRAKES), int(run.rejections > 0)
-        started = (run.started_at - EPOCH) // MILLISECOND if run.started_at else 0
-        band = "" if run.cost is None else band_of(run.cost)
+        outcomes = _outcomes(run)
+        counts |= outcomes
         counts |= {
-            "runs": 1,
             f"stop\t{run.stop}": 1,
             f"steps\t{run.steps}": 1,
             f"turns\t{run.turns}": 1,
-            "forced": forced,
-            "refused": refused,
             "looped": int(max(self.calls.values(), default=0) >= LOOP_CALLS),
-            "dated": int(run.started_at is not None),
-            "started": started,
             "tool_calls": run.tool_calls,
             "tool_errors": run.tool_errors,
             "rejections": run.rejections,
@@ -171,9 +168,24 @@ class _Sheet:
             "unpriced": int(run.cost is None and run.turns > 0),
         }
         if run.cost is not None:
-            counts[f"cost\t{bucket_of(run.cost)}"] = counts[f"cost_band\t{band}"] = 1
+            counts[f"cost\t{bucket_of(run.cost)}"] = counts[f"cost_band\t{band_of(run.cost)}"] = 1
         for name, version in self.versions.items():
-            tool = f"{name}\t{_label(version)}"
-            counts[f"used\t{tool}\t{forced}\t{refused}\t{band}"] = 1
-            counts[f"used_at\t{tool}"] = started
+            tool = f"with\t{name}\t{_label(version)}\t"
+            counts |= {tool + outcome: count for outcome, count in outcomes.items()}
         return {name: count for name, count in counts.items() if count}
+
+
+def _outcomes(run: Summary) -> dict[str, int]:
+    """What a change of version is tested for."""
+    bucket = bucket_of(run.cost) if run.cost else 0
+    outcomes = {
+        "runs": 1,
+        "started": (run.started_at - EPOCH) // MILLISECOND if run.started_at else 0,
+        "undated": int(run.started_at is None),
+        "forced": int(run.stop in BRAKES),
+        "refused": int(run.rejections > 0),
+        "cost_log": bucket,
+        "cost_log2": bucket * bucket,
+        "costless": int(not run.cost),
+    }
+    return {name: count for name, count in outcomes.items() if count}

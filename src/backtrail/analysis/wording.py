@@ -1,0 +1,57 @@
+"""Figures as people read them. Unknown is never shown as 0."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from backtrail.trace.values import encode
+
+UNKNOWN = "unknown"
+_BARE = re.compile(r"\S+")
+_JSON_SCALAR = re.compile(r"-?[\d.]+|true|false|null|absent")
+
+
+def dollars(amount: float | None) -> str:
+    if amount is None:
+        return UNKNOWN
+    if amount >= 1 or amount == 0:
+        return f"${amount:,.2f}"
+    digits = f"{float(f'{amount:.3g}'):.9f}".rstrip("0")
+    return f"${digits.ljust(4, '0')}"
+
+
+def percent(share: float | None) -> str:
+    if share is None:
+        return UNKNOWN
+    return "under 0.1%" if 0 < share < 0.001 else f"{share * 100:.1f}".removesuffix(".0") + "%"
+
+
+def seconds(time: float | None) -> str:
+    if time is None:
+        return UNKNOWN
+    if time < 0.9995:
+        return f"{time * 1000:.3g} ms" if time >= 1e-6 else "0 ms"
+    return f"{time:.3g} s" if time < 120 else f"{time / 60:,.1f} min"
+
+
+def number(amount: float | None) -> str:
+    return UNKNOWN if amount is None else f"{amount:,.2f}".rstrip("0").removesuffix(".")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def listed(parts: Sequence[str]) -> str:
+    return " and ".join(filter(None, (", ".join(parts[:-1]), *parts[-1:])))
+
+
+def clipped(text: str, limit: int = 80) -> str:
+    text = " ".join(text.split())
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def quoted(value: Any) -> str:
+    """An argument's value: bare where that is plain, else as JSON, so that 5 and "5" differ."""
+    bare = type(value) is str and _BARE.fullmatch(value) and not _JSON_SCALAR.fullmatch(value)
+    return value if bare else encode(value).decode()
