@@ -1,5 +1,6 @@
 """Makes each call count once, however many instrumentations reported it."""
 
+from collections import deque
 from collections.abc import Sequence
 
 from backtrail.trace.records import Span
@@ -14,6 +15,8 @@ _SHARED = (
 )
 # The SDK's own report is the one that a replay can use; a log record has no times.
 _RANKS = {"decorator": 0, "reported": 0, "wrap": 1, "log": 3}
+_PARALLEL_CALLS = 16
+_NEARLY_ALL = 0.95
 
 
 def fold_duplicates(timeline: Sequence[Span], ordered: Sequence[Span]) -> None:
@@ -66,6 +69,7 @@ def _same_input(one: Span, other: Span) -> bool:
 def _fold_side_by_side(timeline: Sequence[Span]) -> None:
     latest: dict[tuple[str, str], Span] = {}
     unmatched: dict[str, list[Span]] = {}
+    recent: deque[Span] = deque(maxlen=_PARALLEL_CALLS)
     for span in timeline:
         if span.kind not in ("model", "tool"):
             continue
@@ -77,6 +81,29 @@ def _fold_side_by_side(timeline: Sequence[Span]) -> None:
             latest[span.kind, identity] = span
         if span.kind == "tool":
             _fold_into_framework_call(span, unmatched)
+        elif twin := next(
+            (call for call in recent if call.name != span.name and _encloses(call, span)), None
+        ):
+            recent.remove(twin)
+            _merge(twin, span)
+        else:
+            recent.append(span)
+
+
+def _encloses(outer: Span, inner: Span) -> bool:
+    """With no id in common, two instrumentations' reports of a call still agree in model, time and usage."""
+    if outer.kind != "model" or "otel" not in (outer.via, inner.via) or not _starts_during(outer, inner):
+        return False
+    if outer.response_id and inner.response_id:
+        return False
+    assert outer.started_at and inner.started_at
+    whole, part = outer.duration_s or 0.0, inner.duration_s or 0.0
+    shorter, longer = sorted((outer.model or "", inner.model or ""), key=len)
+    if (inner.started_at - outer.started_at).total_seconds() + part > whole or shorter not in longer:
+        return False
+    if outer.tokens_in is None or inner.tokens_in is None:
+        return part > _NEARLY_ALL * whole
+    return (outer.tokens_in, outer.tokens_out) == (inner.tokens_in, inner.tokens_out)
 
 
 def _is_repeat(earlier: Span, later: Span) -> bool:

@@ -125,9 +125,14 @@ def kind_of(reason: str) -> str:
     return kind.strip(" .") or "error"
 
 
+def _is_pair(item: Any) -> bool:
+    """LangChain's short form: `("user", "Hello")`."""
+    return type(item) is list and len(item) == 2 and type(item[0]) is str and item[0] in _ROLES
+
+
 def _is_message(item: Any) -> bool:
     if type(item) is not dict:
-        return False
+        return _is_pair(item)
     role, body = _unwrapped(item)
     if role:
         return not _BODIES.isdisjoint(body)
@@ -151,7 +156,7 @@ def _unwrapped(item: dict[str, Any]) -> tuple[Role | None, dict[str, Any]]:
 
 
 def _add_item(message: Message, item: Any) -> None:
-    if type(item) is list and len(item) == 2 and type(item[0]) is str and item[0] in _ROLES:
+    if _is_pair(item):
         item = {"role": item[0], "content": item[1]}
     if type(item) is not dict:
         _add_part(message, item)
@@ -238,7 +243,7 @@ def _is_text_block(block: Any) -> bool:
 def _reply_body(output: Any) -> Any:
     """The message or messages inside a response."""
     for _ in range(_MAX_WRAPPERS):
-        if type(output) is list and output and type(output[0]) is list:
+        if type(output) is list and output and type(output[0]) is list and not _is_pair(output[0]):
             output = output[0]
         elif type(output) is list and output and type(output[0]) is dict and "message" in output[0]:
             output = output[0]["message"]

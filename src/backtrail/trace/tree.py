@@ -65,6 +65,10 @@ def _gather_info(ordered: Sequence[Span]) -> None:
 def _fold_wrappers(agents: Sequence[Span], ordered: Sequence[Span], owners: Owners) -> None:
     """A framework's agent span that holds all the turns around it is the run itself, and no sub-agent."""
     root = ordered[0]
+    busy = {owners[span.parent].id for span in ordered[1:] if span.kind != "other"}
+    for agent in agents:
+        if agent.via == "otel" and agent.id not in busy:  # LangChain labels any part named "agent" one
+            agent.kind = "other"
     shares: dict[str, int] = {}
     for span in ordered[1:]:
         if span.kind in ("run", "step", "model"):
@@ -73,7 +77,7 @@ def _fold_wrappers(agents: Sequence[Span], ordered: Sequence[Span], owners: Owne
     whole_run = {root.id}
     for agent in agents:
         around = owners[agent.parent]
-        if agent.via == "otel" and around.kind != "tool" and shares[around.id] == 1:
+        if agent.kind == "run" and agent.via == "otel" and around.kind != "tool" and shares[around.id] == 1:
             agent.kind = "other"
             if around.id in whole_run and root.via == "otel":
                 whole_run.add(agent.id)

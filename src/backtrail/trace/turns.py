@@ -11,6 +11,8 @@ from backtrail.trace.rooting import derived_id
 T = TypeVar("T", Span, Reply)
 Key = Callable[[Any], object]
 
+BARE_ARGUMENT = "input"  # names an argument that a framework recorded without its name
+
 
 class _Request(Struct, eq=False):
     turn: Span
@@ -108,7 +110,8 @@ def _complete(tool: Span, request: _Request) -> None:
     tool.turn = request.turn.turn
     tool.call_id = ask.call_id or tool.call_id
     tool.sources = ask.sources or tool.sources
-    tool.input = tool.input or ask.input
+    if not tool.input or (tool.via == "otel" and tool.input.preview.startswith(f'{{"{BARE_ARGUMENT}"')):
+        tool.input = ask.input or tool.input
     tool.effect = tool.effect or ask.effect
     if reply and tool.via in ("otel", "derived"):
         tool.output = tool.output or reply.output

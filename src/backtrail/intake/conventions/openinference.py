@@ -1,0 +1,124 @@
+"""OpenInference, as Phoenix's instrumentations send it."""
+
+import re
+from typing import Any
+
+from backtrail.intake.conventions import langgraph
+from backtrail.intake.conventions.facts import Convention, Facts, fields, indexed, listed, present, text
+from backtrail.intake.observed import Observed
+from backtrail.trace.messages import is_history, unquoted
+
+_KINDS = {"LLM": "model", "TOOL": "tool", "AGENT": "run"}
+_HIDDEN = "__REDACTED__"
+_RESPONSE_ID = re.compile(r'\{\s*"id":\s*"([^"\\]{1,200})"')
+# Some instrumentations list the whole response among the parameters, which would make every request unique.
+_NOT_PARAMETERS = {"id", "created_at", "completed_at", "usage", "output", "messages", "tools", "instructions"}
+
+
+def _refine(facts: Facts, span: Observed) -> None:
+    facts["kind"] = _KINDS.get(str(facts["openinference.kind"]).upper(), "other")
+    for side in ("input", "output"):
+        if facts.get(side) == _HIDDEN:
+            del facts[side]
+    if facts["kind"] == "model":
+        _model_call(facts)
+    elif facts["kind"] == "tool":
+        _tool_call(facts)
+    elif facts["kind"] == "run" and "openinference.node" in facts:
+        facts.setdefault("agent", facts["openinference.node"])
+    if facts["kind"] != "tool":
+        langgraph.refine(facts, span, fields(unquoted(facts.get("openinference.metadata"))))
+
+
+def _model_call(facts: Facts) -> None:
+    sent = indexed(facts.get("openinference.sent"))
+    # Past its limit of attributes an SDK drops some, and then only the raw request has all the messages.
+    complete = sent and len(sent) == max(sent) + 1 and all("message.role" in item for item in sent.values())
+    messages = None if complete else _raw_messages(unquoted(facts.get("input")))
+    answers = indexed(facts.get("openinference.answers"))
+    parameters = fields(unquoted(facts.get("openinference.parameters")))
+    tools = indexed(facts.get("openinference.tools"))
+    response_id = _RESPONSE_ID.match(text(facts.get("output")) or "")
+    found = present(
+        messages=messages or [_message(item) for item in sent.values()],
+        reply=[_message(item) for item in answers.values()],
+        tools=[unquoted(tool.get("tool.json_schema")) for tool in tools.values()],
+        request={name: value for name, value in parameters.items() if name not in _NOT_PARAMETERS},
+        requested_model=parameters.get("model") or parameters.get("model_name"),
+        response_id=response_id and response_id[1],
+    )
+    for fact, value in found.items():
+        facts.setdefault(fact, value)
+
+
+def _raw_messages(request: Any) -> Any:
+    messages = (request.get("messages") or request.get("input")) if type(request) is dict else request
+    if type(messages) is list and len(messages) == 1 and type(messages[0]) is list:
+        messages = messages[0]  # LangChain sends a batch of one
+    return messages if is_history(messages) else None
+
+
+def _message(item: dict[str, Any]) -> dict[str, Any]:
+    message = {"role": item.get("message.role", "assistant"), "content": item.get("message.content")}
+    if len(item) == 2 and message["content"] is not None:
+        return message
+    parts = [part.get("message_content.text") for part in listed(item, "message.contents.")]
+    calls = [
+        present(
+            id=call.get("tool_call.id"),
+            name=call.get("tool_call.function.name"),
+            arguments=call.get("tool_call.function.arguments"),
+        )
+        for call in listed(item, "message.tool_calls.")
+    ]
+    if name := item.get("message.function_call_name"):
+        calls.append({"name": name, "arguments": item.get("message.function_call_arguments_json")})
+    return present(
+        role=message["role"] if "message.tool_call_id" not in item else "tool",
+        content=message["content"] or "\n".join(part for part in parts if type(part) is str),
+        tool_calls=calls,
+        tool_call_id=item.get("message.tool_call_id"),
+        name=item.get("message.name"),
+    )
+
+
+def _tool_call(facts: Facts) -> None:
+    arguments = facts["input"] = unquoted(facts.get("input"))
+    if type(arguments) is dict and type(arguments.get("kwargs")) is dict and not arguments.get("args"):
+        facts["input"] = arguments["kwargs"]  # smolagents and LlamaIndex record the Python call
+
+
+CONVENTION = Convention(
+    names={
+        "openinference.kind": ["openinference.span.kind"],
+        "openinference.parameters": ["llm.invocation_parameters"],
+        "openinference.metadata": ["metadata"],
+        "openinference.node": ["graph.node.id"],
+        "input": ["input.value"],
+        "output": ["output.value"],
+        "model": ["llm.model_name", "llm.response.model_name"],
+        "requested_model": ["llm.request.model_name"],
+        "provider": ["llm.provider", "llm.system"],
+        "tokens_in": ["llm.token_count.prompt"],
+        "tokens_out": ["llm.token_count.completion"],
+        "tokens_cached": ["llm.token_count.prompt_details.cache_read"],
+        "tokens_cache_write": ["llm.token_count.prompt_details.cache_write"],
+        "cost": ["llm.cost.total"],
+        "prompt": ["prompt.id"],
+        "prompt_version": ["llm.prompt_template.version"],
+        "tool": ["tool.name"],
+        "call_id": ["tool.id", "tool_call.id"],
+        "agent": ["agent.name"],
+    },
+    families={
+        "llm.input_messages.": "openinference.sent",
+        "llm.output_messages.": "openinference.answers",
+        "llm.tools.": "openinference.tools",
+    },
+    ignored=(
+        *("llm.token_count.", "llm.cost.", "llm.prompt_template.", "llm.prompts", "input.", "output."),
+        *("tool.", "graph.", "retrieval.", "embedding.embeddings", "reranker.input", "reranker.output"),
+    ),
+    markers=("openinference.kind",),
+    refine=_refine,
+)

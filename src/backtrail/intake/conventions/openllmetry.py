@@ -1,0 +1,85 @@
+"""OpenLLMetry (Traceloop): numbered prompts and completions, and its decorators' entities."""
+
+from typing import Any
+
+from backtrail.intake.conventions import langgraph
+from backtrail.intake.conventions.facts import Convention, Facts, fields, indexed, listed, present, text
+from backtrail.intake.observed import Observed
+from backtrail.trace.messages import is_history, unquoted
+
+_ENTITIES = {"workflow": "run", "agent": "run", "tool": "tool", "task": "other"}
+_REQUESTS = {"chat": "model", "completion": "model", "embedding": "other", "rerank": "other"}
+
+
+def _refine(facts: Facts, span: Observed) -> None:
+    entity = text(facts.get("traceloop.kind")) or ""
+    kind = _REQUESTS.get(text(facts.get("traceloop.request")) or "") or _ENTITIES.get(entity)
+    name = facts.get("traceloop.name")
+    properties = fields(facts.get("traceloop.properties"))
+    found = present(
+        kind=None if kind == "other" and entity and "operation" in facts else kind,
+        tool=kind == "tool" and (name or span.name.removesuffix(".tool")) or None,
+        agent=name if entity == "agent" else None,
+        messages=[_message(item, "user") for item in indexed(facts.get("traceloop.prompts")).values()],
+        reply=[_message(item, "assistant") for item in indexed(facts.get("traceloop.completions")).values()],
+        tools=list(indexed(facts.get("traceloop.functions")).values()),
+        user=properties.get("user_id"),
+        session=properties.get("session_id"),
+    )
+    for fact, value in found.items():
+        facts.setdefault(fact, value)
+    if kind == "tool":
+        _unwrap_tool_call(facts)
+    langgraph.refine(facts, span, properties)
+
+
+def _message(item: dict[str, Any], role: str) -> dict[str, Any]:
+    calls = listed(item, "tool_calls.")
+    if "function_call.name" in item:
+        calls.append({"name": item["function_call.name"], "arguments": item.get("function_call.arguments")})
+    message = present(
+        role=item.get("role") or role,
+        content=item.get("content"),
+        tool_calls=[
+            {name.removeprefix("function."): value for name, value in call.items()} for call in calls
+        ],
+        tool_call_id=item.get("tool_call_id"),
+    )
+    blocks = unquoted(item.get("content"))
+    if type(blocks) is list and blocks and all("type" in fields(block) for block in blocks):
+        message["content"] = blocks if message["role"] != "tool" or is_history(blocks) else item["content"]
+    return message
+
+
+def _unwrap_tool_call(facts: Facts) -> None:
+    """Its decorators record the Python call, and its LangChain callback the callback's arguments."""
+    call, result = fields(unquoted(facts.get("input"))), fields(unquoted(facts.get("output")))
+    if "input_str" in call:
+        facts["input"] = call.get("inputs") or fields(call.get("kwargs")).get("inputs") or call["input_str"]
+    elif call.keys() == {"args", "kwargs"} and not call["args"]:
+        facts["input"] = call["kwargs"]
+    if result.keys() == {"output", "kwargs"}:
+        facts["output"] = result["output"]
+
+
+CONVENTION = Convention(
+    names={
+        "traceloop.kind": ["traceloop.span.kind"],
+        "traceloop.request": ["llm.request.type"],
+        "traceloop.name": ["traceloop.entity.name"],
+        "input": ["traceloop.entity.input"],
+        "output": ["traceloop.entity.output"],
+        "prompt": ["traceloop.prompt.key"],
+        "prompt_version": ["traceloop.prompt.version"],
+        "user": ["llm.user", "gen_ai.user"],
+    },
+    families={
+        "gen_ai.prompt.": "traceloop.prompts",
+        "gen_ai.completion.": "traceloop.completions",
+        "llm.request.functions.": "traceloop.functions",
+        "traceloop.association.properties.": "traceloop.properties",
+    },
+    ignored=("llm.usage.", "llm.headers", "gen_ai.openai.api_base", "gen_ai.task.", "traceloop."),
+    markers=("traceloop.kind", "traceloop.request", "traceloop.prompts", "traceloop.completions"),
+    refine=_refine,
+)

@@ -1,0 +1,85 @@
+"""OTLP requests as raw spans. One bad span is counted and left out; a bad request raises."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from msgspec import Struct
+
+from backtrail.errors import BacktrailError, TooLarge
+from backtrail.intake import otlp_json, otlp_protobuf
+from backtrail.intake.conventions.genai_events import log_event
+from backtrail.intake.mapping import to_raw
+from backtrail.intake.observed import Attributes, Observed, Unreadable
+from backtrail.trace.raw import RawSpan
+from backtrail.trace.rooting import derived_id
+
+MAX_SPANS = 100_000  # or log records, in one request
+MAX_JSON_VALUES = 2_000_000
+
+
+class Received(Struct):
+    spans: list[RawSpan] = []
+    rejected: int = 0
+    why: str = ""  # for the first one that was rejected
+
+    def reject(self, what: str, error: Unreadable) -> None:
+        self.rejected += 1
+        self.why = self.why or f"{what} was left out: {error}"
+
+
+def read_traces(body: bytes, *, json: bool) -> Received:
+    received = Received()
+    read_span = otlp_json.span if json else otlp_protobuf.span
+    for resource, encoded_spans in _groups(body, json=json, logs=False):
+        for encoded in encoded_spans:
+            try:
+                received.spans.append(to_raw(read_span(encoded, resource)))
+            except Unreadable as error:
+                received.reject("a span", error)
+    return received
+
+
+def read_logs(body: bytes, *, json: bool) -> Received:
+    """GenAI events become one child of the span that they describe. Other log records are not kept."""
+    received = Received()
+    read_log = otlp_json.log if json else otlp_protobuf.log
+    calls: dict[tuple[str, str], Observed] = {}
+    for resource, records in _groups(body, json=json, logs=True):
+        for encoded in records:
+            try:
+                trace, span, time, name, attributes, content = read_log(encoded)
+                if event := log_event(name, attributes, content):
+                    if (trace, span) not in calls:
+                        calls[trace, span] = _content_span(trace, span, time, resource)
+                    calls[trace, span].events.append(event)
+            except Unreadable as error:
+                received.reject("a log record", error)
+    for call in calls.values():
+        # A call's records can be split over two requests, and then neither part may replace the other.
+        call.id = derived_id(call.parent, call.start_ns, [name for name, _ in call.events])
+        try:
+            received.spans.append(to_raw(call, via="log"))
+        except Unreadable as error:
+            received.reject("a log record", error)
+    return received
+
+
+def _content_span(trace: str, span: str, time: int, resource: Attributes) -> Observed:
+    return Observed(trace=trace, id=span, parent=span, name="messages", start_ns=time, resource=resource)
+
+
+def _groups(body: bytes, *, json: bool, logs: bool) -> Iterator[tuple[Attributes, Iterable[Any]]]:
+    cure = "Send smaller batches (OTEL_BSP_MAX_EXPORT_BATCH_SIZE)."
+    if json and len(body) > 2 * MAX_JSON_VALUES and body.count(b",") > MAX_JSON_VALUES:
+        raise TooLarge(f"The request has over {MAX_JSON_VALUES:,} JSON values. {cure}")
+    count = 0
+    try:
+        for resource, items in otlp_json.groups(body, logs=logs) if json else otlp_protobuf.groups(body):
+            count += len(items) or 1  # empty groups take time too
+            if count > MAX_SPANS:
+                raise TooLarge(f"The request has over {MAX_SPANS:,} spans or log records. {cure}")
+            yield resource, items
+    except Unreadable as error:
+        raise BacktrailError(
+            f"The request cannot be read: {error}. Send OTLP/HTTP, with the content type of its encoding."
+        ) from None

@@ -1,0 +1,161 @@
+"""OTLP's JSON encoding. It also takes the base64 ids, named enums and old field names found in files."""
+
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Raw, Struct
+
+from backtrail.intake.observed import Attributes, Observed, Unreadable, check_nesting, hex_id
+
+T = TypeVar("T")
+
+_ENTRIES = (2, 5, "SPAN_KIND_SERVER", "SPAN_KIND_CONSUMER")
+_ERROR = (2, "STATUS_CODE_ERROR")
+
+
+class _Message(Struct, rename="camel", gc=False):
+    """In protobuf's JSON form any field may be null."""
+
+
+class _Value(_Message):
+    string_value: str | None = None
+    int_value: int | None = None
+    double_value: float | None = None
+    bool_value: bool | None = None
+    bytes_value: str | None = None
+    array_value: "_Array | None" = None
+    kvlist_value: "_Pairs | None" = None
+
+
+class _Pair(_Message):
+    key: str = ""
+    value: _Value | None = None
+
+
+class _Array(_Message):
+    values: list[_Value] | None = None
+
+
+class _Pairs(_Message):
+    values: list[_Pair] | None = None
+
+
+class _Attributed(_Message):
+    name: str | None = None
+    attributes: list[_Pair] | None = None
+
+
+class _Status(_Message):
+    code: int | str | None = None
+    message: str | None = None
+
+
+class _Span(_Attributed):
+    trace_id: str | None = None
+    span_id: str | None = None
+    parent_span_id: str | None = None
+    kind: int | str | None = None
+    start_time_unix_nano: int | None = None
+    end_time_unix_nano: int | None = None
+    events: list[_Attributed] | None = None
+    status: _Status | None = None
+
+
+class _Log(_Attributed):
+    trace_id: str | None = None
+    span_id: str | None = None
+    time_unix_nano: int | None = None
+    observed_time_unix_nano: int | None = None
+    event_name: str | None = None
+    body: _Value | None = None
+
+
+class _Scope(_Message):
+    spans: list[Raw] | None = None
+    log_records: list[Raw] | None = None
+
+
+class _Holder(_Message):
+    resource: _Attributed | None = None
+    scope_spans: list[_Scope] | None = None
+    instrumentation_library_spans: list[_Scope] | None = None
+    scope_logs: list[_Scope] | None = None
+
+
+class _Request(_Message):
+    resource_spans: list[_Holder] | None = None
+    resource_logs: list[_Holder] | None = None
+
+
+# Not strict, so that integers may come as strings.
+_REQUEST = msgspec.json.Decoder(_Request, strict=False)
+_SPAN = msgspec.json.Decoder(_Span, strict=False)
+_LOG = msgspec.json.Decoder(_Log, strict=False)
+
+
+def groups(body: bytes, *, logs: bool) -> Iterator[tuple[Attributes, Any]]:
+    """Each scope's encoded spans or log records, with their resource. Raises `Unreadable`."""
+    request = _decode(_REQUEST, body.strip() or b"{}")
+    for holder in (request.resource_logs if logs else request.resource_spans) or ():
+        resource = _attributes(holder.resource.attributes if holder.resource else None)
+        for scope in holder.scope_logs or holder.scope_spans or holder.instrumentation_library_spans or ():
+            yield resource, (scope.log_records if logs else scope.spans) or ()
+
+
+def span(encoded: bytes, resource: Attributes) -> Observed:
+    sent = _decode(_SPAN, encoded)
+    status = sent.status or _Status()
+    return Observed(
+        trace=hex_id(sent.trace_id, 32),
+        id=hex_id(sent.span_id, 16),
+        parent=hex_id(sent.parent_span_id, 16),
+        name=sent.name or "",
+        start_ns=sent.start_time_unix_nano or 0,
+        end_ns=sent.end_time_unix_nano or 0,
+        attributes=_attributes(sent.attributes),
+        events=[(event.name or "", _attributes(event.attributes)) for event in sent.events or ()],
+        failed=status.code in _ERROR,
+        status_message=status.message or "",
+        is_entry=sent.kind in _ENTRIES,
+        resource=resource,
+    )
+
+
+def log(encoded: bytes) -> tuple[str, str, int, str, Attributes, Any]:
+    """Trace id, span id, time, event name, attributes and body."""
+    sent = _decode(_LOG, encoded)
+    time = sent.time_unix_nano or sent.observed_time_unix_nano or 0
+    trace, span_id = hex_id(sent.trace_id, 32), hex_id(sent.span_id, 16)
+    return trace, span_id, time, sent.event_name or "", _attributes(sent.attributes), _value(sent.body, 0)
+
+
+def _decode(decoder: msgspec.json.Decoder[T], encoded: bytes) -> T:
+    try:
+        return decoder.decode(encoded)
+    except msgspec.DecodeError as error:
+        raise Unreadable(f"it is not OTLP JSON: {error}") from None
+    except UnicodeDecodeError:
+        raise Unreadable("it is not UTF-8") from None
+    except RecursionError:
+        raise Unreadable("it is nested too deep") from None
+
+
+def _attributes(pairs: list[_Pair] | None, depth: int = 0) -> Attributes:
+    return {
+        pair.key: value.string_value or _value(value, depth) for pair in pairs or () if (value := pair.value)
+    }
+
+
+def _value(value: _Value | None, depth: int) -> Any:
+    if value is None:
+        return None
+    for plain in (value.int_value, value.string_value, value.double_value, value.bool_value):
+        if plain is not None:
+            return plain
+    check_nesting(depth + 1)
+    if value.array_value:
+        return [_value(item, depth + 1) for item in value.array_value.values or ()]
+    if value.kvlist_value:
+        return _attributes(value.kvlist_value.values, depth + 1)
+    return value.bytes_value

@@ -1,0 +1,102 @@
+"""Snapshots of the inputs and outputs that another tracer recorded, in the shapes that the pipeline takes."""
+
+import math
+from collections.abc import Mapping
+from itertools import islice
+from typing import Any
+
+from backtrail.intake.conventions.facts import Facts, fields
+from backtrail.trace.messages import Result, is_history, read_message, read_reply, rejection_in, unquoted
+from backtrail.trace.raw import RawSpan, Snapshot
+from backtrail.trace.turns import BARE_ARGUMENT
+from backtrail.trace.values import snapshot
+
+Scalar = str | int | float | bool | None
+_ENVELOPE_KEYS = frozenset(("role", "type"))
+
+
+def frozen(value: Any) -> Snapshot:
+    return snapshot(value)[0]
+
+
+def as_arguments(value: Any) -> Snapshot:
+    return frozen(value if type(value) is dict else {BARE_ARGUMENT: value})
+
+
+def scalars(values: Mapping[str, Any], most: int, longest: int) -> dict[str, Scalar]:
+    """A long string is left out, not cut: half of a personal value would get past the masking."""
+    fitting = ((name, value) for name, value in values.items() if _is_scalar(value, longest))
+    return dict(islice(fitting, most))
+
+
+def _is_scalar(value: Any, longest: int) -> bool:
+    kind = type(value)
+    if kind is str:
+        return len(value) <= longest
+    return kind is bool or (kind is int and abs(value) < 2**63) or (kind is float and math.isfinite(value))
+
+
+def add_model_values(raw: RawSpan, facts: Facts) -> None:
+    sent = unquoted(facts.get("messages", facts.get("input")))
+    if type(sent) is dict and is_history(sent.get("messages")):
+        sent = sent["messages"]
+    messages = sent if type(sent) is list else [{"role": "user", "content": sent}] if sent else []
+    if system := facts.get("system"):
+        messages = [{"role": "system", "content": unquoted(system)}, *messages]
+    if messages:
+        raw.input = [frozen(message) for message in messages]
+    if reply := facts.get("reply", facts.get("output")):
+        raw.output = frozen(unquoted(reply))
+    request = fields(facts.get("request"))
+    if tools := facts.get("tools"):
+        request["tools"] = unquoted(tools)
+    if request:
+        raw.request = frozen(request)
+
+
+def add_tool_values(raw: RawSpan, facts: Facts) -> None:
+    if (arguments := facts.get("input")) is not None:
+        raw.input = as_arguments(unquoted(arguments))
+    output = facts.get("output", facts.get("reply"))
+    if output is None:
+        return
+    result = _tool_result(unquoted(output))
+    raw.output = frozen(result.content)
+    raw.call_id = raw.call_id or result.id
+    if raw.status == "ok" and (rejection := rejection_in(result)):
+        raw.status, raw.rejection = "rejected", rejection
+
+
+def _tool_result(output: Any) -> Result:
+    """Some frameworks record the message that carries a tool's result, in place of the result."""
+    if type(output) is not dict:
+        return Result(None, None, output)
+    if not _ENVELOPE_KEYS.isdisjoint(output) and is_history([output]):
+        message = read_message(output)
+        if message.results and message.results[0].id:
+            return message.results[0]
+        if message.role == "assistant" and output.keys() == {"role", "content"} and message.text:
+            return Result(None, None, unquoted(message.text))
+    return Result(None, None, output, is_error=output.get("isError") is True)
+
+
+def add_values(raw: RawSpan, facts: Facts) -> None:
+    """An agent's input and output. Of a whole conversation, only the question and the answer are kept."""
+    given = unquoted(facts.get("input", facts.get("messages")))
+    if history := _history_in(given):
+        questions = (
+            message.text for message in map(read_message, reversed(history)) if message.role == "user"
+        )
+        given = next(questions, None)
+    if given is not None:
+        raw.input = frozen(given)
+    made = unquoted(facts.get("output", facts.get("reply")))
+    if history := _history_in(made):
+        made = read_reply(history[-1]).text
+    if made is not None:
+        raw.output = frozen(made)
+
+
+def _history_in(value: Any) -> list[Any] | None:
+    messages = value.get("messages") if type(value) is dict and len(value) <= 2 else value
+    return messages if is_history(messages) else None
