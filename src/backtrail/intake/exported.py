@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from msgspec import structs
 
-from backtrail.intake.conventions.facts import amount, count, present
+from backtrail.intake.conventions.facts import amount, count, fields, objects, present
 from backtrail.intake.conventions.own import EXPORTED
 from backtrail.intake.observed import Observed, Unreadable
 from backtrail.intake.payloads import frozen
@@ -74,6 +74,20 @@ def _attributes(values: Mapping[str, Any]) -> list[dict[str, Any]]:
         for key, value in values.items()
         if value is not None
     ]
+
+
+def feedback_in(record: Any) -> list[Feedback]:
+    """The reports in a record of an exported file. The server takes none this way."""
+    written = [
+        fields(attribute.get("value")).get("stringValue", "")
+        for holder in objects(fields(record).get("resourceSpans"))
+        for attribute in objects(fields(holder.get("resource")).get("attributes"))
+        if attribute.get("key") == FEEDBACK
+    ]
+    try:
+        return [report for reports in written for report in msgspec.json.decode(reports, type=list[Feedback])]
+    except (msgspec.DecodeError, TypeError, ValueError, RecursionError):
+        raise Unreadable(f"its {FEEDBACK} attribute is not as `backtrail export` writes it") from None
 
 
 def restored(observed: Observed) -> RawSpan:

@@ -7,7 +7,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from backtrail.trace.times import from_ns
+from backtrail.errors import BacktrailError
+from backtrail.trace.times import from_ns, parse_time, to_us
 
 MAX_NESTING = 20
 _MAX_TIME_NS = 2**64
@@ -68,6 +69,16 @@ def hex_id(written: object, digits: int) -> str:
         except ValueError:
             pass
     raise Unreadable("an id of its is neither hex nor base64")
+
+
+def nanoseconds(written: Any, unit: int = 1) -> int:
+    """A time written as a number of units or in ISO 8601. 0 is unknown."""
+    try:
+        if type(written) is str and not written.strip().isdecimal():
+            return to_us(parse_time(written)) * 1000 if written else 0
+        return int(written or 0) * unit
+    except (BacktrailError, TypeError, ValueError, OverflowError):
+        raise Unreadable("a time of its is neither ISO 8601 nor a number") from None
 
 
 def check_nesting(depth: int) -> None:

@@ -82,4 +82,4 @@ def _groups(body: bytes, *, json: bool, logs: bool) -> Iterator[tuple[Attributes
     except Unreadable as error:
         raise BacktrailError(
             f"The request cannot be read: {error}. Send OTLP/HTTP, with the content type of its encoding."
-        ) from None
+        ) from error

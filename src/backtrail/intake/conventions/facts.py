@@ -82,3 +82,8 @@ def count(value: Any) -> int | None:
 def fields(value: Any) -> dict[str, Any]:
     """The value if it is an object, else an empty one."""
     return value if type(value) is dict else {}
+
+
+def objects(value: Any) -> list[dict[str, Any]]:
+    """The objects in a list; none in anything else."""
+    return [item for item in value if type(item) is dict] if type(value) is list else []

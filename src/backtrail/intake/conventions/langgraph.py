@@ -27,5 +27,5 @@ def refine(facts: Facts, span: Observed, metadata: Mapping[str, Any]) -> None:
 
 
 def _decides(node: str) -> bool:
-    """The calls of the stock `tools` node join the step that asked; middleware and `__start__` are plumbing."""
+    """The stock `tools` node only carries out calls, and middleware and `__start__` are plumbing."""
     return node != "tools" and "." not in node and not node.startswith("__")

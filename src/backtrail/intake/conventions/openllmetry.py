@@ -3,9 +3,18 @@
 from typing import Any
 
 from backtrail.intake.conventions import langgraph
-from backtrail.intake.conventions.facts import Convention, Facts, fields, indexed, listed, present, text
+from backtrail.intake.conventions.facts import (
+    Convention,
+    Facts,
+    fields,
+    indexed,
+    listed,
+    objects,
+    present,
+    text,
+)
 from backtrail.intake.observed import Observed
-from backtrail.trace.messages import is_history, unquoted
+from backtrail.trace.messages import unquoted
 
 _ENTITIES = {"workflow": "run", "agent": "run", "tool": "tool", "task": "other"}
 _REQUESTS = {"chat": "model", "completion": "model", "embedding": "other", "rerank": "other"}
@@ -18,7 +27,7 @@ def _refine(facts: Facts, span: Observed) -> None:
     properties = fields(facts.get("traceloop.properties"))
     found = present(
         kind=None if kind == "other" and entity and "operation" in facts else kind,
-        tool=kind == "tool" and (name or span.name.removesuffix(".tool")) or None,
+        tool=(name or span.name.removesuffix(".tool")) if kind == "tool" else None,
         agent=name if entity == "agent" else None,
         messages=[_message(item, "user") for item in indexed(facts.get("traceloop.prompts")).values()],
         reply=[_message(item, "assistant") for item in indexed(facts.get("traceloop.completions")).values()],
@@ -46,8 +55,8 @@ def _message(item: dict[str, Any], role: str) -> dict[str, Any]:
         tool_call_id=item.get("tool_call_id"),
     )
     blocks = unquoted(item.get("content"))
-    if type(blocks) is list and blocks and all("type" in fields(block) for block in blocks):
-        message["content"] = blocks if message["role"] != "tool" or is_history(blocks) else item["content"]
+    if message["role"] != "tool" and objects(blocks) and all("type" in fields(block) for block in blocks):
+        message["content"] = blocks
     return message
 
 

@@ -1,0 +1,165 @@
+"""`import` and `export`."""
+
+import io
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal, cast
+
+import typer
+
+from backtrail.cli.output import Agent, Json, Limit, Since, Until, console, inert, print_json, say
+from backtrail.errors import BacktrailError
+
+if TYPE_CHECKING:
+    from backtrail.intake.files.importer import Imported
+
+app = typer.Typer()
+
+_SUFFIXES = (".gz", ".json", ".jsonl", ".ndjson", ".pb", ".binpb", ".traj", ".txt")
+_STANDARD_INPUT = Path("-")
+
+
+@app.command("import")
+def import_files(
+    files: Annotated[
+        list[Path], typer.Argument(metavar="FILE...", help="Plain or gzipped; - is standard input.")
+    ],
+    agent: Annotated[
+        str | None, typer.Option(help="The agent's name. By default, as the file says or is named.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Import chat transcripts, or traces from OTLP, Jaeger, Tempo or Langfuse."""
+    from backtrail.intake.files.importer import Importer
+    from backtrail.workspace import Workspace
+
+    for path in files:
+        if path != _STANDARD_INPUT and (path.is_dir() or not os.access(path, os.R_OK)):
+            raise BacktrailError(f"{path} is not a file that can be read. Check its name and permissions.")
+    with Workspace() as workspace:
+        importer = Importer(workspace, agent)
+        for path in files:
+            with _opened(path) as file:
+                importer.read(file, str(path), _agent_named_by(path))
+    imported = importer.result
+    if json:
+        print_json(imported)
+    else:
+        _report(imported)
+    if not imported.runs:
+        why = f": {imported.skipped[0].why}" if imported.skipped else ""
+        raise BacktrailError(f"Nothing was imported{why}. docs/import.md lists the formats.")
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[io.BufferedReader]:
+    from rich.progress import wrap_file
+
+    with nullcontext(sys.stdin.buffer) if path == _STANDARD_INPUT else path.open("rb") as file:
+        if sys.stderr.isatty() and path.is_file():
+            label = inert(path.name).replace("[", "(")
+            size = path.stat().st_size
+            with wrap_file(
+                file, size, description=label, console=console(stderr=True), transient=True
+            ) as shown:
+                yield io.BufferedReader(cast(io.RawIOBase, shown))
+        else:
+            yield cast(io.BufferedReader, file)
+
+
+def _agent_named_by(path: Path) -> str:
+    while path.suffix.lower() in _SUFFIXES:
+        path = path.with_suffix("")
+    return "imported" if path == _STANDARD_INPUT else path.name
+
+
+def _report(imported: "Imported") -> None:
+    for skipped in imported.skipped:
+        say(("Skipped ", "yellow"), f"{skipped.where}: {skipped.why}", stderr=True)
+    if imported.runs:
+        left_out = f", skipped {_counted(len(imported.skipped), 'record')}" if imported.skipped else ""
+        say(f"Imported {_counted(len(imported.runs), 'run')}{left_out}.")
+        say(
+            "See them with ",
+            ("backtrail runs", "bold"),
+            " and ",
+            (f"backtrail show {imported.runs[0][:8]}", "bold"),
+        )
+
+
+def _counted(number: int, thing: str) -> str:
+    return f"{number:,} {thing}{'' if number == 1 else 's'}"
+
+
+@app.command()
+def export(
+    names: Annotated[
+        list[str] | None, typer.Argument(metavar="[RUN]...", help="By default, all runs.")
+    ] = None,
+    format: Annotated[
+        Literal["otlp", "csv", "jsonl"] | None,
+        typer.Option(
+            help="otlp is whole masked runs; csv and jsonl are summaries. By default as --output ends, else otlp."
+        ),
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="The file to write, in place of standard output.")
+    ] = None,
+    agent: Agent = None,
+    failed: Annotated[bool, typer.Option("--failed", help="Only failed runs.")] = False,
+    since: Since = None,
+    until: Until = None,
+    limit: Limit = 0,
+    json: Json = False,
+) -> None:
+    """Export masked runs as OTLP JSON, or their summaries as CSV or JSON Lines."""
+    from backtrail.questions import exporting
+    from backtrail.questions.runs import find_run
+    from backtrail.workspace import Workspace
+
+    by_suffix = {".csv": "csv", ".jsonl": "jsonl"}.get(output.suffix.lower() if output else "", "otlp")
+    form = format or by_suffix
+    if json and not output and form != "otlp":
+        form = "json"
+    with Workspace() as workspace:
+        if names:
+            chosen = iter(
+                {run.summary.id: run for run in (find_run(workspace, name) for name in names)}.values()
+            )
+        else:
+            chosen = exporting.every_run(
+                workspace, limit, agent=agent, failed=failed or None, since=since, until=until
+            )
+        with _written(output) as stream:
+            exported = exporting.write(workspace, chosen, form, stream)
+    if exported.expired:
+        say(
+            f"Left out {_counted(len(exported.expired), 'run')} whose detail has expired; csv and jsonl have them.",
+            stderr=True,
+        )
+    if output and json:
+        print_json(exported)
+    elif output:
+        say(f"Exported {_counted(exported.runs, 'run')} to {output}.")
+
+
+@contextmanager
+def _written(path: Path | None) -> Iterator[io.BufferedIOBase]:
+    """An export that fails leaves an earlier file of that name as it was."""
+    if path is None:
+        yield cast(io.BufferedIOBase, sys.stdout.buffer)
+        return
+    draft = path.with_name(f".{path.name}.part") if path.is_file() and not path.is_symlink() else path
+    try:
+        with draft.open("wb") as stream:
+            yield stream
+        if draft != path:
+            draft.replace(path)
+    except OSError as error:
+        raise BacktrailError(f"Cannot write {path}: {error.strerror}. Choose another --output.") from error
+    finally:
+        if draft != path:
+            draft.unlink(missing_ok=True)
