@@ -25,10 +25,10 @@ def why(
     as_json: Json = False,
 ) -> None:
     """Find the run and the call that a mail, a booking or another effect came from."""
-    from backtrail.questions import audit
+    from backtrail.questions import why as asking
 
     with Workspace() as workspace:
-        causes = audit.why(workspace, text, limit)
+        causes = asking.why(workspace, text, limit)
     if as_json:
         print_json(causes)
     elif not causes:

@@ -121,7 +121,9 @@ def move_reading_keys(folder: Path, target: Path) -> list[str]:
     """Makes `target` a whole key folder, and leaves `folder` able to write but not to read."""
     if target.resolve().is_relative_to(folder.resolve()):
         raise BacktrailError(f"{target} is inside the key folder. Name a folder outside it.")
-    Keys.open(folder)
+    own = Keys.open(folder)
+    if holds_keys(target) and own.missing(Keys.open(target).ids):
+        raise BacktrailError(f"{target} holds other keys. Name an empty folder.")
     with _using(target):
         _make_private(target)
         for file in _key_files(folder, "*-*.key") + _key_files(folder, "*-*.pub"):

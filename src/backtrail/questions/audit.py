@@ -3,12 +3,11 @@
 import getpass
 from contextlib import suppress
 from contextvars import ContextVar
-from datetime import datetime
 from typing import Any
 
 from msgspec import Struct
 
-from backtrail.errors import BacktrailError, NotFound
+from backtrail.errors import NotFound
 from backtrail.questions.registry import question
 from backtrail.questions.runs import find_run
 from backtrail.store.audit import AuditQuery, Entry, EntryKind
@@ -16,10 +15,7 @@ from backtrail.store.audit_calls import Account, Call, accounts
 from backtrail.store.audit_chain import Deed, Verdict, deeds, enter_deed, verify
 from backtrail.store.audit_terms import query_terms
 from backtrail.store.codec import decompress
-from backtrail.store.forgetting import Person
-from backtrail.store.interface import RunQuery
 from backtrail.trace.times import from_us, parse_time, to_us
-from backtrail.trace.tree import build_tree
 from backtrail.trace.values import decode
 from backtrail.workspace import Workspace
 
@@ -27,16 +23,6 @@ asker: ContextVar[str | None] = ContextVar("asker", default=None)
 """A server sets it to the name of the token that asks."""
 
 _RUN_ID_DIGITS = 32
-_TRACES_SEARCHED = 200
-
-
-class Cause(Struct):
-    run: str | None
-    span: str | None
-    tool: str
-    at: datetime
-    outcome: str
-    agent: str | None
 
 
 class SealedCall(Struct):
@@ -97,27 +83,6 @@ def audit_verify(workspace: Workspace, head: str | None = None) -> Verdict:
     return verify(workspace.store.audit, head)
 
 
-@question()
-def why(workspace: Workspace, text: str, limit: int = 50) -> list[Cause]:
-    """The write calls that had this key, returned this id or held this value, newest first."""
-    person, limit = person_named(workspace, text), max(limit, 0)
-    calls = [a.call for a in accounts(workspace.store.audit, AuditQuery(terms=person.terms, limit=limit))]
-    causes = [Cause(call.run, call.span, call.tool, call.at, call.outcome, call.agent) for call in calls]
-    return causes or _undeclared_causes(workspace, person)[: limit or None]
-
-
-def person_named(workspace: Workspace, text: str) -> Person:
-    """Under every hash key here, since data from before a rotation is indexed under the old one."""
-    from backtrail.privacy.masker import Masker
-
-    if not (text := text.encode(errors="replace").decode().strip()):
-        raise BacktrailError("The value is empty. Give an email address, a name, an id or a key.")
-    secrets = workspace.keys.hash_secrets()
-    maskers = [workspace.masker, *(Masker(secret, workspace.settings.privacy) for secret in secrets[1:])]
-    handles = [handle for masker in maskers for handle in masker.handles(text)]
-    return Person(text, handles, query_terms(text, handles, secrets))
-
-
 def record(workspace: Workspace, kind: EntryKind, what: str, run: str, span: str | None = None) -> None:
     enter_deed(workspace.store.audit, kind, Deed(what, who(), span), run)
 
@@ -145,14 +110,3 @@ def _deed_row(entry: Entry, deed: Deed) -> Call:
         user=deed.by,
         input=deed.what,
     )
-
-
-def _undeclared_causes(workspace: Workspace, person: Person) -> list[Cause]:
-    """A tool that declares no effect may write all the same, and then only its trace knows."""
-    query = RunQuery(words=person.value, mentions=person.handles, with_detail=True, limit=_TRACES_SEARCHED)
-    return [
-        Cause(span.run, span.id, span.name, span.started_at or run.at, span.status, run.summary.agent)
-        for run in workspace.store.runs(query)
-        for span in build_tree(workspace.store.spans(run.summary.id))[::-1]
-        if span.kind == "tool" and span.effect is None and person.is_in((span.input, span.output))
-    ]

@@ -3,9 +3,10 @@
 from msgspec import Struct
 
 from backtrail.errors import Expired
-from backtrail.questions.audit import person_named, who
+from backtrail.questions.audit import who
 from backtrail.questions.registry import question
 from backtrail.questions.runs import find_run
+from backtrail.questions.why import person_named
 from backtrail.store import ageing
 from backtrail.store.ageing import Pruned
 from backtrail.store.forgetting import Mentions, erase_mentions, find_mentions
