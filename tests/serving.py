@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 import httpx
+import psutil
 import pytest
 from msgspec.structs import replace
 
@@ -75,6 +76,18 @@ class Server:
         variables = {"DIR": str(folder), "URL": self.url, "TOKEN": self.token(role)}
         return os.environ | {f"BACKTRAIL_{name}": text for name, text in variables.items()}
 
+    def peak_megabytes(self):
+        """Where the system keeps no peak, the present size."""
+        status = Path(f"/proc/{self.process.pid}/status")
+        return (
+            int(re.search(r"VmHWM:\s*(\d+)", status.read_text())[1]) / 1e3
+            if status.exists()
+            else self.megabytes()
+        )
+
+    def megabytes(self):
+        return psutil.Process(self.process.pid).memory_info().rss / 1e6
+
     def stop(self, how=signal.SIGTERM):
         self.process.send_signal(how)
         return self.process.wait(60)
@@ -89,9 +102,19 @@ class Server:
         self.kill()
 
 
+def _serving(folder):
+    with Server(folder) as running:
+        yield running
+    assert "Unexpected" not in running.log and "Traceback" not in running.log, running.log
+
+
 @pytest.fixture
 def server(data_dir):
     """Serves the test's own data folder. An unexpected error in the server fails the test."""
-    with Server(data_dir) as running:
-        yield running
-    assert "Unexpected" not in running.log and "Traceback" not in running.log, running.log
+    yield from _serving(data_dir)
+
+
+@pytest.fixture(scope="module")
+def shared_server(tmp_path_factory):
+    """One for all the tests of a module, on a folder of its own."""
+    yield from _serving(tmp_path_factory.mktemp("served"))

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from backtrail.store.interface import Sink, Store
     from backtrail.store.link import Link
     from backtrail.store.outbox.outbox import Outbox
-    from backtrail.store.sqlite.audit import SQLiteAudit
+    from backtrail.store.sqlite.audit import Journal
 
 DEFAULT_PORT = 4318
 STALL_SECONDS = 5
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 else:
 
     class _part(cached_property):
-        """Without the lock of Python 3.11, which a fork could leave held. Of racing threads the first wins."""
+        """Without the lock of Python 3.11, which a fork could leave held. The first thread wins."""
 
         def __get__(self, instance: Any, owner: Any = None) -> Any:
             return self if instance is None else vars(instance).setdefault(self.attrname, self.func(instance))
@@ -82,7 +82,7 @@ class Workspace:
 
     @_part
     def journal(self) -> "AuditLog":
-        """Where this process appends audit entries: always the local disk, so that no tool waits for a network."""
+        """Where audit entries are appended: always the local disk, so that no tool waits for a network."""
         return self._waiting_entries if self._writes_elsewhere else self.store.audit
 
     @_part
@@ -90,6 +90,13 @@ class Workspace:
         from backtrail.pipeline.pipeline import Pipeline
 
         return Pipeline(self.settings, self.keys, self.masker, self.sink, lambda: self.journal)
+
+    def handles(self, value: str) -> list[str]:
+        """What a raw value may be indexed under. Data from before a rotation has the old hash key's."""
+        from backtrail.privacy.masker import Masker
+
+        rotated = (Masker(secret, self.settings.privacy) for secret in self.keys.hash_secrets()[1:])
+        return [handle for masker in (self.masker, *rotated) for handle in masker.handles(value)]
 
     @property
     def outbox_folder(self) -> Path:
@@ -136,10 +143,10 @@ class Workspace:
         return bool(self.settings.url or self.settings.store)
 
     @_part
-    def _waiting_entries(self) -> "SQLiteAudit":
-        from backtrail.store.sqlite.audit import SQLiteAudit
+    def _waiting_entries(self) -> "Journal":
+        from backtrail.store.sqlite.audit import Journal
 
-        return SQLiteAudit(self.outbox_folder)
+        return Journal(self.outbox_folder)
 
     @_part
     def _relay(self) -> "Outbox | Forwarding":

@@ -88,6 +88,16 @@ def open_pages(
         webbrowser.open(link)
 
 
+@app.command()
+def mcp() -> None:
+    """Let a coding assistant read masked runs, suspects and signals: an MCP server on stdio."""
+    with needing_extra("mcp"):
+        from backtrail.mcp.tools import create_server
+
+    with Workspace() as workspace:
+        create_server(workspace).run("stdio")
+
+
 @token_app.command("create")
 def create_token(
     name: TokenName,

@@ -11,6 +11,7 @@ from starlette.responses import Response
 
 from backtrail.errors import Denied
 from backtrail.privacy.tokens import fingerprint
+from backtrail.questions.audit import asker
 from backtrail.questions.registry import Role
 from backtrail.questions.tokens import grants
 from backtrail.server.failures import NotSignedIn
@@ -59,6 +60,7 @@ def identify(request: Request) -> Caller | None:
     elif session := request.cookies.get(cookie_name(request)):
         caller = holder(workspace_of(request), "sessions", session)
     request.scope["user"] = caller
+    asker.set(caller.name if caller else None)
     return caller
 
 

@@ -15,6 +15,7 @@ from starlette.requests import Request
 from starlette.routing import Route
 
 from backtrail.errors import BacktrailError, StoreUnavailable, TooLarge
+from backtrail.server.failures import Overloaded
 
 T = TypeVar("T")
 
@@ -36,8 +37,8 @@ def _too_large() -> TooLarge:
     return TooLarge(f"The body is over the limit of {MAX_BODY >> 20} MiB, unpacked. Send smaller batches.")
 
 
-def _overloaded() -> StoreUnavailable:
-    return StoreUnavailable("The server has more to store than it can take. Send this again shortly.")
+def _overloaded() -> Overloaded:
+    return Overloaded("The server has more to store than it can take. Send this again shortly.")
 
 
 class UploadRoute(Route):

@@ -7,11 +7,12 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
-from backtrail.errors import BacktrailError, StoreUnavailable
-from backtrail.server import pages, signin
+from backtrail.errors import BacktrailError
+from backtrail.server import api, batches, otlp, pages, signin
 from backtrail.server.access import workspace_of
 from backtrail.server.admission import Admission
-from backtrail.server.failures import Document, log, respond_to
+from backtrail.server.failures import Document, respond_to
+from backtrail.server.metrics import metrics
 from backtrail.server.perimeter import Perimeter
 from backtrail.server.site import Site
 from backtrail.workspace import Workspace
@@ -20,17 +21,17 @@ MAX_FORM = 2**20  # any body but traces
 
 
 def health(request: Request) -> Response:
-    try:
-        workspace_of(request).store.check()
-    except StoreUnavailable as error:
-        log.warning("%s", error)  # the cause names paths and hosts, and this route needs no token
-        raise StoreUnavailable("The store cannot be read and written now. The log says why.") from error
+    workspace_of(request).store.check()
     return Document({"status": "ok"})
 
 
 def create_app(workspace: Workspace, site: Site, admission: Admission) -> Starlette:
     routes: list[BaseRoute] = [
+        *otlp.ROUTES,
+        *batches.ROUTES,
+        *api.ROUTES,
         Route("/healthz", health),
+        Route("/metrics", metrics),
         *signin.ROUTES,
         *pages.ROUTES,
     ]

@@ -1,7 +1,9 @@
 """Errors as responses, each in the form that its caller reads."""
 
 import logging
+import time
 import traceback
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -22,6 +24,10 @@ class NotSignedIn(Denied):
     """The caller showed no valid token or cookie."""
 
 
+class Overloaded(StoreUnavailable):
+    """More arrives than can be stored."""
+
+
 class Document(JSONResponse):
     def render(self, content: Any) -> bytes:
         return msgspec.json.encode(content)
@@ -40,17 +46,27 @@ def log_crash(error: BaseException) -> None:
     log.error("Unexpected %s at %s", type(error).__name__, " < ".join(reversed(frames)))
 
 
+@lru_cache(maxsize=16)
+def _warn_once(message: str, minute: int) -> None:
+    log.warning("%s", message)
+
+
 def respond_to(request: Request, error: Exception) -> Response:
     headers: dict[str, str] = {}
     if isinstance(error, HTTPException):
         status, message, headers = error.status_code, error.detail, dict(error.headers or {})
     elif isinstance(error, NotSignedIn):
         status, message, headers = 401, str(error), {"WWW-Authenticate": "Bearer"}
+    elif isinstance(error, Overloaded):
+        status, message = 503, str(error)
+    elif isinstance(error, StoreUnavailable):  # its own text names paths and hosts
+        _warn_once(str(error), minute=int(time.time() / 60))
+        status, message = 503, "The store is busy or out of reach. Try again; the server's log says why."
     elif isinstance(error, BacktrailError):
         status, message = next(STATUSES[kind] for kind in type(error).__mro__ if kind in STATUSES), str(error)
     else:
         status, message = 500, "The server failed. Its log says where."
-    if isinstance(error, StoreUnavailable):
+    if status == 503:
         headers["Retry-After"] = str(RETRY_AFTER_SECONDS)
     response = _render(request, status, message)
     response.headers.update(headers)

@@ -13,6 +13,7 @@ from backtrail.errors import BacktrailError
 from backtrail.questions.tokens import grants
 from backtrail.server.admission import Admission
 from backtrail.server.app import create_app
+from backtrail.server.chores import doing_chores
 from backtrail.server.site import Site, is_loopback
 from backtrail.workspace import Workspace
 
@@ -51,10 +52,12 @@ def serve(
         # Uvicorn raises the signal again once it has drained, which would end us before the store is closed.
         for number in (signal.SIGINT, signal.SIGTERM):
             stack.callback(signal.signal, number, signal.signal(number, server.handle_exit))
+        workspace.store.check()
         workspace.address_file.parent.mkdir(parents=True, exist_ok=True)
         workspace.address_file.write_text(site.url)
         stack.callback(workspace.address_file.unlink, missing_ok=True)
         announce(site)
+        stack.enter_context(doing_chores(workspace))
         gc.freeze()
         server.run([listener])
 

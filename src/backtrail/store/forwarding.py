@@ -2,13 +2,13 @@
 
 from backtrail.errors import StoreUnavailable
 from backtrail.store.interface import Batch, Store
-from backtrail.store.sqlite.audit import SQLiteAudit
+from backtrail.store.sqlite.audit import Journal
 
 
 class Forwarding:
-    """The journal goes before each batch, so whatever is acknowledged is in the store, audit entries included."""
+    """The journal goes before each batch, so what is acknowledged is in the store with its audit entries."""
 
-    def __init__(self, journal: SQLiteAudit, store: Store) -> None:
+    def __init__(self, journal: Journal, store: Store) -> None:
         self._journal, self._store = journal, store
 
     def write(self, batch: Batch) -> None:

@@ -3,7 +3,7 @@
 from contextlib import closing
 from pathlib import Path
 
-from backtrail.store.sqlite.audit import SQLiteAudit
+from backtrail.store.sqlite.audit import Journal
 from backtrail.store.sqlite.queue import Backlog, Queue
 
 STALE_SECONDS = 60
@@ -12,7 +12,7 @@ STALE_SECONDS = 60
 def read_backlog(folder: Path) -> Backlog:
     if not folder.exists():
         return Backlog()
-    with closing(Queue(folder)) as queue, closing(SQLiteAudit(folder)) as journal:
+    with closing(Queue(folder)) as queue, closing(Journal(folder)) as journal:
         backlog = queue.backlog()
         backlog.audit_entries = journal.pending()
     return backlog
@@ -41,6 +41,6 @@ def problems_of(backlog: Backlog) -> list[str]:
             "Then run `backtrail outbox --send`, or give them up with `backtrail outbox --drop-refused`."
         )
     if backlog.losses:
-        counts = ", ".join(f"{count:,} {reason}" for reason, count in backlog.losses.items())
+        counts = ", ".join(f"{count:,} ({reason})" for reason, count in backlog.losses.items())
         problems.append(f"Given up on this host: {counts}. BACKTRAIL_OUTBOX_MB sets the outbox's cap.")
     return problems

@@ -11,7 +11,7 @@ from backtrail.store.interface import Batch
 from backtrail.store.link import Link
 from backtrail.store.outbox.sender import Sender
 from backtrail.store.outbox.shedding import shed
-from backtrail.store.sqlite.audit import SQLiteAudit
+from backtrail.store.sqlite.audit import Journal
 from backtrail.store.sqlite.queue import Queue
 
 _BASE_SECONDS = 3600  # the server may age or forget an older entry without our knowing
@@ -21,7 +21,7 @@ _MAX_BASES = 20_000
 class Outbox:
     """Audit entries wait in the journal, which has no cap, so none is ever dropped."""
 
-    def __init__(self, folder: Path, cap_bytes: int, journal: SQLiteAudit, link: Link) -> None:
+    def __init__(self, folder: Path, cap_bytes: int, journal: Journal, link: Link) -> None:
         self._queue, self._cap_bytes = Queue(folder), cap_bytes
         self._journal, self._link = journal, link
         self._bases: OrderedDict[tuple[str, str], float] = OrderedDict()
@@ -50,6 +50,8 @@ class Outbox:
         return queued_at is not None and queued_at > recent
 
     def deliver(self, timeout: float, stall: float | None) -> bool:
+        if self._queue.is_empty() and not self._journal.pending():
+            return True
         return self._sender.deliver(timeout, stall) and not self._queue.count_refused()
 
     def close(self) -> None:

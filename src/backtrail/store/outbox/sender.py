@@ -12,7 +12,7 @@ from backtrail.errors import BacktrailError, Denied, TooLarge
 from backtrail.store import audit
 from backtrail.store.link import Link
 from backtrail.store.outbox.wire import AUDIT_PATH, BATCHES_PATH, HEADERS, audit_frames
-from backtrail.store.sqlite.audit import SQLiteAudit
+from backtrail.store.sqlite.audit import Journal
 from backtrail.store.sqlite.queue import Queue, Queued
 
 IDLE_SECONDS = 1.0  # the journal, and what other processes left, are looked at this often
@@ -31,7 +31,7 @@ def _is_refusal(error: BacktrailError) -> bool:
 class Sender:
     """Works in rounds. A round that succeeds has sent all that was waiting when it began."""
 
-    def __init__(self, queue: Queue, journal: SQLiteAudit, link: Link) -> None:
+    def __init__(self, queue: Queue, journal: Journal, link: Link) -> None:
         self.last_refusal = -math.inf
         self._queue, self._journal, self._link = queue, journal, link
         self._changed = threading.Condition()
@@ -169,4 +169,4 @@ class Sender:
     def _warn(self, message: str) -> None:
         if not self._warned:
             self._warned = True
-            _log.warning("backtrail: %s `backtrail outbox` says more.", message)
+            _log.warning("Backtrail: %s `backtrail outbox` says more.", message)

@@ -69,6 +69,9 @@ class Queue:
                 if losses := dict(connection.execute("DELETE FROM losses RETURNING reason, count")):
                     _insert(connection, pieces(Batch(losses=losses)))
 
+    def is_empty(self) -> bool:
+        return not self._ask("SELECT EXISTS (SELECT 1 FROM pieces) OR EXISTS (SELECT 1 FROM losses)")
+
     def last_id(self) -> int:
         return self._ask("SELECT coalesce(max(id), 0) FROM pieces")
 
@@ -115,7 +118,7 @@ class Queue:
         with self._database.write() as connection:
             dropped = connection.execute("DELETE FROM pieces WHERE refused IS NOT NULL RETURNING spans")
             if lost := sum(spans for (spans,) in dropped):
-                connection.execute(_LOSE, ("spans_refused", lost))
+                connection.execute(_LOSE, ("spans: refused by the server", lost))
 
     def note_trouble(self, message: str | None) -> None:
         if message:

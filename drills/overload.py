@@ -1,0 +1,39 @@
+"""Sends more than the server can take. It must answer 503 with Retry-After, stay readable, and recover.
+
+python -m drills.overload [--connections 64] [--runs-a-request 150] [--seconds 30]
+"""
+
+import argparse
+import tempfile
+import time
+
+from drills.load import PROTOBUF, Load, incomplete, standard_request
+from tests.serving import Server
+
+STORED, DEFERRED = (200, None), (503, "1")
+
+
+def drill(folder, connections, runs_a_request, seconds):
+    with Server(folder) as server, server.client("reader") as reader, server.client() as exporter:
+        with Load(server, connections, runs_a_request) as load:
+            load.wait_for(lambda: load.answers[DEFERRED] and load.answers[STORED])
+            assert reader.get("/api/runs").status_code == 200
+            time.sleep(seconds)
+        answers = load.answers
+        assert set(answers) == {STORED, DEFERRED}, answers
+        body, ids = standard_request()
+        assert exporter.post("/v1/traces", content=body, headers=PROTOBUF).status_code == 200
+        assert not incomplete(server, load.acknowledged + ids)
+        return (
+            f"{answers[STORED]} requests stored, {answers[DEFERRED]} deferred with 503, then recovered; "
+            f"peak memory {server.peak_megabytes():.0f} MB"
+        )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--connections", type=int, default=64)
+    parser.add_argument("--runs-a-request", type=int, default=150)
+    parser.add_argument("--seconds", type=float, default=30)
+    with tempfile.TemporaryDirectory() as scratch:
+        print(drill(scratch, **vars(parser.parse_args())))

@@ -1,0 +1,46 @@
+"""A loopback proxy that keeps what passes through it, and can answer in the server's place."""
+
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import zstandard
+
+
+class Relay(ThreadingHTTPServer):
+    """`answer(path, body)` may give a status and a body to reply with, or None to pass the request on."""
+
+    def __init__(self, server=None, answer=lambda path, body: None):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.onward, self.answer = server and server.client(), answer
+        self.requests = []  # (path, headers, unpacked body)
+
+    @property
+    def traffic(self):
+        return b"\n".join(f"{path}{headers}".encode() + body for path, headers, body in self.requests)
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = plain = self.rfile.read(int(self.headers["Content-Length"]))
+        if self.headers["Content-Encoding"] == "zstd":
+            plain = zstandard.ZstdDecompressor().stream_reader(body, read_across_frames=True).read()
+        self.server.requests.append((self.path, self.headers, plain))
+        if not (answer := self.server.answer(self.path, plain)):
+            reply = self.server.onward.post(self.path, content=body, headers=dict(self.headers))
+            answer = reply.status_code, reply.content
+        self.send_response(answer[0])
+        self.send_header("Content-Length", str(len(answer[1])))
+        self.end_headers()
+        self.wfile.write(answer[1])
+
+    def log_message(self, *_):
+        pass

@@ -1,0 +1,1 @@
+from tests.serving import server, shared_server  # noqa: F401
