@@ -13,7 +13,7 @@ R = TypeVar("R")
 
 class Question(NamedTuple):
     answer: Callable[..., Any]
-    role: Role
+    roles: tuple[Role, ...]  # any one of them may ask
     changes: bool  # it writes, as triage does
 
 
@@ -21,12 +21,12 @@ QUESTIONS: dict[str, Question] = {}
 
 
 def question(
-    role: Role = "reader", *, changes: bool = False
+    *roles: Role, changes: bool = False
 ) -> Callable[[Callable[Concatenate[Workspace, P], R]], Callable[Concatenate[Workspace, P], R]]:
-    """Its name must be unique, and its parameters and result of types that msgspec converts."""
+    """For readers, unless roles are given. Its name must be unique, and msgspec must know its types."""
 
     def register(answer: Callable[Concatenate[Workspace, P], R]) -> Callable[Concatenate[Workspace, P], R]:
-        QUESTIONS[answer.__name__] = Question(answer, role, changes)
+        QUESTIONS[answer.__name__] = Question(answer, roles or ("reader",), changes)
 
         @wraps(answer)
         def ask(workspace: Workspace, /, *args: P.args, **kwargs: P.kwargs) -> R:

@@ -78,7 +78,7 @@ class RunQuery(Struct, kw_only=True):
     until: datetime | None = None  # excluded
     id_prefix: str | None = None
     words: str | None = None  # all of these words are in the run's masked names, tags and previews...
-    mentions: Sequence[str] = ()  # ...or the run has one of these long hashes
+    mentions: Sequence[str] = ()  # ...or the run has a long hash that starts with one of these
     counted: str | None = None  # this key is in the run's tally
     with_detail: bool = False
     replays: bool = False  # replays are left out unless this or `replay_of` is set
@@ -150,6 +150,9 @@ class Eraser(Protocol):
 
     def drop_detail(self, runs: Sequence[str], why: Detail) -> None:
         """Spans, whole values, search terms and the summary's question. Figures stay."""
+
+    def scrub(self, summaries: Sequence[Summary]) -> None:
+        """Gives these frozen runs the `user`, `session` and `tags` of the summaries passed."""
 
     def drop_summaries(self, stored_before: datetime) -> int:
         """Unpinned runs altogether, with their figures and feedback. Returns how many."""

@@ -7,7 +7,7 @@ from msgspec import Struct, structs
 
 from backtrail.trace.records import Feedback, Span, Summary
 from backtrail.trace.summary import has_failed, summarise
-from backtrail.trace.tally import tally
+from backtrail.trace.tally import feedback_counts, tally
 from backtrail.trace.tree import build_tree
 
 
@@ -56,9 +56,5 @@ def with_feedback(run: Digest, feedback: Iterable[Feedback]) -> Digest:
     reports = [report for report in feedback if report.verdict == "wrong"]
     wrong = bool(reports)
     summary = structs.replace(run.summary, wrong=wrong, failed=has_failed(run.summary.stop, wrong))
-    counts = run.tally | {
-        "wrong": int(wrong),
-        "failed": int(summary.failed),
-        "triaged_arguments": len({report.span for report in reports if report.cause == "tool_argument"}),
-    }
+    counts = run.tally | feedback_counts(run.tally, reports) | {"failed": int(summary.failed)}
     return Digest(summary, {key: count for key, count in counts.items() if count})

@@ -54,6 +54,7 @@ class Source(Struct, gc=False):
     tool: str | None = None  # the tool whose reply held it
     call: str | None = None  # that call's `call_id`, or its span's id
     detail: str | None = None  # how it was derived, or what it is at odds with
+    doubt: str | None = None  # a fixed word such as "miscounted"
 
 
 class Ask(Struct):
@@ -73,6 +74,7 @@ class Reply(Struct):
     name: str | None
     output: Value | None
     rejection: Rejection | None = None
+    effect: Effect | None = None
 
 
 class RunInfo(Struct, kw_only=True):

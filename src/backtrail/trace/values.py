@@ -1,6 +1,7 @@
 """The one encoding of values, for hashes, the vault and replay."""
 
 import math
+import re
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
@@ -10,7 +11,9 @@ from typing import Any
 import msgspec
 
 MAX_DEPTH = 100
+TEXT_BYTES = "utf8_bytes"
 _MAX_REPR = 2000
+_NOT_FINITE = re.compile(rb"\xcb[\x7f\xff][\xf0\xf8]")
 
 
 def _native(value: Any) -> Any:
@@ -33,15 +36,36 @@ def _native(value: Any) -> Any:
 
 encode = msgspec.json.Encoder(enc_hook=_native).encode
 decode = msgspec.json.Decoder().decode
+_pack_plain = msgspec.msgpack.Encoder(enc_hook=lambda foreign: None).encode
 _encode_sorted = msgspec.json.Encoder(order="deterministic").encode
 
 
 def snapshot(value: Any) -> tuple[bytes, bool]:
     """The value as it is now, and whether a part of it needed a stand-in. Never raises."""
     try:
-        return encode(value), False
+        data = encode(value)
+        if b"null" not in data or not _may_hold_nan(value):
+            return data, False
     except Exception:
-        return encode(_with_stand_ins(value, set(), 0)), True
+        data = b""
+    readable = encode(_with_stand_ins(value, set(), 0))
+    return readable, readable != data
+
+
+def _may_hold_nan(value: Any) -> bool:
+    """JSON turns NaN and infinity into null unasked. MessagePack keeps their bits, and is quick to search."""
+    try:
+        return bool(_NOT_FINITE.search(_pack_plain(value)))
+    except OverflowError:
+        return True
+
+
+def readable_bytes(value: bytes) -> Any:
+    """Bytes that are text are recorded as text: as base64 they would pass the masking unseen."""
+    try:
+        return {TEXT_BYTES: value.decode()}
+    except UnicodeDecodeError:
+        return value
 
 
 def canonical(value: Any) -> bytes:
@@ -90,7 +114,7 @@ def _parts(value: Any) -> dict[Any, Any] | list[Any] | None:
 
 def _leaf(value: Any) -> Any:
     if isinstance(value, str):
-        return _text(value)
+        return printable(value)
     if isinstance(value, float) and not math.isfinite(value):
         return repr(float(value))
     if hasattr(type(value), "tolist"):
@@ -101,14 +125,15 @@ def _leaf(value: Any) -> Any:
         # The default repr holds an address, which would make equal calls hash differently.
         if type(value).__repr__ is object.__repr__ or callable(value):
             return f"<{type(value).__name__}>"
-        text = _text(repr(value))
+        text = printable(repr(value))
         # Cutting could leave half of a personal value, which no detector would know.
         return text if len(text) <= _MAX_REPR else f"<{type(value).__name__}, {len(text)} characters>"
 
 
 def _key(key: Any) -> str:
-    return _text(key if isinstance(key, str) else repr(key))
+    return printable(key if isinstance(key, str) else repr(key))
 
 
-def _text(text: str) -> str:
-    return text.encode("utf-8", "backslashreplace").decode()
+def printable(text: str) -> str:
+    """With lone surrogates spelt out, since UTF-8 has no form for them."""
+    return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()

@@ -1,6 +1,5 @@
 """One SQLite file: its format version, one writing connection, a pool of readers, and forks."""
 
-import os
 import threading
 import time
 import weakref
@@ -11,6 +10,7 @@ from pathlib import Path
 import apsw
 
 from backtrail.errors import StoreUnavailable
+from backtrail.forks import on_fork
 
 Connection = apsw.Connection
 
@@ -211,7 +211,4 @@ def _after_fork_in_child() -> None:
         database._start_closed()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child
-    )
+on_fork(_before_fork, _after_fork_in_parent, _after_fork_in_child)

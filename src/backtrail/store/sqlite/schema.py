@@ -29,6 +29,7 @@ MIGRATIONS = (
     CREATE INDEX runs_failed ON runs (at) WHERE failed;
     CREATE INDEX runs_replayed ON runs (replay_of, at) WHERE replay_of IS NOT NULL;
     CREATE INDEX runs_behind ON runs (seq) WHERE received != digested;
+    CREATE INDEX runs_by_age ON runs (stored_at);
     CREATE INDEX runs_by_detail ON runs (detail, at);
 
     -- A run's spans are compressed together; `mentions` holds long hashes, parted by spaces.
@@ -39,6 +40,7 @@ MIGRATIONS = (
         run INTEGER NOT NULL, id TEXT NOT NULL, base_run INTEGER, base_id TEXT, blob BLOB NOT NULL,
         UNIQUE (run, id)
     );
+    CREATE INDEX vault_by_base ON vault (base_run) WHERE base_run != run;
 
     CREATE TABLE rollups (
         grain TEXT NOT NULL, start INTEGER NOT NULL, cohort BLOB NOT NULL,

@@ -9,6 +9,7 @@ from backtrail.store.sqlite.filters import Filter
 from backtrail.store.terms import query_terms, run_terms
 
 _SLICE = 200
+_HANDLE_DIGITS = 32
 _COMMON = 3000  # with this many matches, walking the runs by time finds a page sooner than sorting them
 
 
@@ -31,7 +32,7 @@ def index_slice(database: Database) -> bool:
 
 def search_filter(connection: Connection, query: RunQuery) -> Filter:
     words = " AND ".join(map(_quoted, query_terms(query.words or "")))
-    either = ([f"({words})"] if words else []) + [_quoted(f"#{mention}") for mention in query.mentions]
+    either = ([f"({words})"] if words else []) + [_mention(mention) for mention in query.mentions]
     if not either:
         return "0", {}
     values: dict[str, Any] = {"match": " OR ".join(either)}
@@ -40,6 +41,11 @@ def search_filter(connection: Connection, query: RunQuery) -> Filter:
     if found == _COMMON and query.limit:
         return f"EXISTS ({matches} AND rowid = runs.seq LIMIT 1)", values
     return f"seq IN ({matches})", values
+
+
+def _mention(handle: str) -> str:
+    """A pasted pseudonym gives only the start of its hash."""
+    return _quoted(f"#{handle}") + ("*" if len(handle) < _HANDLE_DIGITS else "")
 
 
 def _quoted(term: str) -> str:

@@ -1,0 +1,32 @@
+"""The `backtrail` command. Exit status: 0; 1 for a negative result; 2 for bad usage or input."""
+
+import sys
+from importlib import import_module
+
+import typer
+
+from backtrail.cli.output import say
+from backtrail.errors import BacktrailError, Expired
+
+_MODULES = (
+    *("demo", "runs", "analysis", "replay", "evals", "feedback", "files"),
+    *("serving", "masking", "safekeeping", "fleet", "migrate", "doctor"),
+)
+
+app = typer.Typer(
+    help="Record an AI agent's run as a tree of decisions, find the wrong step, and replay it.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for module in _MODULES:
+    app.add_typer(import_module(f"backtrail.cli.{module}").app)
+
+
+def main() -> None:
+    try:
+        app(prog_name="backtrail")
+    except BacktrailError as error:
+        say(str(error), stderr=True, lines=True)
+        sys.exit(1 if isinstance(error, Expired) else 2)

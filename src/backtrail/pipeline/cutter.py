@@ -1,0 +1,181 @@
+"""Turns one run's raw values and texts into masked ones, and sets the whole values aside for the vault."""
+
+from collections.abc import Callable, Collection
+from typing import Any, Literal
+
+from msgspec import structs
+
+from backtrail.pipeline.parts import History, Part, PartReader
+from backtrail.pipeline.previews import arguments_preview, fitted, preview_of, shortened
+from backtrail.pipeline.reading import Whole
+from backtrail.pipeline.state import RunState
+from backtrail.pipeline.vault import VAULT_LIMIT, Kept, Vault
+from backtrail.privacy.masker import Masker, Memory
+from backtrail.store.codec import pack
+from backtrail.store.interface import Sealed
+from backtrail.trace.messages import as_text, read_message
+from backtrail.trace.records import PREVIEW_CHARS, Value
+from backtrail.trace.values import decode, encode, printable
+
+NAME_CHARS = 200
+UNMASKABLE = "<withheld: masking failed>"
+TextMasker = Callable[[str, Memory], tuple[str, Collection[str]]]
+
+
+class Cutter:
+    """Lives for one run in one batch. Everything is masked first and cut afterwards."""
+
+    def __init__(
+        self, run: str, state: RunState, masker: Masker, reader: PartReader, vault: Vault, previews: bool
+    ) -> None:
+        self.state = state
+        self.masker = masker
+        self.reader = reader
+        self.previews = previews
+        self.mentions: set[str] = set()
+        self.unmaskable = 0
+        self._run = run
+        self._vault = vault
+        self._masked: dict[Part, bytes | None] = {}
+        self._names: dict[str | None, str | None] = {None: None}
+        self._kept: dict[str, Kept] = {}
+        self._histories: list[Sealed] = []
+
+    def text(self, text: str, most: int = NAME_CHARS, how: TextMasker | None = None) -> str:
+        try:
+            masked, handles = (how or self.masker.text)(printable(text), self.state.memory)
+        except Exception:
+            self.unmaskable += 1
+            return UNMASKABLE
+        if handles:
+            self.mentions.update(handles)
+        return shortened(masked, most)
+
+    def name(self, name: str | None) -> str | None:
+        if name not in self._names:
+            self._names[name] = self.text(name or "")
+        return self._names[name]
+
+    def message(self, text: str) -> str:
+        """The text of an error or a refusal."""
+        return self.text(text, PREVIEW_CHARS, self.masker.error_text) if self.previews else ""
+
+    def masked(self, part: Part) -> bytes | None:
+        """None where masking failed."""
+        if part not in self._masked:
+            self._masked[part] = self._mask(part)
+        return self._masked[part]
+
+    def fields(self, part: Part, room: int) -> dict[str, Any]:
+        masked = self.masked(part) or b"{}"
+        fields: dict[str, Any] = decode(masked)
+        if len(masked) > room:
+            fields = fitted(fields, room)
+        try:
+            pack(fields)
+        except OverflowError:  # a store's integers have 64 bits
+            return {key: as_text(value) for key, value in fields.items()}
+        return fields
+
+    def value(self, whole: Whole, *, arguments: bool = False, stand_in: bool = False) -> Value | None:
+        if whole is None:
+            return None
+        if isinstance(whole, Value):
+            return self._cut_elsewhere(whole, arguments)
+        if isinstance(whole, History):
+            return self._history(whole, stand_in)
+        masked = self.masked(whole)
+        if masked is None:
+            return withheld(whole, "masking")
+        preview = (arguments_preview if arguments else preview_of)(masked) if self.previews else ""
+        items = len(whole.value) if type(whole.value) is list else None
+        value = Value(preview, whole.size, whole.hash.hex(), items, stand_in)
+        if whole.size > VAULT_LIMIT:
+            value.not_kept = "size"
+        elif whole.hash not in self.state.sealed:
+            self._keep(whole.hash, Kept(self._sealable(whole)))
+        return value
+
+    def sealed(self) -> list[Sealed]:
+        if not self._kept:
+            return self._histories
+        # Named by its content, so that a batch sent twice adds nothing.
+        entry_id = self.reader.link(*sorted(map(str.encode, self._kept))).hex()
+        return [*self._histories, self._vault.values(self._run, entry_id, self._kept)]
+
+    def _mask(self, part: Part) -> bytes | None:
+        try:
+            if part.scan is not None:
+                masked = self.masker.mask(part.scan, self.state.memory)
+                if masked.handles:
+                    self.mentions.update(masked.handles)
+                self.state.seen.add(part.hash)
+                return masked.json
+        except Exception:
+            pass
+        self.unmaskable += 1
+        return None
+
+    def _sealable(self, part: Part) -> bytes:
+        assert part.scan is not None
+        return self.masker.sealable(part.scan, self.state.memory)
+
+    def _keep(self, handle: bytes, kept: Kept) -> None:
+        self.state.sealed.add(handle)
+        self._kept[handle.hex()] = kept
+
+    def _cut_elsewhere(self, value: Value, arguments: bool) -> Value:
+        preview = ""
+        if self.previews:
+            whole_object = arguments and value.hash is not None
+            preview = self.text(value.preview, len(value.preview) * 2 if whole_object else PREVIEW_CHARS)
+        return structs.replace(value, preview=preview, hash=self.name(value.hash))
+
+    def _history(self, history: History, stand_in: bool) -> Value:
+        seen = self.state.seen
+        if any([self.masked(part) is None for part in history.parts if part.hash not in seen]):  # noqa: C419
+            return withheld(history, "masking")
+        preview = self._news(history) if self.previews else ""
+        items: int | None = len(history.messages)
+        if history.envelope:
+            around = decode(self.masked(history.envelope) or b"{}")
+            preview = (
+                arguments_preview(encode(around | {self.text(history.field): preview})) if preview else ""
+            )
+            items = None
+        value = Value(preview, history.size, history.hash.hex(), items, stand_in)
+        if max([part.size for part in history.parts]) > VAULT_LIMIT:
+            value.not_kept = "size"
+        else:
+            self._keep_history(history)
+        return value
+
+    def _keep_history(self, history: History) -> None:
+        messages_hash = history.prefixes[-1]
+        if messages_hash not in self.state.sealed:
+            self.state.sealed.add(messages_hash)
+            base = self._vault.base_for(history.prefixes)
+            added = [self._sealable(message) for message in history.messages[base[0] :]]
+            self._histories.append(self._vault.history(self._run, history.prefixes, base, added))
+        if history.envelope and history.hash not in self.state.sealed:
+            self._keep(
+                history.hash, Kept(self._sealable(history.envelope), messages_hash.hex(), history.field)
+            )
+
+    def _news(self, history: History) -> str:
+        """What is new since the model last spoke. A system prompt shows only where nothing else is."""
+        news = history.messages[history.news_from :] or history.messages[-1:]
+        preview = ""
+        for part in [part for part in news if part.message.role != "system"] or news:
+            masked = self.masked(part) or b'""'
+            message = part.message if masked is part.snapshot else read_message(decode(masked))
+            said = [message.text, *(as_text(result.content) for result in message.results)]
+            preview = "\n".join(filter(None, [preview, *said])) or preview_of(masked)
+            if len(preview) >= PREVIEW_CHARS:
+                break
+        return preview[:PREVIEW_CHARS]
+
+
+def withheld(whole: Part | History | Value, why: Literal["confidential", "masking"]) -> Value:
+    handle = whole.hash.hex() if isinstance(whole.hash, bytes) else whole.hash
+    return Value("", whole.size, handle, not_kept=why)

@@ -1,0 +1,143 @@
+"""Raw values, decoded, hashed and scanned once each."""
+
+from hashlib import blake2b
+from typing import Any
+
+import msgspec
+
+from backtrail.pipeline.recent import Recent
+from backtrail.privacy.masker import Masker, Scan
+from backtrail.trace.messages import Message, is_history, read_message
+from backtrail.trace.raw import Snapshot
+from backtrail.trace.values import canonical, decode, encode
+
+HASH_BYTES = 10
+_CACHE_BYTES = 8_000_000
+_LONG_HISTORY = 4000  # bytes, from which a history within an object is worth storing message by message
+_split_list = msgspec.json.Decoder(list[msgspec.Raw]).decode
+_split_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+
+
+class Part:
+    """A value, or one message of a history. `scan` is None where masking it failed."""
+
+    __slots__ = ("_message", "hash", "scan", "size", "snapshot", "value")
+
+    def __init__(self, snapshot: Snapshot, value: Any, size: int, hash: bytes, scan: Scan | None) -> None:
+        self.snapshot = snapshot
+        self.value = value
+        self.size = size
+        self.hash = hash
+        self.scan = scan
+        self._message: Message | None = None
+
+    @property
+    def message(self) -> Message:
+        if self._message is None:
+            self._message = read_message(self.value)
+        return self._message
+
+
+class History:
+    """A list of messages, perhaps as one `field` of an object, the `envelope`."""
+
+    __slots__ = ("envelope", "field", "hash", "messages", "prefixes", "size")
+
+    def __init__(self, messages: list[Part], prefixes: list[bytes]) -> None:
+        self.messages = messages
+        self.prefixes = prefixes  # the hash of the first message, of the first two, and so on
+        self.hash = prefixes[-1]
+        self.size = sum([message.size for message in messages]) + len(messages) + 1
+        self.envelope: Part | None = None
+        self.field = ""
+
+    @property
+    def parts(self) -> list[Part]:
+        return [*self.messages, self.envelope] if self.envelope else self.messages
+
+    @property
+    def news_from(self) -> int:
+        """Where the messages start that came after the model last spoke."""
+        place = len(self.messages)
+        while place and self.messages[place - 1].message.role != "assistant":
+            place -= 1
+        return place
+
+
+class PartReader:
+    def __init__(self, secret: bytes, masker: Masker) -> None:
+        self._masker = masker
+        self._value_hash = blake2b(key=secret[:64], person=b"value", digest_size=HASH_BYTES).copy
+        self._link_hash = blake2b(key=secret[:64], person=b"link", digest_size=HASH_BYTES).copy
+        self._parts: Recent[object, Part] = Recent(_CACHE_BYTES)
+
+    def part(self, snapshot: Snapshot, keys: tuple[str, ...] = ()) -> Part:
+        key, weight = (snapshot, keys) if keys else snapshot, len(snapshot) + 200
+        part = self._parts.get(key, weight)
+        if part is None:
+            part = self._read(snapshot, keys)
+            if weight < _CACHE_BYTES:
+                self._parts.put(key, part, weight)
+        return part
+
+    def whole(
+        self, raw: Snapshot | list[Snapshot], keys: tuple[str, ...], *, context: bool
+    ) -> Part | History:
+        """`context` says that this is a model's input, where any list is taken for messages."""
+        if isinstance(raw, list):
+            return self._history(raw, keys) if raw else self.part(b"[]")
+        if context or (len(raw) > _LONG_HISTORY and b'"role"' in raw):
+            try:
+                return self._history_in(raw, keys, context) or self.part(raw, keys)
+            except (msgspec.DecodeError, RecursionError):
+                pass
+        return self.part(raw, keys)
+
+    def link(self, *hashes: bytes) -> bytes:
+        link = self._link_hash()
+        link.update(b"".join(hashes))
+        return link.digest()
+
+    def _history_in(self, raw: Snapshot, keys: tuple[str, ...], context: bool) -> History | None:
+        if raw.startswith(b"["):
+            items = list(map(bytes, _split_list(raw)))
+            return self._history(items, keys) if items and (context or _are_messages(items)) else None
+        fields = _split_object(raw) if raw.startswith(b"{") else {}
+        field = max(sorted(fields), key=lambda name: len(fields[name]), default="")
+        inner = bytes(fields.get(field, b""))
+        if (
+            field in keys
+            or not inner.startswith(b"[")
+            or not (history := self._history_in(inner, keys, False))
+        ):
+            return None
+        history.field = field
+        history.envelope = self.part(encode(fields | {field: None}), keys)
+        history.hash = self.link(history.hash, history.envelope.hash, field.encode())
+        history.size += history.envelope.size - len("null")
+        return history
+
+    def _history(self, snapshots: list[Snapshot], keys: tuple[str, ...]) -> History:
+        messages = [self.part(snapshot, keys) for snapshot in snapshots]
+        prefixes, prefix = [], b""
+        for message in messages:
+            link = self._link_hash()
+            link.update(prefix + message.hash)
+            prefixes.append(prefix := link.digest())
+        return History(messages, prefixes)
+
+    def _read(self, snapshot: Snapshot, keys: tuple[str, ...]) -> Part:
+        value, ordered, scan = None, snapshot, None
+        try:
+            value = decode(snapshot)
+            ordered = canonical(value)
+            scan = self._masker.scan(snapshot, keys)
+        except Exception:  # what cannot be masked is kept as size and hash
+            pass
+        hasher = self._value_hash()
+        hasher.update(ordered)
+        return Part(snapshot, value, len(ordered), hasher.digest(), scan)
+
+
+def _are_messages(items: list[Snapshot]) -> bool:
+    return is_history([decode(items[0]), decode(items[-1])])

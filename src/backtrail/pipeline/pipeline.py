@@ -1,0 +1,147 @@
+"""Raw spans in, one masked and sealed batch out."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from operator import attrgetter
+
+from msgspec import structs
+
+from backtrail.pipeline.auditing import Auditor
+from backtrail.pipeline.cutter import Cutter
+from backtrail.pipeline.parts import PartReader
+from backtrail.pipeline.pricing import Pricing
+from backtrail.pipeline.reading import Reading, read_object
+from backtrail.pipeline.spans import mask_info, mask_span
+from backtrail.pipeline.state import RunState, RunStates
+from backtrail.pipeline.vault import Vault
+from backtrail.privacy.keys import Keys
+from backtrail.privacy.masker import Masker, Memory
+from backtrail.settings import Settings
+from backtrail.store.audit import AuditLog
+from backtrail.store.interface import Batch, RunPart, Sink
+from backtrail.trace.raw import RawSpan
+from backtrail.trace.records import WRITES, Feedback, RunInfo, Span
+
+COMMENT_CHARS = 2000
+Written = tuple[RawSpan, Span, Memory]
+
+
+class Pipeline:
+    def __init__(
+        self, settings: Settings, keys: Keys, masker: Masker, sink: Sink, journal: Callable[[], AuditLog]
+    ) -> None:
+        self.auditor = Auditor(keys, masker, journal)
+        self._settings = settings
+        self._keys = keys
+        self._masker = masker
+        self._sink = sink
+        self._pricing = Pricing(settings)
+        self._reader = PartReader(keys.hash_secret, masker)
+        self._vault = Vault(keys, sink)
+        self._states = RunStates()
+        self._lock = threading.Lock()
+
+    def write(self, spans: Sequence[RawSpan], losses: Mapping[str, int] | None = None) -> None:
+        """Durable on return. After an error the same spans may be written again."""
+        runs = _by_run(spans)
+        with self._lock:
+            try:
+                self._write(runs, Batch(losses=dict(losses or {})))
+            except BaseException:
+                self._unsay(runs)
+                raise
+
+    def write_feedback(self, report: Feedback) -> Feedback:
+        """Masks a new report, or a triaged one, and stores it."""
+        cutter = self._cutter(report.run, self._states.known(report.run))
+        masked = structs.replace(
+            report,
+            comment=report.comment and cutter.text(report.comment, COMMENT_CHARS),
+            cause=cutter.name(report.cause),
+            action=cutter.name(report.action),
+        )
+        self._sink.write(Batch(feedback=[masked], key_ids=self._keys.ids))
+        return masked
+
+    def learn(self, spans: Iterable[RawSpan]) -> None:
+        """Lets the runs' memories know these spans ahead of their turn. Never waits for a write."""
+        for run, own in _by_run(spans).items():
+            self._read(run, own)
+
+    def memory_of(self, raw: RawSpan) -> Memory:
+        return self._states.of(raw.run, raw.info and raw.info.session).memory
+
+    def _write(self, runs: dict[str, list[RawSpan]], batch: Batch) -> None:
+        self._vault.start_batch()
+        writes: list[Written] = []
+        batch.runs = [self._mask_run(run, own, batch.losses, writes) for run, own in runs.items()]
+        batch.key_ids = self._keys.ids
+        if writes:
+            self.auditor.enter(writes)
+        self._sink.write(batch)
+
+    def _unsay(self, runs: Iterable[str]) -> None:
+        """What a failed batch held is not in the store, so no later batch may count on it."""
+        self._vault.forget_histories()
+        for run in runs:
+            state = self._states.known(run)
+            state.seen.clear()
+            state.sealed.clear()
+
+    def _read(self, run: str, spans: list[RawSpan]) -> tuple[RunState, list[Reading], list[RunInfo]]:
+        infos: list[RunInfo] = []
+        for raw in spans:
+            if raw.info and raw.info not in infos[-1:]:
+                infos.append(raw.info)
+        state = self._states.of(run, next((info.session for info in infos if info.session), None))
+        for info in infos:
+            if info.tags:
+                read_object(info.tags, self._reader, state)
+        return state, [Reading(raw, self._reader, state) for raw in spans], infos
+
+    def _mask_run(
+        self, run: str, spans: list[RawSpan], losses: dict[str, int], writes: list[Written]
+    ) -> RunPart:
+        state, readings, infos = self._read(run, spans)
+        cutter = self._cutter(run, state)
+        replayed = any(info.replay_of for info in infos)
+        masked: list[Span] = []
+        last_info, last_masked_info = None, None
+        for reading in readings:
+            raw = reading.raw
+            if raw.kind == "model":
+                self._pricing.price(raw)
+            span = mask_span(reading, cutter, self._settings, self._keys.hash_id)
+            # Facts that a source repeats on every span are stored once a batch.
+            if raw.info and raw.info != last_info:
+                last_info = raw.info
+                span.info = last_masked_info = mask_info(raw.info, cutter)
+            elif raw.info and (raw.parent is None or raw.kind == "run"):
+                span.info = last_masked_info
+            if raw.status != "open" and not replayed and _touches_a_write(span):
+                writes.append((raw, span, state.memory))
+            masked.append(span)
+        if any(raw.parent is None and raw.status != "open" for raw in spans):
+            self._states.end(run)
+        if cutter.unmaskable:
+            losses["values_masking_failed"] = losses.get("values_masking_failed", 0) + cutter.unmaskable
+        return RunPart(run, masked, cutter.sealed(), list(cutter.mentions))
+
+    def _cutter(self, run: str, state: RunState) -> Cutter:
+        return Cutter(run, state, self._masker, self._reader, self._vault, self._settings.privacy.previews)
+
+
+def _by_run(spans: Iterable[RawSpan]) -> dict[str, list[RawSpan]]:
+    runs: defaultdict[str, list[RawSpan]] = defaultdict(list)
+    for span in spans:
+        runs[span.run].append(span)
+    for own in runs.values():
+        own.sort(key=attrgetter("order"))
+    return runs
+
+
+def _touches_a_write(span: Span) -> bool:
+    if span.kind != "model":
+        return span.effect in WRITES
+    return any(call.effect in WRITES for call in (*(span.asks or ()), *(span.replies or ())))

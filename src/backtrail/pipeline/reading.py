@@ -1,0 +1,60 @@
+"""The first pass over a run's spans: read their values, and learn what in them is personal."""
+
+from backtrail.pipeline.parts import History, Part, PartReader
+from backtrail.pipeline.state import RunState
+from backtrail.trace.raw import RawSpan, Snapshot
+from backtrail.trace.records import Value
+from backtrail.trace.values import encode
+
+Whole = Part | History | Value | None
+
+
+class Reading:
+    """A raw span with its values read. All of a run's are made before any is masked, since a name that
+    the last span gives under a key must also go from the first span's prose."""
+
+    __slots__ = ("input", "notes", "output", "raw", "request")
+
+    def __init__(self, raw: RawSpan, reader: PartReader, state: RunState) -> None:
+        if raw.sensitive and len(raw.sensitive) > state.sensitive:
+            added = raw.sensitive[state.sensitive :]
+            state.memory.add_sensitive(added)
+            state.sensitive += len(added)
+        self.raw = raw
+        self.input = _read(raw.input, raw, reader, state, raw.kind == "model")
+        self.output = _read(raw.output, raw, reader, state)
+        self.request = _read(raw.request, raw, reader, state)
+        self.notes = learn(reader.part(raw.notes, raw.mask), state) if raw.notes else None
+        if raw.confidential:
+            for value in (raw.input, raw.output):
+                if isinstance(value, bytes):
+                    state.memory.withhold(value)
+
+
+def learn(part: Part, state: RunState) -> Part:
+    if part.scan is not None and (part.scan.handles or part.hash not in state.learnt):
+        state.memory.learn(part.scan)
+        state.learnt.add(part.hash)
+    return part
+
+
+def read_object(value: object, reader: PartReader, state: RunState, keys: tuple[str, ...] = ()) -> Part:
+    return learn(reader.part(encode(value), keys), state)
+
+
+def _read(
+    value: Snapshot | list[Snapshot] | Value | None,
+    raw: RawSpan,
+    reader: PartReader,
+    state: RunState,
+    context: bool = False,
+) -> Whole:
+    if value is None or isinstance(value, Value):
+        return value
+    whole = reader.whole(value, raw.mask, context=context)
+    if isinstance(whole, Part):
+        return learn(whole, state)
+    for part in whole.parts:
+        if part.hash not in state.learnt:
+            learn(part, state)
+    return whole

@@ -1,0 +1,138 @@
+"""The second pass: a raw span becomes a masked one. Every string in it goes through the cutter."""
+
+from typing import Any
+
+from backtrail.pipeline.cutter import Cutter, withheld
+from backtrail.pipeline.parts import Part
+from backtrail.pipeline.reading import Reading, read_object
+from backtrail.pipeline.sources import Witness
+from backtrail.pipeline.turns import carried_over, describe_turn, masked_rejection, masked_sources
+from backtrail.settings import Settings
+from backtrail.trace.messages import as_text
+from backtrail.trace.records import Failure, RunInfo, Span
+
+_NOTES_CHARS = 4000
+_TAGS_CHARS = 2000
+_MOST_FRAMES = 30
+_MOST_REASONS = 20
+
+
+def mask_span(reading: Reading, cutter: Cutter, settings: Settings, hash_key: str) -> Span:
+    raw, name = reading.raw, cutter.name
+    span = Span(
+        run=raw.run,
+        id=raw.id,
+        parent=raw.parent,
+        kind=raw.kind,
+        name=name(raw.name) or "",
+        started_at=raw.started_at,
+        duration_s=raw.duration_s,
+        order=raw.order,
+        status=raw.status,
+        retries=raw.retries,
+        brake=raw.brake,
+        effect=raw.effect,
+        via=raw.via,
+        tokens_in=raw.tokens_in,
+        tokens_cached=raw.tokens_cached,
+        tokens_cache_write=raw.tokens_cache_write,
+        tokens_out=raw.tokens_out,
+        cost=raw.cost,
+        context_window=raw.context_window,
+        model=raw.model and name(raw.model),
+        requested_model=raw.requested_model and name(raw.requested_model),
+        response_id=raw.response_id and name(raw.response_id),
+        call_id=raw.call_id and name(raw.call_id),
+        prompt=raw.prompt and name(raw.prompt),
+        prompt_version=raw.prompt_version and name(raw.prompt_version),
+        version=raw.version and name(raw.version),
+        idempotency_key=raw.idempotency_key and name(raw.idempotency_key),
+        hash_key=name(raw.hash_key) if raw.hash_key else hash_key,
+    )
+    _add_values(span, reading, cutter)
+    if raw.error or raw.rejection or raw.retry_reasons or raw.scores or reading.notes:
+        _add_remarks(span, reading, cutter)
+    if raw.asks is not None or raw.replies is not None or raw.sources is not None:
+        carried_over(span, reading, cutter)
+    if raw.kind == "model":
+        describe_turn(span, reading, cutter, settings)
+    elif raw.kind == "tool" and raw.effect is None and settings.tools:
+        span.effect = settings.effect_of(raw.name)
+    if raw.via in ("decorator", "wrap"):
+        _witness(span, reading, cutter)
+    return span
+
+
+def mask_info(info: RunInfo, cutter: Cutter) -> RunInfo:
+    tags = (
+        cutter.fields(read_object(info.tags, cutter.reader, cutter.state), _TAGS_CHARS) if info.tags else {}
+    )
+    return RunInfo(
+        agent=cutter.name(info.agent),
+        trigger=info.trigger,
+        user=cutter.text(info.user, how=cutter.masker.identity) if info.user else None,
+        session=cutter.name(info.session),
+        env=cutter.name(info.env),
+        version=cutter.name(info.version),
+        tags={key: _scalar(tag) for key, tag in tags.items()},
+        parent=cutter.name(info.parent),
+        replay_of=cutter.name(info.replay_of),
+        process=cutter.name(info.process),
+        lost=info.lost,
+    )
+
+
+def _scalar(tag: Any) -> Any:
+    return as_text(tag) if isinstance(tag, list | dict) else tag
+
+
+def _add_values(span: Span, reading: Reading, cutter: Cutter) -> None:
+    raw = reading.raw
+    if raw.confidential:
+        span.input = reading.input and withheld(reading.input, "confidential")
+        span.output = reading.output and withheld(reading.output, "confidential")
+        return
+    if reading.input is not None:
+        span.input = cutter.value(
+            reading.input, arguments=raw.kind != "model", stand_in="input" in raw.stand_ins
+        )
+    if reading.output is not None:
+        span.output = cutter.value(reading.output, stand_in="output" in raw.stand_ins)
+    if reading.request is not None:
+        span.request = cutter.value(reading.request, arguments=True, stand_in="request" in raw.stand_ins)
+
+
+def _add_remarks(span: Span, reading: Reading, cutter: Cutter) -> None:
+    raw = reading.raw
+    if raw.error:
+        frames = [
+            cutter.text(frame, how=cutter.masker.error_text) for frame in raw.error.frames[-_MOST_FRAMES:]
+        ]
+        span.error = Failure(cutter.text(raw.error.type), cutter.message(raw.error.message), frames)
+    span.rejection = masked_rejection(raw.rejection, cutter)
+    if raw.retry_reasons:
+        span.retry_reasons = [cutter.message(reason) for reason in raw.retry_reasons[:_MOST_REASONS]]
+    if raw.scores:
+        span.scores = {cutter.text(name): score for name, score in raw.scores.items()}
+    if reading.notes and cutter.previews:
+        span.notes = cutter.fields(reading.notes, _NOTES_CHARS)
+
+
+def _witness(span: Span, reading: Reading, cutter: Cutter) -> None:
+    """Only the SDK sees everything that a run's code saw, so only its calls are traced this way."""
+    raw, state = reading.raw, cutter.state
+    witness = state.witness = state.witness or Witness()
+    if raw.kind == "run" and isinstance(raw.input, bytes):
+        witness.saw("user", raw.input)
+    elif raw.kind == "model" and isinstance(raw.output, bytes):
+        witness.saw("code", raw.output)
+    elif raw.kind == "tool":
+        arguments = reading.input
+        if (
+            isinstance(arguments, Part)
+            and not raw.confidential
+            and (raw.name, arguments.hash) not in state.asked
+        ):
+            span.sources = masked_sources(witness.trace_call(arguments.value), raw.mask, cutter) or None
+        if isinstance(raw.output, bytes):
+            witness.saw("tool", raw.output, raw.name, raw.id)

@@ -1,0 +1,107 @@
+"""Packing whole values into sealed entries, and opening them again.
+
+An entry is a compressed, sealed map of hash to `Kept`. A run's plain values share one entry a batch. Each
+history has an entry of its own that holds only the messages added to its base, the longest history stored
+before that it starts with.
+"""
+
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from backtrail.pipeline.recent import Recent
+from backtrail.store.codec import compress, decompress, pack
+from backtrail.store.interface import Sealed, Sink
+from backtrail.trace.values import encode
+
+if TYPE_CHECKING:
+    from backtrail.privacy.keys import Keys
+
+VAULT_LIMIT = 8 * 2**20  # bytes of one value, or of one message
+_BASE_TRUSTED_S = 3600  # an outbox cannot ask whether the server still holds a base
+_KNOWN_HISTORIES = 50_000
+
+
+class Kept(msgspec.Struct, array_like=True, gc=False):
+    json: bytes
+    base: str | None = None  # the history that comes before this list, or that belongs in `field`
+    field: str | None = None
+
+
+_unpack = msgspec.msgpack.Decoder(dict[str, Kept]).decode
+
+
+class Vault:
+    """Remembers which histories this process has stored."""
+
+    def __init__(self, keys: "Keys", sink: Sink) -> None:
+        self._keys = keys
+        self._sink = sink
+        self._histories: Recent[bytes, tuple[str, float]] = Recent(_KNOWN_HISTORIES)
+        self._unwritten: set[bytes] = set()
+
+    def start_batch(self) -> None:
+        self._seal = self._keys.sealer("vault").seal
+        self._unwritten = set()
+
+    def forget_histories(self) -> None:
+        self._histories.clear()
+
+    def base_for(self, prefixes: list[bytes]) -> tuple[int, str | None]:
+        """How many of a history's messages are stored already, and with which run."""
+        oldest = time.monotonic() - _BASE_TRUSTED_S
+        for count in range(len(prefixes), 0, -1):
+            prefix = prefixes[count - 1]
+            if known := self._histories.get(prefix):
+                run, stored = known
+                held = prefix in self._unwritten or (stored > oldest and self._sink.holds(run, prefix.hex()))
+                return (count, run) if held else (0, None)
+        return 0, None
+
+    def history(
+        self, run: str, prefixes: list[bytes], base: tuple[int, str | None], added: list[bytes]
+    ) -> Sealed:
+        count, base_run = base
+        own, base_id = prefixes[-1], prefixes[count - 1].hex() if count else None
+        self._histories.put(own, (run, time.monotonic()))
+        self._unwritten.add(own)
+        # Where another run sent the very same history, this entry only keeps that one alive.
+        kept = {own.hex(): Kept(b"[%b]" % b",".join(added), base_id)} if added else {}
+        return Sealed(run, own.hex(), self._seal(compress(pack(kept))), base_run, base_id)
+
+    def values(self, run: str, entry_id: str, kept: dict[str, Kept]) -> Sealed:
+        return Sealed(run, entry_id, self._seal(compress(pack(kept))))
+
+
+class _Values(Mapping[str, bytes]):
+    def __init__(self, kept: dict[str, Kept]) -> None:
+        self._kept = kept
+
+    def __getitem__(self, handle: str) -> bytes:
+        kept = self._kept[handle]
+        if kept.base is None:
+            return kept.json
+        if kept.field is not None:
+            fields = msgspec.json.decode(kept.json, type=dict[str, msgspec.Raw])
+            return encode(fields | {kept.field: msgspec.Raw(self[kept.base])})
+        stretches = [kept.json]
+        while kept.base is not None:
+            kept = self._kept[kept.base]
+            stretches.append(kept.json)
+        return b"[%b]" % b",".join(stretch[1:-1] for stretch in reversed(stretches))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._kept)
+
+    def __len__(self) -> int:
+        return len(self._kept)
+
+
+def open_values(sealed: Iterable[Sealed], keys: "Keys") -> Mapping[str, bytes]:
+    """Snapshots by hash. A history is put together only when asked for."""
+    kept: dict[str, Kept] = {}
+    for entry in sealed:
+        kept |= _unpack(decompress(keys.unseal("vault", entry.blob)))
+    return _Values(kept)

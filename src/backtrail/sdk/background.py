@@ -1,0 +1,206 @@
+"""The thread that takes spans through the pipeline, so that the agent's thread only takes snapshots."""
+
+import math
+import threading
+import time
+from collections import Counter
+from contextlib import suppress
+from copy import copy
+from functools import cached_property
+from queue import Empty, SimpleQueue
+from typing import TYPE_CHECKING
+
+from backtrail.errors import BacktrailError
+from backtrail.sdk import guard
+from backtrail.sdk.backlog import Backlog
+from backtrail.sdk.versions import git_commit
+from backtrail.settings import Settings
+from backtrail.store.liveness import this_process
+from backtrail.trace.raw import RawSpan
+from backtrail.workspace import Workspace
+
+if TYPE_CHECKING:
+    from backtrail.pipeline.pricing import Pricing
+
+STALL_S = 5.0
+_TICK_S = 0.2
+_RETRY_S = 0.5
+_HEARTBEAT_S = 300  # an open run is sent again, or a store on another host would take it for abandoned
+
+
+class Writer:
+    def __init__(self, settings: Settings, *, recording: bool = True) -> None:
+        self.settings = settings
+        self.recording = recording and not settings.disabled
+        self.workspace = Workspace(settings)
+        self.version = settings.version or git_commit(settings.project)
+        self.process = this_process()
+        self.backlog = Backlog(settings.queue_mb * 2**20)
+        self.open: dict[str, RawSpan] = {}
+        self.started = False
+        self.failing = False
+        self.working = threading.Lock()
+        self.turnstile = threading.Lock()  # lets a fork get `working` between two batches
+        self._batch: list[RawSpan] = []
+        self._announced: dict[str, float] = {}
+        self._reported: Counter[str] = Counter()
+        self._lost_at_flush = 0
+        self._progress = time.monotonic()
+        self._stopping = False
+        # Plain locks and a SimpleQueue are safe to use from a signal handler; an Event is not.
+        self._requests: SimpleQueue[threading.Lock] = SimpleQueue()
+        self._thread = threading.Thread(target=self._serve, name="backtrail-writer", daemon=True)
+
+    @cached_property
+    def pricing(self) -> "Pricing":
+        from backtrail.pipeline.pricing import Pricing
+
+        return Pricing(self.settings)
+
+    def start(self) -> None:
+        self.started = True
+        with suppress(RuntimeError):  # started by another thread, or the interpreter is shutting down
+            self._thread.start()
+
+    def changed(self, span: RawSpan) -> None:
+        """An open span that was stored already is stored again."""
+        self._announced.pop(span.id, None)
+
+    def waiting(self, run: str, session: str | None) -> list[RawSpan]:
+        """Spans of this run or session that the pipeline may not have seen yet."""
+        queued = [span for span, _ in self.backlog.spans.copy()]
+        spans = [*self._batch, *queued, *self.open.copy().values()]
+        return [s for s in spans if s.run == run or (session and s.info and s.info.session == session)]
+
+    def flush(self, timeout: float | None) -> bool:
+        """With no timeout, waits for as long as there is progress."""
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
+        stall = STALL_S if timeout is None else None
+        if self.started and not self._drained(deadline, stall):
+            return False
+        delivered = self.workspace.deliver(max(deadline - time.monotonic(), 0), stall)
+        lost = sum(
+            count for reason, count in self.backlog.losses.copy().items() if reason.startswith("spans")
+        )
+        whole, self._lost_at_flush = lost == self._lost_at_flush, lost
+        return delivered and whole
+
+    def finish(self) -> None:
+        """At the process's end: stores what it can, and leaves a count of the rest."""
+        if not self.started:
+            return
+        self.flush(None)
+        unstored = len(self._batch) + len(self.backlog.spans)
+        losses = self.backlog.losses - self._reported + Counter({"spans_store_unavailable": unstored})
+        if losses and not self._stopping:
+            from backtrail.store.loss_notes import note_losses
+
+            note_losses(self.settings.dir, losses)
+            guard.warn("the store made no progress, so the last spans were given up.")
+            self._stopping = True
+
+    def close(self) -> None:
+        self.finish()
+        self._stopping = True
+        if self._thread.is_alive():
+            self._requests.put(_held_lock())
+            self._thread.join(STALL_S)
+        self.workspace.close()
+
+    def _drained(self, deadline: float, stall: float | None) -> bool:
+        if not self._thread.is_alive():
+            return not self._stopping and self._round()
+        asked = time.monotonic()
+        self._requests.put(done := _held_lock())
+        while not done.acquire(timeout=min(max(deadline - time.monotonic(), 0), 0.05)):
+            now = time.monotonic()
+            if now >= deadline or (stall and now - max(asked, self._progress) > stall):
+                return False
+        return True
+
+    def _serve(self) -> None:
+        requests: list[threading.Lock] = []
+        self._warm_up()
+        while not self._stopping:
+            with suppress(Empty):
+                requests.append(self._requests.get(timeout=_RETRY_S if self.failing else _TICK_S))
+                while True:
+                    requests.append(self._requests.get_nowait())
+            if self._stopping or not self._round():
+                continue
+            while requests:
+                requests.pop().release()
+
+    def _warm_up(self) -> None:
+        with self.working, suppress(Exception):  # the first batch meets the same fault, and reports it
+            self.workspace.pipeline.learn([])
+        self._progress = time.monotonic()
+
+    def _round(self) -> bool:
+        """Stores what was waiting when it began. False while the store is unavailable."""
+        due = len(self.backlog.spans)
+        while True:
+            if not self._batch:
+                self._batch = self.backlog.take()
+                due -= len(self._batch)
+            # Open spans go along: a crash must leave a trail, and their values teach the masking.
+            opened = self._unannounced()
+            losses = self.backlog.losses.copy() - self._reported
+            if not (self._batch or opened or losses):
+                return True
+            with self.turnstile:
+                self.working.acquire()
+            try:
+                if not self._store([*opened, *self._batch], losses):
+                    return False
+                self._tend()
+            finally:
+                self.working.release()
+            self._batch = []
+            self._reported += losses
+            self._progress = time.monotonic()
+            self._announced.update({span.id: self._progress for span in opened})
+            if due <= 0:
+                return True
+
+    def _unannounced(self) -> list[RawSpan]:
+        still_open = self.open.copy()
+        self._announced = {span: at for span, at in self._announced.copy().items() if span in still_open}
+        stale = time.monotonic() - _HEARTBEAT_S
+        copies = [copy(span) for span in still_open.values() if self._announced.get(span.id, stale) <= stale]
+        return [span for span in copies if span.status == "open"]
+
+    def _store(self, spans: list[RawSpan], losses: Counter[str]) -> bool:
+        try:
+            self.workspace.pipeline.write(spans, losses)
+        except (BacktrailError, OSError) as error:
+            self.failing = True
+            guard.warn(f"runs are not being stored. {error}")
+            return False
+        except Exception as error:
+            # One span that the pipeline cannot take must not cost its batch.
+            if len(spans) > 1:
+                half = len(spans) // 2
+                return self._store(spans[:half], losses) and self._store(spans[half:], Counter())
+            guard.on_error(error)
+            self.backlog.losses["spans_unrecordable"] += len(spans)
+            if spans and losses:
+                return self._store([], losses)
+        self.failing = False
+        return True
+
+    def _tend(self) -> None:
+        from backtrail.sdk.housekeeping import tend
+
+        try:
+            tend(self.workspace)
+        except BacktrailError:
+            pass  # if the store stays unavailable, the next batch says so
+        except Exception as error:
+            guard.on_error(error)
+
+
+def _held_lock() -> threading.Lock:
+    lock = threading.Lock()
+    lock.acquire()
+    return lock

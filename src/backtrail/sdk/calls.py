@@ -1,0 +1,112 @@
+"""The `tool` and `model` decorators."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, get_args, overload
+
+from backtrail.sdk.frame import Frame
+from backtrail.sdk.traced import F, Traced, name_of, version_of
+from backtrail.trace.records import Effect
+
+masked_keys: tuple[str, ...] = ()
+"""All that any tool's `mask` names. A model asks for a call, with those arguments, before the tool sees them."""
+
+
+@overload
+def tool(
+    fn: F,
+    *,
+    name: str | None = None,
+    effect: Effect | None = None,
+    version: str | None = None,
+    mask: str | Iterable[str] = (),
+    confidential: bool = False,
+) -> F: ...
+@overload
+def tool(
+    *,
+    name: str | None = None,
+    effect: Effect | None = None,
+    version: str | None = None,
+    mask: str | Iterable[str] = (),
+    confidential: bool = False,
+) -> Callable[[F], F]: ...
+def tool(
+    fn: Callable[..., Any] | None = None,
+    *,
+    name: str | None = None,
+    effect: Effect | None = None,
+    version: str | None = None,
+    mask: str | Iterable[str] = (),
+    confidential: bool = False,
+) -> Any:
+    """Records each call of a function that the agent may use.
+
+    `effect` is "read", "write" or "irreversible"; the last two are audited before they run. `mask` names
+    further arguments or fields to mask, and `confidential` keeps only the size and hash of its values.
+    """
+    global masked_keys
+    if effect is not None and effect not in get_args(Effect):
+        raise ValueError(f'effect is {effect!r}, but must be "read", "write" or "irreversible"')
+    keys = (mask,) if isinstance(mask, str) else tuple(mask)
+    masked_keys = tuple(dict.fromkeys(masked_keys + keys))
+
+    def decorate(function: F) -> F:
+        own_name = str(name or name_of(function))
+        own_version = version_of(function) if version is None else str(version)
+
+        def describe(parent: Frame | None, arguments: dict[str, Any]) -> Frame:
+            frame = Frame("tool", own_name, parent)
+            span = frame.span
+            span.effect, span.version, span.mask, span.confidential = effect, own_version, keys, confidential
+            frame.set("input", arguments)
+            return frame
+
+        return Traced(function, describe).wrapper(function)
+
+    return decorate if fn is None else decorate(fn)
+
+
+@overload
+def model(fn: F, *, name: str | None = None) -> F: ...
+@overload
+def model(*, name: str | None = None) -> Callable[[F], F]: ...
+def model(fn: Callable[..., Any] | None = None, *, name: str | None = None) -> Any:
+    """Records each call of a function that asks a model.
+
+    The model is what `usage(model=...)` says, else the argument `model`, else `name`.
+    """
+
+    def decorate(function: F) -> F:
+        own_name = str(name or name_of(function))
+
+        def describe(parent: Frame | None, arguments: dict[str, Any]) -> Frame:
+            frame = model_frame(own_name, parent)
+            requested = arguments.get("model") or traced.arguments.defaults.get("model")
+            frame.span.model = frame.span.requested_model = requested if isinstance(requested, str) else name
+            if context := _context_argument(arguments):
+                frame.set("input", arguments.pop(context))
+                if arguments:
+                    frame.set("request", arguments)
+            else:
+                frame.set("input", arguments)
+            return frame
+
+        traced = Traced(function, describe)
+        return traced.wrapper(function)
+
+    return decorate if fn is None else decorate(fn)
+
+
+def model_frame(name: str, parent: Frame | None) -> Frame:
+    frame = Frame("model", name, parent)
+    frame.span.mask = masked_keys
+    return frame
+
+
+def _context_argument(arguments: dict[str, Any]) -> str | None:
+    """Which argument holds what the model reads, where it is one."""
+    if "messages" in arguments:
+        return "messages"
+    others = [name for name in arguments if name not in ("model", "tools", "system", "stop")]
+    candidates = [name for name in others if isinstance(arguments[name], str | list | tuple | dict)]
+    return candidates[0] if len(candidates) == 1 else None

@@ -1,0 +1,155 @@
+"""Keeping a frame current and open while a coroutine runs or a generator is iterated."""
+
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Generator, Iterator
+from contextlib import nullcontext
+from typing import Any
+
+from backtrail.sdk import guard
+from backtrail.sdk.frame import Frame, current
+from backtrail.trace.values import readable_bytes, snapshot
+
+Begin = Callable[[tuple[Any, ...], dict[str, Any]], Awaitable[tuple[Frame | None, Any]]]
+
+_MOST_BYTES = 8 * 2**20  # of an endless generator's items
+
+
+async def follow_coroutine(frame: Frame, awaitable: Awaitable[Any]) -> Any:
+    outer = current.get()
+    current.set(frame)
+    try:
+        result = await awaitable
+    except BaseException as error:
+        frame.fail(error)
+        raise
+    finally:
+        current.set(outer)  # not a reset: a coroutine that is collected closes in another context
+    frame.finish(result)
+    return result
+
+
+class Iteration:
+    """One generator's turns. Between them, the consumer's own frame is current again."""
+
+    def __init__(self, frame: Frame) -> None:
+        frame.iterated = True
+        self._frame = frame
+        self._inner: Frame | None = frame  # a step inside the generator may stay open across a yield
+        self._outer: Frame | None = None
+        self._items: list[bytes] = []
+        self._size = 0
+        self._stand_in = False
+
+    def __enter__(self) -> None:
+        self._outer = current.get()
+        current.set(self._inner)
+
+    def __exit__(self, *_: object) -> None:
+        self._inner = current.get()
+        current.set(self._outer)
+
+    def keep(self, item: Any) -> Any:
+        if self._size < _MOST_BYTES:
+            if type(item) is bytes and self._frame.span.kind == "run":
+                data, stand_in = snapshot(item.decode(errors="replace"))
+            else:
+                data, stand_in = snapshot(readable_bytes(item) if type(item) is bytes else item)
+            self._items.append(data)
+            self._size += len(data) + 40
+            self._stand_in |= stand_in or self._size >= _MOST_BYTES
+        return item
+
+    @guard.harmless
+    def end(self, error: BaseException | None) -> None:
+        """A model's or a run's pieces of text are one text; all else is a list of what was yielded."""
+        span, items = self._frame.span, self._items
+        if span.output is None:
+            if span.kind in ("model", "run") and all(item.startswith(b'"') for item in items):
+                span.output = b'"%b"' % b"".join(item[1:-1] for item in items)
+            else:
+                span.output = b"[%b]" % b",".join(items)
+            span.stand_ins += ("output",) * self._stand_in
+        if error:
+            self._frame.fail(error)
+        else:
+            self._frame.end("ok")
+
+
+def follow_generator(frame: Frame, source: Iterator[Any]) -> Generator[Any, Any, Any]:
+    iteration = Iteration(frame)
+    sent: Any = None
+    thrown: BaseException | None = None
+    while True:
+        try:
+            with iteration:
+                item = _resume(source, sent, thrown)
+        except StopIteration as stop:
+            iteration.end(None)
+            return stop.value
+        except BaseException as error:
+            iteration.end(error)
+            raise
+        try:
+            sent, thrown = (yield iteration.keep(item)), None
+        except BaseException as error:
+            thrown = error
+
+
+def _resume(source: Any, sent: Any, thrown: BaseException | None) -> Any:
+    if thrown is None:
+        return next(source) if sent is None else source.send(sent)
+    if isinstance(thrown, GeneratorExit) or not hasattr(source, "throw"):
+        if hasattr(source, "close"):
+            source.close()
+        raise thrown
+    return source.throw(thrown)
+
+
+async def _resume_async(source: Any, sent: Any, thrown: BaseException | None) -> Any:
+    if thrown is None:
+        return await (anext(source) if sent is None else source.asend(sent))
+    if isinstance(thrown, GeneratorExit) or not hasattr(source, "athrow"):
+        if hasattr(source, "aclose"):
+            await source.aclose()
+        raise thrown
+    return await source.athrow(thrown)
+
+
+def async_follower(begin: Begin) -> Callable[..., AsyncGenerator[Any, Any]]:
+    """An async generator function. It takes `begin` because no async generator can delegate to another."""
+
+    async def follow(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
+        frame, source = await begin(args, kwargs)
+        iteration = Iteration(frame) if frame else _Unrecorded()
+        sent: Any = None
+        thrown: BaseException | None = None
+        while True:
+            try:
+                with iteration:
+                    item = await _resume_async(source, sent, thrown)
+            except StopAsyncIteration:
+                iteration.end(None)
+                return
+            except BaseException as error:
+                iteration.end(error)
+                raise
+            try:
+                sent, thrown = (yield iteration.keep(item)), None
+            except BaseException as error:
+                thrown = error
+
+    return follow
+
+
+def follow_async_generator(frame: Frame, source: AsyncIterator[Any]) -> AsyncGenerator[Any, Any]:
+    async def begun(*_: object) -> tuple[Frame, AsyncIterator[Any]]:
+        return frame, source
+
+    return async_follower(begun)()
+
+
+class _Unrecorded(nullcontext[None]):
+    def keep(self, item: Any) -> Any:
+        return item
+
+    def end(self, error: BaseException | None) -> None:
+        pass

@@ -1,0 +1,41 @@
+"""The exceptions that mean something to a trace, and how any other is recorded."""
+
+from traceback import walk_tb
+
+from backtrail.trace.records import Brake, Failure
+
+
+class Rejected(Exception):
+    """Raised by a tool that refuses a call. It counts as a rejection, not as an error."""
+
+    def __init__(self, reason: str = "", kind: str = "refused") -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.kind = kind
+
+
+class Braked(Exception):
+    """Raised in place of a model or tool call once one of the run's limits is hit."""
+
+    def __init__(self, brake: Brake, detail: str = "") -> None:
+        super().__init__(brake, detail)
+        self.brake = brake
+
+    def __str__(self) -> str:
+        return ": ".join(filter(None, self.args))
+
+
+def describe(error: BaseException) -> Failure:
+    try:
+        message = str(error)
+    except Exception:
+        message = ""
+    places = (
+        (frame.f_globals.get("__name__"), frame.f_code, line) for frame, line in walk_tb(error.__traceback__)
+    )
+    frames = [
+        f"{module}:{code.co_name}:{line}"
+        for module, code, line in places
+        if not str(module).startswith("backtrail.sdk.")
+    ]
+    return Failure(type(error).__name__, message, frames)

@@ -1,0 +1,117 @@
+"""What an agent says about the run or call that it is in. Outside any, these do nothing."""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import Raw
+
+from backtrail.sdk.frame import Frame, parent_frame
+from backtrail.sdk.guard import harmless
+from backtrail.trace.records import Brake, Kind, Rejection, Score
+from backtrail.trace.values import printable, snapshot
+
+_MOST_TOKENS = 10**12
+_BRAKE_WORDS: dict[Brake, str] = {
+    "turns": "turn|step|iter|round",
+    "timeout": "time|deadline|second",
+    "budget": "budget|cost|token",
+}
+
+
+@harmless
+def usage(
+    *,
+    input: int | None = None,
+    output: int | None = None,
+    cached: int | None = None,
+    cache_write: int | None = None,
+    model: str | None = None,
+    cost: float | None = None,
+) -> None:
+    """Inside a model call. `input` includes the cached and cache-writing tokens; `cost` is in USD."""
+    if frame := _nearest("model"):
+        span = frame.span
+        span.tokens_in = _count(input, span.tokens_in)
+        span.tokens_out = _count(output, span.tokens_out)
+        span.tokens_cached = _count(cached, span.tokens_cached)
+        span.tokens_cache_write = _count(cache_write, span.tokens_cache_write)
+        if model:
+            span.model = str(model)
+        if cost is not None and math.isfinite(cost):
+            span.cost = float(cost)
+
+
+@harmless
+def retry(reason: object = "") -> None:
+    """Counts one retry on the current call."""
+    if frame := _nearest("tool", "model") or parent_frame():
+        span = frame.span
+        span.retries += 1
+        span.retry_reasons = [*(span.retry_reasons or ())[:19], str(reason)]
+
+
+@harmless
+def reject(tool: str, arguments: Mapping[str, Any] | str | None, reason: str, kind: str = "refused") -> None:
+    """Records a call that the model asked for and the agent's loop refused to make."""
+    from backtrail.sdk.calls import masked_keys
+    from backtrail.trace.messages import unquoted
+
+    frame = Frame("tool", str(tool), parent_frame())
+    frame.meters = ()
+    frame.set("input", unquoted(arguments))
+    frame.span.via, frame.span.mask = "reported", masked_keys
+    frame.span.rejection = Rejection(str(kind), str(reason))
+    frame.open()
+    frame.end("rejected")
+
+
+@harmless
+def stop(reason: Brake | str) -> None:
+    """Records that the agent's own loop forced the run to stop, and returns."""
+    if frame := _nearest("run"):
+        named = (brake for brake, words in _BRAKE_WORDS.items() if re.search(words, reason.lower()))
+        frame.span.brake = next(named, "loop")
+        if reason != frame.span.brake:
+            frame.notes = {**(frame.notes or {}), "stop": reason}
+
+
+@harmless
+def score(name: str, value: float, of: float | None = None) -> None:
+    """A mark for the current step or run, which replays and evals compare."""
+    if (frame := parent_frame()) and math.isfinite(value) and math.isfinite(of or 0):
+        mark = Score(float(value), None if of is None else float(of))
+        frame.span.scores = {**(frame.span.scores or {}), str(name): mark}
+
+
+@harmless
+def note(**fields: Any) -> None:
+    """Adds fields to the current span."""
+    if frame := parent_frame():
+        frame.notes = {
+            **(frame.notes or {}),
+            **{key: Raw(snapshot(value)[0]) for key, value in fields.items()},
+        }
+
+
+@harmless
+def sensitive(*values: object) -> None:
+    """Masks these values wherever they appear in this run from now on."""
+    if frame := parent_frame():
+        frame.run.sensitive.extend(printable(str(value)) for value in values if value is not None)
+
+
+def run_id() -> str | None:
+    """The id of the run that this code is in."""
+    frame = parent_frame()
+    return frame.shown_run_id() if frame else None
+
+
+def _nearest(*kinds: Kind) -> Frame | None:
+    frame = parent_frame()
+    return frame.nearest(*kinds) if frame else None
+
+
+def _count(given: Any, known: int | None) -> int | None:
+    return int(given) if given is not None and 0 <= float(given) < _MOST_TOKENS else known

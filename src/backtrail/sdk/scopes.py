@@ -1,0 +1,292 @@
+"""`run` and `step`, each a decorator or a `with` block."""
+
+import re
+import weakref
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Mapping
+from datetime import UTC, datetime
+from types import TracebackType
+from typing import Any, Self, TypeVar, get_args, overload
+
+from backtrail.sdk import guard, writer
+from backtrail.sdk.following import follow_async_generator, follow_generator
+from backtrail.sdk.frame import Frame, LiveRun, current, new_run_id, parent_frame
+from backtrail.sdk.limits import Limits, Meter
+from backtrail.sdk.traced import F, Traced, name_of, version_of
+from backtrail.trace.records import Trigger
+from backtrail.trace.values import decode, printable, snapshot
+
+T = TypeVar("T")
+_TRACEPARENT = re.compile(r"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}")
+
+
+class _Block:
+    """The `with` form."""
+
+    _frame: Frame | None = None
+    _outer: Frame | None = None
+
+    def _describe(self, parent: Frame | None) -> Frame:
+        raise NotImplementedError
+
+    @guard.harmless
+    def _open(self) -> None:
+        self._frame = None
+        frame = self._describe(parent_frame())
+        frame.open()
+        self._frame = frame
+
+    def __enter__(self) -> Self:
+        self._open()
+        self._outer = current.get()
+        current.set(self._frame or self._outer)
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        current.set(self._outer)  # not a reset: in a generator, the block may end in another context
+        if self._frame and error:
+            self._frame.fail(error)
+        elif self._frame:
+            self._frame.finish()
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(
+        self, kind: object, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self.__exit__(kind, error, traceback)
+
+
+class Step(_Block):
+    def __init__(self, name: str | None, version: str | None) -> None:
+        self._name = name
+        self._version = version
+
+    def __call__(self, function: F) -> F:
+        named = Step(self._name or name_of(function), self._version or version_of(function))
+        return Traced(function, lambda parent, given: _with_input(named._describe(parent), given)).wrapper(
+            function
+        )
+
+    def _describe(self, parent: Frame | None) -> Frame:
+        frame = Frame("step", str(self._name or "step"), parent)
+        frame.span.version = self._version and str(self._version)
+        return frame
+
+
+class Run(_Block):
+    """A run's handle. As a decorator it is the pattern from which each call gets a handle of its own."""
+
+    def __init__(self, agent: str | None, facts: dict[str, Any], limits: Limits | None) -> None:
+        self._agent = agent
+        self._facts = facts
+        self._limits = limits
+        self._given: dict[str, Any] = {}
+        self._id: str | None = None
+
+    @classmethod
+    def of(cls, frame: Frame) -> "Run":
+        """The handle of a run that the SDK began by itself."""
+        handle = cls(frame.run.info.agent, {}, None)
+        handle._frame = frame
+        return handle
+
+    @property
+    def id(self) -> str:
+        if self._frame:
+            return self._frame.shown_run_id()
+        if (outer := parent_frame()) and not outer.run.ended:
+            return outer.shown_run_id()
+        self._id = self._id or new_run_id()
+        return self._id
+
+    @property
+    def name(self) -> str:
+        from backtrail.trace.summary import run_name
+
+        root = self._frame
+        while root and root.parent:
+            root = root.parent
+        agent, started = (root.run.info.agent, root.span.started_at) if root else (self._agent, None)
+        return run_name(agent or "agent", started or datetime.now(UTC), self.id)
+
+    @property
+    def input(self) -> Any:
+        return self._given.get("input")
+
+    @input.setter
+    def input(self, value: Any) -> None:
+        self._give("input", value)
+
+    @property
+    def output(self) -> Any:
+        return self._given.get("output")
+
+    @output.setter
+    def output(self, value: Any) -> None:
+        self._give("output", value)
+
+    @property
+    def user(self) -> str | None:
+        return self._frame.run.info.user if self._frame else self._facts["user"]
+
+    @user.setter
+    def user(self, value: object) -> None:
+        self._state("user", value)
+
+    @property
+    def session(self) -> str | None:
+        return self._frame.run.info.session if self._frame else self._facts["session"]
+
+    @session.setter
+    def session(self, value: object) -> None:
+        self._state("session", value)
+
+    @overload
+    def stream(self, generator: AsyncIterable[T]) -> AsyncIterator[T]: ...
+    @overload
+    def stream(self, generator: Iterable[T]) -> Iterator[T]: ...
+    def stream(self, generator: AsyncIterable[T] | Iterable[T]) -> AsyncIterator[T] | Iterator[T]:
+        """Keeps the run open and current until the generator ends. What it yields is the run's output."""
+        if self._frame:
+            self._frame.holds += 1
+        else:
+            self._open()
+        source = aiter(generator) if isinstance(generator, AsyncIterable) else iter(generator)
+        frame = self._frame
+        if frame is None:
+            return source
+        frame.keeps_output = True
+        stream: AsyncIterator[T] | Iterator[T]
+        if isinstance(source, AsyncIterator):
+            stream = follow_async_generator(frame, source)
+        else:
+            stream = follow_generator(frame, source)
+        # A generator that is dropped before its first item runs none of its code.
+        weakref.finalize(stream, _cancel_if_unread, frame).atexit = False
+        return stream
+
+    def __call__(self, function: F) -> F:
+        agent = self._agent or name_of(function)
+
+        def describe(parent: Frame | None, given: dict[str, Any]) -> Frame:
+            handle = Run(agent, self._facts, self._limits)
+            handle._frame = frame = _with_input(handle._describe(parent), given)
+            return frame
+
+        return Traced(function, describe, always=True).wrapper(function)
+
+    def _describe(self, parent: Frame | None) -> Frame:
+        agent = str(self._agent or "agent")
+        if parent and not parent.run.ended:
+            frame = Frame("run", agent, parent)
+            frame.span.version = self._facts["version"]
+        else:
+            live = LiveRun.here(self._id or new_run_id(), agent, **self._facts)
+            live.info.parent = live.info.parent or (parent.run.id if parent else None)
+            live.handle = self
+            frame = Frame("run", agent, None, live)
+        self._id = None
+        if self._limits:
+            frame.meters += (Meter(self._limits, frame.span),)
+        for field, value in self._given.items():
+            frame.set(field, value)
+        return frame
+
+    @guard.harmless
+    def _give(self, field: str, value: Any) -> None:
+        self._given[field] = value
+        if self._frame:
+            self._frame.set(field, value)
+            self._frame.keeps_output |= field == "output"
+            writer.get().changed(self._frame.span)
+
+    @guard.harmless
+    def _state(self, fact: str, value: object) -> None:
+        self._facts = self._facts | {fact: _text(value)}
+        if self._frame:
+            setattr(self._frame.run.info, fact, _text(value))
+
+
+@overload
+def run(agent: F) -> F: ...
+@overload
+def run(
+    agent: str | None = None,
+    *,
+    trigger: Trigger = "user",
+    user: object = None,
+    session: object = None,
+    version: str | None = None,
+    tags: Mapping[str, Any] | Iterable[str] | None = None,
+    limits: Limits | None = None,
+    parent: str | None = None,
+) -> Run: ...
+def run(
+    agent: str | Callable[..., Any] | None = None,
+    *,
+    trigger: Trigger = "user",
+    user: object = None,
+    session: object = None,
+    version: str | None = None,
+    tags: Mapping[str, Any] | Iterable[str] | None = None,
+    limits: Limits | None = None,
+    parent: str | None = None,
+) -> Any:
+    """One run of an agent. Inside another run it is a sub-agent, shown as a step.
+
+    `parent` is the `traceparent` header of the run that caused this one.
+    """
+    if callable(agent):
+        return run()(agent)
+    facts: dict[str, Any] = {"trigger": trigger if trigger in get_args(Trigger) else None}
+    facts |= {"user": None, "session": None, "version": None}
+    try:
+        facts |= {"user": _text(user), "session": _text(session), "version": _text(version)}
+        if tags:
+            facts["tags"] = _plain_tags(tags)
+        if parent and (link := _TRACEPARENT.match(str(parent).strip().lower())):
+            facts["parent"] = link[1]
+    except Exception as error:
+        guard.on_error(error)
+    return Run(agent, facts, limits)
+
+
+@overload
+def step(name: F) -> F: ...
+@overload
+def step(name: str | None = None, *, version: str | None = None) -> Step: ...
+def step(name: str | Callable[..., Any] | None = None, *, version: str | None = None) -> Any:
+    """One stage of a run. A decorated step's version is a hash of its source unless given."""
+    return Step(None, None)(name) if callable(name) else Step(name, version)
+
+
+def current_run() -> Run | None:
+    """The handle of the run that this code is in."""
+    frame = parent_frame()
+    if frame is None:
+        return None
+    while frame.parent:
+        frame = frame.parent
+    return frame.run.handle or Run.of(frame)
+
+
+def _with_input(frame: Frame, arguments: dict[str, Any]) -> Frame:
+    frame.set("input", arguments)
+    return frame
+
+
+def _cancel_if_unread(frame: Frame) -> None:
+    if not frame.iterated:
+        frame.fail(GeneratorExit())
+
+
+def _text(value: object) -> str | None:
+    return None if value is None else printable(str(value))
+
+
+def _plain_tags(tags: Mapping[str, Any] | Iterable[str]) -> dict[str, Any]:
+    if not isinstance(tags, Mapping):
+        tags = dict.fromkeys([tags] if isinstance(tags, str) else tags, True)
+    plain: dict[str, Any] = decode(snapshot(dict(tags))[0])
+    return plain

@@ -1,0 +1,142 @@
+"""This process's writer: made at the first span, renewed after a fork, and emptied when the process ends."""
+
+import atexit
+import os
+import signal
+import sys
+import threading
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from backtrail.errors import BacktrailError
+from backtrail.sdk import guard
+
+if TYPE_CHECKING:
+    from backtrail.sdk.background import Writer
+
+_FORK_WAIT_S = 5.0
+
+_writer: "Writer | None" = None
+_overrides: dict[str, Any] = {}
+_lock = threading.RLock()
+_held_for_fork: list[threading.Lock] = []
+settings_fault: BacktrailError | None = None
+
+
+def get() -> "Writer":
+    return _writer or _make()
+
+
+def configure(**settings: Any) -> None:
+    """Sets what `BACKTRAIL_*` variables and backtrail.toml would. A wrong setting raises here, at once."""
+    from backtrail.settings import load_settings
+
+    with _lock:
+        load_settings(_overrides | settings)
+        _overrides.update(settings)
+        _retire()
+
+
+def flush(timeout: float | None = None) -> bool:
+    """Waits until everything recorded so far is stored, and returns whether it is.
+
+    With no timeout it waits for as long as the writer makes progress.
+    """
+    try:
+        writer = get()
+        return writer.flush(timeout) if writer.recording else settings_fault is None
+    except Exception as error:
+        guard.on_error(error)
+        return False
+
+
+def reset() -> None:
+    """Stores what is waiting, then forgets `configure()` and reads the settings anew."""
+    with _lock:
+        _overrides.clear()
+        _retire()
+
+
+def start(writer: "Writer") -> None:
+    # Its workers leave through os._exit, which skips atexit but not their own finalizers.
+    if util := sys.modules.get("multiprocessing.util"):
+        util.Finalize(None, _finish, exitpriority=-100)
+    writer.start()
+
+
+def _retire() -> None:
+    global _writer
+    retired, _writer = _writer, None
+    if retired:
+        retired.close()
+        if retired.open:
+            get().open.update(retired.open)
+
+
+def _make() -> "Writer":
+    global _writer, settings_fault
+    from backtrail.sdk.background import Writer
+    from backtrail.settings import Settings, load_settings
+
+    _watch_forks()
+    with _lock:
+        if _writer is None:
+            try:
+                _writer, settings_fault = Writer(load_settings(_overrides)), None
+            except (BacktrailError, OSError) as error:
+                # Recording with the defaults could store what the unread settings would have masked.
+                settings_fault = BacktrailError(f"nothing is recorded. {error}")
+                guard.warn(str(settings_fault))
+                nowhere = Path(os.devnull)
+                _writer = Writer(Settings(dir=nowhere, keys=nowhere, project=Path()), recording=False)
+        return _writer
+
+
+@cache
+def _watch_forks() -> None:
+    from backtrail.forks import on_fork
+
+    on_fork(_rest_for_fork, _resume_after_fork, _renew_in_child, outer=True)
+
+
+def _rest_for_fork() -> None:
+    """A child must not inherit a lock, or a half-imported module, from a thread that it does not have."""
+    if _writer and not _writer.failing:
+        locks = (_writer.turnstile, _writer.working)
+        _held_for_fork.extend([lock for lock in locks if lock.acquire(timeout=_FORK_WAIT_S)])
+
+
+def _resume_after_fork() -> None:
+    while _held_for_fork:
+        _held_for_fork.pop().release()
+
+
+def _renew_in_child() -> None:
+    global _writer, _lock
+    _held_for_fork.clear()
+    _lock = threading.RLock()
+    if _writer:
+        _writer = type(_writer)(_writer.settings, recording=_writer.recording)
+
+
+@guard.harmless
+def _finish() -> None:
+    if _writer:
+        _writer.finish()
+
+
+def _finish_and_die(number: int, frame: object) -> None:
+    # A handler set after ours may call it as "the previous one", and then decides itself how to end.
+    if signal.getsignal(number) is not _finish_and_die:
+        return
+    signal.signal(number, signal.SIG_DFL)
+    _finish()
+    os.kill(os.getpid(), number)
+
+
+atexit.register(_finish)
+if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+    with suppress(ValueError):  # only the main thread may set a handler
+        signal.signal(signal.SIGTERM, _finish_and_die)

@@ -1,0 +1,208 @@
+"""What every store must do with traces."""
+
+import random
+from collections import Counter
+from datetime import timedelta
+
+import pytest
+import time_machine
+from msgspec import structs
+
+from backtrail.store.interface import Batch, RunPart, RunQuery, Scope, Sealed
+from backtrail.store.liveness import this_process
+from backtrail.store.periods import floor
+from backtrail.trace.digest import digest
+from backtrail.trace.records import Feedback
+from backtrail.trace.tally import key
+from backtrail.trace.times import now
+from tests.store.samples import NOON, batch_of, run_id, run_spans, span
+
+
+def numbers(store, **conditions):
+    return [int(run.summary.id[:8], 16) for run in store.runs(RunQuery(**conditions))]
+
+
+def total(store, name, **scope):
+    return sum(cell.tally.get(name, 0) for cell in store.cells(Scope(**scope), "month"))
+
+
+def test_what_was_written_is_there_when_opened_again(open_store):
+    spans = run_spans(1)
+    open_store().write(batch_of(spans))
+    store = open_store()
+    assert sorted(store.spans(run_id(1)), key=lambda each: each.order) == spans
+    run = store.run(run_id(1))
+    assert (run.summary.name, run.summary.tokens_in, run.at) == ("support-2026-09-21-00000001", 100, NOON)
+    assert (store.run(run_id(2)), store.spans(run_id(2))) == (None, [])
+
+
+def test_c6_a_batch_sent_twice_doubles_nothing(store):
+    batch = batch_of(run_spans(1))
+    batch.runs[0].sealed = [Sealed(run_id(1), "e1", b"sealed")]
+    store.write(batch)
+    store.write(batch)
+    assert (len(store.spans(run_id(1))), len(store.sealed(run_id(1))), total(store, "runs")) == (3, 1, 1)
+
+
+def test_s4_a_late_root_corrects_the_summary_and_the_tallies(store):
+    root, *children = run_spans(1, at=NOON - timedelta(days=40))
+    store.write(batch_of([structs.replace(child, started_at=NOON) for child in children]))
+    assert store.run(run_id(1)).summary.stop == "running"
+    store.write(batch_of([root]))
+    assert (store.run(run_id(1)).summary.stop, store.run(run_id(1)).at) == ("answered", root.started_at)
+    [cell] = store.cells(Scope(), "day")
+    assert (cell.start, cell.cohort.agent, cell.tally["runs"]) == (
+        floor(root.started_at, "day"),
+        "support",
+        1,
+    )
+
+
+def test_an_open_span_never_replaces_an_ended_one(store):
+    store.write(batch_of(run_spans(1)))
+    store.write(batch_of(run_spans(1, status="open")))
+    assert store.run(run_id(1)).summary.stop == "answered"
+
+
+def test_a_trace_is_no_run_until_it_has_a_call(store):
+    store.write(batch_of([span(1, 0, "other", "GET /", None)]))
+    assert (numbers(store), store.run(run_id(1))) == ([], None)
+    store.write(batch_of([span(1, 1, "tool", "look")]))
+    assert (numbers(store), len(store.spans(run_id(1)))) == ([1], 2)
+
+
+def test_s2_a_large_run_that_trickles_in_is_exact_when_read(store):
+    store.write(batch_of(run_spans(1)))
+    for start in range(3, 603, 20):
+        store.write(batch_of([span(1, place, "tool", "look") for place in range(start, start + 20)]))
+    assert store.run(run_id(1)).summary.tool_calls == 601
+
+
+def test_runs_with_no_times_keep_the_order_in_which_they_came(store):
+    store.write(batch_of(*(run_spans(number, at=None) for number in (5, 9, 2))))
+    assert numbers(store) == [2, 9, 5]
+
+
+@pytest.mark.parametrize(
+    ("conditions", "expected"),
+    [
+        ({}, [4, 3, 2, 1]),
+        ({"limit": 2}, [4, 3]),
+        ({"limit": 0}, [4, 3, 2, 1]),
+        ({"agent": "o'brien"}, [2]),
+        ({"env": "prod"}, [1]),
+        ({"env": ""}, [4, 3, 2]),
+        ({"version": "v2"}, [3]),
+        ({"session": "s1"}, [3]),
+        ({"failed": True}, [4]),
+        ({"failed": False}, [3, 2, 1]),
+        ({"stop": "loop"}, [4]),
+        ({"stop": "answered", "agent": "support"}, [3, 1]),
+        ({"since": NOON + timedelta(hours=2), "until": NOON + timedelta(hours=4)}, [3, 2]),
+        ({"id_prefix": "00000003"}, [3]),
+        ({"replays": True}, [5, 4, 3, 2, 1]),
+        ({"replay_of": run_id(1)}, [5]),
+        ({"words": "zam-9999"}, [1]),
+        ({"words": "9999"}, [2, 1]),
+        ({"words": "ŻÓŁĆ where"}, [1]),
+        ({"words": "status", "limit": 1}, [4]),
+        ({"words": "\" OR 1=1; -- ' * NEAR("}, []),
+        ({"mentions": ["ab" * 16]}, [3]),
+        ({"mentions": ["ab" * 5]}, [3]),
+        ({"words": "zam-1", "mentions": ["ab" * 16]}, [3, 2]),
+        ({"counted": key("stop", "loop")}, [4]),
+    ],
+)
+def test_queries(store, conditions, expected):
+    at = [NOON + timedelta(hours=hours) for hours in range(6)]
+    store.write(
+        batch_of(
+            run_spans(1, at=at[1], env="prod", text="Where is ZAM-9999? żółć"),
+            run_spans(2, "o'brien", at[2], text="ZAM-1 cost 9999"),
+            run_spans(4, at=at[4], brake="loop"),
+            run_spans(5, at=at[5], replay_of=run_id(1)),
+        )
+    )
+    store.write(batch_of(run_spans(3, at=at[3], version="v2", session="s1"), mentions=["ab" * 16]))
+    assert numbers(store, **conditions) == expected
+
+
+def test_cursors_page_through_runs_that_share_a_time(store):
+    store.write(batch_of(*(run_spans(number) for number in range(1, 8))))
+    cursor = store.run(run_id(4)).cursor
+    assert (numbers(store, before=cursor, limit=2), numbers(store, after=cursor, limit=2)) == ([3, 2], [6, 5])
+
+
+def test_cells_equal_a_pass_over_the_runs_for_any_range(store):
+    chance = random.Random(1)
+
+    def some_time():
+        return NOON + timedelta(minutes=chance.choice([200, 5_000, 150_000]) * chance.uniform(-1, 1))
+
+    runs = [run_spans(number, chance.choice("ab"), some_time()) for number in range(1, 150)]
+    store.write(batch_of(*runs, run_spans(999, replay_of=run_id(1))))
+    for grain in ("hour", "day", "month") * 4:
+        since, until = sorted([some_time(), some_time()])
+        expected, found = Counter(), Counter()
+        for spans in runs:
+            if since <= (at := spans[0].started_at) < until and spans[0].name == "a":
+                expected.update(
+                    {(floor(at, grain), *item[:1]): item[1] for item in digest(spans, NOON).tally.items()}
+                )
+        for cell in store.cells(Scope(agent="a", since=since, until=until), grain):
+            found.update({(cell.start, name): count for name, count in cell.tally.items()})
+        assert found == expected
+
+
+@pytest.mark.parametrize("feedback_first", [True, False])
+def test_wrong_makes_a_run_failed_whichever_comes_first(store, feedback_first):
+    report = Feedback(id="f1", run=run_id(1), verdict="wrong", at=NOON)
+    batches = [Batch(feedback=[report]), batch_of(run_spans(1))]
+    for batch in batches if feedback_first else reversed(batches):
+        store.write(batch)
+    store.write(batch_of([span(1, 3, "tool", "late")]))
+    triaged = structs.replace(report, cause="model", triaged_at=NOON)
+    store.write(Batch(feedback=[triaged]))
+    assert (numbers(store, failed=True), total(store, "wrong"), total(store, "runs")) == ([1], 1, 1)
+    assert store.feedback() == store.feedback(run_id(1)) == [triaged]
+    assert store.feedback(run_id(2)) == []
+
+
+def test_p2_a_run_is_abandoned_when_its_process_is_gone_or_it_falls_silent(store):
+    no_such_process = this_process().rpartition(":")[0] + ":999999999"
+    store.write(batch_of(run_spans(1, status="open", process=no_such_process)))
+    store.write(batch_of(run_spans(2, status="open", process="elsewhere:1")))
+    assert numbers(store, stop="abandoned") == [1]
+    with time_machine.travel(now() + timedelta(minutes=31)):
+        assert (numbers(store, stop="abandoned"), total(store, "failed")) == ([2, 1], 2)
+        store.write(batch_of(run_spans(2)))
+        assert (numbers(store, stop="answered"), total(store, "failed")) == ([2], 1)
+
+
+def test_sealed_entries_come_with_all_that_they_build_on(store):
+    entries = [
+        Sealed(run_id(1), "h1", b"1"),
+        Sealed(run_id(2), "h2", b"2", run_id(1), "h1"),
+        Sealed(run_id(3), "h3", b"3", run_id(2), "h2"),
+    ]
+    unrelated = Sealed(run_id(1), "other", b"x")
+    store.write(Batch([RunPart(run_id(1), run_spans(1), [entries[0], unrelated])]))
+    store.write(Batch([RunPart(run_id(n), run_spans(n), [entries[n - 1]]) for n in (2, 3)]))
+    assert sorted(store.sealed(run_id(3)), key=lambda entry: entry.id) == entries
+    assert (store.holds(run_id(2), "h2"), store.holds(run_id(2), "h3")) == (True, False)
+
+
+def test_pins_losses_keys_and_documents(store):
+    store.write(batch_of(run_spans(1)))
+    store.pin(run_id(1), True)
+    for _ in range(2):
+        store.write(Batch(losses={"spans_queue_full": 2}, key_ids=["hash-1"]))
+    store.put_document("tokens", "a", b"\xff1")
+    store.put_document("tokens", "b", b"2")
+    store.put_document("tokens", "b", None)
+    store.check()
+    usage = store.usage()
+    assert store.run(run_id(1)).pinned
+    assert (store.losses(), store.losses(now() + timedelta(hours=2))) == ({"spans_queue_full": 4}, {})
+    assert (store.documents("tokens"), store.shelves()) == ({"a": b"\xff1"}, ["tokens"])
+    assert (usage.runs, usage.runs_with_detail, usage.key_ids) == (1, 1, ["hash-1"])
