@@ -13,7 +13,6 @@ from backtrail.settings import Alerts
 from backtrail.store.interface import Grain, RunQuery, Scope, Store
 from backtrail.trace.times import EPOCH, now
 
-
 _LONGEST_WINDOW_HOURS = 100_000
 
 

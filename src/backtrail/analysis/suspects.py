@@ -1,11 +1,18 @@
 """The spans most likely to have caused a run's trouble, each with its evidence."""
 
+import math
+from collections import defaultdict
 from collections.abc import Sequence
 
 from msgspec import Struct
 
+from backtrail.analysis.recorded import good_runs
+from backtrail.analysis.rules import RULES
+from backtrail.analysis.rules.case import STRONG, Case, Evidence
 from backtrail.store.interface import Run, Store
 from backtrail.trace.records import Span
+
+MOST_SUSPECTS = 10
 
 
 class Suspect(Struct):
@@ -20,8 +27,34 @@ class Suspect(Struct):
 
 def find_suspects(store: Store, run: Run, tree: Sequence[Span]) -> list[Suspect]:
     """Best first, one for a span."""
-    return [
-        Suspect(span.id, span.turn, "failed_call", f"{span.name} failed", span.name)
-        for span in tree
-        if run.summary.failed and span.status in ("error", "rejected")
-    ]
+    return rank(Case(run.summary, tree, good_runs(store, run))) if tree else []
+
+
+def rank(case: Case) -> list[Suspect]:
+    by_span: defaultdict[str, dict[str, Evidence]] = defaultdict(dict)
+    for rule in RULES:
+        for evidence in rule(case):
+            known = by_span[evidence.span.id].get(evidence.rule)
+            if (case.run.failed or _is_strong(evidence)) and (not known or evidence.weight > known.weight):
+                by_span[evidence.span.id][evidence.rule] = evidence
+    scored = []
+    explained = 0.0
+    for span in sorted(filter(by_span.get, by_span), key=case.place.__getitem__):
+        found = by_span[span].values()
+        weight = 1 - math.prod(1 - evidence.weight for evidence in found)
+        # What follows a likely cause is often its effect.
+        scored.append((weight * (1 - explained), max(found, key=lambda evidence: evidence.weight)))
+        explained = max(explained, weight**2 / 2)
+    scored.sort(key=lambda pair: -pair[0])
+    return [_suspect(evidence) for _, evidence in scored[:MOST_SUSPECTS]]
+
+
+def _is_strong(evidence: Evidence) -> bool:
+    return evidence.weight >= STRONG and not evidence.inconclusive
+
+
+def _suspect(evidence: Evidence) -> Suspect:
+    span = evidence.span
+    return Suspect(
+        span.id, span.turn, evidence.rule, evidence.reason, span.name, evidence.cause, _is_strong(evidence)
+    )

@@ -1,0 +1,26 @@
+"""The rules that name suspects. A rule is a function of a `Case` that yields `Evidence`."""
+
+from backtrail.analysis.rules import arguments, calls, changes, guesses, replies, statements
+from backtrail.analysis.rules.case import Rule
+
+RULES: tuple[Rule, ...] = (
+    arguments.unusual_argument,
+    arguments.doubtful_argument,
+    arguments.same_value_twice,
+    statements.doubtful_figure,
+    statements.claimed_action,
+    statements.low_score,
+    replies.empty_reply,
+    replies.unusual_reply,
+    replies.reply_about_another,
+    calls.fatal_error,
+    calls.failure_passed,
+    calls.repeated_call,
+    calls.unconfirmed_write,
+    changes.changed_version,
+    guesses.writes,
+    guesses.handed_off,
+    guesses.refused_request,
+    guesses.agreed_but_undone,
+    guesses.last_word,
+)

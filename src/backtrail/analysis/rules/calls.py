@@ -1,0 +1,100 @@
+"""Rules about how calls went."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+from backtrail.analysis.rules.case import Case, Evidence, is_write
+from backtrail.analysis.wording import clipped
+from backtrail.trace.records import BRAKES, Span
+from backtrail.trace.tally import LOOP_CALLS
+
+ASSENT = re.compile(
+    r"\b(?:yes|yeah|yep|ok(?:ay)?|sure|confirm\w*|proceed|go (?:ahead|with)|do (?:it|that|so)|let'?s|agree\w*|correct"
+    r"|right|fine|good|great|perfect|works|please|tak|potwierdz\w+|proszę|evet|tamam|onay\w+|lütfen)\b",
+    re.IGNORECASE,
+)
+
+
+def _trouble(span: Span) -> str:
+    if span.rejection:
+        return f"was refused ({clipped(span.rejection.reason or span.rejection.kind, 120)})"
+    return f"raised {span.error.type} ({clipped(span.error.message, 120)})" if span.error else "failed"
+
+
+def _cause(span: Span) -> str:
+    return (
+        "tool_argument" if span.status == "rejected" else "missing_data" if span.kind == "tool" else "model"
+    )
+
+
+def fatal_error(case: Case) -> Iterator[Evidence]:
+    """The innermost span of the error that ended the run, or the call in which it died."""
+    if case.run.stop == "abandoned":
+        waiting = [span for span in case.tree if span.status == "open"]
+        yield from (
+            Evidence(span, "fatal_error", 0.8, f"the run fell silent in {span.name}") for span in waiting[-1:]
+        )
+    elif case.run.stop == "error":
+        fatal = case.tree[0].error
+        failed = [span for span in case.tree if span.status in ("error", "rejected")] or [case.tree[0]]
+        same = [span for span in failed if fatal and span.error and span.error.message == fatal.message]
+        span = (same if same and not (fatal and fatal.type.endswith("Rejected")) else failed)[-1]
+        yield Evidence(
+            span, "fatal_error", 0.85, f"{span.name} {_trouble(span)}, which ended the run", _cause(span)
+        )
+
+
+def failure_passed(case: Case) -> Iterator[Evidence]:
+    """An error or a refusal that the agent went past. A later success of the same call makes it slight."""
+    last_success = {span.name: case.place[span.id] for span in case.tree if span.status == "ok"}
+    last_call = max((case.place[span.id] for span in (*case.tools[-1:], *case.turns[-1:])), default=0)
+    for span in case.tree:
+        if span.kind not in ("tool", "model") or span.status not in ("error", "rejected"):
+            continue
+        place, writes = case.place[span.id], span.kind == "tool" and is_write(span)
+        rule = "refused_write" if writes and span.status == "rejected" else "failure_passed"
+        if last_success.get(span.name, -1) > place:
+            reason = f"{span.name} {_trouble(span)}, and worked later"
+            yield Evidence(span, rule, 0.2 if writes else 0.08, reason, _cause(span))
+        elif case.run.stop != "error" or place < last_call:
+            weight = 0.62 if writes or span.status == "error" else 0.3
+            reason = f"{span.name} {_trouble(span)}, and the agent went on without it"
+            yield Evidence(span, rule, weight, reason, _cause(span))
+
+
+def repeated_call(case: Case) -> Iterator[Evidence]:
+    """Names the first of them. A write that went through twice needs no third time."""
+    calls: defaultdict[tuple[str, str], list[Span]] = defaultdict(list)
+    for span in case.tools:
+        if span.input and span.input.hash:
+            calls[span.name, span.input.hash].append(span)
+    for (name, _), same in calls.items():
+        if len(same) < 2:
+            continue
+        done = [span for span in same if span.status == "ok"]
+        if len(done) > 1 and is_write(done[0]):
+            yield Evidence(
+                done[1], "repeated_call", 0.62, f"{name} wrote {len(done)} times with the same arguments"
+            )
+        elif len(same) >= LOOP_CALLS:
+            # Retrying after errors, or polling until the reply changes, is how some tools are used.
+            got_on = same[-1].status == "ok" and (
+                same[0].status == "error" or same[-1].output != same[0].output
+            )
+            weight = 0.9 if case.run.stop in BRAKES else 0.2 if got_on else 0.62
+            yield Evidence(
+                same[0],
+                "repeated_call",
+                weight,
+                f"{name} was called {len(same)} times with the same arguments",
+            )
+
+
+def unconfirmed_write(case: Case) -> Iterator[Evidence]:
+    """In a conversation, a write that follows something other than a go-ahead."""
+    for span in case.writes:
+        times, words = case.user_words.get(span.turn, (0, ""))
+        if times > 1 and words and not ASSENT.search(words):
+            reason = f"{span.name} wrote with no go-ahead; the user had last said “{clipped(words)}”"
+            yield Evidence(span, "unconfirmed_write", 0.15, reason)

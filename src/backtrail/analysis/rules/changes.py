@@ -1,0 +1,60 @@
+"""Rules about versions."""
+
+from collections.abc import Iterator
+
+from backtrail.analysis.recorded import Recorded
+from backtrail.analysis.results import Change
+from backtrail.analysis.rules.case import Case, Evidence
+from backtrail.analysis.versions import Part, is_successor, versions_of
+from backtrail.analysis.wording import listed
+from backtrail.trace.records import Span
+
+
+def _versions(recorded: Recorded) -> dict[Part, str]:
+    run = recorded.run
+    tools = {Part("tool", span.name): span.version for span in recorded.tools if span.version}
+    return versions_of(run.version, run.models, run.prompts) | tools
+
+
+def _changes(before: Recorded, after: Recorded) -> Iterator[Change]:
+    old = _versions(before)
+    for part, version in _versions(after).items():
+        if part in old and is_successor(old[part], version):
+            yield Change(*part, old[part], version)
+
+
+def brought_by(case: Case, span: Span, good: Recorded) -> str:
+    """The changes since that good run which could alter this call's arguments."""
+    subjects = ("code", "model", "prompt") if span.turn else ("code",)
+    return listed([str(change) for change in _changes(good, case) if change.subject in subjects])
+
+
+def changed_version(case: Case) -> Iterator[Evidence]:
+    """Against the last good run that had each part. Good runs after this one say nothing of what led to it."""
+    started = case.run.started_at
+    earlier = [
+        good for good in case.good if not (started and good.run.started_at and good.run.started_at > started)
+    ]
+    settled: set[Part] = set()
+    for good in earlier:
+        for change in _changes(good, case):
+            if Part(change.subject, change.name) not in settled:
+                cause = {"tool": "missing_data", "code": "tool_argument"}.get(change.subject, "model")
+                reason = f"{change} is new since the last good run"
+                weight = 0.2 if change.subject == "code" else 0.4
+                yield Evidence(_first_use(case, change), "changed_version", weight, reason, cause)
+        settled.update(_versions(good))
+
+
+def _first_use(case: Case, change: Change) -> Span:
+    uses = {
+        "code": iter(()),
+        "tool": (span for span in case.tools if span.name == change.name),
+        "prompt": (span for span in case.tree if span.prompt == change.name),
+        "model": (
+            turn
+            for turn in case.turns
+            if (turn.model or turn.requested_model or "") not in change.before.split()
+        ),
+    }
+    return next(uses[change.subject], case.tree[0])

@@ -1,0 +1,72 @@
+"""Where the cause usually lies when nothing points at it. These count only in a failed run."""
+
+import re
+from collections.abc import Iterator
+
+from backtrail.analysis.rules.case import Case, Evidence, is_hand_off, said
+from backtrail.analysis.wording import clipped
+
+_REFUSAL = re.compile(
+    r"\b(?:(?:I|we)(?:'m|’m| am| are)? (?:unable|not able|cannot|can't|can’t)|(?:cannot|can't|can’t) be|not possible"
+    r"|not (?:allowed|eligible|permitted)|nie (?:mogę|możemy|można)|mümkün değil)\b[^.!?\n]*",
+    re.IGNORECASE,
+)
+_ASKS_LEAVE = re.compile(r"\b(?:confirm|proceed|go ahead|shall I)\b", re.IGNORECASE)
+_YES = re.compile(r"\W*(?:yes|tak|evet)\b", re.IGNORECASE)
+
+
+def writes(case: Case) -> Iterator[Evidence]:
+    for place, span in enumerate(case.writes):
+        which = "the first call" if place == 0 else "a call"
+        reason = (
+            f"{span.name} is {which} meant to change something, so check it against what the user asked for"
+        )
+        yield Evidence(span, "write", 0.15 if place else 0.4, reason, "tool_argument")
+
+
+def handed_off(case: Case) -> Iterator[Evidence]:
+    for span in filter(is_hand_off, case.tools):
+        undone = "" if case.writes else ", having changed nothing"
+        yield Evidence(
+            span, "gave_up", 0.12 if case.writes else 0.3, f"the agent handed over with {span.name}{undone}"
+        )
+
+
+def refused_request(case: Case) -> Iterator[Evidence]:
+    """The first time that it said no."""
+    for turn in case.answers:
+        if refusal := _REFUSAL.search(said(turn)):
+            reason = f"it turned the user down: “{clipped(refusal[0])}”"
+            yield Evidence(turn, "gave_up", 0.16 if case.writes else 0.32, reason)
+            return
+
+
+def agreed_but_undone(case: Case) -> Iterator[Evidence]:
+    """It asked for a go-ahead and got one, and no write followed."""
+    last_write = case.place[case.writes[-1].id] if case.writes else -1
+    for asking, turn in zip(case.turns, case.turns[1:], strict=False):
+        agreed = turn.input and not turn.replies and _YES.match(turn.input.preview)
+        if agreed and case.place[turn.id] > last_write and _ASKS_LEAVE.search(said(asking)) and not turn.asks:
+            yield Evidence(turn, "undone", 0.2, "the user said yes, and no write followed")
+            return
+
+
+def last_word(case: Case) -> Iterator[Evidence]:
+    """So that a failed run always has somewhere to start."""
+    if case.run.stop != "answered":
+        span = max((*case.tools[-1:], *case.turns[-1:], case.tree[0]), key=lambda span: case.place[span.id])
+        yield Evidence(span, "last_word", 0.1, f"the run stopped here ({case.run.stop})")
+        return
+    # A closing courtesy says less than the last answer that rested on a reply.
+    informed = [turn for turn in case.answers if turn.replies]
+    answer = (informed or case.answers or [case.tree[0]])[-1]
+    reason = "this gave the answer; nothing recorded contradicts it, so the user may have expected another"
+    yield Evidence(answer, "last_word", 0.1, reason, "user_expectation")
+    for span in case.tools[-1:]:
+        yield Evidence(
+            span,
+            "last_word",
+            0.05,
+            f"{span.name} gave the last data that the answer rests on",
+            "missing_data",
+        )

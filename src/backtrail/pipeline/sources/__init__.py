@@ -1,0 +1,46 @@
+"""Notes where each argument, and each figure of an answer, came from, while the raw text is in memory.
+
+A `Source.doubt` marks what the suspects should look at:
+
+| doubt | the value |
+|---|---|
+| unsourced | is an id, a date or an amount that nothing before it holds or adds up to |
+| miscalculated | is the result of a sum that the text spells out, and wrong |
+| miscounted | is a count that the replies contradict |
+| other_record | belongs to another record than the one that the call is about |
+| passed_over | differs from the one of its sort that was just named, and that no call has had |
+| unexamined | names a record that nobody had mentioned or looked up, though others were |
+| not_discussed | differs from the one of its sort that had just been spoken of |
+
+A `Source.detail` is kept for as long as the trace, so it quotes only whole values, never pieces of text.
+"""
+
+from collections.abc import Sequence
+
+from backtrail.pipeline.sources.answers import trace_answer
+from backtrail.pipeline.sources.arguments import trace_arguments
+from backtrail.pipeline.sources.context import Context
+from backtrail.pipeline.sources.witness import Witness
+from backtrail.trace.messages import Message
+from backtrail.trace.records import Source
+
+__all__ = ["Witness", "trace_turn"]
+
+_MOST_KEPT = 24
+
+
+def trace_turn(
+    history: Sequence[Message], reply: Message, request: bytes | None
+) -> tuple[list[Source], list[list[Source]]]:
+    """The sources of the answer's figures, and of each call's arguments."""
+    context = Context(history, request)
+    figures = _kept(trace_answer(reply.text, context), context) if reply.text else []
+    return figures, [_kept(trace_arguments(call.arguments, context), context) for call in reply.calls]
+
+
+def _kept(sources: list[Source], context: Context) -> list[Source]:
+    if sources and context.is_partial:
+        sources = [source for source in sources if source.origin != "nowhere"]
+    if len(sources) > _MOST_KEPT:
+        sources = sorted(sources, key=lambda source: source.doubt is None)[:_MOST_KEPT]
+    return sources

@@ -1,0 +1,180 @@
+"""Traces the figures in what a model said."""
+
+import re
+from collections.abc import Iterator, Sequence
+from datetime import date
+from itertools import islice
+
+from backtrail.pipeline.sources.arithmetic import (
+    column_sums,
+    columns_of,
+    derive,
+    is_percentage,
+    spelt_out_result,
+)
+from backtrail.pipeline.sources.context import Context, source_in
+from backtrail.pipeline.sources.counts import WORDS, trace_count
+from backtrail.pipeline.sources.figures import Day, Figure, figures_in
+from backtrail.pipeline.sources.pages import Page
+from backtrail.trace.records import Source
+
+_MOST_FIGURES = 80
+_MOST_CHARS = 20_000
+_SMALL = 12  # a number up to this is in almost any text by chance
+_NUMBER_WORD = re.compile(rf"\b(?:{'|'.join(WORDS)})\b")
+_RELATIVE = re.compile(
+    r"\b(?:to(?:day|morrow|night)|yesterday|(?:day|night|week|month)s? (?:after|before|later|earlier|ago|from)"
+    r"|(?:next|last|this|past|previous|following|by|in) (?:\w+ )?(?:day|week|weekend|month|quarter|year)s?"
+    r"|(?:mon|tues|wednes|thurs|fri|satur|sun)day|dzi[sś]\w*|jutr\w+|wczoraj\w*|bugün|yarın|dün)\b"
+)
+_EXAMPLE = re.compile(r"(?:e\.g\.|for example|such as|format|like|np\.)[^.\n]{0,30}$")
+
+
+def trace_answer(text: str, context: Context, argument: str | None = None) -> list[Source]:
+    """Each figure once, in the order said. `argument` names the argument that holds the text, if one does."""
+    text = text[:_MOST_CHARS]
+    figures = list(islice(figures_in(text), _MOST_FIGURES))
+    lowered = text.lower()
+    lowered = lowered if len(lowered) == len(text) else text
+    found = {} if argument else dict(_counts(lowered, figures, context))
+    if not figures:
+        return list(found.values())
+    traced: dict[str, Source] = {}
+    for figure in figures:
+        is_small = figure.kind == "number" and figure.numbers[0] <= _SMALL
+        if figure.start not in found and figure.text not in traced and not is_small:
+            found[figure.start] = traced[figure.text] = _look_up(figure, context, argument)
+    _explain(figures, traced, lowered, context)
+    return [found[start] for start in sorted(found)]
+
+
+def _counts(text: str, figures: Sequence[Figure], context: Context) -> Iterator[tuple[int, Source]]:
+    claims = [(int(one.numbers[0]), one.start, one.end) for one in figures if one.kind == "number"]
+    if not WORDS.keys().isdisjoint(text.split()):
+        claims += [(WORDS[word[0]], *word.span()) for word in islice(_NUMBER_WORD.finditer(text), _SMALL)]
+    for count, start, end in claims:
+        if source := trace_count(count, text, start, end, context):
+            yield start, source
+
+
+def _look_up(figure: Figure, context: Context, argument: str | None) -> Source:
+    if figure.kind == "id":
+        needle = figure.text.lower()
+        return source_in(context.first(lambda page: page.holds(needle)), argument, figure.text)
+    if figure.kind == "date":
+        return trace_day(figure.days, figure.text, context, argument)
+    decimals = _decimals(figure)
+    page = context.latest(lambda page: any(page.holds_number(number, decimals) for number in figure.numbers))
+    return source_in(page, argument, figure.text)
+
+
+def _decimals(figure: Figure) -> int:
+    return len(re.split("[.,]", figure.text)[-1]) if figure.numbers[0] % 1 else 0
+
+
+def trace_day(days: Sequence[Day], text: str, context: Context, argument: str | None) -> Source:
+    source = source_in(context.first(lambda page: any(map(page.holds_day, days))), argument, text)
+    if source.doubt and any(
+        page.origin == "user" and _RELATIVE.search(page.text) for page in context.said(12)
+    ):
+        return Source(argument, text, "user", detail="worked out from a time that the user described")
+    if source.doubt and (near := _nearest_day(days[0], context)):
+        gap, page = near
+        who = {"user": "the user gave", "prompt": "the prompt gives"}.get(
+            page.origin, f"{page.tool or 'a tool'} gave"
+        )
+        source.detail = (
+            f"{abs(gap)} day{'s' * (abs(gap) > 1)} {'after' if gap > 0 else 'before'} a date that {who}"
+        )
+    return source
+
+
+def _nearest_day(day: Day, context: Context) -> tuple[int, Page] | None:
+    gaps = [
+        (gap, page)
+        for page in reversed(context.near)
+        if page.origin != "nowhere"
+        for known in page.days
+        if (gap := days_between(known, day)) and abs(gap) <= 7
+    ]
+    return min(gaps, key=lambda pair: (pair[1].origin != "user", abs(pair[0])), default=None)
+
+
+def days_between(first: Day, second: Day) -> int | None:
+    year, month = first[0] or second[0] or 2000, first[1] or second[1] or 1
+    try:
+        start, end = (date(day[0] or year, day[1] or month, day[2]) for day in (first, second))
+    except ValueError:
+        return None
+    return (end - start).days
+
+
+def _explain(figures: Sequence[Figure], traced: dict[str, Source], text: str, context: Context) -> None:
+    """Lifts the doubt from what was calculated, and casts it on what was calculated wrongly."""
+    for figure in figures:
+        if (source := traced.get(figure.text)) is None:
+            continue
+        before = text[max(figure.start - 200, 0) : figure.start]
+        result = spelt_out_result(before) if figure.numbers else None
+        if result is not None and all(abs(result - number) > 0.011 for number in figure.numbers):
+            source.doubt, source.detail = "miscalculated", f"the sum before it comes to {result:g}"
+        elif source.doubt == "unsourced":
+            if result is not None:
+                how: str | None = "calculated as shown"
+            elif _EXAMPLE.search(before):
+                how = "an example"
+            else:
+                how = _calculation(figure, figures, traced, text, context) if figure.numbers else None
+            if how:
+                source.doubt, source.detail = None, how
+                source.origin = "tool" if figure.numbers and context.replies else source.origin
+
+
+def _calculation(
+    figure: Figure, figures: Sequence[Figure], traced: dict[str, Source], text: str, context: Context
+) -> str | None:
+    sound = [one for one in figures if one.numbers and not (one.text in traced and traced[one.text].doubt)]
+    operands = [one.numbers[0] for one in sound if one.kind == "amount" or one.numbers[0] > _SMALL]
+    factors = [one.numbers[0] for one in sound if one.kind == "number" or text[one.end : one.end + 1] == "%"]
+    if text[figure.end : figure.end + 2].lstrip().startswith("%"):
+        number, decimals = figure.numbers[0], _decimals(figure)
+        is_known = context.latest(lambda page: page.holds_number(round(number / 100, 6), decimals + 2))
+        return "a percentage" if is_known or is_percentage(number, decimals, operands + factors) else None
+    factors += [count for word, count in WORDS.items() if f" {word} " in text]
+    named = [one.text for one in figures if one.kind == "id" and one.start < figure.start]
+    ways = (calculation_of(number, operands, factors, named, context) for number in figure.numbers)
+    return next(filter(None, ways), None)
+
+
+def calculation_of(
+    number: float, operands: list[float], factors: list[float], named: list[str], context: Context
+) -> str | None:
+    """From the figures beside it, else from the replies' lists, the records named, and what was just said."""
+    if how := derive(number, operands, factors):
+        return how
+    totals = [(page, field, total) for page in context.replies[:8] for field, total in column_sums(page)]
+    for page, field, total in totals:
+        if total == number:
+            return f"the sum of {field} from {page.tool or 'a tool'}"
+    for column in columns_of(named[-_SMALL:], context.replies):
+        if derive(number, column, factors):
+            return "from the figures of the records named"
+    spoken = [
+        one.numbers[0] for page in context.said(4)[::-1] for one in page.figures if one.kind == "amount"
+    ]
+    results = [
+        one.numbers[0]
+        for page in context.fresh_replies
+        if len(page.text) < 200
+        for one in page.figures
+        if one.numbers
+    ]
+    sizes = [len(found.items) for page in context.replies[:2] for found in page.collections[:4]]
+    wider = spoken + results + [total for *_, total in totals[:4]] + operands
+    if how := derive(number, wider, factors + sizes):
+        return how
+    return (
+        "given in cents"
+        if number % 1 and context.latest(lambda page: page.holds_number(round(number * 100), 0))
+        else None
+    )

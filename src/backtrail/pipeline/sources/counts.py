@@ -1,0 +1,135 @@
+"""Checks a count in an answer, such as “12 available sizes”, against the lists in the replies."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from backtrail.pipeline.sources.context import Context
+from backtrail.pipeline.sources.pages import Collection, Page
+from backtrail.trace.records import Source
+
+WORDS = dict(
+    zip("two three four five six seven eight nine ten eleven twelve".split(), range(2, 13), strict=True)
+)  # noqa: SIM905
+_PLURAL = re.compile(r"\** ((?:[a-z][a-z-]* ){0,3}?)([a-z-]{2,}[^\Wsui]s)\b")
+_NO_ADJECTIVE = re.compile(r"\b(?:of|to|and|or|for|in|is|are|per|with|from|at|on|the|that|as)\b")
+_UNITS = {
+    "second",
+    "minute",
+    "hour",
+    "day",
+    "week",
+    "month",
+    "year",
+    "time",
+    "dollar",
+    "cent",
+    "digit",
+    "night",
+}
+_ASSERTS = re.compile(
+    r"\b(?:there (?:are|were)|ha(?:ve|s)|found|offers?|here are|see|contains?|shows?|comes? in)\b[^,:]{0,25}$"
+)
+_HEDGES = re.compile(
+    r"\b(?:up to|at most|at least|than|maximum|first|last|top|other|remaining|these|those|if|only)\b[^,:]{0,25}$"
+)
+_SENTENCE_END = re.compile(r"[.!?]\s|\n")
+_ENUMERATIONS = [re.compile(rf"^{mark}", re.MULTILINE) for mark in (r"\**[0-9]+\. ", "[-•*] ", "#+ ")]
+_PLAIN = {"different", "distinct", "total", "separate", "possible", "available"}
+_REPLIES = 12
+
+
+class Claim(NamedTuple):
+    count: int
+    noun: str  # in the singular
+    adjectives: list[str]
+    before: str  # the start of its sentence
+    sentence: str
+
+
+def trace_count(count: int, text: str, start: int, end: int, context: Context) -> Source | None:
+    """None where the figure counts nothing that the replies list. `text` is in lower case."""
+    claim = _claim(count, text, start, end)
+    if claim is None or not (counted := _counted(claim, context)):
+        return None
+    value = str(count) if text[start].isdigit() else text[start:end]
+    options = [(page, collection, _counts(collection, claim)) for page, collection in counted]
+    for page, collection, counts in options:
+        if count in counts:
+            return Source(None, value, "tool", page.tool, page.call, f"the number of {collection.name}")
+    across = {len(options), sum(counts[0] for *_, counts in options)}
+    if count in across or _is_given(claim, context) or _HEDGES.search(claim.before):
+        return None
+    page, collection, counts = options[0]
+    if count < counts[0] == len(collection.items) and _is_selection(claim, page, text[end:]):
+        return None
+    detail = f"{page.tool or 'a tool'} listed {counts[0]}"
+    if counts[0] != len(collection.items):
+        detail += f" such, of {len(collection.items)} in all"
+    return Source(None, value, "nowhere", page.tool, page.call, detail, "miscounted")
+
+
+def _is_selection(claim: Claim, page: Page, following: str) -> bool:
+    """It counts some of the items: those that it goes on to show, or of a sort that no field records."""
+    unknown = [word for word in claim.adjectives if word not in _PLAIN and word not in page.text]
+    return bool(unknown) or any(claim.count == len(marks.findall(following)) for marks in _ENUMERATIONS)
+
+
+def _claim(count: int, text: str, start: int, end: int) -> Claim | None:
+    plural = _PLURAL.match(text, end)
+    if not plural or _NO_ADJECTIVE.search(plural[1]) or (noun := plural[2][:-1]) in _UNITS:
+        return None
+    before = _SENTENCE_END.split(text[max(start - 200, 0) : start])[-1]
+    return Claim(
+        count, noun, plural[1].split(), before, before + _SENTENCE_END.split(text[start : end + 200])[0]
+    )
+
+
+def _counted(claim: Claim, context: Context) -> list[tuple[Page, Collection]]:
+    """The lists that the claim may be about: by their name, their owner's name, or as the news."""
+    lists = [(page, found) for page in context.replies[:_REPLIES] for found in page.collections]
+    stem = claim.noun.removesuffix("ie").removesuffix("e")
+    if named := [(page, found) for page, found in lists if stem in found.name.lower()]:
+        return named
+    if not _ASSERTS.search(claim.before):
+        return []
+    tables = [(page, found) for page, found in lists if found.items and type(found.items[0]) in (dict, list)]
+    owned = [(page, found) for page, found in tables if any(_named_in(claim.sentence, found.owner))]
+    return owned or [(page, found) for page, found in tables if page in context.fresh_replies]
+
+
+def _named_in(sentence: str, record: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """The fields that the sentence speaks of: a flag by its key, a word by itself."""
+    for field, value in record.items():
+        if type(value) is bool and field.lower().removeprefix("is_").replace("_", " ") in sentence:
+            yield field, True
+        elif type(value) is str and 2 < len(value) < 40 and value.lower() in sentence:
+            yield field, value
+
+
+def _counts(collection: Collection, claim: Claim) -> list[int]:
+    """What a true count could be, the likeliest first."""
+    records = [item for item in collection.items if type(item) is dict]
+    named = {pair for record in records for pair in _named_in(claim.sentence, record)}
+    each = [sum(record.get(field) == value for record in records) for field, value in named]
+    flags = [field for field, value in named if value is True]
+    if not flags:
+        unnamed = {field for record in records for field, value in record.items() if type(value) is bool}
+        each += [sum(record.get(field) is True for record in records) for field in unnamed]
+    elif re.search(r"\b(?:not|un[a-z]+|out of|total)\b", claim.sentence):
+        each += [len(records) - count for count in each] + [len(records)]
+    together = sum(all(record.get(field) == value for field, value in named) for record in records)
+    return [together, *each] if flags else [len(collection.items), *([together] if named else ()), *each]
+
+
+def _is_given(claim: Claim, context: Context) -> bool:
+    """Someone said so, or a field of that name holds this number."""
+    spellings = "|".join([str(claim.count), *(word for word, count in WORDS.items() if count == claim.count)])
+    stem = claim.noun[:4]
+    for page in context.near:
+        if stem in page.text:
+            said = rf"\b(?:{spellings}) (?:[a-z-]+ ){{0,3}}{re.escape(stem)}"
+            held = rf'(?:{re.escape(stem)}|count|total|quantity)\w*":{claim.count}\b'
+            if re.search(held if type(page.content) is not str else said, page.text):
+                return True
+    return False

@@ -1,0 +1,120 @@
+"""Finds the ids, dates and numbers in prose, as English, Polish and Turkish write them."""
+
+import re
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+Day = tuple[int | None, int | None, int]  # a year and a month, where the text gives them, and a day
+
+_MONTHS = {
+    name: number
+    for names in (
+        "january february march april may june july august september october november december",
+        "jan feb mar apr may jun jul aug sep oct nov dec",
+        "stycznia lutego marca kwietnia maja czerwca lipca sierpnia września października listopada grudnia",
+        "ocak şubat mart nisan mayıs haziran temmuz ağustos eylül ekim kasım aralık",
+    )
+    for number, name in enumerate(names.split(), 1)
+}
+# It starts at a digit, which the engine finds fast. What stands to the left is looked at afterwards.
+_TOKEN = re.compile(r"[0-9](?:[0-9]{0,2}(?:[ \u00a0\u202f][0-9]{3})+(?![0-9]))?(?:\w|[.,:/-](?=\w))*")
+_NUMBER = re.compile(r"[0-9][0-9., \u00a0\u202f]{0,24}")
+_POINT = re.compile(r"[0-9]+(?:\.[0-9]+)?|[0-9]{1,3}(?:[, \u00a0\u202f][0-9]{3})+(?:\.[0-9]+)?")
+_COMMA = re.compile(r"[0-9]+,[0-9]{1,2}|[0-9]{1,3}(?:[. \u00a0\u202f][0-9]{3})+(?:,[0-9]+)?")
+_NO_GROUPS = str.maketrans("", "", ", \u00a0\u202f")
+_SWAPPED = str.maketrans(".,", ",.")
+ISO_DAY = re.compile(r"([0-9]{4})-([01][0-9])-([0-3][0-9])(?![0-9])")
+_NUMERIC_DAY = re.compile(r"([0-9]{1,2})[./-]([0-9]{1,2})[./-]([0-9]{4})")
+_DAY_OF_MONTH = re.compile(r"([0-9]{1,2})(st|nd|rd|th)?")
+_MONTH_AFTER = re.compile(r" (?:of )?(\w+)")
+_YEAR_AFTER = re.compile(r",? ((?:19|20)[0-9]{2})\b")
+_CURRENCY_AFTER = re.compile(r" ?(?:[$€£₺]|(?:zł|PLN|USD|EUR|GBP|TL|TRY|dollars?|euros?)\b)")
+_MEASURE = re.compile(r"[0-9.,:/x-]+(?:-?[^\W\d]{1,3}|-[a-z-]+)?")  # 10:30, 128GB, 24-hour
+_LONGEST = 80
+
+
+class Figure(NamedTuple):
+    kind: Literal["id", "date", "amount", "number"]  # an amount has a currency or decimals
+    text: str
+    start: int
+    end: int
+    numbers: tuple[float, ...] = ()  # each way to read it: 1.250 has two
+    days: tuple[Day, ...] = ()
+
+
+def figures_in(text: str) -> Iterator[Figure]:
+    done = 0
+    for token in _TOKEN.finditer(text):
+        start, end = token.span()
+        if start < done or end - start > _LONGEST:
+            continue
+        while start > done and end - start < _LONGEST and _continues(text, start):
+            start -= 1
+        if figure := _figure(text, start, end):
+            done = figure.end
+            yield figure
+
+
+def _continues(text: str, start: int) -> bool:
+    before = text[start - 1]
+    return before.isalpha() or (before in "_-" and start > 1 and text[start - 2].isalpha())
+
+
+def readings(token: str) -> tuple[float, ...]:
+    found: tuple[float, ...] = ()
+    if _POINT.fullmatch(token):
+        found = (float(token.translate(_NO_GROUPS)),)
+    if _COMMA.fullmatch(token):
+        found += (float(token.translate(_SWAPPED).translate(_NO_GROUPS)),)
+    return found
+
+
+def _figure(text: str, start: int, end: int) -> Figure | None:
+    token = text[start:end]
+    if date := _date(text, token, start, end):
+        return date
+    if not (_NUMBER.fullmatch(token) and (numbers := readings(token))):
+        is_id = len(token) >= 4 and not _MEASURE.fullmatch(token)
+        return Figure("id", token, start, end) if is_id else None
+    before = text[start - 1 : start]
+    if (before and before in "$€£₺") or _CURRENCY_AFTER.match(text, end) or numbers[0] % 1:
+        return Figure("amount", token, start, end, numbers)
+    if len(token) >= 6 and token.isdigit():
+        return Figure("id", token, start, end)
+    is_bullet = text[end : end + 1] in (".", ")") and not text[max(start - 6, 0) : start].rpartition("\n")[
+        2
+    ].strip(" *#")
+    return None if is_bullet else Figure("number", token, start, end, numbers)
+
+
+def _date(text: str, token: str, start: int, end: int) -> Figure | None:
+    if len(token) <= 4:
+        return _spoken_date(text, token, start, end)
+    if iso := ISO_DAY.match(token):
+        return Figure("date", iso[0], start, end, days=((int(iso[1]), int(iso[2]), int(iso[3])),))
+    if numeric := _NUMERIC_DAY.fullmatch(token):
+        first, second, year = map(int, numeric.groups())
+        return Figure("date", token, start, end, days=((year, second, first), (year, first, second)))
+    return None
+
+
+def _spoken_date(text: str, token: str, start: int, end: int) -> Figure | None:
+    day = _DAY_OF_MONTH.fullmatch(token)
+    if not day or not 1 <= int(day[1]) <= 31:
+        return None
+    word = text[max(start - 12, 0) : start].removesuffix(" ").rpartition(" ")[2].lstrip("*(\n")
+    if month := _MONTHS.get(word.lower()) if word != "may" else None:
+        start -= len(word) + (text[start - 1] == " ")
+    elif (after := _MONTH_AFTER.match(text, end)) and (month := _MONTHS.get(after[1].lower())):
+        end = after.end()
+    elif not day[2]:
+        return None
+    year = _YEAR_AFTER.match(text, end)
+    end = year.end() if year else end
+    return Figure(
+        "date", text[start:end], start, end, days=((int(year[1]) if year else None, month, int(day[1])),)
+    )
+
+
+def same_day(one: Day, other: Day) -> bool:
+    return all(mine is None or its is None or mine == its for mine, its in zip(one, other, strict=True))

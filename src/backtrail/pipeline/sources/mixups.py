@@ -1,0 +1,162 @@
+"""Arguments that do have a source, but the wrong one."""
+
+import re
+from collections.abc import Sequence
+
+from backtrail.pipeline.sources.answers import days_between
+from backtrail.pipeline.sources.context import Context
+from backtrail.pipeline.sources.figures import ISO_DAY, Day, same_day
+from backtrail.pipeline.sources.pages import Page
+from backtrail.trace.messages import as_text
+from backtrail.trace.paths import last_key
+from backtrail.trace.records import Source
+
+_WORD = re.compile(r"[\w-]{4,80}")
+_SHAPE = str.maketrans(
+    "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ", "X" * 10 + "a" * 26 + "X" * 26, "#"
+)
+_SLIP_DAYS = 3
+
+
+def doubt_ids(ids: Sequence[Source], context: Context) -> None:
+    for source in ids:
+        if source.doubt:
+            continue
+        if owner := _other_owner(source, ids, context):
+            source.doubt, source.detail = "other_record", owner
+        elif clash := _discussed_instead(source, ids, context) or _unexamined(source, context):
+            source.doubt, source.detail = clash
+
+
+def _needle(source: Source) -> str:
+    return source.value.lower().lstrip("#")
+
+
+def _other_owner(part: Source, ids: Sequence[Source], context: Context) -> str | None:
+    """The call names a record that was looked up, and a part that only another such look-up showed."""
+    for whole in ids:
+        own = [page for page in context.replies if whole is not part and _asked_for(page, whole)]
+        if not own or _needle(part) == _needle(whole):
+            continue
+        holding = [page for page in context.near if page.origin != "nowhere" and page.holds(_needle(part))]
+        if holding and all(page.tool == own[0].tool and not _asked_for(page, whole) for page in holding):
+            return f"{own[0].tool} showed it for another {last_key(whole.argument or '')} than {whole.value}"
+    return None
+
+
+def _asked_for(page: Page, source: Source) -> bool:
+    return type(page.asked) is dict and len(page.asked) == 1 and source.value in page.asked.values()
+
+
+def _unexamined(source: Source, context: Context) -> tuple[str, str] | None:
+    """Other records of this sort were looked up. This one was only ever an entry in a list."""
+    looked_up = [
+        page.asked[source.argument]
+        for page in context.replies
+        if type(page.asked) is dict and page.asked.keys() == {source.argument}
+    ]
+    if not looked_up or source.origin != "tool" or source.value in looked_up:
+        return None
+    if any(page.origin != "tool" and _needle(source) in page.text for page in context.near):
+        return None
+    return "unexamined", "nobody had named it, and the agent had looked up only others"
+
+
+def _discussed_instead(source: Source, ids: Sequence[Source], context: Context) -> tuple[str, str] | None:
+    """The last id of this sort that the user or the agent named is another, and no call has had it since."""
+    needle, shape = _needle(source), source.value.translate(_SHAPE)
+    used = {_needle(other) for other in ids}
+    for page in context.said(4):
+        if needle in page.text or needle.rpartition("_")[2] in page.text:
+            return None
+        named = [word for word in _WORD.findall(page.content) if word.translate(_SHAPE) == shape]
+        rivals = {
+            word for word in named if word.lower() not in used and _same_sort(word, source, page, context)
+        }
+        if rivals:
+            since = context.near[context.near.index(page) :]
+            if any(rival in as_text(later.asked) for later in since if later.asked for rival in rivals):
+                return None
+            who = "the user" if page.origin == "user" else "the agent"
+            known = [
+                rival
+                for rival in sorted(rivals)
+                if any(f'{rival.lower()}"' in r.text for r in context.replies)
+            ]
+            detail = f"{who} had just named {known[0] if len(rivals) == 1 and known else 'another'}"
+            is_new = not any(rival in as_text(reply.asked) for reply in context.replies for rival in rivals)
+            return "passed_over" if is_new and page.origin == "user" else "not_discussed", detail
+    return None
+
+
+def _same_sort(word: str, source: Source, said: Page, context: Context) -> bool:
+    """Alike in shape is not enough: a reply must hold both under one key, or the user have given this one."""
+    if not (word.isupper() or any(map(str.isdigit, word))):
+        return False
+    keys = [_keys_holding(value, context) for value in (word, source.value.lstrip("#"))]
+    return bool(keys[0] & keys[1]) or (said.origin == "user" and not keys[0] and not word.isalpha())
+
+
+def _keys_holding(word: str, context: Context) -> set[str]:
+    spellings = (word, f"#{word}")
+    return {
+        key
+        for page in context.replies
+        if word.lower() in page.text
+        for record in page.records
+        for key, value in record.items()
+        if value in spellings or (type(value) is list and any(spelling in value for spelling in spellings))
+    }
+
+
+def doubt_days(days: Sequence[Source], ids: Sequence[Source], context: Context) -> None:
+    given = [_day(source.value) for source in days]
+    for source, day in zip(days, given, strict=True):
+        if source.doubt:
+            continue
+        if clash := _dated_otherwise(source, ids, context):
+            source.doubt, source.detail = "other_record", clash
+        elif slip := _slipped(day, given, context):
+            source.doubt, source.detail = "passed_over", slip
+
+
+def _day(text: str) -> Day:
+    return int(text[:4]), int(text[5:7]), int(text[8:10])
+
+
+def _dated_otherwise(source: Source, ids: Sequence[Source], context: Context) -> str | None:
+    """An item of a list pairs an id with a date, and the replies only ever showed that id with others."""
+    item, _, key = (source.argument or "").rpartition(".")
+    partner = next((one for one in ids if item and (one.argument or "").rpartition(".")[0] == item), None)
+    if partner is None:
+        return None
+    shown = {
+        str(record.get(key) or (page.asked.get(key) if type(page.asked) is dict else None))[:10]
+        for page in context.replies
+        if _needle(partner) in page.text
+        for record in page.records
+        if partner.value in record.values()
+    }
+    if shown and source.value[:10] not in shown and all(map(ISO_DAY.match, shown)):
+        return f"the replies showed {partner.value} only with another {key}"
+    return None
+
+
+def _slipped(day: Day, given: Sequence[Day], context: Context) -> str | None:
+    """The date is a day or so off one that was just named, and for which no call has been made since."""
+    for page in context.said(2):
+        if page.holds_day(day):
+            return None
+        since = context.near[context.near.index(page) :]
+        asked = [
+            _day(found[0])
+            for later in since
+            if later.asked
+            for found in ISO_DAY.finditer(as_text(later.asked))
+        ]
+        for named in sorted(page.days, key=str):
+            gap = days_between(named, day)
+            if gap and abs(gap) <= _SLIP_DAYS and not any(same_day(named, used) for used in (*given, *asked)):
+                who = "the user" if page.origin == "user" else "the agent"
+                return f"{who} had just named a date {abs(gap)} day{'s' * (abs(gap) > 1)} {'earlier' if gap > 0 else 'later'}"
+    return None
