@@ -110,10 +110,7 @@ def test_s3_a_long_chat_grows_with_its_new_text(workspace):
         assert backtrail.flush(60)
         sizes[turns] = sum(len(entry.blob) for entry in workspace.store.sealed(run.id))
     assert sizes[300] < 3.3 * sizes[100] and sizes[300] < 2 * len(json.dumps(history))
-    assert history[:-1] in (
-        reveal(workspace, run.id)[-1].input,
-        reveal(workspace, run.id)[-1].input["messages"],
-    )
+    assert reveal(workspace, run.id)[-1].input == history[:-1]
 
 
 def test_a_shared_history_lives_as_long_as_its_newest_or_pinned_user(workspace, prune, stored_bytes):

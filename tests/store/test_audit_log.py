@@ -16,7 +16,7 @@ CHAIN = "0123456789ab"
 def entry(n, **fields):
     usual = {"kind": "call", "run": f"{n % 2:032x}", "at_us": n, "entered_us": n, "facts": '{"ż":1}'}
     content = {"line": f'"line {n}"', "sealed": bytes([0, 255, n]), "terms": [f"{n:016x}", "ff" * 8]}
-    return Entry(id=f"{n:032x}", **usual | content | fields)
+    return Entry(**{"id": f"{n:032x}"} | usual | content | fields)
 
 
 def numbers(links):

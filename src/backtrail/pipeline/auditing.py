@@ -1,11 +1,12 @@
 """Makes audit entries of write calls."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from hashlib import blake2b
 from typing import Any
 
 from msgspec import Struct, structs
 
+from backtrail.pipeline.cutter import UNMASKABLE, TextMasker
 from backtrail.privacy.keys import Keys
 from backtrail.privacy.masker import Masker, Memory
 from backtrail.privacy.pseudonyms import PSEUDONYM
@@ -18,7 +19,7 @@ from backtrail.trace.messages import Result, read_message, read_reply, unquoted
 from backtrail.trace.raw import RawSpan
 from backtrail.trace.records import PREVIEW_CHARS, WRITES, Span, SpanFields, Value
 from backtrail.trace.times import now, to_us
-from backtrail.trace.values import decode, encode
+from backtrail.trace.values import decode, encode, printable
 
 _MAX_IDS = 2000
 _MAX_IDS_OF_INTENT = 8  # the agent waits for each
@@ -40,9 +41,9 @@ class Auditor:
         """On disk, synced, on return."""
         arguments = self._examine(raw.input, raw, memory, _MAX_IDS_OF_INTENT, sealed=True)
         agent, user = (raw.info.agent, raw.info.user) if raw.info else (None, None)
-        facts = _facts(raw, self._masker.text(raw.name, memory)[0], key=raw.idempotency_key)
-        facts.agent = agent and self._masker.text(agent, memory)[0]
-        pseudonym, handles = self._masker.identity(user, memory) if user else (None, ())
+        facts = _facts(raw, _masked(self._masker.text, raw.name, memory)[0], key=raw.idempotency_key)
+        facts.agent = agent and _masked(self._masker.text, agent, memory)[0]
+        pseudonym, handles = _masked(self._masker.identity, user, memory) if user else (None, ())
         line = Line(user=pseudonym, input=_outline(arguments.masked))
         terms = arguments.terms | handle_terms(handles)
         sealed = _seal(self._keys.sealer("audit"), arguments)
@@ -111,6 +112,13 @@ class Auditor:
         except Exception:  # what cannot be masked is not kept, but the call is entered all the same
             return _Examined()
         return _Examined(handle_terms(masked.handles) | id_terms(decoded, secret, ids), decoded, sealable)
+
+
+def _masked(how: TextMasker, text: str, memory: Memory) -> tuple[str, Collection[str]]:
+    try:
+        return how(printable(text), memory)
+    except Exception:
+        return UNMASKABLE, ()
 
 
 def _whole(given: object, value: Value | None) -> bytes | str | None:

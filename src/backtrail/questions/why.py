@@ -31,7 +31,7 @@ class Cause(Struct):
     agent: str | None
 
 
-@question()
+@question("reader", "auditor")
 def why(workspace: Workspace, text: str, limit: int = 50) -> list[Cause]:
     """The write calls that had this key, returned this id or held this value, newest first."""
     person, limit = person_named(workspace, text), max(limit, 0)

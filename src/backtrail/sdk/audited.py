@@ -23,6 +23,7 @@ def intend(workspace: Workspace, span: RawSpan, earlier: Sequence[RawSpan]) -> N
         _learnt.update(ended)
         pipeline.auditor.intend(span, pipeline.memory_of(span))
     except Exception as error:
+        span.effect = None  # it had none, and its trace must not wait for the same broken log
         raise StoreUnavailable(
             f"{span.name} did not run, as its audit entry cannot be stored: {error}"
         ) from error

@@ -11,7 +11,7 @@ from backtrail.workspace import Workspace
 
 _LOOK_EVERY_S = 300
 _WORK_S = 0.03  # so that even a script that ends at once does some, and its exit is not felt to wait
-_SLICE_RUNS = 50
+_SLICE_RUNS = 250
 
 
 class _Chore:

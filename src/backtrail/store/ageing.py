@@ -2,7 +2,7 @@
 
 import hashlib
 from calendar import monthrange
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from datetime import date, datetime, timedelta
 from typing import Literal
@@ -36,43 +36,45 @@ class Pruned(Struct):
 
 def prune(store: Store, retention: Retention, at: datetime) -> Pruned:
     """Leaves what should be there at that time."""
-    *_, pruned = _pruning(store, retention, at, _SLICE_RUNS)
+    pruned = Pruned()
+    deque(_pruning(store, retention, at, pruned, _SLICE_RUNS), 0)
     store.eraser.compact()
     return pruned
 
 
 def age_when_due(store: Store, retention: Retention) -> None:
-    for _ in ageing(store, retention, SERVER_INTERVAL):
-        pass
+    deque(ageing(store, retention, SERVER_INTERVAL), 0)
 
 
 def ageing(
     store: Store, retention: Retention, interval: timedelta, slice_runs: int = _SLICE_RUNS
-) -> Iterator[Pruned]:
+) -> Iterator[None]:
     """Prunes, unless some process has within the interval. One that stops halfway leaves the rest due."""
     started, last = now(), store.documents(_SHELF).get(_AGED_AT)
     if last is None or abs(started - datetime.fromisoformat(last.decode())) >= interval:
         pruned = Pruned()
-        for pruned in _pruning(store, retention, started, slice_runs):
-            yield pruned
+        yield from _pruning(store, retention, started, pruned, slice_runs)
         if pruned != Pruned():
             store.eraser.compact()
         store.put_document(_SHELF, _AGED_AT, started.isoformat().encode())
 
 
-def _pruning(store: Store, retention: Retention, at: datetime, slice_runs: int) -> Iterator[Pruned]:
-    """Yields the totals so far after each slice, where the caller may pause."""
-    pruned, eraser = Pruned(), store.eraser
+def _pruning(
+    store: Store, retention: Retention, at: datetime, pruned: Pruned, slice_runs: int
+) -> Iterator[None]:
+    """Counts in `pruned`, and yields where the caller may pause. What is left after the full slices is done
+    in one go, or processes that are all short would never get to its end."""
+    eraser = store.eraser
     for loss, runs in _slices(_losses(store, retention, at), slice_runs):
         if loss == "values":
             eraser.drop_values(runs)
         else:
             eraser.drop_detail(runs, loss)
         setattr(pruned, loss, getattr(pruned, loss) + len(runs))
-        yield pruned
+        if len(runs) == slice_runs:
+            yield
     pruned.summaries = eraser.drop_summaries(_months_before(at, retention.summary_months))
     pruned.audit_entries = expire(store.audit, _months_before(at, 12 * retention.audit_years))
-    yield pruned
 
 
 def in_sample(run: str, rate: float) -> bool:

@@ -18,6 +18,7 @@ T = TypeVar("T")
 
 _SLICE = 250
 _MERGE_PAGES = 500
+_UNSETTLED = "(received != digested OR stop = 'running')"
 _AMONG = "IN (SELECT value FROM json_each(?))"
 
 # An entry goes if it belongs to these runs, or lay under their histories and belongs to no run that is held,
@@ -49,7 +50,8 @@ class SQLiteEraser:
         for seqs in _slices(held):
             with self._database.read() as connection:
                 rows = connection.execute(
-                    "SELECT id, agent, stored_at, at IS NOT NULL, notable OR stop = 'running', pinned, vault "
+                    "SELECT id, agent, stored_at, at IS NOT NULL, "
+                    f"notable OR {_UNSETTLED}, pinned, vault "
                     f"FROM runs WHERE seq {_AMONG} AND stored_at < ? AND detail = 'kept' ORDER BY seq",
                     (str(seqs), to_us(stored_before)),
                 ).fetchall()
@@ -112,7 +114,7 @@ def _freeze(editor: RunEditor, ids: list[str], why: Detail) -> None:
     unpinned = "" if why == "forgotten" else "AND NOT pinned"
     due = f"FROM runs WHERE id {_AMONG} AND +detail = 'kept' {unpinned}"
     # No more spans will count, so a summary must first catch up, and a run still going never ends.
-    unsettled = f"SELECT id {due} AND (received != digested OR stop = 'running')"
+    unsettled = f"SELECT id {due} AND {_UNSETTLED}"
     for (run,) in connection.execute(unsettled, (pack_ids(ids),)).fetchall():
         editor.redigest(run, silent=True)
     rows = connection.execute(f"SELECT seq, summary {due}", (pack_ids(ids),)).fetchall()
