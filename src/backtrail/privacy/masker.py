@@ -1,19 +1,32 @@
-"""Turns personal data and credentials in a snapshot into keyed pseudonyms."""
+"""Turns the personal data and credentials in a snapshot (compact JSON) into keyed pseudonyms."""
 
 import re
-from collections.abc import Collection, Iterable
-from hashlib import blake2b
+from collections.abc import Callable, Collection, Iterable, Iterator
+from fnmatch import translate
+from functools import lru_cache
 
+import msgspec
 from msgspec import Struct
 
+from backtrail.privacy.confidential import CONFIDENTIAL
+from backtrail.privacy.detect.finding import ALLOWED, SECRET, Finding
+from backtrail.privacy.detect.scanner import matches_of, scanner_for
+from backtrail.privacy.detect.tracebacks import paths_and_hosts
+from backtrail.privacy.known import Lessons, lessons_of
+from backtrail.privacy.memory import Memory
+from backtrail.privacy.overlaps import outside, split_names, untangle
+from backtrail.privacy.pseudonyms import PSEUDONYM, keyed_hash, pseudonym
+from backtrail.privacy.spelling import parts_of_name, spelling, spellings_to_search
+from backtrail.privacy.splice import splice
+from backtrail.privacy.view import View
 from backtrail.settings import Privacy
 
-_EMAIL = re.compile(rb"(?<![\w.+\\-])[\w.+-]{1,64}@[A-Za-z0-9.-]{1,200}\.[A-Za-z]{2,20}")
+__all__ = ["Found", "Masked", "Masker", "Memory", "Scan"]
 
-
-class Scan(Struct):
-    snapshot: bytes
-    handles: frozenset[str]
+_NEVER_SEALED = (SECRET, CONFIDENTIAL)
+_SHORT = 200  # strings up to this length are cached
+_FRAME = re.compile(r"[\w.<>-]+:[\w.<> ]+:\d+").fullmatch
+_NONE: frozenset[str] = frozenset()
 
 
 class Masked(Struct):
@@ -21,44 +34,184 @@ class Masked(Struct):
     handles: frozenset[str]
 
 
-class Memory:
-    def learn(self, scan: Scan) -> None: ...
+class Found(Struct, frozen=True):
+    """One replaced stretch of a snapshot."""
 
-    def add_sensitive(self, values: Iterable[str]) -> None: ...
+    kind: str
+    text: str  # with escapes undone
+    start: int  # in the decoded snapshot
+    end: int
+    pseudonym: str
 
-    def withhold(self, snapshot: bytes) -> None: ...
+
+class Scan(Struct):
+    """What a snapshot shows by itself, whatever run it is in."""
+
+    snapshot: bytes
+    view: View
+    findings: list[Finding]
+    allowed: list[Finding]
+    lessons: Lessons
+    handles: frozenset[str]
+    alone: Masked | None = None
+    latest: tuple[object, Masked] | None = None  # with the state of the memory it was masked under
 
 
 class Masker:
     def __init__(self, secret: bytes, privacy: Privacy) -> None:
-        self._secret = secret
-
-    def _hash(self, raw: bytes) -> str:
-        return blake2b(raw.lower(), key=self._secret[:64], digest_size=16).hexdigest()
+        self._privacy = privacy
+        self._hash = keyed_hash(secret)
+        self._patterns = {_as_kind(kind): re.compile(source) for kind, source in privacy.patterns.items()}
+        self._is_allowed = re.compile("|".join(map(translate, privacy.allow_values)) or "(?!)", re.I).match
+        self._scan_short = lru_cache(maxsize=8192)(self._scan_text)
+        self._short_handles = lru_cache(maxsize=4096)(self._handles_of)
 
     def scan(self, snapshot: bytes, keys: tuple[str, ...] = ()) -> Scan:
-        found = _EMAIL.findall(snapshot) if b"@" in snapshot else ()
-        return Scan(snapshot, frozenset(map(self._hash, found)))
+        """`keys` are further keys whose values are private."""
+        view = View(snapshot)
+        privacy = self._privacy
+        return self._scan(snapshot, view, scanner_for(privacy.keys + keys, privacy.allow_keys).find(view))
 
     def mask(self, scan: Scan, memory: Memory) -> Masked:
-        if not scan.handles:
-            return Masked(scan.snapshot, scan.handles)
-        masked = _EMAIL.sub(lambda found: f"<email:{self._hash(found[0])[:10]}>".encode(), scan.snapshot)
-        return Masked(masked, scan.handles)
+        state = memory.state
+        if state is None:
+            return self._alone(scan)
+        if (latest := scan.latest) and latest[0] is state:
+            return latest[1]
+        known = self._known(scan, memory)
+        masked = self._masked(scan, scan.findings + known) if known else self._alone(scan)
+        scan.latest = state, masked
+        return masked
 
     def sealable(self, scan: Scan, memory: Memory) -> bytes:
-        return scan.snapshot
+        """The raw snapshot, with only credentials and confidential text replaced."""
+        findings = scan.findings + self._known(scan, memory) if memory.withholds else scan.findings
+        withheld = [finding for finding in findings if finding.kind in _NEVER_SEALED]
+        return self._masked(scan, withheld).json if withheld else scan.snapshot
 
     def text(self, text: str, memory: Memory) -> tuple[str, Collection[str]]:
-        masked = self.mask(self.scan(text.encode(errors="replace")), memory)
-        return masked.json.decode(), masked.handles
+        scan = self._scan_short(text) if len(text) <= _SHORT else self._scan_text(text)
+        if memory.state is None and not scan.findings:
+            return text, _NONE
+        return self._as_text(text, scan, memory)
 
     def error_text(self, text: str, memory: Memory) -> tuple[str, Collection[str]]:
-        return self.text(text, memory)
+        """Like `text`, and without paths and hosts. A `module:function:line` frame stays as it is."""
+        return (text, _NONE) if _FRAME(text) else self._as_text(text, self.scan_error(text), memory)
+
+    def scan_error(self, text: str) -> Scan:
+        """Learn this first, and the error's paths and hosts are also masked where a model is told of it."""
+        scan = self._scan_text(text)
+        return self._scan(scan.snapshot, scan.view, [*scan.findings, *paths_and_hosts(scan.view)])
 
     def identity(self, value: str, memory: Memory) -> tuple[str, Collection[str]]:
-        handle = self._hash(value.encode())
-        return f"<{'email' if '@' in value else 'user'}:{handle[:10]}>", [handle]
+        """A run's user: always a pseudonym, and the same one as elsewhere if it is an email or a name."""
+        masked, handles = self.text(value, memory)
+        if PSEUDONYM.fullmatch(masked):
+            return masked, handles
+        handle = self._hash(spelling("user", value))
+        return pseudonym("user", handle), {handle, *handles}
 
     def handles(self, raw: str) -> list[str]:
-        return [self._hash(raw.encode())]
+        """Every handle that a typed value may be indexed under. A pseudonym gives the start of its own."""
+        raw = raw.strip()
+        if shown := re.fullmatch(r"<?\w+:([0-9a-f]{10})>?", raw):
+            return [shown[1]]
+        text = self._scan_text(raw).view.text[1:-1]
+        return list(map(self._hash, dict.fromkeys(spellings_to_search(text)))) if text else []
+
+    def found(self, scan: Scan, memory: Memory) -> list[Found]:
+        """What `mask` replaces, in order."""
+        view = scan.view
+        return [
+            Found(finding.kind, view.text[finding.start : finding.end], *edit)
+            for finding in untangle(scan.findings + self._known(scan, memory), view.plain)
+            for edit in self._edits(view, [finding])
+        ]
+
+    def substitute(self, scan: Scan, memory: Memory, stand_in: Callable[[Found], str]) -> bytes:
+        """Like `mask`, with other text in place of each pseudonym."""
+        edits = ((f.start, f.end, _encoded(stand_in(f)).decode()[1:-1]) for f in self.found(scan, memory))
+        return splice(scan.view.raw, edits).encode()
+
+    def _scan_text(self, text: str) -> Scan:
+        return self.scan(_encoded(text))
+
+    def _scan(self, snapshot: bytes, view: View, findings: list[Finding]) -> Scan:
+        if self._patterns:
+            findings += matches_of(self._patterns, view)
+        if not findings:
+            return Scan(snapshot, view, findings, [], {}, _NONE, Masked(snapshot, _NONE))
+        allowed = (
+            [finding for finding in findings if finding.kind == ALLOWED] if self._privacy.allow_keys else []
+        )
+        findings = self._without_exceptions(view, findings, allowed)
+        by_shape = {(finding.start, finding.end) for finding in findings if finding.by_shape}
+        lessons: Lessons = {}
+        handles: set[str] = set()
+        for finding in findings:
+            text = view.text[finding.start : finding.end]
+            handles.update(self._handles(finding, text))
+            if (finding.start, finding.end) not in by_shape:
+                lessons |= lessons_of(finding.kind, text)
+        for name in split_names(findings, view):
+            handles.update(self._short_handles("name", name))
+            lessons |= lessons_of("name", name)
+        return Scan(snapshot, view, findings, allowed, lessons, frozenset(handles))
+
+    def _without_exceptions(
+        self, view: View, findings: list[Finding], allowed: list[Finding]
+    ) -> list[Finding]:
+        if self._privacy.allow_values:
+            allowed = allowed + [f for f in findings if self._is_allowed(view.text[f.start : f.end])]
+        if not allowed:
+            return findings
+        vital = [f for f in findings if f.kind == CONFIDENTIAL or (f.kind == SECRET and f.by_shape)]
+        return vital + outside(findings, allowed)
+
+    def _known(self, scan: Scan, memory: Memory) -> list[Finding]:
+        known = memory.find(scan.view) if memory.state else []
+        return known and self._without_exceptions(scan.view, known, scan.allowed)
+
+    def _alone(self, scan: Scan) -> Masked:
+        scan.alone = scan.alone or self._masked(scan, scan.findings)
+        return scan.alone
+
+    def _masked(self, scan: Scan, findings: list[Finding]) -> Masked:
+        view, handles = scan.view, scan.handles
+        stretches = untangle(findings, view.plain)
+        if len(findings) > 1 or findings is not scan.findings:
+            more = (self._handles(f, view.text[f.start : f.end]) for f in stretches if f.kind != CONFIDENTIAL)
+            handles = handles.union(*more)
+        return Masked(splice(view.raw, self._edits(view, stretches)).encode(), handles)
+
+    def _edits(self, view: View, stretches: Iterable[Finding]) -> Iterator[tuple[int, int, str]]:
+        for finding in stretches:
+            handle = self._handles(finding, view.text[finding.start : finding.end])[0]
+            yield view.in_raw(finding.start), view.in_raw(finding.end), pseudonym(finding.kind, handle)
+
+    def _handles(self, finding: Finding, text: str) -> tuple[str, ...]:
+        if finding.spelling:
+            return (self._hash(finding.spelling),)
+        return (self._short_handles if len(text) <= _SHORT else self._handles_of)(finding.kind, text)
+
+    def _handles_of(self, kind: str, text: str) -> tuple[str, ...]:
+        """The value's own handle, then any others that should find it."""
+        own = self._hash(spelling(kind, text))
+        return (own, *map(self._hash, parts_of_name(text))) if kind == "name" else (own,)
+
+    def _as_text(self, text: str, scan: Scan, memory: Memory) -> tuple[str, Collection[str]]:
+        memory.learn(scan)
+        masked = self.mask(scan, memory)
+        if masked.json is scan.snapshot:
+            return text, _NONE
+        return msgspec.json.decode(masked.json, type=str), masked.handles
+
+
+def _encoded(text: str) -> bytes:
+    return msgspec.json.encode(text if text.isascii() else text.encode(errors="replace").decode())
+
+
+def _as_kind(name: str) -> str:
+    kind = re.sub(r"[^a-z0-9]+", "_", name.lower()).lstrip("_0123456789")[:40]
+    return "private" if kind in ("", ALLOWED) else kind

@@ -1,0 +1,137 @@
+"""Builds the word list that tells names from other capitalised words.
+
+    apt-get install wamerican wpolish && pip install faker mimesis tzdata
+    python scripts/build_lexicon.py
+
+The sources and their licences are in src/backtrail/privacy/detect/lexicon.NOTICE.
+"""
+
+import gzip
+import json
+import pkgutil
+import re
+import zoneinfo
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from importlib import import_module, resources
+from pathlib import Path
+
+import faker.providers.person
+from anyascii import anyascii
+from faker.providers.address import en_US, pl_PL
+
+from backtrail.privacy.detect.inflection import declensions
+from backtrail.privacy.detect.lexicon import FILE, STEM_LENGTH, Is
+from backtrail.privacy.view import fold
+
+DICTIONARIES = Path("/usr/share/dict")
+HOME_LOCALES = {"en_US", "en_GB", "pl_PL", "tr_TR", "pl", "tr"}
+WIDESPREAD = 5  # lists that a name must be on to count as common without being on a home list
+# Given names that, standing alone, more often mean something else.
+MOSTLY_NOT_PEOPLE = """
+    january february march april may june july august september october november december
+    monday tuesday wednesday thursday friday saturday sunday
+    alexandria augusta aurora austin boston carolina charlotte dallas florence geneva houston lincoln
+    madison milan orlando salvador santiago savannah siena valencia venice verona victoria
+    ada alexa claude cassandra django gemma java jenkins julia kafka mercedes siri tesla
+"""
+POLISH_PET_NAMES = """
+    ania asia basia gosia kasia krysia magda marysia ola zosia zuzia ula iza ela aga
+    bartek darek franek grzesiek janek jarek jurek krzysiek kuba maciek mirek piotrek przemek
+    romek sławek staszek tomek wojtek zbyszek
+"""
+
+
+def words(entries: Iterable[str]) -> set[str]:
+    """Folded, one by one. Scripts without capitals are left out: no rule could use them."""
+    parts = {part for entry in entries for part in re.split(r"[\s'’-]+", entry)}
+    spellings = {spelling.lower() for part in parts for spelling in (fold(part), latin(part))}
+    return {word for word in spellings if len(word) > 1 and word.isascii() and word.isalpha()}
+
+
+def latin(word: str) -> str:
+    """How a Cyrillic or Greek name is written in an English text."""
+    return anyascii(word) if word[:1].isupper() else ""
+
+
+def name_lists() -> Iterator[tuple[str, set[str], set[str]]]:
+    """Each locale of Faker and of Mimesis, with its given names and its surnames."""
+    for locale in pkgutil.iter_modules(faker.providers.person.__path__):
+        lists = vars(import_module(f"faker.providers.person.{locale.name}").Provider)
+        given, family = (
+            words(name for key, names in lists.items() if re.search(title, key) for name in strings(names))
+            for title in ("first_.*names", "last_.*names")
+        )
+        yield locale.name, given, family
+    for folder in (resources.files("mimesis") / "datasets").iterdir():
+        if (file := folder / "person.json").is_file():
+            lists = json.loads(file.read_bytes())
+            yield folder.name, words(strings(lists.get("names"))), words(strings(lists.get("surnames")))
+
+
+def strings(names: object) -> Iterator[str]:
+    if isinstance(names, str):
+        yield names
+    elif isinstance(names, dict) and not set(names) <= {"female", "male"}:
+        yield from names  # weighted
+    elif isinstance(names, dict | list | tuple):
+        for part in names.values() if isinstance(names, dict) else names:
+            yield from strings(part)
+
+
+def names() -> Iterator[tuple[Is, set[str]]]:
+    given_lists: Counter[str] = Counter()
+    family_lists: Counter[str] = Counter()
+    polish: set[str] = set()
+    for locale, given, family in name_lists():
+        given_lists.update(given)
+        family_lists.update(family)
+        if locale.startswith("pl"):
+            given |= words(POLISH_PET_NAMES.split())
+            yield Is.GIVEN | Is.COMMON_GIVEN, given | declined(given)
+            yield Is.SURNAME, declined(family)
+            polish |= given | family
+        if locale in HOME_LOCALES:
+            yield Is.COMMON_GIVEN, given
+            yield Is.COMMON_SURNAME, family
+    yield Is.GIVEN, set(given_lists)
+    yield Is.SURNAME, set(family_lists)
+    widespread = {name for name, lists in given_lists.items() if lists >= WIDESPREAD}
+    yield Is.COMMON_GIVEN, widespread
+    yield Is.DECLINED, declined(polish) - polish - {name for name in widespread if given_lists[name] > 8}
+
+
+def declined(names: set[str]) -> set[str]:
+    return {form for name in names for form in declensions(name)}
+
+
+def other_words() -> Iterator[tuple[Is, set[str]]]:
+    english = [word for word in (DICTIONARIES / "american-english").read_text().split() if word.isalpha()]
+    yield Is.ENGLISH, words(word for word in english if word.islower())
+    yield Is.PROPER, words(word for word in english if not word.islower())
+    places = [zone.rpartition("/")[2] for zone in zoneinfo.available_timezones()]
+    for provider in (en_US.Provider, pl_PL.Provider):
+        places += [place for key in ("countries", "states", "cities") for place in getattr(provider, key, ())]
+    yield Is.PLACE, words([place for place in places if place.isalpha()] + MOSTLY_NOT_PEOPLE.split())
+
+
+def main() -> None:
+    lexicon: defaultdict[str, Is] = defaultdict(lambda: Is(0))
+    for flag, entries in (*names(), *other_words()):
+        for word in entries:
+            lexicon[word] |= flag
+    # Polish has four million forms. Listed words are marked exactly, and the rest are known by their start.
+    polish = (DICTIONARIES / "polish").read_text()
+    forms = {word for word in fold(polish).split() if word.islower() and word.isalpha()}
+    for word in forms.intersection(lexicon):
+        lexicon[word] |= Is.POLISH
+    for stem in {form[:STEM_LENGTH] for form in forms}:
+        lexicon[stem] |= Is.POLISH_STEM
+    lines = "".join(f"{word} {flags.value}\n" for word, flags in sorted(lexicon.items()))
+    FILE.write_bytes(gzip.compress(f"\n{lines}".encode(), mtime=0))
+    for flag in Is:
+        print(f"{flag.name:15} {sum(flag in flags for flags in lexicon.values()):7,}")
+
+
+if __name__ == "__main__":
+    main()

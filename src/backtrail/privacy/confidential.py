@@ -1,0 +1,122 @@
+"""Recognises a confidential tool's text when it comes back, in any escaping, whole or in part."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+
+from backtrail.privacy.detect.finding import Finding
+from backtrail.privacy.view import View
+
+CONFIDENTIAL = "confidential"
+QUOTED_WORDS = 4  # this many words in a row are a quotation
+MOST_PHRASES = 400_000  # past this, every such row of words counts as one
+
+_WORD = re.compile(r"[A-Za-z0-9]+|[\x80-\xff]")
+_FIELD_NAME = re.compile(r"[a-z_][A-Za-z_]*\d{0,2}").fullmatch
+_TELLING = re.compile(r"\d{5,}|(?=[a-z]*\d)(?=\d*[a-z])\w{6,}").fullmatch  # an amount or a code
+_PROTOCOL = frozenset(
+    ["text", "true", "false", "none", "null", "user", "tool", "assistant", "system", "function", "error", "success", "result", "content"]
+)
+_SHORTEST_VALUE = 4
+
+Phrase = tuple[str, ...]
+
+
+class Confidential:
+    """Keeps hashes of phrases, not the text."""
+
+    def __init__(self) -> None:
+        self._anywhere: set[int] = set()
+        self._after_key: set[int] = set()  # values too short to recognise without their key
+        self._whole: set[int] = set()  # or with none: these count only as a whole string
+        self._first_words: set[int] = set()
+
+    def add(self, snapshot: bytes) -> None:
+        for key, value in _leaves(msgspec.json.decode(snapshot), None):
+            words = _words(value)
+            if len(self._anywhere) + len(words) > MOST_PHRASES:
+                self._first_words.add(_ANY_WORD)
+                return
+            self._add_value(_words(key)[-1:] if key else (), words)
+
+    def absorb(self, other: "Confidential") -> None:
+        for name, phrases in vars(other).items():
+            vars(self)[name] |= phrases
+
+    def _add_value(self, key: Phrase, words: Phrase) -> None:
+        self._first_words.update(map(hash, key + words))
+        self._anywhere.update(hash((word,)) for word in words if _TELLING(word))
+        if len(words) >= QUOTED_WORDS:
+            rows = range(len(words) - QUOTED_WORDS + 1)
+            self._anywhere.update(hash(words[at : at + QUOTED_WORDS]) for at in rows)
+        elif len("".join(words)) >= _SHORTEST_VALUE and not _PROTOCOL.issuperset(words):
+            self._anywhere.add(hash(words))
+        elif key and key != ("type",) and key != ("role",):
+            self._after_key.add(hash(key + words))
+        elif not key:
+            self._whole.add(hash(words))
+
+    def find(self, view: View) -> Iterator[Finding]:
+        found = list(_WORD.finditer(view.plain))
+        words = tuple(word[0].lower() for word in found)
+        stretch: Finding | None = None
+        for first, last in self._quoted(words, found, view.plain):
+            start, end = found[first].start(), found[last].end()
+            if stretch and (start <= stretch.end or not view.plain[stretch.end : start].strip(" \n.,")):
+                stretch.end = max(stretch.end, end)
+                continue
+            if stretch:
+                yield stretch
+            stretch = Finding(start, end, CONFIDENTIAL)
+        if stretch:
+            yield stretch
+
+    def _quoted(self, words: Phrase, found: Sequence[re.Match[str]], plain: str) -> Iterator[tuple[int, int]]:
+        """The first and the last word of each known phrase."""
+        overflowed = _ANY_WORD in self._first_words
+        for at, word in enumerate(words):
+            if not overflowed and hash(word) not in self._first_words:
+                continue
+            for last in range(at, min(at + QUOTED_WORDS, len(words))):
+                phrase = hash(words[at : last + 1])
+                start, end = found[at].start(), found[last].end()
+                if phrase in self._anywhere or (
+                    overflowed and last - at == QUOTED_WORDS - 1 and '"' not in plain[start:end]
+                ):
+                    yield at, last
+                elif phrase in self._after_key and last > at:
+                    yield at + 1, last
+                elif phrase in self._whole and plain[start - 1] == plain[end : end + 1] == '"':
+                    yield at, last
+
+
+_ANY_WORD = hash("")
+
+
+def _words(value: Any) -> Phrase:
+    return tuple(word.lower() for word in _WORD.findall(View(msgspec.json.encode(value)).plain))
+
+
+def _leaves(value: Any, key: str | None) -> Iterator[tuple[str | None, Any]]:
+    """Each string, number and truth value with its key. JSON in a string is opened."""
+    pending = [(key, value)]
+    while pending:
+        key, value = pending.pop()
+        if isinstance(value, dict):
+            pending += value.items()
+            pending += [(None, name) for name in value if not _FIELD_NAME(name)]
+        elif isinstance(value, list):
+            pending += [(key, item) for item in value]
+        elif isinstance(value, str) and (inner := _opened(value)) is not None:
+            pending.append((key, inner))
+        elif value is not None:
+            yield key, value
+
+
+def _opened(text: str) -> Any:
+    try:
+        return msgspec.json.decode(text) if text.startswith(("{", "[")) else None
+    except (ValueError, RecursionError):
+        return None

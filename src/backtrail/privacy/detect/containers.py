@@ -1,0 +1,73 @@
+"""Strings, lists and objects as JSON at any depth of escaping and Python's reprs write them."""
+
+import re
+from collections.abc import Iterator
+
+from msgspec import structs
+
+from backtrail.privacy.detect.finding import Finding
+from backtrail.privacy.detect.labels import OTHER_MATTERS, Label, Labels
+from backtrail.privacy.detect.values import value_of
+
+_TOKEN = re.compile(r"""(\\*+["'])|([\[{(])|([\]})])|(-?\d[\w.+-]*+)|[A-Za-z_]\w*+|\\++""").search
+_IS_KEY = re.compile(r" ?[:=]").match
+_UP_TO_QUOTE = re.compile(r'(?:[^"\\]++|\\++(?!"))*+(\\*+")').match
+_END_OF_SINGLE_QUOTED = re.compile(r"""'(?![A-Za-z])|(?<!\\)"|$""").search
+_LONGEST_SINGLE_QUOTED = 4096
+_DEEPEST = 16
+_HOLD_OTHER_THINGS_TOO = ("email", "phone", "card", "iban")
+_PARTS_OF_A_NAME = {
+    **dict.fromkeys(("first", "given"), Label("name", part="first")),
+    **dict.fromkeys(("last", "family"), Label("name", part="last")),
+    **dict.fromkeys(("middle", "full"), Label("name")),
+}
+
+
+def end_of_string(plain: str, at: int, quote: str) -> tuple[int, int]:
+    """Where the content ends, and where its closing quote does. A string cut short ends with its holder."""
+    if quote[-1] == "'":
+        found = _END_OF_SINGLE_QUOTED(plain, at, at + _LONGEST_SINGLE_QUOTED)
+        return found.span() if found else (at, at)
+    # Each level of nesting doubles a quote's length: " then \" then \\\".
+    while found := _UP_TO_QUOTE(plain, at):
+        at, length = found.end(), len(found[1])
+        if length % (2 * len(quote)):
+            return at - (length & -length), at
+    return len(plain), len(plain)
+
+
+def contained(plain: str, at: int, label: Label, labels: Labels, depth: int) -> Iterator[Finding]:
+    """The values in the list or object at `at`, whose quotes are at least `depth` long."""
+    holders: list[Label | None] = []
+    current: Label | None = label
+    while (token := _TOKEN(plain, at)) and len(holders) < _DEEPEST:
+        quote, opening, closing, number = token.groups()
+        start, at = token.span()
+        end = at
+        if quote:
+            if quote[-1] == '"' and len(quote) < depth:
+                return
+            start = at
+            end, at = end_of_string(plain, start, quote)
+        if opening:
+            holders.append(current)
+        elif closing:
+            current = holders.pop()
+            if not holders:
+                return
+        elif holders and _IS_KEY(plain, at):
+            current = holders[-1] and _inherited(label, plain[start:end][:80], labels)
+        elif current and (quote or number):
+            yield from value_of(current, plain, start, end)
+
+
+def _inherited(label: Label, key: str, labels: Labels) -> Label | None:
+    """What a field is to the object that holds it. One with a label of its own is found by that."""
+    own = labels.of(key)
+    if label.kind == "private":
+        return None if own and own.sure and own != label else label
+    if (own and own.sure) or key.lower() in OTHER_MATTERS or label.about_person:
+        return None
+    if label.kind == "name":
+        return _PARTS_OF_A_NAME.get(key.lower(), label)
+    return structs.replace(label, sure=False) if label.kind in _HOLD_OTHER_THINGS_TOO else label

@@ -1,0 +1,218 @@
+"""What a key, a column or a word in a sentence says of the value after it."""
+
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Literal
+
+from msgspec import Struct, structs
+
+from backtrail.privacy.detect.dates import DATE
+from backtrail.privacy.detect.finding import ALLOWED, SECRET, Pattern, split
+from backtrail.privacy.detect.numbers import END, EXTENSION
+from backtrail.privacy.view import fold
+
+
+class Label(Struct, frozen=True):
+    kind: str
+    sure: bool = True  # any value is of this kind; otherwise only one that looks it
+    about_person: bool = False  # for a name: "customer", as against a bare "name"
+    part: Literal["first", "last"] | None = None
+
+
+class Row(Struct):
+    """In `keys` and `hints`, * ends a stem. A hint labels only a value that looks the part."""
+
+    label: Label
+    keys: str
+    hints: str = ""
+    near: str | None = None  # a value like this counts even a few words after the key, in a sentence
+
+
+def _number(fewest: int, most: int) -> str:
+    return rf"\d(?:[ -]?\d){{{fewest - 1},{most - 1}}}{END}"
+
+
+_CODE = r"(?=[A-Za-z]{0,6}[ -]?\d)[A-Za-z0-9]{1,17}+(?:[ /-](?:[A-Z]{0,3}\d[A-Z\d]*+|[A-Z]\b)){0,6}(?<=[\w /-]{6})"
+_PHONE = rf"(?!{DATE})\(?\+?\(?\d(?:[ ().-]{{0,3}}\d){{6,14}}{EXTENSION}?{END}"
+PEOPLE = (
+    "customer|client|passenger|patient|recipient|sender|owner|holder|cardholder|guest|employee|beneficiary|"
+    "payee|payer|person|applicant|buyer|traveler|traveller|tenant|student|spouse|contact|"
+    "klient*|pasazer*|pacjent*|pracownik*|odbiorc*|nadawc*|wlasciciel*|wnioskodawc*|osob*|"
+    "musteri*|yolcu*|alici*|gonderen|hasta|kisi*"
+)
+ROWS = [
+    Row(
+        Label(SECRET),
+        "password|passwd|pwd|passphrase|secret|secret key|token|api key|access key|private key|account key|"
+        "signing key|encryption key|license key|subscription key|authorization|cookie|credential|pin|pin code|"
+        "cvv|cvc|otp|haslo|hasla|sifre*|parola*|klucz api|api anahtari",
+        "auth|pass",
+    ),
+    Row(Label("email"), "email|e mail|e posta*|adres e mail|mail address|email address", "mail"),
+    Row(
+        Label("phone"),
+        "phone|telephone|tel|fax|msisdn|cell phone|telefon*|komork*|gsm",
+        "mobile|cell|cep|whatsapp|sms|call me|call him|call her|call us|call back|reach me|reached at|"
+        "text me|my number|contact number|zadzwon*|dzwon*|kontakt*|moj numer|pod numer*|numaram*",
+        _PHONE,
+    ),
+    Row(Label("pesel"), "pesel*", near=_number(11, 11)),
+    Row(Label("tckn"), "tckn|kimlik|tc kimlik|kimlik no|kimlik numara*|tc no", "tc", _number(11, 11)),
+    Row(Label("ssn"), "ssn|social security", near=_number(9, 9)),
+    Row(
+        Label("tax_id"),
+        "nip|regon|tax id|tax number|taxpayer id|itin|vergi no|vergi numara*|vkn|steuer id|steuernummer",
+        near=rf"(?:[A-Z]{{2}} ?)?{_number(9, 14)}",
+    ),
+    Row(Label("passport"), "passport|paszport*|pasaport*|reisepass", near=_CODE),
+    Row(
+        Label("national_id"),
+        "national id|identity card|id card|identity number|national insurance|nino|dowod osobisty|nr dowodu|"
+        "numer dowodu|personalausweis*|codice fiscale|bsn|securite sociale|"
+        "driver license|drivers license|driver s license|driving licence|driving license|prawo jazdy|"
+        "prawa jazdy|ehliyet*",
+        "dowod*|dni|nif|nir|id number",
+        _CODE,
+    ),
+    Row(
+        Label("vehicle"),
+        "vin|license plate|licence plate|number plate|numer rejestracyjny|nr rej|nr rejestracyjny|plaka*",
+        near=_CODE,
+    ),
+    Row(
+        Label("iban"),
+        "iban|nrb|bank account|numer konta|nr konta|numer rachunku|nr rachunku|hesap no|hesap numara*",
+        "account number|account no|rachun*|konto",
+        rf"(?:[A-Za-z]{{2}} ?)?{_number(8, 32)}",
+    ),
+    Row(
+        Label("card"),
+        "card number|card no|cc number|credit card|debit card|karta|numer karty|nr karty|kart no|"
+        "kart numara*|kredi karti",
+        "card|karty|kart",
+        _number(13, 19),
+    ),
+    Row(
+        Label("birth_date"),
+        "dob|birth date|date of birth|dates of birth|birthday|data urodzenia|data ur|dogum tarihi*|geburtsdatum",
+        "born|birth|urodz*|ur|dogum*",
+        DATE,
+    ),
+    Row(
+        Label("address"),
+        "address|addresses|street|address line|zip|zip code|postcode|postal code|adres*|ulica|kod pocztowy|"
+        "miejsce zamieszkania|place of birth|birth place|miejsce urodzenia|sokak|cadde|mahalle|posta kodu",
+        "addr",
+    ),
+    Row(
+        Label("name", part="first"),
+        "first name|given name|forename|fname|imie|imiona|vorname|prenom",
+    ),
+    Row(
+        Label("name", part="last"),
+        "last name|family name|surname|lname|nazwisk*|soyad*|soy ad*|soyisim|nachname",
+    ),
+    Row(
+        Label("name"),
+        "full name|middle name|maiden name|legal name|real name|name on card|imie i nazwisko|imie nazwisko|"
+        "nazwisko i imie|ad soyad*|adi soyadi|isim soyisim|"
+        + "|".join(f"{person} name" for person in split(PEOPLE) if "*" not in person),
+    ),
+    Row(Label("name", sure=False, about_person=True, part="first"), "ad|adi|isim"),
+    Row(Label("name", sure=False, about_person=True), f"{PEOPLE}|user name|nick name"),
+    Row(Label("name", sure=False), "name|nazwa"),
+]
+NEAR = {row.label.kind: Pattern(rf"(?<![\w/+-])(?<!\d\.)(?:{row.near})") for row in ROWS if row.near}
+
+# Words that make a key about something else: `token_count`, `max_token`, `ip_address`, `tool_name`.
+OTHER_MATTERS = frozenset(
+    ["id", "ids", "count", "type", "types", "kind", "status", "state", "verified", "valid", "enabled", "required", "format", "length", "size", "limit", "usage", "url", "uri", "endpoint", "provider", "template", "subject", "body", "title", "description", "label", "policy", "method", "brand", "model", "role", "at", "expires", "expiry", "ttl", "time", "ms", "index", "path", "file", "field", "country", "province", "currency", "source", "typ", "sayisi", "default", "enum", "pattern", "ref"]
+)
+_NOT_AFTER = frozenset(
+    ["max", "min", "num", "is", "has", "per", "total", "first", "last", "next", "page", "continuation", "sync", "stop", "eos", "bos", "pad", "idempotency", "ip", "mac", "server", "host", "peer", "net", "memory", "contract", "wallet", "base", "bind", "listen", "web", "remote", "local", "gift", "tool", "function", "model", "product", "item", "file", "span", "service", "agent", "table", "column", "class", "package", "step", "event"]
+)
+_ONLY_A_SUFFIX = frozenset(
+    ["number", "numbers", "no", "nr", "num", "value", "values", "list", "line", "raw", "hash", "text", "plain", "str", "string", "home", "work", "is", "s"]
+)
+_GLUED_BEFORE = "user|customer|client|contact|home|work|billing|shipping|access|auth|refresh|session|db|pg|nr"
+_GLUED_AFTER = "s|number|no|nr|address"
+_WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[\x80-\xff]+")
+
+
+def _words(key: str) -> str:
+    return " ".join(_WORDS.findall(key)).lower()
+
+
+class Labels:
+    """The built-in keys, with those that a user adds or excepts."""
+
+    def __init__(self, added: Iterable[str], allowed: Iterable[str]) -> None:
+        self._own = {_words(fold(key)): Label("private") for key in added}
+        self._own |= {_words(fold(key)): Label(ALLOWED) for key in allowed}
+        self._own.pop("", None)
+        self._phrases = {
+            phrase: row.label if sure else structs.replace(row.label, sure=False)
+            for row in ROWS
+            for phrases, sure in ((row.hints, False), (row.keys, True))
+            for phrase in split(phrases)
+            if phrase
+        }
+        self._glued = {phrase.replace(" ", ""): label for phrase, label in self._phrases.items()}
+        self._own_glued = {phrase.replace(" ", ""): label for phrase, label in self._own.items()}
+        self._stems = [(stem[:-1], label) for stem, label in self._glued.items() if stem.endswith("*")]
+        self.of = lru_cache(maxsize=4096)(self._classify)
+
+    def triggers(self) -> dict[str, Label]:
+        triggers = {}
+        for phrase, label in (self._phrases | self._own).items():
+            stem = re.sub(r"\d", "0", phrase.removesuffix("*"))
+            if len(stem) > 3 or phrase in self._own:
+                spellings = [stem, stem.replace(" ", ""), stem.replace(" 0", "0")]
+            else:  # too short to look for inside words
+                spellings = [f" {stem} "] if len(stem) == 2 else [f"{stem} ", f"{stem}0", f" {stem}n"]
+            triggers |= dict.fromkeys(spellings, label)
+        return triggers
+
+    def _classify(self, key: str) -> Label | None:
+        """By the longest known phrase in the key, and the words on either side of it."""
+        words = _words(key).split()
+        spans = [
+            (start, start + length)
+            for length in range(min(len(words), 6), 0, -1)
+            for start in range(len(words) - length, -1, -1)
+        ]
+        for start, end in spans:
+            own = self._own_glued.get("".join(words[start:end]))
+            if own and (own.kind != ALLOWED or end - start == len(words)):
+                return own
+        labels = [
+            _in_context(label, words[:start], words[end:])
+            for start, end in spans
+            if (label := self._known(words[start:end]))
+        ]
+        if labels and labels[0] is None:
+            return None
+        return max(filter(None, labels), key=lambda label: (label.sure, label.about_person), default=None)
+
+    def _known(self, words: list[str]) -> Label | None:
+        glued = "".join(words)
+        if label := self._glued.get(glued):
+            return label
+        for stem, label in self._stems:
+            if glued.startswith(stem) and len(glued) - len(stem) < min(len(words[-1]), 5):
+                return label
+        if len(words) > 1 or glued.endswith("tokens"):
+            return None
+        bare = re.sub(f"^(?:{_GLUED_BEFORE})", "", glued)
+        return self._glued.get(bare) or self._glued.get(re.sub(f"(?:{_GLUED_AFTER})$", "", bare))
+
+
+def _in_context(label: Label, before: list[str], after: list[str]) -> Label | None:
+    if (before and before[-1] in _NOT_AFTER) or not OTHER_MATTERS.isdisjoint(after[-1:]):
+        return None
+    if any(word.isdigit() and len(word) > 2 for word in after):
+        return None  # an id, such as credit_card_4421486
+    if label.part or all(word in _ONLY_A_SUFFIX or word.isdigit() for word in after):
+        return label
+    return Label(label.kind, sure=False)

@@ -1,0 +1,50 @@
+"""What is known of a word. The list is made by scripts/build_lexicon.py; lexicon.NOTICE has the credits."""
+
+import zlib
+from bisect import bisect_left
+from enum import Flag, auto
+from functools import cache, lru_cache
+from pathlib import Path
+
+FILE = Path(__file__).with_name("lexicon.txt.gz")
+STEM_LENGTH = 5
+_PAGE = 2048
+
+
+class Is(Flag):
+    GIVEN = auto()
+    COMMON_GIVEN = auto()
+    SURNAME = auto()
+    COMMON_SURNAME = auto()
+    DECLINED = auto()  # a Polish name in another case, and no widespread name by itself
+    ENGLISH = auto()  # an ordinary word
+    POLISH = auto()
+    POLISH_STEM = auto()  # how some ordinary Polish word starts
+    PROPER = auto()  # in the English dictionary with a capital
+    PLACE = auto()  # or a month, or a well-known product
+
+
+@lru_cache(maxsize=16384)
+def look_up(word: str) -> Is:
+    """`word` is folded and in lower case."""
+    flags = _listed(word) & ~Is.POLISH_STEM
+    if not flags and Is.POLISH_STEM in _listed(word[:STEM_LENGTH]):
+        return Is.POLISH_STEM
+    return flags
+
+
+def _listed(word: str) -> Is:
+    lines, first_words, offsets = _load()
+    line = f"\n{word} "
+    page = bisect_left(first_words, line + "~")
+    at = lines.find(line, offsets[max(page - 1, 0)], offsets[page] + len(line))
+    return Is(int(lines[at + len(line) : lines.index("\n", at + 1)]) if at >= 0 else 0)
+
+
+@cache
+def _load() -> tuple[str, list[str], list[int]]:
+    """Sorted lines with a sparse index: a tenth of a dict's memory and loading time."""
+    lines = zlib.decompress(FILE.read_bytes(), wbits=31).decode()
+    offsets = [lines.rindex("\n", 0, end) for end in range(1, len(lines) - 1, _PAGE)]
+    first_words = [lines[offset : lines.index(" ", offset) + 1] for offset in offsets]
+    return lines, first_words, [*offsets, len(lines)]

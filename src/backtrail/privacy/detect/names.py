@@ -1,0 +1,224 @@
+"""People's names in running text: capitalised words weighed by the lexicon, and words after a cue."""
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+from backtrail.privacy.detect.finding import Detector, Finding, Pattern, split
+from backtrail.privacy.detect.lexicon import Is, look_up
+from backtrail.privacy.view import View
+
+PARTICLES = frozenset(["van", "von", "der", "den", "de", "del", "della", "da", "di", "dos", "du", "la", "le", "bin", "ibn", "al", "el", "ter"])
+TITLES = frozenset(
+    ["mr", "mrs", "ms", "miss", "mx", "dr", "prof", "sir", "madam", "pan", "pani", "pana", "panu", "panem", "panie", "panstwo", "mgr", "inz", "mec", "sayin", "bay", "bayan", "bey", "hanim", "herr", "frau", "mme", "sra"]
+)
+_NEVER = TITLES | frozenset(
+    ["i", "a", "an", "the", "and", "or", "of", "to", "in", "on", "at", "is", "it", "if", "as", "my", "we", "you", "your", "he", "she", "they", "this", "that", "for", "from", "with", "please", "thank", "thanks", "hi", "hello", "hey", "dear", "yes", "no", "not", "ok", "sorry", "team", "support", "customer", "user", "agent", "assistant", "there", "all", "everyone", "again", "world", "sp", "sa", "inc", "ltd", "llc", "gmbh", "pesel", "nip", "regon", "iban", "tel", "ul", "nr", "jest", "sie", "czy", "ale", "dane", "data", "dzien", "witam", "prosze", "merhaba", "ve", "bir", "bu"]
+)
+_STARTS_A_PLACE = frozenset(["san", "santa", "sao", "los", "las", "new", "fort", "port", "saint", "st", "lake", "mount", "rio", "hong", "sri"])
+_SURNAME_ENDING = re.compile(
+    r"(?:[scz]k(?:i|a|iego|iej|iemu|im)|(?:wicz|czyk|czuk|iak|iuk)(?:a|owi|i?em)?|oglu|enko|[oe]va|escu)$"
+)
+_WORD = r"[A-Z](?:'[A-Z])?[A-Za-z]{1,24}+(?:-[A-Z][A-Za-z]{1,24}+){0,2}(?![\w@])"
+_JOIN = rf" (?:[A-Z]\. ?|[A-Z] |(?:{'|'.join(sorted(PARTICLES))})[ -]){{0,2}}"
+RUN = rf"{_WORD}(?:{_JOIN}{_WORD}){{0,7}}"
+# The same, but it starts with a bare class, which `re` looks for fastest, and a lone acronym is no match.
+_RUNS = re.compile(rf"[A-Z](?<![\w@].)(?=[a-z']|[A-Z]++[ -][A-Z]){RUN.removeprefix('[A-Z]')}", re.ASCII)
+_WORDS = re.compile(_WORD, re.ASCII)
+_INITIALS_BEFORE = re.compile(r"(?<![\w.])(?:[A-Z]\. ?){1,2}$").search
+_MID_SENTENCE = re.compile(r"[a-z],? ").fullmatch
+_IN_CODE_OR_DATE = re.compile(r"(?<=[/+.])\w|\w+[/+(=]|\w+\.[A-Za-z]|Jan\.? \d|(?<=\d.)Jan\b").match
+_NAME = 6  # what two neighbouring words must weigh together
+_MOST_WORDS = 4
+
+
+class Word(NamedTuple):
+    first: int  # weight as the first word of a name
+    later: int  # and as a later one
+    flags: Is
+
+    @property
+    def ordinary(self) -> bool:
+        return bool(self.flags & (Is.ENGLISH | Is.POLISH | Is.POLISH_STEM))
+
+
+class Name(NamedTuple):
+    start: int
+    end: int
+    alone: bool = False  # one word, so its surroundings have a say
+    ordinary: bool = False  # only a capital in mid-sentence shows it to be a name
+
+
+@lru_cache(maxsize=16384)
+def weigh(word: str) -> Word:
+    lower = word.lower().rpartition("'")[2]
+    if "-" in lower:
+        parts = [weigh(part) for part in word.split("-")]
+        return Word(min(part.first for part in parts[:2]), max(part.later for part in parts), parts[0].flags)
+    if lower in _NEVER:
+        return Word(0, 0, Is.ENGLISH)
+    flags = look_up(lower)
+    first, later = _as_first(flags), _as_later(flags)
+    if _SURNAME_ENDING.search(lower) and Is.ENGLISH not in flags:
+        later = max(later, 3)
+    if word.isupper() and (len(word) <= 3 or not flags & (Is.GIVEN | Is.SURNAME)):  # likelier an acronym
+        first, later = (first if Is.COMMON_GIVEN in flags and len(word) > 2 else 0), min(later, 2)
+    return Word(0 if lower in _STARTS_A_PLACE else first, later, flags)
+
+
+def _as_first(flags: Is) -> int:
+    doubtful = flags & (Is.ENGLISH | Is.PLACE)
+    if Is.COMMON_GIVEN in flags:
+        return 3 if doubtful else 5
+    if Is.GIVEN in flags:
+        return 2 if doubtful else 3 if Is.POLISH in flags else 4
+    if Is.COMMON_SURNAME in flags:
+        return 2 if doubtful else 3
+    if doubtful or flags & ~Is.POLISH == Is.PROPER:
+        return 0
+    return 2 if flags & (Is.POLISH | Is.POLISH_STEM) else 3
+
+
+def _as_later(flags: Is) -> int:
+    doubtful = flags & (Is.ENGLISH | Is.PLACE)
+    if flags & (Is.COMMON_GIVEN | Is.COMMON_SURNAME):
+        return 3 if doubtful else 4
+    if flags & (Is.GIVEN | Is.SURNAME):
+        return 2 if doubtful else 3 if Is.POLISH in flags else 4
+    return 1 if doubtful else 2 if flags else 3
+
+
+@lru_cache(maxsize=8192)
+def names_in(run: str) -> tuple[Name, ...]:
+    """The names in a run of capitalised words."""
+    found = list(_WORDS.finditer(run))
+    words = [weigh(word[0]) for word in found]
+    names = []
+    at = 0
+    while at < len(words):
+        count = _length_of_name(words[at:])
+        if at and found[at - 1][0].lower() in _STARTS_A_PLACE:
+            count = 0
+        elif count:
+            names.append(Name(found[at].start(), found[at + count - 1].end()))
+        elif _stands_alone(found[at][0], words[at], len(words) == 1):
+            names.append(Name(*found[at].span(), alone=True, ordinary=words[at].ordinary))
+        at += count or 1
+    return tuple(names)
+
+
+def _is_pair(words: list[Word]) -> bool:
+    return len(words) > 1 and words[0].first + words[1].later >= _NAME and words[1].later > 0
+
+
+def _length_of_name(words: list[Word]) -> int:
+    if not _is_pair(words):
+        return 0
+    if _is_pair(words[1:]) and words[1].first > words[0].first and words[0].ordinary:
+        return 0  # in "Klient Jan Nowak" the name starts later
+    count = 2
+    while count < min(len(words), _MOST_WORDS):
+        after_given = Is.COMMON_GIVEN in words[count - 1].flags
+        next_person = not after_given and Is.COMMON_GIVEN in words[count].flags and _is_pair(words[count:])
+        if next_person or words[count].later < (2 if after_given else 3):
+            break
+        count += 1
+    return count
+
+
+def _stands_alone(text: str, word: Word, only_word: bool) -> bool:
+    if text.isupper() or len(text) < 3 or Is.PLACE in word.flags or not word.later:
+        return False
+    if Is.COMMON_GIVEN in word.flags:
+        return only_word or not word.ordinary
+    return only_word and Is.COMMON_SURNAME in word.flags and Is.ENGLISH not in word.flags
+
+
+def capitalised_names(view: View) -> list[Finding]:
+    return list(_placed_names(view.plain)) if any(map(names_in, _RUNS.findall(view.plain))) else []
+
+
+def _placed_names(plain: str) -> Iterator[Finding]:
+    for run in _RUNS.finditer(plain):
+        for name in names_in(run[0]):
+            start = run.start() + name.start
+            initials = plain[start - 2 : start] == ". " and _INITIALS_BEFORE(plain, max(start - 6, 0), start)
+            if initials or not name.alone or _is_used_as_name(plain, start, name):
+                yield Finding(initials.start() if initials else start, run.start() + name.end, "name")
+
+
+def _is_used_as_name(plain: str, start: int, name: Name) -> bool:
+    if _IN_CODE_OR_DATE(plain, start):
+        return False
+    return not name.ordinary or any(_MID_SENTENCE(plain, max(start - back, 0), start) for back in (2, 3))
+
+
+def is_person(text: str, *, expected: bool) -> bool:
+    """Whether a whole value is a name. `expected` says that its context is about a person."""
+    words = [word for word in re.findall(r"[\w'-]+", text[:100]) if word.lower() not in TITLES | PARTICLES]
+    if not 0 < len(words) <= 6 or re.search(r"[\d_/:@]|[a-z]\.[a-z]", text[:100]):
+        return False
+    if not text.isascii():  # a script without capitals: the lexicon cannot tell
+        return expected or len(text) <= 4 or " " in text
+    weights = [weigh(word.title()) for word in words if len(word) > 1]
+    if expected:
+        return any(word.later >= 2 for word in weights) or (len(weights) > 1 and text.istitle())
+    if len(weights) != 1:
+        listed = not text.islower() or all(word.flags & (Is.GIVEN | Is.SURNAME) for word in weights)
+        return listed and (_is_pair(weights) or _is_pair(weights[::-1]) or _length_of_name(weights[1:]) > 0)
+    word = weights[0]
+    if not text.istitle():
+        return Is.COMMON_GIVEN in word.flags and not word.flags & (Is.ENGLISH | Is.PLACE)
+    return len(words) > 1 or word.first >= 4 or bool(word.flags & Is.COMMON_GIVEN) or word.later >= 4
+
+
+def _after_cue(triggers: str, weight: int) -> Detector:
+    """The capitalised words after a cue are a name if the first weighs this much."""
+    lazy = Pattern(rf"[.,:!]?\s{{1,6}}(?:(?i:{'|'.join(sorted(TITLES))})\.? )*+((?:[A-Z]\. ?){{0,2}}{RUN})")
+
+    def detect(view: View, at: int, end: int) -> Iterable[Finding]:
+        found = lazy.regex.match(view.plain, end)
+        if not found or (weight == 1 and view.plain[end] in ",:!") or view.plain[at - 2 : at - 1].isdigit():
+            return ()
+        last = None
+        for count, word in enumerate(_WORDS.finditer(view.plain, *found.span(1))):
+            if count == _MOST_WORDS or weigh(word[0]).later < (min(weight, 2) if count else weight):
+                break
+            last = word
+        return (Finding(found.start(1), last.end(), "name"),) if last else ()
+
+    return Detector([f" {cue} " for cue in split(triggers)], detect)
+
+
+_LOWER_CASE_NAME = Pattern(r" ([a-z]{2,24}+)(?: ([a-z-]{2,24}+))?\b")
+_BEFORE_TITLE = Pattern(rf"\b{_WORD}(?= (?:Bey|Hanim))")
+
+
+def _typed_in_lower_case(view: View, at: int, end: int) -> Iterable[Finding]:
+    found = _LOWER_CASE_NAME.regex.match(view.plain, end)
+    if not found or weigh(found[1]).first < 3:
+        return ()
+    both = found[2] and weigh(found[2]).later >= 3
+    return (Finding(found.start(1), found.end(2 if both else 1), "name"),)
+
+
+def _before_title(view: View, at: int, end: int) -> Iterable[Finding]:
+    words = list(_BEFORE_TITLE.regex.finditer(view.plain, max(at - 30, 0), end))
+    return [Finding(*word.span(), "name") for word in words[-1:] if weigh(word[0]).later]
+
+
+_INTRODUCTIONS = (
+    "my name is|my name s|his name is|her name is|first name is|last name is|surname is|full name is|"
+    "nazywam sie|nazywa sie|na imie|na nazwisko|benim adim|adim|ismim|soyadim"
+)
+DETECTORS = [
+    _after_cue(f"{_INTRODUCTIONS}|mr|mrs|dr|prof|pan|pani|pana|panu|panem|panie|sayin|herr|frau|mme", 1),
+    _after_cue(
+        "ms|miss|dear|hi|hello|hey|thanks|thank you|regards|sincerely|cheers|i am|i m|this is|signed by|"
+        "czesc|witaj|pozdrawiam|powazaniem|jestem|mowi|merhaba|sevgili|saygilarimla",
+        3,
+    ),
+    Detector([f" {cue} " for cue in split(_INTRODUCTIONS)], _typed_in_lower_case),
+    Detector([" bey", " hanim"], _before_title),
+]

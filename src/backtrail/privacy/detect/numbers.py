@@ -1,0 +1,148 @@
+"""Numbers that a checksum or a numbering plan gives away. Libraries load when a candidate turns up."""
+
+import re
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from importlib import import_module
+
+from backtrail.privacy.detect.finding import Detector, Finding, Pattern, shape
+from backtrail.privacy.view import View
+
+# Not a piece of a word, a fraction or a record number such as ZAM-90071523179.
+START = r"(?<![A-Za-z0-9])(?<!\d[.-])(?:(?<![A-Z]{2}[-/])|(?<=PESEL-|KARTA-)|(?<=CARD-|TCKN-)|(?<=NRB-|TEL-))"
+END = r"(?![A-Za-z0-9]|[.-]\d)"
+_NO_AMOUNT = r"(?![,. ]\d| ?(?i:zl|pln|eur|usd|tl|gbp|szt|b|bytes|km|kg)\b)"
+_SOLID = " 00000000000"
+_IBAN_COUNTRIES = ["ad", "ae", "al", "at", "az", "ba", "be", "bg", "bh", "bi", "br", "by", "ch", "cr", "cy", "cz", "de", "dj", "dk", "do", "ee", "eg", "es", "fi", "fk", "fo", "fr", "gb", "ge", "gi", "gl", "gr", "gt", "hn", "hr", "hu", "ie", "il", "iq", "is", "it", "jo", "kw", "kz", "lb", "lc", "li", "lt", "lu", "lv", "ly", "mc", "md", "me", "mk", "mn", "mr", "mt", "mu", "ni", "nl", "no", "om", "pk", "pl", "ps", "pt", "qa", "ro", "rs", "ru", "sa", "sc", "sd", "se", "si", "sk", "sm", "so", "st", "sv", "tl", "tn", "tr", "ua", "va", "vg", "xk", "ye"]
+_SPANISH_IDS = "|".join(f" {first}0000000{last} " for first in "0xyz" for last in "trwagmyfpdxbnjzsqvhlcke")
+_IBAN = Pattern(r"[A-Za-z]{2} ?\d\d(?:(?:[ -]|\s{2,4})?[A-Za-z0-9]){11,30}")
+_GROUP = re.compile(r"[A-Za-z0-9]+")
+_CARD_ISSUERS = Pattern(
+    r"[2-6]\d{15}|4\d{12}|[46]\d{18}|3[47]\d{13}|3[0689]\d{12}|(?:1800|2131)\d{11}|9792\d{12}"
+    r"|(?:50[123][08]|5[678]\d\d|6304|6390|67[56]\d|0604)\d{8}"
+)
+_NOT_DIGITS = re.compile(r"\D+")
+
+
+def digits(text: str) -> str:
+    return _NOT_DIGITS.sub("", text)
+
+
+def _passes(standard: str, **options: bool) -> Callable[[str], bool]:
+    @lru_cache(maxsize=1024)
+    def check(number: str) -> bool:
+        return bool(import_module(f"stdnum.{standard}").is_valid(number, **options))
+
+    return check
+
+
+_is_iban = _passes("iban", check_country=False)
+_is_luhn = _passes("luhn")
+
+
+def _is_card(text: str) -> bool:
+    number = digits(text)
+    return bool(_CARD_ISSUERS.regex.fullmatch(number)) and _is_luhn(number)
+
+
+def _iban(view: View, at: int, end: int) -> Iterable[Finding]:
+    """Spaces do not say where an IBAN ends, so each group is tried as its last."""
+    found = _IBAN.regex.match(view.plain, at)
+    number = ""
+    for group in _GROUP.finditer(view.plain, at, found.end() + 1) if found else ():
+        number += group[0]
+        if len(number) >= 15 and _is_iban(number):
+            return (Finding(at, group.end(), "iban", True),)
+    return ()
+
+
+@lru_cache(maxsize=4096)
+def national_number(phone: str) -> str | None:
+    """The digits after the country code, if `phone` starts with one and has a possible length."""
+    import phonenumbers
+
+    try:
+        number = phonenumbers.parse("+" + digits(phone).removeprefix("00"))
+    except phonenumbers.NumberParseException:
+        return None
+    whole = phonenumbers.is_possible_number_with_reason(number) == phonenumbers.ValidationResult.IS_POSSIBLE
+    return str(number.national_number) if whole else None
+
+
+def _international_phone(view: View, at: int, end: int) -> Iterable[Finding]:
+    found = _INTERNATIONAL.regex.match(view.plain, max(view.plain.rfind("(", at - 1, at), 0) or at)
+    groups = list(_GROUP.finditer(view.plain, *found.span())) if found else []
+    for group in reversed(groups):
+        if found and len(digits(phone := view.plain[at : group.end()])) >= 8 and national_number(phone):
+            extension = _EXTENSION.regex.match(view.plain, group.end())
+            return (Finding(found.start(), (extension or group).end(), "phone"),)
+    return ()
+
+
+def _dialled_in(*regions: str) -> Callable[[str], bool]:
+    @lru_cache(maxsize=1024)
+    def check(phone: str) -> bool:
+        import phonenumbers
+
+        return any(phonenumbers.is_valid_number(phonenumbers.parse(phone, region)) for region in regions)
+
+    return check
+
+
+_INTERNATIONAL = Pattern(r"(?<![\w+])\(?(?:\+ ?|00)[1-9](?:[ ().-]{0,3}\d){6,16}(?![A-Za-wyz0-9]|[.,]\d)")
+EXTENSION = r"(?: ?(?:x|ext\.? ?|wew\.? ?)\d{1,5})"
+_EXTENSION = Pattern(EXTENSION)
+
+
+def _id(kind: str, triggers: str, pattern: str, standard: str) -> Detector:
+    return shape(kind, triggers, START + pattern + END, _passes(standard))
+
+
+def _phone(triggers: str, pattern: str, *regions: str) -> Detector:
+    check = _dialled_in(*regions) if regions else None
+    return shape("phone", triggers, f"{START}(?:{pattern}){EXTENSION}?{END}", check, back=6, by_shape=False)
+
+
+DETECTORS = [
+    _id("pesel", _SOLID + " | 000000 00000 ", r"\d{4}[0-3]\d[ -]?\d{5}", "pl.pesel"),
+    _id("tckn", _SOLID + " ", r"[1-9]\d{9}[02468]", "tr.tckimlik"),
+    _id("tax_id", " 000 000 00 00 | 000 00 00 000 ", r"\d{3}-(?:\d{3}-\d\d-\d\d|\d\d-\d\d-\d{3})", "pl.nip"),
+    _id("ssn", " 000 00 0000 ", r"\d{3}-\d\d-\d{4}", "us.ssn"),
+    _id("national_id", " 0 00 00 00 000 000 00 ", r"[12](?: \d\d){3}(?: \d{3}){2} \d\d", "fr.nir"),
+    _id("national_id", _SPANISH_IDS, r"[\dXYZ]\d{7}[A-Z]", "es.nif"),
+    shape(
+        "national_id",
+        "|".join(f"00{month}00{town}000" for month in "abcdehlmprst" for town in "abcdefghilmz"),
+        r"\b[A-Z]{6}\d\d[A-Z]\d\d[A-Z]\d{3}[A-Z]\b",
+        _passes("it.codicefiscale"),
+        back=8,
+    ),
+    shape(
+        "card",
+        _SOLID + "0| 0000 0000 000| 0000 000000 0000",
+        START + r"(?:\d{12,19}|\d{4}([ .-])(?:\d{4}\1\d{4}\1\d{1,4}|\d{6}\1\d{4,5}))" + END,
+        _is_card,
+    ),
+    shape("card", " 0000 0000 0000 0000 000 ", START + r"(?:\d{4}[ -]){4}\d{3}" + END, _is_card),
+    Detector([f" {country}{rest}" for country in _IBAN_COUNTRIES for rest in ("00", " 00 000")], _iban),
+    shape(
+        "iban",
+        _SOLID + "000000000000000| 00 0000 0000 0000| 00 00000000 0| 00 00 00 00 00 00 00",
+        START + r"\d(?:[ -]?\d){25}(?!\d)",
+        lambda account: _is_iban("PL" + digits(account)),
+    ),
+    Detector(["+0", "+ 00 ", " 0000 000 000 000 "], _international_phone),
+    _phone(
+        " 000 000 0000| 000  000 0000",
+        r"(?:(?:00)?1[ .-])?(?:\([2-9]\d\d\) ?|[2-9]\d\d[ .-])\d{3}[ .-]\d{4}",
+    ),
+    _phone(" 000 000 000 ", r"(?<!\d )(?:48 )?[1-9]\d\d([ -])\d{3}\1\d{3}" + _NO_AMOUNT, "PL"),
+    _phone(" 00 000 00 00 | 00  000 00 00 ", r"(?<!\d )(?:\(\d\d\)|\d\d)[ -]\d{3}[ -]\d\d[ -]\d\d", "PL"),
+    _phone("000 000 00 00 |000  000 00 00 ", r"(?:0 ?)?(?:\(0?\d{3}\)|\d{3}) \d{3} \d\d \d\d", "TR"),
+    _phone(
+        " 00000 000000 | 00000 000 000 | 0000 000 0000 | 000 0000 0000 | 0000 0000000| 000 00000000 "
+        "| 00 00 00 00 00 | 00000  000000 | 0000  000 0000 | 000  0000 0000 ",
+        r"(?<!\d )(?:\(0[1-9]\d{1,3}\)|0[1-9]\d{0,3})(?:[ .-]\d{2,8}){1,4}",
+        *("GB", "TR", "FR", "DE"),
+    ),
+]

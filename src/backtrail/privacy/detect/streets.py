@@ -1,0 +1,64 @@
+"""Street addresses in running text, each with its flat, postcode and town where they follow."""
+
+from backtrail.privacy.detect.finding import Detector, shape
+
+_WORD = r"[A-Z][A-Za-z'-]{0,24}+"
+_WORDS = rf"{_WORD}(?: {_WORD}){{0,3}}"
+_TOWN = rf"{_WORD}(?: {_WORD})?"
+_HOUSE = r"\d{1,4}[A-Za-z]?(?: ?/ ?\d{1,4}[A-Za-z]?)?\b"
+_GAP = r"(?:,\s{0,4}|\s{1,4})"
+
+_POLISH = (
+    r"(?<![\w.])(?:(?i:ul|al|pl|os)\. ?|(?i:ul|ulic[aeyi]|alej[aei]|alei|alejach|placu?|osiedl[eua]"
+    r"|rond(?:o|a|zie)|skwer(?:ze|u)?) )(?:\d{1,2}(?:-go)? |(?:sw|gen|ks|dr|prof|marsz|kard)\. ?)?"
+    rf"{_WORD}(?:\.? (?:i )?{_WORD}){{0,3}}(?: (?:nr )?{_HOUSE}(?:,? (?:m|lok)\.? ?\d{{1,4}}\b)?)?"
+    rf"(?:{_GAP}\d\d-\d{{3}} {_TOWN})?"
+)
+_ENGLISH_STREETS = (
+    "Street|St|Avenue|Ave|Road|Rd|Drive|Dr|Lane|Ln|Boulevard|Blvd|Court|Ct|Way|Place|Terrace|Square|"
+    "Parkway|Highway|Circle|Crescent|Trail|Gardens|Plaza|Alley|Mews"
+)
+_ENGLISH = (
+    rf"(?<![\w.:$-])\d{{1,5}}[A-Za-z]? (?:(?:{_WORD}|\d{{1,3}}(?:st|nd|rd|th))\.? ){{1,4}}"
+    rf"(?i:{_ENGLISH_STREETS})\b(?: [NS][EW]\b)?(?:\.?,? (?:Apt|Apartment|Suite|Unit|Flat|#)\.? ?#?\w{{1,5}}\b)?"
+    rf"(?:\.?{_GAP}{_TOWN},? (?:[A-Z]{{2}},? \d{{5}}(?:-\d{{4}})?|[A-Z]{{1,2}}\d[A-Z\d]? \d[A-Z]{{2}})\b)?"
+)
+_TURKISH_STREETS = "Mahallesi|Mah|Mh|Caddesi|Cad|Cd|Sokagi|Sokak|Sok|Sk|Bulvari|Bulv|Blv"
+_TURKISH = (
+    rf"\b(?:(?:(?:{_WORD}|\d{{1,4}}\.?) ){{1,3}}(?i:{_TURKISH_STREETS})\b\.?,? ?){{1,3}}"
+    rf"(?:(?i:no)[:.]? ?{_HOUSE}(?:,? (?i:daire|kat|d|k)[:.]? ?\d{{1,3}}\b){{0,2}})?"
+    rf"(?:,? (?:\d{{5}} )?{_WORD} ?/ ?{_WORD})?(?<![ ,])"
+)
+_GERMAN = (
+    rf"\b{_WORD}(?:(?<=strase|trasse)|(?<=gasse|allee|platz)|(?<=weg)|(?<=str)\.| Str(?:ass?e|\.)) {_HOUSE}"
+    rf"(?:,? \d{{4,5}} {_TOWN})?"
+)
+_LINK = r"(?:(?:de|du|des|la|le|del|della|dei|di|los|las) |[dl]')"
+_FRENCH = (
+    rf"\b\d{{1,4}}(?: bis)?,? (?i:rue|avenue|boulevard|chemin|impasse) {_LINK}{{0,2}}{_WORDS}"
+    rf"(?:,? \d{{5}} {_TOWN})?"
+)
+_SOUTHERN = (
+    rf"(?:[Cc]alle|Avenida|Paseo|Via|Viale|Piazza|Corso|Rua) {_LINK}{{0,2}}{_WORDS},? {_HOUSE}"
+    rf"(?:,? \d{{5}} {_TOWN})?"
+)
+
+
+def _street(triggers: str, pattern: str, back: int = 0) -> Detector:
+    return shape("address", triggers, pattern, back=back, by_shape=False)
+
+
+def _as_words(names: str) -> str:
+    return "|".join(f" {name} " for name in names.lower().split("|"))
+
+
+DETECTORS = [
+    _street(" ul | al | pl | os | ulic| alej| alei | plac | placu | osiedl| rond| skwer", _POLISH),
+    shape("address", " 00 000 ", rf"(?<![\w/.-])\d\d-\d{{3}} (?=[A-Z][a-z]{{2}}){_TOWN}"),
+    _street(_as_words(_ENGLISH_STREETS), _ENGLISH, back=60),
+    _street(_as_words(_TURKISH_STREETS), _TURKISH, back=70),
+    _street("strase 0|strasse 0|str  0|gasse 0|allee 0|platz 0|weg 0", _GERMAN, back=40),
+    _street(" rue | avenue | boulevard | chemin | impasse ", _FRENCH, back=40),
+    _street(" calle | avenida | paseo | via | viale | piazza | corso | rua ", _SOUTHERN),
+    _street(" box 0", r"\bP\.? ?O\.? Box \d{1,6}\b", back=10),
+]

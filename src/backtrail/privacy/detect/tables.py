@@ -1,0 +1,81 @@
+"""Values found by the head of their column, in CSV, tab-separated and Markdown tables."""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+
+from msgspec import structs
+
+from backtrail.privacy.detect.finding import Finding
+from backtrail.privacy.detect.labels import Label, Labels
+from backtrail.privacy.detect.values import value_of
+
+_ENDS_A_HEAD = re.compile(r'[\w -]{0,30}+(?:\\+")?([,;\t|\n])').match
+_START_OF_LINE = re.compile(r'.*(?:\n|(?<!\\)"|: ?\\+")', re.DOTALL).match
+_HEAD = re.compile(r"[*#]*(?:[A-Za-z][\w .()/#-]{0,39})?\**").fullmatch
+_LONGEST_HEAD = 1000
+
+Cells = list[tuple[int, int]]
+
+
+def column_under(plain: str, at: int, end: int, labels: Labels) -> list[Finding] | None:
+    """None unless the word at `at` is in the first line of a table."""
+    after = _ENDS_A_HEAD(plain, end)
+    if not after or plain.find("\n", end, end + _LONGEST_HEAD) < 0:
+        return None
+    line = _START_OF_LINE(plain, max(at - _LONGEST_HEAD, 0), at)
+    if not line:
+        return None
+    start = line.end()
+    separator = after[1] if after[1] != "\n" else max(",;\t|", key=plain[start:at].count)
+    rows = _rows(plain, start, separator)
+    heads = next(rows)
+    column = next((index for index, (first, last) in enumerate(heads) if first <= at < last), None)
+    if column is None or len(heads) < 2 or not all(_HEAD(plain[first:last].strip()) for first, last in heads):
+        return None
+    above = plain[max(start - _LONGEST_HEAD, 0) : start].split("\n")[-2:-1]
+    label = labels.of(plain[slice(*heads[column])])
+    if not label or (above and not above[0].count(separator) < len(heads) - 1):
+        return None
+    if label.kind == "name" and any(_is_personal(labels.of(plain[slice(*head)])) for head in heads):
+        label = structs.replace(label, about_person=True)
+    return _column(plain, rows, len(heads), column, label, labels)
+
+
+def _is_personal(label: Label | None) -> bool:
+    return bool(label and label.sure)
+
+
+def _column(
+    plain: str, rows: Iterator[Cells], width: int, column: int, label: Label, labels: Labels
+) -> list[Finding] | None:
+    found: list[Finding] | None = None
+    for cells in rows:
+        if len(cells) != width:
+            break
+        if found is None:
+            below = plain[slice(*cells[column])].strip()
+            if _HEAD(below) and _is_personal(labels.of(below)):
+                break  # labels down the side, not along the top
+            found = []
+        found += value_of(label, plain, *cells[column])
+    return found
+
+
+def _rows(plain: str, at: int, separator: str) -> Iterator[Cells]:
+    cell_at = _cell(separator).match
+    cells: Cells = []
+    while cell := cell_at(plain, at):
+        cells.append(cell.span(1 if cell[1] is not None else 2))
+        at = cell.end()
+        if cell[3] != separator:
+            yield cells
+            if not cell[3]:
+                return
+            cells = []
+
+
+@cache
+def _cell(separator: str) -> re.Pattern[str]:
+    stop = re.escape(separator) + r"\n"
+    return re.compile(rf'(?: *\\+"([^"\\]*+)\\+" *(?=[{stop}"]|\\+")|([^{stop}"\\]*+))([{stop}]?)')

@@ -1,0 +1,38 @@
+"""Paths and hosts, which are masked in errors, and in a traceback wherever it is quoted."""
+
+from collections.abc import Iterator
+
+from backtrail.privacy.detect.finding import Finding, Pattern, shape
+from backtrail.privacy.view import View
+
+_NAME = r"""[^\s"'\\/:;,<>()\[\]{}|\x01]{1,255}"""
+# A folder's name may hold spaces. The view turned the \t, \n and \r of Windows paths into blanks.
+_FOLDER = rf"{_NAME}+(?: (?=[A-Z]){_NAME}+){{0,2}}"
+_STEP = r"(?:/|\\++(?!\")| {2,8}[\t\n]?)"
+_PATH = (
+    rf"(?:(?<![\w./:<\x01-])(?:~|\.\.?|file://)?/|(?<=[^/]:)/(?!/)|(?<=:///)(?<!file:///))"
+    rf"(?:(?:{_FOLDER}/)++(?:{_NAME})?|[\w-]{{1,99}}\.\w+)(?<!\.)"
+    rf"|(?:\b[A-Za-z]:(?=\\|/[^/]|  )|(?<!\\)\\\\(?=\\)){_STEP}(?:{_FOLDER}{_STEP}(?=\S))*+{_NAME}(?<!\.)"
+)
+_DOMAINS = (
+    "internal|local|localdomain|lan|corp|intranet|intra|svc|consul|home|private|prod|example|test|invalid|"
+    "com|net|org|io|ai|dev|cloud|app|co|biz|info|edu|gov|eu|pl|tr|de|uk|fr|es|it|nl|us|ch|at|cz|se|ca|au|in"
+)
+_HOST = (
+    r"(?<=://)(?:[\w.-]{1,64}(?::\x01*)?@)?(?:[\w.-]++|\[[0-9a-fA-F:]++\])"
+    r"|(?<![\w.-])(?:"
+    rf"(?:[A-Za-z0-9_-]{{1,63}}+\.){{1,10}}(?i:{_DOMAINS})(?![\w(-]|\.\w)"
+    r"|\d{1,3}(?:\.\d{1,3}){3}(?!\.?\d)"
+    r"|(?:[0-9a-fA-F]{1,4}:){7}[0-9a-fA-F]{1,4}|(?:[0-9a-fA-F]{1,4}:){1,6}(?::[0-9a-fA-F]{1,4}){1,6}\b"
+    r"|[a-z][\w.-]{1,200}+(?<!\.py)(?<!\.js)(?<!\.ts)(?<!\.go)(?=:\d{3,5}\b)(?<!status)(?<!code)(?<!line))"
+    r"""|\b(?i:host(?:name| name)?|server(?: at)?)(?:=\\*["']?|:? \\*["']|: )(?P<value>[A-Za-z][\w.-]*+)"""
+)
+_IN_ERRORS = {"path": Pattern(_PATH), "host": Pattern(_HOST)}
+
+DETECTORS = [shape("path", " file ", r'File \\+"(?P<value>[^"<\x01]{1,500}?)\\+", line \d')]
+
+
+def paths_and_hosts(view: View) -> Iterator[Finding]:
+    for kind, pattern in _IN_ERRORS.items():
+        for found in pattern.regex.finditer(view.plain):
+            yield Finding(*found.span(found.lastgroup or 0), kind)

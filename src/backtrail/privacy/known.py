@@ -1,0 +1,147 @@
+"""A value that was found once, and the ways it may be written when it comes back."""
+
+import json
+import re
+import string
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from backtrail.privacy.detect.dates import parse_date, spellings
+from backtrail.privacy.detect.finding import SECRET, Finding
+from backtrail.privacy.detect.inflection import SUFFIX, declensions
+from backtrail.privacy.detect.lexicon import Is, look_up
+from backtrail.privacy.detect.names import PARTICLES, TITLES, weigh
+from backtrail.privacy.spelling import NUMBERS, spelling
+from backtrail.privacy.view import View, fold
+
+_AS_PATTERN = bytes.maketrans(f"{string.ascii_uppercase}+".encode(), f"{string.ascii_lowercase} ".encode())
+_NAME_WORDS = re.compile(r"[A-Za-z]{2,}|[\x80-\xff]{2,}").findall
+_IN_A_WORD = frozenset(string.ascii_letters + string.digits + "_")
+_LETTERS = re.compile("[A-Za-z]{0,8}").match
+_IN_AN_ID = re.compile(r"[\w.-]{0,40}?\d").match
+_SHORTEST_ANYWHERE = 5
+_LONGEST = 2000
+
+
+class Known(Struct, frozen=True):
+    kind: str
+    match: Literal["anywhere", "word", "name"]
+    spelling: str | None = None  # where the matched text would not give it
+
+    def confirm(self, plain: str, start: int, end: int) -> Finding | None:
+        if self.match == "name":
+            end = _end_of_name(plain, start, end)
+        if not end or (self.match != "anywhere" and _is_inside_a_word(plain, start, end)):
+            return None
+        return Finding(start, end, self.kind, spelling=self.spelling)
+
+
+Lessons = dict[bytes, Known]
+
+
+def as_pattern(plain: str) -> bytes:
+    """Case does not count, and a query string writes a space as a plus."""
+    return plain.encode("latin-1").translate(_AS_PATTERN)
+
+
+def _is_inside_a_word(plain: str, start: int, end: int) -> bool:
+    return (start > 0 and plain[start - 1] in _IN_A_WORD and plain[start] in _IN_A_WORD) or (
+        plain[end : end + 1] in _IN_A_WORD and plain[end - 1] in _IN_A_WORD
+    )
+
+
+def _end_of_name(plain: str, start: int, end: int) -> int:
+    """0 where the letters are something else: the airport MIA, the verb "will", the id mia-li-3668."""
+    word = plain[start:end]
+    if not word.isascii():
+        return end
+    suffix = letters[0] if (letters := _LETTERS(plain, end)) else ""
+    if suffix and not (len(word) > 3 and SUFFIX.fullmatch(suffix.lower()) and not _is_word(word + suffix)):
+        return 0
+    if word.islower():
+        fits = len(word) > 2 and not _is_word(word, Is.POLISH) and not _IN_AN_ID(plain, end)
+    elif word.isupper():
+        fits = len(word) > 3
+    else:
+        fits = not (Is.PLACE in look_up(word.lower()) and plain[end + 1 : end + 2].isdigit())  # May 20
+    return end + len(suffix) if fits else 0
+
+
+def _is_word(text: str, unless_a_name: Is | None = None) -> bool:
+    flags = look_up(text.lower())
+    if unless_a_name and unless_a_name in flags:
+        return Is.ENGLISH in flags or not flags & (Is.GIVEN | Is.SURNAME)
+    return Is.ENGLISH in flags
+
+
+@lru_cache(maxsize=4096)
+def lessons_of(kind: str, text: str) -> Lessons:
+    """What to look for from now on, given a finding. A value too common to tell apart gives nothing."""
+    plain = fold(text)
+    if len(plain) > _LONGEST:
+        return {}
+    if kind == "name":
+        return dict(_of_name(plain))
+    forms: list[str] = []
+    canonical = spelling(kind, text)
+    if kind == "birth_date":
+        forms = spellings(day) if (day := parse_date(plain)) and day.year > 1000 else []
+    elif kind == "phone" or kind in NUMBERS:
+        forms = [plain, canonical[1:]] if sum(map(str.isdigit, plain)) > 5 else []
+    elif kind == "address":
+        forms = [line.strip() for line in (plain, *re.split("[,\n]", plain)) if _is_street(line)]
+    elif len(bare := fold(canonical) if kind == SECRET else plain) > 3 and not _is_common(bare):
+        return _in_any_escaping(bare, Known(kind, "anywhere" if len(bare) > 7 else "word", canonical))
+    whole = Known(kind, "word", None if kind == "address" else canonical)
+    return {as_pattern(form).strip(): whole for form in forms}
+
+
+def _is_street(line: str) -> bool:
+    """A town or a postcode alone is also where a flight goes."""
+    return bool(re.search(r"\d", line) and re.search("[a-z]{3}|[A-Z]{3}", line))
+
+
+def _is_common(text: str) -> bool:
+    return (text.isdigit() and len(text) < 6) or (text.isalpha() and text.islower() and _is_word(text))
+
+
+def _of_name(plain: str) -> Iterator[tuple[bytes, Known]]:
+    words = [word for word in _NAME_WORDS(plain.lower()) if word not in TITLES | PARTICLES]
+    if len(words) > 6:
+        return
+    if len(words) > 1:
+        yield as_pattern(plain), Known("name", "word")
+    for word in words:
+        if not word.isascii():
+            yield as_pattern(word), Known("name", "name")
+        elif weigh(word).later:
+            for form in (word, *(form for form in declensions(word) if not _is_word(form))):
+                yield as_pattern(form), Known("name", "name")
+
+
+def lessons_of_sensitive(value: str) -> Lessons:
+    """A value that the agent's author named is masked however common it is."""
+    view = View(msgspec.json.encode(value.encode(errors="replace").decode()))
+    plain = view.plain[1:-1].strip()
+    match: Literal["anywhere", "word"] = "anywhere" if len(plain) >= _SHORTEST_ANYWHERE else "word"
+    return _in_any_escaping(plain, Known("private", match, spelling("private", view.text[1:-1])))
+
+
+def _in_any_escaping(plain: str, known: Known) -> Lessons:
+    """A quote, a backslash or a line break grows with each level of JSON around it."""
+    forms = {plain}
+    if re.search(r"[\\\n\t]|  ", plain):
+        bare = re.sub(r"\\(.)| *(\n)| *(\t)", lambda found: found[found.lastindex or 0], plain)
+        forms |= {View(json.dumps(repr(bare)[1:-1]).encode()).plain[1:-1], *_long_lines(bare)}
+        for _ in range(3):
+            bare = json.dumps(bare, ensure_ascii=False)[1:-1]
+            forms.add(View(bare.encode()).plain)
+    return {pattern: known for form in forms if (pattern := as_pattern(form).strip(b" \x01"))}
+
+
+def _long_lines(text: str) -> Iterator[str]:
+    return (line for line in map(str.strip, text.split("\n")) if len(line) >= _SHORTEST_ANYWHERE)

@@ -1,0 +1,24 @@
+"""Keyed hashes of personal values, and the pseudonyms that show their start."""
+
+import re
+from collections.abc import Callable
+from hashlib import blake2b
+
+SHOWN = 10  # hex digits of a handle in its pseudonym
+PSEUDONYM = re.compile(rf"<([a-z][a-z0-9_]{{0,39}}):([0-9a-f]{{{SHOWN}}})>")
+
+
+def pseudonym(kind: str, handle: str) -> str:
+    return f"<{kind}:{handle[:SHOWN]}>"
+
+
+def keyed_hash(secret: bytes) -> Callable[[str], str]:
+    """The function from a value's canonical spelling to its handle: 32 hex digits."""
+    keyed = blake2b(key=blake2b(secret).digest(), digest_size=16, person=b"pseudonym")
+
+    def handle(spelling: str) -> str:
+        hasher = keyed.copy()
+        hasher.update(spelling.encode(errors="replace"))
+        return hasher.hexdigest()
+
+    return handle
