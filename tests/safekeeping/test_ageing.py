@@ -6,7 +6,7 @@ import pytest
 import time_machine
 
 import backtrail
-from backtrail.errors import Expired
+from backtrail.errors import BacktrailError, Expired
 from backtrail.questions import keeping
 from backtrail.questions.audit import audit_list, audit_verify
 from backtrail.questions.vault import reveal
@@ -87,6 +87,18 @@ def test_c5_sampling_changes_no_figure(tmp_path, cli):
     with Workspace() as workspace:
         kept = {run for run in good + braked if workspace.store.spans(run)}
     assert kept == {*braked, *(run for run in good if in_sample(run, 0.1))}
+
+
+def test_odd_times_and_endless_retention_remove_nothing():
+    run = serve()
+    assert backtrail.flush(30)
+    endless = dict.fromkeys(("vault_hours", "sample_after_hours", "detail_days"), float("inf"))
+    with Workspace(load_settings({"retention": endless | {"summary_months": 10**9}})) as workspace:
+        for at in ("0001-01-01", "9999-12-31"):
+            keeping.prune(workspace, at)
+        with pytest.raises(BacktrailError, match="as a date"):
+            keeping.prune(workspace, "49h")
+        assert held(workspace, run) == "summary spans vault"
 
 
 def test_the_sample_is_a_tenth_even_of_ids_that_count_up():

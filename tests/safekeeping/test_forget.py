@@ -95,6 +95,14 @@ def test_audit_entries_stay_unless_asked_for_and_the_chain_holds_either_way(work
     assert len(audit_list(workspace, tool="backtrail forget", everything=True)) == 2
 
 
+def test_a_call_made_for_a_person_is_theirs_to_erase_but_no_answer_to_why(workspace):
+    serve(mail_to=OLAF, user=ANNA)
+    assert backtrail.flush(30)
+    assert why(workspace, ANNA) == []
+    forget(workspace, ANNA, audit=True)
+    assert [(row.user, row.erased) for row in audit_list(workspace)] == [(None, True)]
+
+
 def test_an_empty_value_is_refused(workspace):
     with pytest.raises(BacktrailError, match="empty"):
         forget(workspace, " ")

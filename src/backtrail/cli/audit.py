@@ -68,8 +68,8 @@ def list_calls(
 @app.command()
 def show(
     call: Annotated[
-        str, typer.Argument(metavar="RUN", help="A run, or one call's idempotency key.")
-    ] = "last",
+        str | None, typer.Argument(metavar="RUN", help="A run or an idempotency key; else the newest call.")
+    ] = None,
     span: Annotated[str | None, typer.Argument(help="A span's id, or the start of one.")] = None,
     as_json: Json = False,
 ) -> None:

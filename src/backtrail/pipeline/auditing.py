@@ -1,6 +1,6 @@
 """Makes audit entries of write calls."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from hashlib import blake2b
 from typing import Any
 
@@ -13,7 +13,7 @@ from backtrail.privacy.pseudonyms import PSEUDONYM
 from backtrail.privacy.sealing import Sealer
 from backtrail.store.audit import AuditLog, Entry, EntryKind
 from backtrail.store.audit_calls import Facts, Line
-from backtrail.store.audit_terms import handle_terms, id_terms, key_term
+from backtrail.store.audit_terms import handle_terms, id_terms, key_term, user_terms
 from backtrail.store.codec import compress
 from backtrail.trace.messages import Result, read_message, read_reply, unquoted
 from backtrail.trace.raw import RawSpan
@@ -41,13 +41,13 @@ class Auditor:
         """On disk, synced, on return."""
         arguments = self._examine(raw.input, raw, memory, _MAX_IDS_OF_INTENT, sealed=True)
         agent, user = (raw.info.agent, raw.info.user) if raw.info else (None, None)
-        facts = _facts(raw, _masked(self._masker.text, raw.name, memory)[0], key=raw.idempotency_key)
-        facts.agent = agent and _masked(self._masker.text, agent, memory)[0]
-        pseudonym, handles = _masked(self._masker.identity, user, memory) if user else (None, ())
-        line = Line(user=pseudonym, input=_outline(arguments.masked))
-        terms = arguments.terms | handle_terms(handles)
+        facts = _facts(raw, _masked(self._masker.text, raw.name, memory), key=raw.idempotency_key)
+        facts.agent = agent and _masked(self._masker.text, agent, memory)
+        line = Line(
+            user=user and _masked(self._masker.identity, user, memory), input=_outline(arguments.masked)
+        )
         sealed = _seal(self._keys.sealer("audit"), arguments)
-        self._journal().append([_entry("intent", raw, facts, line, terms, sealed)])
+        self._journal().append([_entry("intent", raw, facts, line, arguments.terms, sealed)])
 
     def enter(self, pairs: Sequence[tuple[RawSpan, Span, Memory]]) -> None:
         """Outcomes, and calls that are known only after the fact."""
@@ -99,8 +99,7 @@ class Auditor:
         """`value` is a snapshot, or the preview of one that was cut elsewhere."""
         secret = self._keys.hash_secret
         if isinstance(value, str):
-            shown = handle_terms(found[2] for found in PSEUDONYM.finditer(value))
-            return _Examined(shown | id_terms(value, secret, ids))
+            return _Examined(handle_terms(_pseudonyms(value)) | id_terms(value, secret, ids))
         if raw.confidential or not isinstance(value, bytes):
             return _Examined()
         try:
@@ -114,11 +113,11 @@ class Auditor:
         return _Examined(handle_terms(masked.handles) | id_terms(decoded, secret, ids), decoded, sealable)
 
 
-def _masked(how: TextMasker, text: str, memory: Memory) -> tuple[str, Collection[str]]:
+def _masked(how: TextMasker, text: str, memory: Memory) -> str:
     try:
-        return how(printable(text), memory)
+        return how(printable(text), memory)[0]
     except Exception:
-        return UNMASKABLE, ()
+        return UNMASKABLE
 
 
 def _whole(given: object, value: Value | None) -> bytes | str | None:
@@ -148,6 +147,10 @@ def _outline(masked: Any) -> str:
         for name, value in (arguments.items() if isinstance(arguments, dict) else ())
     }
     return encode(outline).decode()[:PREVIEW_CHARS] if outline else ""
+
+
+def _pseudonyms(text: str | None) -> list[str]:
+    return [found[2] for found in PSEUDONYM.finditer(text or "")]
 
 
 def _preview(value: Value | None) -> str | None:
@@ -182,7 +185,7 @@ def _facts(span: SpanFields, tool: str, **of_call: Any) -> Facts:
 def _entry(
     kind: EntryKind, span: SpanFields, facts: Facts, line: Line, terms: set[str], sealed: bytes
 ) -> Entry:
-    entered = now()
+    entered, terms = now(), terms | user_terms(_pseudonyms(line.user))
     return Entry(
         id=blake2b(f"{span.run} {span.id} {kind} {facts.index}".encode(), digest_size=16).hexdigest(),
         kind=kind,

@@ -13,7 +13,7 @@ from backtrail.questions.runs import find_run
 from backtrail.store.audit import AuditQuery, Entry, EntryKind
 from backtrail.store.audit_calls import Account, Call, accounts
 from backtrail.store.audit_chain import Deed, Verdict, deeds, enter_deed, verify
-from backtrail.store.audit_terms import query_terms
+from backtrail.store.audit_terms import key_term
 from backtrail.store.codec import decompress
 from backtrail.trace.times import from_us, parse_time, to_us
 from backtrail.trace.values import decode
@@ -61,15 +61,17 @@ def audit_list(
 
 
 @question("auditor", changes=True)
-def audit_show(workspace: Workspace, call: str, span: str | None = None) -> list[SealedCall]:
-    """The calls of a run, or the one with an idempotency key, oldest first. This is entered as a reveal."""
+def audit_show(workspace: Workspace, call: str | None = None, span: str | None = None) -> list[SealedCall]:
+    """The calls of a run or with an idempotency key, else the newest call. This is entered as a reveal."""
     log = workspace.store.audit
-    keyed = accounts(log, AuditQuery(terms=query_terms(call, (), ())))
-    found = keyed or accounts(log, AuditQuery(runs=[_run_id(workspace, call)]))
+    found = accounts(log, AuditQuery(terms=[key_term(call)]) if call else AuditQuery(limit=1))
+    if call and not found:
+        found = accounts(log, AuditQuery(runs=[_run_id(workspace, call)]))
     found = [account for account in found[::-1] if (account.call.span or "").startswith((span or "").lower())]
     if not found:
         raise NotFound("The audit log has no such write call. `backtrail audit list` shows those it has.")
-    record(workspace, "reveal", f"the arguments of {len(found)} audited calls", found[0].entries[0].run, span)
+    only = found[0].call.span if len(found) == 1 else None
+    record(workspace, "reveal", "audited arguments", found[0].entries[0].run, only)
     return [SealedCall(account.call, _sealed(account)) for account in found]
 
 

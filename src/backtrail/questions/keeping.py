@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from backtrail.errors import Expired
+from backtrail.errors import BacktrailError, Expired
 from backtrail.questions.audit import who
 from backtrail.questions.registry import question
 from backtrail.questions.runs import find_run
@@ -39,6 +39,8 @@ def pin(workspace: Workspace, run: str, pinned: bool = True) -> Run:
 
 @question("admin", changes=True)
 def prune(workspace: Workspace, now: str | None = None) -> Pruned:
+    if now and now.strip()[-1:] in tuple("smhdw"):  # elsewhere that is a time ago, which would prune nothing
+        raise BacktrailError("Give the time to prune at as a date, such as 2026-09-21 or 2026-09-21T02:00.")
     return ageing.prune(workspace.store, workspace.settings.retention, parse_time(now) if now else present())
 
 

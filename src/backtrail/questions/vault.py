@@ -5,11 +5,11 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from backtrail.errors import Expired, NotFound
+from backtrail.errors import Expired
 from backtrail.pipeline.vault import open_values
 from backtrail.questions.audit import record
 from backtrail.questions.registry import question
-from backtrail.questions.runs import find_run
+from backtrail.questions.runs import find_run, find_span
 from backtrail.store.ageing import why_gone
 from backtrail.store.interface import Sealed
 from backtrail.trace.records import Span
@@ -71,12 +71,7 @@ def reveal(workspace: Workspace, run: str, span: str | None = None) -> list[Reve
 
 
 def _chosen(tree: list[Span], name: str | None) -> list[Span]:
-    if name is None:
-        return [span for span in tree if span.input or span.output]
-    named = [span for span in tree if span.name == name]
-    if chosen := named or [span for span in tree if span.id.startswith(name.lower())]:
-        return chosen
-    raise NotFound("The run has no span of that id or name. `backtrail show RUN --json` lists them.")
+    return [find_span(tree, name)] if name else [span for span in tree if span.input or span.output]
 
 
 def _revealed(span: Span, values: Mapping[str, bytes]) -> Revealed:

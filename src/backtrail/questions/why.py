@@ -44,15 +44,10 @@ def why(workspace: Workspace, text: str, limit: int = 50) -> list[Cause]:
 
 
 def person_named(workspace: Workspace, text: str) -> Person:
-    """Under every hash key here, since data from before a rotation is indexed under the old one."""
-    from backtrail.privacy.masker import Masker
-
     if not (text := printable(text).strip()):
         raise BacktrailError("The value is empty. Give an email address, a name, an id or a key.")
-    secrets = workspace.keys.hash_secrets()
-    maskers = [workspace.masker, *(Masker(secret, workspace.settings.privacy) for secret in secrets[1:])]
-    handles = [handle for masker in maskers for handle in masker.handles(text)]
-    return Person(text, handles, query_terms(text, handles, secrets))
+    handles = workspace.handles(text)
+    return Person(text, handles, query_terms(text, handles, workspace.keys.hash_secrets()))
 
 
 def _causes(workspace: Workspace, query: AuditQuery) -> list[Cause]:

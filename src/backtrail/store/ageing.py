@@ -12,14 +12,13 @@ from msgspec import Struct
 from backtrail.settings import Retention
 from backtrail.store.audit_chain import expire
 from backtrail.store.interface import Holding, Run, Store
-from backtrail.trace.times import now
+from backtrail.trace.times import EPOCH, now
 
 # An agent's process waits longer than a server, so it never does this work where a server runs.
 SERVER_INTERVAL = timedelta(minutes=30)
 AGENT_INTERVAL = timedelta(hours=1)
 _SLICE_RUNS = 5000
 _SHELF, _AGED_AT = "housekeeping", "aged_at"
-_LONGEST_HOURS = 24 * 365 * 1000  # what `inf` comes to
 
 Loss = Literal["values", "sampled", "expired"]
 
@@ -94,7 +93,7 @@ def why_gone(run: Run, retention: Retention) -> str | None:
 
 def _losses(store: Store, retention: Retention, at: datetime) -> Iterator[tuple[Loss, str]]:
     values_end, sampling, detail_end = (
-        at - timedelta(hours=min(hours, _LONGEST_HOURS))
+        _hours_before(at, hours)
         for hours in (retention.vault_hours, retention.sample_after_hours, retention.detail_days * 24)
     )
     untriaged = {
@@ -129,6 +128,10 @@ def _slices(losses: Iterator[tuple[Loss, str]], size: int) -> Iterator[tuple[Los
         if len(due[loss]) >= size:
             yield loss, due.pop(loss)
     yield from due.items()
+
+
+def _hours_before(time: datetime, hours: float) -> datetime:
+    return EPOCH + timedelta(seconds=max((time - EPOCH).total_seconds() - hours * 3600, 0))
 
 
 def _months_before(time: datetime, months: int) -> datetime:

@@ -23,6 +23,11 @@ def handle_terms(handles: Iterable[str]) -> set[str]:
     return {term for handle in handles for term in (handle, handle[:_SHOWN_DIGITS])}
 
 
+def user_terms(handles: Iterable[str]) -> set[str]:
+    """Apart from the others: `forget` looks for the user that a call was made for, and `why` does not."""
+    return {_term(handle[:_SHOWN_DIGITS], b"user") for handle in handles}
+
+
 def id_terms(masked: Any, secret: bytes, limit: int) -> set[str]:
     """For a decoded value's short strings, its numbers and the id-like words in its text."""
     return {_term(text, secret) for text in islice(_ids(masked), limit)}

@@ -9,6 +9,7 @@ from backtrail.privacy.pseudonyms import PSEUDONYM
 from backtrail.store.audit import AuditQuery, Link
 from backtrail.store.audit_calls import CALL_KINDS, fold
 from backtrail.store.audit_chain import Deed, enter_deed
+from backtrail.store.audit_terms import user_terms
 from backtrail.store.interface import Batch, Run, RunQuery, Store
 from backtrail.trace.records import Feedback, Summary
 from backtrail.trace.values import encode
@@ -95,7 +96,7 @@ def _without(summary: Summary, person: Person) -> Summary:
 
 def _audit_links(store: Store, person: Person) -> list[Link]:
     """With the other entries of the same calls: an intent may seal what only its outcome is indexed under."""
-    found = store.audit.find(AuditQuery(terms=person.terms))
+    found = store.audit.find(AuditQuery(terms=[*person.terms, *user_terms(person.handles)]))
     ids, runs = {link.entry.id for link in found}, list({link.entry.run for link in found})
     related = store.audit.find(AuditQuery(runs=runs, kinds=CALL_KINDS)) if runs else []
     for account in fold(related):
