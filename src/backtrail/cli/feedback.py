@@ -1,3 +1,131 @@
+"""`feedback`: reports of wrong answers, and their triage."""
+
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from backtrail.cli.output import Json, Limit, RunName, print_json, say
+from backtrail.errors import BacktrailError
+from backtrail.workspace import Workspace
+
+if TYPE_CHECKING:
+    from backtrail.trace.records import Feedback
+
 app = typer.Typer()
+feedback_app = typer.Typer(
+    help="Report wrong answers, list the reports and triage them.", no_args_is_help=True
+)
+app.add_typer(feedback_app, name="feedback")
+
+
+@feedback_app.command("add")
+def add(
+    run: RunName,
+    wrong: Annotated[bool, typer.Option("--wrong", help="The answer was wrong.")] = False,
+    right: Annotated[bool, typer.Option("--right", help="The answer was right.")] = False,
+    comment: Annotated[str | None, typer.Option(help="What was wrong. It is masked like all else.")] = None,
+    json: Json = False,
+) -> None:
+    """Report a run. A wrong one counts as failed, and keeps its detail until it is triaged."""
+    from backtrail.questions.feedback import add_feedback
+
+    if wrong == right:
+        raise BacktrailError("Give either --wrong or --right.")
+    with Workspace() as workspace:
+        report = add_feedback(workspace, run, "wrong" if wrong else "right", comment)
+    if json:
+        print_json(report)
+    elif wrong:
+        say(f"Reported as wrong. `backtrail feedback open {report.run[:12]}` proposes a cause.")
+    else:
+        say("Reported as right.")
+
+
+@feedback_app.command("list")
+def list_reports(
+    only_open: Annotated[bool, typer.Option("--open", help="Only those that wait for triage.")] = False,
+    limit: Limit = 50,
+    json: Json = False,
+) -> None:
+    """List reports: the open ones, oldest first, and then the rest, newest first."""
+    from backtrail.analysis.wording import counted, seconds
+    from backtrail.questions.feedback import inbox
+
+    with Workspace() as workspace:
+        found = inbox(workspace, limit)
+    reports = (found.open if only_open else found.open + found.closed)[: limit or None]
+    if json:
+        print_json(reports)
+        return
+    for report in reports:
+        _print(report, report.name or f"{report.run} (not stored yet)")
+    took = found.median_seconds_to_cause
+    pace = "" if took is None else f" Median time from opening one to naming its cause: {seconds(took)}."
+    say((f"{counted(found.open_count, 'report')} to triage, {found.closed_count:,} closed.{pace}", "dim"))
+
+
+@feedback_app.command("open")
+def open_run(run: RunName, json: Json = False) -> None:
+    """Show a run's reports and the proposed cause. The time to triage counts from here."""
+    from backtrail.questions.feedback import open_reports
+    from backtrail.questions.runs import show
+
+    with Workspace() as workspace:
+        view = show(workspace, run)
+        reports = open_reports(workspace, view.run.id)
+    proposal = view.suspects[0] if view.suspects else None
+    if json:
+        print_json({"reports": reports, "proposal": proposal})
+        return
+    for report in reports:
+        _print(report, view.run.name)
+    if not reports:
+        say(f"Nobody has reported {view.run.name}.")
+    elif proposal:
+        say("Proposed cause: ", (proposal.cause, "bold"), f", at {proposal.name}: {proposal.reason}")
+        say(
+            f"To accept: backtrail feedback triage {view.run.id[:12]} --cause {proposal.cause} --action ACTION"
+        )
+    else:
+        say(view.gone or f"No span stands out. `backtrail show {view.run.id[:12]}` prints the tree.")
+
+
+@feedback_app.command("triage")
+def triage_run(
+    run: RunName,
+    cause: Annotated[
+        str | None,
+        typer.Option(
+            help="tool_argument, missing_data, model, user_expectation or your own. Default: the proposed one."
+        ),
+    ] = None,
+    action: Annotated[str, typer.Option(help="tool_fix, prompt, eval_case or none.")] = "none",
+    span: Annotated[
+        str | None,
+        typer.Option(help="The span at fault, by id or name. Default: the suspect with this cause."),
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Name the cause of a run's open reports, and what is to be done."""
+    from backtrail.questions.feedback import triage
+
+    with Workspace() as workspace:
+        reports = triage(workspace, run, cause, action, span)
+    if json:
+        print_json(reports)
+        return
+    for report in reports:
+        _print(report, report.run[:12])
+
+
+def _print(report: "Feedback", run: str) -> None:
+    if report.cause:
+        state = (
+            f"{report.cause}{f' at {report.span}' if report.span else ''}, action {report.action}",
+            "cyan",
+        )
+    else:
+        state = ("wrong, open", "bold red") if report.verdict == "wrong" else ("right", "green")
+    say((f"{report.at:%Y-%m-%d %H:%M}  ", "dim"), (run, "bold"), "  ", state)
+    if report.comment:
+        say(f"    {report.comment}")

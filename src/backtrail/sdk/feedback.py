@@ -1,0 +1,60 @@
+"""Saying that a run's answer was wrong, or right. As in all tracing, nothing here raises or waits."""
+
+import os
+import re
+from typing import Literal
+
+from backtrail.errors import BacktrailError
+from backtrail.privacy.links import feedback_link
+from backtrail.sdk import guard, remarks, seam, writer
+from backtrail.trace.records import Feedback
+from backtrail.trace.times import now
+from backtrail.trace.values import printable
+
+Verdict = Literal["wrong", "right"]
+_VERDICTS: dict[str, Verdict] = {"wrong": "wrong", "right": "right"}
+
+
+@guard.harmless
+def feedback(run_id: str | None = None, verdict: Verdict = "wrong", comment: str | None = None) -> None:
+    """Reports a run, by default the current one. It need not be stored yet. `flush()` waits for the report."""
+    own = writer.get()
+    if own.recording and not seam.active:
+        report = new_report(_named_or_current(run_id), verdict, comment)
+        own.later(lambda workspace: workspace.pipeline.write_feedback(report))
+
+
+def feedback_url(run_id: str | None = None) -> str | None:
+    """A link with which anyone can report this run, by default the current one, and read nothing.
+
+    None outside a run, and while nothing is recorded.
+    """
+    try:
+        own = writer.get()
+        if not own.recording or not (run_id or remarks.run_id()):
+            return None
+        workspace = own.workspace
+        return feedback_link(workspace.public_url, workspace.keys.hash_secret, _named_or_current(run_id))
+    except Exception as error:
+        guard.on_error(error)
+        return None
+
+
+def new_report(run: str, verdict: str, comment: str | None) -> Feedback:
+    """Not masked yet: `Pipeline.write_feedback` does that."""
+    if not (known := _VERDICTS.get(str(verdict).strip().lower())):
+        raise BacktrailError('A verdict is "wrong" or "right".')
+    said = printable(str(comment or "")).replace("\r\n", "\n").strip()
+    return Feedback(id=os.urandom(8).hex(), run=run, verdict=known, comment=said or None, at=now())
+
+
+def whole_id(text: str) -> str | None:
+    """A run's whole id, also when it is spelt as a UUID."""
+    digits = text.strip().lower().replace("-", "")
+    return digits if re.fullmatch("[0-9a-f]{32}", digits) else None
+
+
+def _named_or_current(run_id: str | None) -> str:
+    if run := whole_id(str(run_id or remarks.run_id())):
+        return run
+    raise BacktrailError("Feedback needs a run's whole id, as `backtrail.run_id()` gives it.")
