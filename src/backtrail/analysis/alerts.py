@@ -66,5 +66,5 @@ def spans_lost(losses: Mapping[str, int]) -> int:
 
 def too_many_lost(losses: Mapping[str, int], alerts: Alerts) -> Iterator[Finding]:
     if alerts.spans_lost is not None and (lost := spans_lost(losses)) > alerts.spans_lost:
-        text = f"Lost {counted(lost, 'span')}, above the alert at {number(alerts.spans_lost)}; `backtrail doctor` says why."
+        text = f"Lost {counted(lost, 'span')}, above the alert at {number(alerts.spans_lost)}."
         yield Finding(key="alert:spans_lost", kind="alert", agent=None, env=None, text=text)

@@ -80,8 +80,9 @@ def version_findings(traffic: Traffic) -> tuple[list[Finding], list[Finding]]:
 
 def _version_finding(traffic: Traffic, shifts: Sequence[Shift], worse: bool) -> Finding:
     measure, split, changes, cohorts = shifts[0]
+    verb = "rose" if worse else "fell"
     moves = [
-        f"{what.name} {'rose' if worse else 'fell'} from {what.worded(at.before.mean)} to {what.worded(at.after.mean)}"
+        f"{what.name} {verb} from {what.worded(at.before.mean)} to {what.worded(at.after.mean)}"
         for what, at, *_ in shifts
     ]
     text = (

@@ -21,7 +21,6 @@ from backtrail.analysis.results import (
 )
 from backtrail.analysis.survey import Survey
 from backtrail.analysis.totals import Spread, Totals, grouped, percentiles, period_end, ranked, share
-from backtrail.settings import Retention
 from backtrail.store.interface import Cell
 from backtrail.trace.buckets import ends_of
 from backtrail.trace.digest import Cohort
@@ -31,7 +30,7 @@ from backtrail.trace.tally import NANO, TURN_GROUPS, key
 _DEAREST = 0.05
 
 
-def read_signals(survey: Survey, retention: Retention) -> Signals:
+def read_signals(survey: Survey) -> Signals:
     totals = Totals(traffic.totals.tally for traffic in survey.traffic)
     stops, rejections = totals.counts("stop"), _rejections(totals)
     windows = {model: int(size) for model, size in (both.split("\t") for both in totals.counts("window"))}
@@ -59,7 +58,7 @@ def read_signals(survey: Survey, retention: Retention) -> Signals:
         argument_error_rate=totals.argument_error_rate,
         root_causes=totals.counts("cause"),
         root_causes_by_month=_causes_by_month(survey.cells, totals),
-        storage=_storage(survey, retention),
+        storage=_storage(survey),
         findings=survey.findings(),
         improvements=survey.improvements(),
         agents=_runs_by(survey.cells, lambda cohort: cohort.agent),
@@ -195,12 +194,12 @@ def _releases(survey: Survey) -> list[Release]:
     return sorted(releases, key=lambda release: (release.at, release.agent, release.label))
 
 
-def _storage(survey: Survey, retention: Retention) -> Storage:
-    usage, losses = survey.store.usage(), survey.store.losses(survey.scope.since)
+def _storage(survey: Survey) -> Storage:
+    usage, losses = survey.store.usage(), survey.losses(survey.scope.since)
     return Storage(
         runs=usage.runs,
         runs_with_detail=usage.runs_with_detail,
-        sample_rate=retention.sample_rate,
+        sample_rate=survey.settings.retention.sample_rate,
         kept_share=share(usage.runs_with_detail, usage.runs_with_detail + usage.runs_sampled_out),
         trace_bytes=usage.trace_bytes,
         vault_bytes=usage.vault_bytes,

@@ -1,6 +1,6 @@
 """One reading of the store's cells, which signals and findings share."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import cached_property
 
 from msgspec import structs
@@ -8,17 +8,18 @@ from msgspec import structs
 from backtrail.analysis.alerts import crossed, too_many_lost, watches_traffic
 from backtrail.analysis.findings import PATTERNS, Traffic, version_findings
 from backtrail.analysis.results import Finding
-from backtrail.analysis.totals import grouped
-from backtrail.settings import Alerts
+from backtrail.analysis.totals import grouped, ranked, summed
+from backtrail.settings import Settings
 from backtrail.store.interface import Grain, RunQuery, Scope, Store
+from backtrail.store.loss_notes import noted_losses
 from backtrail.trace.times import EPOCH, now
 
 _LONGEST_WINDOW_HOURS = 100_000
 
 
 class Survey:
-    def __init__(self, store: Store, scope: Scope, alerts: Alerts, grain: Grain | None = None) -> None:
-        self.store, self.scope, self.alerts = store, scope, alerts
+    def __init__(self, store: Store, scope: Scope, settings: Settings, grain: Grain | None = None) -> None:
+        self.store, self.scope, self.settings = store, scope, settings
         self.grain = grain or _grain_for(store, scope)
         self.cells = [cell for cell in store.cells(scope, self.grain) if cell.tally.get("runs")]
         groups = grouped(self.cells, lambda cell: (cell.cohort.agent, cell.cohort.env or ""))
@@ -37,15 +38,18 @@ class Survey:
     def improvements(self) -> list[Finding]:
         return [finding for _, better in self._changes for finding in better]
 
+    def losses(self, since: datetime | None) -> dict[str, int]:
+        return ranked(summed([self.store.losses(since), noted_losses(self.settings.dir, since)]))
+
     def _alerts(self) -> list[Finding]:
         """Over the range that was asked for, else over the last `window_hours`."""
-        scope, traffic = self.scope, self.traffic
+        scope, traffic, alerts = self.scope, self.traffic, self.settings.alerts
         if not (scope.since or scope.until):
-            window = timedelta(hours=min(self.alerts.window_hours, _LONGEST_WINDOW_HOURS))
+            window = timedelta(hours=min(alerts.window_hours, _LONGEST_WINDOW_HOURS))
             scope = structs.replace(scope, since=now() - window)
-            traffic = Survey(self.store, scope, self.alerts).traffic if watches_traffic(self.alerts) else []
-        found = [finding for some in traffic for finding in crossed(some, self.alerts)]
-        return found + list(too_many_lost(self.store.losses(scope.since), self.alerts))
+            traffic = Survey(self.store, scope, self.settings).traffic if watches_traffic(alerts) else []
+        found = [finding for some in traffic for finding in crossed(some, alerts)]
+        return found + list(too_many_lost(self.losses(scope.since), alerts))
 
 
 def _grain_for(store: Store, scope: Scope) -> Grain:

@@ -8,6 +8,7 @@ from backtrail.analysis.survey import Survey
 from backtrail.errors import BacktrailError, Expired, NotFound
 from backtrail.questions.registry import question
 from backtrail.questions.runs import find_run
+from backtrail.store.ageing import why_gone
 from backtrail.store.interface import Grain, Run, Scope
 from backtrail.trace.times import parse_time
 from backtrail.trace.tree import build_tree
@@ -24,10 +25,9 @@ def signals(
     until: str | None = None,
     grain: Grain | None = None,
 ) -> Signals:
-    """Distributions, counts and findings. Without a grain, the periods are as fine as the runs' range allows."""
+    """Distributions, counts and findings. The grain of the periods suits the range unless given."""
     scope = _scope(agent, env, version, since, until)
-    survey = Survey(workspace.store, scope, workspace.settings.alerts, grain)
-    return read_signals(survey, workspace.settings.retention)
+    return read_signals(Survey(workspace.store, scope, workspace.settings, grain))
 
 
 @question()
@@ -40,9 +40,7 @@ def findings(
     until: str | None = None,
 ) -> list[Finding]:
     """What deserves a look, crossed alerts included."""
-    return Survey(
-        workspace.store, _scope(agent, env, version, since, until), workspace.settings.alerts
-    ).findings()
+    return Survey(workspace.store, _scope(agent, env, version, since, until), workspace.settings).findings()
 
 
 @question()
@@ -74,7 +72,4 @@ def _scope(
 def _recorded(workspace: Workspace, run: Run) -> Recorded:
     if spans := workspace.store.spans(run.summary.id):
         return Recorded(run.summary, build_tree(spans))
-    raise Expired(
-        f"The spans of {run.summary.name} are no longer kept ({run.detail}), so it cannot be compared. "
-        "`backtrail pin RUN` keeps a run's detail."
-    )
+    raise Expired(f"{run.summary.name} cannot be compared. {why_gone(run, workspace.settings.retention)}")

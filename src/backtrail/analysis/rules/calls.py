@@ -10,8 +10,9 @@ from backtrail.trace.records import BRAKES, Span
 from backtrail.trace.tally import LOOP_CALLS
 
 ASSENT = re.compile(
-    r"\b(?:yes|yeah|yep|ok(?:ay)?|sure|confirm\w*|proceed|go (?:ahead|with)|do (?:it|that|so)|let'?s|agree\w*|correct"
-    r"|right|fine|good|great|perfect|works|please|tak|potwierdz\w+|proszę|evet|tamam|onay\w+|lütfen)\b",
+    r"\b(?:yes|yeah|yep|ok(?:ay)?|sure|confirm\w*|proceed|go (?:ahead|with)|do (?:it|that|so)|let'?s"
+    r"|agree\w*|correct|right|fine|good|great|perfect|works|please"
+    r"|tak|potwierdz\w+|proszę|evet|tamam|onay\w+|lütfen)\b",
     re.IGNORECASE,
 )
 

@@ -30,7 +30,7 @@ def brought_by(case: Case, span: Span, good: Recorded) -> str:
 
 
 def changed_version(case: Case) -> Iterator[Evidence]:
-    """Against the last good run that had each part. Good runs after this one say nothing of what led to it."""
+    """Against the last good run before this one that had each part."""
     started = case.run.started_at
     earlier = [
         good for good in case.good if not (started and good.run.started_at and good.run.started_at > started)

@@ -7,8 +7,9 @@ from backtrail.analysis.rules.case import Case, Evidence, is_hand_off, said
 from backtrail.analysis.wording import clipped
 
 _REFUSAL = re.compile(
-    r"\b(?:(?:I|we)(?:'m|’m| am| are)? (?:unable|not able|cannot|can't|can’t)|(?:cannot|can't|can’t) be|not possible"
-    r"|not (?:allowed|eligible|permitted)|nie (?:mogę|możemy|można)|mümkün değil)\b[^.!?\n]*",
+    r"\b(?:(?:I|we)(?:'m|’m| am| are)? (?:unable|not able|cannot|can't|can’t)|(?:cannot|can't|can’t) be"
+    r"|not possible|not (?:allowed|eligible|permitted)"
+    r"|nie (?:mogę|możemy|można)|mümkün değil)\b[^.!?\n]*",
     re.IGNORECASE,
 )
 _ASKS_LEAVE = re.compile(r"\b(?:confirm|proceed|go ahead|shall I)\b", re.IGNORECASE)

@@ -23,7 +23,7 @@ _MOST_CHARS = 20_000
 _SMALL = 12  # a number up to this is in almost any text by chance
 _NUMBER_WORD = re.compile(rf"\b(?:{'|'.join(WORDS)})\b")
 _RELATIVE = re.compile(
-    r"\b(?:to(?:day|morrow|night)|yesterday|(?:day|night|week|month)s? (?:after|before|later|earlier|ago|from)"
+    r"\b(?:to(?:day|morrow|night)|yesterday|(?:day|night|week|month)s? (?:after|before|later|earlier|ago)"
     r"|(?:next|last|this|past|previous|following|by|in) (?:\w+ )?(?:day|week|weekend|month|quarter|year)s?"
     r"|(?:mon|tues|wednes|thurs|fri|satur|sun)day|dzi[sś]\w*|jutr\w+|wczoraj\w*|bugün|yarın|dün)\b"
 )
@@ -83,9 +83,7 @@ def trace_day(days: Sequence[Day], text: str, context: Context, argument: str | 
         who = {"user": "the user gave", "prompt": "the prompt gives"}.get(
             page.origin, f"{page.tool or 'a tool'} gave"
         )
-        source.detail = (
-            f"{abs(gap)} day{'s' * (abs(gap) > 1)} {'after' if gap > 0 else 'before'} a date that {who}"
-        )
+        source.detail = f"{days_apart(gap)} a date that {who}"
     return source
 
 
@@ -98,6 +96,10 @@ def _nearest_day(day: Day, context: Context) -> tuple[int, Page] | None:
         if (gap := days_between(known, day)) and abs(gap) <= 7
     ]
     return min(gaps, key=lambda pair: (pair[1].origin != "user", abs(pair[0])), default=None)
+
+
+def days_apart(gap: int) -> str:
+    return f"{abs(gap)} day{'s' * (abs(gap) > 1)} {'after' if gap > 0 else 'before'}"
 
 
 def days_between(first: Day, second: Day) -> int | None:

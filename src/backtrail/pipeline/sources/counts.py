@@ -8,9 +8,8 @@ from backtrail.pipeline.sources.context import Context
 from backtrail.pipeline.sources.pages import Collection, Page
 from backtrail.trace.records import Source
 
-WORDS = dict(
-    zip("two three four five six seven eight nine ten eleven twelve".split(), range(2, 13), strict=True)
-)  # noqa: SIM905
+_SPELT = "two three four five six seven eight nine ten eleven twelve"
+WORDS = {word: count for count, word in enumerate(_SPELT.split(), 2)}
 _PLURAL = re.compile(r"\** ((?:[a-z][a-z-]* ){0,3}?)([a-z-]{2,}[^\Wsui]s)\b")
 _NO_ADJECTIVE = re.compile(r"\b(?:of|to|and|or|for|in|is|are|per|with|from|at|on|the|that|as)\b")
 _UNITS = {
@@ -28,7 +27,8 @@ _UNITS = {
     "night",
 }
 _ASSERTS = re.compile(
-    r"\b(?:there (?:are|were)|ha(?:ve|s)|found|offers?|here are|see|contains?|shows?|comes? in)\b[^,:]{0,25}$"
+    r"\b(?:there (?:are|were)|ha(?:ve|s)|found|offers?|here are|see|contains?|shows?|comes? in)"
+    r"\b[^,:]{0,25}$"
 )
 _HEDGES = re.compile(
     r"\b(?:up to|at most|at least|than|maximum|first|last|top|other|remaining|these|those|if|only)\b[^,:]{0,25}$"

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from backtrail.pipeline.sources.answers import days_between
+from backtrail.pipeline.sources.answers import days_apart, days_between
 from backtrail.pipeline.sources.context import Context
 from backtrail.pipeline.sources.figures import ISO_DAY, Day, same_day
 from backtrail.pipeline.sources.pages import Page
@@ -158,5 +158,5 @@ def _slipped(day: Day, given: Sequence[Day], context: Context) -> str | None:
             gap = days_between(named, day)
             if gap and abs(gap) <= _SLIP_DAYS and not any(same_day(named, used) for used in (*given, *asked)):
                 who = "the user" if page.origin == "user" else "the agent"
-                return f"{who} had just named a date {abs(gap)} day{'s' * (abs(gap) > 1)} {'earlier' if gap > 0 else 'later'}"
+                return f"{who} had just named the date {days_apart(-gap)} it"
     return None

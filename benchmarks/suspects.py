@@ -1,0 +1,126 @@
+"""Scores suspects on the airline transcripts, beside chance and the plain guess, "the first write call".
+
+Runs are imported with nothing but their messages, and marked wrong. The rules were tuned on the tasks with
+even numbers; those with odd numbers were held out.
+"""
+
+import argparse
+import gzip
+import io
+import json
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+from random import Random
+from typing import NamedTuple
+
+from backtrail.intake.files.importer import Importer
+from backtrail.questions.runs import show
+from backtrail.settings import load_settings
+from backtrail.trace.records import Feedback
+from backtrail.trace.times import now
+from backtrail.workspace import Workspace
+from benchmarks.faults import FAULTS
+
+AIRLINE = Path(__file__).parents[2] / "shared/data/chats/tau-airline/gpt-4o-airline.json.gz"
+WRITES = ("book_", "cancel_", "update_", "send_")
+REAL = "real failures"
+
+
+class Trial(NamedTuple):
+    kind: str
+    held_out: bool
+    messages: list
+    turn: int  # the right answer
+
+
+class Result(NamedTuple):
+    trial: Trial
+    suspects: list
+
+    def within(self, places):
+        return self.trial.turn in [suspect.turn for suspect in self.suspects[:places]]
+
+
+def turns_of(messages):
+    return [message for message in messages if message["role"] == "assistant"]
+
+
+def writes_of(messages):
+    return [
+        (turn, call["function"]["name"], json.loads(call["function"]["arguments"]))
+        for turn, message in enumerate(turns_of(messages), 1)
+        for call in message.get("tool_calls") or ()
+        if call["function"]["name"].startswith(WRITES)
+    ]
+
+
+def real_failures(runs):
+    """The answer is the first write that the task did not call for."""
+    for run in runs:
+        wanted = [(action["name"], action["kwargs"]) for action in run["info"]["task"]["actions"]]
+        departing = [turn for turn, *call in writes_of(run["traj"]) if tuple(call) not in wanted]
+        if run["reward"] < 1 and departing:
+            yield Trial(REAL, run["task_id"] % 2 == 1, run["traj"], departing[0])
+
+
+def seeded_faults(runs, seed):
+    random = Random(seed)
+    for run in runs:
+        for kind, plant in FAULTS.items():
+            if run["reward"] == 1 and (planted := plant(run["traj"], random)):
+                yield Trial(kind, run["task_id"] % 2 == 1, *planted)
+
+
+def imported(workspace, transcripts):
+    importer = Importer(workspace, "airline")
+    lines = "\n".join(json.dumps({"messages": messages}) for messages in transcripts)
+    importer.read(io.BufferedReader(io.BytesIO(lines.encode())), "airline.jsonl", "airline")
+    return importer.result.runs
+
+
+def score(workspace, runs, trials):
+    """The trials' results, and how many solved runs have a suspect though nobody reported them."""
+    solved = [run["traj"] for run in runs if run["reward"] == 1]
+    ids = imported(workspace, solved + [trial.messages for trial in trials])
+    good, bad = ids[: len(solved)], ids[len(solved) :]
+    for run in bad:
+        workspace.pipeline.write_feedback(Feedback(id=run, run=run, verdict="wrong", at=now()))
+    results = [Result(trial, show(workspace, run).suspects) for trial, run in zip(trials, bad, strict=True)]
+    return results, sum(bool(show(workspace, run).suspects) for run in good)
+
+
+def print_table(results):
+    groups = defaultdict(list)
+    for result in sorted(results, key=lambda result: [REAL, *FAULTS].index(result.trial.kind)):
+        groups[result.trial.kind].append(result)
+    groups["all seeded"] = [result for result in results if result.trial.kind != REAL]
+    for name in (REAL, "all seeded"):
+        groups[f"{name}, held out"] = [result for result in groups[name] if result.trial.held_out]
+    print(f"{'':26}{'runs':>5}{'first':>12}{'top three':>12}{'plain guess':>12}{'chance':>12}")
+    for name, group in groups.items():
+        trials = [result.trial for result in group]
+        hits = (
+            sum(result.within(1) for result in group),
+            sum(result.within(3) for result in group),
+            sum(turn == trial.turn for trial in trials for turn, *_ in writes_of(trial.messages)[:1]),
+            sum(1 / len(turns_of(trial.messages)) for trial in trials),
+        )
+        print(f"{name:26}{len(group):5}" + "".join(f"{hit:6.0f} {hit / len(group):5.0%}" for hit in hits))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, default=AIRLINE)
+    parser.add_argument("--seed", type=int, default=1)
+    options = parser.parse_args()
+    runs = json.loads(gzip.decompress(options.data.read_bytes()))
+    trials = [*real_failures(runs), *seeded_faults(runs, options.seed)]
+    with tempfile.TemporaryDirectory() as folder, Workspace(load_settings({"dir": folder})) as workspace:
+        results, flagged = score(workspace, runs, trials)
+    print_table(results)
+    print(f"Solved runs with a suspect, unreported: {flagged} of {sum(run['reward'] == 1 for run in runs)}")
+
+
+if __name__ == "__main__":
+    main()
