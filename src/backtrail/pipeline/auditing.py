@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import Struct, structs
 
 from backtrail.pipeline.cutter import UNMASKABLE, TextMasker
+from backtrail.pipeline.parts import PartReader
 from backtrail.privacy.keys import Keys
 from backtrail.privacy.masker import Masker, Memory
 from backtrail.privacy.pseudonyms import PSEUDONYM
@@ -34,8 +35,11 @@ class _Examined(Struct):
 
 
 class Auditor:
-    def __init__(self, keys: Keys, masker: Masker, journal: Callable[[], AuditLog]) -> None:
+    def __init__(
+        self, keys: Keys, masker: Masker, journal: Callable[[], AuditLog], reader: PartReader | None = None
+    ) -> None:
         self._keys, self._masker, self._journal = keys, masker, journal
+        self._reader = reader or PartReader(keys.hash_secret, masker)
 
     def intend(self, raw: RawSpan, memory: Memory) -> None:
         """On disk, synced, on return."""
@@ -102,9 +106,9 @@ class Auditor:
             return _Examined(handle_terms(_pseudonyms(value)) | id_terms(value, secret, ids))
         if raw.confidential or not isinstance(value, bytes):
             return _Examined()
+        if (scan := self._reader.part(value, raw.mask).scan) is None:
+            return _Examined()
         try:
-            scan = self._masker.scan(value, raw.mask)
-            memory.learn(scan)
             masked = self._masker.mask(scan, memory)
             sealable = self._masker.sealable(scan, memory) if sealed else None
             decoded = decode(masked.json)

@@ -48,7 +48,8 @@ def _ids(value: Any) -> Iterator[str]:
         elif isinstance(part, str):
             if 0 < len(part) <= _LONGEST_ID:
                 yield part
-            words = (found[0] for found in _WORD.finditer(part))
+            unusual = [chunk for chunk in part.split() if not chunk.isalpha() or chunk.isupper()]
+            words = (found[0] for found in _WORD.finditer(" ".join(unusual)))
             yield from (word for word in words if len(word) > 2 and word != part and _ID_LIKE.search(word))
 
 
