@@ -21,7 +21,8 @@ def import_json(workspace, document):
 
 
 def summary(workspace, run=TRACE):
-    return workspace.store.run(run).summary
+    stored = workspace.store.run(run)
+    return stored and stored.summary
 
 
 def tree(workspace, run=TRACE):

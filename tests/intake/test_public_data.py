@@ -118,7 +118,7 @@ def test_the_airline_runs(shared, workspace, stored_bytes):
     assert Counter(call.name for call in refused) == expected["tool_errors_by_tool"]
     assert len({call.rejection.kind for call in refused}) < 12
     stored = stored_bytes()
-    emails = set(re.findall(rb"[\w.]+@example\.com", gzip.decompress(packed)))
+    emails = set(re.findall(rb"[\w.]+@[a-z]+\.com", gzip.decompress(packed)))
     assert len(emails) == expected["distinct_emails_whole_file"]
     assert [email for email in emails if email in stored] == []
     assert b"HATHAT" in stored

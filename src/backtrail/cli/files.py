@@ -101,9 +101,7 @@ def export(
     ] = None,
     format: Annotated[
         Literal["otlp", "csv", "jsonl"] | None,
-        typer.Option(
-            help="otlp is whole masked runs; csv and jsonl are summaries. By default as --output ends, else otlp."
-        ),
+        typer.Option(help="otlp: whole runs. csv, jsonl: summaries. By default as --output ends, or otlp."),
     ] = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="The file to write, in place of standard output.")
@@ -137,7 +135,7 @@ def export(
             exported = exporting.write(workspace, chosen, form, stream)
     if exported.expired:
         say(
-            f"Left out {_counted(len(exported.expired), 'run')} whose detail has expired; csv and jsonl have them.",
+            f"Left out {_counted(len(exported.expired), 'run')} whose detail has expired.",
             stderr=True,
         )
     if output and json:

@@ -81,7 +81,8 @@ def _add_stated(raw: RawSpan, facts: Facts) -> None:
     raw.effect = facts.get("effect")
     raw.brake = facts.get("brake") or raw.brake
     raw.retries = count(facts.get("retries")) or 0
-    raw.version = text(facts.get("span_version"))
+    if raw.kind in ("tool", "step"):
+        raw.version = text(facts.pop("version", None))  # anywhere else it is the code's
     raw.idempotency_key = text(facts.get("idempotency_key"))
     raw.confidential = facts.get("confidential") in (True, "true")
     kind, reason = text(facts.get("rejection")), text(facts.get("rejection_reason"))

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from backtrail.intake.observed import Attributes, Observed, Unreadable, check_nesting, hex_id
+from backtrail.trace.messages import repaired
 
 T = TypeVar("T")
 
@@ -96,7 +97,13 @@ _LOG = msgspec.json.Decoder(_Log, strict=False)
 
 def groups(body: bytes, *, logs: bool) -> Iterator[tuple[Attributes, Any]]:
     """Each scope's encoded spans or log records, with their resource. Raises `Unreadable`."""
-    request = _decode(_REQUEST, body.strip() or b"{}")
+    try:
+        request = _decode(_REQUEST, body if body.strip() else b"{}")
+    except Unreadable as error:
+        try:
+            request = _decode(_REQUEST, repaired(body))
+        except (RecursionError, ValueError):
+            raise error from None
     for holder in (request.resource_logs if logs else request.resource_spans) or ():
         resource = _attributes(holder.resource.attributes if holder.resource else None)
         for scope in holder.scope_logs or holder.scope_spans or holder.instrumentation_library_spans or ():

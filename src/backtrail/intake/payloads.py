@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -9,7 +10,7 @@ from backtrail.intake.conventions.facts import Facts, fields
 from backtrail.trace.messages import Result, is_history, read_message, read_reply, rejection_in, unquoted
 from backtrail.trace.raw import RawSpan, Snapshot
 from backtrail.trace.turns import BARE_ARGUMENT
-from backtrail.trace.values import snapshot
+from backtrail.trace.values import decode, snapshot
 
 Scalar = str | int | float | bool | None
 _ENVELOPE_KEYS = frozenset(("role", "type"))
@@ -60,11 +61,19 @@ def add_tool_values(raw: RawSpan, facts: Facts) -> None:
     output = facts.get("output", facts.get("reply"))
     if output is None:
         return
-    result = _tool_result(unquoted(output))
+    result = _tool_result(_decoded(output))
     raw.output = frozen(result.content)
     raw.call_id = raw.call_id or result.id
     if raw.status == "ok" and (rejection := rejection_in(result)):
         raw.status, raw.rejection = "rejected", rejection
+
+
+def _decoded(value: Any) -> Any:
+    """Instrumentations that write every value as JSON put quotes around a string."""
+    if type(value) is str and value.startswith('"'):
+        with suppress(ValueError):
+            value = decode(value)
+    return unquoted(value)
 
 
 def _tool_result(output: Any) -> Result:
@@ -82,7 +91,7 @@ def _tool_result(output: Any) -> Result:
 
 def add_values(raw: RawSpan, facts: Facts) -> None:
     """An agent's input and output. Of a whole conversation, only the question and the answer are kept."""
-    given = unquoted(facts.get("input", facts.get("messages")))
+    given = _decoded(facts.get("input", facts.get("messages")))
     if history := _history_in(given):
         questions = (
             message.text for message in map(read_message, reversed(history)) if message.role == "user"
@@ -90,7 +99,7 @@ def add_values(raw: RawSpan, facts: Facts) -> None:
         given = next(questions, None)
     if given is not None:
         raw.input = frozen(given)
-    made = unquoted(facts.get("output", facts.get("reply")))
+    made = _decoded(facts.get("output", facts.get("reply")))
     if history := _history_in(made):
         made = read_reply(history[-1]).text
     if made is not None:

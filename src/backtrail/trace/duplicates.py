@@ -36,6 +36,8 @@ def _fold_nested(ordered: Sequence[Span]) -> None:
         elif span.kind == "tool":
             twin = calls and next((call for call in calls if _is_same_tool_call(span, call)), None)
             calls = [_merge(span, twin) if twin else span]
+        elif span.kind == "run" and span.via == "otel" and calls:
+            calls = [span]
         elif span.kind != "other" or not calls:
             continue
         if siblings := beneath.get(span.parent):
@@ -46,7 +48,8 @@ def _fold_nested(ordered: Sequence[Span]) -> None:
 
 def _fold_model(outer: Span, beneath: list[Span]) -> list[Span]:
     inner = [call for call in beneath if call.kind == "model"]
-    if len({call.response_id or call.id for call in inner if call.via != "log"}) > 1:
+    holds_an_agent = outer.via == "otel" and outer.tokens_in is None and any(s.kind == "run" for s in beneath)
+    if holds_an_agent or len({call.response_id or call.id for call in inner if call.via != "log"}) > 1:
         _fold(outer, "it repeats the calls beneath it")
         return inner[::-1]
     for call in inner:

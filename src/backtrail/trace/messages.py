@@ -1,13 +1,14 @@
 """One view of every provider's messages. All functions take decoded JSON of any shape, and never raise."""
 
+import json
 import re
+from contextlib import suppress
 from typing import Any, Literal
 
-import msgspec
 from msgspec import Struct
 
 from backtrail.trace.records import Rejection
-from backtrail.trace.values import decode, encode
+from backtrail.trace.values import decode, encode, snapshot
 
 Role = Literal["system", "user", "assistant", "tool"]
 
@@ -93,9 +94,15 @@ def unquoted(value: Any) -> Any:
     if type(value) is str and value.lstrip()[:1] in ("{", "["):
         try:
             return decode(value)
-        except (msgspec.DecodeError, RecursionError, ValueError):
-            return value
+        except (RecursionError, ValueError):
+            with suppress(RecursionError, ValueError):
+                return decode(repaired(value))
     return value
+
+
+def repaired(text: str | bytes) -> bytes:
+    """Strict JSON from what Python and JavaScript also write: NaN, or half of a surrogate pair."""
+    return snapshot(json.loads(text))[0]
 
 
 _ERROR = re.compile(r"\s*Error(?![a-z])[\s:!-]*|\s*ERROR\b[\s:!-]*")

@@ -16,8 +16,8 @@ _FACTS = {
     "rejection.reason": "rejection_reason",
     "prompt.name": "prompt",
     "prompt.version": "prompt_version",
-    "tool.version": "span_version",
-    "step.version": "span_version",
+    "tool.version": "version",
+    "step.version": "version",
 }
 _CHOICES = {"kind": Kind, "trigger": Trigger, "effect": Effect, "brake": Brake}
 

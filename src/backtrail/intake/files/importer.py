@@ -99,7 +99,7 @@ class Importer:
 
     def _transcript(self, record: Any, conversation: Conversation) -> Iterator[RawSpan]:
         """The id follows from the content, so that a second import doubles nothing, and is keyed, so that
-        it confirms nobody's guess of that content. Equal records of one file are told apart by their count."""
+        it confirms nobody's guess of that content. Equal records of one file are numbered."""
         try:
             content = canonical(decode(frozen(record)))
         except RecursionError:

@@ -13,7 +13,7 @@ from backtrail.intake.observed import Unreadable
 
 _HEAD = 4096
 _GZIP = b"\x1f\x8b"
-# A request opens with its field 1, perhaps after the Collector's length, and soon has bytes that text has not.
+# A request opens with field 1, perhaps after the Collector's length, and soon has bytes that text lacks.
 _PROTOBUF = re.compile(rb"(?P<length>[\x00-\x07]...)?\n.*[\x01-\x08\x0e-\x1a]", re.DOTALL)
 
 

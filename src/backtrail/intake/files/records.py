@@ -1,4 +1,4 @@
-"""The records of a JSON file, one at a time: the items of an array, the lines of JSON Lines, or the one object.
+"""The records of a JSON file, one at a time: an array's items, the lines of JSON Lines, or one object.
 
 The standard library's parser is used because it takes all that Python programs write: NaN, half of a
 surrogate pair, and ids that are 128-bit integers.
