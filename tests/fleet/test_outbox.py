@@ -95,14 +95,14 @@ def test_waiting_goes_on_for_as_long_as_there_is_progress(host, shared_server, d
 
 
 def test_a_full_outbox_gives_up_values_then_previews_then_spans_and_never_audit_entries(host, store, down):
-    parts = [part(8, sealed_bytes=20_000, preview=os.urandom(3000).hex()) for _ in range(30)]
+    parts = [part(8, sealed_bytes=20_000, preview=os.urandom(3000).hex()) for _ in range(40)]
     parts += [part(8, name=os.urandom(3000).hex(), preview=os.urandom(3000).hex()) for _ in range(80)]
     with host(down, outbox_mb=1) as first:
         for each in parts:
             first.sink.write(Batch([each]))
             first.journal.append([entry(each.id)])
         assert read_backlog(first.outbox_folder).bytes < 2**20
-        assert first.sink.holds(parts[0].id, "ab") and not first.sink.holds(parts[29].id, "ab")
+        assert first.sink.holds(parts[0].id, "ab") and not first.sink.holds(parts[39].id, "ab")
     with host() as second:
         assert second.deliver(30)
 

@@ -50,6 +50,10 @@ def test_other_malformed_batches_are_refused(shared_server):
         assert post(shared_server, batch) == 400, batch
 
 
+def test_a_body_of_countless_empty_batches_is_refused_before_it_is_decoded(shared_server):
+    assert shared_server.client("writer").post("/v1/batches", content=b"{}\n" * 10**6).status_code == 413
+
+
 def test_a_writer_reports_but_neither_triages_nor_undoes_a_triage(shared_server):
     run = os.urandom(16).hex()
     report = Feedback(id="1", run=run, verdict="wrong", at=now(), cause="model", triaged_at=now())

@@ -128,7 +128,9 @@ def test_s2_a_run_of_33000_spans_that_arrives_in_pieces(shared_server):
 def test_s4_children_first_a_cycle_an_early_end_and_a_late_root(shared_server):
     trace, root_id = os.urandom(16), os.urandom(8)
     request, scope = new_request()
-    backwards, first, second = (add_span(scope, trace, root_id, "tool", TOOL) for _ in range(3))
+    backwards, first, second = (
+        add_span(scope, trace, root_id, "tool", TOOL | {"gen_ai.tool.name": name}) for name in "abc"
+    )
     backwards.end_time_unix_nano -= 10**9
     first.parent_span_id, second.parent_span_id = second.span_id, first.span_id
     post(shared_server, request)

@@ -4,9 +4,11 @@ import asyncio
 import gzip
 import io
 import sys
+import threading
 import zlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from typing import IO, Any, TypeVar, cast
 
 import zstandard
@@ -21,6 +23,7 @@ T = TypeVar("T")
 
 MAX_BODY = 32 * 2**20  # as sent, and again once unpacked
 MAX_HELD = 48 * 2**20  # of all the bodies that are arriving, waiting or being stored
+LARGE_BODY = 4 * 2**20  # decoded, a body takes many times its size, so these take turns
 WORKERS = 2  # one masks while the other waits for the disk; more would only share the interpreter
 WAIT_SECONDS = 4  # exporters give up after ten, and need time for a second try
 UPLOAD_SECONDS = 60
@@ -55,6 +58,7 @@ class Admission:
         self.held = 0
         self.outcomes = {"stored": 0, "deferred": 0, "refused": 0}
         self._free_workers = asyncio.Semaphore(WORKERS)
+        self._one_large_body = threading.Lock()
         self._workers = ThreadPoolExecutor(WORKERS, "backtrail-intake")
 
     async def take(self, request: Request, store: Callable[[bytes], T]) -> T:
@@ -79,7 +83,7 @@ class Admission:
         body = io.BytesIO()
         try:
             await self._receive(request, body)
-            return await self._work(lambda: store(_unpack(body.getvalue(), encoding)))
+            return await self._work(lambda: self._store(_unpack(body.getvalue(), encoding), store))
         finally:
             self.held -= body.tell()
 
@@ -104,6 +108,13 @@ class Admission:
             return await asyncio.get_running_loop().run_in_executor(self._workers, job)
         finally:
             self._free_workers.release()
+
+    def _store(self, body: bytes, store: Callable[[bytes], T]) -> T:
+        try:
+            with self._one_large_body if len(body) > LARGE_BODY else nullcontext():
+                return store(body)
+        except MemoryError:
+            raise TooLarge("The body needs more memory than the server has. Send smaller batches.") from None
 
     def close(self) -> None:
         self._workers.shutdown()

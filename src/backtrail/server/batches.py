@@ -12,7 +12,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from backtrail.errors import BacktrailError, Denied
+from backtrail.errors import BacktrailError, Denied, TooLarge
 from backtrail.server.access import caller_of, needs, workspace_of
 from backtrail.server.admission import UploadRoute, admission_of
 from backtrail.server.failures import Document
@@ -24,6 +24,7 @@ from backtrail.trace.records import Feedback, Span
 
 T = TypeVar("T")
 
+MAX_VALUES = 500_000  # more than a piece of an outbox can hold
 _RUN_ID, _SPAN_ID, _HASH, _KEY_ID = (
     re.compile(pattern).fullmatch
     for pattern in ("[0-9a-f]{32}", "[0-9a-f]{16}", "[0-9a-f]{1,64}", "[a-z]{1,16}-[0-9a-f]{1,64}")
@@ -61,6 +62,8 @@ async def receive_audit(request: Request) -> Response:
 
 
 def _decode(body: bytes, kind: type[T]) -> list[T]:
+    if body.count(b",") + body.count(b"{") > MAX_VALUES:
+        raise TooLarge(f"The request has over {MAX_VALUES:,} JSON values. Send smaller batches.")
     try:
         return msgspec.json.Decoder(kind).decode_lines(body)
     except (ValueError, RecursionError) as error:

@@ -1,6 +1,8 @@
 """OTLP/HTTP. A 200 is sent only once the spans are stored."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import groupby
+from operator import attrgetter
 
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
@@ -13,8 +15,23 @@ from backtrail.intake.otlp import Received, read_logs, read_traces
 from backtrail.server.access import needs, workspace_of
 from backtrail.server.admission import UploadRoute, admission_of
 from backtrail.server.failures import PROTOBUF, media_type
+from backtrail.trace.raw import RawSpan
 
 JSON = "application/json"
+SLICE_SPANS = 2000
+
+
+def _slices(spans: list[RawSpan]) -> Iterator[list[RawSpan]]:
+    """A large request is written in turns, which bounds memory. A run stays whole, as masking learns from
+    all of it."""
+    taken: list[RawSpan] = []
+    for _, run in groupby(sorted(spans, key=attrgetter("run")), attrgetter("run")):
+        taken += run
+        if len(taken) >= SLICE_SPANS:
+            yield taken
+            taken = []
+    if taken:
+        yield taken
 
 
 def _receiver(
@@ -33,7 +50,8 @@ def _receiver(
             reply = reply_type()
             if body:
                 received = read(body, json=encoding == JSON)
-                workspace_of(request).pipeline.write(received.spans)
+                for spans in _slices(received.spans):
+                    workspace_of(request).pipeline.write(spans)
                 if received.rejected:
                     setattr(reply.partial_success, rejected_field, received.rejected)
                     reply.partial_success.error_message = received.why

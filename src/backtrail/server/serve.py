@@ -57,8 +57,10 @@ def serve(
         workspace.address_file.write_text(site.url)
         stack.callback(workspace.address_file.unlink, missing_ok=True)
         announce(site)
-        stack.enter_context(doing_chores(workspace))
+        stack.enter_context(doing_chores(workspace, busy=lambda: admission.held > 0))
+        # A request makes thousands of objects and hardly a cycle, so looking for cycles can be rare.
         gc.freeze()
+        gc.set_threshold(50_000)
         server.run([listener])
 
 
