@@ -35,8 +35,9 @@ _LATE = {
 
 __all__ = [
     "BacktrailError", "Braked", "Limits", "Rejected", "Run", "RunFilter", "configure", "connect", "current",
-    "feedback", "feedback_url", "flush", "headers", "idempotency_key", "instrument", "model", "note", "prompt",
-    "reject", "retry", "run", "run_id", "score", "sensitive", "step", "stop", "tool", "usage", "wrap",
+    "feedback", "feedback_url", "flush", "headers", "idempotency_key", "instrument", "model", "note",
+    "prompt", "reject", "retry", "run", "run_id", "score", "sensitive", "step", "stop", "tool", "usage",
+    "wrap",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:

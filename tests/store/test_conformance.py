@@ -205,4 +205,4 @@ def test_pins_losses_keys_and_documents(store):
     assert store.run(run_id(1)).pinned
     assert (store.losses(), store.losses(now() + timedelta(hours=2))) == ({"spans_queue_full": 4}, {})
     assert (store.documents("tokens"), store.shelves()) == ({"a": b"\xff1"}, ["tokens"])
-    assert (usage.runs, usage.runs_with_detail, usage.key_ids) == (1, 1, ["hash-1"])
+    assert (usage.runs, usage.runs_with_detail, store.key_ids()) == (1, 1, ["hash-1"])

@@ -1,5 +1,6 @@
 """The `backtrail` command. Exit status: 0; 1 for a negative result; 2 for bad usage or input."""
 
+import io
 import sys
 from importlib import import_module
 
@@ -25,6 +26,9 @@ for module in _MODULES:
 
 
 def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         app(prog_name="backtrail")
     except BacktrailError as error:

@@ -1,7 +1,9 @@
 """What all commands share: common options, and printing that keeps users' text as text."""
 
 import re
+import shutil
 import sys
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -52,6 +54,19 @@ def console(*, stderr: bool = False) -> "Console":
 def say(*parts: str | tuple[str, str], stderr: bool = False, lines: bool = False) -> None:
     """Prints one line, never folded, so that a link or a command can be copied whole."""
     console(stderr=stderr).print(styled(*parts, lines=lines), soft_wrap=True)
+
+
+def width() -> int:
+    return shutil.get_terminal_size().columns
+
+
+def print_rows(rows: Iterable[Sequence[tuple[str, str]]]) -> None:
+    """Lines of (text, style) that are laid out already. Piped, they need none of rich."""
+    if sys.stdout.isatty():
+        for row in rows:
+            say(*row)
+    else:
+        sys.stdout.writelines(inert("".join(text for text, _ in row)).rstrip() + "\n" for row in rows)
 
 
 def print_json(document: Any) -> None:

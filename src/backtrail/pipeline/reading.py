@@ -26,6 +26,7 @@ class Reading:
         self.request = _read(raw.request, raw, reader, state)
         self.notes = learn(reader.part(raw.notes, raw.mask), state) if raw.notes else None
         if raw.confidential:
+            state.confidential = True
             for value in (raw.input, raw.output):
                 if isinstance(value, bytes):
                     state.memory.withhold(value)

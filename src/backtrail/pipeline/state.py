@@ -12,11 +12,10 @@ _SESSIONS = 2_000
 
 
 class RunState:
-    __slots__ = ("asked", "learnt", "memory", "sealed", "seen", "sensitive", "session", "witness")
-
     def __init__(self) -> None:
         self.memory = Memory()
         self.session: str | None = None
+        self.confidential = False  # a confidential tool was called
         self.sensitive = 0  # how many of the run's `sensitive` values the memory has
         self.learnt: set[bytes] = set()  # hashes of the parts that the memory has
         self.seen: set[bytes] = set()  # ...and of those whose pseudonyms are in the store's index

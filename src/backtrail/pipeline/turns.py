@@ -38,6 +38,7 @@ def describe_turn(span: Span, reading: Reading, cutter: Cutter, settings: Settin
 
 
 def masked_sources(sources: list[Source], keys: tuple[str, ...], cutter: Cutter) -> list[Source]:
+    quotable = cutter.previews and not cutter.state.confidential  # a detail may quote a tool's reply
     return [
         Source(
             cutter.name(source.argument),
@@ -45,7 +46,7 @@ def masked_sources(sources: list[Source], keys: tuple[str, ...], cutter: Cutter)
             source.origin,
             cutter.name(source.tool),
             cutter.name(source.call),
-            cutter.name(source.detail) if cutter.previews else None,
+            cutter.name(source.detail) if quotable else None,
             source.doubt,
         )
         for source in sources
@@ -93,14 +94,16 @@ def carried_over(span: Span, reading: Reading, cutter: Cutter) -> None:
 
 
 def _trace(reading: Reading, reply: Message) -> tuple[list[Source], list[list[Source]]]:
-    if isinstance(reading.input, History):
-        parts = reading.input.parts
-    elif isinstance(reading.input, Part):
-        parts = [reading.input]
+    given = reading.input
+    if isinstance(given, History):
+        around = [Message("system", as_text(given.envelope.value))] if given.envelope else []
+        context = around + [part.message for part in given.messages]
+    elif isinstance(given, Part):
+        context = [Message("user", as_text(given.value))]
     else:  # with its input unknown, no value can be said to come from nowhere
         return [], [[] for _ in reply.calls]
     request = reading.request.snapshot if isinstance(reading.request, Part) else None
-    return trace_turn([part.message for part in parts], reply, request)
+    return trace_turn(context, reply, request)
 
 
 def _ask(call: Call, sources: list[Source], keys: tuple[str, ...], cutter: Cutter, settings: Settings) -> Ask:

@@ -3,8 +3,9 @@
 import math
 import threading
 import time
-from collections import Counter
-from contextlib import suppress
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from copy import copy
 from functools import cached_property
 from queue import Empty, SimpleQueue
@@ -17,12 +18,14 @@ from backtrail.sdk.versions import git_commit
 from backtrail.settings import Settings
 from backtrail.store.liveness import this_process
 from backtrail.trace.raw import RawSpan
-from backtrail.workspace import Workspace
+from backtrail.workspace import STALL_SECONDS, Workspace
 
 if TYPE_CHECKING:
     from backtrail.pipeline.pricing import Pricing
 
-STALL_S = 5.0
+Job = Callable[[Workspace], object]
+
+_UNAVAILABLE = (BacktrailError, OSError)
 _TICK_S = 0.2
 _RETRY_S = 0.5
 _HEARTBEAT_S = 300  # an open run is sent again, or a store on another host would take it for abandoned
@@ -37,6 +40,7 @@ class Writer:
         self.process = this_process()
         self.backlog = Backlog(settings.queue_mb * 2**20)
         self.open: dict[str, RawSpan] = {}
+        self.jobs: deque[Job] = deque()
         self.started = False
         self.failing = False
         self.working = threading.Lock()
@@ -75,7 +79,7 @@ class Writer:
     def flush(self, timeout: float | None) -> bool:
         """With no timeout, waits for as long as there is progress."""
         deadline = math.inf if timeout is None else time.monotonic() + timeout
-        stall = STALL_S if timeout is None else None
+        stall = STALL_SECONDS if timeout is None else None
         if self.started and not self._drained(deadline, stall):
             return False
         delivered = self.workspace.deliver(max(deadline - time.monotonic(), 0), stall)
@@ -104,7 +108,7 @@ class Writer:
         self._stopping = True
         if self._thread.is_alive():
             self._requests.put(_held_lock())
-            self._thread.join(STALL_S)
+            self._thread.join(STALL_SECONDS)
         self.workspace.close()
 
     def _drained(self, deadline: float, stall: float | None) -> bool:
@@ -132,7 +136,7 @@ class Writer:
                 requests.pop().release()
 
     def _warm_up(self) -> None:
-        with self.working, suppress(Exception):  # the first batch meets the same fault, and reports it
+        with self._at_work(), suppress(Exception):  # the first batch meets the same fault, and reports it
             self.workspace.pipeline.learn([])
         self._progress = time.monotonic()
 
@@ -146,22 +150,29 @@ class Writer:
             # Open spans go along: a crash must leave a trail, and their values teach the masking.
             opened = self._unannounced()
             losses = self.backlog.losses.copy() - self._reported
-            if not (self._batch or opened or losses):
-                return True
-            with self.turnstile:
-                self.working.acquire()
-            try:
-                if not self._store([*opened, *self._batch], losses):
+            with self._at_work():
+                if (self._batch or opened or losses) and not self._store([*opened, *self._batch], losses):
                     return False
-                self._tend()
-            finally:
-                self.working.release()
             self._batch = []
             self._reported += losses
             self._progress = time.monotonic()
             self._announced.update({span.id: self._progress for span in opened})
             if due <= 0:
-                return True
+                break
+        with self._at_work():
+            while self.jobs and self._attempt(self.jobs[0]):
+                self.jobs.popleft()
+            self._tend()
+        return not self.jobs
+
+    @contextmanager
+    def _at_work(self) -> Iterator[None]:
+        with self.turnstile:
+            self.working.acquire()
+        try:
+            yield
+        finally:
+            self.working.release()
 
     def _unannounced(self) -> list[RawSpan]:
         still_open = self.open.copy()
@@ -171,21 +182,32 @@ class Writer:
         return [span for span in copies if span.status == "open"]
 
     def _store(self, spans: list[RawSpan], losses: Counter[str]) -> bool:
+        def write(workspace: Workspace) -> None:
+            try:
+                workspace.pipeline.write(spans, losses)
+            except _UNAVAILABLE:
+                raise
+            except Exception:
+                if len(spans) <= 1:
+                    self.backlog.losses["spans_unrecordable"] += len(spans)
+                    raise
+                # One span that the pipeline cannot take must not cost its batch.
+                half = len(spans) // 2
+                halves.extend([(spans[:half], Counter()), (spans[half:], Counter()), ([], losses)])
+
+        halves: list[tuple[list[RawSpan], Counter[str]]] = []
+        return self._attempt(write) and all(self._store(*half) for half in halves)
+
+    def _attempt(self, job: Job) -> bool:
+        """False if it should be tried again later."""
         try:
-            self.workspace.pipeline.write(spans, losses)
-        except (BacktrailError, OSError) as error:
+            job(self.workspace)
+        except _UNAVAILABLE as error:
             self.failing = True
             guard.warn(f"runs are not being stored. {error}")
             return False
         except Exception as error:
-            # One span that the pipeline cannot take must not cost its batch.
-            if len(spans) > 1:
-                half = len(spans) // 2
-                return self._store(spans[:half], losses) and self._store(spans[half:], Counter())
             guard.on_error(error)
-            self.backlog.losses["spans_unrecordable"] += len(spans)
-            if spans and losses:
-                return self._store([], losses)
         self.failing = False
         return True
 

@@ -8,7 +8,7 @@ from backtrail.sdk.traced import F, Traced, name_of, version_of
 from backtrail.trace.records import Effect
 
 masked_keys: tuple[str, ...] = ()
-"""All that any tool's `mask` names. A model asks for a call, with those arguments, before the tool sees them."""
+"""All that any tool's `mask` names: a model's turn holds those arguments before the tool sees them."""
 
 
 @overload

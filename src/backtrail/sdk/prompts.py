@@ -6,7 +6,7 @@ from backtrail.sdk.frame import parent_frame
 
 
 def prompt(name: str, version: str, *, text: str | None = None) -> str:
-    """The text of `prompts/NAME/VERSION.txt`, or `text`. Later model calls of this step record its version."""
+    """The text of `prompts/NAME/VERSION.txt`, or `text`. Later model calls of this step record it."""
     name, version = str(name), str(version)
     if seam.active:
         chosen, chosen_text = seam.active.prompt(name, version)

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 class Seam(Protocol):
     def body(self, frame: "Frame", function: Callable[..., Any]) -> Callable[..., Any]:
-        """What to call in place of a tool or model. It must be of the same sort: plain, async or generator."""
+        """What to call in place of a tool or model. Of the same sort: plain, async or generator."""
 
     def prompt(self, name: str, version: str) -> tuple[str, str | None]:
         """The version to use, and its text unless that is to be found as usual."""

@@ -14,9 +14,10 @@ from backtrail.errors import BacktrailError
 from backtrail.sdk import guard
 
 if TYPE_CHECKING:
-    from backtrail.sdk.background import Writer
+    from backtrail.sdk.background import Job, Writer
 
 _FORK_WAIT_S = 5.0
+_MOST_JOBS = 10_000
 
 _writer: "Writer | None" = None
 _overrides: dict[str, Any] = {}
@@ -39,6 +40,10 @@ def configure(**settings: Any) -> None:
         _retire()
 
 
+def configured() -> dict[str, Any]:
+    return dict(_overrides)
+
+
 def flush(timeout: float | None = None) -> bool:
     """Waits until everything recorded so far is stored, and returns whether it is.
 
@@ -59,8 +64,21 @@ def reset() -> None:
         _retire()
 
 
+def later(job: "Job") -> None:
+    """Runs on the writer's thread, again while the store is unavailable. `flush` waits for it."""
+    writer = get()
+    if writer.recording:
+        if len(writer.jobs) < _MOST_JOBS:
+            writer.jobs.append(job)
+        else:
+            writer.backlog.losses["feedback_queue_full"] += 1
+        start(writer)
+
+
 def start(writer: "Writer") -> None:
-    # Its workers leave through os._exit, which skips atexit but not their own finalizers.
+    if writer.started:
+        return
+    # The workers of multiprocessing leave through os._exit, which skips atexit but not their finalizers.
     if util := sys.modules.get("multiprocessing.util"):
         util.Finalize(None, _finish, exitpriority=-100)
     writer.start()

@@ -123,7 +123,6 @@ class Usage(Struct):
     runs_sampled_out: int
     trace_bytes: int
     vault_bytes: int
-    key_ids: list[str]
 
 
 class Sink(Protocol):
@@ -189,6 +188,9 @@ class Store(Sink, Protocol):
     def losses(self, since: datetime | None = None) -> dict[str, int]: ...
 
     def usage(self) -> Usage: ...
+
+    def key_ids(self) -> list[str]:
+        """The keys under which anything here was written."""
 
     def put_document(self, shelf: str, key: str, document: bytes | None) -> None:
         """Small records with no customer data, such as hashed tokens. None deletes."""

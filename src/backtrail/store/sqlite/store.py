@@ -134,8 +134,11 @@ class SQLiteStore:
                 ).get,
                 trace_bytes=pages * connection.pragma("page_size") - vault,
                 vault_bytes=vault,
-                key_ids=[key for (key,) in connection.execute("SELECT id FROM key_ids")],
             )
+
+    def key_ids(self) -> list[str]:
+        with self.database.read() as connection:
+            return [key for (key,) in connection.execute("SELECT id FROM key_ids")]
 
     def put_document(self, shelf: str, key: str, document: bytes | None) -> None:
         with self.database.write() as connection:

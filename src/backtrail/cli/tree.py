@@ -1,0 +1,188 @@
+"""A run's tree, and one span whole, for the terminal."""
+
+from collections.abc import Iterator, Sequence
+
+from rich.cells import cell_len
+
+from backtrail.analysis import outline
+from backtrail.analysis.outline import Flag, Line
+from backtrail.analysis.wording import clipped, counted, dollars, number, seconds
+from backtrail.cli.output import inert
+from backtrail.questions.runs import RunView
+from backtrail.trace.records import Source, Span, Summary, Value
+
+Part = tuple[str, str]  # text and style
+Row = list[Part]
+
+TONES = {"bad": "bold red", "warn": "bold yellow", "note": "bold magenta"}
+_TOP_SUSPECTS = 3
+_LONGEST_ARGUMENT = 60
+_NARROWEST = 30
+
+
+def run_rows(view: RunView, width: int, *, ids: bool, everything: bool) -> Iterator[Row]:
+    yield from _wrapped(_heading(view.run), width, "", "  ")
+    suspects = view.suspects[:_TOP_SUSPECTS]
+    for place, suspect in enumerate(suspects, 1):
+        where = f"{suspect.name}, turn {suspect.turn}:" if suspect.turn else f"{suspect.name}:"
+        parts = [(f"Suspect {place}", "bold red"), (where, "bold"), *_words(suspect.reason)]
+        yield from _wrapped(parts, width, "", "  ", gap=" ")
+    for report in view.feedback:
+        said = f"marked {report.verdict}" + (f": {report.comment}" if report.comment else "")
+        yield from _wrapped(_words(said, "italic"), width, "", "  ", gap=" ")
+    if view.gone:
+        yield from _wrapped(_words(view.gone), width, "", "", gap=" ")
+        return
+    lines = outline.folded(view.spans, everything=everything)
+    marks = {suspect.span: place for place, suspect in enumerate(suspects, 1)}
+    for line, branch, stem in _branches(lines[1:]):
+        parts = _span_parts(line)
+        if line.span.id in marks:
+            parts.append((f"◀ suspect {marks[line.span.id]}", "bold red"))
+        if ids:
+            parts.append((line.span.id, "dim"))
+        yield from _wrapped(parts, width, branch, stem + "  ")
+    yield from _ending(view, width)
+
+
+def span_rows(span: Span, width: int) -> Iterator[Row]:
+    yield from _wrapped([(outline.title(span), "bold"), (span.kind, ""), *_flags(span)], width, "", "  ")
+    for label, text in _fields(span):
+        for place, paragraph in enumerate(text.splitlines() if text else ()):
+            first = f"{label if place == 0 else '':<10} "
+            yield from _wrapped(_words(paragraph), width, first, " " * 11, gap=" ")
+
+
+def stop_part(run: Summary) -> Part:
+    flag = outline.stop_flag(run)
+    return _part(flag) if flag else ("answered", "green")
+
+
+def _heading(run: Summary) -> Row:
+    parts: Row = [(run.name, "bold"), *([(run.trigger, "")] if run.trigger else []), stop_part(run)]
+    if run.wrong:
+        parts.append(("WRONG", TONES["bad"]))
+    if run.lost:
+        parts.append((f"{counted(run.lost, 'span')} LOST", TONES["warn"]))
+    if run.replay_of:
+        parts.append((f"replay of {run.replay_of[:8]}", ""))
+    return parts + [(fact, "") for fact in outline.run_facts(run)]
+
+
+def _ending(view: RunView, width: int) -> Iterator[Row]:
+    root = view.spans[0]
+    said = [span.output for span in view.spans if span.kind == "model" and span.output and not span.asks]
+    answer = root.output or (said[-1] if said else None)
+    for label, text in (
+        ("input", view.run.question),
+        ("output", answer.preview if answer else None),
+        ("error", root.error and f"{root.error.type}: {root.error.message}"),
+        ("scores", ", ".join(outline.scores(root))),
+    ):
+        if text:
+            yield from _wrapped(_words(clipped(text, 2 * width - 20)), width, f"{label:<7}", " " * 7, gap=" ")
+
+
+def _branches(lines: Sequence[Line]) -> Iterator[tuple[Line, str, str]]:
+    """Each line with the drawing before it, and that before its continuation."""
+    is_last: list[bool] = []
+    later_sibling: list[bool] = []
+    for line in reversed(lines):
+        later_sibling = later_sibling[: line.depth] + [False] * (line.depth - len(later_sibling))
+        is_last.append(not later_sibling[-1])
+        later_sibling[-1] = True
+    stems = [""]
+    for line, last in zip(lines, reversed(is_last), strict=True):
+        above = stems[line.depth - 1]
+        stems[line.depth :] = [(above + ("   " if last else "│  "))[-_NARROWEST:]]
+        yield line, above + ("└─ " if last else "├─ "), stems[-1]
+
+
+def _span_parts(line: Line) -> Row:
+    span = line.span
+    name = outline.title(span) if line.number is None else f"{line.number} {span.name}"
+    parts: Row = [(name, {"step": "bold", "model": "blue", "tool": "cyan"}.get(span.kind, "dim"))]
+    if span.duration_s is not None:
+        parts.append((seconds(span.duration_s), "dim"))
+    for place, (key, value) in enumerate(outline.arguments(span)):
+        shown = clipped(f"{key}={value}" if key else value, len(key) + _LONGEST_ARGUMENT)
+        parts.append((shown, "joined" if place else ""))
+    parts += [(fact, "dim") for fact in outline.facts(line)]
+    if span.output and span.kind == "tool" and span.status == "ok":
+        parts.append((f"→ {outline.outcome(span.output)}", "dim"))
+    elif span.output and span.kind == "model" and not span.asks and span.via == "transcript":
+        parts.append((f"“{clipped(span.output.preview, 44)}”", "italic"))
+    return parts + _flags(span)
+
+
+def _flags(span: Span) -> Row:
+    return [_part(flag) for flag in outline.flags(span)]
+
+
+def _part(flag: Flag) -> Part:
+    return flag.text, TONES[flag.tone]
+
+
+def _fields(span: Span) -> Iterator[tuple[str, str | None]]:
+    yield "id", span.id
+    yield "parent", span.parent
+    yield "started", span.started_at and span.started_at.isoformat()
+    yield "took", None if span.duration_s is None else seconds(span.duration_s)
+    yield "status", span.status
+    yield "turn", (span.turn and str(span.turn)) or None
+    yield "asked for", span.requested_model if span.requested_model != span.model else None
+    yield "prompt", span.prompt and f"{span.prompt} {span.prompt_version or ''}"
+    yield "version", span.version
+    cached = [f"{number(span.tokens_cached)} cached"] if span.tokens_cached else []
+    yield "tokens", ", ".join([*outline.tokens(span), *cached])
+    yield "cost", dollars(span.cost) if span.kind == "model" else None
+    yield "key", span.idempotency_key
+    for label, value in (("input", span.input), ("request", span.request), ("output", span.output)):
+        yield label, value and f"{value.preview}\n({_about(value)})".lstrip()
+    yield "rejection", span.rejection and f"{span.rejection.kind}: {span.rejection.reason}"
+    yield "error", span.error and "\n".join([f"{span.error.type}: {span.error.message}", *span.error.frames])
+    yield "retries", "\n".join(span.retry_reasons or ())
+    yield "sources", "\n".join(map(_source, span.sources or ()))
+    yield "scores", ", ".join(outline.scores(span))
+    yield "notes", "\n".join(f"{key}: {note}" for key, note in (span.notes or {}).items())
+    yield "adjusted", span.adjusted
+
+
+def _about(value: Value) -> str:
+    items = None if value.items is None else counted(value.items, "item")
+    stand_in = "holds a stand-in" if value.stand_in else None
+    remarks = (
+        outline.size(value.size),
+        items,
+        value.hash and f"#{value.hash}",
+        stand_in,
+        outline.not_kept(value),
+    )
+    return ", ".join(filter(None, remarks))
+
+
+def _source(source: Source) -> str:
+    what = f"{source.argument}={source.value}" if source.argument else source.value
+    origin = source.tool or {"user": "the user", "prompt": "the prompt"}.get(source.origin, source.origin)
+    return f"{what} from {origin}" + (f" ({source.detail})" if source.detail else "")
+
+
+def _words(text: str, style: str = "") -> Row:
+    return [(word, style) for word in text.split()]
+
+
+def _wrapped(parts: Row, width: int, first: str, later: str, gap: str = "  ") -> Iterator[Row]:
+    """Breaks only between parts, so that no argument or flag is split, unless one alone is too long."""
+    row: Row = [(first, "dim")]
+    used = len(first)
+    room = max(width - len(later), _NARROWEST)
+    for whole, style in parts:
+        text = inert(whole)
+        for piece in (text[start : start + room] for start in range(0, len(text), room)):
+            before = "" if len(row) == 1 else " " if style == "joined" else gap
+            if before and used + len(before) + cell_len(piece) > width:
+                yield row
+                row, used, before = [(later, "dim")], len(later), ""
+            row.append((before + piece, "" if style == "joined" else style))
+            used += len(before) + cell_len(piece)
+    yield row
