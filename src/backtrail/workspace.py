@@ -156,7 +156,7 @@ class Workspace:
             return Outbox(self.outbox_folder, self.settings.outbox_mb << 20, self._waiting_entries, self.link)
         from backtrail.store.forwarding import Forwarding
 
-        return Forwarding(self._waiting_entries, self.store)
+        return Forwarding(self._waiting_entries, lambda: self.store)
 
 
 def open_store(settings: Settings) -> "Store":

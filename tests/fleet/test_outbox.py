@@ -112,7 +112,7 @@ def test_a_full_outbox_gives_up_values_then_previews_then_spans_and_never_audit_
 
     left = [what_is_left(each.id) for each in parts]
     assert left == sorted(left, reverse=True) and set(left) == {0, 1, 2, 3}
-    assert store.losses()["spans: outbox full"] == 8 * left.count(0)
+    assert store.losses()["spans_outbox_full"] == 8 * left.count(0)
     assert len(store.audit.find(AuditQuery(runs=[each.id for each in parts]))) == len(parts)
 
 
@@ -141,7 +141,7 @@ def test_a_refused_batch_is_set_aside_in_sight_and_holds_up_no_other(
     environment = shared_server.remote("writer", tmp_path / "host")
     assert "out of range" in cli("outbox", "--send", env=environment, status=1).stdout
     assert cli("outbox", "--drop-refused", "--send", "--json", env=environment)["refused_batches"] == 0
-    assert store.losses()["spans: refused by the server"] == 2
+    assert store.losses()["spans_refused"] == 2
 
 
 def test_a_revoked_token_is_reported_at_once_and_a_new_one_sends_the_backlog(host, store, shared_server, cli):

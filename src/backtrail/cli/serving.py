@@ -12,6 +12,8 @@ from backtrail.extras import needing_extra
 from backtrail.workspace import DEFAULT_PORT, Workspace
 
 if TYPE_CHECKING:
+    from starlette.routing import BaseRoute
+
     from backtrail.server.site import Site
 
 app = typer.Typer()
@@ -48,6 +50,7 @@ def serve_workspace(
     port: int = DEFAULT_PORT,
     other_names: Sequence[str] = (),
     page: str = "/",
+    extra_routes: "Sequence[BaseRoute]" = (),
 ) -> None:
     """Prints a sign-in link that leads to `page`, and serves until interrupted."""
     with needing_extra("server"):
@@ -60,7 +63,7 @@ def serve_workspace(
         say(("The link works for an hour; `backtrail open` prints a new one.", "dim"))
         say(f"Listening on {site.url} for OTLP", "" if site.private else " with a writer's token", ".")
 
-    run_server(workspace, host, port, other_names, announce)
+    run_server(workspace, host, port, other_names, announce, extra_routes)
 
 
 @app.command("open")

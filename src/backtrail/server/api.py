@@ -18,7 +18,7 @@ from backtrail.server.access import needs, require, workspace_of
 from backtrail.server.failures import Document
 
 MAX_PAGE = 1000
-_PAGES = {"audit": "audit_list"}  # a page's data is at the page's own name
+_PAGES = {"audit": "audit_list", "feedback": "inbox"}  # a page's data is at the page's own name
 
 
 @needs("reader")
@@ -29,7 +29,8 @@ def list_runs(request: Request) -> Response:
     limit = min(arguments["limit"] or MAX_PAGE, MAX_PAGE)
     # With `after` the nearest runs are kept, so the one to spare would be at the other end.
     spare = 0 if arguments["after"] else 1
-    found = runs(workspace_of(request), **arguments | {"limit": limit + spare})
+    arguments["limit"] = limit + spare
+    found = runs(workspace_of(request), **arguments)
     response = Document([run.summary for run in found[:limit]])
     if len(found) > limit:
         cursor = response.headers["Backtrail-Cursor"] = found[limit - 1].cursor

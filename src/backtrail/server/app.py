@@ -1,5 +1,7 @@
 """The web application: every route behind one perimeter."""
 
+from collections.abc import Sequence
+
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
@@ -25,7 +27,9 @@ def health(request: Request) -> Response:
     return Document({"status": "ok"})
 
 
-def create_app(workspace: Workspace, site: Site, admission: Admission) -> Starlette:
+def create_app(
+    workspace: Workspace, site: Site, admission: Admission, extra_routes: Sequence[BaseRoute]
+) -> Starlette:
     routes: list[BaseRoute] = [
         *otlp.ROUTES,
         *batches.ROUTES,
@@ -33,6 +37,7 @@ def create_app(workspace: Workspace, site: Site, admission: Admission) -> Starle
         Route("/healthz", health),
         Route("/metrics", metrics),
         *signin.ROUTES,
+        *extra_routes,
         *pages.ROUTES,
     ]
     app = Starlette(

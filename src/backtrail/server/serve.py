@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 
 import uvicorn
+from starlette.routing import BaseRoute
 
 from backtrail.errors import BacktrailError
 from backtrail.questions.tokens import grants
@@ -21,7 +22,12 @@ DRAIN_SECONDS = 20
 
 
 def serve(
-    workspace: Workspace, host: str, port: int, other_names: Sequence[str], announce: Callable[[Site], None]
+    workspace: Workspace,
+    host: str,
+    port: int,
+    other_names: Sequence[str],
+    announce: Callable[[Site], None],
+    extra_routes: Sequence[BaseRoute] = (),
 ) -> None:
     """Returns once it has drained. `announce` is called when connections are accepted."""
     if workspace.settings.url:
@@ -38,7 +44,7 @@ def serve(
         admission = stack.enter_context(closing(Admission()))
         server = uvicorn.Server(
             uvicorn.Config(
-                create_app(workspace, site, admission),
+                create_app(workspace, site, admission, extra_routes),
                 access_log=False,  # a query string may hold a raw value or a sign-in code
                 log_config=None,
                 server_header=False,

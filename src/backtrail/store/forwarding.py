@@ -1,5 +1,7 @@
 """The sink of a process that writes straight to a shared store, and keeps its audit journal at home."""
 
+from collections.abc import Callable
+
 from backtrail.errors import StoreUnavailable
 from backtrail.store.interface import Batch, Store
 from backtrail.store.sqlite.audit import Journal
@@ -8,23 +10,27 @@ from backtrail.store.sqlite.audit import Journal
 class Forwarding:
     """The journal goes before each batch, so what is acknowledged is in the store with its audit entries."""
 
-    def __init__(self, journal: Journal, store: Store) -> None:
+    def __init__(self, journal: Journal, store: Callable[[], Store]) -> None:
+        """The store opens late: a write tool needs only the journal, and must not wait for the network."""
         self._journal, self._store = journal, store
 
     def write(self, batch: Batch) -> None:
-        self._journal.forward(self._store.audit.receive)
-        self._store.write(batch)
+        self._forward()
+        self._store().write(batch)
 
     def holds(self, run: str, sealed_id: str) -> bool:
-        return self._store.holds(run, sealed_id)
+        return self._store().holds(run, sealed_id)
 
     def deliver(self, timeout: float, stall: float | None) -> bool:
         """One attempt, within the store's own time-outs. Only what a dead process left can be waiting."""
         try:
-            self._journal.forward(self._store.audit.receive)
+            self._forward()
         except StoreUnavailable:
             return False
         return True
 
     def close(self) -> None:
         """The journal and the store are closed by whoever opened them."""
+
+    def _forward(self) -> None:
+        self._journal.forward(lambda links: self._store().audit.receive(links))

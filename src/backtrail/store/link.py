@@ -1,5 +1,6 @@
 """The way to a Backtrail server, for the outbox and for questions alike."""
 
+import encodings.idna  # noqa: F401  Else the first connection imports it, which a fork could interrupt.
 import os
 
 import msgspec

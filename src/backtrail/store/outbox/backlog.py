@@ -41,6 +41,6 @@ def problems_of(backlog: Backlog) -> list[str]:
             "Then run `backtrail outbox --send`, or give them up with `backtrail outbox --drop-refused`."
         )
     if backlog.losses:
-        counts = ", ".join(f"{count:,} ({reason})" for reason, count in backlog.losses.items())
+        counts = ", ".join(f"{count:,} {reason}" for reason, count in backlog.losses.items())
         problems.append(f"Given up on this host: {counts}. BACKTRAIL_OUTBOX_MB sets the outbox's cap.")
     return problems

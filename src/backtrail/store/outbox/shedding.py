@@ -17,14 +17,14 @@ def shed(batch: Batch, fill: float) -> tuple[Batch, Counter[str]]:
         return batch, Counter()
     spans = sum(len(part.spans) for part in batch.runs)
     if fill >= 1:
-        return replace(batch, runs=[]), Counter({"spans: outbox full": spans})
+        return replace(batch, runs=[]), Counter({"spans_outbox_full": spans})
     previews = fill < PREVIEWS_GO_AT
     parts = [
         RunPart(part.id, [_lighter(span, previews) for span in part.spans], mentions=part.mentions)
         for part in batch.runs
     ]
     return replace(batch, runs=parts), Counter(
-        {"values: outbox full" if previews else "previews: outbox full": spans}
+        {"values_outbox_full" if previews else "previews_outbox_full": spans}
     )
 
 

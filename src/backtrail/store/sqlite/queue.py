@@ -118,7 +118,7 @@ class Queue:
         with self._database.write() as connection:
             dropped = connection.execute("DELETE FROM pieces WHERE refused IS NOT NULL RETURNING spans")
             if lost := sum(spans for (spans,) in dropped):
-                connection.execute(_LOSE, ("spans: refused by the server", lost))
+                connection.execute(_LOSE, ("spans_refused", lost))
 
     def note_trouble(self, message: str | None) -> None:
         if message:
