@@ -23,6 +23,7 @@ class Suspect(Struct):
     name: str = ""  # the span's
     cause: str = "model"  # what to propose in triage
     strong: bool = False  # shown even if nobody reported the run
+    argument: str | None = None  # the argument's path, or the figure, that the reason is about
 
 
 def find_suspects(store: Store, run: Run, tree: Sequence[Span]) -> list[Suspect]:
@@ -44,17 +45,24 @@ def rank(case: Case) -> list[Suspect]:
         weight = 1 - math.prod(1 - evidence.weight for evidence in found)
         # What follows a likely cause is often its effect.
         scored.append((weight * (1 - explained), max(found, key=lambda evidence: evidence.weight)))
-        explained = max(explained, weight**2 / 2)
+        explained = max(explained, 0.6 * weight**2)
     scored.sort(key=lambda pair: -pair[0])
     return [_suspect(evidence) for _, evidence in scored[:MOST_SUSPECTS]]
 
 
 def _is_strong(evidence: Evidence) -> bool:
-    return evidence.weight >= STRONG and not evidence.inconclusive
+    return evidence.weight >= STRONG
 
 
 def _suspect(evidence: Evidence) -> Suspect:
     span = evidence.span
     return Suspect(
-        span.id, span.turn, evidence.rule, evidence.reason, span.name, evidence.cause, _is_strong(evidence)
+        span.id,
+        span.turn,
+        evidence.rule,
+        evidence.reason,
+        span.name,
+        evidence.cause,
+        _is_strong(evidence),
+        evidence.argument,
     )

@@ -118,9 +118,7 @@ def _per_run(signals: Signals) -> None:
     if cost.top_share is not None:
         say(f"  {dollars(cost.total)} in all; the dearest 5% of runs made {percent(cost.top_share)} of it.")
     if cost.unpriced_runs:
-        say(
-            f"  Cost is unknown for {counted(cost.unpriced_runs, 'run')}: no token counts, or no price in [prices]."
-        )
+        say(f"  Unknown for {counted(cost.unpriced_runs, 'run')}: no token counts, or no entry in [prices].")
 
 
 def _over_time(signals: Signals) -> None:
@@ -185,15 +183,11 @@ def _tokens(signals: Signals) -> None:
 
 def _storage(signals: Signals) -> None:
     storage = signals.storage
+    size, each = storage.trace_bytes + storage.vault_bytes, round(storage.bytes_per_run or 0)
     rows = [
-        (
-            "size",
-            f"{decimal(storage.trace_bytes + storage.vault_bytes)}, {decimal(round(storage.bytes_per_run or 0))} a run",
-        ),
-        (
-            "detail",
-            f"{storage.runs_with_detail:,} of {counted(storage.runs, 'run')}; sampling keeps {percent(storage.sample_rate)} of good ones",
-        ),
+        ("size", f"{decimal(size)}, {decimal(each)} a run"),
+        ("detail", f"kept for {storage.runs_with_detail:,} of {counted(storage.runs, 'run')}"),
+        ("sampling", f"keeps {percent(storage.sample_rate)} of the good runs"),
         (
             "spans lost",
             f"{storage.spans_lost:,}" + (f" ({_listed(storage.losses)})" if storage.losses else ""),

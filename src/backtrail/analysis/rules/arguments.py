@@ -17,10 +17,11 @@ _USUAL = 0.8  # of the good runs, some of which may be wrong and unreported
 _MOST_CALLS = 300
 # How surely each doubt marks the cause: in a read, and in a write.
 _DOUBTS = {
-    "unsourced": (0.7, 0.8),
+    "unsourced": (0.75, 0.8),
     "miscalculated": (0.7, 0.8),
     "other_record": (0.5, 0.8),
     "passed_over": (0.62, 0.75),
+    "inferred": (0.25, 0.2),
     "not_discussed": (0.0, 0.55),
     "unexamined": (0.0, 0.55),
 }
@@ -73,8 +74,8 @@ def _unusual(case: Case, span: Span, path: str, oddity: Oddity, was_given: bool)
     reason = f"{path} is {oddity.now}; in {among} good runs it was {oddity.before}"
     if change := brought_by(case, span, oddity.agreeing[0].run):
         reason += f"; that came with {change}"
-    weight = oddity.weight * (1 if runs >= _MANY_RUNS else 0.8) * (0.3 if was_given and not change else 1)
-    return Evidence(span, "unusual_argument", weight, reason, "tool_argument", inconclusive=runs < _MANY_RUNS)
+    weight = oddity.weight * (1 if runs >= _MANY_RUNS else 0.65) * (0.3 if was_given and not change else 1)
+    return Evidence(span, "unusual_argument", weight, reason, "tool_argument", path)
 
 
 def _oddity(own: Sample, samples: Sequence[Sample]) -> Oddity | None:
@@ -162,7 +163,9 @@ def doubtful_argument(case: Case) -> Iterator[Evidence]:
             if span.kind == "tool" and source.doubt in _DOUBTS:
                 if weight := _doubt_weight(span, source, case):
                     rule = "no_source" if source.doubt == "unsourced" else "wrong_source"
-                    yield Evidence(span, rule, weight, _doubt_reason(source), "tool_argument")
+                    yield Evidence(
+                        span, rule, weight, _doubt_reason(source), "tool_argument", source.argument
+                    )
             elif (
                 span.kind == "tool"
                 and source.origin == "nowhere"
@@ -172,7 +175,7 @@ def doubtful_argument(case: Case) -> Iterator[Evidence]:
                 reason = (
                     f"it wrote with {source.argument} {source.value}, which the agent had made up earlier"
                 )
-                yield Evidence(span, "no_source", 0.3, reason, "tool_argument")
+                yield Evidence(span, "no_source", 0.3, reason, "tool_argument", source.argument)
             if source.doubt == "unsourced":
                 made_up.add(source.value)
 
@@ -191,6 +194,8 @@ def _doubt_weight(span: Span, source: Source, case: Case) -> float:
 
 def _doubt_reason(source: Source) -> str:
     stated = f"{source.argument} is {source.value or 'a value'}"
+    if source.doubt == "inferred":
+        return f"{stated}, which nobody gave: the agent worked it out from the user's words"
     if source.doubt != "unsourced":
         return f"{stated}, but {source.detail or 'what came before it points to another'}"
     reason = f"{stated}, which neither the user, the prompt nor any tool had given"
@@ -208,4 +213,4 @@ def same_value_twice(case: Case) -> Iterator[Evidence]:
             names = {last_key(other), last_key(path)}
             if len(names) == 2 and any(name.startswith(("new", "old", "to_", "from_")) for name in names):
                 reason = f"{other} and {path} are both {clipped(value)}"
-                yield Evidence(span, "same_value_twice", 0.55, reason, "tool_argument")
+                yield Evidence(span, "same_value_twice", 0.55, reason, "tool_argument", path)

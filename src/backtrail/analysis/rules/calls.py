@@ -1,15 +1,17 @@
 """Rules about how calls went."""
 
 import re
+from bisect import bisect
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import pairwise
 
 from backtrail.analysis.rules.case import Case, Evidence, is_write
 from backtrail.analysis.wording import clipped
 from backtrail.trace.records import BRAKES, Span
 from backtrail.trace.tally import LOOP_CALLS
 
-ASSENT = re.compile(
+_ASSENT = re.compile(
     r"\b(?:yes|yeah|yep|ok(?:ay)?|sure|confirm\w*|proceed|go (?:ahead|with)|do (?:it|that|so)|let'?s"
     r"|agree\w*|correct|right|fine|good|great|perfect|works|please"
     r"|tak|potwierdz\w+|proszę|evet|tamam|onay\w+|lütfen)\b",
@@ -49,6 +51,7 @@ def fatal_error(case: Case) -> Iterator[Evidence]:
 def failure_passed(case: Case) -> Iterator[Evidence]:
     """An error or a refusal that the agent went past. A later success of the same call makes it slight."""
     last_success = {span.name: case.place[span.id] for span in case.tree if span.status == "ok"}
+    last_reply = max((case.place[span.id] for span in case.tools if span.status == "ok"), default=0)
     last_call = max((case.place[span.id] for span in (*case.tools[-1:], *case.turns[-1:])), default=0)
     for span in case.tree:
         if span.kind not in ("tool", "model") or span.status not in ("error", "rejected"):
@@ -59,43 +62,60 @@ def failure_passed(case: Case) -> Iterator[Evidence]:
             reason = f"{span.name} {_trouble(span)}, and worked later"
             yield Evidence(span, rule, 0.2 if writes else 0.08, reason, _cause(span))
         elif case.run.stop != "error" or place < last_call:
-            weight = 0.62 if writes or span.status == "error" else 0.3
+            weight = (
+                0.62 if writes or span.status == "error" else _refused_read_weight(span, last_reply > place)
+            )
             reason = f"{span.name} {_trouble(span)}, and the agent went on without it"
             yield Evidence(span, rule, weight, reason, _cause(span))
 
 
+def _refused_read_weight(span: Span, found_another_way: bool) -> float:
+    """“No such order” is the right reply where the user gave a wrong number."""
+    as_told = bool(span.sources) and all(source.origin == "user" for source in span.sources or ())
+    return (0.12 if as_told else 0.3) if found_another_way else (0.35 if as_told else 0.62)
+
+
 def repeated_call(case: Case) -> Iterator[Evidence]:
-    """Names the first of them. A write that went through twice needs no third time."""
+    """Names the first call of a loop. Twice with nothing said or written between hints at a slip in one."""
     calls: defaultdict[tuple[str, str], list[Span]] = defaultdict(list)
     for span in case.tools:
         if span.input and span.input.hash:
             calls[span.name, span.input.hash].append(span)
+    written = [case.place[span.id] for span in case.writes]
     for (name, _), same in calls.items():
-        if len(same) < 2:
-            continue
-        done = [span for span in same if span.status == "ok"]
-        if len(done) > 1 and is_write(done[0]):
-            yield Evidence(
-                done[1], "repeated_call", 0.62, f"{name} wrote {len(done)} times with the same arguments"
-            )
-        elif len(same) >= LOOP_CALLS:
+        first, last = same[0], same[-1]
+        reason = f"{name} was called {len(same)} times with the same arguments"
+        if len(same) >= LOOP_CALLS:
             # Retrying after errors, or polling until the reply changes, is how some tools are used.
-            got_on = same[-1].status == "ok" and (
-                same[0].status == "error" or same[-1].output != same[0].output
-            )
-            weight = 0.9 if case.run.stop in BRAKES else 0.2 if got_on else 0.62
+            got_on = last.status == "ok" and (first.status == "error" or last.output != first.output)
             yield Evidence(
-                same[0],
-                "repeated_call",
-                weight,
-                f"{name} was called {len(same)} times with the same arguments",
+                first, "repeated_call", 0.9 if case.run.stop in BRAKES else 0.2 if got_on else 0.62, reason
+            )
+        elif len(same) == 2 and first.status == "ok" and not is_write(first):
+            is_fresh = bisect(written, case.place[first.id]) == bisect(written, case.place[last.id])
+            at_once = case.user_words.get(first.turn) == case.user_words.get(last.turn)
+            yield from (
+                Evidence(span, "repeated_call", 0.45 if at_once else 0.25, reason)
+                for span in same
+                if is_fresh
+            )
+
+
+def repeated_write(case: Case) -> Iterator[Evidence]:
+    done = [span for span in case.writes if span.status == "ok" and span.input and span.input.hash]
+    for before, span in pairwise(done):
+        if (before.name, before.input) == (span.name, span.input):
+            yield Evidence(
+                span, "repeated_call", 0.62, f"{span.name} wrote a second time with the same arguments"
             )
 
 
 def unconfirmed_write(case: Case) -> Iterator[Evidence]:
-    """In a conversation, a write that follows something other than a go-ahead."""
+    """In a conversation, the first write after something other than a go-ahead."""
+    heard = 1
     for span in case.writes:
         times, words = case.user_words.get(span.turn, (0, ""))
-        if times > 1 and words and not ASSENT.search(words):
+        if times > heard and words and not _ASSENT.search(words):
             reason = f"{span.name} wrote with no go-ahead; the user had last said “{clipped(words)}”"
             yield Evidence(span, "unconfirmed_write", 0.15, reason)
+        heard = max(heard, times)

@@ -42,7 +42,7 @@ class Evidence(NamedTuple):
     weight: float  # from 0 to 1: how surely this alone marks the cause
     reason: str
     cause: str = "model"
-    inconclusive: bool = False  # good runs show this too, so it counts only in a failed one
+    argument: str | None = None  # the argument's path, or the figure, that it is about
 
 
 class Case(Recorded):

@@ -29,16 +29,16 @@ def handed_off(case: Case) -> Iterator[Evidence]:
     for span in filter(is_hand_off, case.tools):
         undone = "" if case.writes else ", having changed nothing"
         yield Evidence(
-            span, "gave_up", 0.12 if case.writes else 0.3, f"the agent handed over with {span.name}{undone}"
+            span, "gave_up", 0.12 if case.writes else 0.28, f"the agent handed over with {span.name}{undone}"
         )
 
 
 def refused_request(case: Case) -> Iterator[Evidence]:
-    """The first time that it said no."""
+    """The first time that it said no, other than to ask for something missing."""
     for turn in case.answers:
-        if refusal := _REFUSAL.search(said(turn)):
+        if (refusal := _REFUSAL.search(said(turn))) and " without " not in refusal[0]:
             reason = f"it turned the user down: “{clipped(refusal[0])}”"
-            yield Evidence(turn, "gave_up", 0.16 if case.writes else 0.32, reason)
+            yield Evidence(turn, "gave_up", 0.16 if case.writes else 0.3, reason)
             return
 
 

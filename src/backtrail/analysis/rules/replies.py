@@ -13,6 +13,7 @@ _FEW_CALLS = 3
 _MANY_CALLS = 8
 _THOUGHT_WORDS = 12
 _TIMES = 3  # beyond the smallest or the largest good reply
+_SOON = 20  # spans
 _MOST_CALLS = 1000
 
 
@@ -27,15 +28,6 @@ def _is_empty(reply: Value | None) -> bool:
 
 def empty_reply(case: Case) -> Iterator[Evidence]:
     """It weighs more the less that tool is known for it, and most where the agent then made things up."""
-    last_made_up = max(
-        (
-            case.place[span.id]
-            for span in case.tree
-            for source in span.sources or ()
-            if source.doubt == "unsourced"
-        ),
-        default=-1,
-    )
 
     @cache
     def record_of(tool: str) -> list[bool]:
@@ -47,28 +39,32 @@ def empty_reply(case: Case) -> Iterator[Evidence]:
         known = record_of(span.name)
         if all(known) and (known or _needs_no_reply(span)):
             continue
-        reason, weight = f"{span.name} replied with nothing", 0.2 if known else 0.4
+        reason, weight = (
+            f"{span.name} replied with nothing",
+            0.15 if any(known) else 0.3 if span.output and span.output.items == 0 else 0.55,
+        )
         if len(known) >= _FEW_CALLS and not any(known):
             reason += f", which it never did in {counted(len(known), 'call')} of good runs"
-            weight = 0.8
-        if last_made_up > case.place[span.id] and _made_up_after(case, span):
+            # A search may well find nothing, so a list needs a longer record than anything else.
+            is_search = (
+                span.output and span.output.items == 0 and len(known) < min(_MANY_CALLS, len(case.good))
+            )
+            weight = 0.3 if is_search else 0.8
+        if _made_up_after(case, span):
             reason += "; the agent went on with values that no reply holds"
             weight = 0.95
         yield Evidence(span, "empty_reply", weight, reason, "missing_data")
 
 
 def _needs_no_reply(span: Span) -> bool:
-    return is_write(span) or bool(span.input and span.input.preview.count(" ") >= _THOUGHT_WORDS)
+    """A write that returns nothing at all, or a note that the agent makes to itself."""
+    is_void = is_write(span) and bool(span.output and span.output.preview not in ("{}", "[]"))
+    return is_void or bool(span.input and span.input.preview.count(" ") >= _THOUGHT_WORDS)
 
 
 def _made_up_after(case: Case, span: Span) -> bool:
-    """Before the same tool has replied with something."""
-    for later in case.tree[case.place[span.id] + 1 : case.place[span.id] + 30]:
-        if any(source.doubt == "unsourced" for source in later.sources or ()):
-            return True
-        if later.name == span.name and not _is_empty(later.output):
-            break
-    return False
+    following = case.tree[case.place[span.id] : case.place[span.id] + _SOON]
+    return any(source.doubt == "unsourced" for later in following[1:] for source in later.sources or ())
 
 
 def unusual_reply(case: Case) -> Iterator[Evidence]:
@@ -108,4 +104,4 @@ def reply_about_another(case: Case) -> Iterator[Evidence]:
             other, closed, _ = rest.partition('"')
             if found and closed and other.lower().lstrip("#") != value.lower().lstrip("#"):
                 reason = f"{path} is {value}, but the reply is about {other}"
-                yield Evidence(span, "reply_about_another", 0.75, reason, "tool_argument")
+                yield Evidence(span, "reply_about_another", 0.75, reason, "tool_argument", path)

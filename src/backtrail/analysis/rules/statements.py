@@ -27,16 +27,23 @@ def doubtful_figure(case: Case) -> Iterator[Evidence]:
     for turn in case.turns:
         doubted = [source for source in turn.sources or () if source.doubt]
         for source in doubted:
-            if source.doubt != "unsourced":
+            if source.doubt in ("miscounted", "miscalculated"):
                 reason = (
                     f"it says {source.value}, but {source.detail or 'that does not follow from the replies'}"
                 )
-                yield Evidence(turn, "wrong_figure", 0.8, reason)
+                yield Evidence(turn, "wrong_figure", 0.8, reason, argument=source.value)
+            elif source.doubt == "loose":
+                reason = f"it says {source.value or 'a figure'}, which it worked out by itself"
+                yield Evidence(
+                    turn, "unchecked_figure", 0.33 if turn.replies else 0.25, reason, argument=source.value
+                )
         # With no tool's reply before it, an answer draws on what the model knows.
         if (unsourced := [source for source in doubted if source.doubt == "unsourced"]) and turn.input:
             grounded = bool(case.tools) and case.place[case.tools[0].id] < case.place[turn.id]
             weight = max(map(_figure_weight, unsourced)) * (1 if grounded else 0.5)
-            yield Evidence(turn, "no_source", weight, _unsourced_reason(unsourced))
+            yield Evidence(
+                turn, "no_source", weight, _unsourced_reason(unsourced), argument=unsourced[0].value
+            )
 
 
 def _figure_weight(source: Source) -> float:
@@ -48,6 +55,20 @@ def _unsourced_reason(sources: list[Source]) -> str:
     more = [f"{len(sources) - _SHOWN} more"] if len(sources) > _SHOWN else []
     reason = f"it says {listed(values + more)}, which no reply, user or prompt had given or adds up to"
     return f"{reason}; it is {sources[0].detail}" if len(sources) == 1 and sources[0].detail else reason
+
+
+def reported_otherwise(case: Case) -> Iterator[Evidence]:
+    """It asked a tool about one day, and told the user about another."""
+    calls: dict[str | None, Span] = {}
+    for span in case.tree:
+        if span.kind == "tool":
+            calls[span.call_id] = span
+        for source in span.sources or ():
+            if source.doubt == "asked_otherwise":
+                reason = (
+                    f"the answer names {source.value or 'a date'}, but {source.detail or 'asked otherwise'}"
+                )
+                yield Evidence(calls.get(source.call, span), "wrong_source", 0.7, reason, "tool_argument")
 
 
 def claimed_action(case: Case) -> Iterator[Evidence]:

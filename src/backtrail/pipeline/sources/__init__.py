@@ -8,6 +8,9 @@ A `Source.doubt` marks what the suspects should look at:
 | miscalculated | is the result of a sum that the text spells out, and wrong |
 | miscounted | is a count that the replies contradict |
 | other_record | belongs to another record than the one that the call is about |
+| inferred | is a date that the agent had to work out from words such as "next week" |
+| asked_otherwise | is a date in an answer, close to the one that the tool was in fact asked about |
+| loose | is a count that nothing confirms, or an amount that only a far-fetched sum explains |
 | passed_over | differs from the one of its sort that was just named, and that no call has had |
 | unexamined | names a record that nobody had mentioned or looked up, though others were |
 | not_discussed | differs from the one of its sort that had just been spoken of |

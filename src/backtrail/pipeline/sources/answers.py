@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from datetime import date
 from itertools import islice
 
 from backtrail.pipeline.sources.arithmetic import (
@@ -14,19 +13,15 @@ from backtrail.pipeline.sources.arithmetic import (
 )
 from backtrail.pipeline.sources.context import Context, source_in
 from backtrail.pipeline.sources.counts import WORDS, trace_count
-from backtrail.pipeline.sources.figures import Day, Figure, figures_in
-from backtrail.pipeline.sources.pages import Page
+from backtrail.pipeline.sources.days import doubt_reported_days, excuse_next_days, trace_day
+from backtrail.pipeline.sources.figures import Figure, figures_in
 from backtrail.trace.records import Source
 
+LOOSELY = "perhaps calculated from earlier figures"
 _MOST_FIGURES = 80
 _MOST_CHARS = 20_000
 _SMALL = 12  # a number up to this is in almost any text by chance
 _NUMBER_WORD = re.compile(rf"\b(?:{'|'.join(WORDS)})\b")
-_RELATIVE = re.compile(
-    r"\b(?:to(?:day|morrow|night)|yesterday|(?:day|night|week|month)s? (?:after|before|later|earlier|ago)"
-    r"|(?:next|last|this|past|previous|following|by|in) (?:\w+ )?(?:day|week|weekend|month|quarter|year)s?"
-    r"|(?:mon|tues|wednes|thurs|fri|satur|sun)day|dzi[sś]\w*|jutr\w+|wczoraj\w*|bugün|yarın|dün)\b"
-)
 _EXAMPLE = re.compile(r"(?:e\.g\.|for example|such as|format|like|np\.)[^.\n]{0,30}$")
 
 
@@ -45,6 +40,9 @@ def trace_answer(text: str, context: Context, argument: str | None = None) -> li
         if figure.start not in found and figure.text not in traced and not is_small:
             found[figure.start] = traced[figure.text] = _look_up(figure, context, argument)
     _explain(figures, traced, lowered, context)
+    if not argument and (dates := [figure for figure in figures if figure.days]):
+        excuse_next_days(dates, traced)
+        doubt_reported_days(dates, traced, context)
     return [found[start] for start in sorted(found)]
 
 
@@ -72,45 +70,6 @@ def _decimals(figure: Figure) -> int:
     return len(re.split("[.,]", figure.text)[-1]) if figure.numbers[0] % 1 else 0
 
 
-def trace_day(days: Sequence[Day], text: str, context: Context, argument: str | None) -> Source:
-    source = source_in(context.first(lambda page: any(map(page.holds_day, days))), argument, text)
-    if source.doubt and any(
-        page.origin == "user" and _RELATIVE.search(page.text) for page in context.said(12)
-    ):
-        return Source(argument, text, "user", detail="worked out from a time that the user described")
-    if source.doubt and (near := _nearest_day(days[0], context)):
-        gap, page = near
-        who = {"user": "the user gave", "prompt": "the prompt gives"}.get(
-            page.origin, f"{page.tool or 'a tool'} gave"
-        )
-        source.detail = f"{days_apart(gap)} a date that {who}"
-    return source
-
-
-def _nearest_day(day: Day, context: Context) -> tuple[int, Page] | None:
-    gaps = [
-        (gap, page)
-        for page in reversed(context.near)
-        if page.origin != "nowhere"
-        for known in page.days
-        if (gap := days_between(known, day)) and abs(gap) <= 7
-    ]
-    return min(gaps, key=lambda pair: (pair[1].origin != "user", abs(pair[0])), default=None)
-
-
-def days_apart(gap: int) -> str:
-    return f"{abs(gap)} day{'s' * (abs(gap) > 1)} {'after' if gap > 0 else 'before'}"
-
-
-def days_between(first: Day, second: Day) -> int | None:
-    year, month = first[0] or second[0] or 2000, first[1] or second[1] or 1
-    try:
-        start, end = (date(day[0] or year, day[1] or month, day[2]) for day in (first, second))
-    except ValueError:
-        return None
-    return (end - start).days
-
-
 def _explain(figures: Sequence[Figure], traced: dict[str, Source], text: str, context: Context) -> None:
     """Lifts the doubt from what was calculated, and casts it on what was calculated wrongly."""
     for figure in figures:
@@ -128,7 +87,7 @@ def _explain(figures: Sequence[Figure], traced: dict[str, Source], text: str, co
             else:
                 how = _calculation(figure, figures, traced, text, context) if figure.numbers else None
             if how:
-                source.doubt, source.detail = None, how
+                source.doubt, source.detail = "loose" if how == LOOSELY else None, how
                 source.origin = "tool" if figure.numbers and context.replies else source.origin
 
 
@@ -173,8 +132,8 @@ def calculation_of(
     ]
     sizes = [len(found.items) for page in context.replies[:2] for found in page.collections[:4]]
     wider = spoken + results + [total for *_, total in totals[:4]] + operands
-    if how := derive(number, wider, factors + sizes):
-        return how
+    if derive(number, wider, factors + sizes):
+        return LOOSELY
     return (
         "given in cents"
         if number % 1 and context.latest(lambda page: page.holds_number(round(number * 100), 0))

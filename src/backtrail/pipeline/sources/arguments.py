@@ -4,10 +4,11 @@ import re
 from itertools import islice
 from typing import Any
 
-from backtrail.pipeline.sources.answers import calculation_of, trace_answer, trace_day
+from backtrail.pipeline.sources.answers import calculation_of, trace_answer
 from backtrail.pipeline.sources.context import Context, source_in
+from backtrail.pipeline.sources.days import doubt_days, trace_day
 from backtrail.pipeline.sources.figures import ISO_DAY
-from backtrail.pipeline.sources.mixups import doubt_days, doubt_ids
+from backtrail.pipeline.sources.mixups import doubt_ids
 from backtrail.trace.paths import last_key, leaves
 from backtrail.trace.records import Source
 

@@ -31,9 +31,12 @@ _ASSERTS = re.compile(
     r"\b[^,:]{0,25}$"
 )
 _HEDGES = re.compile(
-    r"\b(?:up to|at most|at least|than|maximum|first|last|top|other|remaining|these|those|if|only)\b[^,:]{0,25}$"
+    r"\b(?:up to|at most|at least|than|maximum|first|last|top"
+    r"|other|remaining|these|those|if|only)\b[^,:]{0,25}$"
 )
 _SENTENCE_END = re.compile(r"[.!?]\s|\n")
+_NUMBERED = re.compile(r"^\**([0-9]{1,3})\. ", re.MULTILINE)
+_OPENS = re.compile(r"(?:t?here are(?: the)?|i found|(?:we|you) have) ")
 _ENUMERATIONS = [re.compile(rf"^{mark}", re.MULTILINE) for mark in (r"\**[0-9]+\. ", "[-•*] ", "#+ ")]
 _PLAIN = {"different", "distinct", "total", "separate", "possible", "available"}
 _REPLIES = 12
@@ -48,11 +51,20 @@ class Claim(NamedTuple):
 
 
 def trace_count(count: int, text: str, start: int, end: int, context: Context) -> Source | None:
-    """None where the figure counts nothing that the replies list. `text` is in lower case."""
+    """None where the figure is no count, or one that somebody gave. `text` is in lower case."""
     claim = _claim(count, text, start, end)
-    if claim is None or not (counted := _counted(claim, context)):
+    if claim is None:
         return None
-    value = str(count) if text[start].isdigit() else text[start:end]
+    value = text[start:end]
+    if (shown := _items_shown(claim, text[end:])) and shown != count:
+        return Source(None, value, "nowhere", detail=f"it goes on to list {shown}", doubt="miscounted")
+    if not (counted := _counted(claim, context)):
+        is_loose = context.replies and not _HEDGES.search(claim.before) and not _is_given(claim, context)
+        return (
+            Source(None, value, "nowhere", detail="a count that no reply gives", doubt="loose")
+            if is_loose
+            else None
+        )
     options = [(page, collection, _counts(collection, claim)) for page, collection in counted]
     for page, collection, counts in options:
         if count in counts:
@@ -67,6 +79,17 @@ def trace_count(count: int, text: str, start: int, end: int, context: Context) -
     if counts[0] != len(collection.items):
         detail += f" such, of {len(collection.items)} in all"
     return Source(None, value, "nowhere", page.tool, page.call, detail, "miscounted")
+
+
+def _items_shown(claim: Claim, following: str) -> int:
+    """The length of the one numbered list that “there are three options:” brings in, else 0."""
+    intro, _, rest = following.partition("\n")
+    marks = [int(mark) for mark in _NUMBERED.findall(rest)]
+    is_one_list = _NUMBERED.match(rest.lstrip()) and marks == list(range(1, len(marks) + 1))
+    is_intro = (
+        intro.rstrip().endswith(":") and not _SENTENCE_END.search(intro) and _OPENS.fullmatch(claim.before)
+    )
+    return len(marks) if is_one_list and is_intro and " some " not in intro else 0
 
 
 def _is_selection(claim: Claim, page: Page, following: str) -> bool:
@@ -90,7 +113,7 @@ def _counted(claim: Claim, context: Context) -> list[tuple[Page, Collection]]:
     lists = [(page, found) for page in context.replies[:_REPLIES] for found in page.collections]
     stem = claim.noun.removesuffix("ie").removesuffix("e")
     if named := [(page, found) for page, found in lists if stem in found.name.lower()]:
-        return named
+        return [(page, found) for page, found in named if page in context.fresh_replies] or named
     if not _ASSERTS.search(claim.before):
         return []
     tables = [(page, found) for page, found in lists if found.items and type(found.items[0]) in (dict, list)]

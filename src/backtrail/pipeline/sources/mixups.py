@@ -1,11 +1,9 @@
-"""Arguments that do have a source, but the wrong one."""
+"""Ids that do have a source, but the wrong one."""
 
 import re
 from collections.abc import Sequence
 
-from backtrail.pipeline.sources.answers import days_apart, days_between
 from backtrail.pipeline.sources.context import Context
-from backtrail.pipeline.sources.figures import ISO_DAY, Day, same_day
 from backtrail.pipeline.sources.pages import Page
 from backtrail.trace.messages import as_text
 from backtrail.trace.paths import last_key
@@ -15,7 +13,6 @@ _WORD = re.compile(r"[\w-]{4,80}")
 _SHAPE = str.maketrans(
     "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ", "X" * 10 + "a" * 26 + "X" * 26, "#"
 )
-_SLIP_DAYS = 3
 
 
 def doubt_ids(ids: Sequence[Source], context: Context) -> None:
@@ -107,56 +104,3 @@ def _keys_holding(word: str, context: Context) -> set[str]:
         for key, value in record.items()
         if value in spellings or (type(value) is list and any(spelling in value for spelling in spellings))
     }
-
-
-def doubt_days(days: Sequence[Source], ids: Sequence[Source], context: Context) -> None:
-    given = [_day(source.value) for source in days]
-    for source, day in zip(days, given, strict=True):
-        if source.doubt:
-            continue
-        if clash := _dated_otherwise(source, ids, context):
-            source.doubt, source.detail = "other_record", clash
-        elif slip := _slipped(day, given, context):
-            source.doubt, source.detail = "passed_over", slip
-
-
-def _day(text: str) -> Day:
-    return int(text[:4]), int(text[5:7]), int(text[8:10])
-
-
-def _dated_otherwise(source: Source, ids: Sequence[Source], context: Context) -> str | None:
-    """An item of a list pairs an id with a date, and the replies only ever showed that id with others."""
-    item, _, key = (source.argument or "").rpartition(".")
-    partner = next((one for one in ids if item and (one.argument or "").rpartition(".")[0] == item), None)
-    if partner is None:
-        return None
-    shown = {
-        str(record.get(key) or (page.asked.get(key) if type(page.asked) is dict else None))[:10]
-        for page in context.replies
-        if _needle(partner) in page.text
-        for record in page.records
-        if partner.value in record.values()
-    }
-    if shown and source.value[:10] not in shown and all(map(ISO_DAY.match, shown)):
-        return f"the replies showed {partner.value} only with another {key}"
-    return None
-
-
-def _slipped(day: Day, given: Sequence[Day], context: Context) -> str | None:
-    """The date is a day or so off one that was just named, and for which no call has been made since."""
-    for page in context.said(2):
-        if page.holds_day(day):
-            return None
-        since = context.near[context.near.index(page) :]
-        asked = [
-            _day(found[0])
-            for later in since
-            if later.asked
-            for found in ISO_DAY.finditer(as_text(later.asked))
-        ]
-        for named in sorted(page.days, key=str):
-            gap = days_between(named, day)
-            if gap and abs(gap) <= _SLIP_DAYS and not any(same_day(named, used) for used in (*given, *asked)):
-                who = "the user" if page.origin == "user" else "the agent"
-                return f"{who} had just named the date {days_apart(-gap)} it"
-    return None
