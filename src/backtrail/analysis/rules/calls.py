@@ -51,6 +51,7 @@ def fatal_error(case: Case) -> Iterator[Evidence]:
 def failure_passed(case: Case) -> Iterator[Evidence]:
     """An error or a refusal that the agent went past. A later success of the same call makes it slight."""
     last_success = {span.name: case.place[span.id] for span in case.tree if span.status == "ok"}
+    failed_before: set[str] = set()
     last_reply = max((case.place[span.id] for span in case.tools if span.status == "ok"), default=0)
     last_call = max((case.place[span.id] for span in (*case.tools[-1:], *case.turns[-1:])), default=0)
     for span in case.tree:
@@ -66,7 +67,8 @@ def failure_passed(case: Case) -> Iterator[Evidence]:
                 0.62 if writes or span.status == "error" else _refused_read_weight(span, last_reply > place)
             )
             reason = f"{span.name} {_trouble(span)}, and the agent went on without it"
-            yield Evidence(span, rule, weight, reason, _cause(span))
+            yield Evidence(span, rule, 0.2 if span.name in failed_before else weight, reason, _cause(span))
+        failed_before.add(span.name)
 
 
 def _refused_read_weight(span: Span, found_another_way: bool) -> float:

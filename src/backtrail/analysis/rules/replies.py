@@ -64,7 +64,11 @@ def _needs_no_reply(span: Span) -> bool:
 
 def _made_up_after(case: Case, span: Span) -> bool:
     following = case.tree[case.place[span.id] : case.place[span.id] + _SOON]
-    return any(source.doubt == "unsourced" for later in following[1:] for source in later.sources or ())
+    sources = (source for later in following[1:] for source in later.sources or ())
+    # A short number among a call's arguments is more often the agent's own reckoning.
+    return any(
+        source.doubt == "unsourced" and (not source.argument or len(source.value) > 4) for source in sources
+    )
 
 
 def unusual_reply(case: Case) -> Iterator[Evidence]:

@@ -22,6 +22,8 @@ _MOST_FIGURES = 80
 _MOST_CHARS = 20_000
 _SMALL = 12  # a number up to this is in almost any text by chance
 _NUMBER_WORD = re.compile(rf"\b(?:{'|'.join(WORDS)})\b")
+_DURATION = re.compile(r"(?: business| working)? (?:minute|hour|day|week|month|year)s\b")
+_ROUGHLY = re.compile(r"\b(?:about|around|approximately|roughly|nearly|almost|około) \W?$")
 _EXAMPLE = re.compile(r"(?:e\.g\.|for example|such as|format|like|np\.)[^.\n]{0,30}$")
 
 
@@ -63,6 +65,8 @@ def _look_up(figure: Figure, context: Context, argument: str | None) -> Source:
         return trace_day(figure.days, figure.text, context, argument)
     decimals = _decimals(figure)
     page = context.latest(lambda page: any(page.holds_number(number, decimals) for number in figure.numbers))
+    if page is None and figure.kind == "number" and len(figure.text) >= 4:  # "the card ending in 1784"
+        page = context.first(lambda page: f'{figure.text}"' in page.text)
     return source_in(page, argument, figure.text)
 
 
@@ -84,6 +88,8 @@ def _explain(figures: Sequence[Figure], traced: dict[str, Source], text: str, co
                 how: str | None = "calculated as shown"
             elif _EXAMPLE.search(before):
                 how = "an example"
+            elif _DURATION.match(text, figure.end) or _ROUGHLY.search(before):
+                how = LOOSELY
             else:
                 how = _calculation(figure, figures, traced, text, context) if figure.numbers else None
             if how:
