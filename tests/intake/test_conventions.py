@@ -182,7 +182,8 @@ def test_a_frameworks_limit_is_a_brake(workspace, exception, message, stop):
 
 def test_m1_m5_nothing_personal_and_no_path_is_stored(workspace, stored_bytes):
     email = "anna.nowak@firma.pl"
-    stack = f'Traceback (most recent call last):\n  File "/home/anna/app/agent.py", line 7, in find\nKeyError: {email}'
+    frame = 'File "/home/anna/app/agent.py", line 7, in find'
+    stack = f"Traceback (most recent call last):\n  {frame}\nKeyError: {email}"
     raised = (
         "exception",
         {"exception.type": "KeyError", "exception.message": email, "exception.stacktrace": stack},

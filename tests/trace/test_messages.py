@@ -145,8 +145,7 @@ WORDS = st.sampled_from(
         "output",
         "data",
         "id",
-    ]
-    + ["tool", "assistant", "constructor", "tool_use", "tool_result", "value", "text", "functionCall"]
+    , "tool", "assistant", "constructor", "tool_use", "tool_result", "value", "text", "functionCall"]
 )
 ANYTHING = st.recursive(
     st.none() | st.integers() | WORDS,

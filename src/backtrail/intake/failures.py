@@ -1,34 +1,16 @@
-"""How another tracer's span ended. Frameworks report their limits and refusals as plain exceptions."""
+"""How another tracer's span ended."""
 
 import re
 from pathlib import PureWindowsPath
 
 from backtrail.intake.conventions.facts import Facts, text
 from backtrail.intake.observed import Observed
+from backtrail.trace.frameworks import refusal_in
 from backtrail.trace.raw import RawSpan
-from backtrail.trace.records import Brake, Failure, Rejection
+from backtrail.trace.records import Failure, Rejection
 
 MAX_FRAMES = 20
 
-# Matched against "type: message", since some instrumentations send only a status message.
-_BRAKES: tuple[tuple[Brake, re.Pattern[str]], ...] = (
-    ("turns", re.compile(r"UsageLimitExceeded\b.{0,80}(?:request|tool_calls)_limit")),
-    ("budget", re.compile(r"(?:UsageLimit|Budget)Exceeded")),
-    (
-        "turns",
-        re.compile(r"Max(?:Turns|Steps|Iterations)\w*|Max turns\b|GraphRecursionError|Calls?LimitExceeded"),
-    ),
-)
-_REJECTIONS = (
-    ("unknown_tool", re.compile(r"NoSuchTool|ToolNotFound|Unknown tool\b|Tool \S+ not found")),
-    (
-        "invalid_arguments",
-        re.compile(
-            r"ValidationError|\d validation errors?\b|InvalidTool(?:Input|Arguments)|ToolInvocationError"
-            r"|Invalid JSON input for tool"
-        ),
-    ),
-)
 _CANCELLED = re.compile(r"(?:CancelledError|GeneratorExit|KeyboardInterrupt|AbortError)$")
 _TYPE_IN_MESSAGE = re.compile(r"([A-Za-z_][\w.]{0,100}(?:Error|Exception|Exceeded))(?:: |\(|$)")
 _PYTHON_FRAME = re.compile(r'^ *File "([^"\n]{1,500})", line (\d{1,9}), in (\S+)', re.MULTILINE)
@@ -38,13 +20,15 @@ _STACK_START = re.compile(r"Traceback \(most recent call last\)|\n {2,8}at ")
 
 def mark_failure(raw: RawSpan, span: Observed, facts: Facts) -> None:
     raw.status, raw.error = "error", _failure(span, facts)
-    headline = f"{raw.error.type}: {raw.error.message[:300]}"
     if _CANCELLED.search(raw.error.type):
         raw.status, raw.error = "cancelled", None
-    elif raw.kind != "tool":
-        raw.brake = next((brake for brake, pattern in _BRAKES if pattern.search(headline)), None)
-    elif kind := next((kind for kind, pattern in _REJECTIONS if pattern.search(headline)), None):
-        raw.status, raw.rejection, raw.error = "rejected", Rejection(kind, raw.error.message), None
+    elif raw.kind == "tool":
+        # Some hide the exception, and name it only in what they tell the model.
+        told = text(facts.get("output")) or ""
+        if kind := refusal_in(raw.error.type) or refusal_in(raw.error.message):
+            raw.status, raw.rejection, raw.error = "rejected", Rejection(kind, raw.error.message), None
+        elif kind := refusal_in(told):
+            raw.status, raw.rejection, raw.error = "rejected", Rejection(kind, told), None
 
 
 def _failure(span: Observed, facts: Facts) -> Failure:

@@ -79,7 +79,7 @@ def _add_model_facts(raw: RawSpan, facts: Facts) -> None:
 
 def _add_stated(raw: RawSpan, facts: Facts) -> None:
     raw.effect = facts.get("effect")
-    raw.brake = facts.get("brake") or raw.brake
+    raw.brake = facts.get("brake")
     raw.retries = count(facts.get("retries")) or 0
     if raw.kind in ("tool", "step"):
         raw.version = text(facts.pop("version", None))  # anywhere else it is the code's

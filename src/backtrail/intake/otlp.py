@@ -10,11 +10,11 @@ from backtrail.intake import otlp_json, otlp_protobuf
 from backtrail.intake.conventions.genai_events import log_event
 from backtrail.intake.mapping import to_raw
 from backtrail.intake.observed import Attributes, Observed, Unreadable
+from backtrail.trace.messages import MAX_JSON_VALUES, has_too_many_values
 from backtrail.trace.raw import RawSpan
 from backtrail.trace.rooting import derived_id
 
 MAX_SPANS = 100_000  # or log records, in one request
-MAX_JSON_VALUES = 2_000_000
 
 
 class Received(Struct):
@@ -70,8 +70,8 @@ def _content_span(trace: str, span: str, time: int, resource: Attributes) -> Obs
 
 def _groups(body: bytes, *, json: bool, logs: bool) -> Iterator[tuple[Attributes, Iterable[Any]]]:
     cure = "Send smaller batches (OTEL_BSP_MAX_EXPORT_BATCH_SIZE)."
-    if json and len(body) > 2 * MAX_JSON_VALUES and body.count(b",") > MAX_JSON_VALUES:
-        raise TooLarge(f"The request has over {MAX_JSON_VALUES:,} JSON values. {cure}")
+    if has_too_many_values(body) if json else otlp_protobuf.has_more_fields_than(MAX_JSON_VALUES, body):
+        raise TooLarge(f"The request has over {MAX_JSON_VALUES:,} values. {cure}")
     count = 0
     try:
         for resource, items in otlp_json.groups(body, logs=logs) if json else otlp_protobuf.groups(body):

@@ -36,6 +36,11 @@ def _envelope_type() -> Any:
 _Envelope = _envelope_type()
 
 
+def has_more_fields_than(most: int, body: bytes) -> bool:
+    """Counts short fields, the ones that swell when parsed, by their lengths: text has no such bytes."""
+    return len(body) > 2 * most and len(body) - len(body.translate(None, bytes(range(9)))) > most
+
+
 def groups(body: bytes) -> Iterator[tuple[Attributes, Any]]:
     """Each scope's encoded spans or log records, with their resource. Raises `Unreadable`."""
     try:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from backtrail.trace.frameworks import refusal_in
 from backtrail.trace.records import Rejection
 from backtrail.trace.values import decode, encode, snapshot
 
@@ -54,6 +55,7 @@ _NAMES = ("name", "toolName", "tool_name")
 _BODIES = {"content", "parts", "tool_calls", "function_call", "value", "text"}
 _ALTERNATIVES = ("choices", "candidates", "generations")
 _MAX_WRAPPERS = 8
+MAX_JSON_VALUES = 2_000_000
 
 
 def read_message(item: Any) -> Message:
@@ -91,13 +93,20 @@ def as_text(value: Any) -> str:
 
 def unquoted(value: Any) -> Any:
     """The object or array that a string holds as JSON; anything else as it is."""
-    if type(value) is str and value.lstrip()[:1] in ("{", "["):
+    if type(value) is str and value.lstrip()[:1] in ("{", "[") and not has_too_many_values(value):
         try:
             return decode(value)
         except (RecursionError, ValueError):
             with suppress(RecursionError, ValueError):
                 return decode(repaired(value))
     return value
+
+
+def has_too_many_values(text: str | bytes) -> bool:
+    """Decoded, each would take tens of times the memory that it takes as text."""
+    if len(text) <= 2 * MAX_JSON_VALUES:
+        return False
+    return (text.count(",") if isinstance(text, str) else text.count(b",")) > MAX_JSON_VALUES
 
 
 def repaired(text: str | bytes) -> bytes:
@@ -112,8 +121,10 @@ _KIND_CHARS = 80
 
 
 def rejection_in(result: Result) -> Rejection | None:
-    """A reply flagged as an error, or starting with "Error", is a refusal."""
+    """A reply flagged as an error, starting with "Error" or worded as a framework's refusal is one."""
     content = result.content
+    if type(content) is str and (kind := refusal_in(content)):
+        return Rejection(kind, content)
     opening = _ERROR.match(content) if type(content) is str else None
     if not (opening or result.is_error):
         return None

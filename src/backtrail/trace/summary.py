@@ -26,7 +26,8 @@ def summarise(tree: Sequence[Span], stored_at: datetime, *, silent: bool = False
     agent = info.agent or str(info.tags.get(SERVICE_TAG) or root.name)
     stop = _stop(root, silent)
     turns = [span for span in tree if span.kind == "model"]
-    asked = root.input or (turns[0].input if turns else None)
+    inputs = (span.input for span in (root, *turns[:1]) if span.input and span.input.preview != "{}")
+    asked = next(inputs, None)
     summary = Summary(
         id=root.run,
         name=run_name(agent, root.started_at or stored_at, root.run),

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec import structs
 
 from backtrail.trace.duplicates import fold_duplicates
+from backtrail.trace.frameworks import brake_in
 from backtrail.trace.records import RunInfo, Span
 from backtrail.trace.rooting import adjust, derived_id, extent, rooted, walk
 from backtrail.trace.turns import tie_turns
@@ -94,7 +95,11 @@ def _lift_brake(ordered: Sequence[Span], owners: Owners) -> None:
     """A framework reports its limit on whichever span was open. Only a sub-agent's is not the run's."""
     root = ordered[0]
     for span in ordered:
-        if span.brake and span.via == "otel" and not root.brake:
+        if root.brake or not (span.brake or span.error) or not (span is root or span.via == "otel"):
+            continue
+        if span.error and span.kind != "tool":
+            span.brake = span.brake or brake_in(span.error)
+        if span.brake:
             owner = owners[span.parent]
             while owner is not root and owner.kind != "tool":
                 owner = owners[owner.parent]

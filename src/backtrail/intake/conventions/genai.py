@@ -83,7 +83,6 @@ CONVENTION = Convention(
         "agent": ["gen_ai.agent.name", "agent_name"],
         "conversation": ["gen_ai.conversation.id"],
         "all_messages": ["pydantic_ai.all_messages", "all_messages_events"],
-        "retry_cause": ["pydantic_ai.tool.retry.cause"],
         "any_agent.output": ["gen_ai.output"],
     },
     families={"gen_ai.request.": "request"},

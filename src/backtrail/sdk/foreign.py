@@ -1,0 +1,172 @@
+"""A frame for each live OpenTelemetry span, so that its children and ours nest in one tree."""
+
+import sys
+import weakref
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import structs
+from opentelemetry import trace
+from opentelemetry.sdk._logs import LogRecordProcessor
+from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
+
+from backtrail.intake.conventions.facts import fields
+from backtrail.intake.conventions.genai_events import log_event
+from backtrail.intake.mapping import to_raw
+from backtrail.intake.observed import Attributes, Event, Observed
+from backtrail.intake.payloads import frozen
+from backtrail.sdk import calls, guard
+from backtrail.sdk import frame as frames
+from backtrail.sdk.frame import Frame, LiveRun
+from backtrail.trace.raw import RawSpan
+from backtrail.trace.records import RunInfo
+from backtrail.trace.values import decode, printable
+
+_AGENT_MARKS = ("gen_ai.operation.name", "openinference.span.kind", "traceloop.span.kind", "backtrail.kind")
+_ENTRIES = (trace.SpanKind.SERVER, trace.SpanKind.CONSUMER)
+
+_live: dict[int, "Foreign"] = {}  # by span id
+_providers: "weakref.WeakSet[Any]" = weakref.WeakSet()
+
+
+class Foreign(Frame):
+    def __init__(self, span: Span) -> None:
+        context = span.get_span_context()
+        around = _live.get(span.parent.span_id) if span.parent else None
+        parent = _inner(frames.current.get(), around)
+        run = parent.run if parent else _run_of_trace(f"{context.trace_id:032x}")
+        self.is_ours: bool = parent is not None and getattr(parent, "is_ours", True)
+        if run.ended and not self.is_ours and _is_an_agents(span):
+            run = LiveRun(run.id, run.info)
+        super().__init__("other", printable(span.name), parent, run)
+        self.span.id, self.span.via = f"{context.span_id:016x}", "otel"
+        if parent is None and span.parent:
+            self.span.parent = f"{span.parent.span_id:016x}"
+        self.logged: list[Event] = []
+
+    def close(self, ended: ReadableSpan, resource: Attributes) -> None:
+        raw = to_raw(self._observed(ended, resource))
+        self._add_remarks(raw)
+        self.span = raw
+        self._hand_over()
+
+    def _observed(self, ended: ReadableSpan, resource: Attributes) -> Observed:
+        events = [(event.name, _plain(event.attributes)) for event in ended.events]
+        return Observed(
+            trace=self.run.id,
+            id=self.span.id,
+            parent=self.span.parent,
+            name=printable(ended.name),
+            start_ns=ended.start_time or 0,
+            end_ns=ended.end_time or 0,
+            attributes=_plain(ended.attributes),
+            events=events + self.logged,
+            failed=ended.status.status_code is trace.StatusCode.ERROR,
+            status_message=printable(ended.status.description or ""),
+            is_entry=ended.kind in _ENTRIES,
+            resource=resource,
+        )
+
+    def _add_remarks(self, raw: RawSpan) -> None:
+        """What the SDK was told while this span was current, and what it knows of the run."""
+        live, told = self.span, self.run.info
+        raw.order, raw.sensitive, raw.mask = live.order, live.sensitive, calls.masked_keys
+        raw.scores, raw.retry_reasons, raw.brake = live.scores, live.retry_reasons, live.brake or raw.brake
+        raw.retries += live.retries
+        if raw.kind == "model" and self.prompt:
+            raw.prompt, raw.prompt_version = self.prompt
+        if self.notes:
+            raw.notes = frozen(fields(decode(raw.notes or b"{}")) | self.notes)
+        if self.is_ours:
+            raw.info = told
+        else:
+            stated = {fact: value for fact, value in structs.asdict(told).items() if value}
+            raw.info = structs.replace(raw.info or RunInfo(), **stated)
+
+
+class _Spans(SpanProcessor):
+    _resource: Attributes | None = None  # a provider has one
+
+    @guard.harmless
+    def on_start(self, span: Span, parent_context: object = None) -> None:
+        span_id = span.get_span_context().span_id
+        _live[span_id] = frame = Foreign(span)
+        frame.open()
+        weakref.finalize(span, _drop, span_id).atexit = False
+
+    @guard.harmless
+    def on_end(self, span: ReadableSpan) -> None:
+        if span.context and (frame := _live.pop(span.context.span_id, None)):
+            self._resource = self._resource or _plain(span.resource.attributes)
+            frame.close(span, self._resource)
+
+
+class _Logs(LogRecordProcessor):
+    """Some instrumentations send a model call's messages as log records."""
+
+    @guard.harmless
+    def on_emit(self, log_record: Any) -> None:
+        record = log_record.log_record
+        if frame := _live.get(record.span_id):
+            body = _plain({"body": record.body})["body"]
+            if event := log_event(record.event_name or "", _plain(record.attributes), body):
+                frame.logged.append(event)
+
+    def shutdown(self, timeout_millis: float = 30000) -> None:
+        """The writer finishes by itself."""
+
+    def force_flush(self, timeout_millis: int = 30000) -> bool:
+        return True
+
+
+def listen_to(provider: Any) -> None:
+    if provider not in _providers:
+        _providers.add(provider)
+        frames.choose_parent = _choose_parent
+        if hasattr(provider, "add_span_processor"):
+            provider.add_span_processor(_Spans())
+        else:
+            provider.add_log_record_processor(_Logs())
+
+
+def _choose_parent(ours: Frame | None) -> Frame | None:
+    if not _live:
+        return ours
+    chosen = _inner(ours, _live.get(trace.get_current_span().get_span_context().span_id))
+    # LangChain's instrumentation never makes its spans current.
+    langchain = sys.modules.get("openinference.instrumentation.langchain")
+    if langchain and (span := langchain.get_current_span()):
+        chosen = _inner(chosen, _live.get(span.get_span_context().span_id))
+    return chosen
+
+
+def _inner(one: Frame | None, other: Frame | None) -> Frame | None:
+    """Of two spans that are both current, the one that started later is inside the other."""
+    if one and other:
+        return one if one.span.order > other.span.order else other
+    return one or other
+
+
+def _run_of_trace(trace_id: str) -> LiveRun:
+    run = LiveRun.here(trace_id, "")
+    run.info.agent = None
+    run.ended = True  # a web request is no run yet, so `run()` inside it starts one and links to it
+    return run
+
+
+def _is_an_agents(span: Span) -> bool:
+    scope = span.instrumentation_scope.name if span.instrumentation_scope else ""
+    return scope.startswith("openinference") or any(mark in (span.attributes or ()) for mark in _AGENT_MARKS)
+
+
+@guard.harmless
+def _drop(span_id: int) -> None:
+    """A span that is collected without having ended, as an abandoned stream's is."""
+    if frame := _live.pop(span_id, None):
+        frame.end("cancelled")
+
+
+def _plain(attributes: Mapping[str, Any] | None) -> Attributes:
+    """As if they had come over the wire: no tuples, and no string that UTF-8 cannot hold."""
+    plain: Attributes = decode(frozen(dict(attributes or {})))
+    return plain

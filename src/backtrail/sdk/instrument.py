@@ -1,0 +1,41 @@
+"""`instrument()`: this process's OpenTelemetry spans go to the same writer as the SDK's own."""
+
+from typing import TYPE_CHECKING, Any
+
+from backtrail.errors import BacktrailError
+
+if TYPE_CHECKING:
+    from opentelemetry.sdk.trace import TracerProvider
+
+# OpenTelemetry's default of 128 drops the start of any longer conversation.
+_MOST_ATTRIBUTES = 10_000
+
+
+def instrument(provider: "TracerProvider | None" = None) -> "TracerProvider":
+    """Records the spans of a tracer provider, beside any exporter that it has, and returns the provider.
+
+    By default that is the global one, which is made if there is none. Calling it again changes nothing.
+    """
+    try:
+        from opentelemetry import _logs, trace
+        from opentelemetry.sdk._logs import LoggerProvider
+        from opentelemetry.sdk.trace import SpanLimits, TracerProvider
+    except ImportError as error:
+        raise BacktrailError(
+            "instrument() needs OpenTelemetry's SDK: pip install 'backtrail[otel]'"
+        ) from error
+    from backtrail.sdk.foreign import listen_to
+
+    if provider is not None:
+        listen_to(provider)
+        return provider
+    if not hasattr(trace.get_tracer_provider(), "add_span_processor"):
+        trace.set_tracer_provider(
+            TracerProvider(span_limits=SpanLimits(max_span_attributes=_MOST_ATTRIBUTES))
+        )
+    if not hasattr(_logs.get_logger_provider(), "add_log_record_processor"):
+        _logs.set_logger_provider(LoggerProvider())
+    tracers: Any = trace.get_tracer_provider()
+    listen_to(tracers)
+    listen_to(_logs.get_logger_provider())
+    return tracers  # type: ignore[no-any-return]
