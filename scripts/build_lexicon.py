@@ -12,7 +12,7 @@ import pkgutil
 import re
 import zoneinfo
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from importlib import import_module, resources
 from pathlib import Path
 
@@ -102,13 +102,17 @@ def names() -> Iterator[tuple[Is, set[str]]]:
 
 
 def declined(names: set[str]) -> set[str]:
-    return {form for name in names for form in declensions(name)}
+    return {form for name in names for form in declensions(name)} - dictionary_words(str.islower)
+
+
+def dictionary_words(has_case: Callable[[str], bool]) -> set[str]:
+    english = (DICTIONARIES / "american-english").read_text().split()
+    return words(word for word in english if word.isalpha() and has_case(word))
 
 
 def other_words() -> Iterator[tuple[Is, set[str]]]:
-    english = [word for word in (DICTIONARIES / "american-english").read_text().split() if word.isalpha()]
-    yield Is.ENGLISH, words(word for word in english if word.islower())
-    yield Is.PROPER, words(word for word in english if not word.islower())
+    yield Is.ENGLISH, dictionary_words(str.islower)
+    yield Is.PROPER, dictionary_words(lambda word: not word.islower())
     places = [zone.rpartition("/")[2] for zone in zoneinfo.available_timezones()]
     for provider in (en_US.Provider, pl_PL.Provider):
         places += [place for key in ("countries", "states", "cities") for place in getattr(provider, key, ())]

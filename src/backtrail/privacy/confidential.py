@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from backtrail.privacy.detect.finding import Finding
+from backtrail.privacy.detect.finding import Finding, word_set
 from backtrail.privacy.view import View
 
 CONFIDENTIAL = "confidential"
@@ -16,9 +16,9 @@ MOST_PHRASES = 400_000  # past this, every such row of words counts as one
 _WORD = re.compile(r"[A-Za-z0-9]+|[\x80-\xff]")
 _FIELD_NAME = re.compile(r"[a-z_][A-Za-z_]*\d{0,2}").fullmatch
 _TELLING = re.compile(r"\d{5,}|(?=[a-z]*\d)(?=\d*[a-z])\w{6,}").fullmatch  # an amount or a code
-_PROTOCOL = frozenset(
-    ["text", "true", "false", "none", "null", "user", "tool", "assistant", "system", "function", "error", "success", "result", "content"]
-)
+_PROTOCOL = word_set("""
+    text true false none null user tool assistant system function error success result content
+""")
 _SHORTEST_VALUE = 4
 
 Phrase = tuple[str, ...]

@@ -29,11 +29,18 @@ _LONGEST = 2000
 
 class Known(Struct, frozen=True):
     kind: str
-    match: Literal["anywhere", "word", "name"]
+    match: Literal["anywhere", "word", "name", "declined"]
     spelling: str | None = None  # where the matched text would not give it
 
+    @property
+    def rank(self) -> int:
+        """Which of two lessons of the same text holds, and which is forgotten last."""
+        return 3 if self.kind == SECRET else 2 if self.kind == "private" else self.match != "declined"
+
     def confirm(self, plain: str, start: int, end: int) -> Finding | None:
-        if self.match == "name":
+        if self.match == "declined" and _is_word(plain[start:end]):
+            return None
+        if self.match in ("name", "declined"):
             end = _end_of_name(plain, start, end)
         if not end or (self.match != "anywhere" and _is_inside_a_word(plain, start, end)):
             return None
@@ -41,6 +48,8 @@ class Known(Struct, frozen=True):
 
 
 Lessons = dict[bytes, Known]
+_NAME, _DECLINED, _WHOLE_NAME = Known("name", "name"), Known("name", "declined"), Known("name", "word")
+_NO_NAMES = TITLES | PARTICLES
 
 
 def as_pattern(plain: str) -> bytes:
@@ -85,7 +94,7 @@ def lessons_of(kind: str, text: str) -> Lessons:
     if len(plain) > _LONGEST:
         return {}
     if kind == "name":
-        return dict(_of_name(plain))
+        return _of_name(plain)
     forms: list[str] = []
     canonical = spelling(kind, text)
     if kind == "birth_date":
@@ -109,18 +118,14 @@ def _is_common(text: str) -> bool:
     return (text.isdigit() and len(text) < 6) or (text.isalpha() and text.islower() and _is_word(text))
 
 
-def _of_name(plain: str) -> Iterator[tuple[bytes, Known]]:
-    words = [word for word in _NAME_WORDS(plain.lower()) if word not in TITLES | PARTICLES]
+def _of_name(plain: str) -> Lessons:
+    words = [word for word in _NAME_WORDS(plain.lower()) if word not in _NO_NAMES]
     if len(words) > 6:
-        return
-    if len(words) > 1:
-        yield as_pattern(plain), Known("name", "word")
-    for word in words:
-        if not word.isascii():
-            yield as_pattern(word), Known("name", "name")
-        elif weigh(word).later:
-            for form in (word, *(form for form in declensions(word) if not _is_word(form))):
-                yield as_pattern(form), Known("name", "name")
+        return {}
+    words = [word for word in words if not word.isascii() or weigh(word).later]
+    forms = {form.encode("latin-1"): _DECLINED for word in words for form in declensions(word)}
+    whole = {as_pattern(plain): _WHOLE_NAME} if len(words) > 1 else {}
+    return forms | {word.encode("latin-1"): _NAME for word in words} | whole
 
 
 def lessons_of_sensitive(value: str) -> Lessons:

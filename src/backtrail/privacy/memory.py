@@ -76,7 +76,7 @@ class Memory:
                 before = self._known.get(pattern)
                 if before is None:
                     self._pending.append(pattern)
-                elif _rank(known.kind) <= _rank(before.kind):
+                elif known is before or known.rank <= before.rank:
                     continue
                 self._known[pattern] = known
                 self.state = object()
@@ -86,7 +86,7 @@ class Memory:
 
     def _forget_older_half(self) -> None:
         newest_first = reversed(self._known.items())
-        kept = islice(sorted(newest_first, key=lambda item: -_rank(item[1].kind)), MOST_PATTERNS // 2)
+        kept = islice(sorted(newest_first, key=lambda item: -item[1].rank), MOST_PATTERNS // 2)
         self._known = dict(reversed(list(kept)))
         self._levels, self._pending = [], list(self._known)
 
@@ -96,7 +96,3 @@ class Memory:
         while self._levels and len(self._levels[-1].patterns) <= 2 * len(patterns):
             patterns += self._levels.pop().patterns
         self._levels.append(Literals(patterns))
-
-
-def _rank(kind: str) -> int:
-    return {SECRET: 2, "private": 1}.get(kind, 0)

@@ -5,18 +5,21 @@ The kind is no part of it: a search gives a raw value, and does not say how that
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from anyascii import anyascii
 
 from backtrail.privacy.detect.dates import parse_date
-from backtrail.privacy.detect.finding import SECRET
+from backtrail.privacy.detect.finding import SECRET, word_set
 from backtrail.privacy.detect.inflection import declensions
 from backtrail.privacy.detect.lexicon import Is, look_up
 from backtrail.privacy.detect.names import PARTICLES, TITLES
 from backtrail.privacy.detect.numbers import digits, national_number
 from backtrail.privacy.view import fold
 
-NUMBERS = frozenset(["pesel", "tckn", "ssn", "tax_id", "passport", "national_id", "vehicle", "iban", "card"])
+NUMBERS = word_set("""
+    pesel tckn ssn tax_id passport national_id vin plate iban card
+""")
 
 _WORDS = re.compile(r"[^\W_]+").findall
 _SCHEME = re.compile(r"^(?i:bearer|basic|token) +")
@@ -27,9 +30,13 @@ _LONGEST_NATIONAL = 10
 
 def words_of(text: str) -> list[str]:
     """Without case and accents. Scripts with no capitals stay: many of their words sound alike."""
-    if not text.isascii():
-        text = "".join(c if c.isalpha() and c.lower() == c.upper() else anyascii(c) for c in text)
-    return _WORDS(text.lower())
+    return _WORDS((text if text.isascii() else "".join(map(_simplified, text))).lower())
+
+
+@lru_cache(maxsize=4096)
+def _simplified(character: str) -> str:
+    caseless = character.isalpha() and character.lower() == character.upper()
+    return character if caseless else anyascii(character)
 
 
 def spelling(kind: str, text: str) -> str:
@@ -58,7 +65,9 @@ def _national(phone: str) -> str:
 
 def parts_of_name(text: str) -> Iterator[str]:
     """What else a name is indexed under: each word, and the name without its middle."""
-    words = [word for word in words_of(text) if len(word) > 1 and word not in TITLES | PARTICLES]
+    words = [
+        word for word in words_of(text) if len(word) > 1 and word not in TITLES and word not in PARTICLES
+    ]
     if len(words) <= 6:
         yield from words
         if len(words) > 2:

@@ -21,11 +21,13 @@ _ESCAPE = re.compile(
     r"(?:(?:\\++x|%(?:25)?)[89abAB][0-9a-fA-F]){1,3}))"
     rf"|(?P<entity>{_ENTITY})|[{_INVISIBLE}]+"
 )
-_RARE_BACKSLASH = re.compile(r"\\[ux/'bf]").search
+_ESCAPED = re.compile(r"\\([ux/'bfnrt])").findall
+_BLANKS = {"n": " \n", "t": " \t", "r": "  "}
 _PERCENT = re.compile("%[0-9a-fA-F]{2}").search
 _HAS_ENTITY = re.compile(_ENTITY).search
 _HAS_INVISIBLE = re.compile(f"[{_INVISIBLE}]").search
 _BEFORE_BLANK = re.compile(r"\\(?<!\\\\)\\*+(?= )")
+_NOTHING: set[str] = set()
 _HARMLESS = str.maketrans({'"': "'", "\\": " ", MASKED: " "})
 
 
@@ -41,9 +43,9 @@ class View:
         self.raw = text = snapshot.decode()
         self._ends: list[int] | None = None
         foreign = "" if text.isascii() else snapshot.translate(None, _ASCII).decode()
-        escaped = "\\" in text
+        escaped = set(_ESCAPED(text)) if "\\" in text else _NOTHING
         if (
-            (escaped and _RARE_BACKSLASH(text))
+            (escaped and not escaped <= _BLANKS.keys())
             or ("%" in text and _PERCENT(text))
             or ("&" in text and _HAS_ENTITY(text))
             or (foreign and _HAS_INVISIBLE(foreign))
@@ -51,7 +53,8 @@ class View:
             text = self._unescape(text)
             foreign = text.encode().translate(None, _ASCII).decode()
         if escaped:
-            text = text.replace("\\n", " \n").replace("\\t", " \t").replace("\\r", "  ")
+            for letter in escaped & _BLANKS.keys():
+                text = text.replace("\\" + letter, _BLANKS[letter])
             if "\\ " in text:
                 text = _BEFORE_BLANK.sub(lambda run: " " * len(run[0]), text)
         if "<" in text:

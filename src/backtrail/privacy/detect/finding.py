@@ -51,6 +51,10 @@ def split(phrases: str) -> list[str]:
     return re.sub(r"\n *", "", phrases).split("|")
 
 
+def word_set(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
 def shape(
     kind: str,
     triggers: str,

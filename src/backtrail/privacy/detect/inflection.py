@@ -3,35 +3,34 @@
 import re
 
 # An ending of the nominative, and what takes its place in the genitive, dative, accusative,
-# instrumental, locative and vocative. The first that fits is used.
-_POLISH = [
-    (re.compile(f"{ending}$"), forms.split())
-    for ending, forms in (
-        ("(?<=[scz]k)i", "iego iemu iego im im i"),
-        ("(?<=[scz]k)a", "iej iej a a iej a"),
-        ("(?<=[scz])ia", "i i ie ia i iu"),
-        ("ia", "ii ii ie ia ii io"),
-        ("ka", "ki ce ke ka ce ko"),
-        ("ga", "gi dze ge ga dze go"),
-        ("ra", "ry rze re ra rze ro"),
-        ("ta", "ty cie te ta cie to"),
-        ("da", "dy dzie de da dzie do"),
-        ("(?<=[lj])a", "i i e a i o"),
-        ("a", "y ie e a ie o"),
-        ("ek", "ka kowi ka kiem ku ku"),
-        ("ec", "ca cowi ca cem cu cu"),
-        ("(?<=[bw])el", "la lowi la lem le le"),
-        ("(?<=[dp])er", "ra rowi ra rem rze rze"),
-        ("(?<=[kg])", "a owi a iem u u"),
-        ("r", "ra rowi ra rem rze rze"),
-        ("t", "ta towi ta tem cie cie"),
-        ("d", "da dowi da dem dzie dzie"),
-        ("(?<=[bfmnpsw])", "a owi a em ie ie"),
-        ("(?<=[chjlz])", "a owi a em u u"),
-        ("y", "ego emu ego ym ym y"),
-        ("i", "iego iemu iego im im i"),
-    )
-]
+# instrumental, locative and vocative. The longest that fits is used.
+_POLISH = {
+    "(?<=[scz]k)i": "iego iemu iego im im i",
+    "(?<=[scz]k)a": "iej iej a a iej a",
+    "(?<=[scz])ia": "i i ie ia i iu",
+    "ia": "ii ii ie ia ii io",
+    "ka": "ki ce ke ka ce ko",
+    "ga": "gi dze ge ga dze go",
+    "ra": "ry rze re ra rze ro",
+    "ta": "ty cie te ta cie to",
+    "da": "dy dzie de da dzie do",
+    "(?<=[lj])a": "i i e a i o",
+    "a": "y ie e a ie o",
+    "ek": "ka kowi ka kiem ku ku",
+    "ec": "ca cowi ca cem cu cu",
+    "(?<=[bw])el": "la lowi la lem le le",
+    "(?<=[dp])er": "ra rowi ra rem rze rze",
+    "(?<=[kg])": "a owi a iem u u",
+    "r": "ra rowi ra rem rze rze",
+    "t": "ta towi ta tem cie cie",
+    "d": "da dowi da dem dzie dzie",
+    "(?<=[bfmnpsw])": "a owi a em ie ie",
+    "(?<=[chjlz])": "a owi a em u u",
+    "y": "ego emu ego ym ym y",
+    "i": "iego iemu iego im im i",
+}
+_ENDING = re.compile("|".join(f"({ending})$" for ending in _POLISH)).search
+_FORMS = [forms.split() for forms in _POLISH.values()]
 # Case endings as people type them, without the apostrophe, and Polish plurals.
 SUFFIX = re.compile(r"|y?[aeiu]|n?[iu]n|[dt][ae]n?|y?l[ae]|l[ae]r(?:[aei]|in)?|owie|ow|ami|s")
 CASES = 6
@@ -39,7 +38,7 @@ CASES = 6
 
 def declensions(word: str) -> list[str]:
     """The word in each Polish case but the nominative."""
-    for ending, forms in _POLISH:
-        if len(word) > 2 and (found := ending.search(word)):
-            return [word[: found.start()] + form for form in forms]
-    return [word] * CASES
+    found = _ENDING(word, len(word) - 2) if len(word) > 2 else None
+    if not found or not found.lastindex:
+        return [word] * CASES
+    return [word[: found.start()] + form for form in _FORMS[found.lastindex - 1]]

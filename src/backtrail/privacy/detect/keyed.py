@@ -2,20 +2,21 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 from backtrail.privacy.detect.containers import contained, end_of_string
-from backtrail.privacy.detect.finding import ALLOWED, SECRET, Detector, Finding, Pattern
-from backtrail.privacy.detect.labels import NEAR, Label, Labels
+from backtrail.privacy.detect.finding import ALLOWED, SECRET, Detector, Finding, Pattern, split
+from backtrail.privacy.detect.labels import CUED, NEAR, ROWS, Label, Labels
 from backtrail.privacy.detect.lexicon import Is, look_up
 from backtrail.privacy.detect.names import RUN, is_person
-from backtrail.privacy.detect.tables import column_under
+from backtrail.privacy.detect.tables import SEPARATORS, column_under
 from backtrail.privacy.detect.values import value_of
 from backtrail.privacy.view import View
 
 # From inside a key to its value: the rest of the key, its closing quote, and the sign between the two.
 _REST_OF_KEY = re.compile(
     r"""([\w.-]{0,40}+(?: [A-Za-z(][A-Za-z.()/]{0,19}+){0,3}+)(\\*+["'])?[*\]]{0,2}+ {0,8}+"""
-    r"""(:=?|=>?|>|\|)\*{0,2}+[ \t]{0,40}+""",
+    r"""(:=?|=>?|[>|,;\t\n])\*{0,2}+[ \t]{0,40}+""",
     re.ASCII,
 ).match
 _KEY_BACKWARDS = re.compile(r"[\w.-]*+(?: [A-Za-z]{1,20}+){0,2}", re.ASCII).match
@@ -35,9 +36,10 @@ _SPOKEN_SECRET = Pattern(
     r"""\w{0,3} (?:is|was|to|jest) ['`]?((?=\S{0,64}[\d!#$%*@])[^\s"'`\\\x01]{4,64})(?<![.,])"""
 )
 _ENDS_A_CUE = Pattern(
-    r'["\x01]|[a-z]{4}[.!?]\s|\n\s*\n|\b(?i:order|invoice|ticket|booking|ref|zamowi|faktur|siparis|kwot|amount)'
+    r'["\x01]|\d{3}|[a-z]{4}[.!?]\s|\n\s*\n|\b(?i:order|invoice|ticket|booking|ref|zamowi|faktur|siparis|kwot|amount)'
 )
 _IS_CODE = re.compile(r"[A-Za-z_.]+[(\[]|(?:os|self|args|config|settings)\.|\$[A-Z_{(]").match
+_OR = re.compile(r",? (?:or|and|lub|albo|i|oraz|veya|/) ").match
 _CUE_REACH = 48
 
 
@@ -46,20 +48,29 @@ def detectors(labels: Labels) -> Iterator[Detector]:
         def detect(view: View, at: int, end: int) -> Iterable[Finding]:
             plain = view.plain
             rest = _REST_OF_KEY(plain, end)
-            if (not rest or rest[3] == "|") and (column := column_under(plain, at, end, labels)) is not None:
-                return column
-            if rest:
-                before = _KEY_BACKWARDS(plain[max(at - 48, 0) : at][::-1])
-                label = labels.of(plain[at - (before.end() if before else 0) : rest.end(1)])
-                if label is None:
-                    return ()
-                if (found := _assigned(plain, rest, label, labels)) or rest[2]:
-                    return found
-            return _cued(plain, at, end, cue)
+            found = _keyed(plain, at, rest, labels) if rest else None
+            return found if found is not None else _cued(cue, view, at, end) if cue in CUED else ()
 
         return Detector([trigger], detect)
 
-    return (detector(trigger, label.kind) for trigger, label in labels.triggers().items())
+    for trigger, label in labels.triggers().items():
+        yield detector(trigger, label.kind)
+    for row in ROWS:
+        if row.cues:
+            yield Detector(split(row.cues), partial(_cued, row.label.kind))
+
+
+def _keyed(plain: str, at: int, rest: re.Match[str], labels: Labels) -> list[Finding] | None:
+    """None if the word at `at` may be part of a sentence after all."""
+    sign = rest[3]
+    if sign in SEPARATORS:
+        column = column_under(plain, at, sign, labels)
+        if column is not None or sign != "|":
+            return column
+    before = _KEY_BACKWARDS(plain[max(at - 48, 0) : at][::-1])
+    label = labels.of(plain[at - (before.end() if before else 0) : rest.end(1)])
+    found = _assigned(plain, rest, label, labels) if label else []
+    return found if found or rest[2] or not label else None
 
 
 def _assigned(plain: str, key: re.Match[str], label: Label, labels: Labels) -> list[Finding]:
@@ -95,9 +106,10 @@ def _is_plausible(kind: str, text: str, *, in_prose: bool) -> bool:
     return kind != "name" or is_person(text.replace("+", " "), expected=True)
 
 
-def _cued(plain: str, at: int, end: int, kind: str) -> list[Finding]:
+def _cued(kind: str, view: View, at: int, end: int) -> list[Finding]:
     """A value of the right shape a few words after a cue: "my phone number is 510070905"."""
-    if (kind != SECRET and kind not in NEAR) or plain[at - 1].isalpha():
+    plain = view.plain
+    if plain[at - 1].isalpha() or plain[end : end + 1] == "_":
         return []
     if kind == SECRET:
         found = _SPOKEN_SECRET.regex.match(plain, end)
@@ -105,4 +117,6 @@ def _cued(plain: str, at: int, end: int, kind: str) -> list[Finding]:
     found = NEAR[kind].regex.search(plain, end, end + _CUE_REACH + 48)
     if not found or found.start() > end + _CUE_REACH or _ENDS_A_CUE.regex.search(plain, end, found.start()):
         return []
-    return [Finding(*found.span(), kind)]
+    link = _OR(plain, found.end())
+    second = link and NEAR[kind].regex.match(plain, link.end())
+    return [Finding(*value.span(), kind) for value in (found, second) if value]

@@ -1,14 +1,14 @@
 """What a key, a column or a word in a sentence says of the value after it."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from functools import lru_cache
 from typing import Literal
 
 from msgspec import Struct, structs
 
 from backtrail.privacy.detect.dates import DATE
-from backtrail.privacy.detect.finding import ALLOWED, SECRET, Pattern, split
+from backtrail.privacy.detect.finding import ALLOWED, SECRET, Pattern, split, word_set
 from backtrail.privacy.detect.numbers import END, EXTENSION
 from backtrail.privacy.view import fold
 
@@ -27,6 +27,7 @@ class Row(Struct):
     keys: str
     hints: str = ""
     near: str | None = None  # a value like this counts even a few words after the key, in a sentence
+    cues: str = ""  # triggers that lead to such a value too, but are no keys
 
 
 def _number(fewest: int, most: int) -> str:
@@ -53,9 +54,9 @@ ROWS = [
     Row(
         Label("phone"),
         "phone|telephone|tel|fax|msisdn|cell phone|telefon*|komork*|gsm",
-        "mobile|cell|cep|whatsapp|sms|call me|call him|call her|call us|call back|reach me|reached at|"
-        "text me|my number|contact number|zadzwon*|dzwon*|kontakt*|moj numer|pod numer*|numaram*",
+        "mobile|cell|cep|whatsapp|contact number|kontakt*|numara*",
         _PHONE,
+        " call | called | ring | dial | reach| text me | sms |my number| dzwon| zadzwon| oddzwon|moj numer|pod numer| pod nr ",
     ),
     Row(Label("pesel"), "pesel*", near=_number(11, 11)),
     Row(Label("tckn"), "tckn|kimlik|tc kimlik|kimlik no|kimlik numara*|tc no", "tc", _number(11, 11)),
@@ -75,9 +76,10 @@ ROWS = [
         "dowod*|dni|nif|nir|id number",
         _CODE,
     ),
+    Row(Label("vin"), "vin", near=r"(?=\w{0,9}\d)\w(?:[ -]?\w){16}\b"),
     Row(
-        Label("vehicle"),
-        "vin|license plate|licence plate|number plate|numer rejestracyjny|nr rej|nr rejestracyjny|plaka*",
+        Label("plate"),
+        "license plate|licence plate|number plate|numer rejestracyjny|nr rej|nr rejestracyjny|plaka*",
         near=_CODE,
     ),
     Row(
@@ -96,8 +98,9 @@ ROWS = [
     Row(
         Label("birth_date"),
         "dob|birth date|date of birth|dates of birth|birthday|data urodzenia|data ur|dogum tarihi*|geburtsdatum",
-        "born|birth|urodz*|ur|dogum*",
+        "born|birth|dogum*",
         DATE,
+        "urodz| ur ",
     ),
     Row(
         Label("address"),
@@ -124,17 +127,24 @@ ROWS = [
     Row(Label("name", sure=False), "name|nazwa"),
 ]
 NEAR = {row.label.kind: Pattern(rf"(?<![\w/+-])(?<!\d\.)(?:{row.near})") for row in ROWS if row.near}
+CUED = {SECRET, *NEAR}
 
 # Words that make a key about something else: `token_count`, `max_token`, `ip_address`, `tool_name`.
-OTHER_MATTERS = frozenset(
-    ["id", "ids", "count", "type", "types", "kind", "status", "state", "verified", "valid", "enabled", "required", "format", "length", "size", "limit", "usage", "url", "uri", "endpoint", "provider", "template", "subject", "body", "title", "description", "label", "policy", "method", "brand", "model", "role", "at", "expires", "expiry", "ttl", "time", "ms", "index", "path", "file", "field", "country", "province", "currency", "source", "typ", "sayisi", "default", "enum", "pattern", "ref"]
-)
-_NOT_AFTER = frozenset(
-    ["max", "min", "num", "is", "has", "per", "total", "first", "last", "next", "page", "continuation", "sync", "stop", "eos", "bos", "pad", "idempotency", "ip", "mac", "server", "host", "peer", "net", "memory", "contract", "wallet", "base", "bind", "listen", "web", "remote", "local", "gift", "tool", "function", "model", "product", "item", "file", "span", "service", "agent", "table", "column", "class", "package", "step", "event"]
-)
-_ONLY_A_SUFFIX = frozenset(
-    ["number", "numbers", "no", "nr", "num", "value", "values", "list", "line", "raw", "hash", "text", "plain", "str", "string", "home", "work", "is", "s"]
-)
+OTHER_MATTERS = word_set("""
+    id ids count type types kind status state verified valid enabled required format length size limit
+    usage url uri endpoint provider template subject body title description label policy method brand
+    model role at expires expiry ttl time ms index path file field country province currency source typ
+    sayisi default enum pattern ref
+""")
+_NOT_AFTER = word_set("""
+    max min num is has per total first last next page continuation sync stop eos bos pad idempotency ip
+    mac server host peer net memory contract wallet base bind listen web remote local gift tool function
+    model product item file span service agent table column class package step event
+""")
+_ONLY_A_SUFFIX = word_set("""
+    number numbers no nr num value values list line raw hash text plain str string home work is s zamieszkania
+    zameldowania dostawy korespondencyjny kontaktowy kontaktowego klienta odbiorcy
+""")
 _GLUED_BEFORE = "user|customer|client|contact|home|work|billing|shipping|access|auth|refresh|session|db|pg|nr"
 _GLUED_AFTER = "s|number|no|nr|address"
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[\x80-\xff]+")
@@ -172,7 +182,12 @@ class Labels:
             else:  # too short to look for inside words
                 spellings = [f" {stem} "] if len(stem) == 2 else [f"{stem} ", f"{stem}0", f" {stem}n"]
             triggers |= dict.fromkeys(spellings, label)
-        return triggers
+        # A longer trigger that holds a shorter one adds nothing, unless it is also a cue.
+        return {
+            trigger: label
+            for trigger, label in triggers.items()
+            if label.kind in CUED or not _holds_another(trigger, triggers)
+        }
 
     def _classify(self, key: str) -> Label | None:
         """By the longest known phrase in the key, and the words on either side of it."""
@@ -206,6 +221,10 @@ class Labels:
             return None
         bare = re.sub(f"^(?:{_GLUED_BEFORE})", "", glued)
         return self._glued.get(bare) or self._glued.get(re.sub(f"(?:{_GLUED_AFTER})$", "", bare))
+
+
+def _holds_another(trigger: str, triggers: Container[str]) -> bool:
+    return any(trigger[cut:] in triggers or trigger[:cut] in triggers for cut in range(1, len(trigger)))
 
 
 def _in_context(label: Label, before: list[str], after: list[str]) -> Label | None:

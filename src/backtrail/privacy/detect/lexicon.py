@@ -7,7 +7,7 @@ from functools import cache, lru_cache
 from pathlib import Path
 
 FILE = Path(__file__).with_name("lexicon.txt.gz")
-STEM_LENGTH = 5
+STEM_LENGTH = 6
 _PAGE = 2048
 
 

@@ -1,30 +1,44 @@
 """People's names in running text: capitalised words weighed by the lexicon, and words after a cue."""
 
 import re
+import string
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
-from backtrail.privacy.detect.finding import Detector, Finding, Pattern, split
+import msgspec
+
+from backtrail.privacy.detect.finding import Detector, Finding, Pattern, split, word_set
 from backtrail.privacy.detect.lexicon import Is, look_up
 from backtrail.privacy.view import View
 
-PARTICLES = frozenset(["van", "von", "der", "den", "de", "del", "della", "da", "di", "dos", "du", "la", "le", "bin", "ibn", "al", "el", "ter"])
-TITLES = frozenset(
-    ["mr", "mrs", "ms", "miss", "mx", "dr", "prof", "sir", "madam", "pan", "pani", "pana", "panu", "panem", "panie", "panstwo", "mgr", "inz", "mec", "sayin", "bay", "bayan", "bey", "hanim", "herr", "frau", "mme", "sra"]
-)
-_NEVER = TITLES | frozenset(
-    ["i", "a", "an", "the", "and", "or", "of", "to", "in", "on", "at", "is", "it", "if", "as", "my", "we", "you", "your", "he", "she", "they", "this", "that", "for", "from", "with", "please", "thank", "thanks", "hi", "hello", "hey", "dear", "yes", "no", "not", "ok", "sorry", "team", "support", "customer", "user", "agent", "assistant", "there", "all", "everyone", "again", "world", "sp", "sa", "inc", "ltd", "llc", "gmbh", "pesel", "nip", "regon", "iban", "tel", "ul", "nr", "jest", "sie", "czy", "ale", "dane", "data", "dzien", "witam", "prosze", "merhaba", "ve", "bir", "bu"]
-)
-_STARTS_A_PLACE = frozenset(["san", "santa", "sao", "los", "las", "new", "fort", "port", "saint", "st", "lake", "mount", "rio", "hong", "sri"])
+PARTICLES = word_set("""
+    van von der den de del della da di dos du la le bin ibn al el ter
+""")
+TITLES = word_set("""
+    mr mrs ms miss mx dr prof sir madam pan pani pana panu panem panie panstwo mgr inz mec sayin bay
+    bayan bey hanim herr frau mme sra
+""")
+_NEVER = TITLES | word_set("""
+    i a an the and or of to in on at is it if as my we you your he she they this that for from with
+    please thank thanks hi hello hey dear yes no not ok sorry team support customer user agent assistant
+    there all everyone again world sp sa inc ltd llc gmbh pesel nip regon iban tel ul nr jest sie czy
+    ale dane data dzien witam prosze polska
+    polski polskie polskiej merhaba ve bir bu
+""")
+_STARTS_A_PLACE = word_set("""
+    san santa sao los las new fort port saint st lake mount rio hong sri
+""")
 _SURNAME_ENDING = re.compile(
     r"(?:[scz]k(?:i|a|iego|iej|iemu|im)|(?:wicz|czyk|czuk|iak|iuk)(?:a|owi|i?em)?|oglu|enko|[oe]va|escu)$"
 )
 _WORD = r"[A-Z](?:'[A-Z])?[A-Za-z]{1,24}+(?:-[A-Z][A-Za-z]{1,24}+){0,2}(?![\w@])"
-_JOIN = rf" (?:[A-Z]\. ?|[A-Z] |(?:{'|'.join(sorted(PARTICLES))})[ -]){{0,2}}"
+_PARTICLE = rf"(?=[a-z]{{2,5}}+[ -][A-Zdl])(?:{'|'.join(sorted(PARTICLES))})[ -]"
+_JOIN = rf" (?:[A-Z]\. ?|[A-Z] |{_PARTICLE}){{0,2}}"
 RUN = rf"{_WORD}(?:{_JOIN}{_WORD}){{0,7}}"
-# The same, but it starts with a bare class, which `re` looks for fastest, and a lone acronym is no match.
-_RUNS = re.compile(rf"[A-Z](?<![\w@].)(?=[a-z']|[A-Z]++[ -][A-Z]){RUN.removeprefix('[A-Z]')}", re.ASCII)
+# The same where every capital is A: `re` finds a literal five times as fast. A lone acronym is no match.
+_RUNS = re.compile(rf"A(?<![\w@].)(?=[a-z']|A++[ -]A){RUN.removeprefix('[A-Z]')}".encode()).finditer
+_CAPITALS_ALIKE = bytes.maketrans(string.ascii_uppercase.encode(), b"A" * 26)
 _WORDS = re.compile(_WORD, re.ASCII)
 _INITIALS_BEFORE = re.compile(r"(?<![\w.])(?:[A-Z]\. ?){1,2}$").search
 _MID_SENTENCE = re.compile(r"[a-z],? ").fullmatch
@@ -67,6 +81,7 @@ def weigh(word: str) -> Word:
     return Word(0 if lower in _STARTS_A_PLACE else first, later, flags)
 
 
+@cache
 def _as_first(flags: Is) -> int:
     doubtful = flags & (Is.ENGLISH | Is.PLACE)
     if Is.COMMON_GIVEN in flags:
@@ -80,6 +95,7 @@ def _as_first(flags: Is) -> int:
     return 2 if flags & (Is.POLISH | Is.POLISH_STEM) else 3
 
 
+@cache
 def _as_later(flags: Is) -> int:
     doubtful = flags & (Is.ENGLISH | Is.PLACE)
     if flags & (Is.COMMON_GIVEN | Is.COMMON_SURNAME):
@@ -135,17 +151,21 @@ def _stands_alone(text: str, word: Word, only_word: bool) -> bool:
     return only_word and Is.COMMON_SURNAME in word.flags and Is.ENGLISH not in word.flags
 
 
+def _runs(plain: str) -> Iterator[re.Match[bytes]]:
+    return _RUNS(plain.encode("latin-1").translate(_CAPITALS_ALIKE))
+
+
 def capitalised_names(view: View) -> list[Finding]:
-    return list(_placed_names(view.plain)) if any(map(names_in, _RUNS.findall(view.plain))) else []
-
-
-def _placed_names(plain: str) -> Iterator[Finding]:
-    for run in _RUNS.finditer(plain):
-        for name in names_in(run[0]):
-            start = run.start() + name.start
+    plain = view.plain
+    findings = []
+    for run in _runs(plain):
+        at = run.start()
+        for name in names_in(plain[at : run.end()]):
+            start = at + name.start
             initials = plain[start - 2 : start] == ". " and _INITIALS_BEFORE(plain, max(start - 6, 0), start)
             if initials or not name.alone or _is_used_as_name(plain, start, name):
-                yield Finding(initials.start() if initials else start, run.start() + name.end, "name")
+                findings.append(Finding(initials.start() if initials else start, at + name.end, "name"))
+    return findings
 
 
 def _is_used_as_name(plain: str, start: int, name: Name) -> bool:
@@ -171,6 +191,19 @@ def is_person(text: str, *, expected: bool) -> bool:
     if not text.istitle():
         return Is.COMMON_GIVEN in word.flags and not word.flags & (Is.ENGLISH | Is.PLACE)
     return len(words) > 1 or word.first >= 4 or bool(word.flags & Is.COMMON_GIVEN) or word.later >= 4
+
+
+def name_like(text: str) -> list[str]:
+    """Capitalised words that may be a name, though nothing showed it: for a person to look over."""
+    view = View(msgspec.json.encode(text))
+    spans = (run.span() for run in _runs(view.plain))
+    runs = (run for run in spans if any(map(_is_doubtful, _WORDS.findall(view.plain, *run))))
+    return list(dict.fromkeys(view.text[start:end] for start, end in runs))
+
+
+def _is_doubtful(text: str) -> bool:
+    word = weigh(text)
+    return word.later >= 3 and not word.ordinary and Is.PLACE not in word.flags
 
 
 def _after_cue(triggers: str, weight: int) -> Detector:

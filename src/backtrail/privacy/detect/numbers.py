@@ -5,20 +5,26 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache
 from importlib import import_module
 
-from backtrail.privacy.detect.finding import Detector, Finding, Pattern, shape
+from backtrail.privacy.detect.finding import Detector, Finding, Pattern, shape, word_set
 from backtrail.privacy.view import View
 
 # Not a piece of a word, a fraction or a record number such as ZAM-90071523179.
 START = r"(?<![A-Za-z0-9])(?<!\d[.-])(?:(?<![A-Z]{2}[-/])|(?<=PESEL-|KARTA-)|(?<=CARD-|TCKN-)|(?<=NRB-|TEL-))"
 END = r"(?![A-Za-z0-9]|[.-]\d)"
 _NO_AMOUNT = r"(?![,. ]\d| ?(?i:zl|pln|eur|usd|tl|gbp|szt|b|bytes|km|kg)\b)"
+_NO_IBAN = r"(?<!\d{4} \d{4} )(?<![A-Z]{2}\d\d )(?<![A-Z]{2}\d\d \d{4} )"
+_NO_PESEL = r"(?!\d\d(?:[02]\d|[13][0-2])[0-3])"  # one that fails its checksum stays readable
 _SOLID = " 00000000000"
-_IBAN_COUNTRIES = ["ad", "ae", "al", "at", "az", "ba", "be", "bg", "bh", "bi", "br", "by", "ch", "cr", "cy", "cz", "de", "dj", "dk", "do", "ee", "eg", "es", "fi", "fk", "fo", "fr", "gb", "ge", "gi", "gl", "gr", "gt", "hn", "hr", "hu", "ie", "il", "iq", "is", "it", "jo", "kw", "kz", "lb", "lc", "li", "lt", "lu", "lv", "ly", "mc", "md", "me", "mk", "mn", "mr", "mt", "mu", "ni", "nl", "no", "om", "pk", "pl", "ps", "pt", "qa", "ro", "rs", "ru", "sa", "sc", "sd", "se", "si", "sk", "sm", "so", "st", "sv", "tl", "tn", "tr", "ua", "va", "vg", "xk", "ye"]
+_IBAN_COUNTRIES = word_set("""
+    ad ae al at az ba be bg bh bi br by ch cr cy cz de dj dk do ee eg es fi fk fo fr gb ge gi gl gr gt
+    hn hr hu ie il iq is it jo kw kz lb lc li lt lu lv ly mc md me mk mn mr mt mu ni nl no om pk pl ps
+    pt qa ro rs ru sa sc sd se si sk sm so st sv tl tn tr ua va vg xk ye
+""")
 _SPANISH_IDS = "|".join(f" {first}0000000{last} " for first in "0xyz" for last in "trwagmyfpdxbnjzsqvhlcke")
 _IBAN = Pattern(r"[A-Za-z]{2} ?\d\d(?:(?:[ -]|\s{2,4})?[A-Za-z0-9]){11,30}")
 _GROUP = re.compile(r"[A-Za-z0-9]+")
 _CARD_ISSUERS = Pattern(
-    r"[2-6]\d{15}|4\d{12}|[46]\d{18}|3[47]\d{13}|3[0689]\d{12}|(?:1800|2131)\d{11}|9792\d{12}"
+    r"(?:[3-6]\d|2[2-7])\d{14}|4\d{12}|[46]\d{18}|3[47]\d{13}|3[0689]\d{12}|(?:1800|2131)\d{11}|9792\d{12}"
     r"|(?:50[123][08]|5[678]\d\d|6304|6390|67[56]\d|0604)\d{8}"
 )
 _NOT_DIGITS = re.compile(r"\D+")
@@ -120,7 +126,7 @@ DETECTORS = [
     shape(
         "card",
         _SOLID + "0| 0000 0000 000| 0000 000000 0000",
-        START + r"(?:\d{12,19}|\d{4}([ .-])(?:\d{4}\1\d{4}\1\d{1,4}|\d{6}\1\d{4,5}))" + END,
+        START + _NO_IBAN + r"(?:\d{12,19}|\d{4}([ .-])(?:\d{4}\1\d{4}\1\d{1,4}|\d{6}\1\d{4,5}))" + END,
         _is_card,
     ),
     shape("card", " 0000 0000 0000 0000 000 ", START + r"(?:\d{4}[ -]){4}\d{3}" + END, _is_card),
@@ -138,11 +144,16 @@ DETECTORS = [
     ),
     _phone(" 000 000 000 ", r"(?<!\d )(?:48 )?[1-9]\d\d([ -])\d{3}\1\d{3}" + _NO_AMOUNT, "PL"),
     _phone(" 00 000 00 00 | 00  000 00 00 ", r"(?<!\d )(?:\(\d\d\)|\d\d)[ -]\d{3}[ -]\d\d[ -]\d\d", "PL"),
-    _phone("000 000 00 00 |000  000 00 00 ", r"(?:0 ?)?(?:\(0?\d{3}\)|\d{3}) \d{3} \d\d \d\d", "TR"),
+    _phone("000 000 00 00 |000  000 00 00 ", r"(?:0 ?)?(?:\(0?\d{3}\)|(?<=0)\d{3}|5\d\d) \d{3} \d\d \d\d"),
+    _phone(_SOLID + " ", _NO_PESEL + r"0[57]\d{9}", "TR", "GB"),
+    _phone(
+        "|".join(f" {area}{gap}000" for area in ("000", "0000", "00000") for gap in (" ", "  ")),
+        r"\(0[1-9]\d{1,3}\) ?\d{3,4}[ -]?\d{3,4}",
+    ),
     _phone(
         " 00000 000000 | 00000 000 000 | 0000 000 0000 | 000 0000 0000 | 0000 0000000| 000 00000000 "
-        "| 00 00 00 00 00 | 00000  000000 | 0000  000 0000 | 000  0000 0000 ",
-        r"(?<!\d )(?:\(0[1-9]\d{1,3}\)|0[1-9]\d{0,3})(?:[ .-]\d{2,8}){1,4}",
+        "| 00 00 00 00 00 ",
+        r"(?<!\d )0[1-9]\d{0,3}(?:[ .-]\d{2,8}){1,4}",
         *("GB", "TR", "FR", "DE"),
     ),
 ]

@@ -1,6 +1,9 @@
 """Street addresses in running text, each with its flat, postcode and town where they follow."""
 
-from backtrail.privacy.detect.finding import Detector, shape
+from collections.abc import Iterable
+
+from backtrail.privacy.detect.finding import Detector, Finding, shape
+from backtrail.privacy.view import View
 
 _WORD = r"[A-Z][A-Za-z'-]{0,24}+"
 _WORDS = rf"{_WORD}(?: {_WORD}){{0,3}}"
@@ -11,16 +14,18 @@ _GAP = r"(?:,\s{0,4}|\s{1,4})"
 _POLISH = (
     r"(?<![\w.])(?:(?i:ul|al|pl|os)\. ?|(?i:ul|ulic[aeyi]|alej[aei]|alei|alejach|placu?|osiedl[eua]"
     r"|rond(?:o|a|zie)|skwer(?:ze|u)?) )(?:\d{1,2}(?:-go)? |(?:sw|gen|ks|dr|prof|marsz|kard)\. ?)?"
-    rf"{_WORD}(?:\.? (?:i )?{_WORD}){{0,3}}(?: (?:nr )?{_HOUSE}(?:,? (?:m|lok)\.? ?\d{{1,4}}\b)?)?"
+    rf"{_WORD}(?:\.? (?:i )?{_WORD}){{0,3}}(?: (?:nr )?{_HOUSE}"
+    r"(?:,? (?:m|lok|bl|kl)\.? ?[\dA-Z]{1,4}\b){0,3}(?: we? [A-Z][a-z]{2,20})?)?"
     rf"(?:{_GAP}\d\d-\d{{3}} {_TOWN})?"
 )
 _ENGLISH_STREETS = (
     "Street|St|Avenue|Ave|Road|Rd|Drive|Dr|Lane|Ln|Boulevard|Blvd|Court|Ct|Way|Place|Terrace|Square|"
-    "Parkway|Highway|Circle|Crescent|Trail|Gardens|Plaza|Alley|Mews"
+    "Parkway|Highway|Circle|Crescent|Trail|Gardens|Plaza|Alley|Mews|Close|Grove|Row|Walk|Parade|Quay|Hill|Park|"
+    "Ridge|Creek|Canyon|Hollow|Heights|Crossing|Loop|Pike|Turnpike|Freeway|Expressway|Cove|Springs|Meadows"
 )
 _ENGLISH = (
     rf"(?<![\w.:$-])\d{{1,5}}[A-Za-z]? (?:(?:{_WORD}|\d{{1,3}}(?:st|nd|rd|th))\.? ){{1,4}}"
-    rf"(?i:{_ENGLISH_STREETS})\b(?: [NS][EW]\b)?(?:\.?,? (?:Apt|Apartment|Suite|Unit|Flat|#)\.? ?#?\w{{1,5}}\b)?"
+    rf"(?:{_ENGLISH_STREETS}|(?i:street|avenue|road))\b(?: [NS][EW]\b)?(?:\.?,? (?:Apt|Apartment|Suite|Unit|Flat|#)\.? ?#?\w{{1,5}}\b)?"
     rf"(?:\.?{_GAP}{_TOWN},? (?:[A-Z]{{2}},? \d{{5}}(?:-\d{{4}})?|[A-Z]{{1,2}}\d[A-Z\d]? \d[A-Z]{{2}})\b)?"
 )
 _TURKISH_STREETS = "Mahallesi|Mah|Mh|Caddesi|Cad|Cd|Sokagi|Sokak|Sok|Sk|Bulvari|Bulv|Blv"
@@ -48,6 +53,17 @@ def _street(triggers: str, pattern: str, back: int = 0) -> Detector:
     return shape("address", triggers, pattern, back=back, by_shape=False)
 
 
+def _english_street() -> Detector:
+    """Most of its triggers are common words, so their capital is looked at first."""
+    street = _street(_as_words(_ENGLISH_STREETS), _ENGLISH, back=60)
+
+    def detect(view: View, at: int, end: int) -> Iterable[Finding]:
+        capital = view.plain[at].isupper() or view.plain[at:end] in ("street", "avenue", "road")
+        return street.detect(view, at, end) if capital else ()
+
+    return Detector(street.triggers, detect)
+
+
 def _as_words(names: str) -> str:
     return "|".join(f" {name} " for name in names.lower().split("|"))
 
@@ -55,7 +71,7 @@ def _as_words(names: str) -> str:
 DETECTORS = [
     _street(" ul | al | pl | os | ulic| alej| alei | plac | placu | osiedl| rond| skwer", _POLISH),
     shape("address", " 00 000 ", rf"(?<![\w/.-])\d\d-\d{{3}} (?=[A-Z][a-z]{{2}}){_TOWN}"),
-    _street(_as_words(_ENGLISH_STREETS), _ENGLISH, back=60),
+    _english_street(),
     _street(_as_words(_TURKISH_STREETS), _TURKISH, back=70),
     _street("strase 0|strasse 0|str  0|gasse 0|allee 0|platz 0|weg 0", _GERMAN, back=40),
     _street(" rue | avenue | boulevard | chemin | impasse ", _FRENCH, back=40),

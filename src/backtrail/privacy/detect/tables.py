@@ -10,7 +10,11 @@ from backtrail.privacy.detect.finding import Finding
 from backtrail.privacy.detect.labels import Label, Labels
 from backtrail.privacy.detect.values import value_of
 
-_ENDS_A_HEAD = re.compile(r'[\w -]{0,30}+(?:\\+")?([,;\t|\n])').match
+SEPARATORS = (",", ";", "\t", "|", "\n")
+
+_REST_OF_HEAD = re.compile(
+    r'(?:[\w .()/#*-]{0,40}+(?:[,;\t|]|\\+")){0,150}+[\w .()/#*-]{0,40}+(?<![a-z]\. )\n'
+).match
 _START_OF_LINE = re.compile(r'.*(?:\n|(?<!\\)"|: ?\\+")', re.DOTALL).match
 _HEAD = re.compile(r"[*#]*(?:[A-Za-z][\w .()/#-]{0,39})?\**").fullmatch
 _LONGEST_HEAD = 1000
@@ -18,16 +22,15 @@ _LONGEST_HEAD = 1000
 Cells = list[tuple[int, int]]
 
 
-def column_under(plain: str, at: int, end: int, labels: Labels) -> list[Finding] | None:
-    """None unless the word at `at` is in the first line of a table."""
-    after = _ENDS_A_HEAD(plain, end)
-    if not after or plain.find("\n", end, end + _LONGEST_HEAD) < 0:
+def column_under(plain: str, at: int, after: str, labels: Labels) -> list[Finding] | None:
+    """None unless the word at `at` is in the first line of a table. `after` is what ends its cell."""
+    if not _REST_OF_HEAD(plain, at):
         return None
     line = _START_OF_LINE(plain, max(at - _LONGEST_HEAD, 0), at)
     if not line:
         return None
     start = line.end()
-    separator = after[1] if after[1] != "\n" else max(",;\t|", key=plain[start:at].count)
+    separator = after if after != "\n" else max(SEPARATORS[:-1], key=plain[start:at].count)
     rows = _rows(plain, start, separator)
     heads = next(rows)
     column = next((index for index, (first, last) in enumerate(heads) if first <= at < last), None)
