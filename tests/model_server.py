@@ -1,4 +1,4 @@
-"""A scriptable model on loopback. It speaks OpenAI's chat completions and responses, and Anthropic's messages.
+"""A scriptable model on loopback: OpenAI's chat completions and responses, and Anthropic's messages.
 
 with ModelServer(Say(calls=[("order_status", {"order": "ZAM-1"})]), "It has shipped.") as server:
     OpenAI(base_url=server.url, api_key="test")        # Anthropic(base_url=server.origin, api_key="test")

@@ -1,0 +1,83 @@
+"""What goes into a replay and what comes out. Values are whole and unmasked, so they stay in memory."""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from backtrail.trace.raw import RawSpan, Snapshot
+from backtrail.trace.records import Failure, Rejection, Status, Stop
+
+
+class Call(Struct, kw_only=True):
+    """A tool or model call with its reply. In `input`, a pseudonym stands for any text."""
+
+    kind: Literal["tool", "model"]
+    name: str
+    input: Snapshot | None = None  # None fits any arguments, unless there is an `input_hash`
+    output: Snapshot | None = None
+    error: Failure | None = None
+    rejection: Rejection | None = None
+    request: Snapshot | None = None
+    status: Status = "ok"  # `error` and `rejection` count whatever this says
+    repeatable: bool = False  # it answers any number of calls
+    span: str = ""
+    step: str | None = None  # the name of the nearest declared step
+    nested: bool = False  # made inside another call, so it recurs only if that one runs live
+    model: str | None = None
+    duration_s: float | None = None
+    idempotency_key: str | None = None
+    input_hash: str | None = None  # of arguments that the vault does not hold
+    not_kept: str | None = None  # why there is no output
+    stand_in: bool = False
+
+
+class Recording(Struct, kw_only=True):
+    run: str
+    agent: str
+    started_at: datetime | None = None
+    input: Snapshot | None = None
+    calls: list[Call] = []  # in the order they began
+    hash_secrets: list[bytes] = []  # only where a call has an `input_hash`
+
+
+class Experiment(Struct, frozen=True, kw_only=True):
+    """What differs from the recording. By default, nothing but today's code."""
+
+    model: str | None = None
+    prompts: tuple[str, ...] = ()  # each `v7`, `classify=v7`, a file or `classify=FILE`
+    base_url: str | None = None
+    live_model: bool = False
+    live_reads: bool = False
+    timeout_s: float = 600
+
+    @property
+    def asks_model(self) -> bool:
+        return bool(self.live_model or self.model or self.prompts or self.base_url)
+
+
+class Divergence(Struct, kw_only=True):
+    """Why a replay ended early. `unanswered` alone says something about the agent."""
+
+    why: Literal["unanswered", "not_kept", "timeout", "crash"]
+    what: str  # holds no values
+    span: str | None = None  # the replay's call
+    nearest: Call | None = None
+
+
+class Outcome(Struct, kw_only=True):
+    """One run of the agent's code."""
+
+    spans: list[RawSpan]  # one run under a new id, in the order they began, the root first
+    stop: Stop
+    divergence: Divergence | None = None
+    matches: dict[str, int] = {}  # span id to its place in `Recording.calls`
+    changed_requests: list[str] = []  # ids of model calls that got the reply to another request
+    changed_data: list[str] = []  # ids of live reads that no longer answer as recorded
+    refusals: list[str] = []  # what the fence stopped
+    notes: list[str] = []
+
+    @property
+    def output(self) -> Snapshot | None:
+        output = self.spans[0].output
+        return output if isinstance(output, bytes) else None
