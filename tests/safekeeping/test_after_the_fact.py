@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 from datetime import UTC, datetime, timedelta
 from itertools import permutations
 
@@ -93,7 +94,9 @@ def test_two_instrumentations_of_one_call_make_one_row(workspace):
     assert len(audit_list(workspace)) == 2
 
 
-def test_airline_transcripts_imported_twice_enter_each_write_once(shared, cli, tmp_path):
+def test_airline_transcripts_imported_twice_enter_each_write_once_and_no_customer(
+    shared, cli, tmp_path, stored_bytes
+):
     (file,) = (shared / "chats" / "tau-airline").glob("*.json.gz")
     runs = json.loads(gzip.decompress(file.read_bytes()))[:25]
     (tmp_path / "runs.json").write_text(json.dumps(runs))
@@ -104,3 +107,9 @@ def test_airline_transcripts_imported_twice_enter_each_write_once(shared, cli, t
     entered = [(call["tool"], call["outcome"]) for call in cli("audit", "list", "--limit", 0, "--json")]
     expected = [(m["name"], "rejected" if m["content"].startswith("Error") else "ok") for m in replies]
     assert sorted(entered) == sorted(expected) and len(entered) > 10
+
+    said = json.dumps([run["traj"] for run in runs]).replace("\\", "")
+    keyed = set(re.findall(r'"(?:last_name|dob|address1)": ?"([^"]{5,})"', said))
+    stored = stored_bytes().decode("latin-1")
+    assert len(keyed) > 30
+    assert [value for value in keyed if re.search(rf"\b{re.escape(value)}\b", stored)] == []

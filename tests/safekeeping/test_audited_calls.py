@@ -136,6 +136,23 @@ def test_why_answers_from_a_key_an_id_or_an_address_after_the_trace_is_gone(work
     assert why(workspace, "nobody@example.com") == []
 
 
+@pytest.mark.parametrize(
+    ("returned", "asked"),
+    [
+        ("<20260921.abc123@mail.example.com>", "<20260921.abc123@mail.example.com>"),
+        ({"refund": {"id": "re_3NkA9xLm2"}}, "re_3NkA9xLm2"),
+        ('{"id": 48211}', "48211"),
+        ("Created https://tickets.example.com/browse/OPS-42.", "ops-42"),
+        ({"sent_to": "+48 601 234 567"}, "601234567"),
+    ],
+)
+def test_why_knows_ids_as_systems_return_them(workspace, returned, asked):
+    for result in ("done", returned):
+        backtrail.tool(lambda: result, name=f"gave {result == returned}", effect="write")()  # noqa: B023
+    assert backtrail.flush(30)
+    assert [cause.tool for cause in why(workspace, asked)] == ["gave True"]
+
+
 def test_why_falls_back_on_traces_for_a_tool_that_declares_no_effect(workspace):
     notify = backtrail.tool(lambda address: "queued as Q-771", name="notify")
     with backtrail.run("support") as run:

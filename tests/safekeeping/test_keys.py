@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from backtrail.errors import BacktrailError, Denied
+from backtrail.privacy.key_folder import missing_keys_notice
 from backtrail.privacy.keys import Keys, move_reading_keys, rotate_key
 
 
@@ -100,8 +101,10 @@ def test_keys_that_turn_up_again_can_be_dropped_in(folder, tmp_path):
     lost = Keys.open(tmp_path / "lost")
     blob, keys = lost.sealer("vault").seal(b"x"), Keys.open(folder)
     assert keys.missing(lost.ids) == sorted(lost.ids)
+    assert lost.ids[1] in missing_keys_notice(tmp_path / "nowhere", lost.ids)
+    assert not (tmp_path / "nowhere").exists()
     shutil.copytree(tmp_path / "lost", folder / "found")
-    assert keys.missing(lost.ids) == []
+    assert (keys.missing(lost.ids), missing_keys_notice(folder, lost.ids)) == ([], None)
     assert keys.unseal("vault", blob) == b"x"
     assert Keys.open(folder).hash_secrets() == [keys.hash_secret, lost.hash_secret]
 

@@ -23,7 +23,7 @@ def list_keys(as_json: Json = False) -> None:
     """List the keys by id, with any that the store needs and this host lacks. Prints no secret."""
     with Workspace() as workspace:
         keys = workspace.keys
-        missing = [] if workspace.settings.url else keys.missing(workspace.store.usage().key_ids)
+        missing = [] if workspace.settings.url else keys.missing(workspace.store.key_ids())
     if as_json:
         listed = [key._asdict() for key in keys.listed()]
         print_json({"folder": keys.folder and str(keys.folder), "keys": listed, "missing": missing})

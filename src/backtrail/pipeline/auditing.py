@@ -36,10 +36,10 @@ class _Examined(Struct):
 
 class Auditor:
     def __init__(
-        self, keys: Keys, masker: Masker, journal: Callable[[], AuditLog], reader: PartReader | None = None
+        self, keys: Keys, masker: Masker, journal: Callable[[], AuditLog], reader: PartReader
     ) -> None:
         self._keys, self._masker, self._journal = keys, masker, journal
-        self._reader = reader or PartReader(keys.hash_secret, masker)
+        self._reader = reader
 
     def intend(self, raw: RawSpan, memory: Memory) -> None:
         """On disk, synced, on return."""

@@ -1,20 +1,24 @@
-"""The key folder.
-
-It holds numbered sets: `1/` has the first key of each kind, and each rotation adds a set. A set appears by
-one rename, so it is whole or absent, and of processes that race one wins. `KIND-ID.key` is secret;
-`KIND-ID.pub` only seals. A reading key counts wherever in the folder it lies.
-"""
+"""The keys that a process masks, seals and opens with. `key_folder.py` says how they lie on disk."""
 
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
-from backtrail.errors import BacktrailError, Denied, StoreUnavailable
-from backtrail.privacy.sealing import KEY_BYTES, Opener, Sealer, key_id, public_key, sealed_for
+from backtrail.errors import BacktrailError, Denied
+from backtrail.privacy.key_folder import (
+    KEY_BYTES,
+    key_files,
+    make_private,
+    read_key,
+    sets_in,
+    sync_folder,
+    using,
+    write_key,
+)
+from backtrail.privacy.sealing import Opener, Sealer, key_id, public_key, sealed_for
 
 SealingKind = Literal["vault", "audit"]
 KeyKind = Literal["hash"] | SealingKind
@@ -34,13 +38,13 @@ class Keys:
         self.hash_secret = current["hash"]
         self.hash_id = key_id(self.hash_secret)
         self._current = dict(current)
-        self._sets = _sets(folder) if folder else []
+        self._sets = sets_in(folder) if folder else []
         self._openers: dict[str, Opener] = {}
 
     @classmethod
     def open(cls, folder: Path) -> Self:
-        with _using(folder):
-            if not _sets(folder):
+        with using(folder):
+            if not sets_in(folder):
                 _add_set(folder, 1, KINDS)
             return cls(_current_keys(folder), folder)
 
@@ -61,7 +65,7 @@ class Keys:
 
     def hash_secrets(self) -> list[bytes]:
         """The current one, then those that older data may be indexed under."""
-        return list(dict.fromkeys([self.hash_secret, *map(_read_key, self._files("hash-*.key"))]))
+        return list(dict.fromkeys([self.hash_secret, *map(read_key, self._files("hash-*.key"))]))
 
     def sealer(self, kind: SealingKind) -> Sealer:
         self._follow_rotation()
@@ -76,7 +80,7 @@ class Keys:
                     f"The key {name} is missing from {self.folder or 'this host'}, and only it opens this "
                     "value. Set BACKTRAIL_KEYS to the folder that holds it."
                 )
-            self._openers[name] = Opener(_read_key(files[0]))
+            self._openers[name] = Opener(read_key(files[0]))
         return self._openers[name].open(blob)
 
     def missing(self, ids: Iterable[str]) -> list[str]:
@@ -94,26 +98,26 @@ class Keys:
         ]
 
     def _files(self, pattern: str) -> list[Path]:
-        return _key_files(self.folder, pattern) if self.folder else []
+        return key_files(self.folder, pattern) if self.folder else []
 
     def _follow_rotation(self) -> None:
         """The hash secret stays: a process must not change its pseudonyms in the middle of a run."""
-        if self.folder and (sets := _sets(self.folder)) and sets != self._sets:
+        if self.folder and (sets := sets_in(self.folder)) and sets != self._sets:
             self._current = _current_keys(self.folder) | {"hash": self.hash_secret}
             self._sets = sets
 
 
 def holds_keys(folder: Path) -> bool:
-    with _using(folder):
-        return bool(_sets(folder))
+    with using(folder):
+        return bool(sets_in(folder))
 
 
 def rotate_key(folder: Path, kind: KeyKind) -> str:
     """New data is written under a new key. The old one stays, to read what it sealed."""
     before = Keys.open(folder).ids
-    with _using(folder):
+    with using(folder):
         while Keys.open(folder).ids[KINDS.index(kind)] in before:  # another rotation may take the number
-            _add_set(folder, _sets(folder)[-1] + 1, [kind])
+            _add_set(folder, sets_in(folder)[-1] + 1, [kind])
     return Keys.open(folder).ids[KINDS.index(kind)]
 
 
@@ -124,106 +128,50 @@ def move_reading_keys(folder: Path, target: Path) -> list[str]:
     own = Keys.open(folder)
     if holds_keys(target) and own.missing(Keys.open(target).ids):
         raise BacktrailError(f"{target} holds other keys. Name an empty folder.")
-    with _using(target):
-        _make_private(target)
-        for file in _key_files(folder, "*-*.key") + _key_files(folder, "*-*.pub"):
-            copy, key = target / file.relative_to(folder), _read_key(file)
+    with using(target):
+        make_private(target)
+        for file in key_files(folder, "*-*.key") + key_files(folder, "*-*.pub"):
+            copy, key = target / file.relative_to(folder), read_key(file)
             if not copy.exists():
-                _make_private(copy.parent)
-                _write_key(copy, key)
-            if _read_key(copy) != key:
+                make_private(copy.parent)
+                write_key(copy, key)
+            if read_key(copy) != key:
                 raise BacktrailError(f"{copy} exists and holds another key. Name an empty folder.")
-        _sync_folder(target)
-    reading = _key_files(folder, "vault-*.key") + _key_files(folder, "audit-*.key")
-    with _using(folder):
+        sync_folder(target)
+    reading = key_files(folder, "vault-*.key") + key_files(folder, "audit-*.key")
+    with using(folder):
         for file in reading:
             file.unlink()
     return [file.stem for file in reading]
-
-
-@contextmanager
-def _using(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise StoreUnavailable(
-            f"Cannot use the key folder {folder}: {error.strerror}. Make it writable, or name another."
-        ) from error
-
-
-def _sets(folder: Path) -> list[int]:
-    return (
-        sorted(int(path.name) for path in folder.iterdir() if path.name.isdecimal())
-        if folder.is_dir()
-        else []
-    )
-
-
-def _key_files(folder: Path, pattern: str) -> list[Path]:
-    """Hidden folders hold sets that are being made, or lost their race."""
-    places = [place for place in folder.glob("[!.]*") if place.is_dir()]
-    return sorted([*folder.glob(pattern), *(file for place in places for file in place.rglob(pattern))])
 
 
 def _current_keys(folder: Path) -> dict[KeyKind, bytes]:
     current = {}
     for kind in KINDS:
         pattern = "hash-*.key" if kind == "hash" else f"{kind}-*.pub"
-        files = [file for number in _sets(folder) for file in sorted((folder / str(number)).glob(pattern))]
+        files = [file for number in sets_in(folder) for file in sorted((folder / str(number)).glob(pattern))]
         if not files:
             raise Denied(
                 f"The key folder {folder} has no {pattern}. Restore it, or set BACKTRAIL_KEYS to an empty "
                 "folder to go on under new keys."
             )
-        current[kind] = _read_key(files[-1])
+        current[kind] = read_key(files[-1])
     return current
 
 
 def _add_set(folder: Path, number: int, kinds: Iterable[KeyKind]) -> None:
-    _make_private(folder)
+    make_private(folder)
     draft, place = Path(tempfile.mkdtemp(prefix=".draft-", dir=folder)), folder / str(number)
     try:
         for kind in kinds:
             secret = os.urandom(KEY_BYTES)
             named_by = secret if kind == "hash" else public_key(secret)
-            _write_key(draft / f"{kind}-{key_id(named_by)}.key", secret)
+            write_key(draft / f"{kind}-{key_id(named_by)}.key", secret)
             if kind != "hash":
-                _write_key(draft / f"{kind}-{key_id(named_by)}.pub", named_by)
+                write_key(draft / f"{kind}-{key_id(named_by)}.pub", named_by)
         draft.rename(place)
     except OSError:
         shutil.rmtree(draft, ignore_errors=True)
         if not place.is_dir():  # else another process won, and its keys serve
             raise
-    _sync_folder(folder)
-
-
-def _make_private(folder: Path) -> None:
-    folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    folder.mkdir(mode=0o700, exist_ok=True)
-
-
-def _write_key(file: Path, key: bytes) -> None:
-    with open(file, "x", opener=lambda path, flags: os.open(path, flags, 0o600)) as out:
-        out.write(key.hex() + "\n")
-        out.flush()
-        os.fsync(out.fileno())
-    _sync_folder(file.parent)
-
-
-def _read_key(file: Path) -> bytes:
-    try:
-        key = bytes.fromhex(file.read_text(encoding="utf-8-sig"))
-        if len(key) != KEY_BYTES:
-            raise ValueError(f"it holds {len(key)} bytes in place of {KEY_BYTES}")
-    except (OSError, ValueError) as error:
-        raise Denied(f"Cannot read the key {file}: {error}. Check its owner, or restore it.") from error
-    return key
-
-
-def _sync_folder(folder: Path) -> None:
-    if os.name == "posix":
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+    sync_folder(folder)

@@ -14,8 +14,8 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from backtrail.errors import BacktrailError
+from backtrail.privacy.key_folder import KEY_BYTES
 
-KEY_BYTES = 32
 _FORMAT = b"\x01"
 _ID_BYTES = 4
 _ID_END = len(_FORMAT) + _ID_BYTES

@@ -44,7 +44,8 @@ def why(workspace: Workspace, text: str, limit: int = 50) -> list[Cause]:
 
 
 def person_named(workspace: Workspace, text: str) -> Person:
-    if not (text := printable(text).strip()):
+    # A mail's address and its Message-ID are often copied with their angle brackets.
+    if not (text := printable(text).strip().strip("<>")):
         raise BacktrailError("The value is empty. Give an email address, a name, an id or a key.")
     handles = workspace.handles(text)
     return Person(text, handles, query_terms(text, handles, workspace.keys.hash_secrets()))

@@ -163,7 +163,7 @@ def _account(tool: Span, parts: list[_Part]) -> Account:
         run=entry.run,
         span=rebuilt_id(facts.span, facts.index) if entry.kind == "ask" else facts.span,
         tool=facts.tool,
-        key=facts.key,
+        key=_first(part.facts.key for part in reversed(parts)),  # an intent's has met no masker
         outcome="unknown" if tool.status == "open" else tool.status,
         at=from_us(entry.at_us),
         effect=facts.effect,

@@ -54,5 +54,5 @@ def _ids(value: Any) -> Iterator[str]:
 
 
 def _term(text: str, secret: bytes) -> str:
-    spelt = text.strip().casefold().encode(errors="replace")
+    spelt = text.strip().strip("<>").casefold().encode(errors="replace")
     return blake2b(spelt, key=secret, digest_size=8, person=b"audit term").hexdigest()
