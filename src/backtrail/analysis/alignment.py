@@ -1,8 +1,8 @@
 """Pairs the spans of two trees, surviving an added, missing or repeated step."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from difflib import SequenceMatcher
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
 
 from backtrail.trace.records import Span
 
@@ -11,93 +11,93 @@ _MAX_PAIRS = 20_000  # above this many pairs of siblings, matching is greedy and
 _LOOK_AHEAD = 50
 
 
-class _Tree:
-    """Spans of kind `other` are left out, and their children moved up."""
-
-    def __init__(self, tree: Sequence[Span]) -> None:
-        self.children: defaultdict[str | None, list[Span]] = defaultdict(list)
-        shown: dict[str | None, str | None] = {None: None}
-        for span in tree:
-            parent = shown.get(span.parent)
-            shown[span.id] = parent if span.kind == "other" else span.id
-            if span.kind != "other":
-                self.children[parent].append(span)
-
-    def exact(self, span: Span) -> Hashable:
-        given = span.input.hash if span.kind == "tool" and span.input else None
-        return (
-            _plain(span),
-            given,
-            tuple((call.name, call.input and call.input.hash) for call in self._calls(span)),
-        )
-
-    def shape(self, span: Span) -> Hashable:
-        return _plain(span), tuple(call.name for call in self._calls(span))
-
-    def name(self, span: Span) -> Hashable:
-        return _plain(span)
-
-    def _calls(self, span: Span) -> list[Span]:
-        return [child for child in self.children.get(span.id, ()) if child.kind == "tool"]
-
-
-def _plain(span: Span) -> Hashable:
-    """A model call is often named after its model, which may be the very thing that changed."""
-    return span.kind, span.name if span.kind in ("step", "tool") else None
-
-
-Likeness = Callable[[_Tree, Span], Hashable]
+class _Node(NamedTuple):
+    span: Span
+    name: Hashable  # only spans of one name pair up
+    calls: Hashable  # the tools that it calls, which is all that tells one implicit step from another
+    exact: Hashable  # and their arguments
 
 
 def align(left: Sequence[Span], right: Sequence[Span]) -> Iterator[tuple[Span | None, Span | None, int]]:
     """Pairs in tree order, with their depth."""
-    trees = _Tree(left), _Tree(right)
-
-    def children(pair: Pair) -> list[Pair]:
-        old, new = (
-            tree.children.get(span.id, []) if span else [] for tree, span in zip(trees, pair, strict=True)
-        )
-        return list(_pairs(old, new, trees, (_Tree.exact, _Tree.shape, _Tree.name)))
-
-    stack: list[tuple[Pair, int]] = [((left[0], right[0]), 0)]
+    old, new = _children(left), _children(right)
+    stack: list[tuple[Span | None, Span | None, int]] = [(left[0], right[0], 0)]
     while stack:
-        pair, depth = stack.pop()
-        yield *pair, depth
-        stack += [(child, depth + 1) for child in reversed(children(pair))]
+        was, now, depth = row = stack.pop()
+        yield row
+        pairs = _pairs(old.get(was.id, []) if was else [], new.get(now.id, []) if now else [])
+        stack += reversed([(*pair, depth + 1) for pair in pairs])
 
 
-def _pairs(
-    old: Sequence[Span], new: Sequence[Span], trees: tuple[_Tree, _Tree], likenesses: Sequence[Likeness]
-) -> Iterator[Pair]:
-    """Matches by the strictest likeness, and fills the gaps by the looser ones."""
-    if not (old and new and likenesses):
-        yield from ((span, None) for span in old)
-        yield from ((None, span) for span in new)
-        return
-    likeness, *looser = likenesses
-    matches = _matches([likeness(trees[0], span) for span in old], [likeness(trees[1], span) for span in new])
-    next_old = next_new = 0
-    for at_old, at_new in matches:
-        if next_old < at_old or next_new < at_new:
-            yield from _pairs(old[next_old:at_old], new[next_new:at_new], trees, looser)
-        yield old[at_old], new[at_new]
-        next_old, next_new = at_old + 1, at_new + 1
-    yield from _pairs(old[next_old:], new[next_new:], trees, looser)
+def _children(tree: Sequence[Span]) -> dict[str | None, list[_Node]]:
+    """Spans of kind `other` are left out, and their children moved up."""
+    children: defaultdict[str | None, list[Span]] = defaultdict(list)
+    shown: dict[str | None, str | None] = {}
+    for span in tree:
+        parent = shown.get(span.parent)
+        shown[span.id] = parent if span.kind == "other" else span.id
+        if span.kind != "other":
+            children[parent].append(span)
+
+    def node(span: Span) -> _Node:
+        calls = [call for call in (span, *children.get(span.id, ())) if call.kind == "tool"]
+        # A model call is often named after its model, which may be the very thing that changed.
+        name = span.kind, None if span.kind == "model" else span.name
+        given = tuple([call.input and call.input.hash for call in calls])
+        return _Node(span, name, tuple([call.name for call in calls]), (name, given))
+
+    return {parent: [node(span) for span in spans] for parent, spans in children.items()}
 
 
-def _matches(old: list[Hashable], new: list[Hashable]) -> Iterator[tuple[int, int]]:
+def _pairs(old: list[_Node], new: list[_Node], anchors: Sequence[str] = ("exact", "name")) -> Iterator[Pair]:
     # The common start comes first, so that of repeated calls it is the later ones that count as added.
     shorter = min(len(old), len(new))
-    start = next((place for place in range(shorter) if old[place] != new[place]), shorter)
-    yield from zip(range(start), range(start), strict=True)
-    if start < shorter:
-        match = _greedy_matches if (len(old) - start) * (len(new) - start) > _MAX_PAIRS else _best_matches
-        yield from ((start + at_old, start + at_new) for at_old, at_new in match(old[start:], new[start:]))
+    start = next((at for at in range(shorter) if old[at][2:] != new[at][2:]), shorter)
+    yield from ((old[at].span, new[at].span) for at in range(start))
+    old, new = old[start:], new[start:]
+    if old and new and len(old) * len(new) <= _MAX_PAIRS:
+        yield from _best_pairs(old, new)
+    elif old and new and anchors:
+        next_old = next_new = 0
+        for at_old, at_new in _greedy_matches(
+            *([getattr(node, anchors[0]) for node in side] for side in (old, new))
+        ):
+            yield from _pairs(old[next_old:at_old], new[next_new:at_new], anchors[1:])
+            yield old[at_old].span, new[at_new].span
+            next_old, next_new = at_old + 1, at_new + 1
+        yield from _pairs(old[next_old:], new[next_new:], anchors[1:])
+    else:
+        yield from ((node.span, None) for node in old)
+        yield from ((None, node.span) for node in new)
 
 
-def _best_matches(old: list[Hashable], new: list[Hashable]) -> Iterator[tuple[int, int]]:
-    for at_old, at_new, size in SequenceMatcher(None, old, new, autojunk=False).get_matching_blocks():
-        yield from ((at_old + step, at_new + step) for step in range(size))
+def _likeness(old: _Node, new: _Node) -> int:
+    if old.name != new.name:
+        return 0
+    if old.calls != new.calls:
+        return 1
+    return 3 if not old.calls else 8 if old.exact == new.exact else 5
+
+
+def _best_pairs(old: list[_Node], new: list[_Node]) -> Iterator[Pair]:
+    """The alignment with the most likeness in all, as Needleman and Wunsch find it."""
+    best = [[0] * (len(new) + 1) for _ in range(len(old) + 1)]
+    for i in reversed(range(len(old))):
+        row, below = best[i], best[i + 1]
+        for j in reversed(range(len(new))):
+            row[j] = max(below[j + 1] + _likeness(old[i], new[j]), below[j], row[j + 1])
+    i = j = 0
+    while i < len(old) and j < len(new):
+        if (likeness := _likeness(old[i], new[j])) and best[i][j] == best[i + 1][j + 1] + likeness:
+            yield old[i].span, new[j].span
+            i, j = i + 1, j + 1
+        elif best[i][j] == best[i + 1][j]:
+            yield old[i].span, None
+            i += 1
+        else:
+            yield None, new[j].span
+            j += 1
+    yield from _pairs(old[i:], new[j:])
 
 
 def _greedy_matches(old: list[Hashable], new: list[Hashable]) -> Iterator[tuple[int, int]]:

@@ -118,7 +118,9 @@ def _per_run(signals: Signals) -> None:
     if cost.top_share is not None:
         say(f"  {dollars(cost.total)} in all; the dearest 5% of runs made {percent(cost.top_share)} of it.")
     if cost.unpriced_runs:
-        say(f"  Unknown for {counted(cost.unpriced_runs, 'run')}: no token counts, or no entry in [prices].")
+        say(
+            f"  Cost is unknown for {counted(cost.unpriced_runs, 'run')}: no token counts, or no known price."
+        )
 
 
 def _over_time(signals: Signals) -> None:

@@ -4,20 +4,14 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from backtrail.pipeline.sources.arithmetic import (
-    column_sums,
-    columns_of,
-    derive,
-    is_percentage,
-    spelt_out_result,
-)
+from backtrail.pipeline.sources.arithmetic import is_percentage, spelt_out_result
 from backtrail.pipeline.sources.context import Context, source_in
 from backtrail.pipeline.sources.counts import WORDS, trace_count
 from backtrail.pipeline.sources.days import doubt_reported_days, excuse_next_days, trace_day
 from backtrail.pipeline.sources.figures import Figure, figures_in
+from backtrail.pipeline.sources.reckoning import LOOSELY, calculation_of
 from backtrail.trace.records import Source
 
-LOOSELY = "perhaps calculated from earlier figures"
 _MOST_FIGURES = 80
 _MOST_CHARS = 20_000
 _SMALL = 12  # a number up to this is in almost any text by chance
@@ -107,41 +101,7 @@ def _calculation(
         number, decimals = figure.numbers[0], _decimals(figure)
         is_known = context.latest(lambda page: page.holds_number(round(number / 100, 6), decimals + 2))
         return "a percentage" if is_known or is_percentage(number, decimals, operands + factors) else None
-    factors += [count for word, count in WORDS.items() if f" {word} " in text]
+    factors += [count for word, count in WORDS.items() if f"{word} " in text]
     named = [one.text for one in figures if one.kind == "id" and one.start < figure.start]
     ways = (calculation_of(number, operands, factors, named, context) for number in figure.numbers)
     return next(filter(None, ways), None)
-
-
-def calculation_of(
-    number: float, operands: list[float], factors: list[float], named: list[str], context: Context
-) -> str | None:
-    """From the figures beside it, else from the replies' lists, the records named, and what was just said."""
-    if how := derive(number, operands, factors):
-        return how
-    totals = [(page, field, total) for page in context.replies[:8] for field, total in column_sums(page)]
-    for page, field, total in totals:
-        if total == number:
-            return f"the sum of {field} from {page.tool or 'a tool'}"
-    for column in columns_of(named[-_SMALL:], context.replies):
-        if derive(number, column, factors):
-            return "from the figures of the records named"
-    spoken = [
-        one.numbers[0] for page in context.said(4)[::-1] for one in page.figures if one.kind == "amount"
-    ]
-    results = [
-        one.numbers[0]
-        for page in context.fresh_replies
-        if len(page.text) < 200
-        for one in page.figures
-        if one.numbers
-    ]
-    sizes = [len(found.items) for page in context.replies[:2] for found in page.collections[:4]]
-    wider = spoken + results + [total for *_, total in totals[:4]] + operands
-    if derive(number, wider, factors + sizes):
-        return LOOSELY
-    return (
-        "given in cents"
-        if number % 1 and context.latest(lambda page: page.holds_number(round(number * 100), 0))
-        else None
-    )

@@ -4,17 +4,20 @@ import re
 from itertools import islice
 from typing import Any
 
-from backtrail.pipeline.sources.answers import calculation_of, trace_answer
+from backtrail.pipeline.sources.answers import trace_answer
 from backtrail.pipeline.sources.context import Context, source_in
 from backtrail.pipeline.sources.days import doubt_days, trace_day
 from backtrail.pipeline.sources.figures import ISO_DAY
 from backtrail.pipeline.sources.mixups import doubt_ids
+from backtrail.pipeline.sources.reckoning import calculation_of
 from backtrail.trace.paths import last_key, leaves
 from backtrail.trace.records import Source
 
 MOST_ARGUMENTS = 60
 LONGEST_VALUE = 80  # anything longer is prose, and only its figures are traced
-_ID_KEY = re.compile(r"(?:^|_)(?:id|ids|number|no|nr|ref|reference|sku|zip)$|[a-z]Ids?$")
+_ID_KEY = re.compile(
+    r"(?:^|_)(?:id|ids|number|no|nr|ref|reference|sku|zip|(?:first|last|user)_?name)$|[a-z]Ids?$"
+)
 _CODE = re.compile(r"(?=.*[0-9])[#\w][\w#./:-]{3,}")
 _NOT_A_CODE = re.compile(r"[0-9]+[.:][0-9:]+|[0-9]{1,3}[a-zA-Z]{1,3}")
 _PAGING = re.compile(r"limit|offset|page|size|max|top|count|timeout|results|length", re.IGNORECASE)

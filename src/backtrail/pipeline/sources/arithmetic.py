@@ -5,7 +5,7 @@ With enough operands some formula fits any number, so these are the few that peo
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import accumulate, islice
 
 from backtrail.pipeline.sources.figures import readings
@@ -38,7 +38,28 @@ def derive(number: float, operands: Sequence[float], factors: Sequence[float] = 
             return f"{times}a sum of known figures"
         if any(base + part in known for part in known):
             return f"{times}a difference of known figures"
+    # A figure with cents seldom fits by chance, so any mix of additions and subtractions may explain it.
+    if target % 100 and target in _reachable(
+        [part for part in dict.fromkeys(parts) if part][-_LONGEST_SUM:], (1, -1)
+    ):
+        return "sums and differences of known figures"
     return _proportion(target, known, factors)
+
+
+def _reachable(parts: Sequence[int], signs: Sequence[int]) -> set[int]:
+    totals = {0}
+    for part in parts:
+        totals |= {total + sign * part for total in totals for sign in signs}
+    return totals
+
+
+def is_partial_sum(number: float, column: Sequence[float]) -> bool:
+    return len(column) <= _LONGEST_SUM and _cents(number) in _reachable(list(map(_cents, column)), (1,))
+
+
+def is_one_step_from(number: float, known: Collection[float]) -> bool:
+    target, parts = _cents(number), set(map(_cents, known))
+    return any(target - part in parts or target + part in parts for part in parts)
 
 
 def _proportion(target: int, known: set[int], factors: Sequence[float]) -> str | None:
@@ -61,17 +82,15 @@ def is_percentage(number: float, decimals: int, operands: Sequence[float]) -> bo
     return any(number in (round(ratio, decimals), round(abs(100 - ratio), decimals)) for ratio in ratios)
 
 
-def column_sums(page: Page) -> Iterator[tuple[str, float]]:
-    """The sum of each numeric field of each list, with the field's name."""
+def columns_in(page: Page) -> Iterator[tuple[str, list[float]]]:
+    """Each numeric field of each list, with the field's name."""
     for name, items, _ in page.collections:
         columns: defaultdict[str, list[float]] = defaultdict(list)
         for item in items:
             for field, value in item.items() if type(item) is dict else [(name, item)]:
                 if type(value) in (int, float) and abs(value) < 1e15:
                     columns[field].append(value)
-        yield from (
-            (field, abs(round(sum(values), 2))) for field, values in columns.items() if len(values) > 1
-        )
+        yield from ((field, values) for field, values in columns.items() if len(values) > 1)
 
 
 def columns_of(ids: Sequence[str], replies: Sequence[Page]) -> list[list[float]]:

@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 
 from backtrail.pipeline.sources.context import Context
 from backtrail.pipeline.sources.pages import Collection, Page
+from backtrail.trace.paths import last_key, leaves
 from backtrail.trace.records import Source
 
 _SPELT = "two three four five six seven eight nine ten eleven twelve"
 WORDS = {word: count for count, word in enumerate(_SPELT.split(), 2)}
 _PLURAL = re.compile(r"\** ((?:[a-z][a-z-]* ){0,3}?)([a-z-]{2,}[^\Wsui]s)\b")
+_NUMBER_OF = re.compile(rf"number of{_PLURAL.pattern}[a-z *-]{{0,40}}(?: is|:)[ *]*$")
 _NO_ADJECTIVE = re.compile(r"\b(?:of|to|and|or|for|in|is|are|per|with|from|at|on|the|that|as)\b")
 _UNITS = {
     "second",
@@ -40,6 +42,7 @@ _OPENS = re.compile(r"(?:t?here are(?: the)?|i found|(?:we|you) have) ")
 _ENUMERATIONS = [re.compile(rf"^{mark}", re.MULTILINE) for mark in (r"\**[0-9]+\. ", "[-•*] ", "#+ ")]
 _PLAIN = {"different", "distinct", "total", "separate", "possible", "available"}
 _REPLIES = 12
+_MOST_ITEMS = 200  # of a longer list, only the length is known
 
 
 class Claim(NamedTuple):
@@ -73,7 +76,8 @@ def trace_count(count: int, text: str, start: int, end: int, context: Context) -
     if count in across or _is_given(claim, context) or _HEDGES.search(claim.before):
         return None
     page, collection, counts = options[0]
-    if count < counts[0] == len(collection.items) and _is_selection(claim, page, text[end:]):
+    is_part = count < counts[0] == len(collection.items)
+    if is_part and (counts[0] > _MOST_ITEMS or _is_selection(claim, page, text[end:])):
         return None
     detail = f"{page.tool or 'a tool'} listed {counts[0]}"
     if counts[0] != len(collection.items):
@@ -100,9 +104,12 @@ def _is_selection(claim: Claim, page: Page, following: str) -> bool:
 
 def _claim(count: int, text: str, start: int, end: int) -> Claim | None:
     plural = _PLURAL.match(text, end)
-    if not plural or _NO_ADJECTIVE.search(plural[1]) or (noun := plural[2][:-1]) in _UNITS:
+    if not plural and "number of" not in text[max(start - 100, 0) : start]:
         return None
     before = _SENTENCE_END.split(text[max(start - 200, 0) : start])[-1]
+    plural = plural or _NUMBER_OF.search(before)
+    if not plural or _NO_ADJECTIVE.search(plural[1]) or (noun := plural[2][:-1]) in _UNITS:
+        return None
     return Claim(
         count, noun, plural[1].split(), before, before + _SENTENCE_END.split(text[start : end + 200])[0]
     )
@@ -114,17 +121,28 @@ def _counted(claim: Claim, context: Context) -> list[tuple[Page, Collection]]:
     stem = claim.noun.removesuffix("ie").removesuffix("e")
     if named := [(page, found) for page, found in lists if stem in found.name.lower()]:
         return [(page, found) for page, found in named if page in context.fresh_replies] or named
-    if not _ASSERTS.search(claim.before):
+    if not (_ASSERTS.search(claim.before) or "number of" in claim.before or "available" in claim.sentence):
         return []
     tables = [(page, found) for page, found in lists if found.items and type(found.items[0]) in (dict, list)]
     owned = [(page, found) for page, found in tables if any(_named_in(claim.sentence, found.owner))]
     return owned or [(page, found) for page, found in tables if page in context.fresh_replies]
 
 
+def _traits(record: dict[str, Any]) -> dict[str, Any]:
+    """Its scalars, and those of the objects in it, such as `options.colour`."""
+    is_table = any(type(value) is dict and dict in map(type, value.values()) for value in record.values())
+    own = {
+        field: value
+        for field, value in record.items()
+        if type(value) not in (list, dict if is_table else list)
+    }
+    return dict(leaves(own))
+
+
 def _named_in(sentence: str, record: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     """The fields that the sentence speaks of: a flag by its key, a word by itself."""
-    for field, value in record.items():
-        if type(value) is bool and field.lower().removeprefix("is_").replace("_", " ") in sentence:
+    for field, value in _traits(record).items():
+        if type(value) is bool and last_key(field).lower().removeprefix("is_").replace("_", " ") in sentence:
             yield field, True
         elif type(value) is str and 2 < len(value) < 40 and value.lower() in sentence:
             yield field, value
@@ -132,7 +150,9 @@ def _named_in(sentence: str, record: dict[str, Any]) -> Iterator[tuple[str, Any]
 
 def _counts(collection: Collection, claim: Claim) -> list[int]:
     """What a true count could be, the likeliest first."""
-    records = [item for item in collection.items if type(item) is dict]
+    if len(collection.items) > _MOST_ITEMS:
+        return [len(collection.items)]
+    records = [_traits(item) for item in collection.items if type(item) is dict]
     named = {pair for record in records for pair in _named_in(claim.sentence, record)}
     each = [sum(record.get(field) == value for record in records) for field, value in named]
     flags = [field for field, value in named if value is True]

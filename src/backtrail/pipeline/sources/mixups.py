@@ -2,14 +2,17 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from backtrail.pipeline.sources.context import Context
 from backtrail.pipeline.sources.pages import Page
 from backtrail.trace.messages import as_text
-from backtrail.trace.paths import last_key
+from backtrail.trace.paths import last_key, leaves
 from backtrail.trace.records import Source
 
 _WORD = re.compile(r"[\w-]{4,80}")
+_TRAIT = re.compile(r"(?!.*[0-9]{4})(?!.*[0-9]:[0-9]).{1,30}")  # no id, date or time
+_MOST_VARIANTS = 50
 _SHAPE = str.maketrans(
     "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ", "X" * 10 + "a" * 26 + "X" * 26, "#"
 )
@@ -21,7 +24,11 @@ def doubt_ids(ids: Sequence[Source], context: Context) -> None:
             continue
         if owner := _other_owner(source, ids, context):
             source.doubt, source.detail = "other_record", owner
-        elif clash := _discussed_instead(source, ids, context) or _unexamined(source, context):
+        elif (
+            clash := _discussed_instead(source, ids, context)
+            or _described_otherwise(source, ids, context)
+            or _unexamined(source, context)
+        ):
             source.doubt, source.detail = clash
 
 
@@ -43,6 +50,30 @@ def _other_owner(part: Source, ids: Sequence[Source], context: Context) -> str |
 
 def _asked_for(page: Page, source: Source) -> bool:
     return type(page.asked) is dict and len(page.asked) == 1 and source.value in page.asked.values()
+
+
+def _described_otherwise(source: Source, ids: Sequence[Source], context: Context) -> tuple[str, str] | None:
+    """It is one of a list of variants, and the words just said fit another of them and not this one."""
+    pages = (page for page in context.replies if source.origin == "tool" and _needle(source) in page.text)
+    lists = (
+        [item for item in found.items[:_MOST_VARIANTS] if type(item) is dict]
+        for page in pages
+        for found in page.collections
+    )
+    variants = next((items for items in lists if any(source.value in item.values() for item in items)), [])
+    if len(variants) < 2 or not (said := context.said(2)):
+        return None
+
+    def fits(variant: dict[str, Any]) -> bool:
+        traits = [
+            value.lower() for _, value in leaves(variant) if type(value) is str and _TRAIT.fullmatch(value)
+        ]
+        return len(traits) > 1 and all(any(page.holds(trait) for page in said) for trait in traits)
+
+    chosen = [variant for variant in variants if any(other.value in variant.values() for other in ids)]
+    if any(fits(variant) for variant in chosen) or not any(map(fits, variants)):
+        return None
+    return "not_discussed", "what had just been said describes another entry of the same list"
 
 
 def _unexamined(source: Source, context: Context) -> tuple[str, str] | None:
@@ -70,6 +101,8 @@ def _discussed_instead(source: Source, ids: Sequence[Source], context: Context) 
         rivals = {
             word for word in named if word.lower() not in used and _same_sort(word, source, page, context)
         }
+        if len(rivals) > 2 and page.origin != "user":  # a list of options, which settles nothing
+            return None
         if rivals:
             since = context.near[context.near.index(page) :]
             if any(rival in as_text(later.asked) for later in since if later.asked for rival in rivals):
