@@ -14,7 +14,7 @@ from backtrail.workspace import Workspace
 app = typer.Typer()
 
 _CURES = {
-    "queue_full": "The agent made spans faster than they could be stored. BACKTRAIL_QUEUE_MB gives more room.",
+    "queue_full": "The agent made spans faster than they could be stored. Raise BACKTRAIL_QUEUE_MB.",
     "store_unavailable": "A process ended while the store could not be written.",
     "masking_failed": "They are kept as size and hash only.",
 }

@@ -1,15 +1,16 @@
 """Raw values, decoded, hashed and scanned once each."""
 
+from contextlib import suppress
 from hashlib import blake2b
 from typing import Any
 
 import msgspec
 
 from backtrail.pipeline.recent import Recent
-from backtrail.privacy.masker import Masker, Scan
+from backtrail.privacy.masker import Masker, Memory, Scan
 from backtrail.trace.messages import Message, is_history, read_message
 from backtrail.trace.raw import Snapshot
-from backtrail.trace.values import canonical, decode, encode
+from backtrail.trace.values import canonical, decode, encode, printable
 
 HASH_BYTES = 10
 _CACHE_BYTES = 8_000_000
@@ -92,6 +93,10 @@ class PartReader:
             except (msgspec.DecodeError, RecursionError):
                 pass
         return self.part(raw, keys)
+
+    def learn_error(self, message: str, memory: Memory) -> None:
+        with suppress(Exception):  # masking the message meets the same fault, and withholds it
+            memory.learn(self._masker.scan_error(printable(message)))
 
     def link(self, *hashes: bytes) -> bytes:
         link = self._link_hash()

@@ -31,13 +31,13 @@ class Pipeline:
     def __init__(
         self, settings: Settings, keys: Keys, masker: Masker, sink: Sink, journal: Callable[[], AuditLog]
     ) -> None:
-        self.auditor = Auditor(keys, masker, journal)
         self._settings = settings
         self._keys = keys
         self._masker = masker
         self._sink = sink
         self._pricing = Pricing(settings)
         self._reader = PartReader(keys.hash_secret, masker)
+        self.auditor = Auditor(keys, masker, journal, self._reader)
         self._vault = Vault(keys, sink)
         self._states = RunStates()
         self._lock = threading.Lock()

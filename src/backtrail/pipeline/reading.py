@@ -25,6 +25,8 @@ class Reading:
         self.output = _read(raw.output, raw, reader, state)
         self.request = _read(raw.request, raw, reader, state)
         self.notes = learn(reader.part(raw.notes, raw.mask), state) if raw.notes else None
+        if raw.error:  # its paths and hosts must also go from the turn that reads the error
+            reader.learn_error(raw.error.message, state.memory)
         if raw.confidential:
             state.confidential = True
             for value in (raw.input, raw.output):

@@ -125,7 +125,7 @@ class Database:
         if self._version(connection) < len(self._migrations) or connection.pragma("journal_mode") != "wal":
             self._migrate(connection)
         connection.execute(
-            "PRAGMA secure_delete = ON; PRAGMA journal_size_limit = 33554432; PRAGMA cache_size = -16000;"
+            "PRAGMA secure_delete = ON; PRAGMA journal_size_limit = 33554432; PRAGMA cache_size = -4000;"
             "PRAGMA wal_autocheckpoint = 2000; PRAGMA temp_store = MEMORY"
         ).fetchall()
         return connection

@@ -54,7 +54,7 @@ class SQLiteStore:
             for report in batch.feedback:
                 editor.add_feedback(report)
             editor.connection.executemany(
-                "INSERT INTO losses VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET count = count + excluded.count",
+                "INSERT INTO losses VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET count = count + ?3",
                 [(to_us(floor(start, "hour")), *loss) for loss in batch.losses.items()],
             )
             editor.connection.executemany("INSERT OR IGNORE INTO key_ids VALUES (?)", zip(batch.key_ids))

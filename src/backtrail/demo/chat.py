@@ -1,0 +1,26 @@
+"""The demo's support agent, as its chat page needs it."""
+
+import sys
+from importlib import import_module
+
+import backtrail
+from backtrail.sdk import writer
+
+EXAMPLES = (
+    "Where is my order ZAM-4711?",
+    "I am customer KL-0012. What is happening with ZAM-9999?",
+    "Please send the invoice for ZAM-2048 to anna@example.com.",
+)
+
+
+def answer(question: str) -> tuple[str, str]:
+    """The agent's answer, and the link by which it can be reported."""
+    if (project := str(writer.get().settings.project)) not in sys.path:
+        sys.path.insert(0, project)
+    agent = import_module("agents.support")
+    with agent.support_run() as run:
+        run.input = {"question": question}
+        run.output = text = agent.support.__wrapped__(question)
+        link = backtrail.feedback_url()
+    backtrail.flush(5)
+    return text, link or ""
