@@ -19,15 +19,18 @@ A `Source.detail` is kept for as long as the trace, so it quotes only whole valu
 """
 
 from collections.abc import Sequence
+from itertools import islice
+from typing import Any
 
 from backtrail.pipeline.sources.answers import trace_answer
-from backtrail.pipeline.sources.arguments import trace_arguments
+from backtrail.pipeline.sources.arguments import MOST_ARGUMENTS, trace_arguments
 from backtrail.pipeline.sources.context import Context
 from backtrail.pipeline.sources.witness import Witness
 from backtrail.trace.messages import Message
+from backtrail.trace.paths import leaves
 from backtrail.trace.records import Source
 
-__all__ = ["Witness", "trace_turn"]
+__all__ = ["Witness", "trace_turn", "without_pieces"]
 
 _MOST_KEPT = 24
 
@@ -39,6 +42,17 @@ def trace_turn(
     context = Context(history, request)
     figures = _kept(trace_answer(reply.text, context), context) if reply.text else []
     return figures, [_kept(trace_arguments(call.arguments, context), context) for call in reply.calls]
+
+
+def without_pieces(sources: list[Source], masked: str, arguments: Any = None) -> list[Source]:
+    """Drops the figures that masking took out of the text: alone, a piece of an IBAN would pass for a number.
+
+    An argument's whole value stays, since it is masked under its own key.
+    """
+    if not (gone := [source for source in sources if source.value not in masked]):
+        return sources
+    whole = {(path, str(value).strip()) for path, value in islice(leaves(arguments), MOST_ARGUMENTS)}
+    return [source for source in sources if source not in gone or (source.argument, source.value) in whole]
 
 
 def _kept(sources: list[Source], context: Context) -> list[Source]:

@@ -61,7 +61,8 @@ def _described_otherwise(source: Source, ids: Sequence[Source], context: Context
         for found in page.collections
     )
     variants = next((items for items in lists if any(source.value in item.values() for item in items)), [])
-    if len(variants) < 2 or not (said := context.said(2)):
+    said = context.said(2)
+    if len(variants) < 2 or any(_needle(source) in page.text for page in said):
         return None
 
     def fits(variant: dict[str, Any]) -> bool:
