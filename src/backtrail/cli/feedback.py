@@ -83,9 +83,7 @@ def open_run(run: RunName, json: Json = False) -> None:
         say(f"Nobody has reported {view.run.name}.")
     elif proposal:
         say("Proposed cause: ", (proposal.cause, "bold"), f", at {proposal.name}: {proposal.reason}")
-        say(
-            f"To accept: backtrail feedback triage {view.run.id[:12]} --cause {proposal.cause} --action ACTION"
-        )
+        say(f"To accept it: backtrail feedback triage {view.run.id[:12]} --action ACTION")
     else:
         say(view.gone or f"No span stands out. `backtrail show {view.run.id[:12]}` prints the tree.")
 
@@ -96,7 +94,7 @@ def triage_run(
     cause: Annotated[
         str | None,
         typer.Option(
-            help="tool_argument, missing_data, model, user_expectation or your own. Default: the proposed one."
+            help="tool_argument, missing_data, model, user_expectation or your own. Default: as proposed."
         ),
     ] = None,
     action: Annotated[str, typer.Option(help="tool_fix, prompt, eval_case or none.")] = "none",

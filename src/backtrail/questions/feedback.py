@@ -9,7 +9,7 @@ from statistics import median
 from msgspec import Struct, structs
 
 from backtrail.analysis.suspects import Suspect
-from backtrail.errors import BacktrailError, NotFound
+from backtrail.errors import BacktrailError, NotFound, TooLarge
 from backtrail.questions.registry import question
 from backtrail.questions.runs import find_run, find_span, show
 from backtrail.sdk.feedback import new_report, whole_id
@@ -19,7 +19,9 @@ from backtrail.workspace import Workspace
 
 CAUSES = ("tool_argument", "missing_data", "model", "user_expectation")
 ACTIONS = ("tool_fix", "prompt", "eval_case", "none")
+USUAL_ACTIONS = {"tool_argument": "tool_fix", "missing_data": "tool_fix", "model": "prompt"}
 LONGEST_CAUSE = 60
+MOST_BY_LINK = 20
 
 _editing = threading.Lock()  # a report is replaced whole, so one edit must not undo another
 
@@ -83,6 +85,10 @@ def add_by_link(workspace: Workspace, run: str, verdict: str, comment: str | Non
             return
         if silent := next((old for old in waiting if not old.comment), None):
             report = structs.replace(silent, comment=report.comment)
+        elif len(alike) >= MOST_BY_LINK:
+            raise TooLarge(
+                f"This answer has {MOST_BY_LINK} reports already, which is as many as a link may add."
+            )
         workspace.pipeline.write_feedback(report)
 
 
@@ -120,11 +126,17 @@ def open_reports(workspace: Workspace, run: str) -> list[Feedback]:
 
 @question(changes=True)
 def triage(
-    workspace: Workspace, run: str, cause: str | None = None, action: str = "none", span: str | None = None
+    workspace: Workspace,
+    run: str,
+    cause: str | None = None,
+    action: str = "none",
+    span: str | None = None,
+    report: bool = False,
 ) -> list[Feedback]:
     """Names the cause of a run's open reports; with none open, corrects the earlier triage.
 
     A cause or span left out is the one that the suspects propose. An empty `span` names none.
+    With `report`, a run that nobody has reported is marked wrong by this.
     """
     if (chosen_action := _spelt(action)) not in ACTIONS:
         raise BacktrailError(f"{action!r} is no action. They are: {', '.join(ACTIONS)}.")
@@ -136,15 +148,20 @@ def triage(
     elif span:
         span = find_span(view.spans if view else [], span).id
     with _editing:
-        wrong = [report for report in workspace.store.feedback(run_id) if report.verdict == "wrong"]
-        if not wrong:
+        wrong = [each for each in workspace.store.feedback(run_id) if each.verdict == "wrong"]
+        if not (wrong or report):
             raise NotFound(f"Nobody has reported this run. `backtrail feedback add {run_id} --wrong` does.")
-        named = {"cause": cause, "action": chosen_action, "span": span or None}
         return [
             workspace.pipeline.write_feedback(
-                structs.replace(report, triaged_at=report.triaged_at or now(), **named)
+                structs.replace(
+                    each,
+                    triaged_at=each.triaged_at or now(),
+                    cause=cause,
+                    action=chosen_action,
+                    span=span or None,
+                )
             )
-            for report in list(filter(is_open, wrong)) or wrong
+            for each in list(filter(is_open, wrong)) or wrong or [new_report(run_id, "wrong", None)]
         ]
 
 

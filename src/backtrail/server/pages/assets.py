@@ -1,0 +1,44 @@
+"""Style sheets and scripts. Their addresses change with their content, so browsers may keep them for good."""
+
+from functools import cache
+from hashlib import sha256
+from importlib.resources import files
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import BaseRoute, Route
+
+from backtrail.server.perimeter import PublicRoute
+
+_TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+
+
+@cache
+def _contents() -> dict[str, bytes]:
+    return {file.name: file.read_bytes() for file in (files(__package__) / "static").iterdir()}
+
+
+@cache
+def asset_url(name: str) -> str:
+    return f"/static/{name}?{sha256(_contents()[name]).hexdigest()[:10]}"
+
+
+def _served(name: str, keep: str) -> Response:
+    if name not in _contents():
+        raise HTTPException(404)
+    return Response(
+        _contents()[name], headers={"cache-control": keep}, media_type=_TYPES[name.split(".")[-1]]
+    )
+
+
+async def asset(request: Request) -> Response:
+    return _served(request.path_params["name"], "max-age=31536000, immutable")
+
+
+async def button_script(request: Request) -> Response:
+    """Other people's pages name it, so its address never changes."""
+    return _served("feedback.js", "max-age=3600")
+
+
+ROUTES: list[BaseRoute] = [Route("/static/{name}", asset), PublicRoute("/feedback.js", button_script)]

@@ -1,0 +1,63 @@
+"""Two runs side by side."""
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import BaseRoute, Route
+
+from backtrail.analysis.compare import Comparison, Row
+from backtrail.questions.analysis import compare
+from backtrail.questions.runs import runs
+from backtrail.server.access import needs, workspace_of
+from backtrail.server.pages import conversation
+from backtrail.server.pages.markup import Mark
+from backtrail.server.pages.rendering import number_in, parameters, render
+from backtrail.server.pages.windows import windowed
+
+_LISTED = 12
+
+
+@needs("reader")
+def compare_runs(request: Request) -> Response:
+    workspace, asked = workspace_of(request), parameters(request.query_params, "run", "other")
+    if "run" not in asked:
+        return render(
+            request,
+            "compare.html",
+            asked=asked,
+            comparison=None,
+            failed=runs(workspace, failed=True, limit=_LISTED),
+        )
+    comparison = compare(workspace, asked["run"], asked.get("other"))
+    rows = [row for row in comparison.rows if row.differences or not _is_implicit(row)]
+    homes = {
+        number: place for place, row in enumerate(rows) for number in row.differences if number < _LISTED
+    }
+    centre = number_in(request.query_params, "row")
+    return render(
+        request,
+        "compare.html",
+        asked=asked,
+        comparison=comparison,
+        rows=rows,
+        shown=windowed(len(rows), homes.get(0, 0) if centre is None else centre, homes.values()),
+        homes=homes,
+        listed=_LISTED,
+        marks=lambda row: _marks(comparison, row),
+        conversation=conversation,
+    )
+
+
+def _is_implicit(row: Row) -> bool:
+    return all(span.kind == "step" and span.via == "derived" for span in (row.left, row.right) if span)
+
+
+def _marks(comparison: Comparison, row: Row) -> dict[str, Mark]:
+    differences = (comparison.differences[number] for number in row.differences)
+    return {
+        each.field: Mark(wrong=True)
+        for each in differences
+        if each.field and each.aspect == "argument" and not each.minor
+    }
+
+
+ROUTES: list[BaseRoute] = [Route("/compare", compare_runs)]

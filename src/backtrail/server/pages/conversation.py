@@ -1,0 +1,61 @@
+"""A run as what was said, with the tool calls in between."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from backtrail.server.pages.markup import fields_in
+from backtrail.server.pages.windows import Gap, windowed
+from backtrail.trace.records import Span, Value
+
+_MESSAGE_FIELDS = ("messages", "input", "contents", "prompt", "history")
+
+
+class Utterance(NamedTuple):
+    role: Literal["user", "agent", "tool"]
+    span: Span
+    text: str = ""
+
+
+class Conversation:
+    def __init__(self, tree: Sequence[Span]) -> None:
+        self.lines = list(_utterances(tree))
+
+    def rows(self, chosen: Span, in_view: Sequence[str]) -> Iterator[Utterance | Gap]:
+        places = {line.span.id: place for place, line in enumerate(self.lines) if line.span.id in in_view}
+        for row in windowed(len(self.lines), places.get(chosen.id, 0), places.values()):
+            yield row if isinstance(row, Gap) else self.lines[row]
+
+
+def heard(span: Span) -> str:
+    """What a model call was told anew, without the parameters around it."""
+    preview = _preview(span.input)
+    fields = dict(fields_in(preview))
+    return next((fields[name] for name in _MESSAGE_FIELDS if type(fields.get(name)) is str), preview)
+
+
+def said(span: Span) -> str:
+    """A turn's own words, without the calls that its preview lists after them."""
+    preview = _preview(span.output)
+    return preview.partition(f"→ {span.asks[0].name}(")[0].strip() if span.asks else preview
+
+
+def _preview(value: Value | None) -> str:
+    return value.preview if value else ""
+
+
+def _utterances(tree: Sequence[Span]) -> Iterator[Utterance]:
+    root, answer, awaits_tools = tree[0], "", False
+    calls = [span for span in tree if span.kind in ("model", "tool")]
+    if root.input and not (calls and calls[0].kind == "model"):
+        yield Utterance("user", root, root.input.preview)
+    for span in calls:
+        if span.kind == "tool":
+            yield Utterance("tool", span)
+            continue
+        if not (span.replies or awaits_tools) and (words := heard(span)):
+            yield Utterance("user", span, words)
+        awaits_tools = bool(span.asks)
+        if (answer := said(span)) or not span.asks:
+            yield Utterance("agent", span, answer)
+    if _preview(root.output) not in ("", "null", answer):
+        yield Utterance("agent", root, _preview(root.output))

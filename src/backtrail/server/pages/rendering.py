@@ -1,0 +1,92 @@
+"""Templates, and what they may call. Everything is escaped unless `markup.py` built it."""
+
+import re
+from collections.abc import Mapping
+from datetime import datetime
+from functools import cache
+from typing import Any
+from urllib.parse import urlencode
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+
+from backtrail.analysis import wording
+from backtrail.server.access import caller_of
+from backtrail.server.pages import markup
+from backtrail.server.pages.assets import asset_url
+from backtrail.trace.records import BRAKES, PREVIEW_CHARS, WRITES
+from backtrail.trace.times import now
+
+_AGES = (("d", 86400), ("h", 3600), ("min", 60))
+
+
+def render(request: Request, template: str, /, status: int = 200, **context: Any) -> Response:
+    page = _templates().get_template(template)
+    has_chat = any(getattr(route, "name", None) == "chat" for route in request.app.routes)
+    return HTMLResponse(page.render(who=caller_of(request), has_chat=has_chat, **context), status)
+
+
+def see(address: str) -> Response:
+    return RedirectResponse(address, 303)
+
+
+def url(path: str, given: Mapping[str, object] | None = None, /, **changes: object) -> str:
+    """A parameter that is None is left out."""
+    query = urlencode({name: part for name, part in {**(given or {}), **changes}.items() if part is not None})
+    return f"{path}?{query}" if query else path
+
+
+def parameters(given: Mapping[str, Any], *names: str) -> dict[str, str]:
+    """Those of a query or a form that were filled in."""
+    return {name: text for name in names if (text := str(given.get(name, "")).strip())}
+
+
+def number_in(given: Mapping[str, str], name: str) -> int | None:
+    digits = re.fullmatch("[0-9]{1,9}", given.get(name, ""))
+    return int(digits[0]) if digits else None
+
+
+def _ago(time: datetime) -> str:
+    age = (now() - time).total_seconds()
+    return next((f"{age // length:.0f} {unit} ago" for unit, length in _AGES if age >= length), "just now")
+
+
+def _size(count: float | None) -> str:
+    from rich.filesize import decimal
+
+    return wording.UNKNOWN if count is None else decimal(round(count))
+
+
+@cache
+def _templates() -> Environment:
+    templates = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    templates.globals |= {
+        "url": url,
+        "asset": asset_url,
+        "BRAKES": BRAKES,
+        "WRITES": WRITES,
+        "PREVIEW_CHARS": PREVIEW_CHARS,
+    }
+    templates.filters |= {
+        "ago": _ago,
+        "size": _size,
+        "dollars": wording.dollars,
+        "percent": wording.percent,
+        "seconds": wording.seconds,
+        "number": wording.number,
+        "counted": wording.counted,
+        "quoted": wording.quoted,
+        "zip": lambda these, those: list(zip(these, those, strict=True)),
+        "text": markup.text,
+        "prose": markup.prose,
+        "brief": markup.brief,
+    }
+    return templates

@@ -1,0 +1,76 @@
+"""The feedback link. Anyone who has one may report its run; the answers tell nothing of that run."""
+
+import math
+import time
+from collections import Counter
+
+import msgspec
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import BaseRoute
+
+from backtrail.errors import BacktrailError, NotFound
+from backtrail.pipeline.pipeline import COMMENT_CHARS
+from backtrail.privacy.links import PATH, is_signed
+from backtrail.questions.feedback import add_by_link
+from backtrail.server.access import workspace_of
+from backtrail.server.failures import Document, media_type
+from backtrail.server.pages.forms import form_of
+from backtrail.server.pages.rendering import render
+from backtrail.server.perimeter import PublicRoute
+
+A_RUN_A_MINUTE, ALL_A_MINUTE = 10, 600
+
+
+class Sent(msgspec.Struct):
+    verdict: str = "wrong"
+    comment: str | None = None
+
+
+class Allowance:
+    """Counts by run, since all of a chat's users may share one address. Used on the event loop alone."""
+
+    def __init__(self) -> None:
+        self._renewal = 0.0
+        self._taken: Counter[str] = Counter()
+
+    def take(self, run: str, now: float) -> None:
+        if now >= self._renewal:
+            self._renewal, self._taken = now + 60, Counter()
+        if self._taken[run] >= A_RUN_A_MINUTE or self._taken.total() >= ALL_A_MINUTE:
+            wait = {"Retry-After": str(math.ceil(self._renewal - now))}
+            raise HTTPException(429, "Too many reports came at once. Try again in a minute.", wait)
+        self._taken[run] += 1
+
+
+_allowance = Allowance()
+
+
+async def report(request: Request) -> Response:
+    workspace, run = workspace_of(request), request.path_params["run"]
+    if not is_signed(
+        run, request.path_params["signature"], await run_in_threadpool(workspace.keys.hash_secrets)
+    ):
+        raise NotFound("This feedback link is cut short or altered. Copy it again, whole.")
+    if request.method != "POST":  # a link preview fetches it too, so looking records nothing
+        return render(request, "report.html", sent=False, longest=COMMENT_CHARS)
+    _allowance.take(run, time.monotonic())
+    sent = await _read(request)
+    await run_in_threadpool(add_by_link, workspace, run, sent.verdict, sent.comment)
+    if "text/html" in request.headers.get("accept", ""):
+        return render(request, "report.html", sent=True)
+    return Document({"recorded": True})
+
+
+async def _read(request: Request) -> Sent:
+    try:
+        if media_type(request) in ("application/x-www-form-urlencoded", "multipart/form-data"):
+            return msgspec.convert(await form_of(request), Sent)
+        return msgspec.json.decode(await request.body() or b"{}", type=Sent)
+    except (ValueError, RecursionError):
+        raise BacktrailError('Send a form, or JSON such as {"verdict": "wrong", "comment": "..."}.') from None
+
+
+ROUTES: list[BaseRoute] = [PublicRoute(PATH + "/{run}/{signature}", report, methods=["GET", "POST"])]

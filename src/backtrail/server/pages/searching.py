@@ -1,0 +1,42 @@
+"""What is searched for may be a customer's email address, so it is posted, and only enciphered in a URL."""
+
+import hmac
+from base64 import urlsafe_b64encode
+from collections.abc import Mapping
+from typing import Any
+
+from cryptography.fernet import Fernet, InvalidToken
+
+from backtrail.errors import BacktrailError, TooLarge
+from backtrail.privacy.masker import Memory
+from backtrail.server.pages.rendering import parameters, url
+from backtrail.workspace import Workspace
+
+LONGEST = 1000
+
+
+def address_of(workspace: Workspace, path: str, form: Mapping[str, Any], *filters: str) -> str:
+    """Where a submitted search and its filters are shown."""
+    words = parameters(form, "search").get("search", "")
+    if len(words) > LONGEST:
+        raise TooLarge(f"A search has at most {LONGEST} characters. Give a part of it.")
+    ticket = _cipher(workspace).encrypt(words.encode()).decode() if words else None
+    return url(path, parameters(form, *filters), find=ticket)
+
+
+def searched(workspace: Workspace, query: Mapping[str, str]) -> str | None:
+    try:
+        return _cipher(workspace).decrypt(query["find"].encode()).decode() if query.get("find") else None
+    except InvalidToken:
+        raise BacktrailError(
+            "This search link is cut short, or was made under other keys. Search again."
+        ) from None
+
+
+def echoed(workspace: Workspace, words: str | None) -> str:
+    """For the search box. A pseudonym finds the same runs as its value."""
+    return workspace.masker.text(words, Memory())[0] if words else ""
+
+
+def _cipher(workspace: Workspace) -> Fernet:
+    return Fernet(urlsafe_b64encode(hmac.digest(workspace.keys.hash_secret, b"search links", "sha256")))

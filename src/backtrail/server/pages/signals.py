@@ -1,0 +1,30 @@
+"""Findings, and a chart of each signal."""
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import BaseRoute, Route
+
+from backtrail.questions.analysis import signals
+from backtrail.server.access import needs, workspace_of
+from backtrail.server.pages import charts
+from backtrail.server.pages.rendering import parameters, render
+from backtrail.trace.tally import key
+
+
+@needs("reader")
+def show_signals(request: Request) -> Response:
+    filters = parameters(request.query_params, "agent", "env", "version", "since", "until")
+    found = signals(workspace_of(request), grain=None, **filters)
+    return render(
+        request,
+        "signals.html",
+        signals=found,
+        filters=filters,
+        over_time=charts.time_charts(found, filters) if found.periods else [],
+        histograms=charts.histograms(found, filters),
+        releases=charts.releases_by_period(found),
+        key=key,
+    )
+
+
+ROUTES: list[BaseRoute] = [Route("/signals", show_signals)]

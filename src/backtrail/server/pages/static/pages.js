@@ -1,0 +1,129 @@
+// Keys, live lists, and choosing a span without a reload. Every page works without this.
+"use strict";
+
+const LIVE_MS = 2500;
+const one = (selector, within = document) => within.querySelector(selector);
+const all = (selector, within = document) => [...within.querySelectorAll(selector)];
+
+async function fetchPage(address, signal) {
+  const response = await fetch(address, { signal });
+  if (!response.ok) throw new Error(`${response.status}`);
+  return new DOMParser().parseFromString(await response.text(), "text/html");
+}
+
+// Choosing a span
+
+let choosing = new AbortController();
+
+async function chooseSpan(link, remember = history.pushState) {
+  const row = document.getElementById(link.hash.slice(1));
+  if (!row) return location.assign(link.href);
+  one("[data-row][aria-current]")?.removeAttribute("aria-current");
+  row.setAttribute("aria-current", "true");
+  row.scrollIntoView({ block: "nearest" });
+  remember.call(history, null, "", link.href);
+  choosing.abort();
+  choosing = new AbortController();
+  try {
+    const page = await fetchPage(link.href, choosing.signal);
+    for (const part of ["#pane", ".tabs"]) one(part).replaceWith(one(part, page));
+    if (getComputedStyle(one("#pane")).position !== "sticky") one("#pane").scrollIntoView();
+  } catch (error) {
+    if (error.name !== "AbortError") location.reload();
+  }
+}
+
+addEventListener("popstate", () => {
+  const span = new URLSearchParams(location.search).get("span") ?? one("#spans")?.dataset.first;
+  if (one("#pane") && one("#pane").dataset.id !== span) location.reload();
+});
+
+// Clicks
+
+function openTriage() {
+  one("#triage").closest("details")?.setAttribute("open", "");
+  one("#triage select").focus();
+}
+
+async function copy(button) {
+  const text = button.previousElementSibling;
+  getSelection().selectAllChildren(text);
+  if (!navigator.clipboard) return; // plain HTTP has none, and the text is selected
+  await navigator.clipboard.writeText(text.textContent);
+  button.textContent = "Copied";
+  setTimeout(() => (button.textContent = "Copy"), 1500);
+}
+
+addEventListener("click", (event) => {
+  const { target } = event;
+  if (event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
+  if (target.matches("[data-copy]")) return copy(target);
+  const link = target.closest("a");
+  if (link?.matches("[data-span], .source")) {
+    event.preventDefault();
+    chooseSpan(link);
+  } else if (link?.getAttribute("href") === "#triage") {
+    event.preventDefault();
+    openTriage();
+  } else if (!link && getSelection().isCollapsed) {
+    target.closest("[data-row]")?.querySelector("[data-open]")?.click();
+  }
+});
+
+// Arrow keys change a closed select at each press, so only a pointer's choice submits at once.
+let typing = false;
+addEventListener("pointerdown", () => (typing = false));
+addEventListener("change", ({ target }) => {
+  if (!typing && target.matches("[data-submit]")) target.form.requestSubmit();
+});
+
+// Keys
+
+function move(step) {
+  const rows = all("[data-row]");
+  const here = rows.indexOf(one("[data-row][aria-current]") ?? document.activeElement.closest("[data-row]"));
+  const row = rows[here + step];
+  if (!row) return;
+  const link = one("[data-open]", row);
+  (link ?? row).focus();
+  if (link?.matches("[data-span]")) chooseSpan(link, history.replaceState);
+}
+
+addEventListener("keydown", (event) => {
+  typing = true;
+  if (event.key === "Escape") return document.activeElement.blur();
+  // AltGr, which many layouts need for brackets, counts as both Ctrl and Alt.
+  if (event.metaKey || event.ctrlKey !== event.altKey || event.target.matches("input, select, textarea")) return;
+  const control = all("[data-key]").find((each) => each.dataset.key === event.key);
+  if (event.key === "j" || event.key === "k") move(event.key === "j" ? 1 : -1);
+  else if (control?.matches("input")) control.focus();
+  else if (control) control.click();
+  else return;
+  event.preventDefault();
+});
+
+// Live lists
+
+const served = new Map(all("[data-part]").map((part) => [part.id, part.innerHTML]));
+
+function renew(part, fresh) {
+  if (!fresh || served.get(part.id) === fresh.innerHTML) return;
+  served.set(part.id, fresh.innerHTML);
+  const focused = part.contains(document.activeElement) && document.activeElement.closest("[data-row]")?.id;
+  for (const row of all("tr[data-row]", fresh)) row.classList.toggle("new", !document.getElementById(row.id));
+  part.replaceWith(fresh);
+  if (focused) document.getElementById(focused)?.querySelector("[data-open]").focus({ preventScroll: true });
+}
+
+async function followLive() {
+  const address = location.href;
+  const page = document.hidden ? null : await fetchPage(address).catch(() => null);
+  if (page && address === location.href && getSelection().isCollapsed) {
+    if (all("[data-part]", page).length !== served.size) return location.reload();
+    for (const part of all("[data-part]")) renew(part, page.getElementById(part.id));
+    if (!one("[data-live]", page)) return;
+  }
+  setTimeout(followLive, LIVE_MS);
+}
+
+if (one("[data-live]")) setTimeout(followLive, LIVE_MS);

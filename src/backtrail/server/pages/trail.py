@@ -1,0 +1,77 @@
+"""Following a value back to the span that it came from."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Sequence
+
+from backtrail.analysis.suspects import Suspect
+from backtrail.server.pages.markup import Mark
+from backtrail.trace.records import Source, Span
+
+_ORIGINS = {
+    "user": "from the user",
+    "prompt": "from the prompt",
+    "code": "set by code",
+    "nowhere": "no source found",
+}
+_TURNS_SEARCHED = 100
+
+
+class Trail:
+    """`page` is the address of a span but for its id."""
+
+    def __init__(self, tree: Sequence[Span], suspects: Sequence[Suspect], page: str) -> None:
+        self.tree, self._page = tree, page
+        self.places = {span.id: place for place, span in enumerate(tree)}
+        self.suspects = {suspect.span: suspect for suspect in suspects}
+        self._turns = [place for place, span in enumerate(tree) if span.kind == "model"]
+        # Some models use a call id again, so an id stands for several places.
+        self._calls: defaultdict[str | None, list[int]] = defaultdict(list)
+        for place, span in enumerate(tree):
+            if span.kind == "tool":
+                self._calls[span.call_id or span.id].append(place)
+                self._calls[span.name].append(place)
+
+    def span(self, span_id: str | None) -> Span | None:
+        return self.tree[self.places[span_id]] if span_id in self.places else None
+
+    def href(self, span: Span) -> str:
+        return f"{self._page}{span.id}#s-{span.id}"
+
+    def marks(self, span: Span) -> dict[str, Mark]:
+        """By an argument's path, or by a figure in an answer."""
+        marks: dict[str, Mark] = {}
+        for source in span.sources or ():
+            marks.setdefault(source.argument or source.value, self.mark(span, source))
+        if (suspect := self.suspects.get(span.id)) and (argument := getattr(suspect, "argument", None)):
+            marks[argument] = marks.get(argument, Mark())._replace(wrong=True)
+        return marks
+
+    def mark(self, span: Span, source: Source) -> Mark:
+        origin = self._origin(span, source)
+        about = _ORIGINS.get(source.origin) or f"from {source.tool or 'a tool'}"
+        if origin and origin.turn and source.origin in ("user", "tool"):
+            about += f", turn {origin.turn}"
+        return Mark(
+            False, f"{about}: {source.detail}" if source.detail else about, origin and self.href(origin)
+        )
+
+    def _origin(self, span: Span, source: Source) -> Span | None:
+        here = self.places[span.id]
+        if source.origin == "tool":
+            calls = self._calls.get(source.call) or self._calls.get(source.tool, [])
+            earlier = calls[: bisect_left(calls, here)][-1:]
+            return self.span(source.call) or next((self.tree[place] for place in earlier), None)
+        if source.origin == "code":
+            return self.span(span.parent)
+        end = bisect_left(self._turns, here + 1)
+        turns = [self.tree[place] for place in self._turns[max(end - _TURNS_SEARCHED, 0) : end]]
+        if source.origin == "user":
+            value = source.value.lower()
+            said = (
+                turn
+                for turn in turns
+                if not turn.replies and turn.input and value in turn.input.preview.lower()
+            )
+            return next(said, self.tree[0])
+        return turns[-1] if source.origin == "prompt" and turns and turns[-1] is not span else None
