@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from backtrail.analysis.alignment import align
 from backtrail.analysis.differences import Aspect, Differ, Found, Sameness, Weight, sameness
+from backtrail.analysis.outline import title
 from backtrail.analysis.recorded import Recorded
 from backtrail.analysis.wording import clipped, listed
 from backtrail.trace.records import Span, Summary
@@ -98,7 +99,7 @@ def _unpaired(span: Span, added: bool) -> Found:
 
 
 def _difference(row: Row, found: Found) -> Difference:
-    name = next(span.name for span in (row.right, row.left) if span)
+    name = next(title(span) for span in (row.right, row.left) if span)
     return Difference(
         left=row.left.id if row.left else None,
         right=row.right.id if row.right else None,

@@ -5,7 +5,7 @@ from enum import IntEnum
 from typing import Any, Literal, NamedTuple
 
 from backtrail.analysis.recorded import Recorded
-from backtrail.analysis.wording import clipped, number, quoted, seconds
+from backtrail.analysis.wording import clipped, days_apart, number, quoted, seconds
 from backtrail.trace.records import Score, Span, Value
 
 Aspect = Literal[
@@ -13,6 +13,7 @@ Aspect = Literal[
 ]
 Sameness = Literal["same", "different", "not comparable"]
 _PROSE_WORDS = 6
+_NEAR_DAYS = 7
 
 
 class Weight(IntEnum):
@@ -45,6 +46,7 @@ class Differ:
     def __init__(self, left: Recorded, right: Recorded) -> None:
         self.left, self.right = left, right
         same_case = left.own_days == right.own_days and left.run.question == right.run.question
+        self.scheduled = left.run.trigger == right.run.trigger == "schedule"
         self.data_weight = Weight.BEHAVIOUR if same_case else Weight.EXPECTED
 
     def on_entry(self, left: Span, right: Span) -> Iterator[Found]:
@@ -75,34 +77,50 @@ class Differ:
 
     def _arguments(self, left: Span, right: Span, weight: Weight) -> Iterator[Found]:
         given = sameness(left, right, left.input, right.input)
-        if given == "same":
+        if given == "same" and not self.scheduled:
             return
         old, new = self.left.arguments(left), self.right.arguments(right)
         paths = [path for path in old | new if _shown(old, path) != _shown(new, path)]
+        moved = self._moved_with_the_day(left, right)
+        if moved or self.scheduled:
+            paths += [path for path in new if path not in paths and self._stood_still(new[path])]
         for path in paths:
             was, now = _shown(old, path), _shown(new, path)
-            if self._keeps_distance(old.get(path), new.get(path)):
+            if path in moved:
                 what = f"{path} is {now} (was {was}), as far from the run's own day as before"
                 yield Found(Weight.NOISE, "argument", what, was, now, path)
             elif given == "not comparable" and "<" in was and "<" in now:
                 yield Found(Weight.NOISE, "argument", f"{path} is not comparable: other keys", was, now, path)
             else:
-                yield Found(
-                    weight, "argument", f"{path} is {clipped(now)} (was {clipped(was)})", was, now, path
-                )
+                what = f"{path} is {_placed(new, path, self.right)} (was {_placed(old, path, self.left)})"
+                yield Found(weight, "argument", what, was, now, path)
         if not paths and given == "different":
             yield _told_apart(weight, "argument", "the input", left.input, right.input)
 
+    def _moved_with_the_day(self, left: Span, right: Span) -> set[str]:
+        """The arguments that are another date, as far from the run's own day as before."""
+        old, new = self.left.arguments(left), self.right.arguments(right)
+        return {
+            path
+            for path in old.keys() & new.keys()
+            if self._keeps_distance(old[path], new[path]) and old[path][:10] != new[path][:10]
+        }
+
     def _keeps_distance(self, old: Any, new: Any) -> bool:
-        shared = self.left.distances(old).items() & self.right.distances(new).items()
-        return bool(shared) and (old[:10] != new[:10] or old[10:] == new[10:])
+        return bool(self.left.distances(old).items() & self.right.distances(new).items())
+
+    def _stood_still(self, value: Any) -> bool:
+        """A date near the run's own day that stayed behind when the day moved on."""
+        is_near = any(abs(days) <= _NEAR_DAYS for days in self.right.distances(value).values())
+        return is_near and not self._keeps_distance(value, value)
 
     def _output(self, left: Span, right: Span) -> Iterator[Found]:
         returned = sameness(left, right, left.output, right.output)
         if returned == "not comparable" and left.kind == "tool":
             yield Found(Weight.NOISE, "reply", "the replies are not comparable: no hashes under one key")
         elif returned == "different" and left.kind == "tool":
-            yield _told_apart(self.data_weight, "reply", "the reply", left.output, right.output)
+            weight = Weight.NOISE if self._moved_with_the_day(left, right) else self.data_weight
+            yield _told_apart(weight, "reply", "the reply", left.output, right.output)
         elif returned == "different":
             yield _told_apart(Weight.EXPECTED, "answer", "the result", left.output, right.output)
 
@@ -118,6 +136,16 @@ class Differ:
 
 def _shown(fields: dict[str, Any], path: str) -> str:
     return quoted(fields[path]) if path in fields else "absent"
+
+
+def _placed(fields: dict[str, Any], path: str, run: Recorded) -> str:
+    """A date close to the run's own day also says how close."""
+    near = [
+        days_apart(days, day)
+        for day, days in run.distances(fields.get(path)).items()
+        if abs(days) <= _NEAR_DAYS
+    ]
+    return ", ".join([clipped(_shown(fields, path)), *near[:1]])
 
 
 def _changed(weight: Weight, aspect: Aspect, field: str, old: str | None, new: str | None) -> Iterator[Found]:

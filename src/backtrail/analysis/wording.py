@@ -55,3 +55,11 @@ def quoted(value: Any) -> str:
     """An argument's value: bare where that is plain, else as JSON, so that 5 and "5" differ."""
     bare = type(value) is str and _BARE.fullmatch(value) and not _JSON_SCALAR.fullmatch(value)
     return value if bare else encode(value).decode()
+
+
+def days_apart(days: int, day: str) -> str:
+    return (
+        f"{counted(abs(days), 'day')} {'after' if days > 0 else 'before'} {day}"
+        if days
+        else f"the day of {day}"
+    )

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from backtrail.analysis.compare import Comparison, Row
+from backtrail.analysis.outline import title
 from backtrail.analysis.wording import dollars, number, seconds
 from backtrail.cli.output import say
 from backtrail.trace.records import Summary
@@ -54,7 +55,7 @@ def _print_row(row: Row, comparison: Comparison) -> None:
     if mark == " " and not all(difference.minor for difference in differences):
         mark, colour = "≠", "yellow"
     indent = "  " * min(row.depth, 12)
-    name = f"{span.name} {span.turn}" if span.kind == "step" and span.via == "derived" else span.name
+    name = f"{span.name} {span.turn}" if span.kind == "step" and span.via == "derived" else title(span)
     say((f"{mark} {indent}{name}", colour), (f"  {_DATA[row.data]}".rstrip(), "dim"))
     for difference in differences[:_MOST_NOTES]:
         style = "bold" if difference == comparison.first_difference else "dim" if difference.minor else ""

@@ -94,6 +94,7 @@ def _listed(counts: Mapping[str, int]) -> str:
 
 
 def _sparkline(values: Sequence[float | None]) -> str:
+    """A dot is a period with nothing, or with nothing known."""
     top = max(filter(None, values), default=1)
     return "".join(_HEIGHTS[round(value / top * 7)] if value else "·" for value in values)
 

@@ -1,10 +1,10 @@
 """The rules that name suspects. A rule is a function of a `Case` that yields `Evidence`."""
 
-from backtrail.analysis.rules import arguments, calls, changes, guesses, replies, statements
+from backtrail.analysis.rules import arguments, calls, changes, guesses, habits, replies, statements
 from backtrail.analysis.rules.case import Rule
 
 RULES: tuple[Rule, ...] = (
-    arguments.unusual_argument,
+    habits.unusual_argument,
     arguments.doubtful_argument,
     arguments.same_value_twice,
     statements.doubtful_figure,

@@ -52,6 +52,11 @@ class Case(Recorded):
         self.turns = [span for span in tree if span.kind == "model"]
         self.place = {span.id: place for place, span in enumerate(tree)}
 
+    def follows(self, good: Recorded) -> bool:
+        """As far as is known: a transcript has no start time."""
+        own, its = self.run.started_at, good.run.started_at
+        return not (own and its and its > own)
+
     @cached_property
     def writes(self) -> list[Span]:
         """Those refused too."""

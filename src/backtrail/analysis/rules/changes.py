@@ -31,12 +31,8 @@ def brought_by(case: Case, span: Span, good: Recorded) -> str:
 
 def changed_version(case: Case) -> Iterator[Evidence]:
     """Against the last good run before this one that had each part."""
-    started = case.run.started_at
-    earlier = [
-        good for good in case.good if not (started and good.run.started_at and good.run.started_at > started)
-    ]
     settled: set[Part] = set()
-    for good in earlier:
+    for good in filter(case.follows, case.good):
         for change in _changes(good, case):
             if Part(change.subject, change.name) not in settled:
                 cause = {"tool": "missing_data", "code": "tool_argument"}.get(change.subject, "model")

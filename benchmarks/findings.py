@@ -1,0 +1,82 @@
+"""Simulates weeks of traffic: how often a harmless change is blamed, and how often a harmful one is caught."""
+
+import argparse
+from datetime import UTC, datetime, timedelta
+from random import Random
+from types import SimpleNamespace
+
+from backtrail.analysis.findings import Traffic, rising, version_findings
+from backtrail.analysis.totals import summed
+from backtrail.store.interface import Cell, Scope
+from backtrail.trace.digest import Digest
+from backtrail.trace.records import Rejection, Span, Summary
+from backtrail.trace.tally import tally
+
+MONDAY = datetime(2026, 9, 21, tzinfo=UTC)
+_NO_STORE = SimpleNamespace(runs=lambda query: [])  # findings ask it for nothing but examples
+
+
+def one_run(random, at, forced_share, code, model):
+    refused = random.random() < 0.1
+    call = Span(run="", id="", kind="tool", name="order_status", retries=int(random.random() < 0.05))
+    if refused:
+        call.status, call.rejection = "rejected", Rejection(random.choice(("not_found", "denied")), "")
+    summary = Summary(
+        id="",
+        name="",
+        agent="support",
+        version=code,
+        models=[model],
+        started_at=at,
+        stop="turns" if random.random() < forced_share else "answered",
+        rejections=int(refused),
+        cost=random.lognormvariate(-5, 0.7),
+    )
+    return Digest(summary, tally(summary, [call]) | {"wrong": int(random.random() < 0.03)})
+
+
+def week(random, runs, forced_before, forced_after, releases):
+    """The model changes in mid-week, and the code `releases` times, harmlessly."""
+    cells = {}
+    for number in range(runs):
+        part = number / runs
+        at = MONDAY + timedelta(days=7 * part)
+        share, model = (forced_before, "old") if part < 0.5 else (forced_after, "new")
+        run = one_run(random, at, share, f"c{int(part * (releases + 1))}", model)
+        cells.setdefault((MONDAY + timedelta(days=int(7 * part)), run.cohort), []).append(run.tally)
+    traffic = Traffic(
+        _NO_STORE, Scope(), "day", [Cell(*where, summed(some)) for where, some in cells.items()]
+    )
+    return version_findings(traffic)[0] + list(rising(traffic))
+
+
+def false_share(random, weeks, runs, releases):
+    return sum(bool(week(random, runs, 0.05, 0.05, releases)) for _ in range(weeks)) / weeks
+
+
+def caught_shares(random, weeks, releases):
+    """Of the weeks with 300 runs a side: those with a finding on a version, and on the model."""
+    found = [
+        [change.subject for one in week(random, 600, 0.05, 0.15, releases) for change in one.changes]
+        for _ in range(weeks)
+    ]
+    return sum(map(bool, found)) / weeks, sum("model" in subjects for subjects in found) / weeks
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--weeks", type=int, default=500)
+    parser.add_argument("--seed", type=int, default=1)
+    options = parser.parse_args()
+    random = Random(options.seed)
+    print(
+        f"{'code releases a week':22}{'false, 100 runs':>17}{'false, 600 runs':>17}{'5% to 15% caught':>18}{'model named':>13}"
+    )
+    for releases in (0, 2, 6):
+        few, many = (false_share(random, options.weeks, runs, releases) for runs in (100, 600))
+        caught, named = caught_shares(random, options.weeks, releases)
+        print(f"{releases:<22}{few:17.1%}{many:17.1%}{caught:18.1%}{named:13.1%}")
+
+
+if __name__ == "__main__":
+    main()
