@@ -18,10 +18,9 @@ _VERDICTS: dict[str, Verdict] = {"wrong": "wrong", "right": "right"}
 @guard.harmless
 def feedback(run_id: str | None = None, verdict: Verdict = "wrong", comment: str | None = None) -> None:
     """Reports a run, by default the current one. It need not be stored yet. `flush()` waits for this."""
-    own = writer.get()
-    if own.recording and not seam.active:
+    if writer.get().recording and not seam.active:
         report = new_report(_named_or_current(run_id), verdict, comment)
-        own.later(lambda workspace: workspace.pipeline.write_feedback(report))
+        writer.later(lambda workspace: workspace.pipeline.write_feedback(report))
 
 
 def feedback_url(run_id: str | None = None) -> str | None:

@@ -10,10 +10,11 @@ from backtrail.questions.runs import runs
 from backtrail.server.access import needs, workspace_of
 from backtrail.server.pages import conversation
 from backtrail.server.pages.markup import Mark
+from backtrail.server.pages.outline import is_implicit_step
 from backtrail.server.pages.rendering import number_in, parameters, render
 from backtrail.server.pages.windows import windowed
 
-_LISTED = 12
+_RUNS_LISTED, _DIFFERENCES_LISTED = 20, 5
 
 
 @needs("reader")
@@ -25,12 +26,15 @@ def compare_runs(request: Request) -> Response:
             "compare.html",
             asked=asked,
             comparison=None,
-            failed=runs(workspace, failed=True, limit=_LISTED),
+            failed=runs(workspace, failed=True, limit=_RUNS_LISTED),
         )
     comparison = compare(workspace, asked["run"], asked.get("other"))
     rows = [row for row in comparison.rows if row.differences or not _is_implicit(row)]
     homes = {
-        number: place for place, row in enumerate(rows) for number in row.differences if number < _LISTED
+        number: place
+        for place, row in enumerate(rows)
+        for number in row.differences
+        if number < _DIFFERENCES_LISTED
     }
     centre = number_in(request.query_params, "row")
     return render(
@@ -41,14 +45,14 @@ def compare_runs(request: Request) -> Response:
         rows=rows,
         shown=windowed(len(rows), homes.get(0, 0) if centre is None else centre, homes.values()),
         homes=homes,
-        listed=_LISTED,
+        listed=_DIFFERENCES_LISTED,
         marks=lambda row: _marks(comparison, row),
         conversation=conversation,
     )
 
 
 def _is_implicit(row: Row) -> bool:
-    return all(span.kind == "step" and span.via == "derived" for span in (row.left, row.right) if span)
+    return all(is_implicit_step(span) for span in (row.left, row.right) if span)
 
 
 def _marks(comparison: Comparison, row: Row) -> dict[str, Mark]:

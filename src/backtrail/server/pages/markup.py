@@ -2,16 +2,20 @@
 
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
+import ijson
 from markupsafe import Markup, escape
 
 from backtrail.analysis.wording import quoted
 from backtrail.privacy.pseudonyms import PSEUDONYM
 from backtrail.trace.messages import unquoted
 from backtrail.trace.paths import leaves
+from backtrail.trace.records import PREVIEW_CHARS
 
 _CODE = re.compile(r"`([^`]+)`")
+_RECORDS = re.compile(r'[\[\s]*\{\s*"')
 _NOTHING = Markup()
 
 
@@ -37,9 +41,25 @@ def prose(message: str) -> Markup:
 
 
 def fields_in(preview: str | None) -> list[tuple[str, Any]]:
-    """By path. None for a preview that is no whole JSON object."""
-    parsed = unquoted(preview)
-    return list(leaves(parsed)) if type(parsed) is dict and parsed else []
+    """By path. Empty unless the preview is a JSON object, or a list of them."""
+    if not (preview and _RECORDS.match(preview)):
+        return []
+    parsed = _as_far_as_it_goes(preview) if is_cut(preview) else unquoted(preview)
+    return list(leaves(parsed)) if parsed and type(parsed) in (dict, list) else []
+
+
+def is_cut(preview: str) -> bool:
+    return len(preview) >= PREVIEW_CHARS and type(unquoted(preview)) is str
+
+
+def _as_far_as_it_goes(cut: str) -> Any:
+    """None where it is no JSON that merely breaks off."""
+    built = ijson.ObjectBuilder()
+    # A number may have lost digits, so it goes. A string is closed, and says that it was cut.
+    with suppress(ijson.JSONError, ValueError):
+        for event, value in ijson.basic_parse(f'{cut.rstrip("0123456789.-")}…"'.encode(), use_float=True):
+            built.event(event, value)
+    return built.value if len(built.containers) > 1 else None
 
 
 def brief(preview: str | None, marks: Marks | None = None) -> Markup:

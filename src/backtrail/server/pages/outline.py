@@ -2,31 +2,24 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
-from typing import NamedTuple
 
+from backtrail.analysis.outline import Line, folded
 from backtrail.server.pages.windows import Gap, windowed
 from backtrail.trace.records import Span
 
 _TROUBLES_KEPT_IN_VIEW = 10
 
 
-class Line(NamedTuple):
-    span: Span
-    depth: int
-
-
 class Outline:
-    """Spans of other kinds are folded away, and an implicit step is shown by its model call."""
+    """`in_view` are the spans that no window may leave out."""
 
-    def __init__(self, tree: Sequence[Span], in_view: Collection[str], unfolded: bool) -> None:
-        self.lines = list(_lines(tree, in_view, unfolded))
-        self.folded = sum(span.kind == "other" for span in tree)
+    def __init__(self, tree: Sequence[Span], in_view: Collection[str], everything: bool) -> None:
+        self.lines = list(_without_implicit_steps(folded(tree, everything=everything), in_view))
+        self.others = sum(span.kind == "other" for span in tree)
         self._in_view = in_view
-        timed = [span for span in tree if span.started_at and span.duration_s is not None]
-        self._start = min((_start_of(span) for span in timed), default=0.0)
-        self.seconds = max(
-            (_start_of(span) + (span.duration_s or 0) - self._start for span in timed), default=0.0
-        )
+        times = [(span.started_at.timestamp(), span.duration_s or 0) for span in tree if span.started_at]
+        self._start = min((start for start, _ in times), default=0.0)
+        self.seconds = max((start - self._start + length for start, length in times), default=0.0)
 
     def rows(self, chosen: Span) -> Iterator[Line | Gap]:
         lines = self.lines
@@ -40,28 +33,23 @@ class Outline:
         """Where it starts and how long it is, in percent of the run. An open span reaches the end."""
         if not (self.seconds and span.started_at):
             return None
-        left = min(max(100 * (_start_of(span) - self._start) / self.seconds, 0), 98.5)
-        width = 100 - left if span.duration_s is None else 100 * span.duration_s / self.seconds
+        left = min(100 * (span.started_at.timestamp() - self._start) / self.seconds, 98.5)
+        width = 100 - left if span.status == "open" else 100 * (span.duration_s or 0) / self.seconds
         return round(left, 2), round(max(width, 1.5), 2)
 
 
-def _start_of(span: Span) -> float:
-    return span.started_at.timestamp() if span.started_at else 0.0
+def is_implicit_step(span: Span) -> bool:
+    return span.kind == "step" and span.via == "derived"
 
 
-def _lines(tree: Sequence[Span], in_view: Collection[str], unfolded: bool) -> Iterator[Line]:
-    depths: dict[str | None, int] = {}  # of a span's children
-    headless: set[str | None] = set()  # implicit steps whose model call is yet to come
-    for span in tree:
-        depth, wanted = depths.get(span.parent, 0), span.id in in_view
-        if span.kind == "step" and span.via == "derived" and not wanted:
-            depths[span.id] = depth
-            headless.add(span.id)
-        elif span.kind == "other" and not (unfolded or wanted or span.status == "error"):
-            depths[span.id] = depth
+def _without_implicit_steps(lines: Sequence[Line], in_view: Collection[str]) -> Iterator[Line]:
+    """Its model call takes such a step's row, with the tool calls that it asked for below it."""
+    step: Span | None = None
+    for line in lines:
+        if is_implicit_step(line.span) and line.span.id not in in_view:
+            step = line.span
+        elif step and line.span.kind == "model" and line.span.parent == step.id:
+            step = None
+            yield line._replace(depth=line.depth - 1)
         else:
-            depths[span.id] = depth + 1
-            if span.kind == "model" and span.parent in headless:
-                headless.remove(span.parent)
-                depths[span.parent] += 1
-            yield Line(span, depth)
+            yield line

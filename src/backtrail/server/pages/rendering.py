@@ -11,20 +11,25 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
-from backtrail.analysis import wording
-from backtrail.server.access import caller_of
+from backtrail.analysis import outline, wording
+from backtrail.errors import StoreUnavailable
+from backtrail.privacy.key_folder import missing_keys_notice
+from backtrail.server.access import caller_of, workspace_of
 from backtrail.server.pages import markup
 from backtrail.server.pages.assets import asset_url
 from backtrail.trace.records import BRAKES, PREVIEW_CHARS, WRITES
 from backtrail.trace.times import now
+from backtrail.workspace import Workspace
 
 _AGES = (("d", 86400), ("h", 3600), ("min", 60))
 
 
 def render(request: Request, template: str, /, status: int = 200, **context: Any) -> Response:
+    who = caller_of(request)
+    alarm = _missing_keys(workspace_of(request)) if who else None
     page = _templates().get_template(template)
     has_chat = any(getattr(route, "name", None) == "chat" for route in request.app.routes)
-    return HTMLResponse(page.render(who=caller_of(request), has_chat=has_chat, **context), status)
+    return HTMLResponse(page.render(who=who, alarm=alarm, has_chat=has_chat, **context), status)
 
 
 def see(address: str) -> Response:
@@ -47,15 +52,16 @@ def number_in(given: Mapping[str, str], name: str) -> int | None:
     return int(digits[0]) if digits else None
 
 
+def _missing_keys(workspace: Workspace) -> str | None:
+    try:
+        return missing_keys_notice(workspace.settings.keys, workspace.store.key_ids())
+    except StoreUnavailable:
+        return None  # the page itself then says so
+
+
 def _ago(time: datetime) -> str:
     age = (now() - time).total_seconds()
     return next((f"{age // length:.0f} {unit} ago" for unit, length in _AGES if age >= length), "just now")
-
-
-def _size(count: float | None) -> str:
-    from rich.filesize import decimal
-
-    return wording.UNKNOWN if count is None else decimal(round(count))
 
 
 @cache
@@ -77,7 +83,11 @@ def _templates() -> Environment:
     }
     templates.filters |= {
         "ago": _ago,
-        "size": _size,
+        "size": outline.size,
+        "span_title": outline.title,
+        "scores": outline.scores,
+        "not_kept": outline.not_kept,
+        "short_version": outline.short_version,
         "dollars": wording.dollars,
         "percent": wording.percent,
         "seconds": wording.seconds,

@@ -58,15 +58,16 @@ def _spans(view: RunView, query: QueryParams) -> dict[str, Any]:
     triaged = [report.span for report in view.feedback if report.span in trail.places]
     telling = [*triaged, *trail.suspects, view.spans[0].id]
     in_view = [named.id, *telling] if named else telling
+    chosen = view.spans[trail.places[in_view[0]]]
     return {
         "trail": trail,
         "mode": mode,
         "named": named and named.id,
-        "chosen": trail.span(in_view[0]),
+        "chosen": chosen,
         "blamed": named if "blame" in query else None,
         "first": telling[0],
         "in_view": in_view,
-        "outline": Outline(view.spans, set(in_view), unfolded="other" in mode),
+        "outline": Outline(view.spans, set(in_view), everything="other" in mode or chosen.kind == "other"),
         "talk": conversation.Conversation(view.spans) if mode.get("view") == "conversation" else None,
         "conversation": conversation,
         "markup": markup,

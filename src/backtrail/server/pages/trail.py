@@ -43,7 +43,7 @@ class Trail:
         marks: dict[str, Mark] = {}
         for source in span.sources or ():
             marks.setdefault(source.argument or source.value, self.mark(span, source))
-        if (suspect := self.suspects.get(span.id)) and (argument := getattr(suspect, "argument", None)):
+        if (suspect := self.suspects.get(span.id)) and (argument := suspect.argument):
             marks[argument] = marks.get(argument, Mark())._replace(wrong=True)
         return marks
 
