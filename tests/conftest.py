@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -103,3 +104,19 @@ def script(tmp_path):
         return _finish([sys.executable, file, *map(str, arguments)], status, **options)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def _demo_made_once(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("demo")
+    _finish([sys.executable, "-m", "backtrail", "demo", "--no-serve"], 0, cwd=folder)
+    return folder / "backtrail-demo"
+
+
+@pytest.fixture
+def demo(_demo_made_once, tmp_path, monkeypatch):
+    """A copy of the demo project as the working folder. Name it before `workspace`."""
+    folder = shutil.copytree(_demo_made_once, tmp_path / "backtrail-demo")
+    monkeypatch.chdir(folder)
+    monkeypatch.delenv("BACKTRAIL_DIR")
+    return folder

@@ -1,6 +1,7 @@
 """Turns one run's raw values and texts into masked ones, and sets the whole values aside for the vault."""
 
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from typing import Any, Literal
 
 from msgspec import structs
@@ -20,6 +21,10 @@ from backtrail.trace.values import decode, encode, printable
 NAME_CHARS = 200
 UNMASKABLE = "<withheld: masking failed>"
 TextMasker = Callable[[str, Memory], tuple[str, Collection[str]]]
+
+
+class _Unmaskable(Exception):
+    pass
 
 
 class Cutter:
@@ -82,19 +87,17 @@ class Cutter:
             return None
         if isinstance(whole, Value):
             return self._cut_elsewhere(whole, arguments)
-        if isinstance(whole, History):
-            return self._history(whole, stand_in)
-        masked = self.masked(whole)
-        if masked is None:
+        try:
+            value = self._history(whole) if isinstance(whole, History) else self._plain(whole, arguments)
+        except _Unmaskable:
             return withheld(whole, "masking")
-        preview = (arguments_preview if arguments else preview_of)(masked) if self.previews else ""
-        items = len(whole.value) if type(whole.value) is list else None
-        value = Value(preview, whole.size, whole.hash.hex(), items, stand_in)
-        if whole.size > VAULT_LIMIT:
-            value.not_kept = "size"
-        elif whole.hash not in self.state.sealed:
-            self._keep(whole.hash, Kept(self._sealable(whole)))
+        value.stand_in = stand_in
         return value
+
+    def keep_text(self, handle: str, text: str) -> None:
+        if len(text) < VAULT_LIMIT:
+            with suppress(_Unmaskable):
+                self._kept[handle] = Kept(self._sealable(self.reader.part(encode(printable(text)))))
 
     def sealed(self) -> list[Sealed]:
         if not self._kept:
@@ -117,8 +120,26 @@ class Cutter:
         return None
 
     def _sealable(self, part: Part) -> bytes:
-        assert part.scan is not None
-        return self.masker.sealable(part.scan, self.state.memory)
+        try:
+            if part.scan is not None:
+                return self.masker.sealable(part.scan, self.state.memory)
+        except Exception:
+            self.unmaskable += 1
+        raise _Unmaskable
+
+    def _plain(self, part: Part, arguments: bool) -> Value:
+        masked = self.masked(part)
+        if masked is None:
+            raise _Unmaskable
+        preview = (arguments_preview if arguments else preview_of)(masked) if self.previews else ""
+        value = Value(
+            preview, part.size, part.hash.hex(), len(part.value) if type(part.value) is list else None
+        )
+        if part.size > VAULT_LIMIT:
+            value.not_kept = "size"
+        elif part.hash not in self.state.sealed:
+            self._keep(part.hash, Kept(self._sealable(part)))
+        return value
 
     def _keep(self, handle: bytes, kept: Kept) -> None:
         self.state.sealed.add(handle)
@@ -131,10 +152,10 @@ class Cutter:
             preview = self.text(value.preview, len(value.preview) * 2 if whole_object else PREVIEW_CHARS)
         return structs.replace(value, preview=preview, hash=self.name(value.hash))
 
-    def _history(self, history: History, stand_in: bool) -> Value:
+    def _history(self, history: History) -> Value:
         seen = self.state.seen
-        if any([self.masked(part) is None for part in history.parts if part.hash not in seen]):  # noqa: C419
-            return withheld(history, "masking")
+        if None in [self.masked(part) for part in history.parts if part.hash not in seen]:
+            raise _Unmaskable
         preview = self._news(history) if self.previews else ""
         items: int | None = len(history.messages)
         if history.envelope:
@@ -143,7 +164,7 @@ class Cutter:
                 arguments_preview(encode(around | {self.text(history.field): preview})) if preview else ""
             )
             items = None
-        value = Value(preview, history.size, history.hash.hex(), items, stand_in)
+        value = Value(preview, history.size, history.hash.hex(), items)
         if max([part.size for part in history.parts]) > VAULT_LIMIT:
             value.not_kept = "size"
         else:
@@ -153,10 +174,10 @@ class Cutter:
     def _keep_history(self, history: History) -> None:
         messages_hash = history.prefixes[-1]
         if messages_hash not in self.state.sealed:
-            self.state.sealed.add(messages_hash)
             base = self._vault.base_for(history.prefixes)
             added = [self._sealable(message) for message in history.messages[base[0] :]]
             self._histories.append(self._vault.history(self._run, history.prefixes, base, added))
+            self.state.sealed.add(messages_hash)
         if history.envelope and history.hash not in self.state.sealed:
             self._keep(
                 history.hash, Kept(self._sealable(history.envelope), messages_hash.hex(), history.field)

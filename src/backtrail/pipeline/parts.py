@@ -66,7 +66,8 @@ class History:
 
 
 class PartReader:
-    def __init__(self, secret: bytes, masker: Masker) -> None:
+    def __init__(self, secret: bytes, masker: Masker | None = None) -> None:
+        """With no masker it only hashes."""
         self._masker = masker
         self._value_hash = blake2b(key=secret[:64], person=b"value", digest_size=HASH_BYTES).copy
         self._link_hash = blake2b(key=secret[:64], person=b"link", digest_size=HASH_BYTES).copy
@@ -96,7 +97,8 @@ class PartReader:
 
     def learn_error(self, message: str, memory: Memory) -> None:
         with suppress(Exception):  # masking the message meets the same fault, and withholds it
-            memory.learn(self._masker.scan_error(printable(message)))
+            if self._masker:
+                memory.learn(self._masker.scan_error(printable(message)))
 
     def link(self, *hashes: bytes) -> bytes:
         link = self._link_hash()
@@ -136,7 +138,7 @@ class PartReader:
         try:
             value = decode(snapshot)
             ordered = canonical(value)
-            scan = self._masker.scan(snapshot, keys)
+            scan = self._masker.scan(snapshot, keys) if self._masker else None
         except Exception:  # what cannot be masked is kept as size and hash
             pass
         hasher = self._value_hash()

@@ -2,15 +2,20 @@
 
 from typing import Any
 
+from msgspec import structs
+
 from backtrail.pipeline.cutter import Cutter, withheld
 from backtrail.pipeline.parts import Part
 from backtrail.pipeline.reading import Reading, read_object
 from backtrail.pipeline.sources import Witness
-from backtrail.pipeline.turns import carried_over, describe_turn, masked_rejection, masked_sources
+from backtrail.pipeline.turns import argument_sources, carried_over, describe_turn, masked_rejection
+from backtrail.pipeline.vault import why_handle
 from backtrail.settings import Settings
 from backtrail.trace.messages import as_text
-from backtrail.trace.records import Failure, RunInfo, Span
+from backtrail.trace.raw import RawSpan
+from backtrail.trace.records import Failure, RunInfo, Span, SpanFields
 
+_SDK = ("decorator", "wrap")
 _NOTES_CHARS = 4000
 _TAGS_CHARS = 2000
 _MOST_FRAMES = 30
@@ -58,7 +63,7 @@ def mask_span(reading: Reading, cutter: Cutter, settings: Settings, hash_key: st
         describe_turn(span, reading, cutter, settings)
     elif raw.kind == "tool" and raw.effect is None and settings.tools:
         span.effect = settings.effect_of(raw.name)
-    if raw.via in ("decorator", "wrap"):
+    if raw.via in _SDK:
         _witness(span, reading, cutter)
     return span
 
@@ -110,12 +115,26 @@ def _add_remarks(span: Span, reading: Reading, cutter: Cutter) -> None:
         ]
         span.error = Failure(cutter.text(raw.error.type), cutter.message(raw.error.message), frames)
     span.rejection = masked_rejection(raw.rejection, cutter)
-    if raw.retry_reasons:
+    _keep_why(span, raw, cutter)
+    if raw.retry_reasons and not raw.confidential:
         span.retry_reasons = [cutter.message(reason) for reason in raw.retry_reasons[:_MOST_REASONS]]
     if raw.scores:
         span.scores = {cutter.text(name): score for name, score in raw.scores.items()}
     if reading.notes and cutter.previews:
         span.notes = cutter.fields(reading.notes, _NOTES_CHARS)
+
+
+def _keep_why(span: Span, raw: RawSpan, cutter: Cutter) -> None:
+    """A replay raises the same error again, so it needs the words that masking or cutting changed."""
+    if raw.confidential:
+        span.error = span.error and structs.replace(span.error, message="")
+        span.rejection = span.rejection and structs.replace(span.rejection, reason="")
+    elif raw.kind in ("tool", "model") and raw.via in _SDK and (why := _why(raw)) != _why(span):
+        cutter.keep_text(why_handle(raw.id), why)
+
+
+def _why(span: SpanFields) -> str:
+    return span.rejection.reason if span.rejection else span.error.message if span.error else ""
 
 
 def _witness(span: Span, reading: Reading, cutter: Cutter) -> None:
@@ -133,6 +152,8 @@ def _witness(span: Span, reading: Reading, cutter: Cutter) -> None:
             and not raw.confidential
             and (raw.name, arguments.hash) not in state.asked
         ):
-            span.sources = masked_sources(witness.trace_call(arguments.value), raw.mask, cutter) or None
+            span.sources = (
+                argument_sources(witness.trace_call(arguments.value), arguments, raw.mask, cutter) or None
+            )
         if isinstance(raw.output, bytes):
             witness.saw("tool", raw.output, raw.name, raw.id)

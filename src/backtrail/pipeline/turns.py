@@ -8,7 +8,7 @@ from backtrail.pipeline.cutter import NAME_CHARS, Cutter
 from backtrail.pipeline.parts import History, Part
 from backtrail.pipeline.previews import preview_of, shortened
 from backtrail.pipeline.reading import Reading, read_object
-from backtrail.pipeline.sources import trace_turn
+from backtrail.pipeline.sources import trace_turn, without_pieces
 from backtrail.settings import Settings
 from backtrail.trace.messages import Call, Message, Result, as_text, kind_of, read_reply, rejection_in
 from backtrail.trace.records import PREVIEW_CHARS, Ask, Rejection, Reply, Source, Span, Value
@@ -24,6 +24,7 @@ def describe_turn(span: Span, reading: Reading, cutter: Cutter, settings: Settin
     if not isinstance(output, Part) or span.output is None or (masked := cutter.masked(output)) is None:
         return
     reply = read_reply(output.value)
+    said = reply.text if masked is output.snapshot else read_reply(decode(masked)).text
     figures, arguments = _trace(reading, reply)
     if raw.asks is None and reply.calls:
         span.asks = [
@@ -31,18 +32,33 @@ def describe_turn(span: Span, reading: Reading, cutter: Cutter, settings: Settin
             for call, sources in zip(reply.calls, arguments, strict=True)
         ]
     if raw.sources is None and figures:
-        span.sources = masked_sources(figures, raw.mask, cutter)
+        span.sources = masked_sources(without_pieces(figures, said), raw.mask, cutter) or None
     if cutter.previews:
-        said = reply.text if masked is output.snapshot else read_reply(decode(masked)).text
         span.output.preview = _decision(said, span.asks)[:PREVIEW_CHARS] or preview_of(masked)
 
 
-def masked_sources(sources: list[Source], keys: tuple[str, ...], cutter: Cutter) -> list[Source]:
+def argument_sources(
+    sources: list[Source], arguments: Part, keys: tuple[str, ...], cutter: Cutter
+) -> list[Source]:
+    masked = cutter.masked(arguments) if sources else None
+    if masked is None:
+        return []
+    if masked is arguments.snapshot:
+        return masked_sources(sources, keys, cutter, clean=True)
+    return masked_sources(without_pieces(sources, masked.decode(), arguments.value), keys, cutter)
+
+
+def masked_sources(
+    sources: list[Source], keys: tuple[str, ...], cutter: Cutter, *, clean: bool = False
+) -> list[Source]:
+    """`clean` says that the values come from a text in which nothing had to be masked."""
     quotable = cutter.previews and not cutter.state.confidential  # a detail may quote a tool's reply
     return [
         Source(
             cutter.name(source.argument),
-            _source_value(source, keys, cutter) if cutter.previews else "",
+            shortened(source.value if clean else _source_value(source, keys, cutter), NAME_CHARS)
+            if cutter.previews
+            else "",
             source.origin,
             cutter.name(source.tool),
             cutter.name(source.call),
@@ -113,7 +129,7 @@ def _ask(call: Call, sources: list[Source], keys: tuple[str, ...], cutter: Cutte
         cutter.name(call.id),
         cutter.name(call.name) or "",
         cutter.value(arguments, arguments=True),
-        masked_sources(sources, keys, cutter),
+        argument_sources(sources, arguments, keys, cutter),
         settings.effect_of(call.name),
     )
 
@@ -161,4 +177,4 @@ def _source_value(source: Source, keys: tuple[str, ...], cutter: Cutter) -> str:
     for _ in path:
         if isinstance(nested, dict) and nested:
             nested = next(iter(nested.values()))
-    return shortened(as_text(nested), NAME_CHARS)
+    return as_text(nested)

@@ -33,6 +33,11 @@ class Kept(msgspec.Struct, array_like=True, gc=False):
 _unpack = msgspec.msgpack.Decoder(dict[str, Kept]).decode
 
 
+def why_handle(span: str) -> str:
+    """Under which the vault has the whole text of a span's error or rejection."""
+    return f"{span}:why"
+
+
 class Vault:
     """Remembers which histories this process has stored."""
 

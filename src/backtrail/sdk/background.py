@@ -91,12 +91,12 @@ class Writer:
 
     def finish(self) -> None:
         """At the process's end: stores what it can, and leaves a count of the rest."""
-        if not self.started:
+        if not self.started or self._stopping:
             return
         self.flush(None)
         unstored = len(self._batch) + len(self.backlog.spans)
         losses = self.backlog.losses - self._reported + Counter({"spans_store_unavailable": unstored})
-        if losses and not self._stopping:
+        if losses:
             from backtrail.store.loss_notes import note_losses
 
             note_losses(self.settings.dir, losses)
@@ -106,10 +106,13 @@ class Writer:
     def close(self) -> None:
         self.finish()
         self._stopping = True
+        if self.failing:  # its thread may be waiting for the store, and holding its locks
+            return
         if self._thread.is_alive():
             self._requests.put(_held_lock())
-            self._thread.join(STALL_SECONDS)
-        self.workspace.close()
+            self._thread.join(1)
+        if not self._thread.is_alive():
+            self.workspace.close()
 
     def _drained(self, deadline: float, stall: float | None) -> bool:
         if not self._thread.is_alive():

@@ -18,6 +18,9 @@ class Seam(Protocol):
     def run_id(self, frame: "Frame") -> str:
         """What the agent is told that its run's id is."""
 
+    def idempotency_key(self) -> str | None:
+        """The next recorded key among those that were made outside any tool."""
+
     def record(self, span: "RawSpan") -> None:
         """Takes each ended span in place of the writer."""
 

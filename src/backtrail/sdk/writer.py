@@ -154,7 +154,13 @@ def _finish_and_die(number: int, frame: object) -> None:
     os.kill(os.getpid(), number)
 
 
-atexit.register(_finish)
+@atexit.register
+@guard.harmless
+def _finish_and_close() -> None:
+    if _writer:
+        _writer.close()
+
+
 if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
     with suppress(ValueError):  # only the main thread may set a handler
         signal.signal(signal.SIGTERM, _finish_and_die)

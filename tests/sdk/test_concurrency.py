@@ -1,0 +1,213 @@
+"""Cases P3, P7 and P9: every span under its true parent, and functions that stay what they were."""
+
+import asyncio
+import gc
+import inspect
+import pickle
+import socket
+import threading
+import time
+import typing
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import backtrail
+
+
+@backtrail.tool(effect="read")
+def look(key: str, limit: int = 3) -> list[str]:
+    """Looks something up.
+
+    Args:
+        key: What to look for.
+        limit: How many.
+    """
+    return [key]
+
+
+@backtrail.tool
+async def look_later(key):
+    await asyncio.sleep(0.001)
+    return key
+
+
+def parents(view):
+    names = {span.id: span.name for span in view.spans}
+    return [(span.name, names[span.parent]) for span in view.spans[1:]]
+
+
+def test_p3_200_runs_at_once_keep_their_own_spans(recorded):
+    @backtrail.run("agent")
+    async def agent(number):
+        async def branch(name):
+            with backtrail.step(name):
+                await look_later(f"{number}{name}")
+                await asyncio.to_thread(look, f"{number}{name}")
+
+        await asyncio.gather(branch("a"), branch("b"))
+        return backtrail.run_id()
+
+    async def all_of_them():
+        return await asyncio.gather(*map(agent, range(200)))
+
+    for number, run in enumerate(asyncio.run(all_of_them())):
+        spans = {span.id: span for span in recorded(run).spans}
+        calls = [span for span in spans.values() if span.kind == "tool"]
+        assert [call.input.preview for call in calls] == [
+            f'{{"key":"{number}{spans[call.parent].name}"}}' for call in calls
+        ]
+        assert len(calls) == 4
+
+
+def test_p3_a_shared_pool_carries_each_runs_context_and_keeps_none(recorded):
+    with ThreadPoolExecutor(1) as pool:
+        for name in ("first", "second"):
+            with backtrail.run(name), backtrail.step("fan out"):
+                assert list(pool.map(look, "ab")) == [["a"], ["b"]]
+            assert parents(recorded()) == [("fan out", name), ("look", "fan out"), ("look", "fan out")]
+        assert pool.submit(backtrail.run_id).result() is None
+
+
+def test_p3_a_generator_is_lazy_and_is_current_only_while_it_runs(recorded):
+    produced = []
+
+    @backtrail.step("pages")
+    def pages():
+        with backtrail.step("inner"):
+            while True:
+                produced.append(look("page"))
+                if (yield len(produced)) == "stop":
+                    return "stopped"
+
+    with backtrail.run("reader"):
+        source = pages()
+        assert (len(produced), next(source), len(produced)) == (0, 1, 1)
+        look("between")
+        next(source)
+        with pytest.raises(StopIteration, match="stopped"):
+            source.send("stop")
+    view = recorded()
+    assert parents(view) == [
+        *[("pages", "reader"), ("inner", "pages"), ("look", "inner"), ("look", "inner")],
+        ("look", "reader"),
+    ]
+    assert (view.spans[1].output.preview, view.spans[1].status) == ("[1,2]", "ok")
+
+
+def test_p3_an_abandoned_async_generator_and_a_cancelled_task_are_cancelled(recorded):
+    cleaned = []
+
+    @backtrail.model
+    async def stream(prompt):
+        try:
+            for word in ("Hel", "lo", " there"):
+                yield word
+        finally:
+            cleaned.append(backtrail.run_id())
+
+    @backtrail.tool
+    async def hang():
+        await asyncio.sleep(60)
+
+    @backtrail.run("agent")
+    async def agent():
+        words = stream("hi")
+        assert [await anext(words), await anext(words)] == ["Hel", "lo"]
+        await words.aclose()
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(hang(), 0.01)
+
+    asyncio.run(agent())
+    view = recorded()
+    calls = [span for span in view.spans if span.kind in ("model", "tool")]
+    assert ([call.status for call in calls], calls[0].output.preview) == (["cancelled"] * 2, "Hello")
+    assert (view.run.stop, cleaned) == ("answered", [view.run.id])
+
+
+def test_p7_a_framework_sees_the_same_tool():
+    from agents import function_tool
+    from langchain_core.tools import tool as langchain_tool
+    from pydantic_ai import Tool
+
+    plain = look.__wrapped__
+    assert (inspect.signature(look), look.__doc__) == (inspect.signature(plain), plain.__doc__)
+    assert typing.get_type_hints(look) == typing.get_type_hints(plain)
+    assert function_tool(look).params_json_schema == function_tool(plain).params_json_schema
+    assert langchain_tool(look).args == langchain_tool(plain).args
+    assert Tool(look).tool_def == Tool(plain).tool_def
+    assert inspect.iscoroutinefunction(look_later)
+    assert pickle.loads(pickle.dumps(look)) is look
+
+
+def test_p7_methods_are_tools_too(recorded):
+    class Shop:
+        @backtrail.tool
+        def status(self, order):
+            return self, order
+
+    shop = Shop()
+    assert shop.status("ZAM-1") == (shop, "ZAM-1")
+    assert recorded().spans[-1].input.preview == '{"order":"ZAM-1"}'
+
+
+@pytest.fixture
+def chat_port():
+    import uvicorn
+    from fastapi import FastAPI
+    from fastapi.responses import StreamingResponse
+
+    app = FastAPI()
+
+    async def async_words(count):
+        for place in range(count):
+            await asyncio.sleep(0.005)
+            yield f"{look(str(place))[0]} "
+
+    def plain_words(count):
+        for place in range(count):
+            time.sleep(0.005)
+            yield f"{look(str(place))[0]} "
+
+    @app.get("/{sort}/{count}")
+    async def chat(sort: str, count: int):
+        with backtrail.run("chat") as run:
+            words = (async_words if sort == "async" else plain_words)(count)
+            return StreamingResponse(run.stream(words), headers={"x-run": run.id})
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        server = uvicorn.Server(uvicorn.Config(app, log_level="error"))
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        yield listener.getsockname()[1]
+        server.should_exit = True
+        thread.join()
+
+
+@pytest.mark.parametrize("sort", ["async", "plain"])
+def test_p9_a_run_lasts_as_long_as_its_streamed_response(recorded, chat_port, sort):
+    import httpx
+
+    def ended(response):
+        for _ in range(200):
+            if (view := recorded(response.headers["x-run"])).run.stop != "running":
+                break
+            gc.collect()  # the server drops a plain generator without closing it
+            time.sleep(0.05)
+        return view
+
+    whole = httpx.get(f"http://127.0.0.1:{chat_port}/{sort}/3")
+    view = ended(whole)
+    assert (view.run.stop, view.run.tool_calls, view.spans[0].output.preview) == ("answered", 3, whole.text)
+
+    with httpx.stream("GET", f"http://127.0.0.1:{chat_port}/{sort}/100000") as cut:
+        next(cut.iter_text())
+    assert ended(cut).run.stop == "cancelled"
+
+
+def test_p9_a_stream_that_nobody_reads_is_cancelled(recorded):
+    with backtrail.run("chat") as run:
+        stream = run.stream(iter("ab"))
+    assert recorded().run.stop == "running"
+    del stream
+    assert recorded().run.stop == "cancelled"

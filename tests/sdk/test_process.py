@@ -1,0 +1,190 @@
+"""Cases P1, P2, P6 and P8, with real processes and signals."""
+
+import signal
+import subprocess
+import sys
+import textwrap
+from contextlib import closing
+
+import apsw
+import pytest
+
+from backtrail.questions.runs import runs, show
+from backtrail.sdk.backlog import Backlog
+from backtrail.trace.raw import RawSpan
+
+AGENT = """
+import multiprocessing, os, signal, sys, time
+import backtrail
+
+@backtrail.tool
+def look(number):
+    return number
+
+@backtrail.run("agent")
+def agent(number=0):
+    return look(number)
+"""
+
+
+def agent_script(ending):
+    return AGENT + textwrap.dedent(ending)
+
+
+def stops(workspace):
+    return [run.summary.stop for run in runs(workspace, limit=0)]
+
+
+@pytest.mark.parametrize(
+    ("ending", "status"),
+    [
+        ("pass", 0),
+        ("sys.exit(3)", 3),
+        ("1 / 0", 1),
+        ("os.kill(os.getpid(), signal.SIGTERM); time.sleep(30)", -signal.SIGTERM),
+        ("signal.signal(signal.SIGTERM, lambda *_: sys.exit(7)); os.kill(os.getpid(), signal.SIGTERM)", 7),
+    ],
+)
+def test_p1_finished_runs_are_stored_however_the_process_ends(script, workspace, ending, status):
+    done = script(agent_script(f"agent(); agent(); {ending}"), status=status)
+    assert stops(workspace) == ["answered"] * 2
+    assert done.stdout == ""
+    assert done.stderr == "" or done.stderr.endswith("division by zero\n")
+
+
+def test_p1_forks_while_the_writer_works_store_each_run_once(script, workspace):
+    script(
+        agent_script("""
+        children = []
+        for worker in range(4):
+            for _ in range(200):
+                agent()
+            time.sleep(0.11)
+            with backtrail.run("agent"):
+                if not (child := os.fork()):
+                    break
+            children.append(child)
+        else:
+            sys.exit(sum(os.waitpid(child, 0)[1] for child in children))
+        for _ in range(10):
+            agent()
+        """)
+    )
+    assert stops(workspace) == ["answered"] * (800 + 4 + 40)
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("ending", ["pool.terminate()", "pool.close()"])
+def test_p1_a_process_pool(script, workspace, method, ending):
+    done = script(
+        agent_script(f"""
+        if __name__ == "__main__":
+            agent()
+            pool = multiprocessing.get_context({method!r}).Pool(3)
+            assert pool.map(agent, range(30)) == list(range(30))
+            {ending}
+            pool.join()
+        """)
+    )
+    assert (stops(workspace), done.stderr) == (["answered"] * 31, "")
+
+
+@pytest.mark.parametrize("death", ["os._exit(0)", "os.kill(os.getpid(), signal.SIGKILL)"])
+def test_p2_a_killed_run_leaves_its_trail(script, workspace, death):
+    script(
+        agent_script(f"""
+        @backtrail.tool
+        def hang():
+            # Nothing is flushed: this only waits until the writer has had its turn.
+            while not [run for run in backtrail.connect().runs() if run.tool_calls == 2]:
+                time.sleep(0.1)
+            {death}
+
+        with backtrail.run("victim"):
+            look(1)
+            hang()
+        """),
+        status=None,
+    )
+    view = show(workspace, "last")
+    assert (view.run.stop, view.run.failed) == ("abandoned", True)
+    assert [(span.name, span.status) for span in view.spans if span.kind == "tool"] == [
+        ("look", "ok"),
+        ("hang", "open"),
+    ]
+
+
+@pytest.mark.parametrize("fault", ["locked", "corrupt", "no folder", "full"])
+def test_p6_a_broken_store_costs_one_warning_and_the_losses_are_counted(
+    script, cli, data_dir, tmp_path, monkeypatch, fault
+):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    setup, database = "", data_dir / "traces.db"
+    with closing(apsw.Connection(":memory:")) as holder:
+        if fault == "no folder":  # as root ignores permissions, a file stands where the folder should
+            data_dir.write_text("")
+        else:
+            script(agent_script("agent()"))
+        if fault == "locked":
+            holder.execute("ATTACH ? AS store; BEGIN IMMEDIATE", (str(database),))
+        elif fault == "corrupt":
+            database.write_bytes(b"not a database" * 1000)
+        elif fault == "full":
+            setup = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))\n"
+        done = script(agent_script(setup + "print(sum(agent(number) for number in range(100)))"))
+    assert (done.stdout, len(done.stderr.splitlines())) == ("4950\n", 1)
+    assert cli("doctor", "--json", status=None)["lost"] == {"spans_store_unavailable": 200}
+
+
+def test_p6_what_waited_is_stored_once_the_store_is_back(script, workspace, data_dir):
+    done = script(
+        agent_script("""
+        folder = os.environ["BACKTRAIL_DIR"]
+        open(folder, "w").close()
+        agent()
+        print(backtrail.flush(1))
+        os.remove(folder)
+        print(backtrail.flush(20))
+        """)
+    )
+    assert (done.stdout.split(), stops(workspace)) == (["False", "True"], ["answered"])
+
+
+def test_p6_under_pressure_whole_values_go_first_then_previews_then_spans():
+    backlog = Backlog(200_000)
+    reply = b'"%b"' % (b"word, " * 2000)
+    spans = [RawSpan(run="r", id="s", kind="tool", name="t", output=reply) for _ in range(200)]
+    kept = [span.output for span in spans if backlog.add(span)]
+    stages = [
+        "whole" if type(value) is bytes else "preview" if value.preview else "figures" for value in kept
+    ]
+    assert list(dict.fromkeys(stages)) == ["whole", "preview", "figures"]
+    assert {value.size for value in kept if type(value) is not bytes} == {len(reply)}
+    assert backlog.losses == {
+        "values_queue_full": stages.count("preview"),
+        "previews_queue_full": stages.count("figures"),
+        "spans_queue_full": 200 - len(kept),
+    }
+
+
+def test_a_burst_of_20000_runs_loses_none(script, workspace):
+    script(agent_script("for number in range(20_000): agent(number)"))
+    assert (workspace.store.usage().runs, workspace.store.losses()) == (20_000, {})
+
+
+def test_p8_eight_processes_start_at_once_on_an_empty_folder(tmp_path, workspace):
+    (tmp_path / "racer.py").write_text(agent_script("input()\nfor number in range(1000): agent(number)"))
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    racers = [subprocess.Popen([sys.executable, "racer.py"], **pipes) for _ in range(8)]
+    for racer in racers:
+        print(file=racer.stdin, flush=True)
+    assert [(racer.communicate(timeout=120)[1], racer.returncode) for racer in racers] == [("", 0)] * 8
+    assert (workspace.store.usage().runs, sorted(workspace.store.key_ids())) == (
+        8000,
+        sorted(workspace.keys.ids),
+    )
+
+
+def test_importing_loads_nothing_heavy(script):
+    loaded = script("import sys, backtrail; print(*sys.modules)").stdout.split()
+    assert not {"apsw", "cryptography", "genai_prices", "rich", "typer", "asyncio"} & set(loaded)
