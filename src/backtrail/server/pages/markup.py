@@ -13,6 +13,7 @@ from backtrail.privacy.pseudonyms import PSEUDONYM
 from backtrail.trace.messages import unquoted
 from backtrail.trace.paths import leaves
 from backtrail.trace.records import PREVIEW_CHARS
+from backtrail.trace.summary import QUESTION_CHARS
 
 _CODE = re.compile(r"`([^`]+)`")
 _RECORDS = re.compile(r'[\[\s]*\{\s*"')
@@ -40,16 +41,16 @@ def prose(message: str) -> Markup:
     return _replaced(_CODE, message, lambda match: Markup("<code>{}</code>").format(match[1]), text)
 
 
-def fields_in(preview: str | None) -> list[tuple[str, Any]]:
+def fields_in(preview: str | None, longest: int = PREVIEW_CHARS) -> list[tuple[str, Any]]:
     """By path. Empty unless the preview is a JSON object, or a list of them."""
     if not (preview and _RECORDS.match(preview)):
         return []
-    parsed = _as_far_as_it_goes(preview) if is_cut(preview) else unquoted(preview)
+    parsed = _as_far_as_it_goes(preview) if is_cut(preview, longest) else unquoted(preview)
     return list(leaves(parsed)) if parsed and type(parsed) in (dict, list) else []
 
 
-def is_cut(preview: str) -> bool:
-    return len(preview) >= PREVIEW_CHARS and type(unquoted(preview)) is str
+def is_cut(preview: str, longest: int = PREVIEW_CHARS) -> bool:
+    return len(preview) >= longest and type(unquoted(preview)) is str
 
 
 def _as_far_as_it_goes(cut: str) -> Any:
@@ -66,11 +67,23 @@ def brief(preview: str | None, marks: Marks | None = None) -> Markup:
     """On one line: an object as `name=value` pairs, anything else as it is."""
     if not (fields := fields_in(preview)):
         return figures(preview or "", marks or {}) if preview != "{}" else _NOTHING
+    return _pairs(fields, marks or {})
+
+
+def question(start: str) -> Markup:
+    """The start of a run's input. Where its one argument is a sentence, that is the question."""
+    fields = fields_in(start, QUESTION_CHARS)
+    if len(fields) == 1 and type(fields[0][1]) is str and " " in fields[0][1]:
+        return text(fields[0][1])
+    return _pairs(fields, {}) if fields else brief(start)
+
+
+def _pairs(fields: list[tuple[str, Any]], marks: Marks) -> Markup:
     pairs, last_parent = [], None
     for path, value in fields:
         parent, dot, name = path.rpartition(".")
         shown = dot + name if parent == last_parent else path
-        mark, last_parent = marks.get(path) if marks else None, parent
+        mark, last_parent = marks.get(path), parent
         pair = Markup('<span class="key">{}=</span>{}').format(text(shown), linked(text(quoted(value)), mark))
         pairs.append(_flagged(pair, mark))
     return Markup(" ").join(pairs)

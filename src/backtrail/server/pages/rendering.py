@@ -98,5 +98,6 @@ def _templates() -> Environment:
         "text": markup.text,
         "prose": markup.prose,
         "brief": markup.brief,
+        "question": markup.question,
     }
     return templates
