@@ -1,11 +1,13 @@
 """The parts that one set of settings stands for, each opened when first needed."""
 
+import logging
 import math
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from backtrail.errors import BacktrailError
+from backtrail.errors import BacktrailError, StoreUnavailable
 from backtrail.extras import needing_extra
 from backtrail.settings import Settings, load_settings
 
@@ -49,6 +51,12 @@ class Workspace:
 
         settings = self.settings
         if not (settings.url and settings.token and (packed := parse_token(settings.token).keys)):
+            if settings.url and not holds_keys(settings.keys):
+                _warn(
+                    "neither BACKTRAIL_TOKEN nor the key folder has the server's keys, so new ones are made, "
+                    "which it cannot search by. Give an agent the whole of a writer's token, "
+                    "or set BACKTRAIL_KEYS."
+                )
             return Keys.open(settings.keys)
         carried = Keys.of_writer(packed)
         if holds_keys(settings.keys) and not (own := Keys.open(settings.keys)).missing(carried.ids):
@@ -68,7 +76,13 @@ class Workspace:
                 "This works on a store itself, and BACKTRAIL_URL names a server. "
                 "Run it on the server's host, with BACKTRAIL_URL unset."
             )
-        return open_store(self.settings)
+        from backtrail.privacy.key_folder import missing_keys_notice
+
+        store = open_store(self.settings)
+        with suppress(StoreUnavailable):  # its first use says so
+            if notice := missing_keys_notice(self.settings.keys, store.key_ids()):
+                _warn(notice)
+        return store
 
     @_part
     def link(self) -> "Link":
@@ -157,6 +171,10 @@ class Workspace:
         from backtrail.store.forwarding import Forwarding
 
         return Forwarding(self._waiting_entries, lambda: self.store)
+
+
+def _warn(message: str) -> None:
+    logging.getLogger("backtrail").warning("Backtrail: %s", message)
 
 
 def open_store(settings: Settings) -> "Store":

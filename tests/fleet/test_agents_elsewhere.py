@@ -87,6 +87,14 @@ def test_p1_forked_workers_each_deliver_their_runs(shared_server, script, tmp_pa
     assert len(shared_server.client("reader").get("/api/runs?agent=forked").json()) == 5
 
 
+def test_half_a_token_still_records_and_both_sides_say_that_the_keys_differ(server, script, cli, tmp_path):
+    environment = server.remote("writer", tmp_path / "host")
+    environment["BACKTRAIL_TOKEN"] = environment["BACKTRAIL_TOKEN"].partition(".")[0]
+    done = script(AGENT, env=environment)
+    assert "whole of a writer's token" in done.stderr
+    assert "keys that are missing" in cli("show", done.stdout.strip()).stderr
+
+
 def test_errors_come_back_as_themselves(shared_server):
     def asking(url=shared_server.url):
         return Workspace(load_settings({"url": url, "token": shared_server.token("reader")}))

@@ -1,5 +1,6 @@
 """Tokens, roles, signing in, and the Host and Origin checks, against a real server."""
 
+import asyncio
 from datetime import timedelta
 
 import httpx
@@ -12,6 +13,7 @@ from backtrail.errors import BacktrailError, Denied
 from backtrail.privacy.tokens import Token, new_secret, parse_token
 from backtrail.questions.remote import all_questions
 from backtrail.server import passes, serve
+from backtrail.server.perimeter import Perimeter
 from backtrail.server.site import Site
 from backtrail.trace.times import now
 from drills.load import PROTOBUF, standard_request
@@ -73,6 +75,19 @@ def test_it_does_not_listen_beyond_loopback_before_a_token_exists(workspace, mon
     monkeypatch.setattr(serve, "_listen", lambda *_: pytest.fail("it went on to listen"))
     with pytest.raises(BacktrailError, match="token create"):
         serve.serve(workspace, "0.0.0.0", 0, (), print)
+
+
+def test_a_crash_is_logged_without_its_message(caplog):
+    async def broken(scope, receive, send):
+        raise KeyError("ewa@example.com")
+
+    async def ask():
+        transport = httpx.ASGITransport(Perimeter(broken, Site("127.0.0.1", 1), []))
+        return await httpx.AsyncClient(transport=transport).get("http://localhost/api/runs")
+
+    reply = asyncio.run(ask())
+    assert reply.status_code == 500 and "KeyError" in caplog.text
+    assert "ewa" not in reply.text + caplog.text
 
 
 def test_a_taken_port_is_explained(shared_server, cli):

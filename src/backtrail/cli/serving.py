@@ -6,9 +6,11 @@ from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from msgspec.structs import replace
 
 from backtrail.cli.output import Json, Limit, print_json, say
 from backtrail.extras import needing_extra
+from backtrail.settings import load_settings
 from backtrail.workspace import DEFAULT_PORT, Workspace
 
 if TYPE_CHECKING:
@@ -39,7 +41,8 @@ def serve(
     ] = None,
 ) -> None:
     """Receive OTLP, and serve the pages and the API."""
-    with Workspace() as workspace:
+    # BACKTRAIL_URL may be set for the agents on this machine, and then it names this very server.
+    with Workspace(replace(load_settings(), url=None)) as workspace:
         serve_workspace(workspace, host=host, port=port, other_names=allow_host or ())
 
 

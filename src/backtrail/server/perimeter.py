@@ -43,7 +43,8 @@ class Perimeter:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
-            return await self._app(scope, receive, send)
+            await self._app(scope, receive, send)
+            return
         public = any(route.matches(scope)[0] is Match.FULL for route in self._public)
         started = False
 
@@ -57,16 +58,23 @@ class Perimeter:
                 headers["cross-origin-resource-policy"] = "cross-origin" if public else "same-origin"
             await send(message)
 
+        failure = await self._attempt(scope, receive, send_with_headers, public)
+        if failure and not started:
+            await respond_to(Request(scope), failure)(scope, receive, send_with_headers)
+
+    async def _attempt(self, scope: Scope, receive: Receive, send: Send, public: bool) -> Exception | None:
+        """No error may reach Uvicorn, which would log its message."""
         try:
             self._check(scope, public)
-            await self._app(scope, receive, send_with_headers)
+            await self._app(scope, receive, send)
         except ClientDisconnect:
             pass
+        except Denied as refusal:
+            return refusal
         except Exception as error:
-            if not isinstance(error, Denied):
-                log_crash(error)
-            if not started:
-                await respond_to(Request(scope), error)(scope, receive, send_with_headers)
+            log_crash(error)
+            return error
+        return None
 
     def _check(self, scope: Scope, public: bool) -> None:
         headers = Headers(scope=scope)

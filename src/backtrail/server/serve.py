@@ -30,8 +30,6 @@ def serve(
     extra_routes: Sequence[BaseRoute] = (),
 ) -> None:
     """Returns once it has drained. `announce` is called when connections are accepted."""
-    if workspace.settings.url:
-        raise BacktrailError("BACKTRAIL_URL names another server, and this one needs a store. Unset it.")
     if not is_loopback(host) and not grants(workspace):
         raise BacktrailError(
             f"Listening on {host} would let other machines in, and no token exists yet. "
