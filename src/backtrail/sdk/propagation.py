@@ -3,6 +3,7 @@
 import logging
 import os
 
+from backtrail.sdk import seam
 from backtrail.sdk.frame import new_run_id, parent_frame
 
 
@@ -22,6 +23,8 @@ def idempotency_key() -> str:
     frame = parent_frame()
     if tool := frame and frame.nearest("tool"):
         return tool.idempotency_key()
+    if seam.active and (recorded := seam.active.idempotency_key()):
+        return recorded
     return f"{frame.shown_run_id() if frame else new_run_id()}-{os.urandom(8).hex()}"
 
 
