@@ -68,9 +68,10 @@ def _add_run(scope):
     return trace.hex()
 
 
-def standard_request(runs=50):
-    """A body, and the ids of its runs."""
+def standard_request(runs=50, padding=0):
+    """A body, and the ids of its runs. `padding` adds bytes that take memory but no work."""
     request, scope = new_request()
+    scope.schema_url = " " * padding
     ids = [_add_run(scope) for _ in range(runs)]
     return request.SerializeToString(), ids
 
@@ -78,10 +79,10 @@ def standard_request(runs=50):
 class Load:
     """Within `with`, each connection posts new runs as fast as they are answered, and never retries."""
 
-    def __init__(self, server, connections=2, runs_a_request=50):
+    def __init__(self, server, connections=2, runs_a_request=50, padding=0):
         self.acknowledged = []  # ids of runs
         self._answers = []
-        self._port, self._runs = server.port, runs_a_request
+        self._port, self._shape = server.port, (runs_a_request, padding)
         self._stopping = threading.Event()
         self._threads = [threading.Thread(target=self._post_on) for _ in range(connections)]
 
@@ -100,7 +101,7 @@ class Load:
     def _post_on(self):
         connection = http.client.HTTPConnection("127.0.0.1", self._port, timeout=60)
         while not self._stopping.is_set():
-            body, ids = standard_request(self._runs)
+            body, ids = standard_request(*self._shape)
             try:
                 connection.request("POST", "/v1/traces", body, PROTOBUF)
                 reply = connection.getresponse()

@@ -13,9 +13,9 @@ from tests.serving import Server
 STORED, DEFERRED = (200, None), (503, "1")
 
 
-def drill(folder, connections, runs_a_request, seconds):
+def drill(folder, connections, runs_a_request, seconds, padding=0):
     with Server(folder) as server, server.client("reader") as reader, server.client() as exporter:
-        with Load(server, connections, runs_a_request) as load:
+        with Load(server, connections, runs_a_request, padding) as load:
             load.wait_for(lambda: load.answers[DEFERRED] and load.answers[STORED])
             assert reader.get("/api/runs").status_code == 200
             time.sleep(seconds)

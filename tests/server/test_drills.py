@@ -8,7 +8,9 @@ def test_kill_9_under_load_loses_nothing_acknowledged(data_dir):
 
 
 def test_overload_is_answered_with_503_and_recovered_from(data_dir):
-    assert "recovered" in overload.drill(data_dir, connections=10, runs_a_request=600, seconds=0)
+    assert "recovered" in overload.drill(
+        data_dir, connections=12, runs_a_request=5, seconds=0, padding=8 * 2**20
+    )
 
 
 def test_pages_and_ageing_work_under_full_load(data_dir):
