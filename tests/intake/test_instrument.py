@@ -41,7 +41,7 @@ def test_spans_nest_both_ways_beside_an_exporter_and_a_call_that_both_see_counts
         import sys
         import backtrail, openai
         from opentelemetry import trace
-        from opentelemetry._logs import get_logger
+        from opentelemetry.logs import get_logger
         from opentelemetry.sdk.trace import TracerProvider
         from opentelemetry.sdk.trace.export import SimpleSpanProcessor
         from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter

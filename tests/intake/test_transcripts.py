@@ -123,6 +123,14 @@ def test_one_message_on_each_line_is_one_run(workspace):
     assert summary(workspace, run).turns == 3
 
 
+def test_a_role_is_read_however_it_is_cased_and_an_unknown_one_is_named(workspace):
+    imported = import_json(
+        workspace, [*chat(), {"role": " Assistant", "content": "Bye"}, {"role": "asistant"}]
+    )
+    assert summary(workspace, *imported.runs).turns == 4
+    assert [skipped.where for skipped in imported.skipped] == ["file, line 1, message 8"]
+
+
 def test_what_a_record_says_of_its_run(workspace):
     record = {
         "agent": "support",
@@ -132,6 +140,7 @@ def test_what_a_record_says_of_its_run(workspace):
         "stop": "max_turns",
         "score": float("nan"),
         "trial": 2,
+        "note": "cut \ud83d",
         "messages": [
             {"role": "user", "content": "Weather? \ud83d"},
             {

@@ -132,21 +132,8 @@ def test_a_rejections_kind_is_its_reason_with_numbers_and_ids_blanked(content, k
     assert (rejection and rejection.kind) == kind
 
 
-WORDS = st.sampled_from(
-    [
-        "role",
-        "type",
-        "content",
-        "parts",
-        "tool_calls",
-        "function",
-        "message",
-        "choices",
-        "output",
-        "data",
-        "id",
-    , "tool", "assistant", "constructor", "tool_use", "tool_result", "value", "text", "functionCall"]
-)
+KEYS = "role type content parts tool_calls function message choices output data id value text functionCall"
+WORDS = st.sampled_from([*KEYS.split(), "tool", "assistant", "constructor", "tool_use", "tool_result"])
 ANYTHING = st.recursive(
     st.none() | st.integers() | WORDS,
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(WORDS, inner),

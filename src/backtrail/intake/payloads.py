@@ -78,15 +78,14 @@ def _decoded(value: Any) -> Any:
 
 def _tool_result(output: Any) -> Result:
     """Some frameworks record the message that carries a tool's result, in place of the result."""
-    if type(output) is not dict:
-        return Result(None, None, output)
-    if not _ENVELOPE_KEYS.isdisjoint(output) and is_history([output]):
-        message = read_message(output)
+    item = output[0] if type(output) is list and len(output) == 1 else output
+    if type(item) is dict and not _ENVELOPE_KEYS.isdisjoint(item) and is_history([item]):
+        message = read_message(item)
         if message.results and message.results[0].id:
             return message.results[0]
-        if message.role == "assistant" and output.keys() == {"role", "content"} and message.text:
+        if message.role == "assistant" and item.keys() == {"role", "content"} and message.text:
             return Result(None, None, unquoted(message.text))
-    return Result(None, None, output, is_error=output.get("isError") is True)
+    return Result(None, None, output, is_error=fields(output).get("isError") is True)
 
 
 def add_values(raw: RawSpan, facts: Facts) -> None:
@@ -100,7 +99,7 @@ def add_values(raw: RawSpan, facts: Facts) -> None:
     if given is not None:
         raw.input = frozen(given)
     made = _decoded(facts.get("output", facts.get("reply")))
-    if history := _history_in(made):
+    if history := _history_in(made) or _history_in([made]):
         made = read_reply(history[-1]).text
     if made is not None:
         raw.output = frozen(made)

@@ -7,7 +7,6 @@ from typing import Any
 
 from msgspec import structs
 from opentelemetry import trace
-from opentelemetry.sdk._logs import LogRecordProcessor
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 
 from backtrail.intake.conventions.facts import fields
@@ -101,32 +100,17 @@ class _Spans(SpanProcessor):
             frame.close(span, self._resource)
 
 
-class _Logs(LogRecordProcessor):
-    """Some instrumentations send a model call's messages as log records."""
-
-    @guard.harmless
-    def on_emit(self, log_record: Any) -> None:
-        record = log_record.log_record
-        if frame := _live.get(record.span_id):
-            body = _plain({"body": record.body})["body"]
-            if event := log_event(record.event_name or "", _plain(record.attributes), body):
-                frame.logged.append(event)
-
-    def shutdown(self, timeout_millis: float = 30000) -> None:
-        """The writer finishes by itself."""
-
-    def force_flush(self, timeout_millis: int = 30000) -> bool:
-        return True
-
-
 def listen_to(provider: Any) -> None:
     if provider not in _providers:
         _providers.add(provider)
         frames.choose_parent = _choose_parent
-        if hasattr(provider, "add_span_processor"):
-            provider.add_span_processor(_Spans())
-        else:
-            provider.add_log_record_processor(_Logs())
+        provider.add_span_processor(_Spans())
+
+
+def add_log(span_id: int, name: str, attributes: Mapping[str, Any] | None, body: Any) -> None:
+    if frame := _live.get(span_id):
+        event = log_event(name, _plain(attributes), decode(frozen(body)))
+        frame.logged += [event] if event else []
 
 
 def _choose_parent(ours: Frame | None) -> Frame | None:

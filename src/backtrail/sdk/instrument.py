@@ -1,5 +1,6 @@
 """`instrument()`: this process's OpenTelemetry spans go to the same writer as the SDK's own."""
 
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from backtrail.errors import BacktrailError
@@ -17,8 +18,7 @@ def instrument(provider: "TracerProvider | None" = None) -> "TracerProvider":
     By default that is the global one, which is made if there is none. Calling it again changes nothing.
     """
     try:
-        from opentelemetry import _logs, trace
-        from opentelemetry.sdk._logs import LoggerProvider
+        from opentelemetry import trace
         from opentelemetry.sdk.trace import SpanLimits, TracerProvider
     except ImportError as error:
         raise BacktrailError(
@@ -33,9 +33,10 @@ def instrument(provider: "TracerProvider | None" = None) -> "TracerProvider":
         trace.set_tracer_provider(
             TracerProvider(span_limits=SpanLimits(max_span_attributes=_MOST_ATTRIBUTES))
         )
-    if not hasattr(_logs.get_logger_provider(), "add_log_record_processor"):
-        _logs.set_logger_provider(LoggerProvider())
+    if find_spec("opentelemetry.sdk.logs"):  # public since 1.46
+        from backtrail.sdk.foreign_logs import listen_to_logs
+
+        listen_to_logs()
     tracers: Any = trace.get_tracer_provider()
     listen_to(tracers)
-    listen_to(_logs.get_logger_provider())
     return tracers  # type: ignore[no-any-return]

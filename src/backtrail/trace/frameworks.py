@@ -10,11 +10,23 @@ _LIMITS: tuple[tuple[Brake, str], ...] = (
     ("turns", r"Max(?:Turns|Steps|Iterations)|GraphRecursionError|Calls?LimitExceeded"),
     ("turns", r"Max turns (?:\(\d+\) )?exceeded"),  # the OpenAI Agents SDK's spans carry no exception
 )
+_UNKNOWN_TOOL = (
+    r"Unknown tool\b",
+    r"\S+ is not a valid tool",
+    r"Tool \S+ not found",
+    r"Model tried to call unavailable tool",
+    r"\w*NoSuchToolError",
+)
+_INVALID_ARGUMENTS = (
+    r"\d+ validation errors?\b",
+    r"Error invoking tool '",
+    r"Invalid (?:JSON input|input|arguments) for tool",
+    r"Validation failed for input parameters",
+    r"\w*(?:Validation|ToolInvocation|InvalidToolInput|InvalidToolArguments)Error",
+)
 _REFUSAL = re.compile(
-    r"(?:An error occurred while running the tool\. Please try again\. )?(?:Error: )?(?:"
-    r"(?P<unknown_tool>Unknown tool name: |\S+ is not a valid tool|Tool \S+ not found|\w*NoSuchToolError)"
-    r"|(?P<invalid_arguments>\d+ validation errors?\b|Error invoking tool '|Invalid JSON input for tool"
-    r"|\w*(?:ValidationError|ToolInvocationError|InvalidTool(?:Input|Arguments)Error)))"
+    r"(?:An error occurred while running the tool\. Please try again\. )?(?:Error: )?"
+    f"(?:(?P<unknown_tool>{'|'.join(_UNKNOWN_TOOL)})|(?P<invalid_arguments>{'|'.join(_INVALID_ARGUMENTS)}))"
 )
 
 

@@ -116,7 +116,7 @@ def repaired(text: str | bytes) -> bytes:
 
 _ERROR = re.compile(r"\s*Error(?![a-z])[\s:!-]*|\s*ERROR\b[\s:!-]*")
 _VARYING = re.compile(r"""(?<!\w)'[^']*'|"[^"]*"|<\w+:\w+>|[^\s,;()\[\]{}]+""")
-_IDENTIFIES = re.compile(r"""^['"<]|[\d@]|^[A-Z]{6}\W?$""")
+_IDENTIFIES = re.compile(r"""(?<!\w)'|["<\d@]|^[A-Z]{6}\W?$""")
 _KIND_CHARS = 80
 
 
@@ -153,7 +153,7 @@ def _is_message(item: Any) -> bool:
         return _is_pair(item)
     role, body = _unwrapped(item)
     if role:
-        return not _BODIES.isdisjoint(body)
+        return not _BODIES.isdisjoint(body) or len(body) == 1
     return _string(item, ("type",)) in _ITEMS
 
 
@@ -168,7 +168,7 @@ def _unwrapped(item: dict[str, Any]) -> tuple[Role | None, dict[str, Any]]:
         label = path[-1]
     if type(label) is not str:
         return None, item
-    label = label.lower().removesuffix("chunk").removesuffix("message").removeprefix("messagerole.")
+    label = label.strip().lower().removesuffix("chunk").removesuffix("message").removeprefix("messagerole.")
     role = _ROLES.get(label)
     return role, body if role and type(body) is dict else item
 

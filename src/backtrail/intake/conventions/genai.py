@@ -88,7 +88,14 @@ CONVENTION = Convention(
     families={"gen_ai.request.": "request"},
     ignored=(
         *("gen_ai.usage.", "gen_ai.aggregated_usage.", "gen_ai.tool.", "gen_ai.agent.", "gen_ai.output."),
-        *("logfire.", "pydantic_ai.", "model_request_parameters", "model_name", "operation.cost"),
+        *(
+            "gen_ai.event.",
+            "logfire.",
+            "pydantic_ai.",
+            "model_request_parameters",
+            "model_name",
+            "operation.cost",
+        ),
     ),
     markers=("operation", "tool", "model", "requested_model", "all_messages"),
     refine=_refine,

@@ -39,6 +39,9 @@ def _refine(facts: Facts, span: Observed) -> None:
         facts.setdefault(fact, value)
     if kind == "tool":
         _unwrap_tool_call(facts)
+    elif entity:
+        for side in ("input", "output"):
+            facts[side] = fields(unquoted(facts.get(side))).get(f"{side}s") or facts.get(side)
     langgraph.refine(facts, span, properties)
 
 

@@ -17,11 +17,10 @@ from backtrail.intake.files.span_formats import spans_in
 from backtrail.intake.files.transcripts import Transcript
 from backtrail.intake.observed import Unreadable
 from backtrail.intake.otlp import Received
-from backtrail.intake.payloads import frozen
 from backtrail.trace.messages import is_history
 from backtrail.trace.raw import RawSpan
 from backtrail.trace.records import RunInfo
-from backtrail.trace.values import canonical, decode
+from backtrail.trace.values import canonical
 from backtrail.workspace import Workspace
 
 _BATCH_BYTES = 4 * 2**20
@@ -76,6 +75,7 @@ class Importer:
             if (received := spans_in(value)) is not None:
                 return self._add_received(where, received, value)
             if conversation := conversation_in(value):
+                self._name_odd_messages(where, conversation)
                 return self._add(self._transcript(value, conversation))
             if not (envelopes and (inner := _enveloped(value))):
                 raise Unreadable("it holds neither a list of chat messages nor spans in a known format")
@@ -86,10 +86,15 @@ class Importer:
             sum(self._take(f"{where}, item {n}", item, envelopes - 1) for n, item in enumerate(inner, 1)) > 0
         )
 
+    def _name_odd_messages(self, where: str, conversation: Conversation) -> None:
+        odd = [number for number, item in enumerate(conversation.messages, 1) if not is_history([item])]
+        if odd:
+            why = f"it has no known role, so it is no turn or call{_and_more(len(odd))}"
+            self._skipped.append(Skipped(f"{where}, message {odd[0]}", why))
+
     def _add_received(self, where: str, received: Received, record: Any) -> bool:
         if received.rejected:
-            more = f" (and {received.rejected - 1} more)" if received.rejected > 1 else ""
-            self._skipped.append(Skipped(where, received.why + more))
+            self._skipped.append(Skipped(where, received.why + _and_more(received.rejected)))
         for report in feedback_in(record):
             self._pipeline.write_feedback(report)
         for span in received.spans if self._agent else ():
@@ -101,7 +106,7 @@ class Importer:
         """The id follows from the content, so that a second import doubles nothing, and is keyed, so that
         it confirms nobody's guess of that content. Equal records of one file are numbered."""
         try:
-            content = canonical(decode(frozen(record)))
+            content = canonical(record)
         except RecursionError:
             raise Unreadable("it is nested too deep") from None
         digest = hmac.digest(self._secret, b"transcript " + content, "sha256")
@@ -125,6 +130,10 @@ class Importer:
         if self._batch:
             self._pipeline.write(self._batch)
         self._batch, self._weight = [], 0
+
+
+def _and_more(count: int) -> str:
+    return f" (and {count - 1} more)" if count > 1 else ""
 
 
 def _weight(span: RawSpan) -> int:

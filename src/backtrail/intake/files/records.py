@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TextIO
 
 from backtrail.intake.observed import Unreadable
 from backtrail.trace.messages import is_history
+from backtrail.trace.values import decode, snapshot
 
 MAX_RECORD_CHARS = 128 * 2**20
 _CHUNK = 2**20
@@ -76,7 +77,8 @@ class Records:
             self._pass_broken_record()
             return Record(where, error)
         self._move(end)
-        return Record(where, value)
+        strict, mended = snapshot(value)
+        return Record(where, decode(strict) if mended else value)
 
     def _value(self, offset: int) -> tuple[Any, int]:
         while True:

@@ -1,0 +1,52 @@
+"""Fuzzes `backtrail import`, as far as the store: python -m fuzz.transcripts -max_total_time=30"""
+
+import io
+import json
+import sys
+import tempfile
+
+import atheris
+
+with atheris.instrument_imports(include=["backtrail.intake", "backtrail.trace"]):
+    from backtrail.intake.files.importer import Importer
+    from backtrail.settings import load_settings
+    from backtrail.workspace import Workspace
+    from fuzz.documents import document, members, words_in
+
+WORDS = words_in("intake/files/*.py", "trace/messages.py")
+FOLDER = tempfile.TemporaryDirectory()
+WORKSPACE = Workspace(load_settings({"dir": FOLDER.name}))
+IDS = {"trace": "a" * 32, "span": "b" * 16}
+
+
+def content(data):
+    """Raw bytes, or a record in one of the formats with any fields at all."""
+    source = atheris.FuzzedDataProvider(data)
+
+    def record(**fields):
+        return fields | members(source, WORDS, 3)
+
+    roles = ("user", "assistant", "tool", "assistant")
+    shapes = [
+        lambda: document(source, WORDS),
+        lambda: record(messages=[record(role=role, content=document(source, WORDS, 3)) for role in roles]),
+        lambda: record(spans=[record(traceID=IDS["trace"], spanID=IDS["span"])]),
+        lambda: record(trace_id=IDS["trace"], span_id=IDS["span"], attributes={"backtrail.kind": "model"}),
+        lambda: record(observations=[record(traceId="t", id="o", startTime=None, type="GENERATION")]),
+        None,
+    ]
+    shape = source.PickValueInList(shapes)
+    return json.dumps(shape()).encode() if shape else data
+
+
+def check(data):
+    """A file gives runs that can be read back, or says why not."""
+    importer = Importer(WORKSPACE)
+    importer.read(io.BufferedReader(io.BytesIO(content(data))), "file", "agent")
+    assert importer.result.runs or importer.result.skipped
+    assert all(WORKSPACE.store.run(run) for run in importer.result.runs)
+
+
+if __name__ == "__main__":
+    atheris.Setup(sys.argv, check)
+    atheris.Fuzz()
