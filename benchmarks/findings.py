@@ -1,4 +1,4 @@
-"""Simulates weeks of traffic: how often a harmless change is blamed, and how often a harmful one is caught."""
+"""Simulates weeks of traffic: how often a harmless change is blamed, and a harmful one caught."""
 
 import argparse
 from datetime import UTC, datetime, timedelta
@@ -69,9 +69,7 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
     random = Random(options.seed)
-    print(
-        f"{'code releases a week':22}{'false, 100 runs':>17}{'false, 600 runs':>17}{'5% to 15% caught':>18}{'model named':>13}"
-    )
+    print("code releases a week    false, 100 runs  false, 600 runs  5% to 15% caught  model named")
     for releases in (0, 2, 6):
         few, many = (false_share(random, options.weeks, runs, releases) for runs in (100, 600))
         caught, named = caught_shares(random, options.weeks, releases)

@@ -42,7 +42,7 @@ class Comparison(Struct, kw_only=True):
 
 def compare_runs(left: Recorded, right: Recorded) -> Comparison:
     rows = [Row(old, new, depth, [], _data(old, new)) for old, new, depth in align(left.tree, right.tree)]
-    differences = []
+    differences: list[Difference] = []
     for row, found in sorted(_walk(rows, Differ(left, right)), key=lambda pair: pair[1].weight):
         row.differences.append(len(differences))
         differences.append(_difference(row, found))

@@ -196,7 +196,8 @@ def _status(span: Span) -> str:
 
 
 def _score(score: Score | None) -> str | None:
-    return score and " of ".join(number(part) for part in (score.value, score.of) if part is not None)
+    parts = (score.value, score.of) if score else ()
+    return " of ".join(number(part) for part in parts if part is not None) or None
 
 
 def _figures(span: Span) -> set[str]:

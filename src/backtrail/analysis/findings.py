@@ -18,7 +18,7 @@ from backtrail.trace.tally import CROWDED, LOOP_CALLS, key
 
 EXAMPLES = 10
 LATELY = timedelta(days=7)
-_RISING_RISK = 0.01
+_RISING_RISK = 0.004
 _FEW_RUNS = 5
 
 

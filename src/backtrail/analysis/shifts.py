@@ -4,6 +4,7 @@ Binary segmentation: of all the ways to split the runs at a change, take the one
 best, then look again inside each side. So a version that merely ran after a bad one is not blamed for it.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from functools import reduce
@@ -43,9 +44,9 @@ def _share(name: str, key: str, risk: float) -> Measure:
 
 
 MEASURES = (
-    _share("forced stops", "forced", 0.018),
-    _share("wrong answers", "wrong", 0.005),
-    _share("runs with a rejected call", "refused", 0.005),
+    _share("forced stops", "forced", 0.01),
+    _share("wrong answers", "wrong", 0.003),
+    _share("runs with a rejected call", "refused", 0.003),
     Measure(
         "the typical cost of a run",
         "runs",
@@ -86,18 +87,28 @@ def find_shifts(history: History) -> Iterator[Shift]:
     arms = history.arms()
     for measure in MEASURES:
         splits = list(_splits(arms, history, measure))
-        # Bonferroni's correction. Splits of the same runs into the same halves are one test.
-        tests = len({(split.before, split.after) for split in splits})
-        yield from _segment(arms, splits, history, measure, measure.risk / max(tests, 1), _MAX_DEPTH)
+        yield from _segment(arms, splits, history, measure, _risks(splits, measure), _MAX_DEPTH)
+
+
+def _risks(splits: list[Split], measure: Measure) -> dict[Part, float]:
+    """Bonferroni's correction by part, so that daily releases of code do not blunt the test of a model."""
+    tests: defaultdict[Part, set[tuple[Sample, Sample]]] = defaultdict(set)
+    for split in splits:
+        tests[split.part].add((split.before, split.after))
+    distinct = len({frozenset(some) for some in tests.values()})  # parts that changed together are one
+    return {part: measure.risk / distinct / len(some) for part, some in tests.items()}
 
 
 def _segment(
-    arms: Arms, splits: list[Split], history: History, measure: Measure, risk: float, depth: int
+    arms: Arms, splits: list[Split], history: History, measure: Measure, risks: dict[Part, float], depth: int
 ) -> Iterator[Shift]:
-    moved = [split for split in splits if p_value(split.z) < risk and _matters(split, measure)]
+    moved = [
+        split for split in splits if p_value(split.z) < risks.get(split.part, 0) and _matters(split, measure)
+    ]
     if not moved:
         return
-    best = max(moved, key=lambda split: abs(split.z))
+    # Among many releases, one is bound to lie near the true change and may fit a little better by chance.
+    best = max(moved, key=lambda split: split.z**2 / 2 + math.log(risks[split.part]))
     before, after = _cohorts(arms, best)
     rivals = [split for split in moved if split.part != best.part and split.z * best.z > 0]
     together = {
@@ -109,7 +120,7 @@ def _segment(
         for versions in (others, best.later):
             side = _side(arms, best, set(versions))
             yield from _segment(
-                side, list(_splits(side, history, measure)), history, measure, risk, depth - 1
+                side, list(_splits(side, history, measure)), history, measure, risks, depth - 1
             )
 
 

@@ -92,7 +92,7 @@ class _Sheet:
         self.versions: dict[str, str] = {}
         self.calls: Counter[tuple[str, str]] = Counter()
         self.turn_costs: dict[int | None, float | None] = {}
-        self.last_failed: set[str] = set()
+        self.failed_in: dict[str, int | None] = {}  # by tool: the turn of its last call, if that failed
 
     def add(self, span: Span) -> None:
         if span.kind == "model":
@@ -130,17 +130,17 @@ class _Sheet:
         if span.input and span.input.hash:
             self.calls[span.name, span.input.hash] += 1
         if span.retries:
-            # A tool that retries inside its own call takes no further model turn.
-            asked_again = name in self.last_failed
+            # A retry that the code makes by itself takes no further model turn.
+            asked_again = self.failed_in.get(name, span.turn) != span.turn
             self._add_retries(span, name, self.turn_costs.pop(span.turn, None) if asked_again else None)
-        self.last_failed.discard(name)
+        self.failed_in.pop(name, None)
         if span.status == "rejected":
             kind = self._name(span.rejection.kind) if span.rejection else "rejected"
             counts[key("rejected", kind, name)] += 1
             counts[key("met", kind)] = 1
         elif span.status == "error":
             counts[key("errored", name)] += 1
-            self.last_failed.add(name)
+            self.failed_in[name] = span.turn
 
     def _add_retries(self, span: Span, name: str, cost: float | None) -> None:
         self.counts[key("retries", name)] += _whole(span.retries)

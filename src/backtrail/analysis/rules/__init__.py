@@ -21,6 +21,7 @@ RULES: tuple[Rule, ...] = (
     calls.unconfirmed_write,
     changes.changed_version,
     guesses.writes,
+    guesses.picked_record,
     guesses.handed_off,
     guesses.refused_request,
     guesses.agreed_but_undone,

@@ -1,10 +1,12 @@
 """Where the cause usually lies when nothing points at it. These count only in a failed run."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 
-from backtrail.analysis.rules.case import Case, Evidence, is_hand_off, said
+from backtrail.analysis.rules.case import Case, Evidence, is_hand_off, is_read, said
 from backtrail.analysis.wording import clipped
+from backtrail.trace.records import Source, Span
 
 _REFUSAL = re.compile(
     r"\b(?:(?:I|we)(?:'m|’m| am| are)? (?:unable|not able|cannot|can't|can’t)|(?:cannot|can't|can’t) be"
@@ -13,6 +15,7 @@ _REFUSAL = re.compile(
     re.IGNORECASE,
 )
 _ASKS_LEAVE = re.compile(r"\b(?:confirm|proceed|go ahead|shall I)\b", re.IGNORECASE)
+_FEW_PICKS = 2  # more is a search through them all
 _YES = re.compile(r"\W*(?:yes|tak|evet)\b", re.IGNORECASE)
 
 
@@ -23,6 +26,17 @@ def writes(case: Case) -> Iterator[Evidence]:
             f"{span.name} is {which} meant to change something, so check it against what the user asked for"
         )
         yield Evidence(span, "write", 0.15 if place else 0.4, reason, "tool_argument")
+
+
+def picked_record(case: Case) -> Iterator[Evidence]:
+    """It read one of the records that a reply offered, and went on with that one."""
+    chosen: defaultdict[str, list[tuple[Span, Source]]] = defaultdict(list)
+    for span in case.tools:
+        if is_read(span) and span.sources and len(span.sources) == 1 and span.sources[0].origin == "tool":
+            chosen[span.name].append((span, span.sources[0]))
+    for span, source in (pick for picks in chosen.values() if len(picks) <= _FEW_PICKS for pick in picks):
+        reason = f"the agent picked {source.argument} {source.value} from what {source.tool or 'a tool'} gave"
+        yield Evidence(span, "picked_record", 0.13, reason, "tool_argument", source.argument)
 
 
 def handed_off(case: Case) -> Iterator[Evidence]:

@@ -87,15 +87,10 @@ class Context:
         for result in message.results:
             earlier = reversed(self._history[max(place - _CALL_REACH, 0) : place])
             call = next((call for said in earlier for call in said.calls if call.id == result.id), None)
-            page = Page(
-                "tool",
-                result.content,
-                result.name or (call and call.name),
-                result.id,
-                call and call.arguments,
-            )
-            if call and rejection_in(result):
-                _drop_echoes(page, call.arguments)
+            name, asked = (call.name, call.arguments) if call else (None, None)
+            page = Page("tool", result.content, result.name or name, result.id, asked)
+            if rejection_in(result):
+                _drop_echoes(page, asked)
             pages.append(page)
         _read.put(id(message), (message, pages), 500 + sum(len(page.text) for page in pages))
         return pages

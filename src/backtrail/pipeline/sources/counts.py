@@ -46,7 +46,7 @@ _MOST_ITEMS = 200  # of a longer list, only the length is known
 
 
 class Claim(NamedTuple):
-    count: int
+    number: int
     noun: str  # in the singular
     adjectives: list[str]
     before: str  # the start of its sentence
@@ -99,7 +99,7 @@ def _items_shown(claim: Claim, following: str) -> int:
 def _is_selection(claim: Claim, page: Page, following: str) -> bool:
     """It counts some of the items: those that it goes on to show, or of a sort that no field records."""
     unknown = [word for word in claim.adjectives if word not in _PLAIN and word not in page.text]
-    return bool(unknown) or any(claim.count == len(marks.findall(following)) for marks in _ENUMERATIONS)
+    return bool(unknown) or any(claim.number == len(marks.findall(following)) for marks in _ENUMERATIONS)
 
 
 def _claim(count: int, text: str, start: int, end: int) -> Claim | None:
@@ -167,12 +167,14 @@ def _counts(collection: Collection, claim: Claim) -> list[int]:
 
 def _is_given(claim: Claim, context: Context) -> bool:
     """Someone said so, or a field of that name holds this number."""
-    spellings = "|".join([str(claim.count), *(word for word, count in WORDS.items() if count == claim.count)])
+    spellings = "|".join(
+        [str(claim.number), *(word for word, count in WORDS.items() if count == claim.number)]
+    )
     stem = claim.noun[:4]
     for page in context.near:
         if stem in page.text:
             said = rf"\b(?:{spellings}) (?:[a-z-]+ ){{0,3}}{re.escape(stem)}"
-            held = rf'(?:{re.escape(stem)}|count|total|quantity)\w*":{claim.count}\b'
+            held = rf'(?:{re.escape(stem)}|count|total|quantity)\w*":{claim.number}\b'
             if re.search(held if type(page.content) is not str else said, page.text):
                 return True
     return False

@@ -100,7 +100,7 @@ class Page:
     @cached_property
     def _nodes(self) -> list[tuple[str, Any, dict[str, Any]]]:
         """The objects and lists, outermost first, each with its key and the record around it."""
-        nodes = [(self.tool or "", self.content, {})] if type(self.content) in (dict, list) else []
+        nodes = list(_children(self.tool or "", [self.content], {}))
         for name, node, owner in islice(nodes, _MOST_NODES):
             nodes += islice(_children(name, node, owner), _MOST_NODES - len(nodes))
         return nodes
