@@ -60,6 +60,10 @@ def test_s5_one_bad_span_is_a_partial_success(bad, encode):
     assert "left out" in received.why
 
 
+def test_a_span_with_too_many_events_is_left_out():
+    assert read_traces(as_protobuf(otlp_span(1, events=[("", {})] * 50_001)), json=False).rejected == 1
+
+
 def test_half_a_surrogate_pair_costs_no_span():
     """JavaScript cuts strings by UTF-16 units."""
     received = read_traces(otlp_request(otlp_span(1, {"note": "cut \ud83d"}), otlp_span(2)), json=True)

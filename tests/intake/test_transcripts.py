@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from backtrail.intake.files import records
+from backtrail.intake.files import records, transcripts
 from backtrail.settings import load_settings
 from backtrail.workspace import Workspace
 from tests.intake.reading import calls, import_bytes, import_json, summary, tree
@@ -164,6 +164,14 @@ def test_what_a_record_says_of_its_run(workspace):
     )
     assert (run.tokens_in, run.tokens_cached, run.rejections) == (1000, 700, 1)
     assert "system" not in run.tags
+
+
+def test_s2_late_turns_of_a_very_long_transcript_get_a_window(workspace, monkeypatch):
+    monkeypatch.setattr(transcripts, "WHOLE_HISTORY", 300)
+    (run,) = import_json(workspace, chat() * 100).runs
+    last = [span for span in tree(workspace, run) if span.kind == "model"][-1]
+    assert (last.turn, len(calls(workspace, run))) == (300, 200)
+    assert last.input.items < 300 and last.input.items + last.notes["messages_left_out"] == 599
 
 
 def test_the_items_of_one_response_are_one_turn(workspace):

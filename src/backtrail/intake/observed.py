@@ -2,8 +2,9 @@
 
 import base64
 import re
+from collections.abc import Sequence
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec import Struct
 
@@ -11,8 +12,10 @@ from backtrail.errors import BacktrailError
 from backtrail.trace.times import from_ns, parse_time, to_us
 
 MAX_NESTING = 20
+MAX_ITEMS = 50_000  # attributes or events of a span, or items of a value
 _MAX_TIME_NS = 2**64
 
+T = TypeVar("T")
 Attributes = dict[str, Any]
 Event = tuple[str, Attributes]
 
@@ -79,6 +82,12 @@ def nanoseconds(written: Any, unit: int = 1) -> int:
         return int(written or 0) * unit
     except (BacktrailError, TypeError, ValueError, OverflowError):
         raise Unreadable("a time of its is neither ISO 8601 nor a number") from None
+
+
+def bounded(items: Sequence[T]) -> Sequence[T]:
+    if len(items) > MAX_ITEMS:
+        raise Unreadable(f"it has more than {MAX_ITEMS:,} attributes, events or items in a value")
+    return items[:]  # protobuf makes a slice in one call, where iterating asks for each item by its index
 
 
 def check_nesting(depth: int) -> None:

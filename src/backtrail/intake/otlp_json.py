@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Raw, Struct
 
-from backtrail.intake.observed import Attributes, Observed, Unreadable, check_nesting, hex_id
+from backtrail.intake.observed import Attributes, Observed, Unreadable, bounded, check_nesting, hex_id
 from backtrail.trace.messages import repaired
 
 T = TypeVar("T")
@@ -121,7 +121,7 @@ def span(encoded: bytes, resource: Attributes) -> Observed:
         start_ns=sent.start_time_unix_nano or 0,
         end_ns=sent.end_time_unix_nano or 0,
         attributes=_attributes(sent.attributes),
-        events=[(event.name or "", _attributes(event.attributes)) for event in sent.events or ()],
+        events=[(event.name or "", _attributes(event.attributes)) for event in bounded(sent.events or ())],
         failed=status.code in _ERROR,
         status_message=status.message or "",
         is_entry=sent.kind in _ENTRIES,
@@ -150,7 +150,9 @@ def _decode(decoder: msgspec.json.Decoder[T], encoded: bytes) -> T:
 
 def _attributes(pairs: list[_Pair] | None, depth: int = 0) -> Attributes:
     return {
-        pair.key: value.string_value or _value(value, depth) for pair in pairs or () if (value := pair.value)
+        pair.key: value.string_value or _value(value, depth)
+        for pair in bounded(pairs or ())
+        if (value := pair.value)
     }
 
 
@@ -162,7 +164,7 @@ def _value(value: _Value | None, depth: int) -> Any:
             return plain
     check_nesting(depth + 1)
     if value.array_value:
-        return [_value(item, depth + 1) for item in value.array_value.values or ()]
+        return [_value(item, depth + 1) for item in bounded(value.array_value.values or ())]
     if value.kvlist_value:
         return _attributes(value.kvlist_value.values, depth + 1)
     return value.bytes_value

@@ -1,17 +1,17 @@
 """OTLP's binary encoding."""
 
 import base64
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
-from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue
 from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
-from backtrail.intake.observed import Attributes, Observed, Unreadable, check_nesting
+from backtrail.intake.observed import Attributes, Observed, Unreadable, bounded, check_nesting
 
 _ENTRIES = (Span.SPAN_KIND_SERVER, Span.SPAN_KIND_CONSUMER)
 _ERROR = Status.STATUS_CODE_ERROR
@@ -67,7 +67,7 @@ def span(encoded: bytes, resource: Attributes) -> Observed:
         start_ns=sent.start_time_unix_nano,
         end_ns=sent.end_time_unix_nano,
         attributes=_attributes(sent.attributes),
-        events=[(event.name, _attributes(event.attributes)) for event in events] if events else [],
+        events=[(event.name, _attributes(event.attributes)) for event in bounded(events)] if events else [],
         failed=status.code == _ERROR,
         status_message=status.message,
         is_entry=sent.kind in _ENTRIES,
@@ -87,16 +87,14 @@ def log(encoded: bytes) -> tuple[str, str, int, str, Attributes, Any]:
 
 
 def _attributes(pairs: Any, depth: int = 0) -> Attributes:
-    # A slice is made in one call, where iterating asks for each item by its index.
-    listed: Iterable[KeyValue] = pairs[:]
-    return {pair.key: (value := pair.value).string_value or _value(value, depth) for pair in listed}
+    return {pair.key: (value := pair.value).string_value or _value(value, depth) for pair in bounded(pairs)}
 
 
 def _value(value: AnyValue, depth: int) -> Any:
     kind = value.WhichOneof("value")
     if kind == "array_value":
         check_nesting(depth + 1)
-        return [_value(item, depth + 1) for item in value.array_value.values]
+        return [_value(item, depth + 1) for item in bounded(value.array_value.values)]
     if kind == "kvlist_value":
         check_nesting(depth + 1)
         return _attributes(value.kvlist_value.values, depth + 1)

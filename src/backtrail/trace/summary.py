@@ -27,7 +27,7 @@ def summarise(tree: Sequence[Span], stored_at: datetime, *, silent: bool = False
     stop = _stop(root, silent)
     turns = [span for span in tree if span.kind == "model"]
     inputs = (span.input for span in (root, *turns[:1]) if span.input and span.input.preview != "{}")
-    asked = next(inputs, None)
+    asked = None if info.trigger == "schedule" else next(inputs, None)
     summary = Summary(
         id=root.run,
         name=run_name(agent, root.started_at or stored_at, root.run),

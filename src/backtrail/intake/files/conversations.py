@@ -117,7 +117,7 @@ def usage_in(usage: Any) -> dict[str, Any]:
         tokens_in=tokens_in,
         tokens_out=tokens_out,
         tokens_cached=count(details.get("cached_tokens")) if read is None else read,
-        tokens_cache_write=written,
+        tokens_cache_write=count(details.get("cache_write_tokens")) if written is None else written,
         cost=amount(usage.get("cost", usage.get("instance_cost"))),
     )
 

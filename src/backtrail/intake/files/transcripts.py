@@ -12,6 +12,9 @@ from backtrail.trace.raw import RawSpan
 from backtrail.trace.records import BRAKES, Failure, Kind, RunInfo
 from backtrail.trace.rooting import derived_id
 
+WHOLE_HISTORY = 2000  # messages
+_WINDOW = 128
+
 
 class Transcript:
     def __init__(self, run: str, agent: str, conversation: Conversation) -> None:
@@ -71,17 +74,31 @@ class Transcript:
             "model",
             model or "model",
             model=model,
-            input=self._snapshots[:start],
             output=made[0] if len(made) == 1 else b"[%b]" % b",".join(made),
             request=self._request,
             **usage_in(item.get("usage")),
         )
+        self._add_history(turn, start)
         self._unanswered = [
             self._span("tool", call.name, call_id=call.id, input=as_arguments(call.arguments), status="open")
             for message in self._messages[start:end]
             for call in message.calls
         ]
         return turn
+
+    def _add_history(self, turn: RawSpan, length: int) -> None:
+        """Whole histories add up to the square of a transcript's length, so late turns get a window.
+
+        It moves in jumps, between which the vault can store each history as an addition to the last.
+        """
+        if length <= WHOLE_HISTORY:
+            turn.input = self._snapshots[:length]
+            return
+        start = (length // _WINDOW - 1) * _WINDOW
+        while start > 1 and self._messages[start].role == "tool":
+            start -= 1
+        turn.input = [self._snapshots[0], *self._snapshots[start:length]]
+        turn.notes = frozen({"messages_left_out": start - 1})
 
     def _answered(self, result: Result) -> RawSpan | None:
         """Call ids get reused, so a reply is looked for only among the last turn's calls."""
