@@ -52,7 +52,8 @@ HOME = {"en": ["en_US", "en_GB"], "pl": ["pl_PL"], "tr": ["tr_TR"]}
 ABROAD = "de_DE fr_FR es_ES it_IT pt_BR nl_NL sv_SE cs_CZ ro_RO en_IN en_NG id_ID pl_PL tr_TR en_US"
 THINGS = (
     "Premium Economy|Google Cloud|Visual Studio|Black Friday|Microsoft Teams|New York|Royal Mail|Galaxy Tab|"
-    "Service Desk|Apple Watch|Amazon Prime|Data Warehouse|San Diego|Travel Insurance|Poczta Polska|Hava Yolları"
+    "Service Desk|Apple Watch|Amazon Prime|Data Warehouse|San Diego|Travel Insurance|"
+    "Poczta Polska|Hava Yolları"
 )
 # Faker's names are in the lexicon. These are model-written, and used only where they are not.
 OTHER_GIVEN = """
@@ -69,7 +70,8 @@ OTHER_SURNAMES = """
 """
 POLISH_INSTRUMENTAL = """
     Janem Kowalczykiem|Anną Wiśniewską|Piotrem Zającem|Małgorzatą Dąbrowską|Pawłem Wójcikiem|Zofią Mazur|
-    Markiem Lewandowskim|Agnieszką Kaczmarek|Łukaszem Gołębiem|Ewą Szczepańską|Jerzym Sobczakiem|Kasią Pietrzak
+    Markiem Lewandowskim|Agnieszką Kaczmarek|
+    Łukaszem Gołębiem|Ewą Szczepańską|Jerzym Sobczakiem|Kasią Pietrzak
 """
 
 
@@ -150,7 +152,8 @@ class Writer:
             )
         if self.language == "tr":
             return f"{home.first_name()} Mah. {home.last_name()} {pick(['Sokak', 'Cad.'])} No: {number}"
-        return f"{number} {home.last_name()} {pick(['Street', 'Road', 'Ave', 'Lane', 'Close', home.street_suffix()])}"
+        suffix = pick(["Street", "Road", "Ave", "Lane", "Close", home.street_suffix()])
+        return f"{number} {home.last_name()} {suffix}"
 
 
 def generate(language: str, count: int, seed: int, *, unlisted: bool = False) -> Iterator[dict]:

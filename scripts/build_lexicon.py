@@ -1,6 +1,6 @@
 """Builds the word list that tells names from other capitalised words.
 
-    apt-get install wamerican wpolish && pip install faker mimesis tzdata
+    apt-get install wamerican wamerican-large wpolish && pip install faker mimesis tzdata
     python scripts/build_lexicon.py
 
 The sources and their licences are in src/backtrail/privacy/detect/lexicon.NOTICE.
@@ -27,13 +27,15 @@ from backtrail.privacy.view import fold
 DICTIONARIES = Path("/usr/share/dict")
 HOME_LOCALES = {"en_US", "en_GB", "pl_PL", "tr_TR", "pl", "tr"}
 WIDESPREAD = 5  # lists that a name must be on to count as common without being on a home list
-# Given names that, standing alone, more often mean something else.
+# Words that look like names and, standing alone, more often mean something else.
 MOSTLY_NOT_PEOPLE = """
     january february march april may june july august september october november december
     monday tuesday wednesday thursday friday saturday sunday
     alexandria augusta aurora austin boston carolina charlotte dallas florence geneva houston lincoln
     madison milan orlando salvador santiago savannah siena valencia venice verona victoria
     ada alexa claude cassandra django gemma java jenkins julia kafka mercedes siri tesla
+    africa america asia europe english french german latin polish turkish
+    anthropic github gmail kubernetes linkedin mistral nvidia ollama paypal postgres redis whatsapp
 """
 POLISH_PET_NAMES = """
     ania asia basia gosia kasia krysia magda marysia ola zosia zuzia ula iza ela aga
@@ -105,8 +107,8 @@ def declined(names: set[str]) -> set[str]:
     return {form for name in names for form in declensions(name)} - dictionary_words(str.islower)
 
 
-def dictionary_words(has_case: Callable[[str], bool]) -> set[str]:
-    english = (DICTIONARIES / "american-english").read_text().split()
+def dictionary_words(has_case: Callable[[str], bool], file: str = "american-english") -> set[str]:
+    english = (DICTIONARIES / file).read_text().split()
     return words(word for word in english if word.isalpha() and has_case(word))
 
 
@@ -124,6 +126,9 @@ def main() -> None:
     for flag, entries in (*names(), *other_words()):
         for word in entries:
             lexicon[word] |= flag
+    # A rare English word casts no doubt on a listed name.
+    for word in dictionary_words(str.islower, "american-english-large").difference(lexicon):
+        lexicon[word] = Is.ENGLISH
     # Polish has four million forms. Listed words are marked exactly, and the rest are known by their start.
     polish = (DICTIONARIES / "polish").read_text()
     forms = {word for word in fold(polish).split() if word.islower() and word.isalpha()}

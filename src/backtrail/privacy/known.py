@@ -1,11 +1,12 @@
 """A value that was found once, and the ways it may be written when it comes back."""
 
-import json
+import html
 import re
 import string
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Literal
+from urllib.parse import quote
 
 import msgspec
 from msgspec import Struct
@@ -14,13 +15,13 @@ from backtrail.privacy.detect.dates import parse_date, spellings
 from backtrail.privacy.detect.finding import SECRET, Finding
 from backtrail.privacy.detect.inflection import SUFFIX, declensions
 from backtrail.privacy.detect.lexicon import Is, look_up
-from backtrail.privacy.detect.names import PARTICLES, TITLES, weigh
+from backtrail.privacy.detect.names import NO_NAMES, weigh
 from backtrail.privacy.spelling import NUMBERS, spelling
-from backtrail.privacy.view import View, fold
+from backtrail.privacy.view import MASKED, View, fold, quoted
 
 _AS_PATTERN = bytes.maketrans(f"{string.ascii_uppercase}+".encode(), f"{string.ascii_lowercase} ".encode())
 _NAME_WORDS = re.compile(r"[A-Za-z]{2,}|[\x80-\xff]{2,}").findall
-_IN_A_WORD = frozenset(string.ascii_letters + string.digits + "_")
+_IN_A_WORD = frozenset(string.ascii_letters + string.digits + "_" + MASKED)
 _LETTERS = re.compile("[A-Za-z]{0,8}").match
 _IN_AN_ID = re.compile(r"[\w.-]{0,40}?\d").match
 _SHORTEST_ANYWHERE = 5
@@ -49,7 +50,6 @@ class Known(Struct, frozen=True):
 
 Lessons = dict[bytes, Known]
 _NAME, _DECLINED, _WHOLE_NAME = Known("name", "name"), Known("name", "declined"), Known("name", "word")
-_NO_NAMES = TITLES | PARTICLES
 
 
 def as_pattern(plain: str) -> bytes:
@@ -72,7 +72,7 @@ def _end_of_name(plain: str, start: int, end: int) -> int:
     if suffix and not (len(word) > 3 and SUFFIX.fullmatch(suffix.lower()) and not _is_word(word + suffix)):
         return 0
     if word.islower():
-        fits = len(word) > 2 and not _is_word(word, Is.POLISH) and not _IN_AN_ID(plain, end)
+        fits = len(word) > 2 and not _is_word(word) and not _is_polish(word) and not _IN_AN_ID(plain, end)
     elif word.isupper():
         fits = len(word) > 3
     else:
@@ -80,11 +80,14 @@ def _end_of_name(plain: str, start: int, end: int) -> int:
     return end + len(suffix) if fits else 0
 
 
-def _is_word(text: str, unless_a_name: Is | None = None) -> bool:
-    flags = look_up(text.lower())
-    if unless_a_name and unless_a_name in flags:
-        return Is.ENGLISH in flags or not flags & (Is.GIVEN | Is.SURNAME)
-    return Is.ENGLISH in flags
+def _is_word(text: str) -> bool:
+    return Is.ENGLISH in look_up(text.lower())
+
+
+def _is_polish(word: str) -> bool:
+    """An ordinary word, such as "marka", though not "kowalski", which is a name first."""
+    flags = look_up(word)
+    return Is.POLISH in flags and (Is.DECLINED in flags or not flags & (Is.COMMON_GIVEN | Is.COMMON_SURNAME))
 
 
 @lru_cache(maxsize=4096)
@@ -100,10 +103,10 @@ def lessons_of(kind: str, text: str) -> Lessons:
     if kind == "birth_date":
         forms = spellings(day) if (day := parse_date(plain)) and day.year > 1000 else []
     elif kind == "phone" or kind in NUMBERS:
-        forms = [plain, canonical[1:]] if sum(map(str.isdigit, plain)) > 5 else []
+        forms = [plain, fold(canonical[1:])] if sum(map(str.isdigit, plain)) > 5 else []
     elif kind == "address":
         forms = [line.strip() for line in (plain, *re.split("[,\n]", plain)) if _is_street(line)]
-    elif len(bare := fold(canonical) if kind == SECRET else plain) > 3 and not _is_common(bare):
+    elif len(bare := canonical if kind == SECRET else text) > 3 and not _is_common(fold(bare)):
         return _in_any_escaping(bare, Known(kind, "anywhere" if len(bare) > 7 else "word", canonical))
     whole = Known(kind, "word", None if kind == "address" else canonical)
     return {as_pattern(form).strip(): whole for form in forms}
@@ -111,7 +114,7 @@ def lessons_of(kind: str, text: str) -> Lessons:
 
 def _is_street(line: str) -> bool:
     """A town or a postcode alone is also where a flight goes."""
-    return bool(re.search(r"\d", line) and re.search("[a-z]{3}|[A-Z]{3}", line))
+    return bool(re.search(r"\d", line) and re.search("[A-Za-z]{3}", line))
 
 
 def _is_common(text: str) -> bool:
@@ -119,7 +122,7 @@ def _is_common(text: str) -> bool:
 
 
 def _of_name(plain: str) -> Lessons:
-    words = [word for word in _NAME_WORDS(plain.lower()) if word not in _NO_NAMES]
+    words = [word for word in _NAME_WORDS(plain.lower()) if word not in NO_NAMES]
     if len(words) > 6:
         return {}
     words = [word for word in words if not word.isascii() or weigh(word).later]
@@ -130,22 +133,25 @@ def _of_name(plain: str) -> Lessons:
 
 def lessons_of_sensitive(value: str) -> Lessons:
     """A value that the agent's author named is masked however common it is."""
-    view = View(msgspec.json.encode(value.encode(errors="replace").decode()))
-    plain = view.plain[1:-1].strip()
-    match: Literal["anywhere", "word"] = "anywhere" if len(plain) >= _SHORTEST_ANYWHERE else "word"
-    return _in_any_escaping(plain, Known("private", match, spelling("private", view.text[1:-1])))
+    text = _viewed(value).strip()
+    match: Literal["anywhere", "word"] = "anywhere" if len(text) >= _SHORTEST_ANYWHERE else "word"
+    return _in_any_escaping(text, Known("private", match, spelling("private", text)))
 
 
-def _in_any_escaping(plain: str, known: Known) -> Lessons:
+def _in_any_escaping(text: str, known: Known) -> Lessons:
     """A quote, a backslash or a line break grows with each level of JSON around it."""
-    forms = {plain}
-    if re.search(r"[\\\n\t]|  ", plain):
-        bare = re.sub(r"\\(.)| *(\n)| *(\t)", lambda found: found[found.lastindex or 0], plain)
-        forms |= {View(json.dumps(repr(bare)[1:-1]).encode()).plain[1:-1], *_long_lines(bare)}
+    forms = {text}
+    if re.search(r"[\\\n\t]", text):
+        bare = re.sub(r"\\(.)| *(\n)| *(\t)", lambda found: found[found.lastindex or 0], text)
+        forms |= {*map(_viewed, (repr(bare)[1:-1], quote(bare), html.escape(bare))), *_long_lines(bare)}
         for _ in range(3):
-            bare = json.dumps(bare, ensure_ascii=False)[1:-1]
-            forms.add(View(bare.encode()).plain)
-    return {pattern: known for form in forms if (pattern := as_pattern(form).strip(b" \x01"))}
+            forms.add(_viewed(bare))
+            bare = msgspec.json.encode(bare).decode()[1:-1]
+    return {pattern: known for form in forms if (pattern := as_pattern(fold(form)).strip(b" \x01"))}
+
+
+def _viewed(text: str) -> str:
+    return View(quoted(text)).text[1:-1]
 
 
 def _long_lines(text: str) -> Iterator[str]:

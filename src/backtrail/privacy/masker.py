@@ -18,7 +18,7 @@ from backtrail.privacy.overlaps import outside, split_names, untangle
 from backtrail.privacy.pseudonyms import PSEUDONYM, keyed_hash, pseudonym
 from backtrail.privacy.spelling import parts_of_name, spelling, spellings_to_search
 from backtrail.privacy.splice import splice
-from backtrail.privacy.view import View
+from backtrail.privacy.view import View, quoted
 from backtrail.settings import Privacy
 
 __all__ = ["Found", "Masked", "Masker", "Memory", "Scan"]
@@ -131,11 +131,11 @@ class Masker:
 
     def substitute(self, scan: Scan, memory: Memory, stand_in: Callable[[Found], str]) -> bytes:
         """Like `mask`, with other text in place of each pseudonym."""
-        edits = ((f.start, f.end, _encoded(stand_in(f)).decode()[1:-1]) for f in self.found(scan, memory))
+        edits = ((f.start, f.end, quoted(stand_in(f)).decode()[1:-1]) for f in self.found(scan, memory))
         return splice(scan.view.raw, edits).encode()
 
     def _scan_text(self, text: str) -> Scan:
-        return self.scan(_encoded(text))
+        return self.scan(quoted(text))
 
     def _scan(self, snapshot: bytes, view: View, findings: list[Finding]) -> Scan:
         if self._patterns:
@@ -166,7 +166,7 @@ class Masker:
             allowed = allowed + [f for f in findings if self._is_allowed(view.text[f.start : f.end])]
         if not allowed:
             return findings
-        vital = [f for f in findings if f.kind == CONFIDENTIAL or (f.kind == SECRET and f.by_shape)]
+        vital = [f for f in findings if f.kind in _NEVER_SEALED]
         return vital + outside(findings, allowed)
 
     def _known(self, scan: Scan, memory: Memory) -> list[Finding]:
@@ -206,10 +206,6 @@ class Masker:
         if masked.json is scan.snapshot:
             return text, _NONE
         return msgspec.json.decode(masked.json, type=str), masked.handles
-
-
-def _encoded(text: str) -> bytes:
-    return msgspec.json.encode(text if text.isascii() else text.encode(errors="replace").decode())
 
 
 def _as_kind(name: str) -> str:

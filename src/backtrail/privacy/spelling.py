@@ -13,7 +13,7 @@ from backtrail.privacy.detect.dates import parse_date
 from backtrail.privacy.detect.finding import SECRET, word_set
 from backtrail.privacy.detect.inflection import declensions
 from backtrail.privacy.detect.lexicon import Is, look_up
-from backtrail.privacy.detect.names import PARTICLES, TITLES
+from backtrail.privacy.detect.names import NO_NAMES, TITLES
 from backtrail.privacy.detect.numbers import digits, national_number
 from backtrail.privacy.view import fold
 
@@ -65,9 +65,7 @@ def _national(phone: str) -> str:
 
 def parts_of_name(text: str) -> Iterator[str]:
     """What else a name is indexed under: each word, and the name without its middle."""
-    words = [
-        word for word in words_of(text) if len(word) > 1 and word not in TITLES and word not in PARTICLES
-    ]
+    words = [word for word in words_of(text) if len(word) > 1 and word not in NO_NAMES]
     if len(words) <= 6:
         yield from words
         if len(words) > 2:

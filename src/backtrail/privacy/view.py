@@ -1,9 +1,11 @@
 """A snapshot as detectors read it: escapes undone and letters folded, with a way back to the original."""
 
+import html
 import re
 from bisect import bisect_right
 from functools import lru_cache
 
+import msgspec
 from anyascii import anyascii
 
 from backtrail.privacy.pseudonyms import PSEUDONYM
@@ -37,10 +39,11 @@ class View:
     Quotes keep their backslashes, which tell how deep in nested JSON they are.
     """
 
-    __slots__ = ("_ends", "_raw_ends", "plain", "raw", "text")
+    __slots__ = ("_ends", "_raw_ends", "plain", "raw", "reached", "text")
 
     def __init__(self, snapshot: bytes) -> None:
         self.raw = text = snapshot.decode()
+        self.reached: dict[object, int] = {}  # how far each reader got, so that none reads a stretch twice
         self._ends: list[int] | None = None
         foreign = "" if text.isascii() else snapshot.translate(None, _ASCII).decode()
         escaped = set(_ESCAPED(text)) if "\\" in text else _NOTHING
@@ -94,12 +97,15 @@ def _meaning(escape: str) -> str:
         pairs = re.findall(r"(?:x|%(?:25)?)([0-9a-fA-F]{2})", escape)
         character = bytes.fromhex("".join(pairs)).decode(errors="replace")[0]
     elif parts["entity"]:
-        from html import unescape
-
-        character = unescape(escape)
+        character = html.unescape(escape)
     else:
         character = parts["mark"] or (" " if parts["blank"] else "")
     return "" if _HAS_INVISIBLE(character) else character.translate(_HARMLESS)
+
+
+def quoted(text: str) -> bytes:
+    """The snapshot of a string."""
+    return msgspec.json.encode(text if text.isascii() else text.encode(errors="replace").decode())
 
 
 def fold(text: str) -> str:

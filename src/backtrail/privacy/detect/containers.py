@@ -8,6 +8,7 @@ from msgspec import structs
 from backtrail.privacy.detect.finding import Finding
 from backtrail.privacy.detect.labels import OTHER_MATTERS, Label, Labels
 from backtrail.privacy.detect.values import value_of
+from backtrail.privacy.view import View
 
 _TOKEN = re.compile(r"""(\\*+["'])|([\[{(])|([\]})])|(-?\d[\w.+-]*+)|[A-Za-z_]\w*+|\\++""").search
 _IS_KEY = re.compile(r" ?[:=]").match
@@ -36,14 +37,15 @@ def end_of_string(plain: str, at: int, quote: str) -> tuple[int, int]:
     return len(plain), len(plain)
 
 
-def contained(plain: str, at: int, label: Label, labels: Labels, depth: int) -> Iterator[Finding]:
+def contained(view: View, at: int, label: Label, labels: Labels, depth: int) -> Iterator[Finding]:
     """The values in the list or object at `at`, whose quotes are at least `depth` long."""
+    plain = view.plain
     holders: list[Label | None] = []
     current: Label | None = label
     while (token := _TOKEN(plain, at)) and len(holders) < _DEEPEST:
         quote, opening, closing, number = token.groups()
         start, at = token.span()
-        end = at
+        view.reached[label] = end = at
         if quote:
             if quote[-1] == '"' and len(quote) < depth:
                 return
@@ -56,18 +58,22 @@ def contained(plain: str, at: int, label: Label, labels: Labels, depth: int) -> 
             if not holders:
                 return
         elif holders and _IS_KEY(plain, at):
-            current = holders[-1] and _inherited(label, plain[start:end][:80], labels)
+            current = _inherited(holders[-1], label, plain[start:end][:80], labels)
         elif current and (quote or number):
             yield from value_of(current, plain, start, end)
 
 
-def _inherited(label: Label, key: str, labels: Labels) -> Label | None:
-    """What a field is to the object that holds it. One with a label of its own is found by that."""
+def _inherited(holder: Label | None, outermost: Label, key: str, labels: Labels) -> Label | None:
+    """What a field is to the object that holds it. One with another label of its own is found by that."""
     own = labels.of(key)
-    if label.kind == "private":
-        return None if own and own.sure and own != label else label
-    if (own and own.sure) or key.lower() in OTHER_MATTERS or label.about_person:
+    if own == outermost:
+        return own
+    if not holder or (own and own.sure):
         return None
-    if label.kind == "name":
-        return _PARTS_OF_A_NAME.get(key.lower(), label)
-    return structs.replace(label, sure=False) if label.kind in _HOLD_OTHER_THINGS_TOO else label
+    if holder.kind == "private":
+        return holder
+    if key.lower() in OTHER_MATTERS or holder.about_person:
+        return None
+    if holder.kind == "name":
+        return _PARTS_OF_A_NAME.get(key.lower(), holder)
+    return structs.replace(holder, sure=False) if holder.kind in _HOLD_OTHER_THINGS_TOO else holder

@@ -8,7 +8,7 @@ from backtrail.privacy.view import View
 
 _DOMAIN = re.compile(r"(?:[A-Za-z0-9-]{1,63}+\.){1,12}(?!png\b|jpe?g\b|webp\b|svg\b)[A-Za-z]{2,24}").match
 _MAILBOX_BACKWARDS = re.compile(r"[\w.%+'-]*\w", re.ASCII).match
-_URL_PASSWORD = re.compile(r'://[^\s:/"]{0,128}+:(?!\d{1,5}[/?])([^\s"]{1,256})@').match
+_URL_PASSWORD = re.compile(r'://[^\s:/"]{0,128}+:(?!\d{1,5}[/?])([^\s"\x01]{1,256})@').match
 _PRIVATE_KEY = re.compile(
     r'-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,6}-----(?:[^"-]|-(?!----))*+(?:-----END [A-Z ]{0,40}-----)?'
 ).match
@@ -17,8 +17,11 @@ _LONGEST_MAILBOX = 128
 
 def _at_sign(view: View, at: int, end: int) -> Iterable[Finding]:
     plain = view.plain
+    if at < view.reached.get(_at_sign, 0):
+        return ()
     scheme = plain.rfind("://", max(at - 400, 0), at)
     if scheme >= 0 and (password := _URL_PASSWORD(plain, scheme)) and password.end() > at:
+        view.reached[_at_sign] = password.end()
         return (Finding(*password.span(1), SECRET),)
     domain = _DOMAIN(plain, end)
     mailbox = domain and _MAILBOX_BACKWARDS(plain[max(at - _LONGEST_MAILBOX, 0) : at][::-1])
@@ -42,10 +45,12 @@ DETECTORS = [
     shape(SECRET, " sk | rk ", r"(?:sk-|[sr]k_)[\w-]{8,}+", lambda key: _is_random(key) or len(key) > 18),
     shape(
         SECRET,
-        " ghp | gho | ghu | ghs | ghr | github pat | glpat | hf | npm | gsk | whsec | pypi | xai | pplx | tvly ",
+        " ghp | gho | ghu | ghs | ghr | github pat | glpat | hf | npm | gsk | whsec | pypi "
+        "| xai | pplx | tvly ",
         r"(?:gh[pousr]_|github_pat_|glpat-|hf_|npm_|gsk_|whsec_|pypi-|xai-|pplx-|tvly-)[\w-]{16,}+",
         _is_random,
     ),
+    shape(SECRET, " bt ", r"bt_[0-9a-f]{48}(?:\.[A-Z2-7]++)?"),  # our own tokens
     shape(SECRET, " xox| xapp ", r"(?:xox[a-z]|xapp)-[\w-]{10,}+"),
     shape(SECRET, " akia| asia", r"A[KS]IA[A-Z0-9]{16}\b"),
     shape(SECRET, " aiza| ya00 | sg ", r"AIza[\w-]{30,}+|ya29\.[\w.-]{20,}+|SG\.[\w-]{16,}+\.[\w-]{16,}+"),

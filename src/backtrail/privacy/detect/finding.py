@@ -48,7 +48,7 @@ class Pattern:
 
 def split(phrases: str) -> list[str]:
     """A table's list, written with | between its items. Spaces count."""
-    return re.sub(r"\n *", "", phrases).split("|")
+    return phrases.split("|")
 
 
 def word_set(words: str) -> frozenset[str]:
@@ -68,12 +68,15 @@ def shape(
     lazy = Pattern(pattern)
 
     def detect(view: View, at: int, end: int) -> Iterable[Finding]:
+        if at < view.reached.get(lazy, 0):
+            return ()
         found = _around(lazy.regex, view.plain, at, back) if back else lazy.regex.match(view.plain, at)
         if not found:
             return ()
         start, end = found.span("value" if "value" in found.re.groupindex else 0)
         if confirm and not confirm(view.plain[start:end]):
             return ()
+        view.reached[lazy] = end
         return (Finding(start, end, kind, by_shape),)
 
     return Detector(split(triggers), detect)

@@ -9,7 +9,7 @@ _POLISH = {
     "(?<=[scz]k)a": "iej iej a a iej a",
     "(?<=[scz])ia": "i i ie ia i iu",
     "ia": "ii ii ie ia ii io",
-    "ka": "ki ce ke ka ce ko",
+    "(?<![scz])ka": "ki ce ke ka ce ko",
     "ga": "gi dze ge ga dze go",
     "ra": "ry rze re ra rze ro",
     "ta": "ty cie te ta cie to",

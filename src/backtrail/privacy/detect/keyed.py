@@ -8,7 +8,7 @@ from backtrail.privacy.detect.containers import contained, end_of_string
 from backtrail.privacy.detect.finding import ALLOWED, SECRET, Detector, Finding, Pattern, split
 from backtrail.privacy.detect.labels import CUED, NEAR, ROWS, Label, Labels
 from backtrail.privacy.detect.lexicon import Is, look_up
-from backtrail.privacy.detect.names import RUN, is_person
+from backtrail.privacy.detect.names import RUN, is_person, weigh
 from backtrail.privacy.detect.tables import SEPARATORS, column_under
 from backtrail.privacy.detect.values import value_of
 from backtrail.privacy.view import View
@@ -24,9 +24,13 @@ _OPENING = re.compile(r"""[bu]?(\\*+"|')|([\[{]|\((?=')|[A-Z]\w{1,30}\((?=\w*[='
 _NUMBER = re.compile(r"-?\d[\d.eE+-]*+(?= ?[,}\])]|\s|$)").match
 _UP_TO_NEXT_FIELD = r"""(?:(?![,.]? [\w-]+ ?[:=])[^\n\t"\\;|&<>{}\[\]\x01]){1,160}(?<![\s,.')])"""
 _UNQUOTED = {
-    SECRET: Pattern(r"""(?:(?i:bearer|basic|token|digest) +)?[^\s"'\\&<\x01]{1,8192}+"""),
+    SECRET: Pattern(
+        r"""(?:[\w.-]{1,64}+=[^\s;"\\\x01]*+; )+[^\s;"\\\x01]++"""  # cookies
+        r"""|(?:(?i:bearer|basic|token|digest) +)?(?:[^\s"'\\&;<\x01]++|[&;](?![\w ]{1,30}=))++"""
+    ),
     "name": Pattern(
-        rf"(?:[A-Z]\. ?)*{RUN}(?:, {RUN}(?=\s*[\n\"]))?|[a-z]++(?:[ +][a-z]++)?(?= *[\n,;&\"<|])"
+        rf"[A-Z][a-z]++, [A-Z][a-z]++(?=\s*[\n\"])|(?:[A-Z]\. ?)*{RUN}"
+        r"|[a-z]++(?:[ +][a-z]++)?(?= *[\n,;&\"<|])"
     ),
     "address": Pattern(_UP_TO_NEXT_FIELD),
     "private": Pattern(rf"(?=[^,]){_UP_TO_NEXT_FIELD}"),
@@ -48,7 +52,7 @@ def detectors(labels: Labels) -> Iterator[Detector]:
         def detect(view: View, at: int, end: int) -> Iterable[Finding]:
             plain = view.plain
             rest = _REST_OF_KEY(plain, end)
-            found = _keyed(plain, at, rest, labels) if rest else None
+            found = _keyed(view, at, rest, labels) if rest else None
             return found if found is not None else _cued(cue, view, at, end) if cue in CUED else ()
 
         return Detector([trigger], detect)
@@ -60,21 +64,21 @@ def detectors(labels: Labels) -> Iterator[Detector]:
             yield Detector(split(row.cues), partial(_cued, row.label.kind))
 
 
-def _keyed(plain: str, at: int, rest: re.Match[str], labels: Labels) -> list[Finding] | None:
+def _keyed(view: View, at: int, rest: re.Match[str], labels: Labels) -> list[Finding] | None:
     """None if the word at `at` may be part of a sentence after all."""
-    sign = rest[3]
+    plain, sign = view.plain, rest[3]
     if sign in SEPARATORS:
         column = column_under(plain, at, sign, labels)
         if column is not None or sign != "|":
             return column
     before = _KEY_BACKWARDS(plain[max(at - 48, 0) : at][::-1])
     label = labels.of(plain[at - (before.end() if before else 0) : rest.end(1)])
-    found = _assigned(plain, rest, label, labels) if label else []
+    found = _assigned(view, rest, label, labels) if label else []
     return found if found or rest[2] or not label else None
 
 
-def _assigned(plain: str, key: re.Match[str], label: Label, labels: Labels) -> list[Finding]:
-    at, key_quote = key.end(), key[2]
+def _assigned(view: View, key: re.Match[str], label: Label, labels: Labels) -> list[Finding]:
+    plain, at, key_quote = view.plain, key.end(), key[2]
     opening = _OPENING(plain, at)
     if opening and (quote := opening[1]):
         start = opening.end()
@@ -84,26 +88,40 @@ def _assigned(plain: str, key: re.Match[str], label: Label, labels: Labels) -> l
         return value_of(label, plain, start, end_of_string(plain, start, quote)[0])
     if opening:
         depth = len(key_quote) if key_quote and key_quote != "'" else 2
-        return list(contained(plain, at, label, labels, depth))
+        unread = at >= view.reached.get(label, 0)
+        return list(contained(view, at, label, labels, depth)) if unread else []
     if key_quote:
         number = _NUMBER(plain, at)
         return value_of(label, plain, *number.span()) if number else []
-    found = (lazy := _UNQUOTED.get(label.kind) or NEAR.get(label.kind)) and lazy.regex.match(plain, at)
-    if not found:
+    return _unquoted(view, at, label, in_prose=key[3] != "=")
+
+
+def _unquoted(view: View, at: int, label: Label, *, in_prose: bool) -> list[Finding]:
+    plain = view.plain
+    lazy = _UNQUOTED.get(label.kind) or NEAR.get(label.kind)
+    if not lazy or at < view.reached.get(lazy, 0) or not (found := lazy.regex.match(plain, at)):
         return []
     text = found[0].rstrip(",;.)") if label.kind == SECRET else found[0]
-    plausible = _is_plausible(label.kind, text, in_prose=key[3] != "=")
-    return value_of(label, plain, at, at + len(text)) if plausible else []
+    if not _is_plausible(label.kind, text, plain[found.end() : found.end() + 2], in_prose=in_prose):
+        return []
+    findings = value_of(label, plain, at, at + len(text))
+    view.reached[lazy] = at + len(text) if findings else 0
+    return findings
 
 
-def _is_plausible(kind: str, text: str, *, in_prose: bool) -> bool:
+def _is_plausible(kind: str, text: str, following: str, *, in_prose: bool) -> bool:
     """With no quotes to mark it, what follows a key may be just more of the sentence, or code."""
     if kind == SECRET:
         is_word = in_prose and text.isalpha() and look_up(text.lower()) & (Is.ENGLISH | Is.POLISH)
         return not (is_word or _IS_CODE(text))
     if kind == "address":
         return any(map(str.isdigit, text)) or (text.istitle() and text.count(" ") < 3)
-    return kind != "name" or is_person(text.replace("+", " "), expected=True)
+    if kind != "name":
+        return True
+    starts_a_sentence = in_prose and following[:1] == " " and following[1:].isalpha()
+    if starts_a_sentence and " " not in text and weigh(text).ordinary:
+        return False
+    return is_person(text.replace("+", " "), expected=True)
 
 
 def _cued(kind: str, view: View, at: int, end: int) -> list[Finding]:

@@ -7,6 +7,7 @@ from typing import Literal
 
 from msgspec import Struct, structs
 
+from backtrail.privacy.detect.context import PEOPLE
 from backtrail.privacy.detect.dates import DATE
 from backtrail.privacy.detect.finding import ALLOWED, SECRET, Pattern, split, word_set
 from backtrail.privacy.detect.numbers import END, EXTENSION
@@ -34,20 +35,17 @@ def _number(fewest: int, most: int) -> str:
     return rf"\d(?:[ -]?\d){{{fewest - 1},{most - 1}}}{END}"
 
 
-_CODE = r"(?=[A-Za-z]{0,6}[ -]?\d)[A-Za-z0-9]{1,17}+(?:[ /-](?:[A-Z]{0,3}\d[A-Z\d]*+|[A-Z]\b)){0,6}(?<=[\w /-]{6})"
-_PHONE = rf"(?!{DATE})\(?\+?\(?\d(?:[ ().-]{{0,3}}\d){{6,14}}{EXTENSION}?{END}"
-PEOPLE = (
-    "customer|client|passenger|patient|recipient|sender|owner|holder|cardholder|guest|employee|beneficiary|"
-    "payee|payer|person|applicant|buyer|traveler|traveller|tenant|student|spouse|contact|"
-    "klient*|pasazer*|pacjent*|pracownik*|odbiorc*|nadawc*|wlasciciel*|wnioskodawc*|osob*|"
-    "musteri*|yolcu*|alici*|gonderen|hasta|kisi*"
+_CODE = (
+    r"(?=[A-Z]{0,6}[ -]?\d|[a-z]{1,3}\d)(?=(?:[ /-]?[A-Za-z]{0,6}[ /-]?\d){4})"
+    r"[A-Za-z0-9]{1,20}+(?:[ /-](?:[A-Z]{0,3}\d[A-Z\d]*+|[A-Z]\b)){0,6}"
 )
+_PHONE = rf"(?!{DATE})\(?\+?\(?\d(?:[ ().-]{{0,3}}\d){{6,14}}{EXTENSION}?{END}"
 ROWS = [
     Row(
         Label(SECRET),
         "password|passwd|pwd|passphrase|secret|secret key|token|api key|access key|private key|account key|"
-        "signing key|encryption key|license key|subscription key|authorization|cookie|credential|pin|pin code|"
-        "cvv|cvc|otp|haslo|hasla|sifre*|parola*|klucz api|api anahtari",
+        "signing key|encryption key|license key|subscription key|authorization|cookie|credential|pin|"
+        "pin code|cvv|cvc|otp|haslo|hasla|sifre*|parola*|klucz api|api anahtari",
         "auth|pass",
     ),
     Row(Label("email"), "email|e mail|e posta*|adres e mail|mail address|email address", "mail"),
@@ -56,7 +54,8 @@ ROWS = [
         "phone|telephone|tel|fax|msisdn|cell phone|telefon*|komork*|gsm",
         "mobile|cell|cep|whatsapp|contact number|kontakt*|numara*",
         _PHONE,
-        " call | called | ring | dial | reach| text me | sms |my number| dzwon| zadzwon| oddzwon|moj numer|pod numer| pod nr ",
+        " call | called | ring | dial | reach| text me | sms |my number| dzwon| zadzwon| oddzwon|"
+        "moj numer|pod numer| pod nr ",
     ),
     Row(Label("pesel"), "pesel*", near=_number(11, 11)),
     Row(Label("tckn"), "tckn|kimlik|tc kimlik|kimlik no|kimlik numara*|tc no", "tc", _number(11, 11)),
@@ -97,7 +96,8 @@ ROWS = [
     ),
     Row(
         Label("birth_date"),
-        "dob|birth date|date of birth|dates of birth|birthday|data urodzenia|data ur|dogum tarihi*|geburtsdatum",
+        "dob|birth date|date of birth|dates of birth|birthday|data urodzenia|data ur|dogum tarihi*|"
+        "geburtsdatum",
         "born|birth|dogum*",
         DATE,
         "urodz| ur ",
@@ -143,7 +143,7 @@ _NOT_AFTER = word_set("""
 """)
 _ONLY_A_SUFFIX = word_set("""
     number numbers no nr num value values list line raw hash text plain str string home work is s zamieszkania
-    zameldowania dostawy korespondencyjny kontaktowy kontaktowego klienta odbiorcy
+    numarasi zameldowania dostawy korespondencyjny kontaktowy kontaktowego klienta odbiorcy
 """)
 _GLUED_BEFORE = "user|customer|client|contact|home|work|billing|shipping|access|auth|refresh|session|db|pg|nr"
 _GLUED_AFTER = "s|number|no|nr|address"
@@ -217,8 +217,10 @@ class Labels:
         for stem, label in self._stems:
             if glued.startswith(stem) and len(glued) - len(stem) < min(len(words[-1]), 5):
                 return label
-        if len(words) > 1 or glued.endswith("tokens"):
+        if glued.endswith("tokens"):  # a count
             return None
+        if len(words) > 1:
+            return self._glued.get(glued.removesuffix("s")) if words[-1] != "s" else None
         bare = re.sub(f"^(?:{_GLUED_BEFORE})", "", glued)
         return self._glued.get(bare) or self._glued.get(re.sub(f"(?:{_GLUED_AFTER})$", "", bare))
 

@@ -4,13 +4,13 @@ import re
 import string
 from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
-import msgspec
-
+from backtrail.privacy.detect.context import names_a_thing
 from backtrail.privacy.detect.finding import Detector, Finding, Pattern, split, word_set
 from backtrail.privacy.detect.lexicon import Is, look_up
-from backtrail.privacy.view import View
+from backtrail.privacy.view import View, quoted
 
 PARTICLES = word_set("""
     van von der den de del della da di dos du la le bin ibn al el ter
@@ -19,6 +19,7 @@ TITLES = word_set("""
     mr mrs ms miss mx dr prof sir madam pan pani pana panu panem panie panstwo mgr inz mec sayin bay
     bayan bey hanim herr frau mme sra
 """)
+NO_NAMES = TITLES | PARTICLES
 _NEVER = TITLES | word_set("""
     i a an the and or of to in on at is it if as my we you your he she they this that for from with
     please thank thanks hi hello hey dear yes no not ok sorry team support customer user agent assistant
@@ -32,18 +33,26 @@ _STARTS_A_PLACE = word_set("""
 _SURNAME_ENDING = re.compile(
     r"(?:[scz]k(?:i|a|iego|iej|iemu|im)|(?:wicz|czyk|czuk|iak|iuk)(?:a|owi|i?em)?|oglu|enko|[oe]va|escu)$"
 )
-_WORD = r"[A-Z](?:'[A-Z])?[A-Za-z]{1,24}+(?:-[A-Z][A-Za-z]{1,24}+){0,2}(?![\w@])"
+_CAMEL_CASE = re.compile(r"(?!Ma?c|D[aeiu][A-Z]|L[ae][A-Z]|Van|Fitz)[A-Z]*[a-z]{3,}[A-Z]").match
+_WORD = r"[A-Z](?:'[A-Z])?[A-Za-z]{1,24}+(?:-[A-Z][A-Za-z]{1,24}+){0,2}(?![\w@\x01])"
 _PARTICLE = rf"(?=[a-z]{{2,5}}+[ -][A-Zdl])(?:{'|'.join(sorted(PARTICLES))})[ -]"
 _JOIN = rf" (?:[A-Z]\. ?|[A-Z] |{_PARTICLE}){{0,2}}"
 RUN = rf"{_WORD}(?:{_JOIN}{_WORD}){{0,7}}"
 # The same where every capital is A: `re` finds a literal five times as fast. A lone acronym is no match.
-_RUNS = re.compile(rf"A(?<![\w@].)(?=[a-z']|A++[ -]A){RUN.removeprefix('[A-Z]')}".encode()).finditer
+_RUNS = re.compile(
+    rf"A(?<![\w@\x01].)(?:\. ?(?:A\. ?)?A(?=[a-z]))?(?=[a-z']|A++[ -]A){RUN.removeprefix('[A-Z]')}".encode()
+).finditer
 _CAPITALS_ALIKE = bytes.maketrans(string.ascii_uppercase.encode(), b"A" * 26)
 _WORDS = re.compile(_WORD, re.ASCII)
 _INITIALS_BEFORE = re.compile(r"(?<![\w.])(?:[A-Z]\. ?){1,2}$").search
-_MID_SENTENCE = re.compile(r"[a-z],? ").fullmatch
+_MID_SENTENCE = re.compile(r"(?<=[a-z] )|(?<=[a-z], )\w+(?![\w ])").match
 _IN_CODE_OR_DATE = re.compile(r"(?<=[/+.])\w|\w+[/+(=]|\w+\.[A-Za-z]|Jan\.? \d|(?<=\d.)Jan\b").match
+_NOT_IN_A_NAME = re.compile(r"[\d_/:@]|[a-z]\.[a-z]").search
+_TITLED = re.compile(rf"(?i:{'|'.join(sorted(TITLES))})\.? |[A-Z]\. ").match
+_COMMON = Is.COMMON_GIVEN | Is.COMMON_SURNAME
+_LISTED = Is.GIVEN | Is.SURNAME
 _NAME = 6  # what two neighbouring words must weigh together
+_SURELY_GIVEN = 5
 _MOST_WORDS = 4
 
 
@@ -60,8 +69,8 @@ class Word(NamedTuple):
 class Name(NamedTuple):
     start: int
     end: int
-    alone: bool = False  # one word, so its surroundings have a say
-    ordinary: bool = False  # only a capital in mid-sentence shows it to be a name
+    first: Word
+    alone: bool  # one word, so its surroundings have a say
 
 
 @lru_cache(maxsize=16384)
@@ -69,14 +78,18 @@ def weigh(word: str) -> Word:
     lower = word.lower().rpartition("'")[2]
     if "-" in lower:
         parts = [weigh(part) for part in word.split("-")]
-        return Word(min(part.first for part in parts[:2]), max(part.later for part in parts), parts[0].flags)
-    if lower in _NEVER:
+        return Word(
+            min(part.first for part in parts[:2]),
+            max(part.later for part in parts),
+            parts[0].flags & parts[-1].flags,
+        )
+    if lower in _NEVER or _CAMEL_CASE(word):
         return Word(0, 0, Is.ENGLISH)
     flags = look_up(lower)
     first, later = _as_first(flags), _as_later(flags)
     if _SURNAME_ENDING.search(lower) and Is.ENGLISH not in flags:
         later = max(later, 3)
-    if word.isupper() and (len(word) <= 3 or not flags & (Is.GIVEN | Is.SURNAME)):  # likelier an acronym
+    if word.isupper() and (len(word) <= 3 or not flags & _LISTED):  # likelier an acronym
         first, later = (first if Is.COMMON_GIVEN in flags and len(word) > 2 else 0), min(later, 2)
     return Word(0 if lower in _STARTS_A_PLACE else first, later, flags)
 
@@ -85,7 +98,7 @@ def weigh(word: str) -> Word:
 def _as_first(flags: Is) -> int:
     doubtful = flags & (Is.ENGLISH | Is.PLACE)
     if Is.COMMON_GIVEN in flags:
-        return 3 if doubtful else 5
+        return 3 if doubtful else _SURELY_GIVEN
     if Is.GIVEN in flags:
         return 2 if doubtful else 3 if Is.POLISH in flags else 4
     if Is.COMMON_SURNAME in flags:
@@ -98,9 +111,9 @@ def _as_first(flags: Is) -> int:
 @cache
 def _as_later(flags: Is) -> int:
     doubtful = flags & (Is.ENGLISH | Is.PLACE)
-    if flags & (Is.COMMON_GIVEN | Is.COMMON_SURNAME):
+    if flags & _COMMON:
         return 3 if doubtful else 4
-    if flags & (Is.GIVEN | Is.SURNAME):
+    if flags & _LISTED:
         return 2 if doubtful else 3 if Is.POLISH in flags else 4
     return 1 if doubtful else 2 if flags else 3
 
@@ -114,12 +127,15 @@ def names_in(run: str) -> tuple[Name, ...]:
     at = 0
     while at < len(words):
         count = _length_of_name(words[at:])
+        start = found[at].start()
+        initials = _INITIALS_BEFORE(run, 0, start)
         if at and found[at - 1][0].lower() in _STARTS_A_PLACE:
             count = 0
-        elif count:
-            names.append(Name(found[at].start(), found[at + count - 1].end()))
+        elif count or (initials and words[at].later >= 3):
+            end = found[at + max(count, 1) - 1].end()
+            names.append(Name(initials.start() if initials else start, end, words[at], alone=False))
         elif _stands_alone(found[at][0], words[at], len(words) == 1):
-            names.append(Name(*found[at].span(), alone=True, ordinary=words[at].ordinary))
+            names.append(Name(start, found[at].end(), words[at], alone=True))
         at += count or 1
     return tuple(names)
 
@@ -148,7 +164,10 @@ def _stands_alone(text: str, word: Word, only_word: bool) -> bool:
         return False
     if Is.COMMON_GIVEN in word.flags:
         return only_word or not word.ordinary
-    return only_word and Is.COMMON_SURNAME in word.flags and Is.ENGLISH not in word.flags
+    if word.ordinary:
+        return only_word and Is.COMMON_SURNAME in word.flags and Is.ENGLISH not in word.flags
+    listed = word.flags & _LISTED and Is.PROPER not in word.flags and len(text) > 3
+    return Is.COMMON_SURNAME in word.flags or bool(only_word and (listed or _SURNAME_ENDING.search(text)))
 
 
 def _runs(plain: str) -> Iterator[re.Match[bytes]]:
@@ -157,45 +176,49 @@ def _runs(plain: str) -> Iterator[re.Match[bytes]]:
 
 def capitalised_names(view: View) -> list[Finding]:
     plain = view.plain
-    findings = []
-    for run in _runs(plain):
-        at = run.start()
-        for name in names_in(plain[at : run.end()]):
-            start = at + name.start
-            initials = plain[start - 2 : start] == ". " and _INITIALS_BEFORE(plain, max(start - 6, 0), start)
-            if initials or not name.alone or _is_used_as_name(plain, start, name):
-                findings.append(Finding(initials.start() if initials else start, at + name.end, "name"))
-    return findings
+    return [
+        Finding(run.start() + name.start, run.start() + name.end, "name")
+        for run in _runs(plain)
+        for name in names_in(plain[run.start() : run.end()])
+        if _is_used_as_name(plain, run.start() + name.start, name)
+    ]
 
 
 def _is_used_as_name(plain: str, start: int, name: Name) -> bool:
-    if _IN_CODE_OR_DATE(plain, start):
-        return False
-    return not name.ordinary or any(_MID_SENTENCE(plain, max(start - back, 0), start) for back in (2, 3))
+    if name.alone:
+        common = name.first.flags & _COMMON and not name.first.ordinary
+        if _IN_CODE_OR_DATE(plain, start) or not (common or _MID_SENTENCE(plain, start)):
+            return False
+    return (name.first.first == _SURELY_GIVEN and not name.alone) or not names_a_thing(plain, start)
 
 
 def is_person(text: str, *, expected: bool) -> bool:
     """Whether a whole value is a name. `expected` says that its context is about a person."""
-    words = [word for word in re.findall(r"[\w'-]+", text[:100]) if word.lower() not in TITLES | PARTICLES]
-    if not 0 < len(words) <= 6 or re.search(r"[\d_/:@]|[a-z]\.[a-z]", text[:100]):
+    if len(text) > 100 or _NOT_IN_A_NAME(text):
         return False
     if not text.isascii():  # a script without capitals: the lexicon cannot tell
         return expected or len(text) <= 4 or " " in text
-    weights = [weigh(word.title()) for word in words if len(word) > 1]
+    words = [word for word in re.findall(r"[A-Za-z][\w'-]+", text) if word.lower() not in NO_NAMES]
+    weights = [weigh(word.title() if word.islower() or word.isupper() else word) for word in words]
+    if not 0 < len(words) <= 6:
+        return False
     if expected:
-        return any(word.later >= 2 for word in weights) or (len(weights) > 1 and text.istitle())
-    if len(weights) != 1:
-        listed = not text.islower() or all(word.flags & (Is.GIVEN | Is.SURNAME) for word in weights)
-        return listed and (_is_pair(weights) or _is_pair(weights[::-1]) or _length_of_name(weights[1:]) > 0)
-    word = weights[0]
-    if not text.istitle():
-        return Is.COMMON_GIVEN in word.flags and not word.flags & (Is.ENGLISH | Is.PLACE)
-    return len(words) > 1 or word.first >= 4 or bool(word.flags & Is.COMMON_GIVEN) or word.later >= 4
+        return any(word.later >= 2 for word in weights) or (len(words) > 1 and text.istitle())
+    if any(map(str.islower, words)):
+        listed = all(word.flags & _LISTED for word in weights)
+        return listed and (_is_pair(weights) or (len(words) == 1 and weights[0].first == _SURELY_GIVEN))
+    if len(words) == 1:
+        return Is.COMMON_GIVEN in weights[0].flags or weights[0].later >= 4 or bool(_TITLED(text))
+    # The key speaks for it, so less weight will do than in running text.
+    pairs = (*pairwise(weights), (weights[-1], weights[0]))
+    return any(one.first + other.later >= _NAME - 1 and one.first > 2 for one, other in pairs) or _is_pair(
+        weights
+    )
 
 
 def name_like(text: str) -> list[str]:
     """Capitalised words that may be a name, though nothing showed it: for a person to look over."""
-    view = View(msgspec.json.encode(text))
+    view = View(quoted(text))
     spans = (run.span() for run in _runs(view.plain))
     runs = (run for run in spans if any(map(_is_doubtful, _WORDS.findall(view.plain, *run))))
     return list(dict.fromkeys(view.text[start:end] for start, end in runs))
@@ -208,7 +231,9 @@ def _is_doubtful(text: str) -> bool:
 
 def _after_cue(triggers: str, weight: int) -> Detector:
     """The capitalised words after a cue are a name if the first weighs this much."""
-    lazy = Pattern(rf"[.,:!]?\s{{1,6}}(?:(?i:{'|'.join(sorted(TITLES))})\.? )*+((?:[A-Z]\. ?){{0,2}}{RUN})")
+    lazy = Pattern(
+        rf"[.,:!]?\s{{1,6}}(?:(?i:{'|'.join(sorted(TITLES))})\.? ){{0,4}}+((?:[A-Z]\. ?){{0,2}}{RUN})"
+    )
 
     def detect(view: View, at: int, end: int) -> Iterable[Finding]:
         found = lazy.regex.match(view.plain, end)

@@ -9,8 +9,11 @@ from backtrail.privacy.detect.finding import Detector, Finding, Pattern, shape, 
 from backtrail.privacy.view import View
 
 # Not a piece of a word, a fraction or a record number such as ZAM-90071523179.
-START = r"(?<![A-Za-z0-9])(?<!\d[.-])(?:(?<![A-Z]{2}[-/])|(?<=PESEL-|KARTA-)|(?<=CARD-|TCKN-)|(?<=NRB-|TEL-))"
-END = r"(?![A-Za-z0-9]|[.-]\d)"
+START = (
+    r"(?<![A-Za-z0-9\x01])(?<!\d[.-])(?<![0-9a-f]{8}-)"
+    r"(?:(?<![A-Z]{2}[-/])|(?<=PESEL-|KARTA-)|(?<=CARD-|TCKN-)|(?<=NRB-|TEL-))"
+)
+END = r"(?![A-Za-z0-9\x01]|[.-]\d)"
 _NO_AMOUNT = r"(?![,. ]\d| ?(?i:zl|pln|eur|usd|tl|gbp|szt|b|bytes|km|kg)\b)"
 _NO_IBAN = r"(?<!\d{4} \d{4} )(?<![A-Z]{2}\d\d )(?<![A-Z]{2}\d\d \d{4} )"
 _NO_PESEL = r"(?!\d\d(?:[02]\d|[13][0-2])[0-3])"  # one that fails its checksum stays readable
@@ -95,7 +98,9 @@ def _dialled_in(*regions: str) -> Callable[[str], bool]:
     return check
 
 
-_INTERNATIONAL = Pattern(r"(?<![\w+])\(?(?:\+ ?|00)[1-9](?:[ ().-]{0,3}\d){6,16}(?![A-Za-wyz0-9]|[.,]\d)")
+_INTERNATIONAL = Pattern(
+    r"(?<![\w+\x01])\(?(?:\+ ?|00)[1-9](?:[ ().-]{0,3}\d){6,16}(?![A-Za-wyz0-9\x01]|[.,]\d)"
+)
 EXTENSION = r"(?: ?(?:x|ext\.? ?|wew\.? ?)\d{1,5})"
 _EXTENSION = Pattern(EXTENSION)
 
@@ -145,6 +150,13 @@ DETECTORS = [
     _phone(" 000 000 000 ", r"(?<!\d )(?:48 )?[1-9]\d\d([ -])\d{3}\1\d{3}" + _NO_AMOUNT, "PL"),
     _phone(" 00 000 00 00 | 00  000 00 00 ", r"(?<!\d )(?:\(\d\d\)|\d\d)[ -]\d{3}[ -]\d\d[ -]\d\d", "PL"),
     _phone("000 000 00 00 |000  000 00 00 ", r"(?:0 ?)?(?:\(0?\d{3}\)|(?<=0)\d{3}|5\d\d) \d{3} \d\d \d\d"),
+    shape(  # in Turkish the cue comes after the number
+        "phone",
+        " numarasi| numarali tel| nolu tel",
+        r"(?P<value>[(+]?\d[\d ()-]{8,16}\d) n",
+        back=20,
+        by_shape=False,
+    ),
     _phone(_SOLID + " ", _NO_PESEL + r"0[57]\d{9}", "TR", "GB"),
     _phone(
         "|".join(f" {area}{gap}000" for area in ("000", "0000", "00000") for gap in (" ", "  ")),

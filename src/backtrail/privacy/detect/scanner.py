@@ -19,7 +19,7 @@ DETECTORS = [
     *tracebacks.DETECTORS,
 ]
 
-_MARKS = (string.punctuation + string.whitespace + "\x01").replace("@", "").replace("+", "")
+_MARKS = (string.punctuation + string.whitespace).replace("@", "").replace("+", "")
 _AS_TRIGGER = bytes.maketrans(
     (string.ascii_uppercase + string.digits + _MARKS).encode(),
     (string.ascii_lowercase + "0" * 10 + " " * len(_MARKS)).encode(),

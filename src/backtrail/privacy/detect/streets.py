@@ -25,7 +25,8 @@ _ENGLISH_STREETS = (
 )
 _ENGLISH = (
     rf"(?<![\w.:$-])\d{{1,5}}[A-Za-z]? (?:(?:{_WORD}|\d{{1,3}}(?:st|nd|rd|th))\.? ){{1,4}}"
-    rf"(?:{_ENGLISH_STREETS}|(?i:street|avenue|road))\b(?: [NS][EW]\b)?(?:\.?,? (?:Apt|Apartment|Suite|Unit|Flat|#)\.? ?#?\w{{1,5}}\b)?"
+    rf"(?:{_ENGLISH_STREETS}|(?i:street|avenue|road))\b(?: [NS][EW]\b)?"
+    r"(?:\.?,? (?:Apt|Apartment|Suite|Unit|Flat|#)\.? ?#?\w{1,5}\b)?"
     rf"(?:\.?{_GAP}{_TOWN},? (?:[A-Z]{{2}},? \d{{5}}(?:-\d{{4}})?|[A-Z]{{1,2}}\d[A-Z\d]? \d[A-Z]{{2}})\b)?"
 )
 _TURKISH_STREETS = "Mahallesi|Mah|Mh|Caddesi|Cad|Cd|Sokagi|Sokak|Sok|Sk|Bulvari|Bulv|Blv"
