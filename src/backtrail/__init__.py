@@ -4,33 +4,34 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from backtrail.errors import BacktrailError
-from backtrail.sdk import pools as _pools  # noqa: F401
-from backtrail.sdk.calls import model, tool
-from backtrail.sdk.limits import Limits
-from backtrail.sdk.prompts import prompt
-from backtrail.sdk.refusals import Braked, Rejected
-from backtrail.sdk.remarks import note, reject, retry, run_id, score, sensitive, stop, usage
-from backtrail.sdk.scopes import Run, run, step
-from backtrail.sdk.scopes import current_run as current
-from backtrail.sdk.writer import configure, flush
+from backtrail.sdk.writer import configure, flush  # at once, since only the main thread can watch for SIGTERM
 
 if TYPE_CHECKING:
     from backtrail.questions.connection import connect
+    from backtrail.sdk.calls import model, tool
     from backtrail.sdk.clients import wrap
     from backtrail.sdk.feedback import feedback, feedback_url
     from backtrail.sdk.instrument import instrument
+    from backtrail.sdk.limits import Limits
+    from backtrail.sdk.prompts import prompt
     from backtrail.sdk.propagation import RunFilter, headers, idempotency_key
+    from backtrail.sdk.refusals import Braked, Rejected
+    from backtrail.sdk.remarks import note, reject, retry, run_id, score, sensitive, stop, usage
+    from backtrail.sdk.scopes import Run, current, run, step
 
-# Loaded when first named, since most agents use few of these.
-_LATE = {
-    "connect": "questions.connection",
-    "wrap": "sdk.clients",
-    "feedback": "sdk.feedback",
-    "feedback_url": "sdk.feedback",
-    "instrument": "sdk.instrument",
-    "RunFilter": "sdk.propagation",
-    "headers": "sdk.propagation",
-    "idempotency_key": "sdk.propagation",
+# Each is loaded when first named: an agent uses few of them, and a command none.
+_HOMES = {
+    "questions.connection": ("connect",),
+    "sdk.calls": ("model", "tool"),
+    "sdk.clients": ("wrap",),
+    "sdk.feedback": ("feedback", "feedback_url"),
+    "sdk.instrument": ("instrument",),
+    "sdk.limits": ("Limits",),
+    "sdk.prompts": ("prompt",),
+    "sdk.propagation": ("RunFilter", "headers", "idempotency_key"),
+    "sdk.refusals": ("Braked", "Rejected"),
+    "sdk.remarks": ("note", "reject", "retry", "run_id", "score", "sensitive", "stop", "usage"),
+    "sdk.scopes": ("Run", "current", "run", "step"),
 }
 
 __all__ = [
@@ -43,7 +44,11 @@ __all__ = [
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name not in _LATE:
-            raise AttributeError(f"module 'backtrail' has no attribute {name!r}")
-        globals()[name] = found = getattr(import_module(f"backtrail.{_LATE[name]}"), name)
-        return found
+        for home, names in _HOMES.items():
+            if name in names:
+                globals()[name] = found = getattr(import_module(f"backtrail.{home}"), name)
+                return found
+        raise AttributeError(f"module 'backtrail' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -27,7 +27,7 @@ def test_the_demo_leaves_a_folder_that_is_not_its_own(cli, tmp_path):
     (tmp_path / "backtrail-demo").mkdir()
     (tmp_path / "backtrail-demo/notes.txt").write_text("mine")
     assert "--dir" in cli("demo", "--no-serve", status=2).stderr
-    assert os.listdir(tmp_path / "backtrail-demo") == ["notes.txt"]
+    assert [file.name for file in (tmp_path / "backtrail-demo").iterdir()] == ["notes.txt"]
 
 
 def test_runs_filters_and_names(demo, cli):

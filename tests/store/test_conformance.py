@@ -78,6 +78,16 @@ def test_s2_a_large_run_that_trickles_in_is_exact_when_read(store):
     assert store.run(run_id(1)).summary.tool_calls == 601
 
 
+def test_spans_past_a_runs_limit_are_counted_as_lost_and_its_root_still_ends_it(store, monkeypatch):
+    monkeypatch.setattr("backtrail.store.interface.MOST_SPANS", 10)
+    root, *children = run_spans(1)
+    store.write(batch_of(children))
+    store.write(batch_of([span(1, place, "tool", "look") for place in range(3, 23)]))
+    store.write(batch_of([span(1, 50, "tool", "look"), root]))
+    assert (len(store.spans(run_id(1))), store.run(run_id(1)).summary.stop) == (11, "answered")
+    assert store.losses() == {"spans_run_too_large": 13}
+
+
 def test_runs_with_no_times_keep_the_order_in_which_they_came(store):
     store.write(batch_of(*(run_spans(number, at=None) for number in (5, 9, 2))))
     assert numbers(store) == [2, 9, 5]

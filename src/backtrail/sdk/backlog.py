@@ -52,6 +52,8 @@ class Backlog:
     def _lighten(self, span: RawSpan, *, previews: bool) -> None:
         for field in ("input", "output", "request"):
             value = getattr(span, field)
+            if isinstance(value, list):  # a history, message by message
+                value = b"[%b]" % b",".join(value)
             if isinstance(value, bytes) and (not previews or len(value) > _HEAD_BYTES):
                 self.losses["values_queue_full" if previews else "previews_queue_full"] += 1
                 if span.confidential:
@@ -71,8 +73,12 @@ def given_up(value: Snapshot, *, preview: bool) -> Value:
 def _size(span: RawSpan) -> int:
     size = _SPAN_BYTES
     for value in (span.input, span.output, span.request, span.notes):
-        if type(value) is bytes:
-            size += len(value)
-        elif type(value) is Value:
-            size += len(value.preview)
+        if value is not None:
+            size += len(value) if type(value) is bytes else _other_size(value)
     return size
+
+
+def _other_size(value: object) -> int:
+    return (
+        len(value.preview) if isinstance(value, Value) else sum(map(len, value)) if type(value) is list else 0
+    )

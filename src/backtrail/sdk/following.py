@@ -6,7 +6,7 @@ from typing import Any
 
 from backtrail.sdk import guard
 from backtrail.sdk.frame import Frame, current
-from backtrail.trace.values import readable_bytes, snapshot
+from backtrail.trace.values import snapshot
 
 Begin = Callable[[tuple[Any, ...], dict[str, Any]], Awaitable[tuple[Frame | None, Any]]]
 
@@ -49,10 +49,8 @@ class Iteration:
 
     def keep(self, item: Any) -> Any:
         if self._size < _MOST_BYTES:
-            if type(item) is bytes and self._frame.span.kind == "run":
-                data, stand_in = snapshot(item.decode(errors="replace"))
-            else:
-                data, stand_in = snapshot(readable_bytes(item) if type(item) is bytes else item)
+            is_response = type(item) is bytes and self._frame.span.kind == "run"
+            data, stand_in = snapshot(item.decode(errors="replace") if is_response else item)
             self._items.append(data)
             self._size += len(data) + 40
             self._stand_in |= stand_in or self._size >= _MOST_BYTES

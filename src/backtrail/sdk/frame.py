@@ -6,7 +6,6 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from datetime import UTC, datetime
 from itertools import count
-from random import Random
 from typing import Any
 
 from backtrail.sdk import guard, seam, writer
@@ -14,21 +13,29 @@ from backtrail.sdk.limits import Meter
 from backtrail.sdk.refusals import Braked, Rejected, describe
 from backtrail.trace.raw import RawSpan
 from backtrail.trace.records import Kind, Rejection, RunInfo, Status
-from backtrail.trace.values import readable_bytes, snapshot
+from backtrail.trace.values import snapshot
 
 current: ContextVar["Frame | None"] = ContextVar("backtrail", default=None)
 clock: Callable[[], float] = time.perf_counter
 choose_parent: Callable[["Frame | None"], "Frame | None"] | None = None
 """Lets `instrument()` put a frame for another tracer's span between ours."""
 
-_random = Random()  # our own, so that an agent's seed neither repeats ids nor feels them drawn
 _places = count(1)
+_span_ids: list[str] = []  # drawn ahead from the system, so an agent's seed neither repeats nor feels them
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_random.seed)
+    os.register_at_fork(after_in_child=_span_ids.clear)
 
 
 def new_run_id() -> str:
-    return f"{_random.getrandbits(128):032x}"
+    return _new_span_id() + _new_span_id()
+
+
+def _new_span_id() -> str:
+    while True:
+        try:
+            return _span_ids.pop()
+        except IndexError:
+            _span_ids.extend(os.urandom(4096).hex(" ", 8).split())
 
 
 def parent_frame() -> "Frame | None":
@@ -58,25 +65,30 @@ class LiveRun:
 class Frame:
     """Make one, fill in its span, `open` it, and end it with `finish` or `fail`."""
 
-    holds = 1  # its body, and any streams, must all end before it does
-    keeps_output = False  # its output was set, or is streamed, so what the body returns is not it
-    iterated = False
-    charged = False
-    started = 0.0
-    notes: dict[str, Any] | None = None
-    owner: "Frame | None" = None
+    __slots__ = (
+        *("charged", "holds", "iterated", "keeps_output", "meters", "notes"),
+        *("owner", "parent", "prompt", "run", "span", "started"),
+    )
 
     def __init__(self, kind: Kind, name: str, parent: "Frame | None", run: LiveRun | None = None) -> None:
         """A step or call with no parent gets a run of its own, its `owner`."""
-        if parent is None and run is None:
-            parent = self.owner = Frame("run", name, None, LiveRun.here(new_run_id(), name))
+        self.owner: Frame | None = None
+        if run is None:
+            if parent is None:
+                parent = self.owner = Frame("run", name, None, LiveRun.here(new_run_id(), name))
+            run = parent.run
         self.parent = parent
-        self.run = run = run or parent.run  # type: ignore[union-attr]
+        self.run: LiveRun = run
         self.meters: tuple[Meter, ...] = parent.meters if parent else ()
         self.prompt: tuple[str, str] | None = parent.prompt if parent else None
-        self.span = RawSpan(
+        self.notes: dict[str, Any] | None = None
+        self.holds = 1  # its body, and any streams, must all end before it does
+        self.keeps_output = False  # its output was set, or is streamed, so what the body returns is not it
+        self.iterated = self.charged = False
+        self.started = 0.0
+        self.span: RawSpan = RawSpan(
             run=run.id,
-            id=f"{_random.getrandbits(64):016x}",
+            id=_new_span_id(),
             parent=parent.span.id if parent else None,
             kind=kind,
             name=name,
@@ -88,24 +100,28 @@ class Frame:
 
     def set(self, field: str, value: Any) -> None:
         """Takes the snapshot of `input`, `output` or `request`."""
-        data, stand_in = snapshot(readable_bytes(value) if type(value) is bytes else value)
-        setattr(self.span, field, data)
+        span = self.span
+        data, stand_in = snapshot(value, span.kind != "model")
+        setattr(span, field, data)
         if stand_in:
-            self.span.stand_ins += (field,)
+            span.stand_ins += (field,)
 
     def open(self) -> None:
         """Raises `Braked` for a model or tool call that the run's limits forbid."""
-        span, parent = self.span, self.parent
-        if span.kind == "model":
-            span.prompt, span.prompt_version = self.prompt or (None, None)
-        if self.meters and parent and span.kind in ("model", "tool") and not self._within_its_like():
+        span = self.span
+        if self.prompt and span.kind == "model":
+            span.prompt, span.prompt_version = self.prompt
+        if self.meters and span.kind in ("model", "tool") and not self._within_its_like():
             for meter in self.meters:
                 meter.admit(span)
-        if self.owner:
-            self.owner.span.input = span.input
-            self.owner.span.mask, self.owner.span.confidential = span.mask, span.confidential
-            self.owner.open()
-        own = writer.get()
+        if owner := self.owner:
+            owner.span.input, owner.span.mask, owner.span.confidential = (
+                span.input,
+                span.mask,
+                span.confidential,
+            )
+            owner.open()
+        own = writer.made or writer.get()
         span.order = next(_places)
         span.started_at = datetime.now(UTC)
         if own.recording and not seam.active:
@@ -133,7 +149,7 @@ class Frame:
         self.holds -= 1
         if span.status != "open" or (self.holds and status == "ok"):
             return
-        span.duration_s = round(clock() - self.started, 6)
+        span.duration_s = (clock() - self.started) * 1e6 // 1 / 1e6
         span.status = status
         if self.notes:
             span.notes = snapshot(self.notes)[0]
@@ -168,7 +184,7 @@ class Frame:
         return frame
 
     def _hand_over(self) -> None:
-        span, own = self.span, writer.get()
+        span, own = self.span, writer.made or writer.get()
         if seam.active:
             seam.active.record(span)
         # A forked child that leaves its parent's block finds the span gone: it is the parent's to end.

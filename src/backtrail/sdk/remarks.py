@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec import Raw
 
+from backtrail.sdk import guard
 from backtrail.sdk.frame import Frame, parent_frame
 from backtrail.sdk.guard import harmless
 from backtrail.trace.records import Brake, Kind, Rejection, Score
@@ -20,7 +21,6 @@ _BRAKE_WORDS: dict[Brake, str] = {
 }
 
 
-@harmless
 def usage(
     *,
     input: int | None = None,
@@ -31,16 +31,23 @@ def usage(
     cost: float | None = None,
 ) -> None:
     """Inside a model call. `input` includes the cached and cache-writing tokens; `cost` is in USD."""
-    if frame := _nearest("model"):
-        span = frame.span
-        span.tokens_in = _count(input, span.tokens_in)
-        span.tokens_out = _count(output, span.tokens_out)
-        span.tokens_cached = _count(cached, span.tokens_cached)
-        span.tokens_cache_write = _count(cache_write, span.tokens_cache_write)
-        if model:
-            span.model = str(model)
-        if cost is not None and math.isfinite(cost):
-            span.cost = float(cost)
+    try:  # as `harmless` would, at less cost to every model call
+        if frame := _nearest("model"):
+            span = frame.span
+            if input is not None:
+                span.tokens_in = _count(input)
+            if output is not None:
+                span.tokens_out = _count(output)
+            if cached is not None:
+                span.tokens_cached = _count(cached)
+            if cache_write is not None:
+                span.tokens_cache_write = _count(cache_write)
+            if model:
+                span.model = str(model)
+            if cost is not None and math.isfinite(cost):
+                span.cost = float(cost)
+    except Exception as error:
+        guard.on_error(error)
 
 
 @harmless
@@ -110,8 +117,8 @@ def run_id() -> str | None:
 
 def _nearest(*kinds: Kind) -> Frame | None:
     frame = parent_frame()
-    return frame.nearest(*kinds) if frame else None
+    return frame if frame is None or frame.span.kind in kinds else frame.nearest(*kinds)
 
 
-def _count(given: Any, known: int | None) -> int | None:
-    return int(given) if given is not None and 0 <= float(given) < _MOST_TOKENS else known
+def _count(given: int) -> int | None:
+    return int(given) if 0 <= given < _MOST_TOKENS else None

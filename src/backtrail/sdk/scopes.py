@@ -9,13 +9,15 @@ from typing import Any, Self, TypeVar, get_args, overload
 
 from backtrail.sdk import guard, writer
 from backtrail.sdk.following import follow_async_generator, follow_generator
-from backtrail.sdk.frame import Frame, LiveRun, current, new_run_id, parent_frame
+from backtrail.sdk.frame import Frame, LiveRun, new_run_id, parent_frame
+from backtrail.sdk.frame import current as current_frame
 from backtrail.sdk.limits import Limits, Meter
 from backtrail.sdk.traced import F, Traced, name_of, version_of
 from backtrail.trace.records import Trigger
 from backtrail.trace.values import decode, printable, snapshot
 
 T = TypeVar("T")
+_TRIGGERS = get_args(Trigger)
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}")
 
 
@@ -28,21 +30,23 @@ class _Block:
     def _describe(self, parent: Frame | None) -> Frame:
         raise NotImplementedError
 
-    @guard.harmless
-    def _open(self) -> None:
-        self._frame = None
-        frame = self._describe(parent_frame())
-        frame.open()
-        self._frame = frame
+    def _open(self) -> Frame | None:
+        try:
+            frame = self._describe(parent_frame())
+            frame.open()
+        except Exception as error:
+            guard.on_error(error)
+            return None
+        return frame
 
     def __enter__(self) -> Self:
-        self._open()
-        self._outer = current.get()
-        current.set(self._frame or self._outer)
+        self._outer = outer = current_frame.get()
+        self._frame = frame = self._open()
+        current_frame.set(frame or outer)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        current.set(self._outer)  # not a reset: in a generator, the block may end in another context
+        current_frame.set(self._outer)  # not a reset: in a generator, the block may end in another context
         if self._frame and error:
             self._frame.fail(error)
         elif self._frame:
@@ -128,7 +132,7 @@ class Run(_Block):
 
     @property
     def user(self) -> str | None:
-        return self._frame.run.info.user if self._frame else self._facts["user"]
+        return self._frame.run.info.user if self._frame else self._facts.get("user")
 
     @user.setter
     def user(self, value: object) -> None:
@@ -136,7 +140,7 @@ class Run(_Block):
 
     @property
     def session(self) -> str | None:
-        return self._frame.run.info.session if self._frame else self._facts["session"]
+        return self._frame.run.info.session if self._frame else self._facts.get("session")
 
     @session.setter
     def session(self, value: object) -> None:
@@ -151,7 +155,7 @@ class Run(_Block):
         if self._frame:
             self._frame.holds += 1
         else:
-            self._open()
+            self._frame = self._open()
         source = aiter(generator) if isinstance(generator, AsyncIterable) else iter(generator)
         frame = self._frame
         if frame is None:
@@ -180,7 +184,7 @@ class Run(_Block):
         agent = str(self._agent or "agent")
         if parent and not parent.run.ended:
             frame = Frame("run", agent, parent)
-            frame.span.version = self._facts["version"]
+            frame.span.version = self._facts.get("version")
         else:
             live = LiveRun.here(self._id or new_run_id(), agent, **self._facts)
             live.info.parent = live.info.parent or (parent.run.id if parent else None)
@@ -239,10 +243,10 @@ def run(
     """
     if callable(agent):
         return run()(agent)
-    facts: dict[str, Any] = {"trigger": trigger if trigger in get_args(Trigger) else None}
-    facts |= {"user": None, "session": None, "version": None}
+    facts: dict[str, Any] = {"trigger": trigger if trigger in _TRIGGERS else None}
     try:
-        facts |= {"user": _text(user), "session": _text(session), "version": _text(version)}
+        if user is not None or session is not None or version is not None:
+            facts |= {"user": _text(user), "session": _text(session), "version": _text(version)}
         if tags:
             facts["tags"] = _plain_tags(tags)
         if parent and (link := _TRACEPARENT.match(str(parent).strip().lower())):
@@ -261,7 +265,7 @@ def step(name: str | Callable[..., Any] | None = None, *, version: str | None = 
     return Step(None, None)(name) if callable(name) else Step(name, version)
 
 
-def current_run() -> Run | None:
+def current() -> Run | None:
     """The handle of the run that this code is in."""
     frame = parent_frame()
     if frame is None:

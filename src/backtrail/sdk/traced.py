@@ -7,7 +7,7 @@ from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any, TypeVar, cast
 
 from backtrail.errors import BacktrailError
-from backtrail.sdk import guard, seam, writer
+from backtrail.sdk import guard, pools, seam, writer  # noqa: F401  `pools` acts when imported
 from backtrail.sdk.arguments import Arguments
 from backtrail.sdk.following import async_follower, follow_async_generator, follow_coroutine, follow_generator
 from backtrail.sdk.frame import Frame, current, parent_frame
@@ -103,7 +103,12 @@ class Traced:
         """None where the call goes straight through."""
         try:
             parent = parent_frame()
-            wanted = writer.get().recording or writer.settings_fault or seam.active or self._always
+            wanted = (
+                (writer.made or writer.get()).recording
+                or writer.settings_fault
+                or seam.active
+                or self._always
+            )
             if not (wanted or (parent and parent.meters)):
                 return None
             frame = self._describe(parent, self.arguments.named(args, kwargs))
@@ -123,7 +128,7 @@ class Traced:
             function = self._function
             if seam.active and frame.span.kind in ("tool", "model"):
                 function = seam.active.body(frame, function)
-            elif frame.span.effect and _needs_audit(frame):
+            elif frame.span.effect in WRITES and _needs_audit(frame):
                 _audit(frame)
             return function(*args, **kwargs)
         except BaseException as error:

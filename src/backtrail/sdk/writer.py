@@ -7,7 +7,6 @@ import sys
 import threading
 from contextlib import suppress
 from functools import cache
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from backtrail.errors import BacktrailError
@@ -19,7 +18,7 @@ if TYPE_CHECKING:
 _FORK_WAIT_S = 5.0
 _MOST_JOBS = 10_000
 
-_writer: "Writer | None" = None
+made: "Writer | None" = None  # what `get` gives once it is made; the hottest paths read it directly
 _overrides: dict[str, Any] = {}
 _lock = threading.RLock()
 _held_for_fork: list[threading.Lock] = []
@@ -27,7 +26,7 @@ settings_fault: BacktrailError | None = None
 
 
 def get() -> "Writer":
-    return _writer or _make()
+    return made or _make()
 
 
 def configure(**settings: Any) -> None:
@@ -85,8 +84,8 @@ def start(writer: "Writer") -> None:
 
 
 def _retire() -> None:
-    global _writer
-    retired, _writer = _writer, None
+    global made
+    retired, made = made, None
     if retired:
         retired.close()
         if retired.open:
@@ -94,22 +93,24 @@ def _retire() -> None:
 
 
 def _make() -> "Writer":
-    global _writer, settings_fault
+    global made, settings_fault
+    from pathlib import Path
+
     from backtrail.sdk.background import Writer
     from backtrail.settings import Settings, load_settings
 
     _watch_forks()
     with _lock:
-        if _writer is None:
+        if made is None:
             try:
-                _writer, settings_fault = Writer(load_settings(_overrides)), None
+                made, settings_fault = Writer(load_settings(_overrides)), None
             except (BacktrailError, OSError) as error:
                 # Recording with the defaults could store what the unread settings would have masked.
                 settings_fault = BacktrailError(f"nothing is recorded. {error}")
                 guard.warn(str(settings_fault))
                 nowhere = Path(os.devnull)
-                _writer = Writer(Settings(dir=nowhere, keys=nowhere, project=Path()), recording=False)
-        return _writer
+                made = Writer(Settings(dir=nowhere, keys=nowhere, project=Path()), recording=False)
+        return made
 
 
 @cache
@@ -121,8 +122,8 @@ def _watch_forks() -> None:
 
 def _rest_for_fork() -> None:
     """A child must not inherit a lock, or a half-imported module, from a thread that it does not have."""
-    if _writer and not _writer.failing:
-        locks = (_writer.turnstile, _writer.working)
+    if made and not made.failing:
+        locks = (made.turnstile, made.working)
         _held_for_fork.extend([lock for lock in locks if lock.acquire(timeout=_FORK_WAIT_S)])
 
 
@@ -132,17 +133,17 @@ def _resume_after_fork() -> None:
 
 
 def _renew_in_child() -> None:
-    global _writer, _lock
+    global made, _lock
     _held_for_fork.clear()
     _lock = threading.RLock()
-    if _writer:
-        _writer = type(_writer)(_writer.settings, recording=_writer.recording)
+    if made:
+        made = type(made)(made.settings, recording=made.recording)
 
 
 @guard.harmless
 def _finish() -> None:
-    if _writer:
-        _writer.finish()
+    if made:
+        made.finish()
 
 
 def _finish_and_die(number: int, frame: object) -> None:
@@ -157,8 +158,8 @@ def _finish_and_die(number: int, frame: object) -> None:
 @atexit.register
 @guard.harmless
 def _finish_and_close() -> None:
-    if _writer:
-        _writer.close()
+    if made:
+        made.close()
 
 
 if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:

@@ -14,6 +14,8 @@ from backtrail.trace.digest import Cohort
 from backtrail.trace.records import Feedback, Span, Stop, Summary
 from backtrail.trace.times import parse_time
 
+MOST_SPANS = 250_000  # that one run may be sent, repeats included
+
 Grain = Literal["hour", "day", "month"]
 Detail = Literal["kept", "sampled", "expired", "forgotten"]
 
@@ -35,6 +37,17 @@ class RunPart(Struct):
     spans: list[Span]
     sealed: list[Sealed] = []
     mentions: list[str] = []  # long hashes of the personal values found anywhere in these spans
+
+
+def within_limit(part: RunPart, received: int) -> RunPart:
+    """Without what would take its run past `MOST_SPANS`. A root always passes, so that the run can end."""
+    room = max(MOST_SPANS - received, 0)
+    if len(part.spans) <= room:
+        return part
+    roots = [span for span in part.spans[room:] if span.parent is None][-1:]
+    return RunPart(
+        part.id, part.spans[:room] + roots, part.sealed if room else [], part.mentions if room else []
+    )
 
 
 class Batch(Struct):

@@ -77,7 +77,7 @@ class Reply(Struct):
     effect: Effect | None = None
 
 
-class RunInfo(Struct, kw_only=True):
+class RunInfo(Struct, kw_only=True, gc=False):
     """Facts about the whole run. Any span may carry some; the root's win."""
 
     agent: str | None = None
@@ -93,7 +93,7 @@ class RunInfo(Struct, kw_only=True):
     lost: int = 0  # spans that the SDK had to drop
 
 
-class SpanFields(Struct, kw_only=True):
+class SpanFields(Struct, kw_only=True, gc=False):
     """What raw and masked spans have in common."""
 
     run: str  # 32 lower-case hex digits

@@ -40,11 +40,14 @@ _pack_plain = msgspec.msgpack.Encoder(enc_hook=lambda foreign: None).encode
 _encode_sorted = msgspec.json.Encoder(order="deterministic").encode
 
 
-def snapshot(value: Any) -> tuple[bytes, bool]:
-    """The value as it is now, and whether a part of it needed a stand-in. Never raises."""
+def snapshot(value: Any, numeric: bool = True) -> tuple[bytes, bool]:
+    """The value as it is now, and whether a part of it needed a stand-in. Never raises.
+
+    A model's messages are not `numeric`: they are full of nulls, and not worth searching for a NaN.
+    """
     try:
-        data = encode(value)
-        if b"null" not in data or not _may_hold_nan(value):
+        data = encode(readable_bytes(value) if type(value) is bytes else value)
+        if not numeric or b"null" not in data or not _may_hold_nan(value):
             return data, False
     except Exception:
         data = b""

@@ -16,7 +16,7 @@ from backtrail.store.codec import (
     unpack_summary,
     unpack_tally,
 )
-from backtrail.store.interface import RunPart
+from backtrail.store.interface import RunPart, within_limit
 from backtrail.store.sqlite.database import Connection, Database
 from backtrail.store.sqlite.rollups import RollupChanges
 from backtrail.trace.digest import Digest, digest, with_feedback
@@ -80,6 +80,7 @@ class RunEditor:
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
         self.rollups = RollupChanges()
+        self.lost = 0  # spans past a run's limit
         self._execute = connection.cursor().execute
 
     def add(self, arrivals: list[Arrival]) -> None:
@@ -154,6 +155,12 @@ class RunEditor:
         row = self._row(part.id)
         if row is None or row.detail != "kept":
             return
+        if (allowed := within_limit(part, row.received)) is not part:
+            self.lost += len(part.spans) - len(allowed.spans)
+            part.sealed = allowed.sealed
+            if not allowed.spans:
+                return
+            part, arrival = allowed, Arrival(allowed, from_us(arrival.at))
         received = row.received + len(part.spans)
         self._execute(
             "INSERT INTO chunks VALUES (?, ?, ?); INSERT OR IGNORE INTO unindexed VALUES (?);"

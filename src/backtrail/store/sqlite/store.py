@@ -1,5 +1,6 @@
 """The store interface on traces.db and audit.db."""
 
+from collections import Counter
 from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import cache, cached_property
@@ -53,9 +54,10 @@ class SQLiteStore:
             editor.add(arrivals)
             for report in batch.feedback:
                 editor.add_feedback(report)
+            losses = Counter(batch.losses) + Counter(spans_run_too_large=editor.lost)
             editor.connection.executemany(
                 "INSERT INTO losses VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET count = count + ?3",
-                [(to_us(floor(start, "hour")), *loss) for loss in batch.losses.items()],
+                [(to_us(floor(start, "hour")), *loss) for loss in losses.items()],
             )
             editor.connection.executemany("INSERT OR IGNORE INTO key_ids VALUES (?)", zip(batch.key_ids))
 
