@@ -145,6 +145,13 @@ def test_a_long_answer_keeps_few_sources_and_the_doubtful_among_them():
     assert "ZAM-9999" in [source.value for source in sources]
 
 
+def test_p4_a_number_too_large_for_a_float_does_not_stop_the_turn():
+    messages = call("get", {"id": "A-100", "rows": [1.5, 10**400]}) + ask(
+        "put", id="A-100", amount=7.77, n=10**400
+    )
+    assert all(source.value in ("A-100", "7.77", str(10**400)) for source in traced(messages))
+
+
 def test_arguments_made_by_code():
     witness = Witness()
     witness.saw("user", b'{"account":"PL-77"}')

@@ -40,8 +40,11 @@ def trace_turn(
 ) -> tuple[list[Source], list[list[Source]]]:
     """The sources of the answer's figures, and of each call's arguments."""
     context = Context(history, request)
-    figures = _kept(trace_answer(reply.text, context), context) if reply.text else []
-    return figures, [_kept(trace_arguments(call.arguments, context), context) for call in reply.calls]
+    try:
+        figures = _kept(trace_answer(reply.text, context), context) if reply.text else []
+        return figures, [_kept(trace_arguments(call.arguments, context), context) for call in reply.calls]
+    except (ArithmeticError, ValueError, RecursionError):  # a number or a nesting past all bounds
+        return [], [[] for _ in reply.calls]
 
 
 def without_pieces(sources: list[Source], masked: str, arguments: Any = None) -> list[Source]:

@@ -13,6 +13,7 @@ from backtrail.pipeline.sources.reckoning import LOOSELY, calculation_of
 from backtrail.trace.records import Source
 
 _MOST_FIGURES = 80
+_MOST_CALCULATIONS = 12
 _MOST_CHARS = 20_000
 _SMALL = 12  # a number up to this is in almost any text by chance
 _NUMBER_WORD = re.compile(rf"\b(?:{'|'.join(WORDS)})\b")
@@ -70,6 +71,7 @@ def _decimals(figure: Figure) -> int:
 
 def _explain(figures: Sequence[Figure], traced: dict[str, Source], text: str, context: Context) -> None:
     """Lifts the doubt from what was calculated, and casts it on what was calculated wrongly."""
+    tries = _MOST_CALCULATIONS
     for figure in figures:
         if (source := traced.get(figure.text)) is None:
             continue
@@ -84,8 +86,11 @@ def _explain(figures: Sequence[Figure], traced: dict[str, Source], text: str, co
                 how = "an example"
             elif _DURATION.match(text, figure.end) or _ROUGHLY.search(before):
                 how = LOOSELY
+            elif figure.numbers:
+                how = _calculation(figure, figures, traced, text, context) if tries > 0 else LOOSELY
+                tries -= 1
             else:
-                how = _calculation(figure, figures, traced, text, context) if figure.numbers else None
+                how = None
             if how:
                 source.doubt, source.detail = "loose" if how == LOOSELY else None, how
                 source.origin = "tool" if figure.numbers and context.replies else source.origin

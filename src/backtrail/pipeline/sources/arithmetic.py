@@ -5,7 +5,7 @@ With enough operands some formula fits any number, so these are the few that peo
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from itertools import accumulate, islice
 
 from backtrail.pipeline.sources.figures import readings
@@ -80,17 +80,6 @@ def is_percentage(number: float, decimals: int, operands: Sequence[float]) -> bo
     some = operands[-_MOST_OPERANDS:]
     ratios = (100 * part / whole for part in some for whole in some if whole)
     return any(number in (round(ratio, decimals), round(abs(100 - ratio), decimals)) for ratio in ratios)
-
-
-def columns_in(page: Page) -> Iterator[tuple[str, list[float]]]:
-    """Each numeric field of each list, with the field's name."""
-    for name, items, _ in page.collections:
-        columns: defaultdict[str, list[float]] = defaultdict(list)
-        for item in items:
-            for field, value in item.items() if type(item) is dict else [(name, item)]:
-                if type(value) in (int, float) and abs(value) < 1e15:
-                    columns[field].append(value)
-        yield from ((field, values) for field, values in columns.items() if len(values) > 1)
 
 
 def columns_of(ids: Sequence[str], replies: Sequence[Page]) -> list[list[float]]:

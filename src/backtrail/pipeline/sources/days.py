@@ -109,7 +109,7 @@ def _slipped(day: Day, given: Sequence[Day], context: Context) -> str | None:
 
 
 def _asked_about(page: Page) -> list[Day]:
-    return [_day(found[0]) for found in ISO_DAY.finditer(as_text(page.asked))] if page.asked else []
+    return [_day(found[0]) for found in ISO_DAY.finditer(as_text(page.asked)[:2000])] if page.asked else []
 
 
 def excuse_next_days(dates: Sequence[Figure], traced: Mapping[str, Source]) -> None:

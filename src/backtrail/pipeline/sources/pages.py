@@ -1,6 +1,7 @@
 """One thing that a model read, and what can be looked up in it. Each index is made when first needed."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import islice
@@ -10,10 +11,13 @@ from backtrail.pipeline.sources.figures import Day, Figure, figures_in, readings
 from backtrail.trace.messages import as_text
 from backtrail.trace.records import Origin
 
-_NUMBERS = re.compile(r"(?<![\w.])(?<![0-9][:/-])[0-9]+(?:\.[0-9]+)?(?![0-9]|[:/-][0-9])")
-_GROUPED = re.compile(r"[0-9]+(?:[., \u00a0\u202f][0-9]+)+")
+_DIGITS = re.compile(r"[0-9](?<![\w.].)[0-9]*(?:[.,:/ \u00a0\u202f-][0-9]+){0,8}")
+_NO_NUMBER = re.compile(r"[:/]|-.*-")  # a time or a date
+_GAP = re.compile(r"[, \u00a0\u202f-]")
+_MOST_INDEXED = 200_000  # characters; beyond them, a value is found only as it is written
 _MOST_FIGURES = 300
 _MOST_NODES = 2000
+_MOST_ROWS = 20_000
 _MOST_MISSES = 50
 
 
@@ -35,6 +39,7 @@ class Page:
         self.origin, self.content, self.tool, self.call = origin, content, tool, call
         self.asked = asked  # the arguments of the call that this replies to
         self.text = as_text(content).lower()
+        self._roundings: dict[int, set[float]] = {}
 
     @property
     def is_speech(self) -> bool:
@@ -53,11 +58,19 @@ class Page:
 
     def holds_number(self, number: float, decimals: int) -> bool:
         """Or one that rounds to it."""
+        plain = str(number).removesuffix(".0")
+        if type(self.content) is not str and (f'":{plain},' in self.text or f'":{plain}}}' in self.text):
+            return True  # the usual case, which needs no index
         if f"{int(number) % 1000}" not in self.text and f"{(int(number) - 1) % 1000}." not in self.text:
             return False
-        if number in self.numbers:
+        if len(self.text) > _MOST_INDEXED and self.holds(plain):
             return True
-        return decimals > 0 and any(round(known, decimals) == number for known in self._fractions)
+        return number in self.numbers or (decimals > 0 and number in self._rounded(decimals))
+
+    def _rounded(self, decimals: int) -> set[float]:
+        if decimals not in self._roundings:
+            self._roundings[decimals] = {round(number, decimals) for number in self.numbers}
+        return self._roundings[decimals]
 
     def holds_day(self, day: Day) -> bool:
         year, month, of_month = day
@@ -67,16 +80,17 @@ class Page:
 
     @cached_property
     def numbers(self) -> set[float]:
-        found = set(map(float, _NUMBERS.findall(self.text)))
-        return found.union(*map(readings, _GROUPED.findall(self.text)))
-
-    @cached_property
-    def _fractions(self) -> list[float]:
-        return [number for number in self.numbers if number % 0.1]
+        found: set[float] = set()
+        for token in set(_DIGITS.findall(self.text, 0, _MOST_INDEXED)):
+            if token.isdigit():
+                found.add(float(token))
+            elif not _NO_NUMBER.search(token):  # whole, and in parts: `[1,250]` is a list
+                found.update(*map(readings, {token, *_GAP.split(token)}))
+        return found
 
     @cached_property
     def figures(self) -> list[Figure]:
-        return list(islice(figures_in(as_text(self.content)), _MOST_FIGURES))
+        return list(islice(figures_in(as_text(self.content)[:_MOST_INDEXED]), _MOST_FIGURES))
 
     @cached_property
     def days(self) -> set[Day]:
@@ -95,6 +109,19 @@ class Page:
                 found.append(Collection(name, node, owner))
             elif node and all(type(item) is dict for item in node.values()):
                 found.append(Collection(name, list(node.values()), owner))
+        return found
+
+    @cached_property
+    def columns(self) -> list[tuple[str, list[float]]]:
+        """Each numeric field of each list, with the field's name."""
+        found: list[tuple[str, list[float]]] = []
+        for name, items, _ in self.collections:
+            columns: defaultdict[str, list[float]] = defaultdict(list)
+            for item in items if len(items) <= _MOST_ROWS else ():
+                for field, value in item.items() if type(item) is dict else [(name, item)]:
+                    if type(value) in (int, float) and abs(value) < 1e15:
+                        columns[field].append(value)
+            found += [(field, values) for field, values in columns.items() if len(values) > 1]
         return found
 
     @cached_property

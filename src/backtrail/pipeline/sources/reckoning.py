@@ -1,7 +1,6 @@
 """Looks for the operands of a calculated number, from the nearest to the most far-fetched."""
 
 from backtrail.pipeline.sources.arithmetic import (
-    columns_in,
     columns_of,
     derive,
     is_one_step_from,
@@ -29,7 +28,7 @@ def calculation_of(
 def _from_replies(number: float, factors: list[float], named: list[str], context: Context) -> str | None:
     has_cents = bool(number % 1)
     for page in context.replies[:_REPLIES]:
-        for field, column in columns_in(page):
+        for field, column in page.columns:
             if abs(round(sum(column), 2)) == number or (has_cents and is_partial_sum(number, column)):
                 return f"a sum of {field} from {page.tool or 'a tool'}"
         if has_cents and round(number * 100) in page.numbers:
@@ -46,7 +45,7 @@ def _is_plausible(number: float, operands: list[float], factors: list[float], co
     ]
     short = [page for page in context.fresh_replies if len(page.text) < _SHORT_REPLY]
     results = [one.numbers[0] for page in short for one in page.figures if one.numbers]
-    totals = [sum(column) for page in replies for _, column in columns_in(page)][:4]
+    totals = [sum(column) for page in replies for _, column in page.columns][:4]
     sizes = [len(found.items) for page in replies[:2] for found in page.collections[:4]]
     if derive(number, spoken + results + totals + operands, factors + sizes):
         return True
