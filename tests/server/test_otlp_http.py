@@ -229,7 +229,7 @@ def test_s6_a_body_over_the_limit_is_a_413_within_a_memory_cap(data_dir):
             reply = post(server, body, PROTOBUF | {"Content-Encoding": encoding})
             assert reply.status_code == 413 and "MiB" in Status.FromString(reply.content).message
         assert server.client().post("/signin", data={"token": "x" * 2**21}).status_code == 413
-        assert server.peak_megabytes() < 200
+        assert server.peak_megabytes() < 200 and "Unexpected" not in server.log
         assert post(server, standard_request(1)[0]).status_code == 200
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
@@ -42,9 +43,8 @@ def create_app(
     ]
     app = Starlette(
         routes=routes,
-        middleware=[Middleware(Perimeter, site, routes)],
+        middleware=[Middleware(Perimeter, site, routes), Middleware(RequestBodyLimitMiddleware, MAX_FORM)],
         exception_handlers={BacktrailError: respond_to, HTTPException: respond_to},
-        max_body_size=MAX_FORM,
     )
     app.state.workspace, app.state.site, app.state.admission = workspace, site, admission
     return app
