@@ -37,6 +37,8 @@ MOSTLY_NOT_PEOPLE = """
     africa america asia europe english french german latin polish turkish
     anthropic github gmail kubernetes linkedin mistral nvidia ollama paypal postgres redis whatsapp
 """
+# Dictionary words that, with a capital, nearly always mean a person.
+MOSTLY_PEOPLE = "john maria peter jack tom harry sally robin carol josh jimmy billy mike ken laura smith"
 POLISH_PET_NAMES = """
     ania asia basia gosia kasia krysia magda marysia ola zosia zuzia ula iza ela aga
     bartek darek franek grzesiek janek jarek jurek krzysiek kuba maciek mirek piotrek przemek
@@ -134,6 +136,11 @@ def main() -> None:
     forms = {word for word in fold(polish).split() if word.islower() and word.isalpha()}
     for word in forms.intersection(lexicon):
         lexicon[word] |= Is.POLISH
+    for locale, given, _ in name_lists():
+        for word in given if locale.startswith("pl") else ():
+            lexicon[word] &= ~Is.POLISH
+    for word in MOSTLY_PEOPLE.split():
+        lexicon[word] &= ~(Is.ENGLISH | Is.POLISH)
     for stem in {form[:STEM_LENGTH] for form in forms}:
         lexicon[stem] |= Is.POLISH_STEM
     lines = "".join(f"{word} {flags.value}\n" for word, flags in sorted(lexicon.items()))

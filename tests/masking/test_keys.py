@@ -14,7 +14,8 @@ KEYS = {
     "tckn": "tcKimlikNo TC_KİMLİK_NO tckn kimlik_no",
     "card": "karta card_number cardNumber creditCard kart_no",
     "iban": "iban IBAN numer_konta bank_account",
-    "secret": "token access_token apiKey X-Api-Key password hasło şifre Authorization Set-Cookie client_secret",
+    "secret": "token access_token apiKey X-Api-Key password hasło şifre Authorization Set-Cookie "
+    "client_secret",
     "birth_date": "dob date_of_birth birthDate data_urodzenia doğumTarihi",
     "ssn": "ssn social_security_number",
     "passport": "passport passport_number nr_paszportu",
@@ -62,9 +63,7 @@ def test_any_value_under_a_personal_key_goes(kind, key):
         {"email": None, "phone": "", "password": "***"},
         {"properties": {"email": {"type": "string"}, "address": {"type": "object", "required": ["street"]}}},
         {"content": "What is your name:", "role": "assistant"},
-        {
-            "content": "Passengers: Each has a seat. Please give the first name, last name, and date of birth.\nOK"
-        },
+        {"content": "Passengers: Each has a seat. Give the first name, last name, and birth date.\nOK"},
         {"code": "token = get_token()\npassword = os.environ['DB']\nclient = OpenAI()"},
     ],
 )
@@ -148,6 +147,21 @@ def test_json_in_json_is_masked_and_still_opens(depth):
 )
 def test_keys_in_text(text, expected):
     assert kinds(text) == expected
+
+
+def test_keys_that_stand_apart_from_their_values():
+    value = [
+        {"name": "DB_PASSWORD", "value": "qz"},
+        [["id", "surname"], [1, "Qzx"], [2, None], [3, "Vwk"]],
+        json.dumps({"columns": ["tel", "n"], "rows": [[55, "a, b"], ["56", "c"]]}),
+        {"token": "Hello", "logprob": -0.1},
+    ]
+    assert kinds(value) == [
+        {"name": "DB_PASSWORD", "value": "<secret>"},
+        [["id", "surname"], [1, "<name>"], [2, None], [3, "<name>"]],
+        '{"columns": ["tel", "n"], "rows": [["<phone>", "a, b"], ["<phone>", "c"]]}',
+        value[-1],
+    ]
 
 
 def test_a_tool_names_further_keys():

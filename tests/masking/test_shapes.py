@@ -85,7 +85,10 @@ def test_pseudonyms_differ_by_value_and_by_key():
         ("mailto:o'neil@b.co.uk, 'a@b.pl', pkg@1.2.3", "mailto:<email>, '<email>', pkg@1.2.3"),
         ("Klient Jan Nowak pisał do Anny Kowalskiej.", "Klient <name> pisał do <name>."),
         ("Ayşe Yılmaz'ın ve IŞIL ÇELİK, Qzx Bey", "<name>'ın ve <name>, <name> Bey"),
-        ("Ask J. Smith, Mrs Qzx or Ludwig van Beethoven.", "Ask <name>, Mrs <name> or <name>."),
+        ("Tell J. Smith, Mrs Qzx or Ludwig van Beethoven.", "Tell <name>, Mrs <name> or <name>."),
+        ("Baker, John and Kim Min-jun. Kowalski też.", "<name>, <name> and <name>. <name> też."),
+        ("María José García de la Cruz, Rada Ministrów", "<name>, Rada Ministrów"),
+        ("jan [at] firma [dot] pl, order number 212-555-0187", "<email>, order number 212-555-0187"),
         ("my name is jan kowalski and", "my name is <name> and"),
         ("Thank you, Mia. Will you tell Mark?", "Thank you, <name>. Will you tell <name>?"),
         (

@@ -15,7 +15,7 @@ from backtrail.privacy.detect.dates import parse_date, spellings
 from backtrail.privacy.detect.finding import SECRET, Finding
 from backtrail.privacy.detect.inflection import SUFFIX, declensions
 from backtrail.privacy.detect.lexicon import Is, look_up
-from backtrail.privacy.detect.names import NO_NAMES, weigh
+from backtrail.privacy.detect.weights import NO_NAMES, weigh
 from backtrail.privacy.spelling import NUMBERS, spelling
 from backtrail.privacy.view import MASKED, View, fold, quoted
 
@@ -106,7 +106,7 @@ def lessons_of(kind: str, text: str) -> Lessons:
         forms = [plain, fold(canonical[1:])] if sum(map(str.isdigit, plain)) > 5 else []
     elif kind == "address":
         forms = [line.strip() for line in (plain, *re.split("[,\n]", plain)) if _is_street(line)]
-    elif len(bare := canonical if kind == SECRET else text) > 3 and not _is_common(fold(bare)):
+    elif len(bare := canonical if kind == SECRET else text) > 3 and not _is_common(fold(bare), kind):
         return _in_any_escaping(bare, Known(kind, "anywhere" if len(bare) > 7 else "word", canonical))
     whole = Known(kind, "word", None if kind == "address" else canonical)
     return {as_pattern(form).strip(): whole for form in forms}
@@ -117,8 +117,10 @@ def _is_street(line: str) -> bool:
     return bool(re.search(r"\d", line) and re.search("[A-Za-z]{3}", line))
 
 
-def _is_common(text: str) -> bool:
-    return (text.isdigit() and len(text) < 6) or (text.isalpha() and text.islower() and _is_word(text))
+def _is_common(text: str, kind: str) -> bool:
+    if text.isdigit():
+        return len(text) < 6
+    return text.isalpha() and (text.islower() or kind == SECRET) and _is_word(text)
 
 
 def _of_name(plain: str) -> Lessons:

@@ -13,8 +13,8 @@ from backtrail.privacy.detect.dates import parse_date
 from backtrail.privacy.detect.finding import SECRET, word_set
 from backtrail.privacy.detect.inflection import declensions
 from backtrail.privacy.detect.lexicon import Is, look_up
-from backtrail.privacy.detect.names import NO_NAMES, TITLES
 from backtrail.privacy.detect.numbers import digits, national_number
+from backtrail.privacy.detect.weights import NO_NAMES, TITLES
 from backtrail.privacy.view import fold
 
 NUMBERS = word_set("""

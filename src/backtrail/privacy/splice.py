@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 _MAYBE_BARE = re.compile(r"[-+.,:\d\[\]{} eEtrufalsn]*").fullmatch
 _BARE_CHARACTERS = "-+.0123456789eEtrufalsn"
 _TOKEN = re.compile(r'"([^"]*+)"|[-+.\w]++')
-_NESTED_KEY_END = re.compile(r'(\\+"): ?\[?$').search
+_NESTED_KEY_END = re.compile(r'(\\+")[:,] ?\[{0,2}$').search
 
 
 def splice(raw: str, edits: Iterable[tuple[int, int, str]]) -> str:

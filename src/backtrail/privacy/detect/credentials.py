@@ -12,6 +12,13 @@ _URL_PASSWORD = re.compile(r'://[^\s:/"]{0,128}+:(?!\d{1,5}[/?])([^\s"\x01]{1,25
 _PRIVATE_KEY = re.compile(
     r'-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,6}-----(?:[^"-]|-(?!----))*+(?:-----END [A-Z ]{0,40}-----)?'
 ).match
+_SPELT_OUT = shape(
+    "email",
+    " at | malpa ",
+    r"\b[\w.+-]{1,64} ?[\[(](?i:at|malpa)[\])] ?"
+    r"(?:[\w-]{1,63}(?:\.| ?[\[(](?i:dot|kropka)[\])] ?)){1,4}[A-Za-z]{2,24}",
+    back=70,
+)
 _LONGEST_MAILBOX = 128
 
 
@@ -28,6 +35,10 @@ def _at_sign(view: View, at: int, end: int) -> Iterable[Finding]:
     return (Finding(at - mailbox.end(), domain.end(), "email", True),) if domain and mailbox else ()
 
 
+def _spelt_out_email(view: View, at: int, end: int) -> Iterable[Finding]:
+    return _SPELT_OUT.detect(view, at, end) if view.plain[at - 1] in "[(" else ()
+
+
 def _private_key(view: View, at: int, end: int) -> Iterable[Finding]:
     """To its last line, or as far as it goes if it was cut short."""
     found = _PRIVATE_KEY(view.plain, max(at - 5, 0))
@@ -42,6 +53,7 @@ def _is_random(text: str) -> bool:
 
 DETECTORS = [
     Detector(["@"], _at_sign),
+    Detector(_SPELT_OUT.triggers, _spelt_out_email),
     shape(SECRET, " sk | rk ", r"(?:sk-|[sr]k_)[\w-]{8,}+", lambda key: _is_random(key) or len(key) > 18),
     shape(
         SECRET,

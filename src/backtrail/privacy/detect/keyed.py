@@ -8,21 +8,26 @@ from backtrail.privacy.detect.containers import contained, end_of_string
 from backtrail.privacy.detect.finding import ALLOWED, SECRET, Detector, Finding, Pattern, split
 from backtrail.privacy.detect.labels import CUED, NEAR, ROWS, Label, Labels
 from backtrail.privacy.detect.lexicon import Is, look_up
-from backtrail.privacy.detect.names import RUN, is_person, weigh
-from backtrail.privacy.detect.tables import SEPARATORS, column_under
+from backtrail.privacy.detect.names import RUN, is_person
+from backtrail.privacy.detect.numbers import RECORD_WORDS
+from backtrail.privacy.detect.tables import SEPARATORS, column_in_lists, column_under
 from backtrail.privacy.detect.values import value_of
+from backtrail.privacy.detect.weights import weigh
 from backtrail.privacy.view import View
 
 # From inside a key to its value: the rest of the key, its closing quote, and the sign between the two.
 _REST_OF_KEY = re.compile(
     r"""([\w.-]{0,40}+(?: [A-Za-z(][A-Za-z.()/]{0,19}+){0,3}+)(\\*+["'])?[*\]]{0,2}+ {0,8}+"""
-    r"""(:=?|=>?|[>|,;\t\n])\*{0,2}+[ \t]{0,40}+""",
+    r"""(:=?|=>?|, ?\\*+["'][Vv]alue\\*+["']:|[>|,;\t\n])\*{0,2}+[ \t]{0,40}+""",
     re.ASCII,
 ).match
 _KEY_BACKWARDS = re.compile(r"[\w.-]*+(?: [A-Za-z]{1,20}+){0,2}", re.ASCII).match
 _OPENING = re.compile(r"""[bu]?(\\*+"|')|([\[{]|\((?=')|[A-Z]\w{1,30}\((?=\w*[='])) ?""").match
 _NUMBER = re.compile(r"-?\d[\d.eE+-]*+(?= ?[,}\])]|\s|$)").match
-_UP_TO_NEXT_FIELD = r"""(?:(?![,.]? [\w-]+ ?[:=])[^\n\t"\\;|&<>{}\[\]\x01]){1,160}(?<![\s,.')])"""
+_UP_TO_NEXT_FIELD = (
+    r"(?:(?![,.]? [\w-]{1,40} ?[:=]|(?:(?<=\w{5})|(?<=\d\w\w))\. [A-Z])"  # or the next sentence
+    r"""[^\n\t"\\;|&<>{}\[\]\x01]){1,160}(?<![\s,.')])"""
+)
 _UNQUOTED = {
     SECRET: Pattern(
         r"""(?:[\w.-]{1,64}+=[^\s;"\\\x01]*+; )+[^\s;"\\\x01]++"""  # cookies
@@ -39,9 +44,7 @@ _UNQUOTED = {
 _SPOKEN_SECRET = Pattern(
     r"""\w{0,3} (?:is|was|to|jest) ['`]?((?=\S{0,64}[\d!#$%*@])[^\s"'`\\\x01]{4,64})(?<![.,])"""
 )
-_ENDS_A_CUE = Pattern(
-    r'["\x01]|\d{3}|[a-z]{4}[.!?]\s|\n\s*\n|\b(?i:order|invoice|ticket|booking|ref|zamowi|faktur|siparis|kwot|amount)'
-)
+_ENDS_A_CUE = Pattern(rf'["\x01]|\d{{3}}|[a-z]{{4}}[.!?]\s|\n\s*\n|\b(?i:{RECORD_WORDS})')
 _IS_CODE = re.compile(r"[A-Za-z_.]+[(\[]|(?:os|self|args|config|settings)\.|\$[A-Z_{(]").match
 _OR = re.compile(r",? (?:or|and|lub|albo|i|oraz|veya|/) ").match
 _CUE_REACH = 48
@@ -68,7 +71,8 @@ def _keyed(view: View, at: int, rest: re.Match[str], labels: Labels) -> list[Fin
     """None if the word at `at` may be part of a sentence after all."""
     plain, sign = view.plain, rest[3]
     if sign in SEPARATORS:
-        column = column_under(plain, at, sign, labels)
+        in_list = column_in_lists(plain, at, labels) if rest[2] and sign == "," else None
+        column = in_list or column_under(plain, at, sign, labels)
         if column is not None or sign != "|":
             return column
     before = _KEY_BACKWARDS(plain[max(at - 48, 0) : at][::-1])

@@ -174,7 +174,7 @@ class Labels:
         self.of = lru_cache(maxsize=4096)(self._classify)
 
     def triggers(self) -> dict[str, Label]:
-        triggers = {}
+        triggers: dict[str, Label] = {}
         for phrase, label in (self._phrases | self._own).items():
             stem = re.sub(r"\d", "0", phrase.removesuffix("*"))
             if len(stem) > 3 or phrase in self._own:

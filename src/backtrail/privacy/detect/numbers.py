@@ -102,6 +102,8 @@ _INTERNATIONAL = Pattern(
     r"(?<![\w+\x01])\(?(?:\+ ?|00)[1-9](?:[ ().-]{0,3}\d){6,16}(?![A-Za-wyz0-9\x01]|[.,]\d)"
 )
 EXTENSION = r"(?: ?(?:x|ext\.? ?|wew\.? ?)\d{1,5})"
+RECORD_WORDS = "order|invoice|ticket|booking|ref|serial|tracking|amount|zamowi|faktur|przesyl|kwot|siparis"
+_AFTER_RECORD_WORD = Pattern(rf"(?i:\b(?:{RECORD_WORDS})\w*(?: (?:number|no|nr|id))?)[\\\"':#. ]{{1,6}}$")
 _EXTENSION = Pattern(EXTENSION)
 
 
@@ -111,11 +113,18 @@ def _id(kind: str, triggers: str, pattern: str, standard: str) -> Detector:
 
 def _phone(triggers: str, pattern: str, *regions: str) -> Detector:
     check = _dialled_in(*regions) if regions else None
-    return shape("phone", triggers, f"{START}(?:{pattern}){EXTENSION}?{END}", check, back=6, by_shape=False)
+    phone = shape("phone", triggers, f"{START}(?:{pattern}){EXTENSION}?{END}", check, back=6, by_shape=False)
+
+    def detect(view: View, at: int, end: int) -> Iterable[Finding]:
+        is_record = _AFTER_RECORD_WORD.regex.search(view.plain, max(at - 30, 0), at)
+        return () if is_record else phone.detect(view, at, end)
+
+    return Detector(phone.triggers, detect)
 
 
 DETECTORS = [
     _id("pesel", _SOLID + " | 000000 00000 ", r"\d{4}[0-3]\d[ -]?\d{5}", "pl.pesel"),
+    shape("pesel", "pesel00000000000", r"(?i:pesel)(?P<value>\d{11})\b"),
     _id("tckn", _SOLID + " ", r"[1-9]\d{9}[02468]", "tr.tckimlik"),
     _id("tax_id", " 000 000 00 00 | 000 00 00 000 ", r"\d{3}-(?:\d{3}-\d\d-\d\d|\d\d-\d\d-\d{3})", "pl.nip"),
     _id("ssn", " 000 00 0000 ", r"\d{3}-\d\d-\d{4}", "us.ssn"),

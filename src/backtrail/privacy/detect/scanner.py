@@ -5,7 +5,7 @@ import string
 from collections.abc import Iterator
 from functools import lru_cache
 
-from backtrail.privacy.detect import credentials, keyed, names, numbers, streets, tracebacks
+from backtrail.privacy.detect import credentials, keyed, name_cues, names, numbers, streets, tracebacks
 from backtrail.privacy.detect.finding import Detect, Finding
 from backtrail.privacy.detect.labels import Labels
 from backtrail.privacy.literals import Literals
@@ -15,7 +15,7 @@ DETECTORS = [
     *credentials.DETECTORS,
     *numbers.DETECTORS,
     *streets.DETECTORS,
-    *names.DETECTORS,
+    *name_cues.DETECTORS,
     *tracebacks.DETECTORS,
 ]
 

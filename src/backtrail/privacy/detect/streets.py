@@ -18,6 +18,7 @@ _POLISH = (
     r"(?:,? (?:m|lok|bl|kl)\.? ?[\dA-Z]{1,4}\b){0,3}(?: we? [A-Z][a-z]{2,20})?)?"
     rf"(?:{_GAP}\d\d-\d{{3}} {_TOWN})?"
 )
+_POLISH_POSTCODE = rf"(?:\b{_WORD} {_HOUSE}{_GAP}|(?<![\w/.-]))\d\d-\d{{3}} (?=[A-Z][a-z]{{2}}){_TOWN}"
 _ENGLISH_STREETS = (
     "Street|St|Avenue|Ave|Road|Rd|Drive|Dr|Lane|Ln|Boulevard|Blvd|Court|Ct|Way|Place|Terrace|Square|"
     "Parkway|Highway|Circle|Crescent|Trail|Gardens|Plaza|Alley|Mews|Close|Grove|Row|Walk|Parade|Quay|Hill|Park|"
@@ -71,7 +72,7 @@ def _as_words(names: str) -> str:
 
 DETECTORS = [
     _street(" ul | al | pl | os | ulic| alej| alei | plac | placu | osiedl| rond| skwer", _POLISH),
-    shape("address", " 00 000 ", rf"(?<![\w/.-])\d\d-\d{{3}} (?=[A-Z][a-z]{{2}}){_TOWN}"),
+    _street(" 00 000 ", _POLISH_POSTCODE, back=50),
     _english_street(),
     _street(_as_words(_TURKISH_STREETS), _TURKISH, back=70),
     _street("strase 0|strasse 0|str  0|gasse 0|allee 0|platz 0|weg 0", _GERMAN, back=40),

@@ -1,4 +1,4 @@
-"""Values found by the head of their column, in CSV, tab-separated and Markdown tables."""
+"""Values found by the head of their column, in CSV, tab-separated and Markdown tables, and lists of rows."""
 
 import re
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from functools import cache
 
 from msgspec import structs
 
-from backtrail.privacy.detect.finding import Finding
+from backtrail.privacy.detect.finding import Finding, Pattern
 from backtrail.privacy.detect.labels import Label, Labels
 from backtrail.privacy.detect.values import value_of
 
@@ -17,6 +17,11 @@ _REST_OF_HEAD = re.compile(
 ).match
 _START_OF_LINE = re.compile(r'.*(?:\n|(?<!\\)"|: ?\\+")', re.DOTALL).match
 _HEAD = re.compile(r"[*#]*(?:[A-Za-z][\w .()/#-]{0,39})?\**").fullmatch
+_QUOTED_HEAD = r"""\\*+["'][A-Za-z][\w .-]{0,39}+\\*+["']"""
+_LIST_OF_HEADS = Pattern(
+    rf"""\[(?:{_QUOTED_HEAD}, ?)++{_QUOTED_HEAD}\], ?(?:\\*+["']\w{{1,12}}\\*+["']: ?\[)?(?=[\[(])"""
+)
+_ITEM = Pattern(r"""(?:\\*+"([^"]*?)\\*+"|'([^'"]*+)'|([\w.+-]++))(?:, ?|([\])])(?:, ?[\[(])?)""")
 _LONGEST_HEAD = 1000
 
 Cells = list[tuple[int, int]]
@@ -33,12 +38,30 @@ def column_under(plain: str, at: int, after: str, labels: Labels) -> list[Findin
     separator = after if after != "\n" else max(SEPARATORS[:-1], key=plain[start:at].count)
     rows = _rows(plain, start, separator)
     heads = next(rows)
+    above = plain[max(start - _LONGEST_HEAD, 0) : start].split("\n")[-2:-1]
+    if above and above[0].count(separator) >= len(heads) - 1:
+        return None
+    return _column_at(plain, at, heads, rows, labels)
+
+
+def column_in_lists(plain: str, at: int, labels: Labels) -> list[Finding] | None:
+    """The same for `[["id", "surname"], [1, "Li"]]` and `{"columns": [...], "rows": [[...]]}`."""
+    start = plain.rfind("[", max(at - _LONGEST_HEAD, 0), at)
+    if start < 0 or plain[max(start - 3, 0) : start].rstrip().endswith("],"):  # not the first row
+        return None
+    if not (found := _LIST_OF_HEADS.regex.match(plain, start)):
+        return None
+    heads = next(_listed_rows(plain, start + 1), [])
+    return _column_at(plain, at, heads, _listed_rows(plain, found.end() + 1), labels)
+
+
+def _column_at(
+    plain: str, at: int, heads: Cells, rows: Iterator[Cells], labels: Labels
+) -> list[Finding] | None:
     column = next((index for index, (first, last) in enumerate(heads) if first <= at < last), None)
     if column is None or len(heads) < 2 or not all(_HEAD(plain[first:last].strip()) for first, last in heads):
         return None
-    above = plain[max(start - _LONGEST_HEAD, 0) : start].split("\n")[-2:-1]
-    label = labels.of(plain[slice(*heads[column])])
-    if not label or (above and not above[0].count(separator) < len(heads) - 1):
+    if not (label := labels.of(plain[slice(*heads[column])])):
         return None
     if label.kind == "name" and any(_is_personal(labels.of(plain[slice(*head)])) for head in heads):
         label = structs.replace(label, about_person=True)
@@ -75,6 +98,16 @@ def _rows(plain: str, at: int, separator: str) -> Iterator[Cells]:
             yield cells
             if not cell[3]:
                 return
+            cells = []
+
+
+def _listed_rows(plain: str, at: int) -> Iterator[Cells]:
+    cells: Cells = []
+    while item := _ITEM.regex.match(plain, at):
+        cells.append(max(map(item.span, (1, 2, 3))))
+        at = item.end()
+        if item[4]:
+            yield cells
             cells = []
 
 

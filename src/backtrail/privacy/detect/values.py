@@ -25,6 +25,8 @@ def value_of(label: Label, plain: str, start: int, end: int) -> list[Finding]:
     value = text.strip(" \t\n")
     if not (label.sure or _looks_like(label, value, plain, start)) or _NO_VALUE(value):
         return []
+    if label.kind == SECRET and "logprob" in plain[end : end + 24]:  # a model's token
+        return []
     start += text.index(value[0])
     return [Finding(start, start + len(value), label.kind, part=label.part)]
 

@@ -1,0 +1,89 @@
+"""How much a capitalised word speaks for a name. Two neighbours that weigh 6 together make one."""
+
+import re
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+from backtrail.privacy.detect.finding import word_set
+from backtrail.privacy.detect.lexicon import Is, look_up
+
+PARTICLES = word_set("""
+    van von der den de del della da di dos du la le bin ibn al el ter
+""")
+TITLES = word_set("""
+    mr mrs ms miss mx dr prof sir madam pan pani pana panu panem panie panstwo mgr inz mec sayin bay
+    bayan bey hanim herr frau mme sra
+""")
+NO_NAMES = TITLES | PARTICLES
+_NEVER = TITLES | word_set("""
+    i a an the and or of to in on at is it if as my we you your he she they this that for from with
+    please thank thanks hi hello hey dear yes no not ok sorry team support customer user agent assistant
+    there all everyone again world sp sa inc ltd llc gmbh pesel nip regon iban tel ul nr jest sie czy
+    ale dane data dzien witam prosze polska
+    polski polskie polskiej merhaba ve bir bu
+""")
+STARTS_A_PLACE = word_set("""
+    san santa sao los las new fort port saint st lake mount rio hong sri
+""")
+SURNAME_ENDING = re.compile(
+    r"(?:[scz]k(?:i|a|iego|iej|iemu|im)|(?:wicz|czyk|czuk|iak|iuk)(?:a|owi|i?em)?|oglu|enko|[oe]va|escu)$"
+)
+_CAMEL_CASE = re.compile(r"(?!Ma?c|D[aeiu][A-Z]|L[ae][A-Z]|Van|Fitz)[A-Z]*[a-z]{3,}[A-Z]").match
+LISTED = Is.GIVEN | Is.SURNAME
+COMMON = Is.COMMON_GIVEN | Is.COMMON_SURNAME
+SURELY_GIVEN = 5
+
+
+class Word(NamedTuple):
+    first: int  # weight as the first word of a name
+    later: int  # and as a later one
+    flags: Is
+
+    @property
+    def ordinary(self) -> bool:
+        return bool(self.flags & (Is.ENGLISH | Is.POLISH | Is.POLISH_STEM))
+
+
+@lru_cache(maxsize=16384)
+def weigh(word: str) -> Word:
+    lower = word.lower().rpartition("'")[2]
+    if "-" in lower:
+        parts = [weigh(part) for part in word.split("-")]
+        return Word(
+            min(part.first for part in parts[:2]),
+            max(part.later for part in parts),
+            parts[0].flags & parts[-1].flags,
+        )
+    if lower in _NEVER or _CAMEL_CASE(word):
+        return Word(0, 0, Is.ENGLISH)
+    flags = look_up(lower)
+    first, later = _as_first(flags), _as_later(flags)
+    if SURNAME_ENDING.search(lower) and Is.ENGLISH not in flags:
+        later = max(later, 3)
+    if word.isupper() and (len(word) <= 3 or not flags & LISTED):  # likelier an acronym
+        first, later = (first if Is.COMMON_GIVEN in flags and len(word) > 2 else 0), min(later, 2)
+    return Word(0 if lower in STARTS_A_PLACE else first, later, flags)
+
+
+@cache
+def _as_first(flags: Is) -> int:
+    doubtful = flags & (Is.ENGLISH | Is.PLACE)
+    if Is.COMMON_GIVEN in flags:
+        return 3 if doubtful or flags & (Is.POLISH | Is.DECLINED) == Is.POLISH else SURELY_GIVEN
+    if Is.GIVEN in flags:
+        return 2 if doubtful else 3 if Is.POLISH in flags else 4
+    if Is.COMMON_SURNAME in flags:
+        return 2 if doubtful else 3
+    if doubtful or flags & ~Is.POLISH == Is.PROPER:
+        return 0
+    return 2 if flags & (Is.POLISH | Is.POLISH_STEM) else 3
+
+
+@cache
+def _as_later(flags: Is) -> int:
+    doubtful = flags & (Is.ENGLISH | Is.PLACE)
+    if flags & COMMON:
+        return 3 if doubtful else 4
+    if flags & LISTED:
+        return 2 if doubtful else 3 if Is.POLISH in flags else 4
+    return 1 if doubtful else 2 if flags else 3
