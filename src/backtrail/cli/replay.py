@@ -1,3 +1,123 @@
+"""`replay`."""
+
+import sys
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from backtrail.analysis.wording import dollars, number
+from backtrail.cli.output import Json, RunName, print_json, say
+from backtrail.workspace import Workspace
+
+if TYPE_CHECKING:
+    from backtrail.replay.results import Mark, Replay, Step
+
 app = typer.Typer()
+
+App = Annotated[
+    str | None,
+    typer.Option(
+        "--app", metavar="MODULE:FUNCTION", help="The agent's code, unless backtrail.toml lists it."
+    ),
+]
+Model = Annotated[str | None, typer.Option(help="Ask this model, live.")]
+Prompts = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--prompt", help="Ask the model live with this prompt: v7, classify=v7 or a file. Repeatable."
+    ),
+]
+BaseUrl = Annotated[str | None, typer.Option(help="Where the model is, such as http://localhost:11434/v1.")]
+
+_STYLES = {"same": "green", "different": "yellow", "diverged": "red", "not reached": "dim"}
+
+
+@app.command()
+def replay(
+    run: RunName,
+    code: App = None,
+    model: Model = None,
+    prompts: Prompts = None,
+    base_url: BaseUrl = None,
+    live_model: Annotated[
+        bool, typer.Option("--live-model", help="Ask the agent's own model, live.")
+    ] = False,
+    live_reads: Annotated[
+        bool, typer.Option("--live-reads", help='Really run the tools that have effect="read".')
+    ] = False,
+    no_code: Annotated[
+        bool, typer.Option("--no-code", help="Give each recorded turn to the model, and run no code.")
+    ] = False,
+    times: Annotated[int, typer.Option(min=1, max=1000, help="How many tries, for a model that varies.")] = 1,
+    timeout: Annotated[float, typer.Option(min=0.1, max=86400, help="Seconds for one try.")] = 600,
+    as_json: Json = False,
+) -> None:
+    """Run a run again on its recorded tool replies, with no side effects. Exits 1 unless it is the same."""
+    from backtrail.replay import replaying
+    from backtrail.replay.recording import Experiment
+
+    experiment = Experiment(
+        model=model,
+        prompts=tuple(prompts or ()),
+        base_url=base_url,
+        live_model=live_model,
+        live_reads=live_reads,
+        timeout_s=timeout,
+    )
+    with Workspace() as workspace:
+        found = replaying.replay(
+            workspace, run, experiment, app=code, no_code=no_code, times=times, progress=_show_progress
+        )
+    if as_json:
+        print_json(found)
+    else:
+        _print(found, live=experiment.asks_model)
+    raise typer.Exit(int(found.result != "same"))
+
+
+def _show_progress(done: int, turns: int, cost: float | None) -> None:
+    line = f"turn {done} of {turns}, cost {dollars(cost)}"
+    if sys.stderr.isatty():
+        line = f"\r\x1b[K{line if done < turns else ''}"
+    print(line, end="" if sys.stderr.isatty() else "\n", file=sys.stderr, flush=True)
+
+
+def _print(found: "Replay", *, live: bool) -> None:
+    for step in found.steps:
+        _print_step(step)
+    if divergence := found.divergence:
+        say(("diverged: ", "red"), divergence.what)
+        for label, call in (("  called    ", divergence.call), ("  recorded  ", divergence.nearest)):
+            if call:
+                say((label, "dim"), call)
+    say("result: ", (found.result, f"bold {_STYLES[found.result]}"))
+    for place, attempt in enumerate(found.tries if len(found.tries) > 1 else (), 1):
+        marks = [_mark(mark) for step in attempt.steps for mark in step.scores]
+        say(f"  try {place}  ", (attempt.result, _STYLES[attempt.result]), *(f"  {each}" for each in marks))
+    remarks = [("changed since", call) for call in found.changed_data]
+    remarks += [("refused", what) for what in found.refusals] + [("note", note) for note in found.notes]
+    remarks += [("verdict", found.verdict), ("next", found.next or "")]
+    remarks += [("cost", dollars(found.total_cost) if live else "")]
+    remarks += [("compare", f"backtrail compare {found.original[:12]} {found.name}")]
+    for label, remark in remarks:
+        if remark:
+            say((f"{label}: ", "dim"), remark)
+
+
+def _print_step(step: "Step") -> None:
+    """Scores speak for a step that has them."""
+    parts = [_mark(mark) for mark in step.scores]
+    if not any(mark.now != mark.was for mark in step.scores) or step.result == "diverged":
+        parts.insert(0, step.result)
+    title = f"{step.number} {step.name}" if step.number else step.name
+    say((title, "bold"), "  ", (", ".join(parts), _STYLES[step.result]))
+    for difference in step.differences:
+        say(f"    {difference}")
+
+
+def _mark(mark: "Mark") -> str:
+    now, was = mark.now, mark.was
+    told = f"{mark.name} {number(now.value)}" + (f" of {number(now.of)}" if now.of is not None else "")
+    if was is None or was == now:
+        return told
+    return f"{told} (was {number(was.value)}{'' if was.of == now.of else f' of {number(was.of)}'})"

@@ -8,6 +8,8 @@ from msgspec import Struct
 from backtrail.trace.raw import RawSpan, Snapshot
 from backtrail.trace.records import Failure, Rejection, Status, Stop
 
+USAGE = ("tokens_in", "tokens_cached", "tokens_cache_write", "tokens_out", "cost")
+
 
 class Call(Struct, kw_only=True):
     """A tool or model call with its reply. In `input`, a pseudonym stands for any text."""
@@ -25,6 +27,7 @@ class Call(Struct, kw_only=True):
     step: str | None = None  # the name of the nearest declared step
     nested: bool = False  # made inside another call, so it recurs only if that one runs live
     model: str | None = None
+    usage: dict[str, int | float] = {}  # fields of the span, so that limits are met as they were
     duration_s: float | None = None
     idempotency_key: str | None = None
     input_hash: str | None = None  # of arguments that the vault does not hold
@@ -37,6 +40,7 @@ class Recording(Struct, kw_only=True):
     agent: str
     started_at: datetime | None = None
     input: Snapshot | None = None
+    timed_out: bool = False  # by its own `Limits`, which a replay is too quick to meet
     calls: list[Call] = []  # in the order they began
     hash_secrets: list[bytes] = []  # only where a call has an `input_hash`
 
@@ -74,10 +78,20 @@ class Outcome(Struct, kw_only=True):
     matches: dict[str, int] = {}  # span id to its place in `Recording.calls`
     changed_requests: list[str] = []  # ids of model calls that got the reply to another request
     changed_data: list[str] = []  # ids of live reads that no longer answer as recorded
+    live: list[str] = []  # ids of the calls that really ran
     refusals: list[str] = []  # what the fence stopped
-    notes: list[str] = []
+    notes: list[str] = []  # where the replay could not be faithful
 
     @property
     def output(self) -> Snapshot | None:
         output = self.spans[0].output
         return output if isinstance(output, bytes) else None
+
+    @property
+    def cost(self) -> float | None:
+        """Of the model calls that really ran. None where one has no price."""
+        live = set(self.live)
+        turns = [span for span in self.spans if span.kind == "model" and span.id in live]
+        counted_within = {span.parent for span in turns if span.cost is not None}
+        costs = [span.cost for span in turns if span.status == "ok" and span.id not in counted_within]
+        return None if None in costs else round(sum(filter(None, costs)), 12)

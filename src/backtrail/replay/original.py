@@ -1,0 +1,143 @@
+"""A stored run with its whole values, and the recording that is made from it."""
+
+from collections.abc import Iterator, Mapping
+from typing import Literal
+
+from msgspec import Struct, structs
+
+from backtrail.analysis.outline import not_kept
+from backtrail.errors import BacktrailError, Expired
+from backtrail.pipeline.vault import why_handle
+from backtrail.questions.runs import show
+from backtrail.questions.vault import whole_values
+from backtrail.replay.likeness import hidden_in
+from backtrail.replay.recording import USAGE, Call, Recording
+from backtrail.trace.messages import as_text, read_reply, unquoted
+from backtrail.trace.paths import leaves
+from backtrail.trace.records import Feedback, Span, Summary, Value
+from backtrail.trace.values import decode
+from backtrail.workspace import Workspace
+
+INTERCEPTED = ("decorator", "wrap")
+_SECRET_CHARS = range(3, 200)
+
+
+class Original(Struct):
+    run: Summary
+    tree: list[Span]
+    feedback: list[Feedback]
+    values: Mapping[str, bytes]
+    hash_secrets: list[bytes]
+
+    def whole(self, value: Value | None) -> bytes | None:
+        """None where the vault does not hold it."""
+        return self.values.get(value.hash) if value and value.hash else None
+
+    def why_missing(self, value: Value | None) -> str | None:
+        if value is None or (value.hash and value.hash in self.values):
+            return None
+        return not_kept(value) or "not kept whole"
+
+    def uninterceptable(self) -> Span | None:
+        """The first call that would really be made if the agent's code ran again."""
+        decorated = {span.name for span in self.tree if span.via in INTERCEPTED}
+        for span, _, nested in placed(self.tree):
+            if nested or span.kind not in ("tool", "model") or span.via in (*INTERCEPTED, "reported"):
+                continue
+            # A call that the model asked for, and that the loop either never made or turned down itself.
+            unmade = span.via == "derived" and (span.status == "open" or span.name in decorated)
+            if not (unmade or (span.status == "rejected" and span.name in decorated)):
+                return span
+        return None
+
+    def recording(self) -> Recording:
+        root = self.tree[0]
+        if why := self.why_missing(root.input):
+            raise BacktrailError(
+                f"{self.run.name} cannot be run again: its input is not in the vault ({why}). "
+                "`--no-code` replays its model's turns alone."
+            )
+        calls = [self._call(span, step, nested) for span, step, nested in placed(self.tree) if is_call(span)]
+        return Recording(
+            run=self.run.id,
+            agent=self.run.agent,
+            started_at=root.started_at,
+            input=self.whole(root.input),
+            timed_out=root.brake == "timeout",
+            calls=calls,
+            hash_secrets=self.hash_secrets if any(call.input_hash for call in calls) else [],
+        )
+
+    def masked_values(self) -> list[str]:
+        """What its previews hide. A replay skips the tools' bodies, and so their calls of `sensitive()`."""
+        hidden = (text for span in self.tree for text in self._hidden_by(span))
+        return list(dict.fromkeys(text for text in hidden if len(text) in _SECRET_CHARS))
+
+    def _hidden_by(self, span: Span) -> Iterator[str]:
+        for value in (span.output,) if span.kind == "model" else (span.input, span.output):
+            if not (value and "<" in value.preview and (whole := self.whole(value))):
+                continue
+            raw = read_reply(decode(whole)).text if span.kind == "model" else decode(whole)
+            if type(raw) is str or type(shown := unquoted(value.preview)) is str:
+                yield from hidden_in(value.preview, as_text(raw))
+                continue
+            parts = dict(leaves(raw))
+            for path, part in leaves(shown):
+                if type(part) is str and path in parts:
+                    yield from hidden_in(part, as_text(parts[path]))
+
+    def _call(self, span: Span, step: str | None, nested: bool) -> Call:
+        given, values = self.whole(span.input), (span.input, span.output)
+        error, rejection = span.error, span.rejection
+        if why := self.values.get(why_handle(span.id)):
+            error = error and structs.replace(error, message=decode(why))
+            rejection = rejection and structs.replace(rejection, reason=decode(why))
+        return Call(
+            kind="tool" if span.kind == "tool" else "model",
+            name=span.name,
+            input=given,
+            output=self.whole(span.output),
+            error=error,
+            rejection=rejection,
+            request=self.whole(span.request),
+            status=span.status,
+            span=span.id,
+            step=step,
+            nested=nested,
+            model=span.model,
+            usage={field: amount for field in USAGE if (amount := getattr(span, field)) is not None},
+            duration_s=span.duration_s,
+            idempotency_key=span.idempotency_key,
+            input_hash=span.input.hash if span.input and given is None else None,
+            not_kept="the call never ended" if span.status == "open" else self.why_missing(span.output),
+            stand_in=any(value and value.stand_in for value in values),
+        )
+
+
+def load_original(workspace: Workspace, run: str, purpose: Literal["replay", "eval"] = "replay") -> Original:
+    """Raises `Expired` rather than fall back on previews."""
+    view = show(workspace, run)
+    values = whole_values(workspace, view.run.id, purpose)
+    if not view.spans:
+        raise Expired(f"The spans of {view.run.name} have expired. {view.gone}")
+    return Original(view.run, view.spans, view.feedback, values, workspace.keys.hash_secrets())
+
+
+def is_call(span: Span) -> bool:
+    """The tree folds one of a decorated model call and the wrapped one inside it. A replay meets both."""
+    if span.kind == "other":
+        return span.via in INTERCEPTED
+    return span.kind in ("tool", "model") and span.via != "reported"
+
+
+def placed(tree: list[Span]) -> Iterator[tuple[Span, str | None, bool]]:
+    """Each span with the name of its declared step, and whether it lies inside an intercepted call."""
+    within: dict[str | None, tuple[str | None, bool]] = {None: (None, False)}
+    for span in tree:
+        step, nested = within[span.parent]
+        yield span, step, nested
+        declares = span.kind == "step" and span.via == "decorator"
+        within[span.id] = (
+            span.name if declares else step,
+            nested or (is_call(span) and span.via in INTERCEPTED),
+        )

@@ -1,0 +1,76 @@
+"""What `--prompt` means: `v7`, `classify=v7`, a file, or `classify=FILE`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec import Struct
+
+from backtrail.errors import BacktrailError, NotFound
+
+
+class Choice(Struct, frozen=True):
+    given: str
+    names: tuple[str, ...]  # the prompts that it replaces; none for a bare file, which replaces the only one
+    version: str
+    file: str | None = None
+
+    def text(self, project: Path, name: str) -> str:
+        file = Path(self.file or project / "prompts" / name / f"{self.version}.txt")
+        try:
+            return file.read_text(encoding="utf-8-sig")
+        except (OSError, UnicodeError) as error:
+            raise BacktrailError(f"Cannot read the prompt {file}: {error}. Save it as UTF-8.") from error
+
+
+def read_choices(given: Sequence[str], project: Path) -> list[Choice]:
+    """Raises unless every prompt that they name can be read."""
+    choices = [_choice(each, project) for each in given]
+    for choice in choices:
+        for name in choice.names or ("",):
+            choice.text(project, name)
+    return choices
+
+
+class Prompts:
+    """The prompts of one run."""
+
+    def __init__(self, choices: Sequence[Choice], project: Path) -> None:
+        self._choices = choices
+        self._project = project
+        self._replaced: dict[Choice, set[str]] = {choice: set() for choice in choices}
+
+    def choose(self, name: str, version: str) -> tuple[str, str | None]:
+        fitting = [each for each in self._choices if name in each.names or not each.names]
+        if not fitting:
+            return version, None
+        choice = min(fitting, key=lambda each: len(each.names) or float("inf"))
+        self._replaced[choice].add(name)
+        return choice.version, choice.text(self._project, name)
+
+    def fault(self, *, ended: bool) -> str | None:
+        """An experiment that did not happen must not pass for one that changed nothing."""
+        for choice, names in self._replaced.items():
+            if len(names) > 1 and not choice.names:
+                return (
+                    f"The agent has several prompts ({', '.join(sorted(names))}). "
+                    f"Say which one the file replaces: --prompt NAME={choice.given}"
+                )
+            if ended and not names:
+                return (
+                    f"--prompt {choice.given} replaced nothing: the agent must get that prompt from "
+                    "backtrail.prompt(name, version)."
+                )
+        return None
+
+
+def _choice(given: str, project: Path) -> Choice:
+    name, _, what = ("", "", given) if Path(given).is_file() else given.rpartition("=")
+    if (file := Path(what)).is_file():
+        return Choice(given, (name,) if name else (), file.stem, str(file.resolve()))
+    folders = [project / "prompts" / name] if name else sorted(project.glob("prompts/*"))
+    if names := tuple(name or folder.name for folder in folders if (folder / f"{what}.txt").is_file()):
+        return Choice(given, names, what)
+    raise NotFound(
+        f"No prompt answers to {given!r}. Save it as {project / 'prompts' / (name or 'NAME') / what}.txt, "
+        "or give the path of a file."
+    )

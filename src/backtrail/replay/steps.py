@@ -1,0 +1,180 @@
+"""A replay beside its original, step by step. Whole values decide what is the same; masked ones say how."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Iterator
+
+from msgspec import Struct
+
+from backtrail.analysis.differences import Differ
+from backtrail.analysis.outline import folded
+from backtrail.analysis.recorded import Recorded
+from backtrail.analysis.wording import clipped
+from backtrail.replay.decisions import call_text, other_decision, other_request
+from backtrail.replay.likeness import alike_json
+from backtrail.replay.original import Original, placed
+from backtrail.replay.recording import Call, Outcome
+from backtrail.replay.results import Diverging, Mark, Step
+from backtrail.trace.records import Score, Span
+
+Pair = tuple[Span | None, Span | None]
+
+
+class _Part(Struct):
+    """A step, or the run itself, with the calls that it made directly."""
+
+    span: Span
+    number: int | None
+    calls: list[Span] = []
+
+
+class Comparison:
+    def __init__(self, original: Original, calls: list[Call], outcome: Outcome, tree: list[Span]) -> None:
+        self._original = original
+        self._outcome = outcome
+        self._tree = tree
+        self._raw = {span.id: span for span in outcome.spans}
+        self._live = set(outcome.live)
+        self._answered = {span: calls[place] for span, place in outcome.matches.items()}
+        self._differ = Differ(Recorded(original.run, original.tree), Recorded(original.run, tree))
+
+    def steps(self) -> list[Step]:
+        (old_run, *olds), (new_run, *news) = _parts(self._original.tree), _parts(self._tree)
+        parts: dict[int, _Part] = {id(part.span): part for part in (*olds, *news)}
+        keys = (lambda span: (span.name, span.input and span.input.hash), lambda span: span.name)
+        pairs = _paired([part.span for part in olds], [part.span for part in news], *keys)
+        steps = [self._step(parts.get(id(old)), parts.get(id(new))) for old, new in pairs]
+        steps.sort(key=lambda step: step.number or 0)
+        own = self._step(old_run, new_run)
+        return [*steps, own] if own.result != "same" or own.scores or not steps else steps
+
+    def diverging(self) -> Diverging | None:
+        if (divergence := self._outcome.divergence) is None:
+            return None
+        nearest = divergence.nearest and divergence.nearest.span
+        call = next((call_text(span) for span in self._tree if span.id == divergence.span), None)
+        recorded = next((call_text(span) for span in self._original.tree if span.id == nearest), None)
+        again = ": the recorded run made this call fewer times" if call and call == recorded else ""
+        return Diverging(divergence.what + again, call, recorded)
+
+    def changed_data(self) -> list[str]:
+        return [call_text(span) for span in self._tree if span.id in self._outcome.changed_data]
+
+    def _step(self, old: _Part | None, new: _Part | None) -> Step:
+        part, divergence = new or old, self._outcome.divergence
+        assert part
+        turn = next((call.turn for call in part.calls if call.kind == "model"), None)
+        step = Step(number=part.number, name=part.span.name if part.number else "run", turn=turn)
+        if new is None and divergence:
+            step.result = "not reached"
+            return step
+        cut_short = bool(divergence and new and new.span.status == "cancelled")
+        if old and new:
+            step.differences = list(
+                self._calls(old, new, cut_short or bool(divergence and new.span.via == "derived"))
+            )
+            step.differences += [] if cut_short else self._ending(old.span, new.span)
+        else:
+            step.differences = ["this step is new" if new else "this step did not happen"]
+        step.scores = _marks(old, new) if new else []
+        if divergence and new and any(call.id == divergence.span for call in new.calls):
+            step.result = "diverged"
+        elif step.differences or any(mark.now != mark.was for mark in step.scores):
+            step.result = "different"
+        elif cut_short and part.number:
+            step.result = "not reached"
+        return step
+
+    def _calls(self, old: _Part, new: _Part, cut_short: bool) -> Iterator[str]:
+        """The order of calls within a step does not count, since parallel ones have none."""
+        stopped_at = self._outcome.divergence and self._outcome.divergence.span
+        made = [call for call in new.calls if call.id != stopped_at]
+        for was, now in _paired(old.calls, made, self._reply_of, _arguments, _name):
+            if was and now:
+                yield from self._turn(was, now) if now.kind == "model" else self._tool(was, now)
+            elif now:
+                yield f"also calls {call_text(now)}"
+            elif was and not cut_short:
+                yield f"no longer calls {call_text(was)}"
+
+    def _reply_of(self, span: Span) -> str:
+        return self._answered[span.id].span if span.id in self._answered else span.id
+
+    def _turn(self, was: Span, now: Span) -> Iterator[str]:
+        raw = self._raw[now.id]
+        if now.id in self._outcome.changed_requests:
+            what = other_request(self._answered[now.id], raw)
+            yield f"turn {now.turn}: the request is no longer the recorded one ({what})"
+        elif now.id in self._live and (change := other_decision(self._original, was, now, raw)):
+            yield f"turn {now.turn}: {change}"
+
+    def _tool(self, was: Span, now: Span) -> Iterator[str]:
+        if now.id in self._outcome.changed_data:
+            found = self._differ.on_exit(was, now)
+            told = next(
+                (each.what for each in found if each.aspect in ("status", "reply")), "the reply differs"
+            )
+            yield f"{now.name}: the data has changed since: {told}"
+        elif self._reply_of(now) != was.id and _arguments(was) != _arguments(now):
+            yield f"calls {call_text(now)} (was {call_text(was)})"
+
+    def _ending(self, was: Span, now: Span) -> list[str]:
+        if now.via == "derived":
+            return []
+        run, stop = self._original.run, self._outcome.stop
+        failure = f": {now.error.type}: {clipped(now.error.message, 200)}" if now.error else ""
+        if now.parent is None and stop != run.stop:
+            return [f"stop is {stop} (was {run.stop}){failure}"]
+        if (was.status, was.error and was.error.type) != (now.status, now.error and now.error.type):
+            return [f"status is {now.status} (was {was.error.type if was.error else was.status}){failure}"]
+        output, whole = self._raw[now.id].output, self._original.whole(was.output)
+        if whole and isinstance(output, bytes) and alike_json(whole, output):
+            return []
+        return [each.what for each in self._differ.on_exit(was, now) if each.aspect == "answer"]
+
+
+def _parts(tree: list[Span]) -> list[_Part]:
+    """What happens inside a call is that call's own affair: a recorded one has no inside."""
+    numbers = {line.span.id: line.number for line in folded(tree)}
+    parts: list[_Part] = []
+    owners: dict[str | None, _Part] = {}
+    for span, _, nested in placed(tree):
+        if span.parent is None or (span.kind == "step" and not nested):
+            parts.append(_Part(span, numbers[span.id]))
+            owners[span.id] = parts[-1]
+            continue
+        owner = owners[span.id] = owners[span.parent]
+        if span.kind in ("tool", "model") and span.via != "derived" and not nested:
+            owner.calls.append(span)
+    return parts
+
+
+def _paired(olds: list[Span], news: list[Span], *keys: Callable[[Span], Hashable]) -> list[Pair]:
+    """By each key in turn, and in order among equals."""
+    partners: dict[str, Span] = {}
+    for key in keys:
+        waiting: defaultdict[Hashable, deque[Span]] = defaultdict(deque)
+        for old in olds:
+            waiting[key(old)].append(old)
+        for new in news:
+            if new.id not in partners and (equals := waiting[key(new)]):
+                partners[new.id] = equals.popleft()
+        taken = {old.id for old in partners.values()}
+        olds = [old for old in olds if old.id not in taken]
+    return [*((partners.get(new.id), new) for new in news), *((old, None) for old in olds)]
+
+
+def _arguments(span: Span) -> Hashable:
+    return _name(span), span.input and span.input.hash
+
+
+def _name(span: Span) -> Hashable:
+    return span.name if span.kind == "tool" else None
+
+
+def _marks(old: _Part | None, new: _Part) -> list[Mark]:
+    def scores(part: _Part | None) -> dict[str, Score]:
+        spans = (*part.calls, part.span) if part else ()
+        return {name: score for span in spans for name, score in (span.scores or {}).items()}
+
+    earlier = scores(old)
+    return [Mark(name, score, earlier.get(name)) for name, score in scores(new).items()]

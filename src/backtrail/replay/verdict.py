@@ -1,0 +1,153 @@
+"""Names the model, the prompt, the code or the data, but only as far as the experiment shows."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from backtrail.analysis.wording import listed, number
+from backtrail.replay.likeness import alike_json
+from backtrail.replay.original import Original
+from backtrail.replay.recording import Experiment, Outcome, Recording
+from backtrail.replay.results import Cause, Try
+from backtrail.trace.records import SpanFields
+
+_ALONE: dict[Cause, str] = {
+    "model": "--model alone",
+    "prompt": "--prompt alone",
+    "data": "--live-reads alone",
+    "code": "no option",
+}
+
+
+class Verdict(NamedTuple):
+    text: str
+    causes: list[Cause]
+    next: str | None
+
+
+def what_varied(original: Original, experiment: Experiment, outcomes: Sequence[Outcome]) -> list[Cause]:
+    """By what the spans show, and not by what was asked for."""
+    turns = [span for outcome in outcomes for span in outcome.spans if span.kind == "model"]
+    known = {name for span in original.tree for name in (span.model, span.requested_model)} | {None}
+    other_model = any(not known.issuperset((span.model, span.requested_model)) for span in turns)
+    varied: list[Cause] = ["model"] if experiment.asks_model and other_model else []
+    if experiment.prompts or any(_has_other_prompt(original, outcome) for outcome in outcomes):
+        varied.append("prompt")
+    if any(outcome.changed_data for outcome in outcomes):
+        varied.append("data")
+    return varied
+
+
+def code_differs(original: Original, recording: Recording, control: Outcome) -> bool:
+    """Whether today's code, given nothing but recorded replies, does something else."""
+    if _was_hindered(control):
+        return False
+    given = set(control.matches.values())
+    recorded_output = original.whole(original.tree[0].output)
+    return bool(
+        control.divergence
+        or (control.changed_requests and not _has_other_prompt(original, control))
+        or any(not call.nested and place not in given for place, call in enumerate(recording.calls))
+        or control.stop != original.run.stop
+        or (recorded_output and not alike_json(recorded_output, control.output))
+        or _scores(original.tree) != _scores(control.spans)
+    )
+
+
+def judge(
+    experiment: Experiment, varied: list[Cause], outcomes: Sequence[Outcome], tries: Sequence[Try], shown: Try
+) -> Verdict:
+    if shown.result == "same":
+        return _no_change(experiment, varied)
+    outcome = outcomes[tries.index(shown)]
+    if _was_hindered(outcome):
+        return _undecided(outcome)
+    effect = _effect(tries, shown)
+    if len(varied) > 1:
+        text = f"{' or '.join(varied)}: they changed together, and {effect}."
+        return Verdict(
+            text,
+            varied,
+            f"Change one at a time: replay with {', then '.join(map(_ALONE.__getitem__, varied))}.",
+        )
+    if varied == ["data"]:
+        what = listed(sorted({call.partition("(")[0] for call in shown.changed_data}))
+        following = None if experiment.asks_model else "Add --live-model to see the answer on today's data."
+        return Verdict(
+            f"data: the reply of {what} has changed since, and nothing else has.", varied, following
+        )
+    if varied == ["code"]:
+        following = (
+            "Replay at the run's own version: if that differs too, chance or outside state is at work."
+        )
+        return Verdict(f"code: given the recorded input and replies, {effect}.", varied, following)
+    if not varied:
+        return Verdict(f"model: it varies. Asked as before, {effect}.", ["model"], _more_tries(tries))
+    following = (
+        _more_tries(tries) if experiment.asks_model else "Add --live-model to see what it does to the answer."
+    )
+    return Verdict(f"{varied[0]}: only the {varied[0]} changed, and {effect}.", varied, following)
+
+
+def _no_change(experiment: Experiment, varied: list[Cause]) -> Verdict:
+    untried = [] if experiment.asks_model else ["--model or --prompt"]
+    untried += [] if experiment.live_reads else ["--live-reads"]
+    following = (
+        f"If the run was wrong, try {', or '.join(untried)}, or " if untried else "If the run was wrong, "
+    )
+    text = "the change made no difference" if varied else "the run repeats as recorded"
+    return Verdict(f"none: {text}.", [], f"{following}mend a suspect that `backtrail show` names and replay.")
+
+
+def _was_hindered(outcome: Outcome) -> bool:
+    """The replay itself may be why the agent did not do as before."""
+    if outcome.divergence:
+        return outcome.divergence.why != "unanswered"
+    failure = outcome.spans[0].error
+    return bool(failure and (outcome.refusals or outcome.notes))
+
+
+def _undecided(outcome: Outcome) -> Verdict:
+    divergence, following = outcome.divergence, None
+    if divergence and divergence.why == "not_kept":
+        following = 'If that tool has effect="read", --live-reads runs it.'
+    elif divergence and divergence.why == "timeout":
+        following = "Give it longer with --timeout."
+    elif outcome.refusals:
+        following = "Move what the fence refused into a tool, and record the run again."
+    return Verdict("none: the replay could not repeat the run's conditions.", [], following)
+
+
+def _effect(tries: Sequence[Try], shown: Try) -> str:
+    marks = (mark for step in shown.steps for mark in step.scores)
+    moved = next((mark for mark in marks if mark.was and mark.was.value != mark.now.value), None)
+    if moved and moved.was:
+        way = "rose" if moved.now.value > moved.was.value else "fell"
+        effect = f"{moved.name} {way} from {number(moved.was.value)} to {number(moved.now.value)}"
+    else:
+        step = next((step for step in shown.steps if step.result in ("different", "diverged")), None)
+        effect = (
+            f"the run differs from step {step.number} on"
+            if step and step.number
+            else "the run ends otherwise"
+        )
+    differing = sum(each.result != "same" for each in tries)
+    return effect if len(tries) == 1 else f"{effect} ({differing} of {len(tries)} tries differ)"
+
+
+def _more_tries(tries: Sequence[Try]) -> str:
+    if len(tries) == 1:
+        return "One try can be chance: add --times 5."
+    return "--live-model --times 5, with no other option, shows how much the run varies by itself."
+
+
+def _has_other_prompt(original: Original, outcome: Outcome) -> bool:
+    recorded = {(span.prompt, span.prompt_version) for span in original.tree}
+    names = {name for name, _ in recorded if name}
+    return any(
+        span.prompt in names and (span.prompt, span.prompt_version) not in recorded for span in outcome.spans
+    )
+
+
+def _scores(spans: Sequence[SpanFields]) -> list[float]:
+    marked = (span.scores for span in spans if span.scores and span.kind in ("run", "step"))
+    return sorted(score.value for scores in marked for score in scores.values())

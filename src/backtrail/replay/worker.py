@@ -1,0 +1,155 @@
+"""The process in which the agent's code runs. It reads one `Order`, and writes a `Report` for each recording.
+
+The agent is imported once, behind the fence. Each recording then gets a fork, and so a fresh module state.
+"""
+
+import os
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO, NoReturn
+
+import msgspec
+
+from backtrail.errors import BacktrailError
+from backtrail.replay.entry import import_app
+from backtrail.replay.fence import Fence
+from backtrail.replay.orders import CAN_FORK, Order, Report, framed
+from backtrail.replay.prompts import Prompts
+from backtrail.replay.recording import Divergence, Experiment, Outcome, Recording
+from backtrail.replay.stage import Stage
+from backtrail.replay.trial import Trial
+from backtrail.sdk import seam, writer
+
+_KEY_VARIABLES = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY")
+
+
+class Worker:
+    def __init__(self, order: Order, channel: BinaryIO) -> None:
+        self._order = order
+        self._channel = channel
+        self._prompts = Prompts(order.prompts, Path(order.project))
+        self._fence = Fence(self._is_live, writer.get().settings.dir.resolve())
+        self._set_clock = _clock()
+
+    def serve(self) -> NoReturn:
+        function = self._import()
+        recordings = self._order.recordings
+        # A fork would lose the threads that the import started. The runner sends the rest to new workers.
+        if len(recordings) == 1 or not CAN_FORK or threading.active_count() > 1:
+            self._play(0, function)
+        waiting = deque(range(len(recordings)))
+        running: dict[int, tuple[int, BinaryIO]] = {}
+        while waiting or running:
+            while waiting and len(running) < self._order.concurrency:
+                running.update(self._fork(waiting.popleft(), function))
+            place, report = running.pop(os.wait()[0])
+            with report:
+                report.seek(0)
+                self._channel.write(report.read() or framed(Report(place)))
+            self._channel.flush()
+        os._exit(0)
+
+    def _import(self) -> Callable[..., Any]:
+        order = self._order
+        nothing = Recording(run=order.recordings[0].run, agent="")
+        seam.active = Stage(nothing, Experiment(), self._prompts, self._refuse_call_at_import)
+        limit = order.experiment.timeout_s
+        watch = threading.Timer(limit, self._leave, [0, f"Importing {order.app} took over {limit:g} s."])
+        watch.start()
+        self._set_clock(order.recordings[0])
+        self._fence.put_up()
+        try:
+            function = import_app(order.app)
+        except BacktrailError as error:
+            self._leave(0, str(error))
+        self._fence.importing = False
+        watch.cancel()
+        watch.join()
+        return function
+
+    def _refuse_call_at_import(self, divergence: Divergence) -> NoReturn:
+        self._leave(
+            0,
+            f"Importing {self._order.app} calls a tool or model, and {divergence.what}. "
+            'Move that call into the run, or under `if __name__ == "__main__":`.',
+        )
+
+    def _fork(self, place: int, function: Callable[..., Any]) -> dict[int, tuple[int, BinaryIO]]:
+        report = os.fdopen(os.memfd_create("report"), "w+b")
+        _flush_prints()
+        with self._fence.lifted():
+            child = os.fork()
+        if child == 0:
+            self._channel = report
+            try:
+                self._play(place, function)
+            finally:
+                os._exit(1)
+        return {child: (place, report)}
+
+    def _play(self, place: int, function: Callable[..., Any]) -> NoReturn:
+        recording, leave = self._order.recordings[place], partial(self._leave, place)
+        trial = Trial(recording, self._order.experiment, self._prompts, self._fence, leave)
+        self._set_clock(recording)
+        trial.play(function)
+
+    def _leave(self, place: int, result: Outcome | str) -> NoReturn:
+        """At once, so that nothing the agent left for the end of its process runs."""
+        try:
+            _flush_prints()
+            report = Report(place, error=result) if isinstance(result, str) else Report(place, result)
+            self._channel.write(framed(report))
+            self._channel.flush()
+        finally:
+            os._exit(0)
+
+    def _is_live(self) -> bool:
+        return isinstance(seam.active, Stage) and seam.active.is_live()
+
+
+def _clock() -> Callable[[Recording], None]:
+    # time-machine imports pytest wherever it is installed, which would double a replay's start-up.
+    sys.modules["pytest"] = None  # type: ignore[assignment]
+    import time_machine
+
+    del sys.modules["pytest"]
+
+    def set_clock(recording: Recording) -> None:
+        if recording.started_at:  # as a number, which leaves the time zone alone
+            time_machine.travel(recording.started_at.timestamp()).start()
+
+    return set_clock
+
+
+def _flush_prints() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(Exception):
+            stream.flush()
+
+
+def _prepare_clients(experiment: Experiment) -> None:
+    if experiment.base_url:  # for a decorated function that makes a client of its own
+        os.environ["OPENAI_BASE_URL"] = experiment.base_url
+    if not (experiment.asks_model or experiment.live_reads):  # a client wants a key even to send nothing
+        for variable in _KEY_VARIABLES:
+            os.environ.setdefault(variable, "replay")
+
+
+def main() -> NoReturn:
+    order = msgspec.msgpack.decode(sys.stdin.buffer.read(), type=Order)
+    channel = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # the agent's prints must not mix with reports, nor with `--json`
+    sys.path[:0] = [str(Path.cwd()), order.project]
+    sys.argv[:] = [order.app]
+    _prepare_clients(order.experiment)
+    writer.configure(project=Path(order.project))
+    Worker(order, channel).serve()
+
+
+if __name__ == "__main__":
+    main()
