@@ -1,6 +1,6 @@
 """Records standard runs with one SDK, in that SDK's own environment, and prints what it cost.
 
-Usage: python -m benchmarks.sdk_worker SDK RUNS [LOOPBACK_URL]
+Usage: python -m benchmarks.sdk_worker SDK RUNS LOOPBACK_URL
 """
 
 import importlib
@@ -31,6 +31,7 @@ def with_backtrail(url):
                     order_status(playing[0].order)
 
     playing = [None]
+    backtrail.flush()  # which reads the settings, as the first span would
     return record, backtrail.flush
 
 
@@ -114,29 +115,29 @@ SDKS = {
 }
 
 
-def main(sdk, runs, url=None):
+def main(sdk, runs, url):
     module, set_up = SDKS[sdk]
     started = time.perf_counter()
     importlib.import_module(module)
     figures = {"import_ms": (time.perf_counter() - started) * 1e3}
-    if runs := int(runs):
-        record, flush = set_up(url)
-        for _ in range(WARM_UP_RUNS):
-            record(standard_run())
+    record, flush = set_up(url)
+    figures["ready_ms"] = (time.perf_counter() - started) * 1e3
+    for _ in range(WARM_UP_RUNS):
+        record(standard_run())
+    flush()
+    contents = [standard_run() for _ in range(runs)]
+    thread, process = 0, time.process_time()
+    # Flushed in hundreds of runs, so that no SDK's queue overflows and drops spans.
+    for first in range(0, runs, 100):
+        started = time.thread_time()
+        for steps in contents[first : first + 100]:
+            record(steps)
+        thread += time.thread_time() - started
         flush()
-        contents = [standard_run() for _ in range(runs)]
-        thread, process = 0, time.process_time()
-        # Flushed in hundreds of runs, so that no SDK's queue overflows and drops spans.
-        for first in range(0, runs, 100):
-            started = time.thread_time()
-            for steps in contents[first : first + 100]:
-                record(steps)
-            thread += time.thread_time() - started
-            flush()
-        per_span = 1e6 / (runs * SPANS_PER_RUN)
-        figures |= {"thread_us": thread * per_span, "process_us": (time.process_time() - process) * per_span}
+    per_span = 1e6 / (runs * SPANS_PER_RUN)
+    figures |= {"thread_us": thread * per_span, "process_us": (time.process_time() - process) * per_span}
     print(json.dumps(figures))
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(sys.argv[1], int(sys.argv[2]), sys.argv[3])

@@ -25,7 +25,7 @@ from backtrail.trace.times import from_us, to_us
 
 # A larger run is digested only each time it has grown by a quarter, or when read, which keeps time linear.
 _ALWAYS_DIGEST = 100
-_DIGEST_COLUMNS = "at, agent, env, version, session, stop, failed, notable, replay_of, summary, tally"
+DIGEST_COLUMNS = "at, agent, env, version, session, stop, failed, notable, replay_of, summary, tally"
 _DIGEST_MARKS = ", ".join("?" * 11)
 
 
@@ -40,7 +40,7 @@ class Arrival:
         self.at = to_us(at)
         self.chunk = pack_spans(spans)
         self.digest = digest(spans, at)
-        self.columns = _columns(self.digest, self.at)
+        self.columns = digest_columns(self.digest, self.at)
         self.process = next((span.info.process for span in spans if span.info and span.info.process), None)
 
 
@@ -134,7 +134,7 @@ class RunEditor:
         last = self._execute("SELECT seq FROM sqlite_sequence WHERE name = 'runs'").get or 0
         numbered = list(enumerate(arrivals, last + 1))
         self.connection.executemany(
-            f"INSERT INTO runs (seq, id, stored_at, seen_at, received, digested, process, {_DIGEST_COLUMNS}) "
+            f"INSERT INTO runs (seq, id, stored_at, seen_at, received, digested, process, {DIGEST_COLUMNS}) "
             f"VALUES (?1, ?2, ?3, ?3, ?4, ?4, ?5, {_DIGEST_MARKS})",
             [
                 (seq, new.part.id, new.at, len(new.part.spans), new.process, *new.columns)
@@ -179,13 +179,13 @@ class RunEditor:
         reports = self._execute("SELECT record FROM feedback WHERE run = ? ORDER BY at", (row.id,)).fetchall()
         if new and reports:
             new = with_feedback(new, (unpack_feedback(report) for (report,) in reports))
-        columns = _columns(new, row.stored_at)
+        columns = digest_columns(new, row.stored_at)
         if (old := row.digest) and row.at is not None:
             self.rollups.count(row.at, old, -1)
         if new:
             self.rollups.count(columns[0], new, +1)
         self._execute(
-            f"UPDATE runs SET ({_DIGEST_COLUMNS}) = ({_DIGEST_MARKS}) WHERE seq = ?", (*columns, row.seq)
+            f"UPDATE runs SET ({DIGEST_COLUMNS}) = ({_DIGEST_MARKS}) WHERE seq = ?", (*columns, row.seq)
         )
 
     def _row(self, run: str) -> _Row | None:
@@ -198,7 +198,7 @@ def pack_ids(ids: list[str]) -> str:
     return json.encode(ids).decode()
 
 
-def _columns(run: Digest | None, stored_at: int) -> tuple[Any, ...]:
+def digest_columns(run: Digest | None, stored_at: int) -> tuple[Any, ...]:
     if run is None:
         return (None,) * 11
     summary = run.summary

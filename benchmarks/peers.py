@@ -1,0 +1,167 @@
+"""Backtrail beside its peers, in one run. Each peer gets an environment of its own, and only loopback.
+
+Usage: python -m benchmarks.peers [--runs N] [--many N] [--environments FOLDER]
+"""
+
+import argparse
+import compileall
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+import venv
+from contextlib import contextmanager
+from gzip import decompress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from statistics import median
+
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+import backtrail
+from benchmarks import servers
+from benchmarks.filling import fill
+from benchmarks.sdk_worker import SDKS, WARM_UP_RUNS
+from benchmarks.standard import SPANS_PER_RUN
+
+ROOT = Path(__file__).parent.parent
+ROUNDS = 5
+PACKAGES = {
+    "opentelemetry": ["opentelemetry-sdk==1.46.2", "opentelemetry-exporter-otlp-proto-http==1.46.2"],
+    "phoenix": ["arize-phoenix-otel==0.17.2"],
+    "logfire": ["logfire==6.3.0"],
+    "langfuse": ["langfuse==5.4.0"],
+    "mlflow": ["mlflow==3.19.0"],
+}
+
+
+def install(environments):
+    """The Python of each peer, by name."""
+    pythons = {"backtrail": Path(sys.executable)}
+    for name, packages in PACKAGES.items():
+        folder = environments / name
+        pythons[name] = folder / "bin/python"
+        if not (folder / "installed").exists():
+            print(f"Installing {name}", file=sys.stderr)
+            venv.create(folder, with_pip=True, clear=True)
+            subprocess.run([pythons[name], "-m", "pip", "install", "--quiet", *packages], check=True)
+            (folder / "installed").touch()
+    compileall.compile_dir(Path(backtrail.__file__).parent, quiet=1)  # as pip did for the peers
+    return pythons
+
+
+@contextmanager
+def counting_receiver():
+    """Takes OTLP on loopback. Bodies are only counted afterwards, so as to leave the CPU alone meanwhile."""
+    bodies = []
+
+    class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers["Content-Length"]))
+            bodies.append(decompress(body) if self.headers["Content-Encoding"] == "gzip" else body)
+            self.send_response(200)
+            self.send_header("Content-Length", "0")
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    def count():
+        resources = (
+            each for body in bodies for each in ExportTraceServiceRequest.FromString(body).resource_spans
+        )
+        return sum(len(scope.spans) for resource in resources for scope in resource.scope_spans)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as receiver:
+        threading.Thread(target=receiver.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{receiver.server_port}", count
+        receiver.shutdown()
+
+
+def sdk_round(name, python, runs):
+    with tempfile.TemporaryDirectory() as folder, counting_receiver() as (url, count):
+        command = [python, "-m", "benchmarks.sdk_worker", name, str(runs), url]
+        environment = os.environ | {"BACKTRAIL_DIR": folder}
+        figures = json.loads(subprocess.check_output(command, cwd=ROOT, env=environment).splitlines()[-1])
+        arrived = servers.spans_stored(folder) if name == "backtrail" else count()
+    if arrived != (sent := (runs + WARM_UP_RUNS) * SPANS_PER_RUN):
+        sys.exit(f"{name} delivered {arrived} of {sent} spans")
+    return figures
+
+
+def sdk_figures(pythons, runs):
+    """The SDKs take turns, so that a slow minute of the machine falls on all of them."""
+    rounds = [{name: sdk_round(name, pythons[name], runs) for name in SDKS} for _ in range(ROUNDS)]
+    return {
+        name: {figure: median(each[name][figure] for each in rounds) for figure in rounds[0][name]}
+        for name in SDKS
+    }
+
+
+def print_row(label, figures, key, target, *, more_is_better=False):
+    """`target` is how many times better than the best peer Backtrail should be."""
+    ours = figures["backtrail"][key]
+    peers = {name: own[key] for name, own in figures.items() if name != "backtrail" and key in own}
+    shown = ", ".join(f"{name} {_figure(value)}" for name, value in peers.items())
+    verdict = ""
+    if peers:
+        ratio = ours / max(peers.values()) if more_is_better else min(peers.values()) / ours
+        verdict = f"{ratio:.1f}× | {target}× {'met' if ratio >= target else 'MISSED'}"
+    print(f"| {label} | {_figure(ours)} | {shown} | {verdict or '|'} |")
+
+
+def _figure(value):
+    return f"{value:,.0f}" if value >= 100 else f"{value:.1f}"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--runs", type=int, default=2000, help="runs sent to each server; half that to each SDK"
+    )
+    parser.add_argument(
+        "--many", type=int, default=1_000_000, help="runs in the large store; 0 leaves it out"
+    )
+    parser.add_argument("--environments", type=Path, default=ROOT / ".peers")
+    options = parser.parse_args()
+    for name in [
+        name for name in os.environ if name.startswith(("BACKTRAIL_", "OTEL_", "LOGFIRE_", "PHOENIX_"))
+    ]:
+        del os.environ[name]
+    pythons = install(options.environments.absolute())
+    sdks = sdk_figures(pythons, options.runs // 2)
+    served = {
+        "backtrail": servers.measure(servers.Backtrail, pythons["backtrail"], options.runs),
+        "mlflow": servers.measure(servers.MLflow, pythons["mlflow"], options.runs),
+    }
+    print("| | Backtrail | peers | against the best | target |\n|---|---|---|---|---|")
+    print_row("CPU on the agent's thread, µs a span", sdks, "thread_us", 5)
+    print_row("CPU of the whole process, µs a span", sdks, "process_us", 1)
+    print_row("import, ms", sdks, "import_ms", 2)
+    print_row("import and set-up, ms", sdks, "ready_ms", 2)
+    print_row("OTLP ingest until durable, spans/s", served, "spans_per_s", 5, more_is_better=True)
+    print_row("disk, KB a run", served, "disk_kb", 3)
+    print_row("of which traces and indexes, KB", served, "traces_kb", None)
+    print_row("server start, ms", served, "start_ms", 2)
+    print_row("server memory under load, MB", served, "memory_mb", 2)
+    print_row("list 50 runs, ms", served, "list_ms", 2)
+    print_row("fetch one run, ms", served, "fetch_ms", 2)
+    print_row("`backtrail show`, ms", served, "show_ms", None)
+    if options.many:
+        with tempfile.TemporaryDirectory() as folder:
+            fill(folder, options.many)
+            large = {"backtrail": servers.measure_reads(folder)}
+        for label, key in (
+            ("list 50 runs", "list_ms"),
+            ("fetch one run", "fetch_ms"),
+            ("`backtrail show`", "show_ms"),
+        ):
+            print_row(f"{label} of {options.many:,}, ms", large, key, None)
+
+
+if __name__ == "__main__":
+    main()
