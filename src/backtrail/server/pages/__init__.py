@@ -4,11 +4,13 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute
 
-from backtrail.server.pages import assets, audit, compare, inbox, reporting, run, runs, signals
+from backtrail.server.pages import assets, audit, compare, evals, inbox, reporting, run, runs, signals
 from backtrail.server.pages.rendering import render
 
 ROUTES: list[BaseRoute] = [
-    route for page in (runs, run, compare, signals, inbox, audit, reporting, assets) for route in page.ROUTES
+    route
+    for page in (runs, run, compare, signals, inbox, evals, audit, reporting, assets)
+    for route in page.ROUTES
 ]
 
 _TITLES = {

@@ -8,7 +8,6 @@ from backtrail.analysis.compare import Comparison, Row
 from backtrail.questions.analysis import compare
 from backtrail.questions.runs import runs
 from backtrail.server.access import needs, workspace_of
-from backtrail.server.pages import conversation
 from backtrail.server.pages.markup import Mark
 from backtrail.server.pages.outline import is_implicit_step
 from backtrail.server.pages.rendering import number_in, parameters, render
@@ -47,7 +46,6 @@ def compare_runs(request: Request) -> Response:
         homes=homes,
         listed=_DIFFERENCES_LISTED,
         marks=lambda row: _marks(comparison, row),
-        conversation=conversation,
     )
 
 

@@ -1,6 +1,6 @@
 """A run as what was said, with the tool calls in between."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from backtrail.server.pages.markup import fields_in
@@ -17,16 +17,18 @@ class Utterance(NamedTuple):
 
 
 class Conversation:
-    def __init__(self, tree: Sequence[Span]) -> None:
-        self.lines = list(_utterances(tree))
+    def __init__(self, tree: Sequence[Span], in_view: Collection[str]) -> None:
+        self.lines, self._in_view = list(_utterances(tree)), in_view
 
-    def rows(self, chosen: Span, in_view: Sequence[str]) -> Iterator[Utterance | Gap]:
-        places = {line.span.id: place for place, line in enumerate(self.lines) if line.span.id in in_view}
+    def rows(self, chosen: Span) -> Iterator[Utterance | Gap]:
+        places = {
+            line.span.id: place for place, line in enumerate(self.lines) if line.span.id in self._in_view
+        }
         for row in windowed(len(self.lines), places.get(chosen.id, 0), places.values()):
             yield row if isinstance(row, Gap) else self.lines[row]
 
 
-def heard(span: Span) -> str:
+def _heard(span: Span) -> str:
     """What a model call was told anew, without the parameters around it."""
     preview = _preview(span.input)
     fields = dict(fields_in(preview))
@@ -52,7 +54,7 @@ def _utterances(tree: Sequence[Span]) -> Iterator[Utterance]:
         if span.kind == "tool":
             yield Utterance("tool", span)
             continue
-        if not (span.replies or awaits_tools) and (words := heard(span)):
+        if not (span.replies or awaits_tools) and (words := _heard(span)):
             yield Utterance("user", span, words)
         awaits_tools = bool(span.asks)
         if (answer := said(span)) or not span.asks:

@@ -55,12 +55,13 @@ def is_cut(preview: str, longest: int = PREVIEW_CHARS) -> bool:
 
 def _as_far_as_it_goes(cut: str) -> Any:
     """None where it is no JSON that merely breaks off."""
-    built = ijson.ObjectBuilder()
+    built, depth = ijson.ObjectBuilder(), 0
     # A number may have lost digits, so it goes. A string is closed, and says that it was cut.
     with suppress(ijson.JSONError, ValueError):
         for event, value in ijson.basic_parse(f'{cut.rstrip("0123456789.-")}…"'.encode(), use_float=True):
             built.event(event, value)
-    return built.value if len(built.containers) > 1 else None
+            depth += event.startswith("start_") - event.startswith("end_")
+    return built.value if depth else None
 
 
 def brief(preview: str | None, marks: Marks | None = None) -> Markup:

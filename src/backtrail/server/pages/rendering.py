@@ -15,7 +15,7 @@ from backtrail.analysis import outline, wording
 from backtrail.errors import StoreUnavailable
 from backtrail.privacy.key_folder import missing_keys_notice
 from backtrail.server.access import caller_of, workspace_of
-from backtrail.server.pages import markup
+from backtrail.server.pages import conversation, markup
 from backtrail.server.pages.assets import asset_url
 from backtrail.trace.records import BRAKES, PREVIEW_CHARS, WRITES
 from backtrail.trace.times import now
@@ -98,6 +98,9 @@ def _templates() -> Environment:
         "text": markup.text,
         "prose": markup.prose,
         "brief": markup.brief,
+        "fields": markup.fields_in,
+        "said": conversation.said,
         "question": markup.question,
     }
+    templates.tests["cut"] = markup.is_cut
     return templates

@@ -8,12 +8,12 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
-from backtrail.errors import NotFound, StoreUnavailable
+from backtrail.errors import Expired, NotFound, StoreUnavailable
 from backtrail.questions import feedback
 from backtrail.questions.keeping import pin
 from backtrail.questions.runs import RunView, find_run, runs, show
 from backtrail.server.access import needs, workspace_of
-from backtrail.server.pages import conversation, markup
+from backtrail.server.pages.conversation import Conversation
 from backtrail.server.pages.forms import Form, with_form
 from backtrail.server.pages.outline import Outline
 from backtrail.server.pages.rendering import parameters, render, see, url
@@ -22,56 +22,67 @@ from backtrail.server.pages.trail import Trail
 _REPLAYS_LISTED = 20
 
 
+class Focus:
+    """Which view of a run an address asks for, and which span in it."""
+
+    def __init__(self, view: RunView, query: QueryParams) -> None:
+        self.path, self.mode = f"/runs/{view.run.id}", parameters(query, "view", "other")
+        self.trail = Trail(view.spans, view.suspects, url(self.path, self.mode, span=""))
+        self.is_conversation = self.mode.get("view") == "conversation"
+        self.named = query.get("span") or None
+        if self.named and view.spans and self.named not in self.trail.places:
+            raise NotFound(f"{view.run.name} has no such span. Open it without `?span=` to see those it has.")
+        triaged = [
+            report.span for report in view.feedback if report.span and report.span in self.trail.places
+        ]
+        telling = [*triaged, *self.trail.suspects, *(root.id for root in view.spans[:1])]
+        self.default = next(iter(telling), None)
+        self.in_view = {*telling, *filter(None, [self.named])}
+        self.chosen = self.trail.span(self.named or self.default)
+        self.blamed = self.chosen if "blame" in query else None
+
+    def url(self, **changes: object) -> str:
+        return url(self.path, {**self.mode, "span": self.named}, **changes)
+
+    def layout(self) -> Conversation | Outline:
+        if self.is_conversation:
+            return Conversation(self.trail.tree, self.in_view)
+        everything = "other" in self.mode or bool(self.chosen and self.chosen.kind == "other")
+        return Outline(self.trail.tree, self.in_view, everything)
+
+
+def _read(request: Request) -> dict[str, Any]:
+    found = find_run(workspace_of(request), request.path_params["run"])
+    view = show(workspace_of(request), found.summary.id)
+    focus = Focus(view, request.query_params)
+    return {"kept": found, "view": view, "run": view.run, "focus": focus, "trail": focus.trail}
+
+
 @needs("reader")
 def one_run(request: Request) -> Response:
-    workspace = workspace_of(request)
-    found = find_run(workspace, request.path_params["run"])
-    view = show(workspace, found.summary.id)
-    run = view.run
-    if any(feedback.is_open(report) and not report.opened_at for report in view.feedback):
+    workspace, read = workspace_of(request), _read(request)
+    run, cursor = read["run"], read["kept"].cursor
+    if any(feedback.is_open(report) and not report.opened_at for report in read["view"].feedback):
         with suppress(StoreUnavailable):  # a full disk must not keep anyone from reading
             feedback.open_reports(workspace, run.id)
     return render(
         request,
         "run.html",
-        view=view,
-        run=run,
-        kept=found,
-        older=runs(workspace, agent=run.agent, before=found.cursor, limit=1),
-        newer=runs(workspace, agent=run.agent, after=found.cursor, limit=1),
+        older=runs(workspace, agent=run.agent, before=cursor, limit=1),
+        newer=runs(workspace, agent=run.agent, after=cursor, limit=1),
         replays=runs(workspace, replay_of=run.id, limit=_REPLAYS_LISTED),
         feedback=feedback,
-        **_spans(view, request.query_params),
+        **read,
     )
 
 
-def _spans(view: RunView, query: QueryParams) -> dict[str, Any]:
-    mode = parameters(query, "view", "other")
-    trail = Trail(view.spans, view.suspects, url(f"/runs/{view.run.id}", mode, span=""))
-    if not view.spans:
-        return {"trail": trail, "chosen": None, "blamed": None}
-    named = trail.span(query.get("span"))
-    if query.get("span") and not named:
-        raise NotFound(
-            f"{view.run.name} has no such span. Open the run without `?span=` to see those it has."
-        )
-    triaged = [report.span for report in view.feedback if report.span in trail.places]
-    telling = [*triaged, *trail.suspects, view.spans[0].id]
-    in_view = [named.id, *telling] if named else telling
-    chosen = view.spans[trail.places[in_view[0]]]
-    return {
-        "trail": trail,
-        "mode": mode,
-        "named": named and named.id,
-        "chosen": chosen,
-        "blamed": named if "blame" in query else None,
-        "first": telling[0],
-        "in_view": in_view,
-        "outline": Outline(view.spans, set(in_view), everything="other" in mode or chosen.kind == "other"),
-        "talk": conversation.Conversation(view.spans) if mode.get("view") == "conversation" else None,
-        "conversation": conversation,
-        "markup": markup,
-    }
+@needs("reader")
+def pane(request: Request) -> Response:
+    """Only what changes when another span is chosen."""
+    read = _read(request)
+    if not read["focus"].chosen:
+        raise Expired(read["view"].gone)
+    return render(request, "run/chosen.html", **read)
 
 
 @needs("reader")
@@ -92,6 +103,7 @@ def save_triage(request: Request, form: Form) -> Response:
 
 ROUTES: list[BaseRoute] = [
     Route("/runs/{run}", one_run),
+    Route("/runs/{run}/pane", pane),
     Route("/runs/{run}/pin", set_pin, methods=["POST"]),
     Route("/runs/{run}/triage", save_triage, methods=["POST"]),
 ]

@@ -53,7 +53,9 @@ class Trail:
         if origin and origin.turn and source.origin in ("user", "tool"):
             about += f", turn {origin.turn}"
         return Mark(
-            False, f"{about}: {source.detail}" if source.detail else about, origin and self.href(origin)
+            False,
+            f"{about}: {source.detail}" if source.detail else about,
+            self.href(origin) if origin else None,
         )
 
     def _origin(self, span: Span, source: Source) -> Span | None:

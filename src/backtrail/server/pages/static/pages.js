@@ -15,17 +15,17 @@ async function fetchPage(address, signal) {
 
 let choosing = new AbortController();
 
-async function chooseSpan(link, remember = history.pushState) {
+async function chooseSpan(link, remember = "pushState") {
   const row = document.getElementById(link.hash.slice(1));
   if (!row) return location.assign(link.href);
   one("[data-row][aria-current]")?.removeAttribute("aria-current");
   row.setAttribute("aria-current", "true");
   row.scrollIntoView({ block: "nearest" });
-  remember.call(history, null, "", link.href);
+  history[remember](null, "", link.href);
   choosing.abort();
   choosing = new AbortController();
   try {
-    const page = await fetchPage(link.href, choosing.signal);
+    const page = await fetchPage(`${link.pathname}/pane${link.search}`, choosing.signal);
     for (const part of ["#pane", ".tabs"]) one(part).replaceWith(one(part, page));
     if (getComputedStyle(one("#pane")).position !== "sticky") one("#pane").scrollIntoView();
   } catch (error) {
@@ -86,7 +86,7 @@ function move(step) {
   if (!row) return;
   const link = one("[data-open]", row);
   (link ?? row).focus();
-  if (link?.matches("[data-span]")) chooseSpan(link, history.replaceState);
+  if (link?.matches("[data-span]")) chooseSpan(link, "replaceState");
 }
 
 addEventListener("keydown", (event) => {

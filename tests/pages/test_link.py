@@ -1,0 +1,98 @@
+"""The signed link, as a stranger's browser or script meets it."""
+
+import pytest
+from starlette.exceptions import HTTPException
+
+from backtrail.errors import TooLarge
+from backtrail.privacy.links import feedback_link
+from backtrail.questions.feedback import MOST_BY_LINK, add_by_link, triage
+from backtrail.server.pages.reporting import A_RUN_A_MINUTE, ALL_A_MINUTE, Allowance
+from tests.pages.shop import EMAIL
+from tests.store.samples import run_id
+
+ELSEWHERE = {"Origin": "https://chat.example.com"}
+
+
+class Link:
+    def __init__(self, server, run):
+        self.server, self.run, self.client = server, run, server.client()
+        with server.workspace() as workspace:
+            self.url = feedback_link(server.url, workspace.keys.hash_secret, run)
+
+    def post(self, **options):
+        return self.client.post(self.url, headers=ELSEWHERE, **options)
+
+    def reports(self):
+        with self.server.workspace() as workspace:
+            return [(report.verdict, report.comment) for report in workspace.store.feedback(self.run)]
+
+
+def test_a_preview_records_nothing_and_the_link_tells_nothing_of_its_run(shop):
+    known, unknown = Link(shop, shop.runs.good), Link(shop, run_id(1))
+    pages = [link.client.get(link.url) for link in (known, unknown)]
+    assert [page.status_code for page in pages] == [200, 200]
+    assert pages[0].text == pages[1].text
+    assert known.client.head(known.url).status_code == 200
+    assert known.reports() == []
+    assert known.post().json() == unknown.post().json() == {"recorded": True}
+
+
+def test_m1_json_from_another_origin_needs_no_login_and_is_masked(shop, stored_bytes):
+    link = Link(shop, run_id(2))
+    asking = {"Access-Control-Request-Method": "POST", "Access-Control-Request-Headers": "content-type"}
+    assert link.client.options(link.url, headers=ELSEWHERE | asking).status_code == 200
+    sent = link.post(json={"verdict": "wrong", "comment": f"Ask {EMAIL}"})
+    assert (sent.status_code, sent.headers["access-control-allow-origin"]) == (200, "*")
+    assert link.reports()[0][1].startswith("Ask <email:")
+    assert EMAIL.encode() not in stored_bytes(shop.folder)
+
+
+def test_presses_and_a_later_comment_are_one_report_until_it_is_triaged(shop):
+    link = Link(shop, run_id(3))
+    for fields in ({}, {}, {"comment": "Too low"}, {"comment": " "}):
+        assert link.post(data={"verdict": "wrong"} | fields).status_code == 200
+    assert link.reports() == [("wrong", "Too low")]
+    with shop.workspace() as workspace:
+        triage(workspace, link.run, "model")
+    link.post()
+    assert link.reports() == [("wrong", "Too low"), ("wrong", None)]
+
+
+def test_a_link_serves_its_own_run_alone(shop):
+    link = Link(shop, run_id(4))
+    for altered in (link.url.replace(run_id(4), run_id(5)), link.url[:-1], link.url + "é"):
+        assert link.client.post(altered).status_code == 404
+    assert Link(shop, run_id(5)).reports() == link.reports() == []
+
+
+def test_a_bad_body_is_refused_and_records_nothing(shop):
+    link = Link(shop, run_id(6))
+    for body in (b"{", b"[]", b'{"verdict": "maybe"}', b'{"comment": 5}', b"\xff", b"[" * 100_000):
+        assert link.post(content=body).status_code == 400
+    assert link.post(json={"comment": "x" * 2**20}).status_code == 413
+    assert link.reports() == []
+
+
+def test_a_flood_on_one_link_is_refused_and_leaves_others_alone(shop):
+    link = Link(shop, run_id(7))
+    answers = [link.post() for _ in range(2 * A_RUN_A_MINUTE + 1)]  # it may span two minutes
+    refused = next(answer for answer in answers if answer.status_code == 429)
+    assert 0 < int(refused.headers["retry-after"]) <= 60
+    assert refused.headers["access-control-allow-origin"] == "*"
+    assert Link(shop, run_id(8)).post().status_code == 200
+
+
+def test_all_links_together_have_an_allowance_that_renews():
+    allowance = Allowance()
+    for number in range(ALL_A_MINUTE):
+        allowance.take(run_id(number), now=100)
+    with pytest.raises(HTTPException):
+        allowance.take("another", now=159)
+    allowance.take("another", now=160)
+
+
+def test_one_link_cannot_fill_the_inbox(workspace):
+    for number in range(MOST_BY_LINK):
+        add_by_link(workspace, run_id(1), "wrong", f"Comment {number}")
+    with pytest.raises(TooLarge):
+        add_by_link(workspace, run_id(1), "wrong", "One more")
