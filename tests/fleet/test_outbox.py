@@ -76,6 +76,20 @@ def test_a_backlog_waits_with_one_warning_and_the_next_process_sends_it_joined(
     assert len(store.audit.find(AuditQuery(runs=[parts[0].id]))) == 1
 
 
+def test_over_tls_nothing_is_sent_until_the_certificate_is_trusted(
+    host, store, shared_server, tmp_path, monkeypatch
+):
+    sent = part()
+    with Relay(shared_server).secure(tmp_path / "relay.pem") as relay:
+        with host(relay.url) as wary:
+            wary.sink.write(Batch([sent]))
+            assert not wary.deliver(1) and not relay.requests
+            assert "certificate" in read_backlog(wary.outbox_folder).trouble
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "relay.pem"))
+        with host(relay.url) as trusting:
+            assert trusting.deliver(30) and store.spans(sent.id)
+
+
 def test_p6_a_server_that_hangs_holds_up_no_write_and_is_given_up_on(host):
     with (
         socket.create_server(("127.0.0.1", 0)) as deaf,

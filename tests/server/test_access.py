@@ -2,6 +2,8 @@
 
 import asyncio
 from datetime import timedelta
+from types import NoneType
+from typing import get_type_hints
 
 import httpx
 import pytest
@@ -46,7 +48,10 @@ def test_each_role_reads_only_what_is_its_own(shared_server, path, allowed):
 
 def test_no_question_is_answered_to_a_writer_or_a_stranger(shared_server):
     stranger, writer = shared_server.client(), shared_server.client("writer")
-    for name in all_questions():
+    for name, question in all_questions().items():
+        if "writer" in question.roles:
+            assert get_type_hints(question.answer)["return"] is NoneType, f"{name} tells a writer something"
+            continue
         assert stranger.post(f"/v1/questions/{name}", json={}).status_code == 401, name
         assert writer.post(f"/v1/questions/{name}", json={}).status_code == 403, name
 

@@ -250,6 +250,19 @@ def test_s6_a_busy_store_is_a_503_to_retry_and_healthz_says_so(server):
     assert not incomplete(server, ids)
 
 
+def test_on_clickhouse_what_was_acknowledged_outlives_a_kill(data_dir, tmp_path):
+    body, ids = standard_request(3)
+    with (
+        Server(data_dir, BACKTRAIL_STORE=f"chdb://{tmp_path / 'engine'}") as server,
+        server.client() as browser,
+    ):
+        browser.get(server.sign_in)
+        assert post(server, body).status_code == 200
+        server.kill()
+        server.start()
+        assert {run["id"] for run in browser.get("/api/runs").json()} == set(ids)
+
+
 def test_sigterm_lets_a_request_under_way_finish(server):
     body, ids = standard_request(5)
     connection = http.client.HTTPConnection("127.0.0.1", server.port, timeout=30)

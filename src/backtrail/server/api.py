@@ -18,7 +18,8 @@ from backtrail.server.access import needs, require, workspace_of
 from backtrail.server.failures import Document
 
 MAX_PAGE = 1000
-_PAGES = {"audit": "audit_list", "feedback": "inbox"}  # a page's data is at the page's own name
+# A page's data is also at the page's own name.
+_PAGES = {"audit": "audit_list", "feedback": "inbox", "evals": "eval_results"}
 
 
 @needs("reader")
