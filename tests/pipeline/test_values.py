@@ -177,3 +177,18 @@ def test_previews_can_be_turned_off(recorded, stored_bytes):
         raise ValueError("ZAM-9999")
     assert recorded().run.tool_calls == 1
     assert b"ZAM-9999" not in stored_bytes()
+
+
+def test_the_vault_tells_what_the_author_asked_to_mask_in_the_run_and_its_session(workspace):
+    for value in ("Bluebird", "Redwing"):
+        with backtrail.run("a", session="s-1"):
+            backtrail.sensitive(value)
+            backtrail.tool(lambda plan: None, mask="plan")("secret")
+        assert backtrail.flush()
+    told = [
+        json.loads(kept)
+        for name, kept in whole_values(workspace, "last", "eval").items()
+        if ":private" in name
+    ]
+    assert {value for each in told for value in each["values"]} == {"Bluebird", "Redwing"}
+    assert {key for each in told for key in each["keys"]} == {"plan"}

@@ -16,7 +16,7 @@ from backtrail.store.codec import pack
 from backtrail.store.interface import Sealed
 from backtrail.trace.messages import as_text, read_message
 from backtrail.trace.records import PREVIEW_CHARS, Value
-from backtrail.trace.values import decode, encode, printable
+from backtrail.trace.values import decode, encode, printable, snapshot
 
 NAME_CHARS = 200
 UNMASKABLE = "<withheld: masking failed>"
@@ -94,10 +94,12 @@ class Cutter:
         value.stand_in = stand_in
         return value
 
-    def keep_text(self, handle: str, text: str) -> None:
-        if len(text) < VAULT_LIMIT:
+    def keep_aside(self, handle: str, value: object) -> None:
+        """Into the vault, with no place in the trace."""
+        data, _ = snapshot(value)
+        if len(data) < VAULT_LIMIT:
             with suppress(_Unmaskable):
-                self._kept[handle] = Kept(self._sealable(self.reader.part(encode(printable(text)))))
+                self._kept[handle] = Kept(self._sealable(self.reader.part(data)))
 
     def sealed(self) -> list[Sealed]:
         if not self._kept:

@@ -88,6 +88,7 @@ class Pipeline:
             state = self._states.known(run)
             state.seen.clear()
             state.sealed.clear()
+            state.private_sealed = 0
 
     def _read(self, run: str, spans: list[RawSpan]) -> tuple[RunState, list[Reading], list[RunInfo]]:
         infos: list[RunInfo] = []

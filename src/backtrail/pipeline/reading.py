@@ -6,6 +6,8 @@ from backtrail.trace.raw import RawSpan, Snapshot
 from backtrail.trace.records import Value
 from backtrail.trace.values import encode
 
+_REPEATS = 100  # each run of a session tends to name the same few values again
+
 Whole = Part | History | Value | None
 
 
@@ -20,6 +22,7 @@ class Reading:
             added = raw.sensitive[state.sensitive :]
             state.memory.add_sensitive(added)
             state.sensitive += len(added)
+            state.private += [value for value in added if value not in state.private[-_REPEATS:]]
         self.raw = raw
         self.input = _read(raw.input, raw, reader, state, raw.kind == "model")
         self.output = _read(raw.output, raw, reader, state)

@@ -9,7 +9,7 @@ from backtrail.pipeline.parts import Part
 from backtrail.pipeline.reading import Reading, read_object
 from backtrail.pipeline.sources import Witness
 from backtrail.pipeline.turns import argument_sources, carried_over, describe_turn, masked_rejection
-from backtrail.pipeline.vault import why_handle
+from backtrail.pipeline.vault import private_handle, why_handle
 from backtrail.settings import Settings
 from backtrail.trace.messages import as_text
 from backtrail.trace.raw import RawSpan
@@ -63,6 +63,8 @@ def mask_span(reading: Reading, cutter: Cutter, settings: Settings, hash_key: st
         describe_turn(span, reading, cutter, settings)
     elif raw.kind == "tool" and raw.effect is None and settings.tools:
         span.effect = settings.effect_of(raw.name)
+    if raw.mask or cutter.state.private:
+        _keep_private(raw, cutter)
     if raw.via in _SDK:
         _witness(span, reading, cutter)
     return span
@@ -130,7 +132,17 @@ def _keep_why(span: Span, raw: RawSpan, cutter: Cutter) -> None:
         span.error = span.error and structs.replace(span.error, message="")
         span.rejection = span.rejection and structs.replace(span.rejection, reason="")
     elif raw.kind in ("tool", "model") and raw.via in _SDK and (why := _why(raw)) != _why(span):
-        cutter.keep_text(why_handle(raw.id), why)
+        cutter.keep_aside(why_handle(raw.id), why)
+
+
+def _keep_private(raw: RawSpan, cutter: Cutter) -> None:
+    state = cutter.state
+    values = state.private[state.private_sealed :]
+    state.private_sealed += len(values)
+    if raw.mask or values:
+        cutter.keep_aside(
+            private_handle(f"{raw.id}-{state.private_sealed}"), {"keys": raw.mask, "values": values}
+        )
 
 
 def _why(span: SpanFields) -> str:

@@ -17,6 +17,8 @@ class RunState:
         self.session: str | None = None
         self.confidential = False  # a confidential tool was called
         self.sensitive = 0  # how many of the run's `sensitive` values the memory has
+        self.private: list[str] = []  # those values, and those of its session's earlier runs
+        self.private_sealed = 0
         self.learnt: set[bytes] = set()  # hashes of the parts that the memory has
         self.seen: set[bytes] = set()  # ...and of those whose pseudonyms are in the store's index
         self.sealed: set[bytes] = set()  # ...and of the values that are in the vault
@@ -31,7 +33,7 @@ class RunStates:
         self._lock = threading.Lock()
         self._open: dict[str, RunState] = {}
         self._ended: Recent[str, RunState] = Recent(_ENDED_RUNS)
-        self._sessions: Recent[str, Memory] = Recent(_SESSIONS)
+        self._sessions: Recent[str, tuple[Memory, list[str]]] = Recent(_SESSIONS)
 
     def of(self, run: str, session: str | None) -> RunState:
         with self._lock:
@@ -57,9 +59,10 @@ class RunStates:
         if session is not None and session != state.session:
             if shared := self._sessions.get(session):
                 if state.learnt or state.sensitive:
-                    shared.absorb(state.memory)
-                state.memory = shared
+                    shared[0].absorb(state.memory)
+                    shared[1].extend(state.private)
+                (state.memory, state.private), state.private_sealed = shared, 0
             else:
-                self._sessions.put(session, state.memory)
+                self._sessions.put(session, (state.memory, state.private))
             state.session = session
         return state

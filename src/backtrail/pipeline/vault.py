@@ -38,6 +38,12 @@ def why_handle(span: str) -> str:
     return f"{span}:why"
 
 
+def private_handle(mark: str) -> str:
+    """Under which the vault has the keys and values that the agent's author asked to mask: whatever is made
+    from whole values later, such as an eval case, must mask them too."""
+    return f"{mark}:private"
+
+
 class Vault:
     """Remembers which histories this process has stored."""
 

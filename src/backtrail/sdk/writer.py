@@ -10,7 +10,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from backtrail.errors import BacktrailError
-from backtrail.sdk import guard
+from backtrail.sdk import guard, seam
 
 if TYPE_CHECKING:
     from backtrail.sdk.background import Job, Writer
@@ -49,6 +49,8 @@ def flush(timeout: float | None = None) -> bool:
     With no timeout it waits for as long as the writer makes progress.
     """
     try:
+        if seam.active:  # a replay's spans are not this process's to store
+            return True
         writer = get()
         return writer.flush(timeout) if writer.recording else settings_fault is None
     except Exception as error:

@@ -162,11 +162,11 @@ class RunEditor:
                 return
             part, arrival = allowed, Arrival(allowed, from_us(arrival.at))
         received = row.received + len(part.spans)
+        seen = (received, arrival.at, arrival.process)
         self._execute(
             "INSERT INTO chunks VALUES (?, ?, ?); INSERT OR IGNORE INTO unindexed VALUES (?);"
             "UPDATE runs SET received = ?, seen_at = ?, process = coalesce(?, process) WHERE seq = ?",
-            (row.seq, " ".join(part.mentions), arrival.chunk, row.seq)
-            + (received, arrival.at, arrival.process, row.seq),
+            (*(row.seq, " ".join(part.mentions), arrival.chunk), row.seq, *seen, row.seq),
         )
         if received <= _ALWAYS_DIGEST or received * 4 >= row.digested * 5:
             self.redigest(part.id)
