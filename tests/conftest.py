@@ -87,9 +87,9 @@ def _finish(command, status, **options):
 def cli():
     """Runs the real command. With `--json` among the arguments, gives the parsed document."""
 
-    def run(*arguments, status=0, **options):
+    def run(*arguments, status=0, parse=True, **options):
         done = _finish([sys.executable, "-m", "backtrail", *map(str, arguments)], status, **options)
-        return json.loads(done.stdout) if "--json" in arguments and done.stdout else done
+        return json.loads(done.stdout) if parse and "--json" in arguments and done.stdout else done
 
     return run
 

@@ -1,0 +1,19 @@
+"""Short versions of the drills that need no more than a store. The server's are in tests/server."""
+
+from drills import full_disk, kills
+
+
+def test_killed_agents_lose_nothing_that_was_flushed_or_sent(tmp_path):
+    assert " 0 mails" not in kills.agent_drill(tmp_path / "data", 6)
+
+
+def test_a_killed_prune_changes_no_figure(tmp_path):
+    assert kills.prune_drill(tmp_path, 3, runs=300)
+
+
+def test_a_killed_migration_is_resumed(tmp_path):
+    assert kills.migration_drill(tmp_path, 2, runs=200)
+
+
+def test_a_disk_that_fills_and_is_freed(tmp_path):
+    assert full_disk.drill(tmp_path)
