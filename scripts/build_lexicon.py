@@ -33,7 +33,7 @@ MOSTLY_NOT_PEOPLE = """
     monday tuesday wednesday thursday friday saturday sunday
     alexandria augusta aurora austin boston carolina charlotte dallas florence geneva houston lincoln
     madison milan orlando salvador santiago savannah siena valencia venice verona victoria
-    ada alexa claude cassandra django gemma java jenkins julia kafka mercedes siri tesla
+    alexa claude cassandra django gemma java jenkins kafka mercedes siri tesla
     africa america asia europe english french german latin polish turkish
     anthropic github gmail kubernetes linkedin mistral nvidia ollama paypal postgres redis whatsapp
 """

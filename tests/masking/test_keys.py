@@ -15,11 +15,12 @@ KEYS = {
     "card": "karta card_number cardNumber creditCard kart_no",
     "iban": "iban IBAN numer_konta bank_account",
     "secret": "token access_token apiKey X-Api-Key password hasło şifre Authorization Set-Cookie "
-    "client_secret",
+    "client_secret server_password service_api_key",
     "birth_date": "dob date_of_birth birthDate data_urodzenia doğumTarihi",
     "ssn": "ssn social_security_number",
     "passport": "passport passport_number nr_paszportu",
-    "name": "first_name lastName FULL_NAME surname customer_name imię nazwisko NAZWISKO_KLIENTA soyad soyadı "
+    "name": "agent_first_name first_name lastName FULL_NAME surname customer_name "
+    "imię nazwisko NAZWISKO_KLIENTA soyad soyadı "
     "adSoyad passenger_names account_holder_name",
 }
 
@@ -52,6 +53,7 @@ def test_any_value_under_a_personal_key_goes(kind, key):
         {"name": "Espresso Machine"},
         {"product": {"name": "Sony Bravia", "sku": "KD-55"}, "user_id": 7},
         {"name": "Laptop Dell XPS 13"},
+        {"text": "w ciągu 14 dni od 2026-09-21, dowód wpłaty z 2026", "city_name": "Austin"},
         {"name": "Kubek ceramiczny"},
         {"order": "ZAM-9999", "client": "KL-0012", "invoice": "FV/2026/61301", "serial": "SER-90071523179"},
         {"id": "123e4567-e89b-12d3-a456-426614174000", "key": "a0c1befb25f4a735d03b1637-4922371582880532"},

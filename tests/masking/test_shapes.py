@@ -111,6 +111,7 @@ def test_shapes_and_cues(text, expected):
         ("Authorization: {}\nHost: x", "Basic dXNlcjpwYXNz"),
         ("export DB_PASSWORD={}", "correcthorse"),
         ("Cookie: {}\nHost: x", "a=1; session=abc"),
+        ("password: {}\nuser: x", "sunshine"),
         ("my password is {}.", "Tr0ub4dor"),
     ],
 )

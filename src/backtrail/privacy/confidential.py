@@ -31,22 +31,26 @@ class Confidential:
         self._anywhere: set[int] = set()
         self._after_key: set[int] = set()  # values too short to recognise without their key
         self._whole: set[int] = set()  # or with none: these count only as a whole string
-        self._first_words: set[int] = set()
+        self._words: set[int] = set()  # all that a phrase may start with
+        self._overflowed = False
 
     def add(self, snapshot: bytes) -> None:
         for key, value in _leaves(msgspec.json.decode(snapshot), None):
             words = _words(value)
             if len(self._anywhere) + len(words) > MOST_PHRASES:
-                self._first_words.add(_ANY_WORD)
+                self._overflowed = True
                 return
             self._add_value(_words(key)[-1:] if key else (), words)
 
     def absorb(self, other: "Confidential") -> None:
-        for name, phrases in vars(other).items():
-            vars(self)[name] |= phrases
+        self._anywhere |= other._anywhere
+        self._after_key |= other._after_key
+        self._whole |= other._whole
+        self._words |= other._words
+        self._overflowed |= other._overflowed
 
     def _add_value(self, key: Phrase, words: Phrase) -> None:
-        self._first_words.update(map(hash, key + words))
+        self._words.update(map(hash, key + words))
         self._anywhere.update(hash((word,)) for word in words if _TELLING(word))
         if len(words) >= QUOTED_WORDS:
             rows = range(len(words) - QUOTED_WORDS + 1)
@@ -75,9 +79,9 @@ class Confidential:
 
     def _quoted(self, words: Phrase, found: Sequence[re.Match[str]], plain: str) -> Iterator[tuple[int, int]]:
         """The first and the last word of each known phrase."""
-        overflowed = _ANY_WORD in self._first_words
+        overflowed = self._overflowed
         for at, word in enumerate(words):
-            if not overflowed and hash(word) not in self._first_words:
+            if not overflowed and hash(word) not in self._words:
                 continue
             for last in range(at, min(at + QUOTED_WORDS, len(words))):
                 phrase = hash(words[at : last + 1])
@@ -90,9 +94,6 @@ class Confidential:
                     yield at + 1, last
                 elif phrase in self._whole and plain[start - 1] == plain[end : end + 1] == '"':
                     yield at, last
-
-
-_ANY_WORD = hash("")
 
 
 def _words(value: Any) -> Phrase:

@@ -18,7 +18,7 @@ from backtrail.privacy.overlaps import outside, split_names, untangle
 from backtrail.privacy.pseudonyms import PSEUDONYM, keyed_hash, pseudonym
 from backtrail.privacy.spelling import parts_of_name, spelling, spellings_to_search
 from backtrail.privacy.splice import splice
-from backtrail.privacy.view import View, quoted
+from backtrail.privacy.view import MASKED, View, quoted
 from backtrail.settings import Privacy
 
 __all__ = ["Found", "Masked", "Masker", "Memory", "Scan"]
@@ -115,10 +115,10 @@ class Masker:
     def handles(self, raw: str) -> list[str]:
         """Every handle that a typed value may be indexed under. A pseudonym gives the start of its own."""
         raw = raw.strip()
-        if shown := re.fullmatch(r"<?\w+:([0-9a-f]{10})>?", raw):
-            return [shown[1]]
-        text = self._scan_text(raw).view.text[1:-1]
-        return list(map(self._hash, dict.fromkeys(spellings_to_search(text)))) if text else []
+        text = View(quoted(raw)).text[1:-1]
+        spellings = dict.fromkeys(spellings_to_search(text) if text.strip(MASKED) else ())
+        shown = PSEUDONYM.fullmatch(f"<{raw.strip('<>')}>")  # a shell makes the brackets a nuisance
+        return [*([shown[2]] if shown else []), *map(self._hash, spellings)]
 
     def found(self, scan: Scan, memory: Memory) -> list[Found]:
         """What `mask` replaces, in order."""
@@ -142,9 +142,7 @@ class Masker:
             findings += matches_of(self._patterns, view)
         if not findings:
             return Scan(snapshot, view, findings, [], {}, _NONE, Masked(snapshot, _NONE))
-        allowed = (
-            [finding for finding in findings if finding.kind == ALLOWED] if self._privacy.allow_keys else []
-        )
+        allowed = [f for f in findings if f.kind == ALLOWED] if self._privacy.allow_keys else []
         findings = self._without_exceptions(view, findings, allowed)
         by_shape = {(finding.start, finding.end) for finding in findings if finding.by_shape}
         lessons: Lessons = {}

@@ -45,7 +45,7 @@ _SPOKEN_SECRET = Pattern(
     r"""\w{0,3} (?:is|was|to|jest) ['`]?((?=\S{0,64}[\d!#$%*@])[^\s"'`\\\x01]{4,64})(?<![.,])"""
 )
 _ENDS_A_CUE = Pattern(rf'["\x01]|\d{{3}}|[a-z]{{4}}[.!?]\s|\n\s*\n|\b(?i:{RECORD_WORDS})')
-_IS_CODE = re.compile(r"[A-Za-z_.]+[(\[]|(?:os|self|args|config|settings)\.|\$[A-Z_{(]").match
+_IS_CODE = re.compile(r"[A-Za-z_.]+[(\[]|(?:os|self|args|config|settings)\.|\$[A-Z_{(]|/\w+/").match
 _OR = re.compile(r",? (?:or|and|lub|albo|i|oraz|veya|/) ").match
 _CUE_REACH = 48
 
@@ -115,14 +115,14 @@ def _unquoted(view: View, at: int, label: Label, *, in_prose: bool) -> list[Find
 
 def _is_plausible(kind: str, text: str, following: str, *, in_prose: bool) -> bool:
     """With no quotes to mark it, what follows a key may be just more of the sentence, or code."""
+    starts_a_sentence = in_prose and following[:1] == " " and following[1:].isalpha()
     if kind == SECRET:
-        is_word = in_prose and text.isalpha() and look_up(text.lower()) & (Is.ENGLISH | Is.POLISH)
+        is_word = starts_a_sentence and text.isalpha() and look_up(text.lower()) & (Is.ENGLISH | Is.POLISH)
         return not (is_word or _IS_CODE(text))
     if kind == "address":
         return any(map(str.isdigit, text)) or (text.istitle() and text.count(" ") < 3)
     if kind != "name":
         return True
-    starts_a_sentence = in_prose and following[:1] == " " and following[1:].isalpha()
     if starts_a_sentence and " " not in text and weigh(text).ordinary:
         return False
     return is_person(text.replace("+", " "), expected=True)

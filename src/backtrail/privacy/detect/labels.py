@@ -36,7 +36,8 @@ def _number(fewest: int, most: int) -> str:
 
 
 _CODE = (
-    r"(?=[A-Z]{0,6}[ -]?\d|[a-z]{1,3}\d)(?=(?:[ /-]?[A-Za-z]{0,6}[ /-]?\d){4})"
+    f"(?!{DATE})"
+    r"(?=[A-Z]{0,6}[ -]?\d|[a-z]{1,3}\d)(?=(?:[ /-]?[A-Za-z]{0,6}[ /-]?\d){5})"
     r"[A-Za-z0-9]{1,20}+(?:[ /-](?:[A-Z]{0,3}\d[A-Z\d]*+|[A-Z]\b)){0,6}"
 )
 _PHONE = rf"(?!{DATE})\(?\+?\(?\d(?:[ ().-]{{0,3}}\d){{6,14}}{EXTENSION}?{END}"
@@ -52,10 +53,10 @@ ROWS = [
     Row(
         Label("phone"),
         "phone|telephone|tel|fax|msisdn|cell phone|telefon*|komork*|gsm",
-        "mobile|cell|cep|whatsapp|contact number|kontakt*|numara*",
+        "mobile|cell|cep|whatsapp|contact number|kontakt*",
         _PHONE,
-        " call | called | ring | dial | reach| text me | sms |my number| dzwon| zadzwon| oddzwon|"
-        "moj numer|pod numer| pod nr ",
+        " call | called | ring | dial | reach |reached at| text me | sms |my number| dzwon| zadzwon| oddzwon|"
+        "numaram|moj numer|pod numer| pod nr ",
     ),
     Row(Label("pesel"), "pesel*", near=_number(11, 11)),
     Row(Label("tckn"), "tckn|kimlik|tc kimlik|kimlik no|kimlik numara*|tc no", "tc", _number(11, 11)),
@@ -72,13 +73,13 @@ ROWS = [
         "numer dowodu|personalausweis*|codice fiscale|bsn|securite sociale|"
         "driver license|drivers license|driver s license|driving licence|driving license|prawo jazdy|"
         "prawa jazdy|ehliyet*",
-        "dowod*|dni|nif|nir|id number",
+        "dowod*|nif|nir|id number",
         _CODE,
     ),
     Row(Label("vin"), "vin", near=r"(?=\w{0,9}\d)\w(?:[ -]?\w){16}\b"),
     Row(
         Label("plate"),
-        "license plate|licence plate|number plate|numer rejestracyjny|nr rej|nr rejestracyjny|plaka*",
+        "license plate|licence plate|number plate|numer rejestracyjny|nr rej|nr rejestracyjny|plaka|plakasi",
         near=_CODE,
     ),
     Row(
@@ -136,11 +137,17 @@ OTHER_MATTERS = word_set("""
     model role at expires expiry ttl time ms index path file field country province currency source typ
     sayisi default enum pattern ref
 """)
-_NOT_AFTER = word_set("""
-    max min num is has per total first last next page continuation sync stop eos bos pad idempotency ip
-    mac server host peer net memory contract wallet base bind listen web remote local gift tool function
-    model product item file span service agent table column class package step event
-""")
+_NOT_AFTER = {
+    SECRET: word_set("max min num per total first last next page continuation stop eos bos pad idempotency"),
+    "address": word_set(
+        "ip mac server host peer net memory contract wallet base bind listen web remote local"
+    ),
+    "card": word_set("gift graphics model"),
+    "name": word_set("""
+        tool function model product item file span service agent table column class package step event host
+        city country airport company brand hotel project
+    """),
+}
 _ONLY_A_SUFFIX = word_set("""
     number numbers no nr num value values list line raw hash text plain str string home work is s zamieszkania
     numarasi zameldowania dostawy korespondencyjny kontaktowy kontaktowego klienta odbiorcy
@@ -230,7 +237,10 @@ def _holds_another(trigger: str, triggers: Container[str]) -> bool:
 
 
 def _in_context(label: Label, before: list[str], after: list[str]) -> Label | None:
-    if (before and before[-1] in _NOT_AFTER) or not OTHER_MATTERS.isdisjoint(after[-1:]):
+    about_a_thing = before and before[-1] in _NOT_AFTER.get(label.kind, ())
+    if (about_a_thing and not (label.kind == "name" and label.sure)) or OTHER_MATTERS.intersection(
+        after[-1:]
+    ):
         return None
     if any(word.isdigit() and len(word) > 2 for word in after):
         return None  # an id, such as credit_card_4421486

@@ -28,9 +28,13 @@ WORD = r"[A-Z](?:'[A-Z])?[A-Za-z]{1,24}+(?:-[A-Z][A-Za-z]{1,24}+){0,2}(?![\w@\x0
 _PARTICLE = rf"(?=[a-z]{{2,5}}+[ -][A-Zdl])(?:{'|'.join(sorted(PARTICLES))})[ -]"
 _JOIN = rf" (?:[A-Z]\. ?|[A-Z] |{_PARTICLE}){{0,2}}"
 RUN = rf"{WORD}(?:{_JOIN}{WORD}){{0,7}}"
-# The same where every capital is A: `re` finds a literal five times as fast. A lone acronym is no match.
+# The same where every capital is A, since `re` finds a literal fastest. Each match costs a look-up, so a
+# lone acronym is none, and nor is the "The" or "If" that opens a sentence.
 _RUNS = re.compile(
-    rf"A(?<![\w@\x01].)(?:\. ?(?:A\. ?)?A(?=[a-z]))?(?=[a-z']|A++[ -]A){RUN.removeprefix('[A-Z]')}".encode()
+    (
+        rf"A(?!(?:[a-z]|he) (?!{_PARTICLE})[a-z])(?<![\w@\x01].)(?:\. ?(?:A\. ?)?A(?=[a-z]))?"
+        rf"(?=[a-z']|A++[ -]A){RUN.removeprefix('[A-Z]')}"
+    ).encode()
 ).finditer
 _CAPITALS_ALIKE = bytes.maketrans(string.ascii_uppercase.encode(), b"A" * 26)
 WORDS = re.compile(WORD, re.ASCII)
@@ -39,12 +43,9 @@ _MID_SENTENCE = re.compile(r"(?<=[a-z] )|(?<=[a-z], )\w+(?![\w ])").match
 _IN_CODE_OR_DATE = re.compile(r"(?<=[/+.])\w|\w+[/+(=]|\w+\.[A-Za-z]|Jan\.? \d|(?<=\d.)Jan\b").match
 _NOT_IN_A_NAME = re.compile(r"[\d_/:@]|[a-z]\.[a-z]").search
 _TITLED = re.compile(rf"(?i:{'|'.join(sorted(TITLES))})\.? |[A-Z]\. ").match
-
-
 _SYLLABLE = re.compile(r"-([a-z]{2,5})\b").match
 _BEFORE_COMMA = re.compile(r"\b([A-Z][a-z]{2,24}), $").search
 _NAME = 6  # what two neighbouring words must weigh together
-
 MOST_WORDS = 4
 
 
@@ -97,13 +98,8 @@ def _length_of_name(words: list[Word]) -> int:
 
 
 def _stands_alone(text: str, word: Word, only_word: bool) -> bool:
-    if (
-        text.isupper()
-        or len(text) < 3
-        or Is.PLACE in word.flags
-        or not word.later
-        or text.lower() in STARTS_A_PLACE
-    ):
+    is_place = Is.PLACE in word.flags or text.lower() in STARTS_A_PLACE
+    if is_place or text.isupper() or len(text) < 3 or not word.later:
         return False
     if Is.COMMON_GIVEN in word.flags:
         return only_word or not word.ordinary

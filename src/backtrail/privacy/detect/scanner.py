@@ -42,10 +42,8 @@ class Scanner:
 
     def find(self, view: View) -> list[Finding]:
         findings = names.capitalised_names(view)
-        rows = self._rows
-        for index, start, end in self._triggers.find(
-            f" {view.plain} ".encode("latin-1").translate(_AS_TRIGGER)
-        ):
+        rows, text = self._rows, f" {view.plain} ".encode("latin-1").translate(_AS_TRIGGER)
+        for index, start, end in self._triggers.find(text):
             to_start, to_end, detects = rows[index]
             for detect in detects:
                 findings += detect(view, start + to_start, end + to_end)
