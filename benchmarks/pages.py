@@ -70,7 +70,8 @@ def time_long_run(server, repeats):
 
         def choose_next():
             page.keyboard.press("j")
-            page.wait_for_selector(f"#pane[data-id='{page.url.rpartition('#s-')[2]}']")
+            chosen = page.evaluate("location.hash").removeprefix("#s-")
+            page.wait_for_selector(f"#pane[data-id='{chosen}']")
 
         print(
             f"{'the long run, loaded in Chromium':<34}",

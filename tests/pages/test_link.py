@@ -1,13 +1,24 @@
 """The signed link, as a stranger's browser or script meets it."""
 
+import re
+from contextlib import closing
+
 import pytest
 from starlette.exceptions import HTTPException
+from starlette.testclient import TestClient
 
+import backtrail
 from backtrail.errors import TooLarge
 from backtrail.privacy.links import feedback_link
 from backtrail.questions.feedback import MOST_BY_LINK, add_by_link, triage
+from backtrail.questions.runs import find_run
+from backtrail.questions.tokens import create_token
+from backtrail.server.admission import Admission
+from backtrail.server.app import create_app
+from backtrail.server.pages.chat import chat_routes
 from backtrail.server.pages.reporting import A_RUN_A_MINUTE, ALL_A_MINUTE, Allowance
-from tests.pages.shop import EMAIL
+from backtrail.server.site import Site
+from tests.pages.shop import EMAIL, HOSTILE, answer
 from tests.store.samples import run_id
 
 ELSEWHERE = {"Origin": "https://chat.example.com"}
@@ -58,6 +69,24 @@ def test_presses_and_a_later_comment_are_one_report_until_it_is_triaged(shop):
     assert link.reports() == [("wrong", "Too low"), ("wrong", None)]
 
 
+def test_an_agent_elsewhere_makes_links_and_reports_and_a_reader_there_triages(shop, script, cli, tmp_path):
+    source = """
+        import backtrail
+        with backtrail.run("remote") as run:
+            print(run.id, backtrail.feedback_url())
+        backtrail.feedback(run.id, "wrong", "From Python")
+        assert backtrail.flush(30)
+    """
+    run, url = script(source, env=shop.remote("writer", tmp_path / "host")).stdout.split()
+    shop.client().post(url, data={"comment": "From the link"}).raise_for_status()
+    laptop = shop.remote("reader", tmp_path / "laptop")
+    reports = cli("feedback", "triage", run, "--cause", "model", "--json", env=laptop)
+    assert [(each["comment"], each["cause"]) for each in reports] == [
+        ("From Python", "model"),
+        ("From the link", "model"),
+    ]
+
+
 def test_a_link_serves_its_own_run_alone(shop):
     link = Link(shop, run_id(4))
     for altered in (link.url.replace(run_id(4), run_id(5)), link.url[:-1], link.url + "é"):
@@ -76,7 +105,7 @@ def test_a_bad_body_is_refused_and_records_nothing(shop):
 def test_a_flood_on_one_link_is_refused_and_leaves_others_alone(shop):
     link = Link(shop, run_id(7))
     answers = [link.post() for _ in range(2 * A_RUN_A_MINUTE + 1)]  # it may span two minutes
-    refused = next(answer for answer in answers if answer.status_code == 429)
+    refused = next(each for each in answers if each.status_code == 429)
     assert 0 < int(refused.headers["retry-after"]) <= 60
     assert refused.headers["access-control-allow-origin"] == "*"
     assert Link(shop, run_id(8)).post().status_code == 200
@@ -89,6 +118,23 @@ def test_all_links_together_have_an_allowance_that_renews():
     with pytest.raises(HTTPException):
         allowance.take("another", now=159)
     allowance.take("another", now=160)
+
+
+def test_the_demos_chat_has_a_button_for_its_answer(workspace):
+    def reply(question):
+        run = answer(question)
+        return run.output, run.link
+
+    token = create_token(workspace, "engineer", "reader").token
+    with closing(Admission()) as admission:
+        app = create_app(workspace, Site("127.0.0.1", 80), admission, chat_routes(reply, ["How many?"]))
+        client = TestClient(app, "http://127.0.0.1", headers={"Authorization": f"Bearer {token}"})
+        assert 'value="How many?"' in client.get("/chat").text
+        page = client.post("/chat", data={"question": HOSTILE}).text
+        assert "You have 3 orders." in page and "<img src=x" not in page
+        client.post(re.search(r'data-url="(/[^"]+)"', page)[1]).raise_for_status()
+    assert backtrail.flush(30)
+    assert find_run(workspace, "last").summary.wrong
 
 
 def test_one_link_cannot_fill_the_inbox(workspace):

@@ -48,8 +48,8 @@ def _preview(value: Value | None) -> str:
 def _utterances(tree: Sequence[Span]) -> Iterator[Utterance]:
     root, answer, awaits_tools = tree[0], "", False
     calls = [span for span in tree if span.kind in ("model", "tool")]
-    if root.input and not (calls and calls[0].kind == "model"):
-        yield Utterance("user", root, root.input.preview)
+    if _preview(root.input) not in ("", "{}") and not (calls and calls[0].kind == "model"):
+        yield Utterance("user", root, _preview(root.input))
     for span in calls:
         if span.kind == "tool":
             yield Utterance("tool", span)

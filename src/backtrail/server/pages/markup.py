@@ -76,7 +76,7 @@ def question(start: str) -> Markup:
     fields = fields_in(start, QUESTION_CHARS)
     if len(fields) == 1 and type(fields[0][1]) is str and " " in fields[0][1]:
         return text(fields[0][1])
-    return _pairs(fields, {}) if fields else brief(start)
+    return _pairs(fields, {}) if fields else brief(f"{start}…" if len(start) == QUESTION_CHARS else start)
 
 
 def _pairs(fields: list[tuple[str, Any]], marks: Marks) -> Markup:

@@ -15,6 +15,7 @@
     :host { display: block; margin-block: .5em; font-size: .9em }
     form { display: flex; gap: .4em; max-width: 32em }
     input { flex: 1; min-width: 0 }
+    ::placeholder { color: inherit; opacity: .7 }
     button, input { padding: .35em .8em; border: 1px solid #8888; border-radius: .5em; background: none; color: inherit; font: inherit }
     button { cursor: pointer }
     button:hover { background: #8882 }

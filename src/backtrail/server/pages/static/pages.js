@@ -33,6 +33,10 @@ async function chooseSpan(link, remember = "pushState") {
   }
 }
 
+if (new URLSearchParams(location.search).has("span") && !location.hash) {
+  one("[data-row][aria-current]")?.scrollIntoView({ block: "nearest" });
+}
+
 addEventListener("popstate", () => {
   const span = new URLSearchParams(location.search).get("span") ?? one("#spans")?.dataset.first;
   if (one("#pane") && one("#pane").dataset.id !== span) location.reload();
