@@ -1,18 +1,22 @@
 """Every test that takes `store` runs on every backend."""
 
-from importlib import import_module
+import os
 
 import pytest
 
 from backtrail.settings import Retention
+from tests.store import clickhouse_backend, sqlite_backend
 
-BACKENDS = {"sqlite": "tests.store.sqlite_backend"}
+BACKENDS = {"sqlite": sqlite_backend.fresh, "chdb": clickhouse_backend.fresh}
+# Read now: tests run with no BACKTRAIL_ variables.
+if SERVER := os.environ.get("BACKTRAIL_TEST_CLICKHOUSE_URL"):
+    BACKENDS["server"] = lambda folder: clickhouse_backend.fresh(folder, SERVER)
 
 
 @pytest.fixture(params=BACKENDS)
 def open_store(request, tmp_path):
     """Opens the same empty store as often as it is called."""
-    with import_module(BACKENDS[request.param]).fresh(tmp_path) as opener:
+    with BACKENDS[request.param](tmp_path) as opener:
         opened = []
 
         def open_one(retention=None):

@@ -1,0 +1,99 @@
+"""The audit log. Each process appends to a chain of its own, since servers share no lock."""
+
+import os
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+from backtrail.store.audit import AuditQuery, Entry, Head, Link, chained, new_chain
+from backtrail.store.clickhouse.database import Database, slices
+
+_LINK_FIELDS, _ENTRY_FIELDS = Link.__struct_fields__[:-1], Entry.__struct_fields__
+_SELECT = f"SELECT {', '.join(_LINK_FIELDS + _ENTRY_FIELDS)} FROM audit_links"
+_ONCE = "LIMIT 1 BY chain, seq, hash"
+_CONDITIONS = {
+    "runs": "run IN :runs",
+    "kinds": "kind IN :kinds",
+    "terms": "hasAny(terms, :terms)",
+    "since_us": "at_us >= :since_us",
+    "until_us": "at_us < :until_us",
+}
+
+
+class ClickHouseAudit:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._locks: dict[int, threading.Lock] = {}  # by process id, so that a fork starts afresh
+        self._heads: dict[int, Head] = {}
+
+    def append(self, entries: Sequence[Entry]) -> None:
+        process = os.getpid()
+        with self._locks.setdefault(process, threading.Lock()):
+            sql = "SELECT run, id FROM audit_links WHERE id IN :ids"
+            held = {tuple(row) for row in self._database.rows_among(sql, (entry.id for entry in entries))}
+            if new := [entry for entry in entries if (entry.run, entry.id) not in held]:
+                # After an insert of unknown fate the chain's end is unknown too, and a new chain starts.
+                links = chained(self._heads.pop(process, None) or new_chain(), new)
+                self._insert(links)
+                self._heads[process] = links[-1].head
+
+    def receive(self, links: Sequence[Link]) -> None:
+        for some in slices(links):
+            rows = self._database.rows(
+                "SELECT chain, seq, hash FROM audit_links WHERE (chain, seq) IN arrayZip(:chains, :places)",
+                chains=[link.chain for link in some],
+                places=[link.seq for link in some],
+            )
+            held = {Head(*row) for row in rows}
+            self._insert([link for link in some if link.head not in held])
+
+    def heads(self) -> list[Head]:
+        sql = "SELECT chain, max(seq), argMax(hash, seq) FROM audit_links GROUP BY chain ORDER BY chain"
+        return [Head(*row) for row in self._database.rows(sql)]
+
+    def read(self, chain: str, after: int, limit: int) -> list[Link]:
+        sql = (
+            f"{_SELECT} WHERE chain = :chain AND seq > :after ORDER BY chain, seq, hash {_ONCE} LIMIT :limit"
+        )
+        return [_link(row) for row in self._database.rows(sql, chain=chain, after=after, limit=limit)]
+
+    def find(self, query: AuditQuery) -> list[Link]:
+        given = {name: value for name in _CONDITIONS if (value := getattr(query, name)) or value == 0}
+        where = " AND ".join(_CONDITIONS[name] for name in given) or "1"
+        sql = f"{_SELECT} WHERE {where} ORDER BY at_us DESC, seq DESC {_ONCE}"
+        found = {
+            link.head: link
+            for runs in list(slices(query.runs)) or [[]]
+            for terms in list(slices(query.terms)) or [[]]
+            for link in self._links(
+                sql + (" LIMIT :limit" if query.limit else ""),
+                given | {"runs": runs, "terms": terms, "kinds": list(query.kinds), "limit": query.limit},
+            )
+        }
+        return sorted(found.values(), key=lambda link: -link.entry.at_us)[: query.limit or None]
+
+    def erase(self, hashes: Sequence[str]) -> None:
+        emptied = "UPDATE line = '', sealed = '', terms = [] WHERE hash IN :hashes"
+        self._database.mutate("audit_links", emptied, ({"hashes": some} for some in slices(hashes)))
+        self._database.await_removal(["audit_links"])
+
+    def drop(self, chain: str, through: int) -> None:
+        start = "DELETE WHERE chain = :chain AND seq <= :through"
+        self._database.mutate("audit_links", start, [{"chain": chain, "through": through}])
+        self._database.await_removal(["audit_links"])
+
+    def _links(self, sql: str, values: dict[str, Any]) -> list[Link]:
+        return [_link(row) for row in self._database.rows(sql, **values)]
+
+    def _insert(self, links: Sequence[Link]) -> None:
+        rows = (
+            [getattr(link, name) for name in _LINK_FIELDS] + [getattr(link.entry, n) for n in _ENTRY_FIELDS]
+            for link in links
+        )
+        self._database.insert("audit_links", _LINK_FIELDS + _ENTRY_FIELDS, rows)
+
+
+def _link(row: Sequence[Any]) -> Link:
+    chain, seq, previous, content_hash, own_hash, *fields = row
+    entry = Entry(**dict(zip(_ENTRY_FIELDS, fields, strict=True)))
+    return Link(chain, seq, previous, content_hash, own_hash, entry)

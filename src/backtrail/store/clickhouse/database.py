@@ -1,0 +1,246 @@
+"""One ClickHouse database: its clients, its format version, and statements with bound values."""
+
+import logging
+import os
+import re
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+from typing import Any, TypeVar
+
+import clickhouse_connect
+from clickhouse_connect.driver import Client
+from clickhouse_connect.driver.exceptions import ClickHouseError, DatabaseError
+from urllib3.exceptions import HTTPError
+
+from backtrail.errors import BacktrailError, StoreUnavailable
+from backtrail.store.clickhouse.address import Address
+from backtrail.store.clickhouse.schema import FORMAT, Layout
+from backtrail.store.codec import pack
+
+T = TypeVar("T")
+
+SLICE = 1500  # ids or hashes that fit a parameter: the server takes 128 KiB
+_CONNECT_S = 5
+_PATIENT_S = 6 * 3600  # for schema changes and mutations
+_REMOVAL_S = 120
+_QUEUED_MUTATIONS = 100  # the server slows down at 500
+_ALL_REPLICAS = 2
+_NO_PARTITION = 2**62
+_PARAMETER = re.compile(r"(?<![\w:]):([a-z_]\w*)")
+_BLOBS = dict.fromkeys(
+    ("spans", "blob", "summary", "cohort", "totals", "record", "sealed", "document"), "bytes"
+)
+_UNKNOWN_TABLE, _UNKNOWN_DATABASE = 60, 81
+_CURES = {
+    **dict.fromkeys((192, 193, 194, 516), "Check the user and password in the store's URL."),
+    159: "Narrow the question, or raise `timeout` in the store's URL.",
+    243: "Free some disk space, for example with `backtrail prune`.",
+    497: "Grant the user the rights that docs/clickhouse.md lists.",
+}
+_SETTINGS = {
+    "wait_for_async_insert": 1,  # acknowledged means stored
+    "insert_deduplicate": 0,  # two equal blocks of counts are two changes
+    "max_partitions_per_insert_block": 0,  # a batch may hold runs of any date
+    "do_not_merge_across_partitions_select_final": 1,
+    "use_skip_indexes_if_final_exact_mode": 1,
+    "alter_sync": _ALL_REPLICAS,
+    "log_queries": 0,  # the server's own log would outlive `forget`
+}
+# Every client writes to and reads from a shard's first live replica, and so sees what any other wrote.
+_CLUSTER_SETTINGS = {
+    "distributed_foreground_insert": 1,
+    "insert_quorum": "auto",
+    "load_balancing": "in_order",
+    "prefer_localhost_replica": 0,
+    "distributed_product_mode": "local",
+}
+
+# The driver logs what it also raises, and a healthy or patient SDK prints nothing.
+logging.getLogger("clickhouse_connect").addHandler(logging.NullHandler())
+
+
+def slices(items: Iterable[T], size: int = SLICE) -> Iterator[list[T]]:
+    listed = list(items)
+    return (listed[start : start + size] for start in range(0, len(listed), size))
+
+
+class Database:
+    """Connects on first use. In a statement, `:name` stands for a value, which the server binds."""
+
+    def __init__(self, address: Address) -> None:
+        self.address = address
+        self.layout = Layout(address.options.database, address.options.cluster, address.options.fsync)
+        self._idle: list[Client] = []
+        self._pid = os.getpid()
+        self._ready = False
+
+    def rows(self, sql: str, /, **values: Any) -> Sequence[Any]:
+        with self._client() as client:
+            return client.query(_typed(sql, values), values, column_formats=_BLOBS).result_rows
+
+    def rows_among(self, sql: str, ids: Iterable[str], /, **values: Any) -> list[Any]:
+        """For any number of ids, which the statement takes as `:ids`."""
+        return [row for some in slices(ids) for row in self.rows(sql, ids=some, **values)]
+
+    def insert(self, table: str, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+        """Atomic within a partition of a shard. After a broken connection it may be applied twice."""
+        if block := b"".join(map(pack, chain.from_iterable(rows))):
+            with self._client() as client:
+                client.raw_insert(table, columns, block, fmt="MsgPack")
+
+    def mutate(self, table: str, change: str, each: Iterable[dict[str, Any]]) -> None:
+        """Applies the change with each set of values, on every replica, and waits for that.
+
+        Mutations run in order, and those that wait together rewrite a part only once.
+        """
+        sql = f"ALTER TABLE {self.layout.local(table)}{self.layout.everywhere} {change}"
+        for queue in slices(each, _QUEUED_MUTATIONS):
+            with self._client(patient=True) as client:
+                for values in queue:
+                    wait = _ALL_REPLICAS if values is queue[-1] else 0
+                    client.command(f"{_typed(sql, values)} SETTINGS mutations_sync = {wait}", values)
+
+    def run_locally(self, verb: str, table: str, rest: str, /, **values: Any) -> None:
+        """For OPTIMIZE and DELETE, which a Distributed table does not pass on."""
+        sql = f"{verb} {self.layout.local(table)}{self.layout.everywhere} {rest}"
+        with self._client(patient=True) as client:
+            client.command(_typed(sql, values), values)
+
+    def await_removal(self, tables: Sequence[str]) -> None:
+        """A mutation writes new parts. The old ones, with the erased bytes, go when no query reads them."""
+        replaced = (
+            f"SELECT concat(hostName(), path) FROM {self.layout.parts(all_replicas=True)} "
+            "WHERE database = :database AND table IN :tables AND _state IN ('Outdated', 'Deleting')"
+        )
+        values = {"database": self.layout.database, "tables": list(map(self.layout.local_name, tables))}
+        waiting, deadline = set(self.rows(replaced, **values)), time.monotonic() + _REMOVAL_S
+        while waiting:
+            if time.monotonic() > deadline:
+                raise StoreUnavailable(
+                    f"{self.address.shown} has erased the data, but still holds old copies of it for a query "
+                    "or backup that is running. Run this again once that has ended."
+                )
+            self._hasten_removal(tables)
+            waiting.intersection_update(self.rows(replaced, **values))
+
+    def close(self) -> None:
+        while self._idle and self._pid == os.getpid():
+            self._idle.pop().close()
+
+    def _hasten_removal(self, tables: Sequence[str]) -> None:
+        time.sleep(0.01 if self.address.embedded else 0.2)
+        # A server cleans up every few seconds. Dropping a partition, even one that is not there, does so now.
+        for table in tables if self.address.embedded else ():
+            with self._client() as client:
+                client.command(f"ALTER TABLE {table} DROP PARTITION ID '{_NO_PARTITION}'")
+
+    @contextmanager
+    def _client(self, *, patient: bool = False) -> Iterator[Client]:
+        self._notice_fork()
+        try:
+            if not self._ready:
+                self._prepare()
+            client = self._connect(_PATIENT_S) if patient else self._borrow()
+            try:
+                yield client
+            finally:
+                if patient:
+                    client.close()
+                else:
+                    self._idle.append(client)
+        except (ClickHouseError, HTTPError, OSError) as error:
+            raise StoreUnavailable(self._explain(error)) from None
+
+    def _notice_fork(self) -> None:
+        if self._pid == os.getpid():
+            return
+        if self.address.embedded and self._ready:
+            raise StoreUnavailable(
+                f"{self.address.shown} serves one process, and this one was forked from it. "
+                "Run `backtrail serve` on it, and give the agents BACKTRAIL_URL."
+            )
+        self._idle, self._pid = [], os.getpid()  # the sockets are the parent's
+
+    def _borrow(self) -> Client:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return self._connect(self.address.options.timeout)
+
+    def _connect(self, timeout: int) -> Client:
+        options = self.address.options
+        settings = _SETTINGS | (_CLUSTER_SETTINGS if options.cluster else {})
+        settings |= {"async_insert": int(options.async_insert), "max_execution_time": timeout}
+        transport: dict[str, Any] = {
+            "connect_timeout": min(_CONNECT_S, timeout),
+            "send_receive_timeout": timeout,
+            "autogenerate_session_id": False,
+            "dedicated_pool": True,
+            "form_encode_query_params": True,  # a proxy logs URLs, and limits their length
+        }
+        if self.address.embedded:
+            Path(self.address.client["path"]).mkdir(mode=0o700, parents=True, exist_ok=True)
+            transport = {}
+        try:
+            client = clickhouse_connect.get_client(**self.address.client, **transport, settings=settings)
+        except ImportError:
+            raise BacktrailError("A chdb:// store needs the engine itself: pip install chdb") from None
+        client.database = options.database if self._ready else None
+        return client
+
+    def _prepare(self) -> None:
+        """Safe to run in many processes at once, and again after being cut short."""
+        client = self._connect(self.address.options.timeout)
+        try:
+            version = self._format(client) or self._create(client)
+            if version != FORMAT:
+                raise StoreUnavailable(
+                    f"{self.address.shown} has format {version}, and this Backtrail reads up to {FORMAT}. "
+                    "Upgrade Backtrail."
+                )
+        except BaseException:
+            client.close()
+            raise
+        client.database, self._ready = self.layout.database, True
+        self._idle.append(client)
+
+    def _format(self, client: Client) -> int:
+        try:
+            return int(client.query(f"SELECT max(version) FROM `{self.layout.database}`.format").first_row[0])
+        except DatabaseError as error:
+            if error.code == _UNKNOWN_DATABASE:  # a user may have rights within a database and no more
+                client.command(self.layout.database_statement())
+            elif error.code != _UNKNOWN_TABLE:
+                raise
+            return 0
+
+    def _create(self, client: Client) -> int:
+        for statement in self.layout.table_statements():
+            client.command(statement)
+        client.raw_insert(f"`{self.layout.database}`.format", ["version"], pack(FORMAT), fmt="MsgPack")
+        return FORMAT
+
+    def _explain(self, error: Exception) -> str:
+        cause = " ".join(str(error).split())
+        if password := self.address.client.get("password"):
+            cause = cause.replace(password, "***")
+        usual = (
+            "Check the folder, which one process at a time can use; to share it, run `backtrail serve` on it."
+            if self.address.embedded
+            else "Check that ClickHouse is up, and that the store's URL names its HTTP port."
+        )
+        cure = _CURES.get(getattr(error, "code", None) or 0, usual)
+        return f"Cannot use {self.address.shown}: {cause[:300].rstrip('.')}. {cure}"
+
+
+def _typed(sql: str, values: dict[str, Any]) -> str:
+    return _PARAMETER.sub(lambda found: f"{{{found[1]}:{_type_of(values[found[1]])}}}", sql)
+
+
+def _type_of(value: Any) -> str:
+    if isinstance(value, list):
+        return f"Array({_type_of(value[0] if value else '')})"
+    return "String" if isinstance(value, str) else "Int64"

@@ -1,0 +1,93 @@
+"""Dropping takes effect at once, as a fact about the run. The bytes go in `compact`: see `sweeping.py`."""
+
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
+from typing import Any
+
+from backtrail.store.clickhouse.chores import Chore, change_chores
+from backtrail.store.clickhouse.database import Database, slices
+from backtrail.store.clickhouse.facts import Fact, Ledger, read_ledgers
+from backtrail.store.clickhouse.rows import placed, read_rows
+from backtrail.store.clickhouse.settling import amend, erasable
+from backtrail.store.clickhouse.sweeping import sweep
+from backtrail.store.interface import Detail, Holding
+from backtrail.trace.records import Summary
+from backtrail.trace.times import from_us, to_us
+
+_PAGE = 100_000
+
+
+class ClickHouseEraser:
+    def __init__(self, database: Database, catch_up: Callable[[], None]) -> None:
+        self._database = database
+        self._catch_up = catch_up
+
+    def holdings(self, stored_before: datetime) -> Iterator[Holding]:
+        columns = "agent, state = 'run', notable OR stop = 'running', pinned, vault"
+        for stored_at, run, agent, *flags in self._stored_before(stored_before, columns, "detail = 'kept'"):
+            is_run, notable, pinned, vault = map(bool, flags)
+            yield Holding(run, agent, from_us(stored_at), is_run, notable, pinned, "kept", vault)
+
+    def drop_values(self, runs: Sequence[str]) -> None:
+        amend(self._database, runs, lambda run: [run.next("values")] if run.vault and not run.pinned else [])
+
+    def drop_detail(self, runs: Sequence[str], why: Detail) -> None:
+        def freeze(run: Ledger) -> list[Fact]:
+            due = run.detail == "kept" and (why == "forgotten" or not run.pinned)
+            return [run.next("frozen", why)] if due else []
+
+        amend(self._database, runs, freeze)
+        no_run = "state = 'trace' AND detail != 'kept'"
+        sql = f"SELECT run FROM runs FINAL WHERE {placed('run IN :ids')} AND {no_run}"
+        self._drop_runs([run for (run,) in self._database.rows_among(sql, runs)])
+
+    def scrub(self, summaries: Sequence[Summary]) -> None:
+        """Fields are only ever taken away, so what is recorded holds nothing to be forgotten later."""
+        for some in slices(summaries):
+            stored = read_rows(self._database, (summary.id for summary in some))
+            erased = {
+                summary.id: erasable(old.summary) - erasable(summary)
+                for summary in some
+                if summary.id in stored and (old := stored[summary.id].digest)
+            }
+            self._erase_fields(erased)
+
+    def drop_summaries(self, stored_before: datetime) -> int:
+        old = {row[1]: row[2] for row in self._stored_before(stored_before, "state = 'run'", "NOT pinned")}
+        self._drop_runs(list(old))
+        database, cutoff = self._database, to_us(stored_before)
+        if database.rows("SELECT 1 FROM losses WHERE hour < :cutoff LIMIT 1", cutoff=cutoff):
+            database.mutate("losses", "DELETE WHERE hour < :cutoff", [{"cutoff": cutoff}])
+        reported = database.rows("SELECT run FROM feedback GROUP BY run HAVING max(at) < :end", end=cutoff)
+        ledgers = read_ledgers(database, (run for (run,) in reported)).values()
+        change_chores(
+            database, [(Chore("feedback", each.run, 0), 1) for each in ledgers if not each.arrivals]
+        )
+        return sum(old.values())
+
+    def compact(self) -> None:
+        self._catch_up()
+        sweep(self._database)
+
+    def _erase_fields(self, erased: dict[str, set[str]]) -> None:
+        amend(self._database, erased, lambda run: [run.next("scrub", field) for field in erased[run.run]])
+
+    def _drop_runs(self, runs: list[str]) -> None:
+        amend(self._database, runs, lambda run: [] if run.pinned else [run.next("gone")])
+
+    def _stored_before(self, end: datetime, columns: str, condition: str) -> Iterator[Sequence[Any]]:
+        """Rows of `stored_at`, `run` and these columns, in the order stored."""
+        self._catch_up()
+        last: Sequence[Any] = (-1, "")
+        while rows := self._database.rows(
+            f"SELECT stored_at, run, {columns} FROM runs FINAL WHERE state != 'void' AND {condition} "
+            "AND stored_at < :end AND stored_at >= :time AND (stored_at > :time OR run > :run) "
+            f"ORDER BY stored_at, run LIMIT {_PAGE}",
+            end=to_us(end),
+            time=last[0],
+            run=last[1],
+        ):
+            yield from rows
+            if len(rows) < _PAGE:
+                return
+            last = rows[-1]

@@ -1,0 +1,83 @@
+"""Taking in what another store holds, as it is there. Doing it again changes nothing."""
+
+from collections.abc import Sequence
+
+from backtrail.store.clickhouse.chores import Chore, change_chores, changing
+from backtrail.store.clickhouse.chunks import Chunk, add_chunks, make_chunk, read_mentions, read_spans
+from backtrail.store.clickhouse.database import Database
+from backtrail.store.clickhouse.facts import Fact, Ledger, add_facts, read_ledgers
+from backtrail.store.clickhouse.rows import Basis, read_rows
+from backtrail.store.clickhouse.settling import settle
+from backtrail.store.clickhouse.vault import add_entries, own_entries
+from backtrail.store.interface import Sealed
+from backtrail.store.whole import WholeRun
+
+
+def load_runs(database: Database, runs: Sequence[WholeRun]) -> None:
+    """Feedback must be there already. What this store has dropped stays dropped."""
+    with changing(database, (run.id for run in runs)) as left:
+        ledgers = read_ledgers(database, (run.id for run in runs))
+        chunks: list[Chunk] = []
+        facts: list[Fact] = []
+        bases = {}
+        for run in runs:
+            ledger = ledgers[run.id]
+            own = [make_chunk(run.id, run.seen_at, run.spans, run.mentions)] if run.spans else []
+            chunks += own if ledger.detail == "kept" else []
+            # An arrival with no spans keeps the time from which the run's age counts.
+            arrivals = {
+                *ledger.arrivals,
+                Fact(run.id, "spans", run.stored_at),
+                *(chunk.fact for chunk in own),
+            }
+            bases[run.id] = basis = Basis(len(arrivals), run.digest, run.process)
+            facts += [*arrivals, Fact(run.id, "place", basis.place(run.stored_at)), *_marks(run, ledger)]
+        add_chunks(database, chunks)
+        add_facts(database, facts)
+        add_entries(database, (entry for run in runs if ledgers[run.id].vault for entry in run.sealed))
+        left += settle(database, bases, bases)
+
+
+def _marks(run: WholeRun, ledger: Ledger) -> list[Fact]:
+    marks = [ledger.touch()]
+    if run.detail != "kept" and ledger.detail == "kept":
+        marks.append(ledger.next("frozen", run.detail))
+    elif not run.vault and ledger.vault:
+        marks.append(ledger.next("values"))
+    if run.pinned or ledger.pinned:
+        marks.append(ledger.next("pin" if run.pinned else "unpin"))
+    return marks
+
+
+def load_bases(database: Database, entries: Sequence[Sealed]) -> None:
+    """Entries of runs whose values are dropped, which stay only while a held history builds on them."""
+    add_entries(database, entries)
+    ledgers = read_ledgers(database, (entry.run for entry in entries)).values()
+    chores = [Chore("values", ledger.run, ledger.stored_at if ledger.arrivals else 0) for ledger in ledgers]
+    change_chores(database, [(chore, 1) for chore in chores])
+
+
+def read_whole(database: Database, runs: Sequence[str]) -> dict[str, WholeRun]:
+    rows = read_rows(database, runs)
+    detailed = [run for run, row in rows.items() if row.detail == "kept"]
+    spans, _ = read_spans(database, list(read_ledgers(database, detailed).values()))
+    mentions = read_mentions(database, detailed)
+    sealed: dict[str, list[Sealed]] = {run: [] for run in rows}
+    for entry in own_entries(database, (run for run, row in rows.items() if row.vault)).values():
+        sealed[entry.run].append(entry)
+    return {
+        run: WholeRun(
+            id=run,
+            stored_at=row.stored_at,
+            seen_at=row.seen_at,
+            pinned=bool(row.pinned),
+            detail=row.detail,
+            vault=bool(row.vault),
+            process=row.process,
+            digest=row.digest,
+            spans=spans.get(run, []),
+            mentions=list(mentions[run]),
+            sealed=sealed[run],
+        )
+        for run, row in rows.items()
+    }

@@ -1,0 +1,139 @@
+"""Tallies summed by period, so that signals never read millions of runs.
+
+Adding to a sum on insert would count a resent span twice, and two servers would both subtract a row that
+they replace. So a rollup is only a cache. Writers count the changes to each period, after making them. A
+rollup is stamped with the count that was read before it was summed, and serves only while that count stands.
+A stale one is summed again by the engine: from its runs if they are few, else from its shorter periods.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Literal
+
+from msgspec import Struct, msgpack
+
+from backtrail.errors import StoreUnavailable
+from backtrail.store.clickhouse.database import Database, slices
+from backtrail.store.codec import pack, unpack_cohort
+from backtrail.store.interface import Cell, Grain, Scope
+from backtrail.store.periods import GRAINS, add_tally, ceiling, cover, floor
+from backtrail.trace.digest import Cohort
+from backtrail.trace.times import from_us, to_us
+
+Level = Grain | Literal["minute"]
+
+_FINER: dict[Level, Level] = {"month": "day", "day": "hour", "hour": "minute"}
+_MINUTE_US = 60_000_000
+_FEW_CHANGES = 5000
+_PERIODS_A_QUERY = 60
+_EARLIEST, _LATEST = datetime(1, 1, 1, tzinfo=UTC), datetime(9999, 12, 1, tzinfo=UTC)
+
+
+class Totals(Struct, array_like=True):
+    tallies: dict[bytes, dict[str, int]] = {}  # by packed cohort; replays count in none
+    details: dict[str, int] = {}  # runs, replays included, by what is kept of them
+
+    def add(self, other: "Totals") -> None:
+        add_tally(self.details, other.details)
+        for cohort, tally in other.tallies.items():
+            add_tally(self.tallies.setdefault(cohort, {}), tally)
+
+
+_unpack = msgpack.Decoder(Totals).decode
+
+
+def note_changes(database: Database, times: Iterable[int]) -> None:
+    counts: Counter[tuple[Level, int]] = Counter()
+    for minute, count in Counter(time - time % _MINUTE_US for time in times).items():
+        counts["minute", minute] = count
+        for grain in GRAINS:
+            counts[grain, to_us(floor(from_us(minute), grain))] += count
+    database.insert("changes", ("level", "start", "count"), [(*period, n) for period, n in counts.items()])
+
+
+def read_cells(database: Database, scope: Scope, grain: Grain) -> list[Cell]:
+    periods: defaultdict[datetime, Totals] = defaultdict(Totals)
+    for level, since, until in cover(scope.since or _EARLIEST, min(scope.until or _LATEST, _LATEST), grain):
+        bounds = (to_us(since), to_us(until))
+        found = (
+            _totals(database, level, *bounds) if level else _summed(database, list(_by_hour(since, until)))
+        )
+        for start, totals in found.items():
+            periods[floor(from_us(start), grain)].add(totals)
+    return [
+        Cell(start, cohort, {name: count for name, count in tally.items() if count})
+        for start in sorted(periods)
+        for packed, tally in sorted(periods[start].tallies.items())
+        if _is_within(cohort := unpack_cohort(packed), scope)
+    ]
+
+
+def count_runs(database: Database) -> dict[str, int]:
+    """By what is kept of them. It also brings every month's rollup up to date."""
+    counts: dict[str, int] = {}
+    for totals in _totals(database, "month", to_us(_EARLIEST), to_us(_LATEST)).values():
+        add_tally(counts, totals.details)
+    return counts
+
+
+def _is_within(cohort: Cohort, scope: Scope) -> bool:
+    pairs = ((scope.agent, cohort.agent), (scope.env, cohort.env or ""), (scope.version, cohort.version))
+    return all(wanted in (None, own) for wanted, own in pairs)
+
+
+def _by_hour(since: datetime, until: datetime) -> Iterator[tuple[int, int]]:
+    """A stretch with no whole hour in it may still cross the turn of one."""
+    turn = min(ceiling(since, "hour"), until)
+    return ((to_us(start), to_us(end)) for start, end in ((since, turn), (turn, until)) if start < end)
+
+
+def _totals(database: Database, level: Level, since: int, until: int) -> dict[int, Totals]:
+    within = "level = :level AND start >= :since AND start < :until"
+    rows = database.rows(
+        "SELECT start, sum(count), max(stamp), argMax(cached, stamp) AS totals FROM ("
+        f"SELECT start, count, toUInt64(0) AS stamp, '' AS cached FROM changes WHERE {within} UNION ALL "
+        f"SELECT start, 0, stamp, totals FROM rollups WHERE {within}) GROUP BY start ORDER BY start",
+        level=level,
+        since=since,
+        until=until,
+    )
+    found = {start: _unpack(totals) for start, count, stamp, totals in rows if stamp >= count}
+    stale = {start: count for start, count, stamp, _ in rows if stamp < count}
+    for some in slices(stale, _PERIODS_A_QUERY):
+        small = [start for start in some if stale[start] <= _FEW_CHANGES or level == "minute"]
+        found |= _summed(database, [(start, _end(start, level)) for start in small])
+        for start in set(some).difference(small):
+            found[start] = Totals()
+            for part in _totals(database, _FINER[level], start, _end(start, level)).values():
+                found[start].add(part)
+        with suppress(StoreUnavailable):  # a store that cannot be written must still be readable
+            fresh = [(level, start, stale[start], pack(found[start])) for start in some]
+            database.insert("rollups", ("level", "start", "stamp", "totals"), fresh)
+    return found
+
+
+def _summed(database: Database, periods: list[tuple[int, int]]) -> dict[int, Totals]:
+    """From the runs themselves. The periods come in order."""
+    found = {start: Totals() for start, _ in periods}
+    if not periods:
+        return found
+    within = " OR ".join(f"at >= :since{n} AND at < :until{n}" for n in range(len(periods)))
+    bounds = {
+        f"{side}{n}": time
+        for n, period in enumerate(periods)
+        for side, time in zip(("since", "until"), period, strict=True)
+    }
+    for start, cohort, detail, replay, count, tally in database.rows(
+        "SELECT roundDown(at, :starts), cohort, detail, replay_of IS NOT NULL, count(), sumMap(tally) "
+        f"FROM runs FINAL WHERE ({within}) AND state = 'run' GROUP BY ALL",
+        starts=list(found),
+        **bounds,
+    ):
+        found[start].add(Totals({} if replay else {cohort: tally}, {detail: count}))
+    return found
+
+
+def _end(start: int, level: Level) -> int:
+    return start + _MINUTE_US if level == "minute" else to_us(ceiling(from_us(start + 1), level))

@@ -1,0 +1,112 @@
+"""Rows of the `runs` table, which is ordered by time. A run that moves leaves a void row at its old place."""
+
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+from backtrail.store.clickhouse.database import Database
+from backtrail.store.clickhouse.facts import Ledger
+from backtrail.store.codec import pack, unpack_summary
+from backtrail.store.interface import Detail, Run
+from backtrail.trace.digest import Digest
+from backtrail.trace.records import Span
+from backtrail.trace.times import from_us, to_us
+
+
+class Row(NamedTuple):
+    at: int
+    run: str
+    revision: int
+    state: Literal["void", "trace", "run"] = "void"  # a trace is no run yet
+    stored_at: int = 0
+    seen_at: int = 0
+    arrivals: int = 0  # how many of them the summary covers
+    process: str = ""
+    pinned: int = 0
+    detail: Detail = "kept"
+    vault: int = 0
+    agent: str = ""
+    env: str = ""
+    version: str | None = None
+    session: str | None = None
+    stop: str = ""
+    failed: int = 0
+    notable: int = 0
+    replay_of: str | None = None
+    cohort: bytes = b""
+    summary: bytes = b""
+    tally: dict[str, int] = {}  # noqa: RUF012
+
+    @property
+    def digest(self) -> Digest | None:
+        return Digest(unpack_summary(self.summary), self.tally) if self.state == "run" else None
+
+
+class Basis(NamedTuple):
+    """What was worked out from a run's first so many arrivals."""
+
+    arrivals: int
+    digest: Digest | None
+    process: str
+
+    def place(self, stored_at: int) -> int:
+        started = self.digest.summary.started_at if self.digest else None
+        return to_us(started) if started else stored_at
+
+
+RUN_COLUMNS = "summary, at, stored_at, pinned, detail, vault"
+
+
+def as_run(summary: bytes, at: int, stored_at: int, pinned: int, detail: Detail, vault: int) -> Run:
+    return Run(unpack_summary(summary), from_us(at), from_us(stored_at), bool(pinned), detail, bool(vault))
+
+
+def process_of(spans: Iterable[Span]) -> str:
+    return next((span.info.process for span in spans if span.info and span.info.process), "")
+
+
+def make_row(ledger: Ledger, basis: Basis) -> Row:
+    row = Row(
+        at=basis.place(ledger.stored_at),
+        run=ledger.run,
+        revision=ledger.revision,
+        state="trace",
+        stored_at=ledger.stored_at,
+        seen_at=ledger.seen_at,
+        arrivals=basis.arrivals,
+        process=basis.process if ledger.detail == "kept" else "",
+        pinned=int(ledger.pinned),
+        detail=ledger.detail,
+        vault=int(ledger.vault),
+    )
+    return _with_digest(row, basis.digest) if basis.digest else row
+
+
+def _with_digest(row: Row, run: Digest) -> Row:
+    summary = run.summary
+    return row._replace(
+        state="run",
+        agent=summary.agent,
+        env=summary.env or "",
+        version=summary.version,
+        session=summary.session,
+        stop=summary.stop,
+        failed=int(summary.failed),
+        notable=int(run.notable),
+        replay_of=summary.replay_of,
+        cohort=pack(run.cohort),
+        summary=pack(summary),
+        tally=run.tally,
+    )
+
+
+def placed(condition: str) -> str:
+    """Picks rows by a condition on their ids, without reading the table through."""
+    return f"(at, run) IN (SELECT time, run FROM facts WHERE kind = 'place' AND {condition})"
+
+
+def read_rows(database: Database, runs: Iterable[str]) -> dict[str, Row]:
+    sql = (
+        f"SELECT {', '.join(Row._fields)} FROM runs FINAL "
+        f"WHERE {placed('run IN :ids')} AND state != 'void' ORDER BY revision"
+    )
+    return {row[1]: Row(*row) for row in database.rows_among(sql, runs)}

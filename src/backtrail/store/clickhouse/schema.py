@@ -1,0 +1,171 @@
+"""The tables, for one node or for a cluster. Times are microseconds since 1970; blobs are MessagePack.
+
+No read waits for a merge: each says FINAL, aggregates, or folds repeats itself. Nothing rests on a TTL.
+"""
+
+from typing import NamedTuple
+
+FORMAT = 1
+
+_DAY_US = 86_400_000_000
+_BY_RUN, _FIRST_SHARD = "cityHash64(run)", "0"
+_RUN = "run String CODEC(ZSTD(1))"
+_FINDS_RUN = "INDEX by_run run TYPE bloom_filter(0.001) GRANULARITY 1"
+# A replaced part normally stays for 8 minutes, in case a power cut takes its successor. Here the successor
+# is synced instead, so that erased bytes can go at once.
+_SETTINGS = (
+    "old_parts_lifetime = 0, min_rows_to_fsync_after_merge = 1, cleanup_delay_period = 1, "
+    "max_cleanup_delay_period = 5, cleanup_delay_period_random_add = 1"
+)
+_SYNCED = ", fsync_after_insert = 1, fsync_part_directory = 1"
+
+
+class Table(NamedTuple):
+    columns: str
+    engine: str
+    keys: str
+    engine_column: str = ""
+    shard: str = _BY_RUN  # all rows of a run are on one shard, so joins by run stay local
+    granule: int = 1024
+
+
+TABLES = {
+    "facts": Table(
+        f"{_RUN}, kind LowCardinality(String), time Int64 CODEC(Delta, ZSTD(1)), key String CODEC(ZSTD(1)), "
+        f"size UInt32 CODEC(ZSTD(1)), {_FINDS_RUN}",
+        "ReplacingMergeTree",
+        "PRIMARY KEY run ORDER BY (run, kind, time, key)",
+    ),
+    "chunks": Table(
+        f"{_RUN}, time Int64, key String, size UInt32, spans String CODEC(ZSTD(1)), "
+        "mentions Array(String) CODEC(ZSTD(1)), terms Array(String) CODEC(ZSTD(1)), "
+        f"{_FINDS_RUN}, INDEX by_term terms TYPE text(tokenizer = array)",
+        "ReplacingMergeTree",
+        f"PARTITION BY intDiv(time, {_DAY_US}) PRIMARY KEY run ORDER BY (run, time, key)",
+        granule=128,
+    ),
+    "vault": Table(
+        f"{_RUN}, id String CODEC(ZSTD(1)), blob String CODEC(NONE), "
+        "base_run Nullable(String) CODEC(ZSTD(1)), base_id Nullable(String) CODEC(ZSTD(1)), "
+        f"time Int64 CODEC(ZSTD(1)), {_FINDS_RUN}",
+        "ReplacingMergeTree",
+        f"PARTITION BY intDiv(time, {_DAY_US}) PRIMARY KEY run ORDER BY (run, id)",
+        granule=256,
+    ),
+    "runs": Table(
+        f"at Int64 CODEC(Delta, ZSTD(1)), {_RUN}, revision UInt64 CODEC(ZSTD(1)), "
+        "state LowCardinality(String), stored_at Int64 CODEC(Delta, ZSTD(1)), "
+        "seen_at Int64 CODEC(Delta, ZSTD(1)), arrivals UInt32, process LowCardinality(String), "
+        "pinned UInt8, detail LowCardinality(String), vault UInt8, agent LowCardinality(String), "
+        "env LowCardinality(String), version LowCardinality(Nullable(String)), "
+        "session Nullable(String) CODEC(ZSTD(1)), stop LowCardinality(String), failed UInt8, notable UInt8, "
+        "replay_of Nullable(String), cohort LowCardinality(String), summary String CODEC(ZSTD(1)), "
+        "tally Map(LowCardinality(String), Int64) CODEC(ZSTD(1)), "
+        "INDEX by_age stored_at TYPE minmax GRANULARITY 1, "
+        "INDEX by_session session TYPE bloom_filter GRANULARITY 1, "
+        "INDEX by_original replay_of TYPE bloom_filter GRANULARITY 1, "
+        "INDEX by_count mapKeys(tally) TYPE bloom_filter GRANULARITY 1",
+        "ReplacingMergeTree",
+        f"PARTITION BY intDiv(at, {30 * _DAY_US}) ORDER BY (at, run)",
+        "revision",
+    ),
+    "changes": Table(
+        "level LowCardinality(String), start Int64, count UInt64",
+        "SummingMergeTree",
+        "ORDER BY (level, start)",
+        "count",
+        _FIRST_SHARD,  # where an insert is atomic, so that a month's count is never ahead of its days'
+    ),
+    "rollups": Table(
+        "level LowCardinality(String), start Int64, stamp UInt64, totals String CODEC(ZSTD(1))",
+        "ReplacingMergeTree",
+        "ORDER BY (level, start)",
+        "stamp",
+        _FIRST_SHARD,
+        granule=32,
+    ),
+    "chores": Table(
+        f"job LowCardinality(String), {_RUN}, time Int64, number UInt64, process String, open Int64",
+        "SummingMergeTree",
+        "PRIMARY KEY job ORDER BY (job, run, time, number, process)",
+        "open",
+    ),
+    "feedback": Table(
+        f"{_RUN}, id String, at Int64, record String, written DateTime64(9) DEFAULT now64(9)",
+        "ReplacingMergeTree",
+        "ORDER BY (run, id)",
+        "written",
+    ),
+    "audit_links": Table(
+        "chain String, seq UInt64, previous String, content_hash String, hash String, id String, "
+        f"kind LowCardinality(String), {_RUN}, at_us Int64, entered_us Int64, facts String CODEC(ZSTD(1)), "
+        f"line String CODEC(ZSTD(1)), sealed String CODEC(NONE), terms Array(String), {_FINDS_RUN}, "
+        "INDEX by_id id TYPE bloom_filter(0.001) GRANULARITY 1, "
+        "INDEX by_term terms TYPE bloom_filter(0.001) GRANULARITY 1, "
+        "INDEX by_time at_us TYPE minmax GRANULARITY 1",
+        "ReplacingMergeTree",
+        f"PARTITION BY intDiv(entered_us, {90 * _DAY_US}) ORDER BY (chain, seq, hash)",
+        shard="cityHash64(chain)",
+    ),
+    "losses": Table(
+        "hour Int64, reason LowCardinality(String), batch String, count Int64",
+        "ReplacingMergeTree",
+        "ORDER BY (hour, reason, batch)",
+        shard=_FIRST_SHARD,
+    ),
+    "documents": Table(
+        "shelf String, key String, document Nullable(String), written DateTime64(9) DEFAULT now64(9)",
+        "ReplacingMergeTree",
+        "ORDER BY (shelf, key)",
+        "written",
+        _FIRST_SHARD,
+    ),
+    "key_ids": Table("id String", "ReplacingMergeTree", "ORDER BY id", shard=_FIRST_SHARD),
+    "format": Table("version UInt32", "ReplacingMergeTree", "ORDER BY version", shard=_FIRST_SHARD),
+}
+
+
+class Layout(NamedTuple):
+    """On a cluster, each table is a Distributed one in front of a replicated one, named `…_local`."""
+
+    database: str
+    cluster: str | None
+    fsync: bool = False
+
+    @property
+    def everywhere(self) -> str:
+        return f" ON CLUSTER `{self.cluster}`" if self.cluster else ""
+
+    def local_name(self, table: str) -> str:
+        return f"{table}_local" if self.cluster else table
+
+    def local(self, table: str) -> str:
+        return f"`{self.database}`.{self.local_name(table)}"
+
+    def parts(self, *, all_replicas: bool) -> str:
+        reach = "clusterAllReplicas" if all_replicas else "cluster"
+        return f"{reach}('{self.cluster}', system.parts)" if self.cluster else "system.parts"
+
+    def database_statement(self) -> str:
+        return f"CREATE DATABASE IF NOT EXISTS `{self.database}`{self.everywhere}"
+
+    def table_statements(self) -> list[str]:
+        return [statement for name, table in TABLES.items() for statement in self._create(name, table)]
+
+    def _create(self, name: str, table: Table) -> list[str]:
+        engine, arguments = table.engine, [table.engine_column] if table.engine_column else []
+        if self.cluster:
+            engine = f"Replicated{engine}"
+            arguments[:0] = [f"'/clickhouse/tables/{{shard}}/{self.database}/{name}'", "'{replica}'"]
+        local = (
+            f"CREATE TABLE IF NOT EXISTS {self.local(name)}{self.everywhere} ({table.columns}) "
+            f"ENGINE = {engine}({', '.join(arguments)}) {table.keys} "
+            f"SETTINGS index_granularity = {table.granule}, {_SETTINGS}{_SYNCED if self.fsync else ''}"
+        )
+        if not self.cluster:
+            return [local]
+        front = (
+            f"CREATE TABLE IF NOT EXISTS `{self.database}`.{name}{self.everywhere} AS {self.local(name)} "
+            f"ENGINE = Distributed('{self.cluster}', '{self.database}', '{name}_local', {table.shard})"
+        )
+        return [local, front]

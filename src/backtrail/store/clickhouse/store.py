@@ -1,0 +1,128 @@
+"""The store interface on ClickHouse."""
+
+import time
+from contextlib import suppress
+from datetime import datetime, timedelta
+
+from backtrail.errors import StoreUnavailable
+from backtrail.settings import Retention
+from backtrail.store.clickhouse.address import parse_address
+from backtrail.store.clickhouse.audit import ClickHouseAudit
+from backtrail.store.clickhouse.chunks import read_spans
+from backtrail.store.clickhouse.database import Database
+from backtrail.store.clickhouse.documents import put_document, read_shelf, read_shelves
+from backtrail.store.clickhouse.eraser import ClickHouseEraser
+from backtrail.store.clickhouse.facts import read_ledger
+from backtrail.store.clickhouse.feedback import all_feedback, feedback_on
+from backtrail.store.clickhouse.listing import find_run, list_runs
+from backtrail.store.clickhouse.rollups import count_runs, read_cells
+from backtrail.store.clickhouse.schema import FORMAT
+from backtrail.store.clickhouse.settling import amend, catch_up
+from backtrail.store.clickhouse.vault import read_entries
+from backtrail.store.clickhouse.writing import write_batch
+from backtrail.store.interface import Batch, Cell, Grain, Run, RunQuery, Scope, Sealed, Usage
+from backtrail.store.periods import floor
+from backtrail.trace.records import Feedback, Span
+from backtrail.trace.times import to_us
+
+_TIDY_SECONDS = 10
+
+
+class ClickHouseStore:
+    def __init__(self, url: str, retention: Retention) -> None:
+        self.database = Database(parse_address(url))
+        self.audit = ClickHouseAudit(self.database)
+        self.eraser = ClickHouseEraser(self.database, self._catch_up)
+        self._silence = timedelta(minutes=retention.silence_minutes)
+        self._key_ids: set[str] = set()
+        self._next_tidy = 0.0
+
+    def write(self, batch: Batch) -> None:
+        self.database.insert("key_ids", ["id"], zip(set(batch.key_ids) - self._key_ids))
+        self._key_ids.update(batch.key_ids)
+        write_batch(self.database, batch)
+
+    def holds(self, run: str, sealed_id: str) -> bool:
+        sql = (
+            "SELECT 1 FROM vault WHERE run = :run AND id = :id AND run NOT IN "
+            "(SELECT run FROM facts WHERE run = :run AND kind IN ('values', 'frozen', 'gone')) LIMIT 1"
+        )
+        return bool(self.database.rows(sql, run=run, id=sealed_id))
+
+    def runs(self, query: RunQuery) -> list[Run]:
+        self._settle()
+        return list_runs(self.database, query)
+
+    def run(self, run: str) -> Run | None:
+        self._settle()
+        return find_run(self.database, run)
+
+    def spans(self, run: str) -> list[Span]:
+        ledger = read_ledger(self.database, run)
+        return read_spans(self.database, [ledger])[0][run] if ledger.detail == "kept" else []
+
+    def sealed(self, run: str) -> list[Sealed]:
+        ledger = read_ledger(self.database, run)
+        return read_entries(self.database, run) if ledger.arrivals and ledger.vault else []
+
+    def cells(self, scope: Scope, grain: Grain) -> list[Cell]:
+        self._settle()
+        return read_cells(self.database, scope, grain)
+
+    def feedback(self, run: str | None = None) -> list[Feedback]:
+        return all_feedback(self.database) if run is None else feedback_on(self.database, [run])[run]
+
+    def pin(self, run: str, pinned: bool) -> None:
+        amend(self.database, [run], lambda ledger: [ledger.next("pin" if pinned else "unpin")])
+
+    def losses(self, since: datetime | None = None) -> dict[str, int]:
+        sql = "SELECT reason, sum(count) FROM losses FINAL WHERE hour >= :since GROUP BY reason"
+        rows = self.database.rows(sql, since=to_us(floor(since, "hour")) if since else 0)
+        return dict(rows)
+
+    def usage(self) -> Usage:
+        layout, counts = self.database.layout, count_runs(self.database)
+        [(traces, vault)] = self.database.rows(
+            "SELECT sumIf(bytes_on_disk, table != :vault), sumIf(bytes_on_disk, table = :vault) "
+            f"FROM {layout.parts(all_replicas=False)} "
+            "WHERE database = :database AND table != :audit AND active AND rows > 0",
+            database=layout.database,
+            vault=layout.local_name("vault"),
+            audit=layout.local_name("audit_links"),
+        )
+        return Usage(sum(counts.values()), counts.get("kept", 0), counts.get("sampled", 0), traces, vault)
+
+    def key_ids(self) -> list[str]:
+        return [key for (key,) in self.database.rows("SELECT DISTINCT id FROM key_ids ORDER BY id")]
+
+    def put_document(self, shelf: str, key: str, document: bytes | None) -> None:
+        put_document(self.database, shelf, key, document)
+
+    def documents(self, shelf: str) -> dict[str, bytes]:
+        return read_shelf(self.database, shelf)
+
+    def shelves(self) -> list[str]:
+        return read_shelves(self.database)
+
+    def tidy(self) -> bool:
+        """Seldom, since every server does it."""
+        if time.monotonic() >= self._next_tidy:
+            self._catch_up()
+            count_runs(self.database)
+            self._next_tidy = time.monotonic() + _TIDY_SECONDS
+        return False
+
+    def check(self) -> None:
+        self.database.rows("SELECT count() FROM runs")
+        self.database.insert("format", ["version"], [(FORMAT,)])  # a write that changes nothing
+
+    def close(self) -> None:
+        self.database.close()
+
+    def _catch_up(self) -> None:
+        catch_up(self.database, self._silence)
+
+    def _settle(self) -> None:
+        # A store that cannot be written, such as one on a full disk, must still be readable.
+        with suppress(StoreUnavailable):
+            self._catch_up()

@@ -1,0 +1,87 @@
+"""Storing a batch. Every step can be repeated, and what follows a crash is found through its chore."""
+
+import math
+import os
+from collections import Counter
+from collections.abc import Mapping
+from datetime import datetime
+
+from backtrail.store.clickhouse.chores import Chore, changing
+from backtrail.store.clickhouse.chunks import Chunk, add_chunks, make_chunk
+from backtrail.store.clickhouse.database import Database
+from backtrail.store.clickhouse.facts import Fact, Ledger, add_facts, read_ledgers
+from backtrail.store.clickhouse.feedback import add_feedback
+from backtrail.store.clickhouse.rows import Basis, process_of
+from backtrail.store.clickhouse.settling import settle
+from backtrail.store.clickhouse.vault import add_entries
+from backtrail.store.codec import latest
+from backtrail.store.interface import Batch, RunPart, Sealed, within_limit
+from backtrail.store.periods import floor
+from backtrail.trace.digest import digest
+from backtrail.trace.times import from_us, now, to_us
+
+# A larger run is digested only each time it has grown by a quarter, or when read, which keeps time linear.
+_ALWAYS_DIGEST = 100
+
+
+def write_batch(database: Database, batch: Batch) -> None:
+    reported = {report.run for report in batch.feedback}
+    runs = reported | {part.id for part in batch.runs}
+    with changing(database, runs) as left:
+        # Before the facts are read: then either this sees the run, or the run's writer sees the feedback.
+        add_feedback(database, batch.feedback)
+        ledgers = read_ledgers(database, runs)
+        arriving = _Arriving()
+        # A microsecond apart, runs that have no times of their own keep the order in which they came.
+        for time, part in enumerate(batch.runs, to_us(now())):
+            if ledgers[part.id].detail == "kept":
+                arriving.add(part, ledgers[part.id], time)
+        add_chunks(database, arriving.chunks)
+        add_facts(
+            database, arriving.facts + [ledgers[run].touch() for run in reported if ledgers[run].arrivals]
+        )
+        add_entries(database, arriving.sealed)
+        left += settle(database, arriving.due | reported, arriving.bases)
+        left += [(chore, 1) for chore in arriving.behind]
+    add_losses(database, now(), Counter(batch.losses) + Counter(spans_run_too_large=arriving.lost))
+
+
+def add_losses(database: Database, at: datetime, losses: Mapping[str, int], batch: str | None = None) -> None:
+    """Counted once for each name of a batch, so an insert that is retried adds nothing."""
+    hour, name = to_us(floor(at, "hour")), batch or os.urandom(8).hex()
+    rows = [(hour, reason, name, count) for reason, count in losses.items()]
+    database.insert("losses", ("hour", "reason", "batch", "count"), rows)
+
+
+class _Arriving:
+    def __init__(self) -> None:
+        self.chunks: list[Chunk] = []
+        self.facts: list[Fact] = []
+        self.bases: dict[str, Basis] = {}
+        self.due: set[str] = set()
+        self.behind: list[Chore] = []
+        self.sealed: list[Sealed] = []
+        self.lost = 0  # spans past a run's limit
+
+    def add(self, sent: RunPart, ledger: Ledger, time: int) -> None:
+        part = within_limit(sent, ledger.received)
+        self.lost += len(sent.spans) - len(part.spans)
+        self.sealed += part.sealed if ledger.vault else []
+        if sent.spans and not part.spans:
+            return
+        spans = latest(part.spans)
+        chunk = make_chunk(part.id, ledger.next("spans", time=time).time, spans, part.mentions)
+        if not (ledger.arrivals and ledger.arrivals[-1].key == chunk.key):
+            self.chunks.append(chunk)
+            self.facts.append(chunk.fact)
+        if not ledger.arrivals:
+            basis = self.bases[part.id] = Basis(1, digest(spans, from_us(chunk.time)), process_of(spans))
+            self.facts.append(Fact(part.id, "place", basis.place(chunk.time)))
+        if _may_lag(ledger.received, chunk.size):
+            self.behind.append(Chore("behind", part.id, chunk.time))
+        else:
+            self.due.add(part.id)
+
+
+def _may_lag(held: int, added: int) -> bool:
+    return held > _ALWAYS_DIGEST and int(math.log(held, 1.25)) == int(math.log(held + added, 1.25))

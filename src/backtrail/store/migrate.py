@@ -1,0 +1,187 @@
+"""Copying a SQLite store to ClickHouse.
+
+Each page is compared with the target, copied where it differs, and read back. So there is no cursor to trust:
+a second run skips what arrived, finishes what did not, and takes what was recorded in between.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from typing import Any, TypeVar
+
+from msgspec import Struct, structs
+
+from backtrail.store.audit import PAGE, Link, walk
+from backtrail.store.clickhouse.documents import read_shelf
+from backtrail.store.clickhouse.loading import load_bases, load_runs, read_whole
+from backtrail.store.clickhouse.store import ClickHouseStore
+from backtrail.store.clickhouse.vault import own_entries
+from backtrail.store.clickhouse.writing import add_losses
+from backtrail.store.codec import pack
+from backtrail.store.interface import Batch, RunQuery
+from backtrail.store.sqlite.dump import borrowed_entries, hourly_losses, whole_runs
+from backtrail.store.sqlite.store import SQLiteStore
+from backtrail.store.whole import WholeRun
+from backtrail.trace.times import from_us
+
+T = TypeVar("T")
+
+_MOST_PROBLEMS = 20
+
+
+class Count(Struct):
+    found: int = 0
+    copied: int = 0  # the rest were there already
+
+
+class Migration(Struct):
+    ok: bool = True  # all that was found has been read back from the target
+    counts: dict[str, Count] = {}
+    problems: list[str] = []
+
+
+def migrate(
+    source: SQLiteStore, target: ClickHouseStore, progress: Callable[[Migration], object]
+) -> Migration:
+    """Only reads the source, apart from letting its summaries catch up."""
+    target.check()
+    source.runs(RunQuery(limit=1))
+    copier = _Copier(source, target, progress)
+    copier.copy_keys_and_documents()
+    copier.copy_feedback()
+    copier.copy_runs()
+    copier.copy_audit_log()
+    copier.copy_losses()
+    target.tidy()
+    return copier.report
+
+
+class _Copier:
+    def __init__(
+        self, source: SQLiteStore, target: ClickHouseStore, progress: Callable[[Migration], object]
+    ) -> None:
+        self._source, self._target, self._progress = source, target, progress
+        self.report = Migration()
+
+    def copy_keys_and_documents(self) -> None:
+        source, target = self._source, self._target
+        self._copy(
+            "key_ids",
+            {key: key for key in source.key_ids()},
+            lambda _: {key: key for key in target.key_ids()},
+            lambda keys: target.write(Batch(key_ids=keys)),
+        )
+        for shelf in source.shelves():
+            self._copy_shelf(shelf)
+
+    def copy_feedback(self) -> None:
+        self._copy(
+            "feedback",
+            {report.id: report for report in self._source.feedback()},
+            lambda _: {report.id: report for report in self._target.feedback()},
+            lambda reports: self._target.write(Batch(feedback=reports)),
+            # The target may have triaged it since, or forgotten its comment.
+            lambda ours, theirs: (
+                not (ours.triaged_at and not theirs.triaged_at)
+                and (theirs.comment is None or ours.comment == theirs.comment)
+            ),
+        )
+
+    def copy_runs(self) -> None:
+        database = self._target.database
+        for page in whole_runs(self._source.database):
+            self._copy(
+                "runs",
+                {run.id: run for run in page},
+                lambda ids: read_whole(database, ids),
+                lambda runs: load_runs(database, runs),
+                _is_same_run,
+            )
+        for entries in borrowed_entries(self._source.database):
+            self._copy(
+                "shared_histories",
+                {(entry.run, entry.id): entry for entry in entries},
+                lambda names: own_entries(database, {run for run, _ in names}),
+                lambda missing: load_bases(database, missing),
+            )
+
+    def copy_audit_log(self) -> None:
+        for head in self._source.audit.heads():
+            for page in _pages(walk(self._source.audit, head.chain)):
+                self._copy_links(page)
+
+    def copy_losses(self) -> None:
+        """Under one name, so that a second copy replaces the first."""
+        for hour, losses in hourly_losses(self._source.database).items():
+            add_losses(self._target.database, from_us(hour), losses, "migrated")
+        arrived = self._target.losses()
+        self._complain("losses", (why for why, n in self._source.losses().items() if arrived.get(why, 0) < n))
+
+    def _copy_shelf(self, shelf: str) -> None:
+        def put(documents: list[tuple[str, bytes]]) -> None:
+            for key, document in documents:
+                self._target.put_document(shelf, key, document)
+
+        self._copy(
+            "documents",
+            {item[0]: item for item in self._source.documents(shelf).items()},
+            lambda _: {
+                item[0]: item for item in read_shelf(self._target.database, shelf, deleted=True).items()
+            },
+            put,
+            lambda ours, theirs: theirs[1] in (ours[1], b""),  # a token revoked there stays revoked
+        )
+
+    def _copy_links(self, page: Sequence[Link]) -> None:
+        log, first = self._target.audit, page[0]
+        self._copy(
+            "audit_entries",
+            {link.head: link for link in page},
+            lambda _: {link.head: link for link in log.read(first.chain, first.seq - 1, 2 * len(page))},
+            log.receive,
+            lambda ours, theirs: ours == theirs or not theirs.entry.has_content,
+        )
+
+    def _copy(
+        self,
+        what: str,
+        items: Mapping[Any, T],
+        read: Callable[[list[Any]], Mapping[Any, T]],
+        write: Callable[[list[T]], object],
+        has_arrived: Callable[[T, T], bool] = lambda ours, theirs: ours == theirs,
+    ) -> None:
+        def lacking(names: list[Any]) -> list[Any]:
+            held = read(names)
+            return [name for name in names if name not in held or not has_arrived(items[name], held[name])]
+
+        if missing := lacking(list(items)):
+            write([items[name] for name in missing])
+            self._complain(what, lacking(missing))
+        count = self.report.counts.setdefault(what, Count())
+        count.found += len(items)
+        count.copied += len(missing)
+        self._progress(self.report)
+
+    def _complain(self, what: str, names: Iterable[object]) -> None:
+        for name in names:
+            self.report.ok = False
+            if len(self.report.problems) < _MOST_PROBLEMS:
+                self.report.problems.append(f"{what.replace('_', ' ')}: {name} differs in the target")
+
+
+def _is_same_run(ours: WholeRun, theirs: WholeRun) -> bool:
+    """What the target has since aged or forgotten is not brought back."""
+    if theirs.detail != "kept" and theirs.digest:
+        return ours.detail != theirs.detail or _figures(ours) == _figures(theirs)
+    if not theirs.vault:
+        ours = structs.replace(ours, vault=False, sealed=[])
+    # As packed, since a figure that is not a number never equals itself.
+    return ours == theirs or pack(ours) == pack(theirs)
+
+
+def _figures(run: WholeRun) -> object:
+    return run.stored_at, run.pinned, run.digest
+
+
+def _pages(links: Iterator[Link]) -> Iterator[list[Link]]:
+    while page := list(islice(links, PAGE)):
+        yield page

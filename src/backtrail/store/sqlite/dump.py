@@ -1,0 +1,78 @@
+"""Reading traces.db whole, a page in memory at a time."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from backtrail.store.codec import unpack_spans, unpack_summary, unpack_tally
+from backtrail.store.interface import Sealed
+from backtrail.store.sqlite.database import Connection, Database
+from backtrail.store.whole import WholeRun
+from backtrail.trace.digest import Digest
+
+_PAGE = 1000
+_PAGE_BYTES = 8 << 20
+# A run that has gone altogether leaves no id, but its entries may still lie under another's history.
+_RUN_OF = "coalesce((SELECT id FROM runs WHERE seq = {0}), 'gone-' || {0})"
+_ENTRIES = f"SELECT {_RUN_OF.format('vault.run')}, id, blob, {_RUN_OF.format('base_run')}, base_id FROM vault"
+
+
+def whole_runs(database: Database) -> Iterator[list[WholeRun]]:
+    last = 0
+    while True:
+        page: list[WholeRun] = []
+        size = 0
+        with database.read() as connection:
+            for last, *row in connection.execute(  # noqa: B020
+                "SELECT seq, id, stored_at, seen_at, pinned, detail, vault, process, summary, tally "
+                f"FROM runs WHERE seq > ? ORDER BY seq LIMIT {_PAGE}",
+                (last,),
+            ).fetchall():
+                run, run_size = _whole_run(connection, last, row)
+                page.append(run)
+                if (size := size + run_size) > _PAGE_BYTES:
+                    break
+        if not page:
+            return
+        yield page
+
+
+def borrowed_entries(database: Database) -> Iterator[list[Sealed]]:
+    """Those of runs whose values are dropped, which a held history builds on."""
+    with database.read() as connection:
+        sql = "SELECT DISTINCT run FROM vault WHERE run NOT IN (SELECT seq FROM runs WHERE vault)"
+        runs = [run for (run,) in connection.execute(sql)]
+    for start in range(0, len(runs), _PAGE):
+        with database.read() as connection:
+            sql = f"{_ENTRIES} WHERE run IN (SELECT value FROM json_each(?))"
+            entries = [Sealed(*row) for row in connection.execute(sql, (str(runs[start : start + _PAGE]),))]
+        yield entries
+
+
+def hourly_losses(database: Database) -> dict[int, dict[str, int]]:
+    losses: dict[int, dict[str, int]] = {}
+    with database.read() as connection:
+        for hour, reason, count in connection.execute("SELECT hour, reason, count FROM losses"):
+            losses.setdefault(hour, {})[reason] = count
+    return losses
+
+
+def _whole_run(connection: Connection, seq: int, row: list[Any]) -> tuple[WholeRun, int]:
+    """With its size as stored."""
+    run, stored_at, seen_at, pinned, detail, vault, process, summary, tally = row
+    sql = "SELECT mentions, spans FROM chunks WHERE run = ? ORDER BY rowid"
+    chunks: list[Any] = connection.execute(sql, (seq,)).fetchall()
+    sealed = [Sealed(*entry) for entry in connection.execute(f"{_ENTRIES} WHERE run = ?", (seq,)) if vault]
+    whole = WholeRun(
+        id=run,
+        stored_at=stored_at,
+        seen_at=seen_at,
+        pinned=bool(pinned),
+        detail=detail,
+        vault=bool(vault),
+        process=process or "",
+        digest=Digest(unpack_summary(summary), unpack_tally(tally)) if summary else None,
+        spans=unpack_spans(spans for _, spans in chunks),
+        mentions=list({mention for mentions, _ in chunks for mention in mentions.split()}),
+        sealed=sealed,
+    )
+    return whole, sum(len(spans) for _, spans in chunks) + sum(len(entry.blob) for entry in sealed)
