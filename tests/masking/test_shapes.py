@@ -89,6 +89,7 @@ def test_pseudonyms_differ_by_value_and_by_key():
         ("Baker, John and Kim Min-jun. Kowalski też.", "<name>, <name> and <name>. <name> też."),
         ("María José García de la Cruz, Rada Ministrów", "<name>, Rada Ministrów"),
         ("jan [at] firma [dot] pl, order number 212-555-0187", "<email>, order number 212-555-0187"),
+        ("\x1b[31m90071523179\x1b[0m!", "\x1b[31m<pesel>!"),
         ("my name is jan kowalski and", "my name is <name> and"),
         ("Thank you, Mia. Will you tell Mark?", "Thank you, <name>. Will you tell <name>?"),
         (
