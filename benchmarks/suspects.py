@@ -1,7 +1,7 @@
 """Scores suspects on the airline transcripts, beside chance and the plain guess, "the first write call".
 
 Runs are imported with nothing but their messages, and marked wrong. The rules were tuned on the tasks with
-even numbers; those with odd numbers were held out.
+even numbers, and those with odd numbers were looked at only afterwards.
 """
 
 import argparse
@@ -29,7 +29,7 @@ REAL = "real failures"
 
 class Trial(NamedTuple):
     kind: str
-    held_out: bool
+    odd_task: bool
     messages: list
     turn: int  # the right answer
 
@@ -96,7 +96,7 @@ def print_table(results):
         groups[result.trial.kind].append(result)
     groups["all seeded"] = [result for result in results if result.trial.kind != REAL]
     for name in (REAL, "all seeded"):
-        groups[f"{name}, held out"] = [result for result in groups[name] if result.trial.held_out]
+        groups[f"{name}, odd tasks"] = [result for result in groups[name] if result.trial.odd_task]
     print(f"{'':26}{'runs':>5}{'first':>12}{'top three':>12}{'plain guess':>12}{'chance':>12}")
     for name, group in groups.items():
         trials = [result.trial for result in group]

@@ -84,12 +84,21 @@ def test_a_true_answer_is_not_doubted(answer):
         ("There are 5 available lamp options.", "5", "miscounted"),
         ("We currently have **3** different desk lamp options available.", "3", "miscounted"),
         ("The number of available lamp options is 6.", "6", "miscounted"),
+        ("That order has 2 items.", "2", "miscounted"),
         ("You have three orders.", "three", "miscounted"),
         ("Here are three choices:\n1. black\n2. white", "three", "miscounted"),
     ],
 )
 def test_a_false_figure_is_doubted(answer, value, doubt):
     assert doubts(OPENING + agent(answer)) == {value: doubt}
+
+
+@pytest.mark.parametrize(
+    "answer",
+    ["You want to return two items.", "You have two options here.", "There are 2 items that can go back."],
+)
+def test_a_count_of_some_items_is_no_miscount(answer):
+    assert "miscounted" not in doubts(OPENING + agent(answer)).values()
 
 
 def test_a_refusal_that_echoes_a_made_up_id_is_no_source_for_it():

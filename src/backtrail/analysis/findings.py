@@ -30,7 +30,7 @@ class Traffic:
         self.agent, self.env = cells[0].cohort.agent, cells[0].cohort.env
         self.scope = structs.replace(scope, agent=self.agent, env=self.env or "")
         self.totals = Totals(cell.tally for cell in cells)
-        self.history = History(cells)
+        self.history = History(cells, self.totals)
 
     def finding(self, kind: Any, text: str, counted: str, *about: object, **fields: Any) -> Finding:
         who = f"{self.agent} ({self.env})" if self.env else self.agent

@@ -7,9 +7,10 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from backtrail.analysis.results import Change, Subject
+from backtrail.analysis.totals import Totals
 from backtrail.store.interface import Cell
 from backtrail.trace.digest import Cohort
-from backtrail.trace.tally import EPOCH, MILLISECOND, OUTCOMES
+from backtrail.trace.tally import EPOCH, MILLISECOND, OUTCOMES, key
 
 _BOTH = " + "
 
@@ -47,12 +48,13 @@ def is_successor(before: str, after: str) -> bool:
 class History:
     """Of the cells of one agent in one environment, oldest first."""
 
-    def __init__(self, cells: Sequence[Cell]) -> None:
+    def __init__(self, cells: Sequence[Cell], totals: Totals) -> None:
         self._arms: dict[tuple[Cohort, Part | None, str], Arm] = {}
         # The first period of each version, then the sum and number of its runs' start times there.
         self._debuts: defaultdict[Part, dict[str, tuple[datetime, int, int]]] = defaultdict(dict)
+        of_tools = {key("with", labels) for labels in totals.counts("with")}
         for cell in cells:
-            for tool, version, outcomes in _outcomes(cell.tally):
+            for tool, version, outcomes in _outcomes(cell.tally, of_tools):
                 self._add(cell, tool, version, outcomes)
         self.order = {part: sorted(seen, key=lambda v: _age(*seen[v])) for part, seen in self._debuts.items()}
 
@@ -88,10 +90,12 @@ def _age(period: datetime, times: int, runs: int) -> tuple[datetime, float]:
     return period, times / runs if runs else (period - EPOCH) / MILLISECOND
 
 
-def _outcomes(tally: Mapping[str, int]) -> Iterator[tuple[Part | None, str, Mapping[str, int]]]:
+def _outcomes(
+    tally: Mapping[str, int], of_tools: set[str]
+) -> Iterator[tuple[Part | None, str, Mapping[str, int]]]:
     yield None, "", {name: tally[name] for name in OUTCOMES if name in tally}
     tools: defaultdict[tuple[str, str], dict[str, int]] = defaultdict(dict)
-    for name in [name for name in tally if name.startswith("with\t")]:
+    for name in sorted(tally.keys() & of_tools):
         _, tool, version, outcome = name.split("\t")
         tools[tool, version][outcome] = tally[name]
     for (tool, version), outcomes in tools.items():

@@ -76,7 +76,7 @@ def last_word(case: Case) -> Iterator[Evidence]:
     informed = [turn for turn in case.answers if turn.replies]
     answer = (informed or case.answers or [case.tree[0]])[-1]
     reason = "this gave the answer; nothing recorded contradicts it, so the user may have expected another"
-    yield Evidence(answer, "last_word", 0.1, reason, "user_expectation")
+    yield Evidence(answer, "last_word", 0.14, reason, "user_expectation")
     for span in case.tools[-1:]:
         yield Evidence(
             span,

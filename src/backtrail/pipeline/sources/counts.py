@@ -36,6 +36,9 @@ _HEDGES = re.compile(
     r"\b(?:up to|at most|at least|than|maximum|first|last|top"
     r"|other|remaining|these|those|if|only)\b[^,:]{0,25}$"
 )
+_NARROWS = re.compile(
+    r"(?: available)?\**(?::|,? (?:that|which|with|for|to|left|\w+ing|after|before|under)\b)"
+)
 _SENTENCE_END = re.compile(r"[.!?]\s|\n")
 _NUMBERED = re.compile(r"^\**([0-9]{1,3})\. ", re.MULTILINE)
 _OPENS = re.compile(r"(?:t?here are(?: the)?|i found|(?:we|you) have) ")
@@ -51,6 +54,7 @@ class Claim(NamedTuple):
     adjectives: list[str]
     before: str  # the start of its sentence
     sentence: str
+    after: str  # what follows the noun
 
 
 def trace_count(count: int, text: str, start: int, end: int, context: Context) -> Source | None:
@@ -61,28 +65,25 @@ def trace_count(count: int, text: str, start: int, end: int, context: Context) -
     value = text[start:end]
     if (shown := _items_shown(claim, text[end:])) and shown != count:
         return Source(None, value, "nowhere", detail=f"it goes on to list {shown}", doubt="miscounted")
-    if not (counted := _counted(claim, context)):
-        is_loose = context.replies and not _HEDGES.search(claim.before) and not _is_given(claim, context)
-        return (
-            Source(None, value, "nowhere", detail="a count that no reply gives", doubt="loose")
-            if is_loose
-            else None
-        )
-    options = [(page, collection, _counts(collection, claim)) for page, collection in counted]
+    options = [(page, found, _counts(found, claim)) for page, found in _counted(claim, context)]
     for page, collection, counts in options:
         if count in counts:
             return Source(None, value, "tool", page.tool, page.call, f"the number of {collection.name}")
-    across = {len(options), sum(counts[0] for *_, counts in options)}
-    if count in across or _is_given(claim, context) or _HEDGES.search(claim.before):
+    fetched = sum(claim.noun in (page.tool or "").lower() for page in context.replies)
+    across = {fetched, sum(counts[0] for *_, counts in options)}
+    if not context.replies or count in across or _HEDGES.search(claim.before) or _is_given(claim, context):
         return None
-    page, collection, counts = options[0]
-    is_part = count < counts[0] == len(collection.items)
-    if is_part and (counts[0] > _MOST_ITEMS or _is_selection(claim, page, text[end:])):
+    if options:
+        page, collection, (expected, *_) = options[0]
+        is_whole = expected == len(collection.items)
+        if not (is_whole and count < expected and _may_be_some(claim, page, collection)):
+            detail = f"{page.tool or 'a tool'} listed {expected}"
+            detail += "" if collection.name == page.tool else f" {collection.name}"
+            detail += "" if is_whole else f" like that, of {len(collection.items)} in all"
+            return Source(None, value, "nowhere", page.tool, page.call, detail, "miscounted")
+    if any(count == len(marks.findall(text, end)) for marks in _ENUMERATIONS):
         return None
-    detail = f"{page.tool or 'a tool'} listed {counts[0]}"
-    if counts[0] != len(collection.items):
-        detail += f" such, of {len(collection.items)} in all"
-    return Source(None, value, "nowhere", page.tool, page.call, detail, "miscounted")
+    return Source(None, value, "nowhere", detail="a count that no reply gives", doubt="loose")
 
 
 def _items_shown(claim: Claim, following: str) -> int:
@@ -96,10 +97,16 @@ def _items_shown(claim: Claim, following: str) -> int:
     return len(marks) if is_one_list and is_intro and " some " not in intro else 0
 
 
-def _is_selection(claim: Claim, page: Page, following: str) -> bool:
-    """It counts some of the items: those that it goes on to show, or of a sort that no field records."""
-    unknown = [word for word in claim.adjectives if word not in _PLAIN and word not in page.text]
-    return bool(unknown) or any(claim.number == len(marks.findall(following)) for marks in _ENUMERATIONS)
+def _may_be_some(claim: Claim, page: Page, collection: Collection) -> bool:
+    """Fewer than the list holds is wrong only where the words plainly mean all of it."""
+    if len(collection.items) > _MOST_ITEMS or _NARROWS.match(claim.after) or not _asserts(claim):
+        return True
+    is_named = claim.noun[:4] in collection.name.lower() or any(_named_in(claim.sentence, collection.owner))
+    return not is_named or any(word not in _PLAIN and word not in page.text for word in claim.adjectives)
+
+
+def _asserts(claim: Claim) -> bool:
+    return bool(_ASSERTS.search(claim.before)) or "number of" in claim.before or "available" in claim.sentence
 
 
 def _claim(count: int, text: str, start: int, end: int) -> Claim | None:
@@ -110,9 +117,9 @@ def _claim(count: int, text: str, start: int, end: int) -> Claim | None:
     plural = plural or _NUMBER_OF.search(before)
     if not plural or _NO_ADJECTIVE.search(plural[1]) or (noun := plural[2][:-1]) in _UNITS:
         return None
-    return Claim(
-        count, noun, plural[1].split(), before, before + _SENTENCE_END.split(text[start : end + 200])[0]
-    )
+    after = text[plural.end() : plural.end() + 40] if plural.string is text else ""
+    sentence = before + _SENTENCE_END.split(text[start : end + 200])[0]
+    return Claim(count, noun, plural[1].split(), before, sentence, after)
 
 
 def _counted(claim: Claim, context: Context) -> list[tuple[Page, Collection]]:
@@ -121,7 +128,7 @@ def _counted(claim: Claim, context: Context) -> list[tuple[Page, Collection]]:
     stem = claim.noun.removesuffix("ie").removesuffix("e")
     if named := [(page, found) for page, found in lists if stem in found.name.lower()]:
         return [(page, found) for page, found in named if page in context.fresh_replies] or named
-    if not (_ASSERTS.search(claim.before) or "number of" in claim.before or "available" in claim.sentence):
+    if not _asserts(claim):
         return []
     tables = [(page, found) for page, found in lists if found.items and type(found.items[0]) in (dict, list)]
     owned = [(page, found) for page, found in tables if any(_named_in(claim.sentence, found.owner))]
