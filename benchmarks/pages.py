@@ -69,7 +69,7 @@ def time_long_run(server, repeats):
         page.goto(server.sign_in)
 
         def choose_next():
-            page.keyboard.press("j")
+            page.keyboard.press("k")  # the suspect of a braked run is its last call
             chosen = page.evaluate("location.hash").removeprefix("#s-")
             page.wait_for_selector(f"#pane[data-id='{chosen}']")
 

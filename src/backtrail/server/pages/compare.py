@@ -5,6 +5,7 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
 from backtrail.analysis.compare import Comparison, Row
+from backtrail.errors import NotFound
 from backtrail.questions.analysis import compare
 from backtrail.questions.runs import runs
 from backtrail.server.access import needs, workspace_of
@@ -27,7 +28,10 @@ def compare_runs(request: Request) -> Response:
             comparison=None,
             failed=runs(workspace, failed=True, limit=_RUNS_LISTED),
         )
-    comparison = compare(workspace, asked["run"], asked.get("other"))
+    try:
+        comparison = compare(workspace, asked["run"], asked.get("other"))
+    except NotFound as error:  # the form stays, so that another run can be named
+        return render(request, "compare.html", 404, asked=asked, comparison=None, problem=str(error))
     rows = [row for row in comparison.rows if row.differences or not _is_implicit(row)]
     homes = {
         number: place

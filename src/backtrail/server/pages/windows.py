@@ -21,7 +21,8 @@ def windowed(count: int, centre: int, landmarks: Iterable[int]) -> Iterator[int 
     if count <= WHOLE:
         yield from range(count)
         return
-    shown = set(range(centre - _BEFORE, centre + _AFTER))
+    start = min(centre, count - _AFTER) - _BEFORE
+    shown = set(range(start, start + _BEFORE + _AFTER))
     for place in (0, *landmarks, count - 1):
         shown.update(range(place - 2, place + 3))
     following = 0
