@@ -50,7 +50,7 @@ def test_m2_all_spellings_get_one_pseudonym_and_find_each_other(kind, spellings)
 
 
 def test_a_value_has_one_pseudonym_however_it_was_found():
-    by_key = masked({"adres": "a@b.pl", "tel": 510070905, "pesel": 90071523179, "dob": "05.04.1990"})
+    by_key = masked({"adres": "a@b.pl", "tel": 510070905.0, "pesel": 90071523179, "dob": "05.04.1990"})
     in_text = masked(["a@b.pl", "+48 510 070 905", 90071523179, "born April 5, 1990"])
     assert list(by_key.values()) == [value.removeprefix("born ") for value in in_text]
 

@@ -51,7 +51,7 @@ def _read(file: Path) -> str:
     try:
         data = sys.stdin.buffer.read() if file == _STANDARD_INPUT else file.read_bytes()
         data = gzip.decompress(data) if file.suffix.lower() == ".gz" else data
-        return data.decode(detect_encoding(data)).replace("\r\n", "\n")
+        return data.decode(detect_encoding(data)).replace("\r\n", "\n").replace("\r", "\n")
     except (OSError, EOFError, zlib.error) as error:
         raise BacktrailError(f"Cannot read {file}: {error}. To mask a text, give it with --text.") from error
     except UnicodeError as error:

@@ -42,6 +42,7 @@ def _simplified(character: str) -> str:
 def spelling(kind: str, text: str) -> str:
     if kind == SECRET:
         return _SCHEME.sub("", text)
+    text = text.removesuffix(".0") if text[:-2].isdigit() else text  # a data frame made it a float
     if kind == "email" and "@" in text:
         return anyascii(text).lower()
     if kind == "phone" and (phone := _PHONE(fold(text))):
