@@ -5,7 +5,6 @@ import html
 from datetime import datetime, timedelta
 
 import msgspec
-import urllib3
 
 from backtrail.analysis.results import Finding
 from backtrail.errors import BacktrailError
@@ -37,6 +36,8 @@ def post_new_findings(workspace: Workspace) -> None:
 
 
 def _post(webhook: str, finding: Finding, base: str) -> None:
+    import urllib3  # most servers have no webhook
+
     page = f"{base}/runs/{finding.runs[0]}" if finding.runs else f"{base}/signals"
     # Chat services show `text`, and read `<...>` in it as a link or a mention.
     message = {"text": f"{html.escape(finding.text, quote=False)} {page}", "url": page, "finding": finding}

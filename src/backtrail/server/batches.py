@@ -29,8 +29,8 @@ _RUN_ID, _SPAN_ID, _HASH, _KEY_ID = (
     re.compile(pattern).fullmatch
     for pattern in ("[0-9a-f]{32}", "[0-9a-f]{16}", "[0-9a-f]{1,64}", "[a-z]{1,16}-[0-9a-f]{1,64}")
 )
-_EARLIEST, _LATEST = datetime(1970, 1, 1, tzinfo=UTC), datetime(2200, 1, 1, tzinfo=UTC)
-_MAX_FIGURE = 10**12  # leaves room for sums in 64 bits
+_EARLIEST, _LATEST = datetime(1970, 1, 1, tzinfo=UTC), datetime(2600, 1, 1, tzinfo=UTC)
+_MAX_FIGURE = 2**40  # leaves room for sums in 64 bits
 _CALL_KINDS = ("intent", "outcome", "call", "ask", "reply")  # the other kinds excuse a gap in a chain
 
 

@@ -12,7 +12,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from backtrail.errors import BacktrailError, Denied, StoreUnavailable
-from backtrail.store.link import STATUSES
+from backtrail.store.statuses import STATUSES
 
 PROTOBUF = "application/x-protobuf"
 RETRY_AFTER_SECONDS = 1

@@ -6,17 +6,10 @@ import os
 import msgspec
 import urllib3
 
-from backtrail.errors import BacktrailError, Denied, Expired, NotFound, StoreUnavailable, TooLarge
+from backtrail.errors import BacktrailError, Denied, StoreUnavailable, TooLarge
 from backtrail.privacy.tokens import parse_token
+from backtrail.store.statuses import STATUSES
 
-STATUSES: dict[type[BacktrailError], int] = {
-    BacktrailError: 400,
-    Denied: 403,
-    NotFound: 404,
-    Expired: 410,
-    TooLarge: 413,
-    StoreUnavailable: 503,
-}
 _ERRORS = {status: kind for kind, status in STATUSES.items()} | {401: Denied}
 CONNECT_SECONDS = 3
 
