@@ -74,7 +74,8 @@ def trace_count(count: int, text: str, start: int, end: int, context: Context) -
     if not context.replies or count in across or _HEDGES.search(claim.before) or _is_given(claim, context):
         return None
     if options:
-        page, collection, (expected, *_) = options[0]
+        # Of several lists, it may mean a part of any that is long enough.
+        page, collection, (expected, *_) = max(options, key=lambda option: option[2][0] > count)
         is_whole = expected == len(collection.items)
         if not (is_whole and count < expected and _may_be_some(claim, page, collection)):
             detail = f"{page.tool or 'a tool'} listed {expected}"
