@@ -31,7 +31,7 @@ def fill(folder, runs):
     spacing = timedelta(days=DAYS) / runs
     with Workspace(load_settings({"dir": folder})) as workspace:
         for first in range(0, whole, 50):
-            spans = _varied(range(first, min(first + 50, whole)), spacing)
+            spans = varied_runs(range(first, min(first + 50, whole)), spacing)
             workspace.pipeline.write(spans)
         samples = _digests(workspace, whole)
         for first in range(whole, runs, 10_000):
@@ -56,7 +56,7 @@ def _add_frozen(workspace, digests):
             editor.rollups.count(row[1], run, +1)
 
 
-def _varied(places, spacing):
+def varied_runs(places, spacing):
     spans = []
     for place in places:
         at, agent = now() - place * spacing, random.choice(AGENTS)

@@ -141,9 +141,7 @@ async def loop_delays(record, seconds=5):
 def main():
     random.seed(1)
     Faker.seed(1)
-    print(
-        "| | MB | agent's CPU s | process's CPU s | show s | first search s | signals s | export s | prune s |"
-    )
+    print("| seconds | MB | agent's CPU | process's CPU | show | first search | signals | export | prune |")
     print("|---" * 9 + "|")
     for shape in (standard, large_contexts, long_chat, personal_data, many_spans):
         for scale in (1, 10):

@@ -1,4 +1,4 @@
-"""The content of benchmark runs. It needs only the standard library, so the peers' environments can use it."""
+"""The content of benchmark runs, from the standard library alone, so that every peer can use it."""
 
 import random
 from typing import NamedTuple

@@ -104,7 +104,8 @@ def agent_drill(folder, kills):
         assert {call.key for call in audit_list(workspace, limit=0)} >= set(told["sent"])
         assert audit_verify(workspace).ok
         assert not workspace.store.runs(RunQuery(stop="running"))
-    return f"{kills} kills of an agent: all {len(told['stored']):,} flushed runs and {len(told['sent']):,} mails are stored"
+    flushed, sent = len(told["stored"]), len(told["sent"])
+    return f"{kills} kills of an agent: all {flushed:,} flushed runs and {sent:,} mails are stored"
 
 
 def prune_drill(folder, kills, runs=1500):

@@ -36,4 +36,8 @@ def _unpacked(data):
     view = memoryview(data)
     for frame in ZSTD_FRAME.finditer(data):
         with contextlib.suppress(zstandard.ZstdError):
-            yield zstandard.ZstdDecompressor().decompressobj().decompress(view[frame.start() :][: None if frame.start() == 0 else 65536])
+            yield (
+                zstandard.ZstdDecompressor()
+                .decompressobj()
+                .decompress(view[frame.start() :][: None if frame.start() == 0 else 65536])
+            )

@@ -98,10 +98,9 @@ class Settings(Section, frozen=True):
         return self.tools.get(tool) or next(fitting, None)
 
 
+_NO_VARIABLE = ("project", "tools", "agents", "prices", "retention", "privacy", "alerts")
 VARIABLES = {
-    name: f"BACKTRAIL_{name.upper()}"
-    for name in ("dir", "keys", "store", "url", "token", "public_url", "version", "env", "disabled")
-    + ("queue_mb", "outbox_mb")
+    name: f"BACKTRAIL_{name.upper()}" for name in Settings.__struct_fields__ if name not in _NO_VARIABLE
 }
 _SWITCH = {"yes": True, "on": True, "no": False, "off": False}
 

@@ -126,7 +126,7 @@ def _part(flag: Flag) -> Part:
 def _fields(span: Span) -> Iterator[tuple[str, str | None]]:
     yield "id", span.id
     yield "parent", span.parent
-    yield "started", span.started_at and span.started_at.isoformat()
+    yield "started", span.started_at.isoformat() if span.started_at else None
     yield "took", None if span.duration_s is None else seconds(span.duration_s)
     yield "status", span.status
     yield "turn", (span.turn and str(span.turn)) or None

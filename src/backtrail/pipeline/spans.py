@@ -96,8 +96,8 @@ def _scalar(tag: Any) -> Any:
 def _add_values(span: Span, reading: Reading, cutter: Cutter) -> None:
     raw = reading.raw
     if raw.confidential:
-        span.input = reading.input and withheld(reading.input, "confidential")
-        span.output = reading.output and withheld(reading.output, "confidential")
+        span.input = withheld(reading.input, "confidential") if reading.input else None
+        span.output = withheld(reading.output, "confidential") if reading.output else None
         return
     if reading.input is not None:
         span.input = cutter.value(

@@ -16,7 +16,7 @@ class _Logs(LogRecordProcessor):
         record = log_record.log_record
         add_log(record.span_id or 0, record.event_name or "", record.attributes, record.body)
 
-    def shutdown(self, timeout_millis: float = 30000) -> None:
+    def shutdown(self, timeout_millis: float = 30000, **_: object) -> None:
         """The writer finishes by itself."""
 
     def force_flush(self, timeout_millis: int = 30000) -> bool:

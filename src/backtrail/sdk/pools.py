@@ -7,7 +7,7 @@ from typing import Any
 
 from backtrail.sdk.frame import Frame, current
 
-_submit = ThreadPoolExecutor.submit
+_submit: Callable[..., Future[Any]] = ThreadPoolExecutor.submit
 
 
 @wraps(_submit)

@@ -1,7 +1,7 @@
 """Masked records: what stores keep and readers see. Only the pipeline makes them from raw spans."""
 
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, final
 
 from msgspec import Struct
 
@@ -18,6 +18,7 @@ WRITES: tuple[Effect, ...] = ("write", "irreversible")
 PREVIEW_CHARS = 500
 
 
+@final
 class Value(Struct, gc=False):
     """What a trace holds in place of an input or output."""
 
@@ -29,11 +30,13 @@ class Value(Struct, gc=False):
     not_kept: Literal["size", "confidential", "pressure", "masking", "source"] | None = None
 
 
+@final
 class Rejection(Struct, gc=False):
     kind: str
     reason: str
 
 
+@final
 class Failure(Struct):
     type: str
     message: str
@@ -77,6 +80,7 @@ class Reply(Struct):
     effect: Effect | None = None
 
 
+@final
 class RunInfo(Struct, kw_only=True, gc=False):
     """Facts about the whole run. Any span may carry some; the root's win."""
 

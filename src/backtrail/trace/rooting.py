@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from hashlib import blake2b
 
+from msgspec import structs
+
 from backtrail.trace.records import Span
 from backtrail.trace.values import encode
 
@@ -75,7 +77,7 @@ def _copies(stored: Sequence[Span]) -> dict[str, Span]:
         if earlier is None or _finality(span) > _finality(earlier):
             by_id[span.id] = span
     for span_id, span in by_id.items():
-        by_id[span_id] = copy = span.__copy__()
+        by_id[span_id] = copy = structs.replace(span)
         if copy.duration_s is not None and copy.duration_s < 0:
             copy.duration_s = None
             adjust(copy, "it ended before it started")

@@ -150,6 +150,8 @@ def _with_implicit_steps(timeline: Sequence[Span], owners: Owners) -> list[Span]
     steps: dict[int | None, list[Span]] = {}  # by turn: the step, then its calls
     latest: list[Span] | None = None
     whole = []
+    # A tool called inside a decorated model function stays there: a replay must know that it does not recur.
+    asking = {span.id for span in timeline if span.via == "decorator" and span.kind in ("model", "other")}
     for span in timeline:
         if span.kind == "model" and owners[span.parent] is root:
             step = Span(
@@ -164,8 +166,8 @@ def _with_implicit_steps(timeline: Sequence[Span], owners: Owners) -> list[Span]
             )
             latest = steps[span.turn] = [step, span]
             whole.append(step)
-        elif span.kind == "tool" and owners[span.parent] is root and (found := steps.get(span.turn, latest)):
-            found.append(span)
+        elif span.kind == "tool" and owners[span.parent] is root and span.parent not in asking:
+            (steps.get(span.turn, latest) or []).append(span)
         whole.append(span)
     for step, *calls in steps.values():
         step.started_at, step.duration_s = extent(calls)

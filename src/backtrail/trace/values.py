@@ -110,7 +110,7 @@ def _parts(value: Any) -> dict[Any, Any] | list[Any] | None:
     # Tables and arrays become data rather than text, so that their column names guide the masking.
     if hasattr(kind, "to_dict") and hasattr(kind, "columns"):
         return list(value.to_dict(orient="records"))
-    if hasattr(kind, "tolist") and getattr(value, "ndim", 0):
+    if hasattr(kind, "tolist") and getattr(value, "ndim", 0) > 0:
         return list(value.tolist())
     return None
 
@@ -126,7 +126,7 @@ def _leaf(value: Any) -> Any:
         return msgspec.Raw(encode(value))
     except Exception:
         # The default repr holds an address, which would make equal calls hash differently.
-        if type(value).__repr__ is object.__repr__ or callable(value):
+        if not any("__repr__" in vars(base) for base in type(value).__mro__[:-1]) or callable(value):
             return f"<{type(value).__name__}>"
         text = printable(repr(value))
         # Cutting could leave half of a personal value, which no detector would know.

@@ -66,7 +66,7 @@ class SQLiteAudit:
         with self.database.write() as connection:
             held = "SELECT 1 FROM audit_links WHERE run = ? AND id = ? LIMIT 1"
             new = [entry for entry in entries if not connection.execute(held, (entry.run, entry.id)).get]
-            own = connection.execute("SELECT chain, seq, hash FROM own_chain").fetchall()
+            own = list(connection.execute("SELECT chain, seq, hash FROM own_chain"))
             if links := chained(Head(*own[0]) if own else new_chain(), new):
                 _insert(connection, links)
                 last = links[-1]

@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import apsw
 
@@ -13,6 +14,7 @@ from backtrail.errors import StoreUnavailable
 from backtrail.forks import on_fork
 
 Connection = apsw.Connection
+Rows = list[Any]  # what a query gives is known from its SQL alone
 
 _BUSY_SLICE_MS = 50
 _READ_DEADLINE_MS = 5000
@@ -23,7 +25,14 @@ _CURES: dict[type[Exception], str] = {
     apsw.CorruptError: "Move it aside and restore a backup, or let Backtrail start a new one.",
     apsw.NotADBError: "Move it aside and restore a backup, or let Backtrail start a new one.",
 }
-_FAULTS = (*_CURES, apsw.IOError, apsw.CantOpenError, apsw.ReadOnlyError, apsw.ProtocolError, OSError)
+_FAULTS: tuple[type[Exception], ...] = (
+    *_CURES,
+    apsw.IOError,
+    apsw.CantOpenError,
+    apsw.ReadOnlyError,
+    apsw.ProtocolError,
+    OSError,
+)
 
 
 class Database:

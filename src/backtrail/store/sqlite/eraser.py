@@ -8,7 +8,7 @@ from msgspec import structs
 
 from backtrail.store.codec import pack, unpack_summary, unpack_tally
 from backtrail.store.interface import Detail, Holding
-from backtrail.store.sqlite.database import Connection, Database
+from backtrail.store.sqlite.database import Connection, Database, Rows
 from backtrail.store.sqlite.runs import RunEditor, editing_runs, pack_ids
 from backtrail.trace.digest import Digest
 from backtrail.trace.records import Summary
@@ -49,7 +49,7 @@ class SQLiteEraser:
             held = [seq for (seq,) in connection.execute(sql)]
         for seqs in _slices(held):
             with self._database.read() as connection:
-                rows = connection.execute(
+                rows: Rows = connection.execute(
                     "SELECT id, agent, stored_at, at IS NOT NULL, "
                     f"notable OR {_UNSETTLED}, pinned, vault "
                     f"FROM runs WHERE seq {_AMONG} AND stored_at < ? AND detail = 'kept' ORDER BY seq",
@@ -115,9 +115,9 @@ def _freeze(editor: RunEditor, ids: list[str], why: Detail) -> None:
     due = f"FROM runs WHERE id {_AMONG} AND +detail = 'kept' {unpinned}"
     # No more spans will count, so a summary must first catch up, and a run still going never ends.
     unsettled = f"SELECT id {due} AND {_UNSETTLED}"
-    for (run,) in connection.execute(unsettled, (pack_ids(ids),)).fetchall():
+    for (run,) in list(connection.execute(unsettled, (pack_ids(ids),))):
         editor.redigest(run, silent=True)
-    rows = connection.execute(f"SELECT seq, summary {due}", (pack_ids(ids),)).fetchall()
+    rows: Rows = connection.execute(f"SELECT seq, summary {due}", (pack_ids(ids),)).fetchall()
     _drop_spans(connection, [seq for seq, _ in rows])
     connection.executemany(
         "UPDATE runs SET detail = ?, summary = ?, pinned = 0, process = NULL WHERE seq = ?",
@@ -128,7 +128,7 @@ def _freeze(editor: RunEditor, ids: list[str], why: Detail) -> None:
 
 def _drop_runs(editor: RunEditor, seqs: list[int]) -> int:
     connection = editor.connection
-    rows = connection.execute(
+    rows: Rows = connection.execute(
         f"DELETE FROM runs WHERE seq {_AMONG} AND NOT pinned RETURNING seq, id, at, summary, tally",
         (str(seqs),),
     ).fetchall()

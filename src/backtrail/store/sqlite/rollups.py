@@ -48,7 +48,7 @@ def _change_row(
             total.pop(name, None)
     if total:
         connection.execute(
-            "INSERT INTO rollups VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET tally = excluded.tally",
+            "INSERT INTO rollups VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET tally = ?7",
             (*key, cohort.agent, cohort.env, cohort.version, pack(total)),
         )
     else:

@@ -17,7 +17,7 @@ from backtrail.store.codec import (
     unpack_tally,
 )
 from backtrail.store.interface import RunPart, within_limit
-from backtrail.store.sqlite.database import Connection, Database
+from backtrail.store.sqlite.database import Connection, Database, Rows
 from backtrail.store.sqlite.rollups import RollupChanges
 from backtrail.trace.digest import Digest, digest, with_feedback
 from backtrail.trace.records import Feedback, Span
@@ -119,7 +119,7 @@ class RunEditor:
         row = self._row(run)
         if row is None or row.detail != "kept":
             return
-        chunks = self._execute(
+        chunks: Rows = self._execute(
             "SELECT mentions, spans FROM chunks WHERE run = ? ORDER BY rowid", (row.seq,)
         ).fetchall()
         spans: list[Span] = unpack_spans(chunk for _, chunk in chunks)
@@ -176,7 +176,9 @@ class RunEditor:
             self._replace_digest(row, row.digest)
 
     def _replace_digest(self, row: _Row, new: Digest | None) -> None:
-        reports = self._execute("SELECT record FROM feedback WHERE run = ? ORDER BY at", (row.id,)).fetchall()
+        reports: Rows = self._execute(
+            "SELECT record FROM feedback WHERE run = ? ORDER BY at", (row.id,)
+        ).fetchall()
         if new and reports:
             new = with_feedback(new, (unpack_feedback(report) for (report,) in reports))
         columns = digest_columns(new, row.stored_at)
@@ -189,7 +191,7 @@ class RunEditor:
         )
 
     def _row(self, run: str) -> _Row | None:
-        found = self._execute(_FIND, (run,)).fetchall()
+        found: Rows = self._execute(_FIND, (run,)).fetchall()
         return _Row(*found[0]) if found else None
 
 

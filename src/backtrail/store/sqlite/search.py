@@ -4,7 +4,7 @@ from typing import Any
 
 from backtrail.store.codec import unpack_spans
 from backtrail.store.interface import RunQuery
-from backtrail.store.sqlite.database import Connection, Database
+from backtrail.store.sqlite.database import Connection, Database, Rows
 from backtrail.store.sqlite.filters import Filter
 from backtrail.store.terms import query_terms, run_terms
 
@@ -22,7 +22,9 @@ def index_slice(database: Database) -> bool:
     with database.write(synced=False) as connection:
         runs = connection.execute(waiting).fetchall()
         for run in runs:
-            chunks = connection.execute("SELECT mentions, spans FROM chunks WHERE run = ?", run).fetchall()
+            chunks: Rows = connection.execute(
+                "SELECT mentions, spans FROM chunks WHERE run = ?", run
+            ).fetchall()
             terms = run_terms(unpack_spans(spans for _, spans in chunks))
             terms.update(f"#{mention}" for mentions, _ in chunks for mention in mentions.split())
             connection.execute("REPLACE INTO search (rowid, terms) VALUES (?, ?)", (*run, " ".join(terms)))

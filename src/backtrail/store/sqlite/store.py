@@ -119,7 +119,7 @@ class SQLiteStore:
     def losses(self, since: datetime | None = None) -> dict[str, int]:
         with self.database.read() as connection:
             sql = "SELECT reason, sum(count) FROM losses WHERE hour >= ? GROUP BY reason"
-            return dict(connection.execute(sql, (to_us(floor(since, "hour")) if since else 0,)).fetchall())
+            return dict(connection.execute(sql, (to_us(floor(since, "hour")) if since else 0,)))
 
     def usage(self) -> Usage:
         with self.database.read() as connection:
@@ -152,7 +152,7 @@ class SQLiteStore:
     def documents(self, shelf: str) -> dict[str, bytes]:
         with self.database.read() as connection:
             sql = "SELECT key, document FROM documents WHERE shelf = ? ORDER BY key"
-            return dict(connection.execute(sql, (shelf,)).fetchall())
+            return dict(connection.execute(sql, (shelf,)))
 
     def shelves(self) -> list[str]:
         with self.database.read() as connection:
