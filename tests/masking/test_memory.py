@@ -104,6 +104,12 @@ def test_a_short_confidential_reply_is_withheld_only_as_a_whole():
     assert kinds(["yes", "yes please"], withholding("yes")) == ["<confidential>", "yes please"]
 
 
+def test_a_confidential_tool_s_tiny_arguments_stay_in_the_vault():
+    known, arguments = Memory(), {"number": 3, "signed": True, "about": "Project Falcon"}
+    known.withhold(encode(arguments), arguments=True)
+    assert outline(sealed(arguments, known)) == arguments | {"about": "<confidential>"}
+
+
 def test_too_much_confidential_text_withholds_all_prose(monkeypatch):
     monkeypatch.setattr(confidential, "MOST_PHRASES", 5)
     value = {"role": "tool", "content": "nobody outside the board"}

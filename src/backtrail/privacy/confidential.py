@@ -15,7 +15,7 @@ MOST_PHRASES = 400_000  # past this, every such row of words counts as one
 
 _WORD = re.compile(r"[A-Za-z0-9]+|[\x80-\xff]")
 _FIELD_NAME = re.compile(r"[a-z_][A-Za-z_]*\d{0,2}").fullmatch
-_TELLING = re.compile(r"\d{5,}|(?=[a-z]*\d)(?=\d*[a-z])\w{6,}").fullmatch  # an amount or a code
+_CODE = re.compile(r"\d{5,}|(?=[a-z]*\d)(?=\d*[a-z])\w{6,}").fullmatch  # an amount or a code
 _PROTOCOL = word_set("""
     text true false none null user tool assistant system function error success result content
 """)
@@ -34,13 +34,14 @@ class Confidential:
         self._words: set[int] = set()  # all that a phrase may start with
         self._overflowed = False
 
-    def add(self, snapshot: bytes) -> None:
+    def add(self, snapshot: bytes, *, tiny_too: bool) -> None:
         for key, value in _leaves(msgspec.json.decode(snapshot), None):
             words = _words(value)
             if len(self._anywhere) + len(words) > MOST_PHRASES:
                 self._overflowed = True
                 return
-            self._add_value(_words(key)[-1:] if key else (), words)
+            if tiny_too or _is_telling(words):
+                self._add_value(_words(key)[-1:] if key else (), words)
 
     def absorb(self, other: "Confidential") -> None:
         self._anywhere |= other._anywhere
@@ -51,11 +52,11 @@ class Confidential:
 
     def _add_value(self, key: Phrase, words: Phrase) -> None:
         self._words.update(map(hash, key + words))
-        self._anywhere.update(hash((word,)) for word in words if _TELLING(word))
+        self._anywhere.update(hash((word,)) for word in words if _CODE(word))
         if len(words) >= QUOTED_WORDS:
             rows = range(len(words) - QUOTED_WORDS + 1)
             self._anywhere.update(hash(words[at : at + QUOTED_WORDS]) for at in rows)
-        elif len("".join(words)) >= _SHORTEST_VALUE and not _PROTOCOL.issuperset(words):
+        elif _is_telling(words):
             self._anywhere.add(hash(words))
         elif key and key != ("type",) and key != ("role",):
             self._after_key.add(hash(key + words))
@@ -94,6 +95,11 @@ class Confidential:
                     yield at + 1, last
                 elif phrase in self._whole and plain[start - 1] == plain[end : end + 1] == '"':
                     yield at, last
+
+
+def _is_telling(words: Phrase) -> bool:
+    """Whether a field's value can be recognised without its key."""
+    return len("".join(words)) >= _SHORTEST_VALUE and not _PROTOCOL.issuperset(words)
 
 
 def _words(value: Any) -> Phrase:

@@ -41,9 +41,10 @@ class Memory:
         for value in values:
             self._add(lessons_of_sensitive(value))
 
-    def withhold(self, snapshot: bytes) -> None:
+    def withhold(self, snapshot: bytes, *, arguments: bool = False) -> None:
+        """A tiny argument, such as `number=3`, is let be: it came from the run, whose replay needs it."""
         with self._lock:
-            self._withheld().add(snapshot)
+            self._withheld().add(snapshot, tiny_too=not arguments)
 
     def absorb(self, other: "Memory") -> None:
         if other is self:

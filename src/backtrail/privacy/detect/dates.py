@@ -6,8 +6,8 @@ from datetime import date
 _ENGLISH = "january february march april may june july august september october november december"
 _POLISH = "stycznia lutego marca kwietnia maja czerwca lipca sierpnia wrzesnia pazdziernika listopada grudnia"
 _TURKISH = "ocak subat mart nisan mayis haziran temmuz agustos eylul ekim kasim aralik"
-_LANGUAGES = [months.split() for months in (_ENGLISH, _POLISH, _TURKISH)]
-_MONTHS = {name[:3]: number for months in _LANGUAGES for number, name in enumerate(months, 1)}
+LANGUAGES = [months.split() for months in (_ENGLISH, _POLISH, _TURKISH)]
+_MONTHS = {name[:3]: number for months in LANGUAGES for number, name in enumerate(months, 1)}
 _MONTH = f"(?i:{'|'.join(_MONTHS)})[A-Za-z]{{0,9}}\\.?"
 _DAY = r"\d\d?(?:st|nd|rd|th|\.)?"
 
@@ -35,7 +35,7 @@ def parse_date(text: str) -> date | None:
 
 def spellings(day: date) -> list[str]:
     """In lower case."""
-    english = _LANGUAGES[0][day.month - 1]
+    english = LANGUAGES[0][day.month - 1]
     ordinal = {1: "st", 2: "nd", 3: "rd"}.get(day.day % 10 if day.day // 10 != 1 else 0, "th")
     numeric = ["%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y"]
     days = {str(day.day), f"{day.day:02}", f"{day.day}{ordinal}"}
@@ -45,5 +45,5 @@ def spellings(day: date) -> list[str]:
         f"{day.day}{ordinal} of {english} {day.year}",
         *(f"{month} {number}, {day.year}" for month in {english, english[:3]} for number in days),
         *(f"{number} {english} {day.year}" for number in days),
-        *(f"{day.day} {months[day.month - 1]} {day.year}" for months in _LANGUAGES[1:]),
+        *(f"{day.day} {months[day.month - 1]} {day.year}" for months in LANGUAGES[1:]),
     ]
