@@ -18,6 +18,7 @@ import time_machine
 from msgspec import structs
 
 import backtrail
+from backtrail.demo.cases import add_cases
 from backtrail.questions.runs import runs
 from backtrail.sdk import frame, writer
 from backtrail.sdk.feedback import new_report
@@ -53,6 +54,7 @@ def main() -> None:
         sys.exit("The demo's runs could not be stored.")
     with Workspace() as workspace:
         _add_reports(workspace)
+        add_cases(workspace)
 
 
 def _schedule(last_night: datetime) -> Iterator[tuple[datetime, Callable[[], object]]]:

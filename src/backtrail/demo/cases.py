@@ -1,0 +1,35 @@
+"""The demo's eval cases, and their results under the support model's two versions."""
+
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+from backtrail.evals import adding, results
+from backtrail.evals.files import read_suite
+from backtrail.evals.running import Plan, run_cases
+from backtrail.questions.runs import runs
+from backtrail.replay.recording import Experiment
+from backtrail.workspace import Workspace
+
+_FOLDER = Path("support-cases")
+_MODELS = ("support-v1", "support-v2")
+
+
+def add_cases(workspace: Workspace) -> None:
+    settings, latest = workspace.settings, partial(runs, workspace, agent="support", limit=1)
+    chosen = {
+        "sends-the-invoice": (latest(failed=False, search="mailed"), ()),
+        "finds-a-lost-order": (latest(failed=False, search="lost"), ("Your order",)),
+        "does-not-loop": (latest(stop="loop", search="Where"), ("Your order",)),
+    }
+    for name, ([run], expect) in chosen.items():
+        case = adding.prepare(workspace, run.summary.id, _FOLDER, expect=expect)
+        case.summary.file = str(_FOLDER / f"{name}.yaml")
+        adding.write(case)
+    cases = read_suite(_FOLDER).cases
+    plans = [Plan(experiment=Experiment(model=model)) for model in _MODELS]
+    with ThreadPoolExecutor() as pool:
+        for plan, judged in zip(
+            plans, pool.map(lambda plan: run_cases(cases, plan, settings), plans), strict=True
+        ):
+            results.keep(results.conclude(_FOLDER, judged, plan.experiment, settings), settings)

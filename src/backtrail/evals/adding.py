@@ -1,0 +1,144 @@
+"""`eval add`: from a stored run to the text of its case."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import UNSET, Struct
+
+from backtrail.errors import BacktrailError
+from backtrail.evals.case import BLANK, Case
+from backtrail.evals.checks import contains
+from backtrail.evals.drafting import Draft, draft_with_code, expectation
+from backtrail.evals.files import parse_case, spelt
+from backtrail.evals.stand_ins.disguise import Disguise
+from backtrail.evals.transcribing import draft_without_code
+from backtrail.pipeline.vault import why_handle
+from backtrail.replay.original import INTERCEPTED, Original, load_original
+from backtrail.trace.values import decode, encode
+from backtrail.workspace import Workspace
+
+_HEADING = "A Backtrail eval case. Personal values in it are stand-ins, and <kind:any> fits any text."
+_NOTHING_EXPECTED = "The run was no good example, so nothing is expected yet and the case fails."
+_BINARY = re.compile(r"[A-Za-z0-9+/]{400}")
+_LONGEST_SLUG = 60
+
+
+class NewCase(Struct):
+    run: str
+    file: str
+    name_like: list[str]  # what may be a name, though nothing showed it
+    warnings: list[str]
+
+
+class Prepared(Struct):
+    summary: NewCase
+    text: str
+
+
+def prepare(
+    workspace: Workspace,
+    run: str,
+    folder: Path,
+    *,
+    expect: Sequence[str] = (),
+    mask: Sequence[str] = (),
+    force: bool = False,
+) -> Prepared:
+    """Writes nothing, so that a person can first look over the names that remain."""
+    original = load_original(workspace, run, "eval")
+    disguise = _disguise(workspace, original, expect, mask)
+    has_code = original.tree[0].via in INTERCEPTED and not original.uninterceptable()
+    draft = (draft_with_code if has_code else draft_without_code)(original, disguise)
+    file = folder / _file_name(draft.case)
+    texts = list(map(disguise.typed, expect))
+    was_edited = file.exists() and _old_text(file) != _text(original, draft, disguise, [])
+    text = _text(original, draft, disguise, texts)
+    if was_edited and not force and _old_text(file) != text:
+        raise BacktrailError(f"{file} exists, and holds something else. --force replaces it.")
+    parse_case(text.encode(), f"The case of {original.run.name}")  # within the limits that a reader sets
+    names = disguise.remaining_names(set(_strings(msgspec.to_builtins(draft.case))))
+    return Prepared(
+        NewCase(original.run.id, str(file), names, list(_warnings(original, draft, texts, text))), text
+    )
+
+
+def write(prepared: Prepared) -> None:
+    file = Path(prepared.summary.file)
+    draft = file.with_name(f".{file.name}.part")
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        draft.write_bytes(prepared.text.encode())
+        draft.replace(file)
+    except OSError as error:
+        raise BacktrailError(
+            f"Cannot write {file}: {error.strerror}. Name another folder with --to."
+        ) from error
+
+
+def _disguise(
+    workspace: Workspace, original: Original, expect: Sequence[str], mask: Sequence[str]
+) -> Disguise:
+    keys = tuple(original.private("keys"))
+    disguise = Disguise(workspace.masker, workspace.keys.hash_secret, original.run.id, keys)
+    for span in original.tree:
+        for value in (span.input, span.output, span.request):
+            disguise.learn(original.whole(value))
+        if why := original.values.get(why_handle(span.id)):
+            disguise.learn_error(decode(why))
+    for text in expect:
+        disguise.learn(encode(text))
+    disguise.settle(original.private("values"), original.masked_values(), mask)
+    return disguise
+
+
+def _text(original: Original, draft: Draft, disguise: Disguise, texts: Sequence[str]) -> str:
+    expect = draft.case.expect = expectation(original, draft, disguise, texts)
+    return spelt(draft.case, [_HEADING, *([_NOTHING_EXPECTED] if expect.is_empty else [])])
+
+
+def _old_text(file: Path) -> str | None:
+    try:
+        return file.read_text(encoding="utf-8")
+    except (OSError, UnicodeError):
+        return None
+
+
+def _file_name(case: Case) -> str:
+    agent = BLANK.sub(b"", case.agent.encode()).decode()
+    slug = re.sub(r"\W+", "-", agent)[:_LONGEST_SLUG].strip("-") or "agent"
+    return "-".join(filter(None, (slug, (case.at or "")[:10], (case.run or "")[:8]))) + ".yaml"
+
+
+def _warnings(original: Original, draft: Draft, texts: Sequence[str], text: str) -> Iterator[str]:
+    case = draft.case
+    if case.expect and case.expect.is_empty:
+        yield f"{_NOTHING_EXPECTED} Add it again with --expect TEXT, or fill in `expect`."
+    elif original.run.failed and not texts:
+        yield "The run failed, so the case expects only that the agent answers. --expect TEXT says what."
+    elif (
+        original.run.failed
+        and draft.result is not UNSET
+        and all(contains(draft.result, each) for each in texts)
+    ):
+        yield "The failed run's answer holds the expected text too, so the case cannot tell them apart."
+    if case.input is not UNSET and BLANK.search(encode(case.input)):
+        yield "A part of the input is a credential or confidential, and is blank. Fill in one that will do."
+    for reply in (*case.tools, *case.model):
+        if reply.missing and not case.conversation:
+            yield f"The reply of {reply.name} was not kept ({reply.missing}). Write one under `reply`."
+    if _BINARY.search(text):
+        yield "It holds encoded data, such as a picture, which masking cannot read. Look it over."
+
+
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        yield from value
+        value = list(value.values())
+    if isinstance(value, list):
+        for part in value:
+            yield from _strings(part)
+    elif isinstance(value, str):
+        yield value

@@ -1,0 +1,110 @@
+"""A stored run as a case. Every text that goes into one passes through the `Disguise`."""
+
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+from itertools import pairwise
+from typing import Any
+
+from msgspec import UNSET, Struct
+
+from backtrail.errors import BacktrailError
+from backtrail.evals.case import Case, Check, Expect, Raised, Refusal, Reply, Step, blank
+from backtrail.evals.checks import contains
+from backtrail.evals.recordings import request_digest
+from backtrail.evals.stand_ins.disguise import Disguise
+from backtrail.evals.trajectory import least_scores
+from backtrail.replay.original import Original
+from backtrail.replay.recording import Call
+from backtrail.trace.records import Span
+
+
+class Draft(Struct):
+    """A case that expects nothing yet."""
+
+    case: Case
+    result: Any  # as it was, right or wrong; UNSET if it was not kept
+
+
+def draft_with_code(original: Original, disguise: Disguise) -> Draft:
+    recording, root = original.recording(), original.tree[0]
+    case = bare_case(original, disguise)
+    if recording.input not in (None, b"{}"):
+        case.input = disguise.given(recording.input or b"")
+    for call in recording.calls:
+        if not call.nested:
+            (case.tools if call.kind == "tool" else case.model).append(reply_of(call, disguise))
+    output = original.whole(root.output)
+    return Draft(case, UNSET if output is None else disguise.made(output))
+
+
+def bare_case(original: Original, disguise: Disguise) -> Case:
+    run = original.run
+    if run.stop == "running":
+        raise BacktrailError(f"{run.name} is still running. Add it once it has ended.")
+    at = run.started_at.isoformat().replace("+00:00", "Z") if run.started_at else None
+    return Case(backtrail_case=1, agent=disguise.text(run.agent), run=run.id, at=at)
+
+
+def reply_of(call: Call, disguise: Disguise) -> Reply:
+    reply = Reply(name=disguise.text(call.name), cancelled=call.status == "cancelled")
+    sent = disguise.made(call.input) if call.input else None
+    if call.kind == "tool":
+        reply.arguments = sent if type(sent) is dict else None
+    else:
+        reply.step = call.step and disguise.text(call.step)
+        reply.request = request_digest(sent) if call.input else None
+        reply.usage = call.usage  # type: ignore[assignment]
+    if call.rejection:
+        reply.rejected = Refusal(
+            kind=disguise.text(call.rejection.kind), reason=disguise.text(call.rejection.reason)
+        )
+    elif call.error:
+        reply.error = Raised(type=disguise.text(call.error.type), message=disguise.text(call.error.message))
+    if call.output is not None:
+        reply.reply = disguise.given(call.output)
+    elif call.not_kept and "confidential" in call.not_kept:
+        reply.reply = blank("confidential")
+    else:
+        reply.missing = call.not_kept
+    return reply
+
+
+def expectation(original: Original, draft: Draft, disguise: Disguise, texts: Sequence[str]) -> Expect:
+    """A run sets the standard only if it answered, nobody called it wrong, and it holds the `texts`."""
+    run, case = original.run, draft.case
+    checks = [Check(contains=text) for text in texts]
+    met = draft.result is not UNSET and all(contains(draft.result, text) for text in texts)
+    if run.failed or run.stop != "answered" or (texts and not met):
+        # A conversation is played to its recorded end, so how it stopped would be a check that cannot fail.
+        stopped_badly = run.stop != "answered" and not (case.conversation or run.wrong)
+        return Expect(result=checks, stop="answered" if texts or stopped_badly else None)
+    scores = {} if case.conversation else least_scores(original.tree)
+    return Expect(
+        result=checks or ([] if draft.result is UNSET else [Check(exact=draft.result)]),
+        tools=list(_steps(case.tools)),
+        order="any" if _has_parallel_calls(original.tree) else "exact",
+        most_turns=len(case.model) or None,
+        stop="answered",
+        least_score={disguise.text(name): score for name, score in scores.items()},
+    )
+
+
+def _steps(replies: Sequence[Reply]) -> Iterator[Step | str]:
+    """A mistake that the agent then put right is not expected of it again."""
+    last_good = {reply.name: place for place, reply in enumerate(replies) if not _failed(reply)}
+    for place, reply in enumerate(replies):
+        if not (_failed(reply) and place < last_good.get(reply.name, -1)):
+            yield Step(name=reply.name, arguments=reply.arguments) if reply.arguments else reply.name
+
+
+def _failed(reply: Reply) -> bool:
+    return bool(reply.rejected or reply.error or reply.cancelled)
+
+
+def _has_parallel_calls(tree: list[Span]) -> bool:
+    tools = (span for span in tree if span.kind == "tool")
+    times = sorted(
+        (span.started_at, timedelta(seconds=span.duration_s or 0)) for span in tools if span.started_at
+    )
+    overlap = any(start + length > later for (start, length), (later, _) in pairwise(times))
+    return overlap or any(len(span.asks or ()) > 1 for span in tree)

@@ -1,0 +1,121 @@
+"""Checks, trajectories and reports."""
+
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import msgspec
+import pytest
+
+from backtrail.evals import results
+from backtrail.evals.case import Check, Expect
+from backtrail.evals.checks import Checker, Judge
+from backtrail.evals.junit import write_junit
+from backtrail.evals.showing import Shown
+from backtrail.evals.trajectory import Conduct, Made, departures
+from backtrail.questions.evals import CaseResult, eval_results
+from backtrail.replay.recording import Experiment
+from backtrail.settings import Privacy
+from tests.model_server import ModelServer
+
+SHOWN = Shown("ola@example.com", Privacy())
+
+
+def fault(check, result, judge=None):
+    checker = Checker("the question", SHOWN, judge or Judge(None, None), Path.cwd())
+    return checker.fault(msgspec.convert(check, Check), result)
+
+
+@pytest.mark.parametrize(
+    ("check", "good", "bad"),
+    [
+        ({"exact": {"a": 1}}, {"a": 1.0}, {"a": True}),
+        ({"exact": None}, None, ""),
+        ({"exact": "to <email:any>."}, "to x@y.pl.", "from x@y.pl."),
+        ({"contains": 'say "hi"'}, {"text": 'I say "hi"'}, "say hi"),
+        ({"contains": "shipped"}, ["ship", "ped"], "Shipped"),
+        ({"contains": "sorry", "not": True}, "fine", "so sorry"),
+        ({"pattern": r"^ZAM-\d+$"}, "ZAM-12", "ZAM-12!"),
+        ({"subset": {"a": [{"b": 1}]}}, '{"a": [2, {"b": 1, "c": 3}], "d": 4}', {"a": [{"b": 2}]}),
+        ({"number": 0.2, "tolerance": 0.1}, 0.3, 0.31),
+        ({"number": 1155.5}, "Total: 1,155.50.", "ZAM-1155.5 or 11155.5"),
+        ({"number": 3, "path": "rows[1].n"}, {"rows": [{}, {"n": 3}]}, {"rows": [{"n": 3}]}),
+        ({"exact": 1, "path": "a", "not": True}, {"a": 2}, {}),
+    ],
+)
+def test_each_check_can_pass_and_fail(check, good, bad):
+    assert fault(check, good) is None
+    assert fault(check, bad)
+
+
+def test_a_function_passes_only_by_saying_so(monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    Path("own_checks.py").write_text(
+        "def judge(result):\n    assert result != 'no', 'nope'\n    return result\n"
+    )
+    check = {"function": "own_checks:judge"}
+    assert fault(check, True) is None
+    assert "returned False" in fault(check, False)
+    assert "too long" in fault(check, "too long")
+    assert "nope" in fault(check, "no")
+    assert "must return True" in fault(check | {"not": True}, None)
+    assert "ModuleNotFoundError" in fault({"function": "no_such_checks:judge"}, True)
+
+
+def test_a_model_as_judge():
+    check = {"judge": "It is polite."}
+    with ModelServer("**PASS** kind", "<think>PASS?</think> FAIL: rude", "Hard to say.") as server:
+        faults = [fault(check, "Go away.", Judge("big", server.url)) for _ in range(3)]
+    assert faults[:2] == [None, "judge: It is polite.: rude"]
+    assert "neither PASS nor FAIL" in faults[2]
+    assert all(part in str(server.requests[0]) for part in ("It is polite.", "Go away.", "the question"))
+    assert "--judge-model" in fault(check, "Hello.")
+
+
+@pytest.mark.parametrize(
+    ("expect", "good", "bad"),
+    [
+        ({"tools": ["a", "b"]}, "a! a b", "b a"),
+        ({"tools": ["a", "b"]}, "a! b", "a b b"),
+        ({"tools": []}, "", "a"),
+        ({"tools": ["a", "b"], "order": "any"}, "b c! a", "b a a"),
+        ({"tools": ["a", {"name": "a", "arguments": {"n": 0}}], "order": "any"}, "a a", "a"),
+        ({"tools": ["a", "b"], "order": "within"}, "c a c b c", "b a"),
+        ({"tools": [{"name": "b", "arguments": {"n": 1}}], "order": "within"}, "a b", "b a"),
+        ({"forbidden": ["send_*"]}, "a", "a send_mail!"),
+    ],
+)
+def test_each_trajectory_can_pass_and_fail(expect, good, bad):
+    def faults(calls):
+        made = [Made(name.rstrip("!"), {"n": n, "m": 1}, "!" in name) for n, name in enumerate(calls.split())]
+        return list(departures(msgspec.convert(expect, Expect), Conduct(calls=made), SHOWN))
+
+    assert faults(good) == []
+    assert len(faults(bad)) == 1
+
+
+def test_a_missing_score_fails():
+    expect = Expect(least_score={"correct": 0}, stop="answered")
+    assert len(list(departures(expect, Conduct(stop="loop"), SHOWN))) == 2
+
+
+def test_a_report_shows_the_cases_stand_ins_and_masks_the_rest():
+    assert (
+        fault({"exact": "ola@example.com"}, "real@firma.pl")
+        == 'exact: expected "ola@example.com", got "<email>"'
+    )
+
+
+def test_junit_is_valid_with_any_text_and_the_store_gets_it_masked(workspace, stored_bytes):
+    odd = '<&"]]>\x00\x1b\uffff'
+    cases = [CaseResult(name=odd, passed=False, why=[f"{odd} real@firma.pl"], notes=[odd])]
+    result = results.conclude(Path(), cases, Experiment(model="m"), workspace.settings)
+    write_junit(result, Path("r.xml"))
+    assert ElementTree.parse("r.xml").find(".//failure").text.startswith('<&"]]>\\x00')
+
+    assert eval_results(workspace) == []
+    results.keep(result, workspace.settings)
+    [kept] = eval_results(workspace)
+    assert (kept.model, kept.failed) == ("m", 1)
+    assert b"real@firma.pl" not in stored_bytes()
+    assert not workspace.settings.keys.exists()
