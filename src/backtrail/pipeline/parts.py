@@ -13,24 +13,22 @@ from backtrail.trace.raw import Snapshot
 from backtrail.trace.values import canonical, decode, encode, printable
 
 HASH_BYTES = 10
-_CACHE_BYTES = 8_000_000
+_MESSAGE_BYTES = 8_000_000
+_VALUE_BYTES = 200_000
 _LONG_HISTORY = 4000  # bytes, from which a history within an object is worth storing message by message
 _split_list = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _split_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
-class Part:
-    """A value, or one message of a history. `scan` is None where masking it failed."""
+class Part(msgspec.Struct, eq=False, gc=False):
+    """A value, or one message of a history."""
 
-    __slots__ = ("_message", "hash", "scan", "size", "snapshot", "value")
-
-    def __init__(self, snapshot: Snapshot, value: Any, size: int, hash: bytes, scan: Scan | None) -> None:
-        self.snapshot = snapshot
-        self.value = value
-        self.size = size
-        self.hash = hash
-        self.scan = scan
-        self._message: Message | None = None
+    snapshot: Snapshot
+    value: Any
+    size: int
+    hash: bytes
+    scan: Scan | None  # None where masking it failed
+    _message: Message | None = None
 
     @property
     def message(self) -> Message:
@@ -71,15 +69,19 @@ class PartReader:
         self._masker = masker
         self._value_hash = blake2b(key=secret[:64], person=b"value", digest_size=HASH_BYTES).copy
         self._link_hash = blake2b(key=secret[:64], person=b"link", digest_size=HASH_BYTES).copy
-        self._parts: Recent[object, Part] = Recent(_CACHE_BYTES)
+        # Messages come again turn after turn. Other values do so within moments or never, and held any
+        # longer they would only make work for the agent's garbage collector.
+        self._messages: Recent[object, Part] = Recent(_MESSAGE_BYTES)
+        self._values: Recent[object, Part] = Recent(_VALUE_BYTES)
 
-    def part(self, snapshot: Snapshot, keys: tuple[str, ...] = ()) -> Part:
+    def part(self, snapshot: Snapshot, keys: tuple[str, ...] = (), *, lasting: bool = False) -> Part:
+        cache = self._messages if lasting else self._values
         key, weight = (snapshot, keys) if keys else snapshot, len(snapshot) + 200
-        part = self._parts.get(key, weight)
+        part = cache.get(key, weight)
         if part is None:
             part = self._read(snapshot, keys)
-            if weight < _CACHE_BYTES:
-                self._parts.put(key, part, weight)
+            if weight < _MESSAGE_BYTES:
+                cache.put(key, part, weight)
         return part
 
     def whole(
@@ -125,7 +127,7 @@ class PartReader:
         return history
 
     def _history(self, snapshots: list[Snapshot], keys: tuple[str, ...]) -> History:
-        messages = [self.part(snapshot, keys) for snapshot in snapshots]
+        messages = [self.part(snapshot, keys, lasting=True) for snapshot in snapshots]
         prefixes, prefix = [], b""
         for message in messages:
             link = self._link_hash()

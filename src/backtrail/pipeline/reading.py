@@ -26,7 +26,11 @@ class Reading:
         self.raw = raw
         self.input = _read(raw.input, raw, reader, state, raw.kind == "model")
         self.output = _read(raw.output, raw, reader, state)
-        self.request = _read(raw.request, raw, reader, state)
+        self.request: Whole = (  # the same tool definitions, turn after turn
+            learn(reader.part(raw.request, raw.mask, lasting=True), state)
+            if isinstance(raw.request, bytes)
+            else raw.request
+        )
         self.notes = learn(reader.part(raw.notes, raw.mask), state) if raw.notes else None
         if raw.error:  # its paths and hosts must also go from the turn that reads the error
             reader.learn_error(raw.error.message, state.memory)
@@ -34,7 +38,7 @@ class Reading:
             state.confidential = True
             for value in (raw.input, raw.output):
                 if isinstance(value, bytes):
-                    state.memory.withhold(value)
+                    state.memory.withhold(value, arguments=value is raw.input)
 
 
 def learn(part: Part, state: RunState) -> Part:

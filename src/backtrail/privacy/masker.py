@@ -29,7 +29,7 @@ _FRAME = re.compile(r"[\w.<>-]+:[\w.<> ]+:\d+").fullmatch
 _NONE: frozenset[str] = frozenset()
 
 
-class Masked(Struct):
+class Masked(Struct, gc=False):
     json: bytes
     handles: frozenset[str]
 
@@ -44,13 +44,13 @@ class Found(Struct, frozen=True):
     pseudonym: str
 
 
-class Scan(Struct):
+class Scan(Struct, gc=False):
     """What a snapshot shows by itself, whatever run it is in."""
 
     snapshot: bytes
     view: View
     findings: list[Finding]
-    allowed: list[Finding]
+    allowed: tuple[Finding, ...]
     lessons: Lessons
     handles: frozenset[str]
     alone: Masked | None = None
@@ -141,7 +141,7 @@ class Masker:
         if self._patterns:
             findings += matches_of(self._patterns, view)
         if not findings:
-            return Scan(snapshot, view, findings, [], {}, _NONE, Masked(snapshot, _NONE))
+            return Scan(snapshot, view, findings, (), {}, _NONE, Masked(snapshot, _NONE))
         allowed = [f for f in findings if f.kind == ALLOWED] if self._privacy.allow_keys else []
         findings = self._without_exceptions(view, findings, allowed)
         by_shape = {(finding.start, finding.end) for finding in findings if finding.by_shape}
@@ -155,7 +155,7 @@ class Masker:
         for name in split_names(findings, view):
             handles.update(self._short_handles("name", name))
             lessons |= lessons_of("name", name)
-        return Scan(snapshot, view, findings, allowed, lessons, frozenset(handles))
+        return Scan(snapshot, view, findings, tuple(allowed), lessons, frozenset(handles))
 
     def _without_exceptions(
         self, view: View, findings: list[Finding], allowed: list[Finding]
@@ -169,7 +169,7 @@ class Masker:
 
     def _known(self, scan: Scan, memory: Memory) -> list[Finding]:
         known = memory.find(scan.view) if memory.state else []
-        return known and self._without_exceptions(scan.view, known, scan.allowed)
+        return known and self._without_exceptions(scan.view, known, list(scan.allowed))
 
     def _alone(self, scan: Scan) -> Masked:
         scan.alone = scan.alone or self._masked(scan, scan.findings)
