@@ -126,8 +126,8 @@ def test_stand_ins_depend_on_the_key_and_on_the_run():
 
 
 def test_the_users_own_kinds_keep_their_shape_and_type():
-    privacy = Privacy(keys=("salary", "vip"), patterns={"staff": r"EMP-\d{6}"})
-    made = disguised({"who": "see EMP-204817", "salary": 8120.5}, privacy=privacy)
+    privacy = Privacy(keys=("salary",), patterns={"staff": r"EMP-\d{6}"})
+    made = disguised({"who": "see EMP-204817", "salary": 8120.5, "password": 12345678}, privacy=privacy)
     assert re.fullmatch(r"see EMP-(?!204817)\d{6}", made["who"])
     assert type(made["salary"]) is float
     assert made["salary"] != 8120.5
@@ -138,3 +138,16 @@ def test_escapes_inside_a_value_survive():
     inner = json.loads(made["inner"])
     assert re.fullmatch(r'ul\. [A-Z]\w+ \d\d\n"[A-Z]\w+ [A-Z]\w+"', inner["address"], re.ASCII)
     assert type(inner["pesel"]) is int
+
+
+def test_what_the_code_has_of_its_own_is_blank_even_after_a_tool_echoes_it():
+    disguise = Disguise(Masker(b"one", Privacy()), b"one", "a")
+    person, own = b'{"first_name":"Mia","last_name":"Li"}', b'"boss@firma.pl"'
+    disguise.learn(person)
+    disguise.learn(own)
+    disguise.settle((), (), ())
+    disguise.given(person)
+
+    assert disguise.made(own) == "<email:any>"
+    assert disguise.given(own).endswith("@example.com")
+    assert disguise.made(b'"Sent for LI to boss@firma.pl"') == "Sent for <private:any> to <email:any>"

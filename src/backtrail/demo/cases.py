@@ -18,7 +18,7 @@ _MODELS = ("support-v1", "support-v2")
 def add_cases(workspace: Workspace) -> None:
     settings, latest = workspace.settings, partial(runs, workspace, agent="support", limit=1)
     chosen = {
-        "sends-the-invoice": (latest(failed=False, search="mailed"), ()),
+        "says-if-it-was-sent": (latest(failed=False, search="sent yet"), ()),
         "finds-a-lost-order": (latest(failed=False, search="lost"), ("Your order",)),
         "does-not-loop": (latest(stop="loop", search="Where"), ("Your order",)),
     }

@@ -14,6 +14,7 @@ from backtrail.errors import BacktrailError, NotFound, TooLarge
 from backtrail.evals.case import Case, Check, Expect, Raised, Refusal, Reply, Round, Section, Step
 from backtrail.evals.marker import is_case, is_yaml
 from backtrail.evals.yaml_text import MOST_CHARS, read_yaml, write_yaml
+from backtrail.trace.values import printable
 
 _SECTIONS: dict[str, type[Section]] = {
     "": Case,
@@ -27,6 +28,7 @@ _PROBLEM = re.compile(r"(.*?)(?: - at `(?:key` in `)?\$\.?([^`]*)`)?\Z", re.DOTA
 _UNKNOWN = re.compile(r"Object contains unknown field `(.*)`", re.DOTALL)
 _TYPE_WORDS = {"array": "a list", "object": "named fields", "str": "text", "null": "nothing"}
 _TYPE_WORDS |= {"int": "a whole number", "float": "a number", "bool": "true or false"}
+_SYNTAX_CURE = "Check the indentation (plain spaces, no tabs), and put quotes around text with : or #."
 _SHOWN_ERRORS = 10
 
 
@@ -53,7 +55,7 @@ def read_suite(path: Path) -> Suite:
             suite.left_out.append(file)
             continue
         try:
-            name = file.relative_to(folder).as_posix().removesuffix(".yaml")
+            name = printable(file.relative_to(folder).as_posix().removesuffix(".yaml"))
             suite.cases.append(CaseFile(name, file, read_case(file)))
         except BacktrailError as error:
             errors.append(str(error))
@@ -79,10 +81,10 @@ def parse_case(data: bytes, where: str) -> Case:
     if len(data) > MOST_CHARS:
         raise TooLarge(f"{where} is over {MOST_CHARS >> 20} MiB. Shorten its tools' replies.")
     try:
-        return msgspec.convert(read_yaml(data), Case)
+        return msgspec.convert(read_yaml(data), Case, strict=False)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        cure = " Check the indentation, and put quotes around text with : or #." if error.context else ""
+        cure = "" if type(error) is yaml.MarkedYAMLError else f" {_SYNTAX_CURE}"
         raise BacktrailError(f"{where}{line}: {error.problem}.{cure}") from error
     except (yaml.YAMLError, UnicodeError) as error:
         raise BacktrailError(f"{where} has bytes that are no text. Save it as UTF-8.") from error

@@ -79,6 +79,7 @@ def conduct_in(outcome: Outcome) -> Conduct:
         elif last and last.kind == "model":
             conduct.broke_off += "; ask the model live with --model or --live-model"
         elif last:
+            conduct.broke_off += "; add one to the case, or try --live-reads"
             conduct.unanswered, conduct.nearest = _made(last), nearest_of(divergence.nearest)
     return conduct
 

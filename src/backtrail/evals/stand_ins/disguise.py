@@ -20,6 +20,7 @@ from backtrail.trace.values import decode, encode
 
 _JOINED_WORDS = re.compile(r"(?<![^\W\d_])[^\W\d_]{2,}(?:[._-][^\W\d_]{2,})+")
 _LAST_DIGITS = re.compile(r"(?i)(?:[*•]|xx|\.\.\.|…|\bend|last|końc|konc|sonu)\D{0,20}(\d{4})(?![\w-]|\.\d)")
+_NUMBER = re.compile(r"-?[1-9]\d*(?:\.\d+)?|\d\.\d+")
 _HISTORY = (b'[{"role"', b'[{"content"')
 _ENDED_IN_DIGITS = ("card", "iban")
 
@@ -36,6 +37,7 @@ class Disguise:
         handle = keyed_hash(secret)
         self._seed = lambda text: handle(f"stand-in {run} {text}")  # no two cases can be linked
         self._given: set[str] = set()  # pseudonyms, and the words of names
+        self._constants: set[str] = set()  # the same, of what the code had first
         self._given_words: set[str] = set()
         self._replaced_words: set[str] = set()
         self._invented: set[str] = set()
@@ -104,21 +106,15 @@ class Disguise:
 
     def _disguised(self, value: bytes, *, given: bool) -> bytes:
         scan = self._scans.get(value) or self._masker.scan(value, self._keys)
-        raw, done = scan.view.raw, 0
-        pieces: list[str] = []
-        found = self._masker.found(scan, self._memory)
-        for each in found:
-            pieces += (
-                self._loose(raw[done : each.start]),
-                self._stand_in(each, raw[each.start : each.end], given),
-            )
-            done = each.end
-        made = "".join([*pieces, self._loose(raw[done:])])
-        try:
-            decode(made)
-        except msgspec.DecodeError:  # a bare number or flag has become text, and needs quotes
-            texts = ((f.start, f.end, self._stand_in(f, quoted(f.text).decode()[1:-1], given)) for f in found)
-            made = self._loose(splice(raw, texts))
+        raw = scan.view.raw
+        numbers: list[Edit] = []
+        texts: list[Edit] = []
+        for each in self._masker.found(scan, self._memory):
+            new = self._stand_in(each, raw[each.start : each.end], given)
+            is_number = len(new) == each.end - each.start and _NUMBER.fullmatch(new)
+            (numbers if is_number else texts).append((each.start, each.end, new))
+        # `splice` would put quotes around a number, and the agent would get it as text.
+        made = self._loose(splice(_replaced(raw, numbers), texts))
         return PSEUDONYM.sub(lambda shown: blank(shown[1]), made).encode()
 
     def _stand_in(self, found: Found, raw: str, given: bool) -> str:
@@ -126,8 +122,11 @@ class Disguise:
         marks = set(map(folded, words)) if found.kind in ("name", "address") else {found.pseudonym}
         if given:
             self._given |= marks
+        else:
+            self._constants |= marks - self._given
+        is_constant = not (given or marks.isdisjoint(self._constants))
         view = View(raw.encode())
-        if found.kind in NO_SHAPE or not marks <= self._given or len(view.text) != len(found.text):
+        if found.kind in NO_SHAPE or is_constant or len(view.text) != len(found.text):
             return blank(found.kind)
         edits = self._makers.edits(found)
         self._invented.update(folded(new) for _, _, new in edits)
@@ -157,19 +156,27 @@ class Disguise:
     def _without_remnants(self, value: bytes) -> bytes:
         """A word that the code cut out of a value that now has a stand-in, such as an address's town."""
         view = View(value)
-        remnants = self._replaced_words - self._given_words
-        words = (word for word in WORD.finditer(view.text) if word[0] in remnants and not word[0].islower())
+        words = (word for word in WORD.finditer(view.text) if self._is_remnant(word[0]))
         edits = [(view.in_raw(word.start()), view.in_raw(word.end()), blank("private")) for word in words]
         return splice(view.raw, edits).encode() if edits else value
 
+    def _is_remnant(self, word: str) -> bool:
+        if word.islower() or len(word) < 2 or word in self._given_words:
+            return False
+        return word in self._replaced_words or word in self._makers.names
+
 
 def _edited(view: View, edits: Iterable[Edit]) -> str:
+    return _replaced(view.raw, ((view.in_raw(start), view.in_raw(end), new) for start, end, new in edits))
+
+
+def _replaced(text: str, edits: Iterable[Edit]) -> str:
     pieces: list[str] = []
     done = 0
     for start, end, new in edits:
-        pieces += view.raw[done : view.in_raw(start)], new
-        done = view.in_raw(end)
-    return "".join([*pieces, view.raw[done:]])
+        pieces += text[done:start], new
+        done = end
+    return "".join([*pieces, text[done:]])
 
 
 def _parts(value: bytes) -> list[bytes]:

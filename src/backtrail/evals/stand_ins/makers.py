@@ -75,6 +75,7 @@ class Makers:
             is_suffix = (
                 word[0].islower() and text[word.start() - 1 : word.start()] in ("'", "’") and len(word[0]) < 5
             )
-            if not (is_region or is_suffix or folded(word[0]) in kept):
+            is_prefix = len(word[0]) == 1 and text[word.end() : word.end() + 1] in ("'", "’")  # O'Brien
+            if not (is_region or is_suffix or is_prefix or folded(word[0]) in kept):
                 made = self.names.of(word[0]) if word[0].isalpha() else shapes.scrambled(word[0], self.chance)
                 yield *word.span(), made

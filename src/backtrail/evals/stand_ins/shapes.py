@@ -27,6 +27,7 @@ STANDARDS = {
     "tax_id": ("pl.nip", "pl.regon", "tr.vkn", "eu.vat"),
     "national_id": ("fr.nir", "es.nif", "it.codicefiscale", "pl.pesel", "tr.tckimlik"),
 }
+_BANK_ENDS = 12  # in a long IBAN
 _TRIES = 20_000
 _PREFIX = re.compile(r"[A-Z]{1,4}(?=[-/_]?\d)")
 _DATE_PARTS = re.compile(r"(\d+)(st|nd|rd|th)?|[A-Za-z]{3,}")
@@ -94,7 +95,7 @@ def _kept(kind: str, number: str, chance: Chance) -> tuple[str, str]:
     """How the stand-in starts and ends."""
     last = scrambled(number[-LAST:], chance)
     if kind == "iban":  # the country and the bank
-        return number[: 4 + (len(number) - 4) // 3], last
+        return number[: _BANK_ENDS if len(number) >= _BANK_ENDS + 10 else 2 * LAST], last
     if kind == "card" and len(number) >= 3 * LAST:  # the brand
         return number[:LAST], last
     if kind == "pesel" and "pl.pesel" in _passed(kind, number):  # agrees with the stand-in of the birth date
