@@ -29,6 +29,8 @@ def chat_body(context: Any, request: Any, calls_seen: Iterable[Call] = ()) -> Ob
     body["messages"] = items if all(map(_is_chat_message, items)) else _converted(map(read_message, items))
     if tools := recorded_tools(request) or _guessed_tools(calls_seen):
         body["tools"] = [{"type": "function", "function": tool} for tool in tools]
+        if (choice := request.get("tool_choice")) in ("required", "none") or "function" in fields(choice):
+            body["tool_choice"] = choice
     return body
 
 

@@ -7,7 +7,7 @@ from msgspec import Struct, structs
 
 from backtrail.analysis.outline import not_kept
 from backtrail.errors import BacktrailError, Expired
-from backtrail.pipeline.vault import why_handle
+from backtrail.pipeline.vault import private_handle, why_handle
 from backtrail.questions.runs import show
 from backtrail.questions.vault import whole_values
 from backtrail.replay.likeness import hidden_in
@@ -68,8 +68,13 @@ class Original(Struct):
             hash_secrets=self.hash_secrets if any(call.input_hash for call in calls) else [],
         )
 
+    def private(self, what: Literal["keys", "values"]) -> list[str]:
+        """What the agent's author asked to mask, with `mask=` or `sensitive()`."""
+        entries = (decode(self.values[each]) for each in self.values if each.endswith(private_handle("")))
+        return list(dict.fromkeys(item for entry in entries for item in entry[what]))
+
     def masked_values(self) -> list[str]:
-        """What its previews hide. A replay skips the tools' bodies, and so their calls of `sensitive()`."""
+        """What its previews hide, some of which only the earlier runs of its session gave away."""
         hidden = (text for span in self.tree for text in self._hidden_by(span))
         return list(dict.fromkeys(text for text in hidden if len(text) in _SECRET_CHARS))
 

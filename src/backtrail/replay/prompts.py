@@ -1,6 +1,9 @@
 """What `--prompt` means: `v7`, `classify=v7`, a file, or `classify=FILE`."""
 
+# ruff: noqa: PTH113
+
 from collections.abc import Sequence
+from os.path import isfile  # pathlib's raises where a whole prompt is given for a name
 from pathlib import Path
 
 from msgspec import Struct
@@ -64,11 +67,11 @@ class Prompts:
 
 
 def _choice(given: str, project: Path) -> Choice:
-    name, _, what = ("", "", given) if Path(given).is_file() else given.rpartition("=")
-    if (file := Path(what)).is_file():
+    name, _, what = ("", "", given) if isfile(given) else given.rpartition("=")
+    if isfile(file := Path(what)):
         return Choice(given, (name,) if name else (), file.stem, str(file.resolve()))
     folders = [project / "prompts" / name] if name else sorted(project.glob("prompts/*"))
-    if names := tuple(name or folder.name for folder in folders if (folder / f"{what}.txt").is_file()):
+    if names := tuple(name or folder.name for folder in folders if isfile(folder / f"{what}.txt")):
         return Choice(given, names, what)
     raise NotFound(
         f"No prompt answers to {given!r}. Save it as {project / 'prompts' / (name or 'NAME') / what}.txt, "

@@ -13,7 +13,7 @@ from backtrail.replay.original import Original, load_original
 from backtrail.replay.recording import Experiment, Outcome, Recording
 from backtrail.replay.results import Cause, Diverging, Replay, Result, Step, Try
 from backtrail.replay.runner import run_agent
-from backtrail.replay.steps import Comparison
+from backtrail.replay.steps import Comparison, changed_by_hash
 from backtrail.replay.turns import Progress, Turns
 from backtrail.replay.verdict import code_differs, judge, what_varied
 from backtrail.trace.records import Span
@@ -58,7 +58,9 @@ class _Replaying:
         self._workspace = workspace
         self._original = original
         self._experiment = experiment
-        self._masked_values = original.masked_values()
+        # A replay skips the tools' bodies, and with them their calls of `sensitive()`.
+        self._masked_values = original.private("values") + original.masked_values()
+        self._masked_keys = tuple(original.private("keys"))
 
     def with_code(self, app: str, times: int) -> Replay:
         original, experiment, settings = self._original, self._experiment, self._workspace.settings
@@ -110,6 +112,7 @@ class _Replaying:
                 "--model changed nothing: give the @backtrail.model function a `model` parameter."
             )
         name, tree = self._store(outcome)
+        outcome.changed_data += changed_by_hash(self._original, recording.calls, outcome, tree)
         comparison = Comparison(self._original, recording.calls, outcome, tree)
         attempt = self._closed(outcome, name, comparison.steps())
         attempt.divergence, attempt.changed_data = comparison.diverging(), comparison.changed_data()
@@ -119,6 +122,8 @@ class _Replaying:
         """Its name and masked tree. The root stays open until the result is known."""
         root, *others = outcome.spans
         root.sensitive = [*(root.sensitive or ()), *self._masked_values]
+        for span in outcome.spans:
+            span.mask = tuple(dict.fromkeys(span.mask + self._masked_keys))
         self._workspace.pipeline.write([structs.replace(root, status="open"), *others])
         if not self._workspace.deliver(math.inf, STALL_SECONDS):
             raise StoreUnavailable("The server did not take the replay. `backtrail doctor` says why.")
@@ -140,7 +145,7 @@ class _Replaying:
             name=name,
             result=result,
             steps=steps,
-            divergence=outcome.divergence and Diverging(masked(outcome.divergence.what)),
+            divergence=Diverging(masked(outcome.divergence.what)) if outcome.divergence else None,
             refusals=list(map(masked, outcome.refusals)),
             notes=outcome.notes,
             cost=outcome.cost,

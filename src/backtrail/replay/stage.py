@@ -153,6 +153,8 @@ class Stage:
             if self._recording.timed_out and self.answers.all_given and frame.meters:
                 self._time_out(frame)
             what = f"{span.name} has no recorded reply"
+            if frame.owner and self._recording.calls:
+                what += " (it is called outside the run, as from a bare thread, where no run records it)"
             nearest = self.answers.nearest(_asked(frame))
             self._halt(Divergence(why="unanswered", what=what, span=span.id, nearest=nearest))
         if call.not_kept:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterator
 
 from msgspec import Struct
 
-from backtrail.analysis.differences import Differ
+from backtrail.analysis.differences import Differ, sameness
 from backtrail.analysis.outline import folded
 from backtrail.analysis.recorded import Recorded
 from backtrail.analysis.wording import clipped
@@ -130,6 +130,21 @@ class Comparison:
         if whole and isinstance(output, bytes) and alike_json(whole, output):
             return []
         return [each.what for each in self._differ.on_exit(was, now) if each.aspect == "answer"]
+
+
+def changed_by_hash(original: Original, calls: list[Call], outcome: Outcome, tree: list[Span]) -> list[str]:
+    """Live reads whose recorded reply is not in the vault, and whose hash is no longer the same."""
+    recorded, changed = {span.id: span for span in original.tree}, []
+    for now in tree:
+        if (
+            now.status == "ok"
+            and now.id in outcome.matches
+            and (call := calls[outcome.matches[now.id]]).not_kept
+        ):
+            was = recorded[call.span]
+            if sameness(was, now, was.output, now.output) == "different":
+                changed.append(now.id)
+    return changed
 
 
 def _parts(tree: list[Span]) -> list[_Part]:

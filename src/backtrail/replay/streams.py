@@ -33,7 +33,7 @@ def _chat(response: Object) -> Iterator[Object]:
 
 
 def _responses(response: Object) -> Iterator[Object]:
-    begun = response | {"output": [], "usage": None, "status": "in_progress"}
+    begun: Object = response | {"output": [], "usage": None, "status": "in_progress"}
     events: list[tuple[str, Object]] = [("created", {"response": begun})]
     for index, item in enumerate(response.get("output") or ()):
         place = {"output_index": index, "item_id": item.get("id")}

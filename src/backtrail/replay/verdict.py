@@ -16,6 +16,7 @@ _ALONE: dict[Cause, str] = {
     "data": "--live-reads alone",
     "code": "no option",
 }
+_VARIES = "Judge a change by several tries: --times 5 with --model or --prompt."
 
 
 class Verdict(NamedTuple):
@@ -81,7 +82,7 @@ def judge(
         )
         return Verdict(f"code: given the recorded input and replies, {effect}.", varied, following)
     if not varied:
-        return Verdict(f"model: it varies. Asked as before, {effect}.", ["model"], _more_tries(tries))
+        return Verdict(f"model: it varies. Asked as before, {effect}.", ["model"], _VARIES)
     following = (
         _more_tries(tries) if experiment.asks_model else "Add --live-model to see what it does to the answer."
     )

@@ -3,6 +3,7 @@
 import ast
 import re
 import sys
+from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
@@ -50,7 +51,8 @@ def _library(request: Any) -> ModuleType:
 
 
 def _error_body(shown: str) -> bytes:
-    try:
-        return encode(ast.literal_eval(shown))
-    except (ValueError, SyntaxError, TypeError, RecursionError):
-        return shown.encode()
+    """Anthropic's client shows the whole body in its message, and OpenAI's the message alone."""
+    with suppress(ValueError, SyntaxError, TypeError, RecursionError):
+        if type(body := ast.literal_eval(shown)) is dict:
+            return encode(body)
+    return encode({"error": {"message": shown}})

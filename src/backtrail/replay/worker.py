@@ -57,7 +57,8 @@ class Worker:
     def _import(self) -> Callable[..., Any]:
         order = self._order
         nothing = Recording(run=order.recordings[0].run, agent="")
-        seam.active = Stage(nothing, Experiment(), self._prompts, self._refuse_call_at_import)
+        reads_alone = Experiment(live_reads=order.experiment.live_reads)
+        seam.active = Stage(nothing, reads_alone, self._prompts, self._refuse_call_at_import)
         limit = order.experiment.timeout_s
         watch = threading.Timer(limit, self._leave, [0, f"Importing {order.app} took over {limit:g} s."])
         watch.start()

@@ -79,7 +79,7 @@ def _chat(chunks: Sequence[Object]) -> tuple[Object, bool]:
             call.pop("index", None)
     response.pop("obfuscation", None)
     complete = bool(choices) and all(choice.get("finish_reason") for choice in choices)
-    return response and response | {"object": "chat.completion", "choices": choices}, complete
+    return response | {"object": "chat.completion", "choices": choices}, complete
 
 
 def _responses(events: Sequence[Object]) -> tuple[Object, bool]:
@@ -98,7 +98,7 @@ def _responses(events: Sequence[Object]) -> tuple[Object, bool]:
             item = items.setdefault(place, {"type": "message", "role": "assistant"})
             item["content"] = item.get("content") or [{"type": "output_text", "annotations": []}]
             _add(item["content"][-1], {"text": event.get("delta")})
-    return response and response | {"output": _joined(list(items.values()))}, complete
+    return response | {"output": _joined(list(items.values()))}, complete
 
 
 def _messages(events: Sequence[Object]) -> tuple[Object, bool]:
@@ -124,7 +124,7 @@ def _messages(events: Sequence[Object]) -> tuple[Object, bool]:
     complete = bool(response.get("stop_reason"))
     if not complete:  # the count at the start is a placeholder
         fields(response.get("usage")).pop("output_tokens", None)
-    return response and response | {"content": content}, complete
+    return response | {"content": content}, complete
 
 
 CHAT = Dialect("openai.chat", "/chat/completions", "messages", "", _chat)

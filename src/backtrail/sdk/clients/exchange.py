@@ -110,8 +110,9 @@ def _end_stream(
     last = events[-1] if events else {}
     if last.get("error") or last.get("type") == "error":
         response["error"] = last.get("error") or last
-    left_early = isinstance(error, GeneratorExit) and not (complete or response.get("error"))
-    _end(frame, response or None, error if left_early or not isinstance(error, GeneratorExit) else None)
+    if isinstance(error, GeneratorExit) and (complete or response.get("error")):
+        error = None  # the caller had nothing left to read
+    _end(frame, response if events else None, error)
 
 
 def _events(decoder: Any, pieces: list[bytes]) -> Iterator[dict[str, Any]]:

@@ -1,0 +1,105 @@
+"""Agents on the real client libraries, and on LangGraph."""
+
+import pytest
+
+from backtrail.errors import BacktrailError
+from tests.conftest import ROOT
+from tests.model_server import ModelServer, Say
+from tests.replay.conftest import differences
+
+ASKING = Say("Let me look.", [("order_status", {"order": "ZAM-1"})])
+
+
+def test_every_way_of_asking_is_answered_from_the_vault(agent, model_server, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    model_server.script = [Say("slow down", status=400), ASKING]
+    agent.write(f"""
+        import openai, types
+        from tests.clients.ways import WAYS, clients
+        server = types.SimpleNamespace(url="{model_server.url}", origin="{model_server.origin}")
+
+        @backtrail.run
+        def main():
+            try:
+                WAYS["chat"](clients(server, backtrail.wrap))
+            except openai.BadRequestError as error:
+                results = [error.status_code, str(error)]
+            for ask in WAYS.values():
+                reply = ask(clients(server, backtrail.wrap))
+                # A stream is cut into other pieces, so only what a helper adds up can be the same.
+                is_stream = type(reply) is list
+                results.append("ZAM-1" in repr(reply) if is_stream else reply.to_dict(exclude_none=True))
+            return results
+    """).main()
+    model_server.requests.clear()
+    found = agent.replay()
+    assert (found.result, differences(found), found.refusals, model_server.requests) == ("same", [], [], [])
+
+
+def test_async_streams_go_live_to_another_model(agent, model_server, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    agent.write(f"""
+        import types
+        from tests.clients.ways import WAYS, clients
+        server = types.SimpleNamespace(url="{model_server.url}", origin="{model_server.origin}")
+
+        @backtrail.run
+        def main():
+            for way in ("async messages helper", "async responses helper"):
+                WAYS[way](clients(server, backtrail.wrap))
+    """).main()
+    with ModelServer("Hello.", "Goodbye.") as other:
+        found = agent.replay(model="large", base_url=other.url.replace("127.0.0.1", "localhost"))
+    assert (differences(found), found.refusals) == (['turn 2: answers "Goodbye." (was "Hello.")'], [])
+    assert [request["model"] for request in other.requests] == ["large", "large"]
+
+
+GRAPH = """
+    import openai
+    from langchain_core.tools import tool
+    from langchain_openai import ChatOpenAI
+    from langgraph.graph import START, MessagesState, StateGraph
+    from langgraph.prebuilt import ToolNode, tools_condition
+
+    @tool
+    @backtrail.tool(effect="write")
+    def order_status(order: str) -> dict:
+        "Tells where an order is."
+        with open("effects", "a") as file:
+            file.write("ran ")
+        return {"status": "shipped"}
+
+    model = ChatOpenAI(model="small", base_url="URL", api_key="test")
+    backtrail.wrap(model.root_client)
+    graph = StateGraph(MessagesState)
+    model = model.bind_tools([order_status])
+    graph.add_node("model", lambda state: {"messages": model.invoke(state["messages"])})
+    graph.add_node("tools", ToolNode([order_status]))
+    graph.add_edge(START, "model").add_conditional_edges("model", tools_condition).add_edge("tools", "model")
+
+    @backtrail.run("support")
+    def main(question: str) -> str:
+        return graph.compile().invoke({"messages": [("user", question)]})["messages"][-1].content
+"""
+
+
+def test_a_langgraph_agent_with_decorated_tools(agent, model_server, tmp_path):
+    model_server.script = [ASKING, "It has shipped."]
+    agent.write(GRAPH.replace("URL", model_server.url)).main("Where is ZAM-1?")
+    assert agent.replay().result == "same"
+
+    with ModelServer(Say("Looking.", ASKING.calls), "It is lost.") as other:
+        found = agent.replay(model="large", base_url=other.url)
+    assert [step.result for step in found.steps] == ["same", "different", "different"]
+    assert found.causes == ["model"]
+    assert [request["model"] for request in other.requests] == ["large", "large"]
+    assert other.requests[1]["messages"][-1]["content"] == '{"status": "shipped"}'
+    assert (len(model_server.requests), (tmp_path / "effects").read_text()) == (2, "ran ")
+
+
+def test_a_tool_that_was_not_decorated_makes_replay_refuse_the_code(agent, model_server):
+    model_server.script = [ASKING, "It has shipped."]
+    source = GRAPH.replace("URL", model_server.url).replace('@backtrail.tool(effect="write")', "")
+    agent.write(source).main("Where is ZAM-1?")
+    with pytest.raises(BacktrailError, match=r"order_status\(order=ZAM-1\).*@backtrail.tool.*--no-code"):
+        agent.replay()
