@@ -13,6 +13,7 @@ from msgspec import Struct, structs
 from backtrail.store.audit import PAGE, Link, walk
 from backtrail.store.clickhouse.documents import read_shelf
 from backtrail.store.clickhouse.loading import load_bases, load_runs, read_whole
+from backtrail.store.clickhouse.settling import finish_writes
 from backtrail.store.clickhouse.store import ClickHouseStore
 from backtrail.store.clickhouse.vault import own_entries
 from backtrail.store.clickhouse.writing import add_losses
@@ -43,7 +44,7 @@ def migrate(
     source: SQLiteStore, target: ClickHouseStore, progress: Callable[[Migration], object]
 ) -> Migration:
     """Only reads the source, apart from letting its summaries catch up."""
-    target.check()
+    finish_writes(target.database)
     source.runs(RunQuery(limit=1))
     copier = _Copier(source, target, progress)
     copier.copy_keys_and_documents()

@@ -46,6 +46,15 @@ def add_chunks(database: Database, chunks: Iterable[Chunk]) -> None:
     database.insert("chunks", Chunk._fields, chunks)
 
 
+def held_spans(database: Database, run: str) -> list[Span]:
+    rows = database.rows(
+        "SELECT spans FROM chunks WHERE run = :run AND run NOT IN "
+        "(SELECT run FROM facts WHERE run = :run AND kind IN ('frozen', 'gone')) ORDER BY time, key",
+        run=run,
+    )
+    return latest(span for (chunk,) in rows for span in _unpack(chunk))
+
+
 def read_spans(database: Database, ledgers: Sequence[Ledger]) -> tuple[dict[str, list[Span]], set[str]]:
     """Of exactly the arrivals in these ledgers. Also gives the runs of which some chunk is missing."""
     sql = "SELECT run, time, key, spans FROM chunks WHERE run IN :ids"

@@ -1,6 +1,6 @@
 """Finding runs. FINAL over a whole table is slow, so candidates are read in order, and then confirmed."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from datetime import datetime
 from itertools import islice
 from typing import Any
@@ -20,6 +20,7 @@ _CONDITIONS = {
     "id_prefix": placed("startsWith(run, :id_prefix)"),
 }
 _FEWEST_CANDIDATES = 16
+_SELECT = f"SELECT at, run, revision, {RUN_COLUMNS} FROM runs"
 
 
 def find_run(database: Database, run: str) -> Run | None:
@@ -44,25 +45,40 @@ def _walk(database: Database, query: RunQuery, upwards: bool) -> Iterator[Run]:
     if search and (narrowing := search.narrowing()):
         narrowed, values = f"{where} AND {placed(narrowing[0])}", values | narrowing[1]
     way, sign = ("ASC", ">") if upwards else ("DESC", "<")
-    order = f"ORDER BY at {way}, run {way}"
     size, onwards = min(max(query.limit or SLICE, _FEWEST_CANDIDATES), SLICE), "1"
     while found := database.rows(
-        f"SELECT at, run FROM runs WHERE {narrowed} AND {onwards} {order} LIMIT {size}", **values
+        f"{_SELECT} WHERE {narrowed} AND {onwards} ORDER BY at {way}, run {way} LIMIT {size} "
+        "SETTINGS max_block_size = 2048",  # or each part is read far past the page
+        **values,
     ):
-        ids = {run for _, run in found}
-        if ids := search.matching(ids) if search else ids:
-            rows = database.rows(
-                f"SELECT {RUN_COLUMNS} FROM runs FINAL "
-                f"WHERE (at, run) IN arrayZip(:times, :ids) AND {where} {order}",
-                times=[at for at, run in found if run in ids],
-                ids=[run for _, run in found if run in ids],
-                **values,
-            )
-            yield from (as_run(*row) for row in rows)
+        matching = search.matching({row[1] for row in found}) if search else None
+        rows = _current(
+            database, [row for row in found if matching is None or row[1] in matching], where, values
+        )
+        yield from (as_run(*row[3:]) for row in sorted(rows, reverse=not upwards))
         if len(found) < size:
             return
-        values["last"], values["last_id"] = found[-1]
+        values["last"], values["last_id"] = found[-1][:2]
         size, onwards = min(4 * size, SLICE), _beyond("last", sign)
+
+
+def _current(database: Database, candidates: list[Any], where: str, values: dict[str, Any]) -> list[Any]:
+    """A candidate that has been replaced gives way to its successor, if that meets the conditions too."""
+    if not candidates:
+        return []
+    by_place = {row[:2]: row for row in sorted(candidates, key=lambda row: row[2])}
+    sql = "SELECT at, run, max(revision) FROM runs WHERE at IN :times AND run IN :ids GROUP BY at, run"
+    newest = {row[:2]: row[2] for row in database.rows(sql, **_columns(by_place))}
+    replaced = {place for place, row in by_place.items() if newest.get(place) != row[2]}
+    rows = [row for place, row in by_place.items() if place not in replaced]
+    if replaced:
+        sql = f"{_SELECT} FINAL WHERE (at, run) IN arrayZip(:times, :ids) AND {where}"
+        rows += database.rows(sql, **_columns(replaced), **values)
+    return rows
+
+
+def _columns(places: Collection[tuple[int, str]]) -> dict[str, Any]:
+    return {"times": [at for at, _ in places], "ids": [run for _, run in places]}
 
 
 def _filter(query: RunQuery) -> tuple[str, dict[str, Any]]:

@@ -62,8 +62,17 @@ def catch_up(database: Database, silence: timedelta) -> None:
     for _ in range(2):  # a run that has caught up may turn out to be silent
         if not (due := _due(database, silence)):
             return
-        for some in slices(due):
-            _do(database, {chore: due[chore] for chore in some})
+        _do_all(database, due)
+
+
+def finish_writes(database: Database) -> None:
+    """Without waiting to see whether their writers do."""
+    _do_all(database, open_chores(database, "job = 'write'"))
+
+
+def _do_all(database: Database, due: Mapping[Chore, int]) -> None:
+    for some in slices(due):
+        _do(database, {chore: due[chore] for chore in some})
 
 
 def _due(database: Database, silence: timedelta) -> dict[Chore, int]:

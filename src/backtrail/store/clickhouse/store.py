@@ -1,5 +1,6 @@
 """The store interface on ClickHouse."""
 
+import math
 import time
 from contextlib import suppress
 from datetime import datetime, timedelta
@@ -8,7 +9,7 @@ from backtrail.errors import StoreUnavailable
 from backtrail.settings import Retention
 from backtrail.store.clickhouse.address import parse_address
 from backtrail.store.clickhouse.audit import ClickHouseAudit
-from backtrail.store.clickhouse.chunks import read_spans
+from backtrail.store.clickhouse.chunks import held_spans
 from backtrail.store.clickhouse.database import Database
 from backtrail.store.clickhouse.documents import put_document, read_shelf, read_shelves
 from backtrail.store.clickhouse.eraser import ClickHouseEraser
@@ -35,7 +36,7 @@ class ClickHouseStore:
         self.eraser = ClickHouseEraser(self.database, self._catch_up)
         self._silence = timedelta(minutes=retention.silence_minutes)
         self._key_ids: set[str] = set()
-        self._next_tidy = 0.0
+        self._next_tidy = self._settled_at = -math.inf
 
     def write(self, batch: Batch) -> None:
         self.database.insert("key_ids", ["id"], zip(set(batch.key_ids) - self._key_ids))
@@ -50,7 +51,9 @@ class ClickHouseStore:
         return bool(self.database.rows(sql, run=run, id=sealed_id))
 
     def runs(self, query: RunQuery) -> list[Run]:
-        self._settle()
+        # Findings ask for dozens of examples straight after the cells, which have settled them.
+        if not query.counted or time.monotonic() > self._settled_at + 1:
+            self._settle()
         return list_runs(self.database, query)
 
     def run(self, run: str) -> Run | None:
@@ -58,8 +61,7 @@ class ClickHouseStore:
         return find_run(self.database, run)
 
     def spans(self, run: str) -> list[Span]:
-        ledger = read_ledger(self.database, run)
-        return read_spans(self.database, [ledger])[0][run] if ledger.detail == "kept" else []
+        return held_spans(self.database, run)
 
     def sealed(self, run: str) -> list[Sealed]:
         ledger = read_ledger(self.database, run)
@@ -126,3 +128,4 @@ class ClickHouseStore:
         # A store that cannot be written, such as one on a full disk, must still be readable.
         with suppress(StoreUnavailable):
             self._catch_up()
+        self._settled_at = time.monotonic()
