@@ -8,6 +8,9 @@ import resource
 import signal
 import threading
 import time
+import urllib.error
+import urllib.request
+import zlib
 
 import apsw
 import pytest
@@ -157,6 +160,7 @@ def test_s4_children_first_a_cycle_an_early_end_and_a_late_root(shared_server):
         ("identity", lambda body: iter([body[:100], body[100:]])),  # chunked
         ("gzip", gzip.compress),
         ("GZIP", lambda body: gzip.compress(body[:100]) + gzip.compress(body[100:])),
+        ("deflate", zlib.compress),
         ("zstd", zstandard.compress),
     ],
 )
@@ -202,6 +206,7 @@ def test_s6_a_malformed_body_is_a_400_that_says_why(shared_server):
         (b"\xff\xff\xff", ""),
         (b"plain", "gzip"),
         (gzip.compress(b"x" * 99)[:-9], "gzip"),
+        (zlib.compress(b"")[:-2], "deflate"),
     ):
         reply = post(shared_server, body, PROTOBUF | {"Content-Encoding": encoding})
         assert reply.status_code == 400 and Status.FromString(reply.content).message
@@ -223,6 +228,7 @@ def test_s6_a_body_over_the_limit_is_a_413_within_a_memory_cap(data_dir):
             (bytes(MAX_BODY + 1), ""),
             (iter([megabyte] * 100), ""),
             (gzip.compress(megabyte) * 2000, "gzip"),
+            (zlib.compress(megabyte * 100, 1), "deflate"),
             (zstandard.compress(megabyte) * 2000, "zstd"),
         ]
         for body, encoding in oversized:
@@ -231,6 +237,17 @@ def test_s6_a_body_over_the_limit_is_a_413_within_a_memory_cap(data_dir):
         assert server.client().post("/signin", data={"token": "x" * 2**21}).status_code == 413
         assert server.peak_megabytes() < 200 and "Unexpected" not in server.log
         assert post(server, standard_request(1)[0]).status_code == 200
+
+
+@pytest.mark.parametrize(("headers", "status"), [({}, 413), ({"Authorization": "Bearer revoked"}, 401)])
+def test_s6_a_client_that_sends_all_before_it_reads_still_gets_the_status(shared_server, headers, status):
+    request = urllib.request.Request(
+        f"{shared_server.url}/v1/traces", bytes(MAX_BODY + 1), PROTOBUF | headers
+    )
+    with pytest.raises(urllib.error.HTTPError) as refusal:
+        urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request)
+    with refusal.value as reply:
+        assert reply.status == status
 
 
 def test_s6_a_busy_store_is_a_503_to_retry_and_healthz_says_so(server):

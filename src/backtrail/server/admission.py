@@ -28,8 +28,9 @@ WORKERS = 2  # one masks while the other waits for the disk; more would only sha
 WAIT_SECONDS = 4  # exporters give up after ten, and need time for a second try
 UPLOAD_SECONDS = 60
 
-_UNPACKERS: dict[str, Callable[[IO[bytes]], IO[bytes] | gzip.GzipFile]] = {
-    "gzip": lambda packed: gzip.GzipFile(fileobj=packed),
+_UNPACKERS: dict[str, Callable[[bytes], IO[bytes] | gzip.GzipFile]] = {
+    "gzip": lambda packed: gzip.GzipFile(fileobj=io.BytesIO(packed)),
+    "deflate": lambda packed: io.BytesIO(_inflate(packed)),
     "zstd": lambda packed: zstandard.ZstdDecompressor(max_window_size=MAX_BODY).stream_reader(
         packed, read_across_frames=True
     ),
@@ -77,7 +78,7 @@ class Admission:
     async def _take(self, request: Request, store: Callable[[bytes], T]) -> T:
         encoding = request.headers.get("content-encoding", "").strip().lower()
         if encoding not in ("", "identity", *_UNPACKERS):
-            raise HTTPException(415, "That Content-Encoding is not read here. Use gzip, zstd or none.")
+            raise HTTPException(415, "That Content-Encoding is not read here. Use gzip or none.")
         if int(request.headers.get("content-length", 0)) > MAX_BODY:
             raise _too_large()
         body = io.BytesIO()
@@ -124,12 +125,21 @@ def admission_of(request: Request) -> Admission:
     return cast(Admission, request.app.state.admission)
 
 
+def _inflate(packed: bytes) -> bytes:
+    """Up to one byte over the limit."""
+    inflater = zlib.decompressobj()
+    plain = inflater.decompress(packed, MAX_BODY + 1)
+    if not inflater.eof and len(plain) <= MAX_BODY:
+        raise EOFError
+    return plain
+
+
 def _unpack(body: bytes, encoding: str) -> bytes:
     if encoding not in _UNPACKERS:
         return body
     plain = io.BytesIO()
     try:
-        with _UNPACKERS[encoding](io.BytesIO(body)) as reader:
+        with _UNPACKERS[encoding](body) as reader:
             while chunk := reader.read(2**18):
                 if plain.tell() + len(chunk) > MAX_BODY:
                     raise _too_large()

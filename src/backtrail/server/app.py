@@ -15,6 +15,7 @@ from backtrail.server import api, batches, otlp, pages, signin
 from backtrail.server.access import workspace_of
 from backtrail.server.admission import Admission
 from backtrail.server.failures import Document, respond_to
+from backtrail.server.lingering import Lingering
 from backtrail.server.metrics import metrics
 from backtrail.server.perimeter import Perimeter
 from backtrail.server.site import Site
@@ -43,7 +44,11 @@ def create_app(
     ]
     app = Starlette(
         routes=routes,
-        middleware=[Middleware(Perimeter, site, routes), Middleware(RequestBodyLimitMiddleware, MAX_FORM)],
+        middleware=[
+            Middleware(Lingering),
+            Middleware(Perimeter, site, routes),
+            Middleware(RequestBodyLimitMiddleware, MAX_FORM),
+        ],
         exception_handlers={BacktrailError: respond_to, HTTPException: respond_to},
     )
     app.state.workspace, app.state.site, app.state.admission = workspace, site, admission
