@@ -13,7 +13,7 @@ from backtrail.settings import Settings, load_settings
 
 if TYPE_CHECKING:
     from backtrail.pipeline.pipeline import Pipeline
-    from backtrail.privacy.keys import Keys
+    from backtrail.privacy.keys import Keys, ReadingKeys
     from backtrail.privacy.masker import Masker
     from backtrail.store.audit import AuditLog
     from backtrail.store.forwarding import Forwarding
@@ -42,6 +42,7 @@ class Workspace:
 
     def __init__(self, settings: Settings | None = None) -> None:
         self.settings = settings or load_settings()
+        self._warned: set[str] = set()
 
     @_part
     def keys(self) -> "Keys":
@@ -52,7 +53,7 @@ class Workspace:
         settings = self.settings
         if not (settings.url and settings.token and (packed := parse_token(settings.token).keys)):
             if settings.url and not holds_keys(settings.keys):
-                _warn(
+                self._warn(
                     "neither BACKTRAIL_TOKEN nor the key folder has the server's keys, so new ones are made, "
                     "which it cannot search by. Give an agent the whole of a writer's token, "
                     "or set BACKTRAIL_KEYS."
@@ -62,6 +63,12 @@ class Workspace:
         if holds_keys(settings.keys) and not (own := Keys.open(settings.keys)).missing(carried.ids):
             return own
         return carried
+
+    @_part
+    def reading_keys(self) -> "ReadingKeys":
+        from backtrail.privacy.keys import ReadingKeys
+
+        return ReadingKeys(self.settings.keys)
 
     @_part
     def masker(self) -> "Masker":
@@ -81,7 +88,7 @@ class Workspace:
         store = open_store(self.settings)
         with suppress(StoreUnavailable):  # its first use says so
             if notice := missing_keys_notice(self.settings.keys, store.key_ids()):
-                _warn(notice)
+                self._warn(notice)
         return store
 
     @_part
@@ -133,9 +140,10 @@ class Workspace:
     def deliver(self, timeout: float, stall: float | None = None) -> bool:
         """Whether all that was written on this host has reached the store. Waits up to `timeout` seconds
         for that, and up to `stall` seconds without progress."""
+        entered = "pipeline" not in vars(self) or self.pipeline.auditor.catch_up()
         if not (self._writes_elsewhere and self.outbox_folder.exists()):
-            return True
-        return self._relay.deliver(timeout, stall)
+            return entered
+        return self._relay.deliver(timeout, stall) and entered
 
     def close(self) -> None:
         for name in ("_relay", "_waiting_entries", "link", "store"):
@@ -172,9 +180,11 @@ class Workspace:
 
         return Forwarding(self._waiting_entries, lambda: self.store)
 
-
-def _warn(message: str) -> None:
-    logging.getLogger("backtrail").warning("Backtrail: %s", message)
+    def _warn(self, message: str) -> None:
+        """Once, though two threads may both set out to open a part."""
+        if message not in self._warned:
+            self._warned.add(message)
+            logging.getLogger("backtrail").warning("Backtrail: %s", message)
 
 
 def open_store(settings: Settings) -> "Store":

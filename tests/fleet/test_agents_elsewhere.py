@@ -60,6 +60,7 @@ def test_commands_read_from_the_server_and_the_key_holder_reveals_and_replays(
     for command in (("runs", "--search", PLANTED[0]), ("show", run), ("feedback", "list")):
         assert cli(*command, "--json", env=reader) == cli(*command, "--json", env=local)
     assert "key" in cli("reveal", run, env=reader, status=2).stderr
+    assert not (tmp_path / "laptop" / "keys").exists()
 
     holder = reader | {"BACKTRAIL_KEYS": str(shared_server.folder / "keys")}
     assert PLANTED[0] in json.dumps(cli("reveal", run, "--json", env=holder))

@@ -7,7 +7,7 @@ import apsw
 import pytest
 
 import backtrail
-from backtrail.errors import BacktrailError
+from backtrail.errors import BacktrailError, StoreUnavailable
 from backtrail.privacy.masker import Masker
 from backtrail.questions.audit import audit_list, audit_show, audit_verify, open_arguments
 from backtrail.questions.why import why
@@ -87,6 +87,22 @@ def test_a_tool_whose_intent_cannot_be_stored_does_not_run(script, data_dir):
     done = script(source, status=1)
     assert done.stdout == "read\n"
     assert "send_mail did not run" in done.stderr and "audit.db" in done.stderr
+
+
+def test_a_log_that_breaks_during_a_call_holds_up_no_trace(workspace, monkeypatch, caplog):
+    def refuse(*_):
+        raise StoreUnavailable("audit.db is full")
+
+    with monkeypatch.context() as broken:
+        with backtrail.run("support") as run:
+            backtrail.tool(
+                lambda: broken.setattr(SQLiteAudit, "append", refuse), name="pay", effect="write"
+            )()
+        assert not backtrail.flush(30)
+        assert workspace.store.run(run.id).summary.tool_calls == 1
+        assert [call.outcome for call in audit_list(workspace)] == ["unknown"]
+    assert [call.outcome for call in calls(workspace)] == ["ok"]
+    assert ["audit.db is full" in message for message in caplog.messages] == [True]
 
 
 def test_what_only_the_run_knows_to_be_secret_never_lands(workspace, stored_bytes):
@@ -179,6 +195,8 @@ def test_listing_filters_and_limits(workspace):
     [
         "UPDATE audit_links SET facts = replace(facts, 'send_mail', 'look_up') WHERE n = 1",
         "UPDATE audit_links SET terms = 'not JSON' WHERE n = 2",
+        "UPDATE audit_links SET line = CAST(x'ff' AS TEXT) WHERE n = 1",
+        "DROP TABLE audit_links",
         "DELETE FROM audit_terms WHERE link = 1",
         "DELETE FROM audit_links WHERE n = 1",
         "DELETE FROM audit_links WHERE n = 2; DELETE FROM own_chain",

@@ -1,11 +1,13 @@
 """Makes audit entries of write calls."""
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from hashlib import blake2b
 from typing import Any
 
 from msgspec import Struct, structs
 
+from backtrail.errors import StoreUnavailable
 from backtrail.pipeline.cutter import UNMASKABLE, TextMasker
 from backtrail.pipeline.parts import PartReader
 from backtrail.privacy.keys import Keys
@@ -40,6 +42,8 @@ class Auditor:
     ) -> None:
         self._keys, self._masker, self._journal = keys, masker, journal
         self._reader = reader
+        self._late: dict[str, Entry] = {}  # few, as no further write tool runs while the log is broken
+        self._warned = False
 
     def intend(self, raw: RawSpan, memory: Memory) -> None:
         """On disk, synced, on return."""
@@ -62,8 +66,26 @@ class Auditor:
             elif span.kind == "model":
                 entries += self._of_replies(raw, span, memory)
                 entries += self._of_asks(raw, span, memory, sealer)
-        if entries:
+        # An outcome's call is on record already, so a log that broke in between need not hold up the traces.
+        if all(entry.kind == "outcome" for entry in entries):
+            self._late.update({entry.id: entry for entry in entries})
+            self.catch_up()
+        else:
             self._journal().append(entries)
+
+    def catch_up(self) -> bool:
+        """Enters the outcomes that wait. False while the log cannot take them."""
+        if late := self._late.copy():
+            try:
+                self._journal().append(list(late.values()))
+            except StoreUnavailable as error:
+                if not self._warned:
+                    self._warned = True
+                    logging.getLogger("backtrail").warning("Backtrail: audit outcomes are waiting. %s", error)
+                return False
+            for entered in late:
+                self._late.pop(entered, None)
+        return True
 
     def _of_tool(self, raw: RawSpan, span: Span, memory: Memory, sealer: Sealer) -> Entry:
         arguments = self._examine(_whole(raw.input, span.input), raw, memory, sealed=not raw.audited)

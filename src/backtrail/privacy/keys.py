@@ -32,14 +32,39 @@ class KeyInfo(NamedTuple):
     secret_here: bool  # false for a sealing key whose reading half is elsewhere
 
 
-class Keys:
-    def __init__(self, current: Mapping[KeyKind, bytes], folder: Path | None = None) -> None:
+class ReadingKeys:
+    """Whatever keys a folder has to open sealed values with. Makes none."""
+
+    def __init__(self, folder: Path | None) -> None:
         self.folder = folder
+        self._openers: dict[str, Opener] = {}
+
+    def unseal(self, kind: SealingKind, blob: bytes) -> bytes:
+        name = f"{kind}-{sealed_for(blob)}"
+        if name not in self._openers:
+            files = self._files(f"{name}.key")
+            if not files:
+                raise Denied(
+                    f"The key {name} is missing from {self.folder or 'this host'}, and only it opens this "
+                    "value. Set BACKTRAIL_KEYS to the folder that holds it."
+                )
+            self._openers[name] = Opener(read_key(files[0]))
+        return self._openers[name].open(blob)
+
+    def can_open(self, kind: SealingKind) -> bool:
+        return bool(self._files(f"{kind}-*.key"))
+
+    def _files(self, pattern: str) -> list[Path]:
+        return key_files(self.folder, pattern) if self.folder else []
+
+
+class Keys(ReadingKeys):
+    def __init__(self, current: Mapping[KeyKind, bytes], folder: Path | None = None) -> None:
+        super().__init__(folder)
         self.hash_secret = current["hash"]
         self.hash_id = key_id(self.hash_secret)
         self._current = dict(current)
         self._sets = sets_in(folder) if folder else []
-        self._openers: dict[str, Opener] = {}
 
     @classmethod
     def open(cls, folder: Path) -> Self:
@@ -71,18 +96,6 @@ class Keys:
         self._follow_rotation()
         return Sealer(self._current[kind])
 
-    def unseal(self, kind: SealingKind, blob: bytes) -> bytes:
-        name = f"{kind}-{sealed_for(blob)}"
-        if name not in self._openers:
-            files = self._files(f"{name}.key")
-            if not files:
-                raise Denied(
-                    f"The key {name} is missing from {self.folder or 'this host'}, and only it opens this "
-                    "value. Set BACKTRAIL_KEYS to the folder that holds it."
-                )
-            self._openers[name] = Opener(read_key(files[0]))
-        return self._openers[name].open(blob)
-
     def missing(self, ids: Iterable[str]) -> list[str]:
         """Those unknown here. A key whose reading half was moved away on purpose is not missing."""
         return sorted(set(ids) - {f"{key.kind}-{key.id}" for key in self.listed()})
@@ -96,9 +109,6 @@ class Keys:
             for name in names
             if name.startswith(f"{kind}-")
         ]
-
-    def _files(self, pattern: str) -> list[Path]:
-        return key_files(self.folder, pattern) if self.folder else []
 
     def _follow_rotation(self) -> None:
         """The hash secret stays: a process must not change its pseudonyms in the middle of a run."""

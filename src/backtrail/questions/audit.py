@@ -77,7 +77,7 @@ def audit_show(workspace: Workspace, call: str | None = None, span: str | None =
 
 def open_arguments(workspace: Workspace, call: SealedCall) -> Any:
     """With the asker's own key: a server never needs the one that reads."""
-    return decode(decompress(workspace.keys.unseal("audit", call.sealed))) if call.sealed else None
+    return decode(decompress(workspace.reading_keys.unseal("audit", call.sealed))) if call.sealed else None
 
 
 @question("auditor")

@@ -61,12 +61,12 @@ def sealed_values(workspace: Workspace, run: str, purpose: Purpose, span: str | 
 
 def whole_values(workspace: Workspace, run: str, purpose: Literal["replay", "eval"]) -> Mapping[str, bytes]:
     """Snapshots by hash. Raises `Expired`, or `Denied` where the vault key is not here."""
-    return open_values(sealed_values(workspace, run, purpose).entries, workspace.keys)
+    return open_values(sealed_values(workspace, run, purpose).entries, workspace.reading_keys)
 
 
 def reveal(workspace: Workspace, run: str, span: str | None = None) -> list[Revealed]:
     sealed = sealed_values(workspace, run, "reveal", span)
-    values = open_values(sealed.entries, workspace.keys)
+    values = open_values(sealed.entries, workspace.reading_keys)
     return [_revealed(each, values) for each in sealed.spans]
 
 

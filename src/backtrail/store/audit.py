@@ -12,11 +12,17 @@ from typing import Literal, Protocol
 import msgspec
 from msgspec import Struct
 
+from backtrail.errors import StoreUnavailable
+
 # The SDK enters an `intent` and then its `outcome`. After the fact come a `call` (a tool span), or a model
 # turn's `ask` and the `reply` that a later turn saw. The others record what was done to the stores: whole
 # values shown to a person (`reveal`) or used by a replay or an eval (`read`), `forget` and `expiry`.
 EntryKind = Literal["intent", "outcome", "call", "ask", "reply", "reveal", "read", "forget", "expiry"]
 PAGE = 500
+
+
+class Damaged(StoreUnavailable):
+    """The log is there, but no longer what was written."""
 
 
 class Entry(Struct, kw_only=True):

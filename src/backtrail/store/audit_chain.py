@@ -16,6 +16,7 @@ from backtrail.errors import BacktrailError
 from backtrail.store.audit import (
     AuditLog,
     AuditQuery,
+    Damaged,
     Entry,
     EntryKind,
     Head,
@@ -84,6 +85,13 @@ def expire(log: AuditLog, entered_before: datetime) -> int:
 
 def verify(log: AuditLog, earlier_head: str | None = None) -> Verdict:
     earlier = _parse_head(earlier_head) if earlier_head is not None else []
+    try:
+        return _verify(log, earlier)
+    except Damaged as damage:
+        return Verdict(False, 0, 0, _NO_CHAINS, [str(damage)])
+
+
+def _verify(log: AuditLog, earlier: list[Head]) -> Verdict:
     ends, expired = log.heads(), _expired(log)
     erased = {link for _, deed in deeds(log, AuditQuery(kinds=["forget"])) for link in deed.erased}
     entries, heads, problems = 0, [], []

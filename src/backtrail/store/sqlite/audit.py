@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import apsw
 from msgspec import json
 
-from backtrail.store.audit import PAGE, AuditQuery, Entry, Head, Link, chained, new_chain
+from backtrail.store.audit import PAGE, AuditQuery, Damaged, Entry, Head, Link, chained, new_chain
 from backtrail.store.sqlite.database import Connection, Database
 
 MIGRATIONS = (
@@ -45,6 +46,7 @@ _SELECT = (
     "CROSS JOIN audit_terms ON term = value AND link = n) FROM audit_links"
 )
 _DELETE, _CHAIN_START = "DELETE FROM audit_links", "chain = ? AND seq <= ?"
+_DAMAGE = (apsw.CorruptError, apsw.NotADBError, apsw.SQLError, UnicodeDecodeError)
 _CONDITIONS = {
     "runs": "run IN (SELECT value FROM json_each(:runs))",
     "kinds": "kind IN (SELECT value FROM json_each(:kinds))",
@@ -137,8 +139,15 @@ class SQLiteAudit:
     def _rows(self, sql: str, values: Any = ()) -> list[tuple[Any, ...]]:
         if not self.database.path.exists():
             return []
-        with self.database.read() as connection:
-            return connection.execute(sql, values).fetchall()
+        try:
+            with self.database.read() as connection:
+                return connection.execute(sql, values).fetchall()
+        except Exception as error:
+            if isinstance(fault := error.__cause__ or error, _DAMAGE):
+                raise Damaged(
+                    f"{self.database.path} is damaged: {fault}. Restore it from a backup."
+                ) from error
+            raise
 
 
 class Journal(SQLiteAudit):
