@@ -7,7 +7,9 @@ from backtrail.errors import BacktrailError
 from backtrail.questions import keeping
 from backtrail.questions.audit import audit_list, audit_show, audit_verify
 from backtrail.questions.why import why
+from backtrail.store import forgetting
 from backtrail.store.interface import RunQuery, Scope
+from backtrail.trace.raw import RawSpan
 from tests.safekeeping.agents import serve
 
 ANNA, OLAF = "anna@example.com", "olaf@example.com"
@@ -63,6 +65,27 @@ def test_a_readable_id_counts_only_as_a_whole(workspace):
     own, longer, apart = serve("client KL-0012"), serve("client KL-00123"), serve("KL-0012 is no client")
     assert forget(workspace, "client kl-0012").runs == [own]
     assert workspace.store.spans(longer) and workspace.store.spans(apart)
+
+
+def test_a_readable_id_is_found_past_the_preview_in_pinned_and_newer_runs(workspace, monkeypatch):
+    pinned, older, other, newer = (
+        serve("x " * 400 + client) for client in ("KL-12", "KL-12", "KL-123", "KL-12")
+    )
+    assert backtrail.flush(30)
+    keeping.pin(workspace, pinned)
+    monkeypatch.setattr(forgetting, "MOST_OPENED", 2)
+    found = forget(workspace, "KL-12")
+    assert (found.runs, found.unopened) == ([newer, pinned], 1)
+    assert forget(workspace, "KL-12").runs == [older]
+    assert workspace.store.sealed(other)
+
+
+def test_a_trace_that_is_no_run_goes_too(workspace, cli):
+    own, other = "a" * 32, "b" * 32
+    names = {own: f"GET /users/{ANNA}", other: f"GET /users/{OLAF}"}
+    workspace.pipeline.write([RawSpan(run=run, id="1" * 16, kind="other", name=names[run]) for run in names])
+    assert cli("forget", ANNA, "--yes", "--json")["other_traces"] == 1
+    assert not workspace.store.spans(own) and workspace.store.spans(other)
 
 
 def test_a_name_does_not_take_its_namesakes(workspace):

@@ -103,8 +103,14 @@ def forget(
     with Workspace() as workspace:
         found = keeping.forget(workspace, value)
         _say_mentions(found, with_audit, stderr=as_json)
-        due = found.runs or found.summaries or found.comments or (with_audit and found.audit_entries)
-        if due and not dry_run:
+        due = (
+            found.runs,
+            found.other_traces,
+            found.summaries,
+            found.comments,
+            with_audit and found.audit_entries,
+        )
+        if any(due) and not dry_run:
             if not yes:
                 _confirm()
             found = keeping.forget(workspace, value, erase=True, audit=with_audit)
@@ -149,6 +155,7 @@ def _say_mentions(found: "Forgetting", with_audit: bool, *, stderr: bool) -> Non
         ("Summaries that lose a user, a session or a tag", found.summaries),
         ("Feedback comments to erase", found.comments),
         (audited, found.audit_entries),
+        ("Traces to erase that are no run", found.other_traces),
         ("Pinned runs to erase all the same", found.pinned),
         ("Runs that lose their spans and whole values", len(found.runs)),
         stderr=stderr,
@@ -157,6 +164,8 @@ def _say_mentions(found: "Forgetting", with_audit: bool, *, stderr: bool) -> Non
         say(f"  {name}", stderr=stderr)
     if len(found.names) > _NAMES_SHOWN:
         say(f"  and {len(found.names) - _NAMES_SHOWN:,} more: --dry-run --json lists all", stderr=stderr)
+    if found.unopened:
+        say(f"{found.unopened:,} older traces were too many to open: see docs/retention.md.", stderr=stderr)
 
 
 def _confirm() -> None:

@@ -22,6 +22,8 @@ class Forgetting(Struct):
     runs: list[str]  # whose spans and whole values go
     names: list[str]  # of those runs
     pinned: int  # of those runs
+    other_traces: int  # that are no run
+    unopened: int  # traces that were too many to look into
     summaries: int  # that lose a user, a session or a tag
     comments: int
     audit_entries: int  # their content goes only when asked for
@@ -47,7 +49,7 @@ def prune(workspace: Workspace, now: str | None = None) -> Pruned:
 @question("admin", changes=True)
 def forget(workspace: Workspace, value: str, erase: bool = False, audit: bool = False) -> Forgetting:
     """Without `erase`, only says what would go."""
-    found = find_mentions(workspace.store, person_named(workspace, value))
+    found = find_mentions(workspace.store, person_named(workspace, value), workspace.reading_keys)
     if erase:
         erase_mentions(workspace.store, found, audit=audit, by=who())
     return _counted(found, erase)
@@ -58,6 +60,8 @@ def _counted(found: Mentions, erased: bool) -> Forgetting:
         runs=[run.summary.id for run in found.traces],
         names=[run.summary.name for run in found.traces],
         pinned=sum(run.pinned for run in found.traces),
+        other_traces=len(found.other_traces),
+        unopened=found.unopened,
         summaries=len(found.summaries),
         comments=len(found.comments),
         audit_entries=len(found.audit),

@@ -53,7 +53,7 @@ def ageing(
     if last is None or abs(started - datetime.fromisoformat(last.decode())) >= interval:
         pruned = Pruned()
         yield from _pruning(store, retention, started, pruned, slice_runs)
-        if pruned != Pruned():
+        if last or pruned != Pruned():  # a pass that was cut short may have dropped, and not compacted
             store.eraser.compact()
         store.put_document(_SHELF, _AGED_AT, started.isoformat().encode())
 

@@ -1,20 +1,27 @@
 """Finding what mentions a person, and erasing it."""
 
 import re
+from collections import deque
 from collections.abc import Iterator, Sequence
+from datetime import timedelta
 
 from msgspec import Struct, structs
 
+from backtrail.errors import BacktrailError
+from backtrail.privacy.keys import ReadingKeys
 from backtrail.privacy.pseudonyms import PSEUDONYM
 from backtrail.store.audit import AuditQuery, Link
 from backtrail.store.audit_calls import CALL_KINDS, fold
 from backtrail.store.audit_chain import Deed, enter_deed
 from backtrail.store.audit_terms import user_terms
-from backtrail.store.interface import Batch, Run, RunQuery, Store
+from backtrail.store.codec import decompress
+from backtrail.store.interface import Batch, Holding, Run, RunQuery, Sealed, Store
 from backtrail.trace.records import Feedback, Summary
+from backtrail.trace.times import now
 from backtrail.trace.values import encode
 
 _PAGE = 5000
+MOST_OPENED = 10_000  # traces that are not pinned; each takes a query, and its whole values soon go anyway
 
 
 class Person:
@@ -27,23 +34,31 @@ class Person:
     def is_in(self, record: object) -> bool:
         text = encode(record).decode()
         pseudonyms = tuple(found[2] for found in PSEUDONYM.finditer(text))
-        return any(handle.startswith(pseudonyms) for handle in self.handles) or bool(
-            self._readable.search(text)
-        )
+        return any(handle.startswith(pseudonyms) for handle in self.handles) or self.is_readable_in(text)
+
+    def is_readable_in(self, text: str) -> bool:
+        return self.value.lower() in text.lower() and bool(self._readable.search(text))
 
 
 class Mentions(Struct):
     traces: list[Run]
+    other_traces: list[str]  # that are no run
+    unopened: int  # traces that were looked up in the index alone, if they are runs, and else not at all
     summaries: list[Summary]  # as they will be
     comments: list[Feedback]
     audit: list[Link]
 
 
-def find_mentions(store: Store, person: Person) -> Mentions:
-    traces = _traces(store, person)
-    erased = {run.summary.id for run in traces}
+def find_mentions(store: Store, person: Person, keys: ReadingKeys) -> Mentions:
+    runs = _indexed_runs(store, person)
+    to_open, unopened = _beyond_the_index(store, runs, whole=keys.can_open("vault"))
+    opened = [trace for trace in to_open if _mentions(store, trace, person, keys)]
+    runs |= {trace.id: run for trace in opened if trace.is_run and (run := store.run(trace.id))}
+    erased = runs.keys() | {trace.id for trace in opened}
     return Mentions(
-        traces=traces,
+        traces=sorted(runs.values(), key=lambda run: run.at, reverse=True),
+        other_traces=sorted(erased - runs.keys()),
+        unopened=unopened,
         summaries=[new for old in _summaries(store) if (new := _without(old, person)) != old],
         # A comment on such a run speaks of the person even where it does not name them.
         comments=[r for r in store.feedback() if r.comment and (r.run in erased or person.is_in(r.comment))],
@@ -54,17 +69,18 @@ def find_mentions(store: Store, person: Person) -> Mentions:
 def erase_mentions(store: Store, found: Mentions, *, audit: bool, by: str) -> None:
     """Each step can be repeated, so after a crash the same command finishes the job."""
     links = [link.hash for link in found.audit] if audit else []
-    what = f"erased {len(found.traces)} traces and the content of {len(links)} audit entries"
+    traces = [*(run.summary.id for run in found.traces), *found.other_traces]
+    what = f"erased {len(traces)} traces and the content of {len(links)} audit entries"
     enter_deed(store.audit, "forget", Deed(what, by, erased=links))
     if links:
         store.audit.erase(links)
     store.write(Batch(feedback=[structs.replace(report, comment=None) for report in found.comments]))
-    store.eraser.drop_detail([run.summary.id for run in found.traces], "forgotten")
+    store.eraser.drop_detail(traces, "forgotten")
     store.eraser.scrub(found.summaries)
     store.eraser.compact()
 
 
-def _traces(store: Store, person: Person) -> list[Run]:
+def _indexed_runs(store: Store, person: Person) -> dict[str, Run]:
     query = RunQuery(with_detail=True, replays=True, limit=0)
     indexed = store.runs(structs.replace(query, mentions=person.handles)) if person.handles else []
     runs = {run.summary.id: run for run in indexed}
@@ -72,7 +88,34 @@ def _traces(store: Store, person: Person) -> list[Run]:
     for run in store.runs(structs.replace(query, words=person.value)):
         if run.summary.id not in runs and person.is_in(store.spans(run.summary.id)):
             runs[run.summary.id] = run
-    return sorted(runs.values(), key=lambda run: run.at, reverse=True)
+    return runs
+
+
+def _beyond_the_index(store: Store, found: dict[str, Run], *, whole: bool) -> tuple[list[Holding], int]:
+    """No search finds a trace that is no run, or a value that stays readable and lies past its preview.
+    Gives the traces to open for those, and how many more there are."""
+    pinned: list[Holding] = []
+    newest: deque[Holding] = deque(maxlen=MOST_OPENED)
+    count = 0
+    for trace in store.eraser.holdings(now() + timedelta(days=1)):  # another server's clock may be ahead
+        if trace.id not in found and (not trace.is_run or (whole and trace.vault)):
+            (pinned if trace.pinned else newest).append(trace)
+            count += 1
+    return [*pinned, *newest], count - len(pinned) - len(newest)
+
+
+def _mentions(store: Store, trace: Holding, person: Person, keys: ReadingKeys) -> bool:
+    if not trace.is_run and person.is_in(store.spans(trace.id)):
+        return True
+    return any(person.is_readable_in(_text_of(entry, keys)) for entry in store.sealed(trace.id))
+
+
+def _text_of(entry: Sealed, keys: ReadingKeys) -> str:
+    """Its values are JSON, between bytes that are not text."""
+    try:
+        return decompress(keys.unseal("vault", entry.blob)).decode(errors="replace")
+    except BacktrailError:  # under a key that is elsewhere, or damaged: neither may stop the erasure
+        return ""
 
 
 def _summaries(store: Store) -> Iterator[Summary]:
