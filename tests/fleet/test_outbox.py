@@ -90,7 +90,7 @@ def test_over_tls_nothing_is_sent_until_the_certificate_is_trusted(
             assert trusting.deliver(30) and store.spans(sent.id)
 
 
-def test_p6_a_server_that_hangs_holds_up_no_write_and_is_given_up_on(host):
+def test_p6_a_server_that_hangs_holds_up_no_write_and_is_given_up_on(host, caplog):
     with (
         socket.create_server(("127.0.0.1", 0)) as deaf,
         host(f"http://127.0.0.1:{deaf.getsockname()[1]}") as agent,
@@ -99,6 +99,7 @@ def test_p6_a_server_that_hangs_holds_up_no_write_and_is_given_up_on(host):
             agent.sink.write(Batch([part()]))
         assert not agent.deliver(math.inf, stall=0.3)
         assert read_backlog(agent.outbox_folder).spans == 3
+        assert ["does not answer" in message for message in caplog.messages] == [True]
 
 
 def test_waiting_goes_on_for_as_long_as_there_is_progress(host, shared_server, down):

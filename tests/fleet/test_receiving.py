@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from backtrail.store.audit import chained, new_chain
 from backtrail.store.interface import Batch, RunPart, Sealed
+from backtrail.store.outbox.wire import Parcel
 from backtrail.trace.records import Feedback, RunInfo
 from backtrail.trace.times import now
 from tests.fleet.test_outbox import entry, part
@@ -45,7 +46,7 @@ def test_other_malformed_batches_are_refused(shared_server):
         Batch([RunPart("run", [])]),
         Batch([RunPart(run, [], mentions=['" OR 1'])]),
         Batch([RunPart(run, [], [Sealed("0" * 32, "ab", b"")])]),
-        Batch(losses={"spans": -1}),
+        Parcel(losses={"spans": -1}, report="0" * 16),
     ):
         assert post(shared_server, batch) == 400, batch
 
@@ -84,3 +85,10 @@ def test_a_reader_stores_replays_and_nothing_else(shared_server):
     replay.spans[0].info = original.spans[0].info = RunInfo(replay_of=original.id)
     assert post(shared_server, Batch([replay]), role="reader") == 200
     assert post(shared_server, Batch([original]), role="reader") == 403
+
+
+def test_c6_losses_that_are_sent_again_count_once(shared_server):
+    first, second = (Parcel(losses={"spans_outbox_full": 3}, report=os.urandom(8).hex()) for _ in range(2))
+    assert [post(shared_server, parcel) for parcel in (first, second, first)] == [200] * 3
+    with shared_server.workspace() as workspace:
+        assert workspace.store.losses()["spans_outbox_full"] == 6

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections import Counter
+import threading
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import TypeVar
@@ -19,7 +19,7 @@ from backtrail.server.failures import Document
 from backtrail.store.audit import Link
 from backtrail.store.audit_chain import is_sound
 from backtrail.store.interface import Batch, RunPart, Store
-from backtrail.store.outbox.wire import AUDIT_PATH, BATCHES_PATH
+from backtrail.store.outbox.wire import AUDIT_PATH, BATCHES_PATH, Parcel
 from backtrail.trace.records import Feedback, Span
 
 T = TypeVar("T")
@@ -32,6 +32,8 @@ _RUN_ID, _SPAN_ID, _HASH, _KEY_ID = (
 _EARLIEST, _LATEST = datetime(1970, 1, 1, tzinfo=UTC), datetime(2600, 1, 1, tzinfo=UTC)
 _MAX_FIGURE = 2**40  # leaves room for sums in 64 bits
 _CALL_KINDS = ("intent", "outcome", "call", "ask", "reply")  # the other kinds excuse a gap in a chain
+_SHELF, _REPORTS_REMEMBERED = "loss_reports", 1000
+_counting = threading.Lock()
 
 
 @needs("writer", "reader")
@@ -39,12 +41,15 @@ async def receive_batches(request: Request) -> Response:
     store, caller = workspace_of(request).store, caller_of(request)
 
     def keep(body: bytes) -> Response:
-        batch = _joined(_decode(body, Batch))
+        parcels = _decode(body, Parcel)
+        batch = _joined(parcels)
         _check(batch)
+        _insist(all(map(_is_valid_report, parcels)), "a report of losses is malformed")
         if caller and not caller.may("writer") and not all(_is_replay(part, store) for part in batch.runs):
             raise Denied("A reader's token stores only replays. Give the agent a writer's token.")
         batch.feedback = list(_new_reports(batch.feedback, store))
         store.write(batch)
+        _count_once([parcel for parcel in parcels if parcel.losses], store)
         return Document({})
 
     return await admission_of(request).take(request, keep)
@@ -81,12 +86,10 @@ def _insist(holds: bool, otherwise: str) -> None:
         raise _refusal(otherwise)
 
 
-def _joined(batches: list[Batch]) -> Batch:
-    """One write for all that a request holds."""
+def _joined(batches: list[Parcel]) -> Batch:
+    """One write for all that a request holds, but its losses."""
     parts: dict[str, RunPart] = {}
-    losses: Counter[str] = Counter()
     for batch in batches:
-        losses.update(batch.losses)
         for part in batch.runs:
             if (first := parts.setdefault(part.id, part)) is not part:
                 first.spans += part.spans
@@ -94,7 +97,7 @@ def _joined(batches: list[Batch]) -> Batch:
                 first.mentions = list({*first.mentions, *part.mentions})
     feedback = [report for batch in batches for report in batch.feedback]
     key_ids = sorted({key for batch in batches for key in batch.key_ids})
-    return Batch(list(parts.values()), feedback, dict(losses), key_ids)
+    return Batch(list(parts.values()), feedback, key_ids=key_ids)
 
 
 def _check(batch: Batch) -> None:
@@ -111,8 +114,23 @@ def _check(batch: Batch) -> None:
             "a sealed entry's id is malformed",
         )
     _insist(all(_RUN_ID(each.run) and _is_time(each.at) for each in batch.feedback), "feedback is malformed")
-    _insist(all(0 <= count <= _MAX_FIGURE for count in batch.losses.values()), "a loss is out of range")
     _insist(all(map(_KEY_ID, batch.key_ids)), "a key's id is malformed")
+
+
+def _is_valid_report(parcel: Parcel) -> bool:
+    in_range = all(0 <= count <= _MAX_FIGURE for count in parcel.losses.values())
+    return not parcel.losses or (in_range and bool(_SPAN_ID(parcel.report or "")))
+
+
+def _count_once(reports: list[Parcel], store: Store) -> None:
+    """A host sends again what it had no answer to."""
+    for parcel in reports:
+        with _counting:
+            counted = store.documents(_SHELF).get("counted", b"").decode().split()
+            if parcel.report not in counted:
+                store.write(Batch(losses=parcel.losses))
+                latest = [*counted[-_REPORTS_REMEMBERED:], str(parcel.report)]
+                store.put_document(_SHELF, "counted", " ".join(latest).encode())
 
 
 def _is_time(time: datetime) -> bool:

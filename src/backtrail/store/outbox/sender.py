@@ -65,6 +65,8 @@ class Sender:
                 while max(self._succeeded, self._hopeless) < awaited:
                     stalls_at = max(started, self._progress_at) + (math.inf if stall is None else stall)
                     if (left := min(started + timeout, stalls_at) - time.monotonic()) <= 0:
+                        if stalls_at <= time.monotonic():
+                            self._warn(f"Traces are waiting on disk. {self._link.url} does not answer.")
                         break
                     self._changed.wait(min(left, IDLE_SECONDS))
                 return self._succeeded >= awaited

@@ -16,6 +16,12 @@ HEADERS = {"Content-Type": "application/jsonl", "Content-Encoding": "zstd"}
 PIECE_BYTES = 1_000_000  # unpacked; what a proxy lets through unless it is told otherwise
 
 
+class Parcel(Batch):
+    """Spans that come again replace themselves, but losses would add up, so a report of those has an id."""
+
+    report: str | None = None
+
+
 class Piece(NamedTuple):
     frame: bytes
     size: int  # unpacked

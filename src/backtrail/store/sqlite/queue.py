@@ -1,5 +1,6 @@
 """The outbox's file, which the processes of one host share."""
 
+import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from backtrail.store.interface import Batch
-from backtrail.store.outbox.wire import PIECE_BYTES, Piece, pieces
+from backtrail.store.outbox.wire import PIECE_BYTES, Parcel, Piece, pieces
 from backtrail.store.sqlite.database import Connection, Database
 
 # Sending twice does no harm, so a claim only spares work, and that of a dead process soon lapses.
@@ -67,7 +68,7 @@ class Queue:
         if self._ask("SELECT count(*) FROM losses"):
             with self._database.write() as connection:
                 if losses := dict(connection.execute("DELETE FROM losses RETURNING reason, count")):
-                    _insert(connection, pieces(Batch(losses=losses)))
+                    _insert(connection, pieces(Parcel(losses=losses, report=os.urandom(8).hex())))
 
     def is_empty(self) -> bool:
         return not self._ask("SELECT EXISTS (SELECT 1 FROM pieces) OR EXISTS (SELECT 1 FROM losses)")
