@@ -60,7 +60,7 @@ def test_m1_json_from_another_origin_needs_no_login_and_is_masked(shop, stored_b
 
 def test_presses_and_a_later_comment_are_one_report_until_it_is_triaged(shop):
     link = Link(shop, run_id(3))
-    for fields in ({}, {}, {"comment": "Too low"}, {"comment": " "}):
+    for fields in ({}, {}, {"comment": "Too low"}, {"comment": " "}, {"comment": "Too low"}):
         assert link.post(data={"verdict": "wrong"} | fields).status_code == 200
     assert link.reports() == [("wrong", "Too low")]
     with shop.workspace() as workspace:
@@ -97,9 +97,16 @@ def test_a_link_serves_its_own_run_alone(shop):
 def test_a_bad_body_is_refused_and_records_nothing(shop):
     link = Link(shop, run_id(6))
     for body in (b"{", b"[]", b'{"verdict": "maybe"}', b'{"comment": 5}', b"\xff", b"[" * 100_000):
-        assert link.post(content=body).status_code == 400
+        refused = link.post(content=body)
+        assert refused.status_code == 400 and "wrong" in refused.json()["message"]
     assert link.post(json={"comment": "x" * 2**20}).status_code == 413
     assert link.reports() == []
+
+
+def test_json_that_curl_calls_a_form_keeps_its_verdict_and_comment(shop):
+    link, as_form = Link(shop, run_id(9)), {"Content-Type": "application/x-www-form-urlencoded"}
+    link.client.post(link.url, content=b'{"verdict": "right", "comment": "Thanks"}', headers=as_form)
+    assert link.reports() == [("right", "Thanks")]
 
 
 def test_a_flood_on_one_link_is_refused_and_leaves_others_alone(shop):

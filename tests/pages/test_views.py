@@ -9,11 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from backtrail.questions.keeping import prune
+from backtrail.questions.runs import find_run
 from backtrail.server.pages import markup
+from backtrail.server.pages.run import LongRun
 from backtrail.server.pages.trail import Trail
 from backtrail.server.pages.windows import Gap, windowed
 from backtrail.store.interface import Batch
-from backtrail.trace.records import Failure, Source
+from backtrail.trace.records import Failure, Source, Value
 from backtrail.trace.times import now
 from tests.pages.shop import EMAIL, PAST_THE_PREVIEW
 from tests.store.samples import batch_of, run_id, run_spans, span
@@ -197,22 +199,58 @@ def test_a_window_accounts_for_every_row_and_keeps_its_landmarks(count, centre, 
     assert len(rows) <= 400
 
 
-def test_c6_a_value_links_to_the_latest_earlier_call_of_a_reused_id():
-    calls = [span(1, place, "tool", "lookup", call_id="call_1") for place in range(1, 5)]
-    calls[2].sources = [Source("order", "ZAM-1", "tool", "lookup", "call_1")]
-    assert Trail(calls, [], "?").marks(calls[2])["order"].href.endswith(calls[1].id)
+def test_c6_a_value_links_to_the_call_that_gave_it_though_its_id_was_used_again():
+    replies = [
+        ("lookup", "ZAM-1"),
+        ("lookup", "ZAM-1"),
+        ("lookup", "ZAM-2"),
+        ("track", "ZAM-1"),
+        ("ship", ""),
+    ]
+    calls = [
+        span(1, place, "tool", name, call_id="call_1", output=Value(reply, 5, None))
+        for place, (name, reply) in enumerate([*replies, ("lookup", "ZAM-1")], 1)
+    ]
+    calls[4].sources = [Source("order", "ZAM-1", "tool", "lookup", "call_1")]
+    assert Trail(calls, [], "?").marks(calls[4])["order"].href.endswith(calls[1].id)
+
+
+def test_choosing_a_span_of_a_long_run_builds_no_tree_until_the_run_changes(workspace):
+    calls = [span(1, place, "tool", "lookup") for place in range(3, 2100)]
+    workspace.store.write(batch_of(run_spans(1) + calls))
+    long_run = LongRun()
+    served = long_run.read(workspace, find_run(workspace, "last"))
+    assert long_run.recall(workspace, find_run(workspace, "last")) is served
+    prune(workspace, (now() + timedelta(days=15)).isoformat())
+    assert long_run.recall(workspace, find_run(workspace, "last")).spans == []
+
+
+def test_a_run_that_returned_nothing_shows_its_models_last_words(server, workspace):
+    last = span(1, 9, "model", "ask", output=Value("It ships today.", 15, None))
+    workspace.store.write(batch_of([span(1, 0, "run", "shop"), last]))
+    assert "Answer It ships today." in words(
+        server.client("reader").get("/runs/last").text.replace("<dd>", " ")
+    )
+
+
+def test_a_mark_finds_its_value_at_any_depth():
+    preview = '{"a":[{"b":{"c":1}},{"b":[[2]]}],"d":{}}'
+    for path, value in markup.fields_in(preview):
+        [marked] = re.findall("<mark>.*?</mark>", markup.brief(preview, {path: markup.Mark(wrong=True)}))
+        assert words(marked).endswith(str(value))
 
 
 @pytest.mark.parametrize(
     ("preview", "shown"),
     [
-        ('{"a":[{"x":1,"y":"two words"}],"b":"5"}', 'a[0].x=1 .y="two words" b="5"'),
+        ('{"a":[{"x":1,"y":"two words"}],"b":"5"}', 'a=[{x=1 y="two words"}] b="5"'),
         ('{"a": 1, b: 2}', '{"a": 1, b: 2}'),
         ('{"a":1,"b":"' + "x" * 488, f"a=1 b={'x' * 488}…"),
+        ('{"a":1,"b":"' + "x" * 487 + "\\", f"a=1 b={'x' * 487}…"),
         ('{"a":"' + "x" * 485 + '","b":123', f"a={'x' * 485}"),
         ('{"a":1} ' + "x" * 492, '{"a":1} ' + "x" * 492),
     ],
-    ids=["whole", "malformed", "cut in a string", "cut in a number", "followed by text"],
+    ids=["whole", "malformed", "cut in a string", "cut in an escape", "cut in a number", "followed by text"],
 )
 def test_a_preview_is_shown_by_field_only_as_far_as_that_is_true(preview, shown):
     assert words(markup.brief(preview)) == shown

@@ -55,6 +55,12 @@ def title(span: Span) -> str:
     return (span.model or span.requested_model or span.name) if span.kind == "model" else span.name
 
 
+def answer(tree: Sequence[Span]) -> Value | None:
+    """What the run returned, or else the last thing that a model said without asking for a tool."""
+    said = (span.output for span in reversed(tree) if span.kind == "model" and span.output and not span.asks)
+    return (tree[0].output if tree else None) or next(said, None)
+
+
 def arguments(span: Span) -> list[tuple[str, str]]:
     """A tool call's, as (name, value). Arguments that are no object have the name ""."""
     if span.kind != "tool" or span.input is None:

@@ -35,6 +35,8 @@ def add(
         report = add_feedback(workspace, run, "wrong" if wrong else "right", comment)
     if json:
         print_json(report)
+    elif report.name is None:
+        say("No run has this id yet. The report waits for it.")
     elif wrong:
         say(f"Reported as wrong. `backtrail feedback open {report.run[:12]}` proposes a cause.")
     else:
@@ -67,7 +69,7 @@ def list_reports(
 @feedback_app.command("open")
 def open_run(run: RunName, json: Json = False) -> None:
     """Show a run's reports and the proposed cause. The time to triage counts from here."""
-    from backtrail.questions.feedback import open_reports
+    from backtrail.questions.feedback import is_open, open_reports
     from backtrail.questions.runs import show
 
     with Workspace() as workspace:
@@ -81,6 +83,8 @@ def open_run(run: RunName, json: Json = False) -> None:
         _print(report, view.run.name)
     if not reports:
         say(f"Nobody has reported {view.run.name}.")
+    elif not any(map(is_open, reports)):
+        say("None of them waits for triage.")
     elif proposal:
         say("Proposed cause: ", (proposal.cause, "bold"), f", at {proposal.name}: {proposal.reason}")
         say(f"To accept it: backtrail feedback triage {view.run.id[:12]} --action ACTION")

@@ -10,6 +10,7 @@ from msgspec import Struct, structs
 
 from backtrail.analysis.suspects import Suspect
 from backtrail.errors import BacktrailError, NotFound, TooLarge
+from backtrail.privacy.masker import Memory
 from backtrail.questions.registry import question
 from backtrail.questions.runs import find_run, find_span, show
 from backtrail.sdk.feedback import new_report, whole_id
@@ -70,18 +71,20 @@ def seconds_to_cause(report: Feedback) -> float | None:
 @question(changes=True)
 def add_feedback(
     workspace: Workspace, run: str, verdict: str = "wrong", comment: str | None = None
-) -> Feedback:
+) -> Report:
     """A whole id needs no stored run: feedback may arrive first."""
-    return workspace.pipeline.write_feedback(new_report(_run_id(workspace, run), verdict, comment))
+    report = new_report(_run_id(workspace, run), verdict, comment)
+    return _listed(workspace, workspace.pipeline.write_feedback(report))
 
 
 def add_by_link(workspace: Workspace, run: str, verdict: str, comment: str | None) -> None:
-    """Pressing the button twice is one report, and a comment sent after the press joins it."""
+    """Sending the same twice is one report, and a comment sent after the press joins it."""
     report = new_report(run, verdict, comment)
+    masked = report.comment and workspace.masker.text(report.comment, Memory())[0]
     with _editing:
         alike = [old for old in workspace.store.feedback(run) if old.verdict == report.verdict]
         waiting = [old for old in alike if not old.triaged_at]
-        if waiting and not report.comment:
+        if any(masked in (None, old.comment) for old in waiting):
             return
         if silent := next((old for old in waiting if not old.comment), None):
             report = structs.replace(silent, comment=report.comment)

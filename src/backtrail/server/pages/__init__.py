@@ -4,6 +4,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute
 
+from backtrail.server.failures import Document
 from backtrail.server.pages import assets, audit, compare, evals, inbox, reporting, run, runs, signals
 from backtrail.server.pages.rendering import render
 
@@ -26,6 +27,8 @@ _TITLES = {
 
 
 def error_page(request: Request, status: int, message: str) -> Response:
+    if reporting.is_posted_by_a_program(request):
+        return Document({"message": message}, status)
     asked = request.scope["path"]
     if query := request.scope["query_string"].decode("latin-1"):
         asked += f"?{query}"

@@ -1,10 +1,14 @@
 """Two runs side by side."""
 
+import re
+from collections.abc import Iterator, Sequence
+
+from msgspec import structs
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
-from backtrail.analysis.compare import Comparison, Row
+from backtrail.analysis.compare import Comparison, Difference, Row
 from backtrail.errors import NotFound
 from backtrail.questions.analysis import compare
 from backtrail.questions.runs import runs
@@ -15,6 +19,7 @@ from backtrail.server.pages.rendering import number_in, parameters, render
 from backtrail.server.pages.windows import windowed
 
 _RUNS_LISTED, _DIFFERENCES_LISTED = 20, 5
+_QUOTATION = re.compile(r"((?<= differs): |(?<= is added) |(?<= is missing) ).*", re.DOTALL)
 
 
 @needs("reader")
@@ -32,7 +37,7 @@ def compare_runs(request: Request) -> Response:
         comparison = compare(workspace, asked["run"], asked.get("other"))
     except NotFound as error:  # the form stays, so that another run can be named
         return render(request, "compare.html", 404, asked=asked, comparison=None, problem=str(error))
-    rows = [row for row in comparison.rows if row.differences or not _is_implicit(row)]
+    rows = list(_without_implicit_steps(comparison.rows))
     homes = {
         number: place
         for place, row in enumerate(rows)
@@ -49,12 +54,26 @@ def compare_runs(request: Request) -> Response:
         shown=windowed(len(rows), homes.get(0, 0) if centre is None else centre, homes.values()),
         homes=homes,
         listed=_DIFFERENCES_LISTED,
+        gist=_gist,
         marks=lambda row: _marks(comparison, row),
     )
 
 
-def _is_implicit(row: Row) -> bool:
-    return all(is_implicit_step(span) for span in (row.left, row.right) if span)
+def _without_implicit_steps(rows: Sequence[Row]) -> Iterator[Row]:
+    """As in a run's own tree, the model call takes such a step's place."""
+    vacant = False
+    for row in rows:
+        spans = [span for span in (row.left, row.right) if span]
+        if all(map(is_implicit_step, spans)) and not row.differences:
+            vacant = True
+        else:
+            yield structs.replace(row, depth=row.depth - 1) if vacant and spans[0].kind == "model" else row
+            vacant = False
+
+
+def _gist(difference: Difference) -> str:
+    """For its row, which shows the name and both values already."""
+    return _QUOTATION.sub("", difference.what.removeprefix(f"{difference.name}: "))
 
 
 def _marks(comparison: Comparison, row: Row) -> dict[str, Mark]:

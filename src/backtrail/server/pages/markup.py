@@ -17,6 +17,8 @@ from backtrail.trace.summary import QUESTION_CHARS
 
 _CODE = re.compile(r"`([^`]+)`")
 _RECORDS = re.compile(r'[\[\s]*\{\s*"')
+_HALF_AN_ESCAPE = re.compile(r"(?<!\\)((?:\\\\)*)\\(?:u[0-9a-f]{0,3})?$")
+_DEEPEST = 8
 _NOTHING = Markup()
 
 
@@ -41,12 +43,16 @@ def prose(message: str) -> Markup:
     return _replaced(_CODE, message, lambda match: Markup("<code>{}</code>").format(match[1]), text)
 
 
-def fields_in(preview: str | None, longest: int = PREVIEW_CHARS) -> list[tuple[str, Any]]:
+def fields_in(preview: str | None) -> list[tuple[str, Any]]:
     """By path. Empty unless the preview is a JSON object, or a list of them."""
+    return list(leaves(records)) if (records := _records_in(preview)) else []
+
+
+def _records_in(preview: str | None, longest: int = PREVIEW_CHARS) -> Any:
     if not (preview and _RECORDS.match(preview)):
-        return []
+        return None
     parsed = _as_far_as_it_goes(preview) if is_cut(preview, longest) else unquoted(preview)
-    return list(leaves(parsed)) if parsed and type(parsed) in (dict, list) else []
+    return parsed if type(parsed) in (dict, list) else None
 
 
 def is_cut(preview: str, longest: int = PREVIEW_CHARS) -> bool:
@@ -56,9 +62,10 @@ def is_cut(preview: str, longest: int = PREVIEW_CHARS) -> bool:
 def _as_far_as_it_goes(cut: str) -> Any:
     """None where it is no JSON that merely breaks off."""
     built, depth = ijson.ObjectBuilder(), 0
-    # A number may have lost digits, so it goes. A string is closed, and says that it was cut.
+    # A number may have lost digits, so it goes, as does half an escape. A string says that it was cut.
+    closed = _HALF_AN_ESCAPE.sub(r"\1", cut.rstrip("0123456789.-")) + '…"'
     with suppress(ijson.JSONError, ValueError):
-        for event, value in ijson.basic_parse(f'{cut.rstrip("0123456789.-")}…"'.encode(), use_float=True):
+        for event, value in ijson.basic_parse(closed.encode(), use_float=True):
             built.event(event, value)
             depth += event.startswith("start_") - event.startswith("end_")
     return built.value if depth else None
@@ -66,28 +73,37 @@ def _as_far_as_it_goes(cut: str) -> Any:
 
 def brief(preview: str | None, marks: Marks | None = None) -> Markup:
     """On one line: an object as `name=value` pairs, anything else as it is."""
-    if not (fields := fields_in(preview)):
-        return figures(preview or "", marks or {}) if preview != "{}" else _NOTHING
-    return _pairs(fields, marks or {})
+    if records := _records_in(preview):
+        return _spelt_out(records, marks or {})
+    return figures(preview or "", marks or {}) if preview != "{}" else _NOTHING
 
 
 def question(start: str) -> Markup:
     """The start of a run's input. Where its one argument is a sentence, that is the question."""
-    fields = fields_in(start, QUESTION_CHARS)
-    if len(fields) == 1 and type(fields[0][1]) is str and " " in fields[0][1]:
-        return text(fields[0][1])
-    return _pairs(fields, {}) if fields else brief(f"{start}…" if len(start) == QUESTION_CHARS else start)
+    if not (records := _records_in(start, QUESTION_CHARS)):
+        return brief(f"{start}…" if len(start) == QUESTION_CHARS else start)
+    first, *others = (value for _, value in leaves(records))
+    return text(first) if not others and type(first) is str and " " in first else _spelt_out(records, {})
 
 
-def _pairs(fields: list[tuple[str, Any]], marks: Marks) -> Markup:
-    pairs, last_parent = [], None
-    for path, value in fields:
-        parent, dot, name = path.rpartition(".")
-        shown = dot + name if parent == last_parent else path
-        mark, last_parent = marks.get(path), parent
-        pair = Markup('<span class="key">{}=</span>{}').format(text(shown), linked(text(quoted(value)), mark))
-        pairs.append(_flagged(pair, mark))
-    return Markup(" ").join(pairs)
+def _spelt_out(value: Any, marks: Marks, path: str = "", label: Markup = _NOTHING, depth: int = 0) -> Markup:
+    """As in `order=7 items=[{name=tea count=2}]`. Marks go by the paths that `leaves` gives."""
+    if not (value and type(value) in (dict, list) and depth < _DEEPEST):
+        mark = marks.get(path)
+        field = Markup('<span class="field">{}{}</span>').format(label, linked(text(quoted(value)), mark))
+        return _flagged(field, mark)
+    if type(value) is list:
+        items = (_spelt_out(item, marks, f"{path}[{at}]", depth=depth + 1) for at, item in enumerate(value))
+        return label + _faint("[") + _faint(", ").join(items) + _faint("]")
+    pairs = Markup(" ").join(
+        _spelt_out(part, marks, f"{path}.{name}" if path else name, _faint(f"{name}="), depth + 1)
+        for name, part in value.items()
+    )
+    return label + _faint("{") + pairs + _faint("}") if depth else pairs
+
+
+def _faint(syntax: str) -> Markup:
+    return Markup('<span class="key">{}</span>').format(text(syntax))
 
 
 def figures(said: str, marks: Marks) -> Markup:

@@ -64,6 +64,13 @@ def _ago(time: datetime) -> str:
     return next((f"{age // length:.0f} {unit} ago" for unit, length in _AGES if age >= length), "just now")
 
 
+def _dollars_in_column(amount: float | None) -> str:
+    """With the same decimals in each row, so that a dear run stands out."""
+    if amount is None:
+        return wording.UNKNOWN
+    return "<$0.0001" if 0 < amount < 0.0001 else f"${amount:,.4f}"
+
+
 @cache
 def _templates() -> Environment:
     templates = Environment(
@@ -84,11 +91,13 @@ def _templates() -> Environment:
     templates.filters |= {
         "ago": _ago,
         "size": outline.size,
+        "answer": outline.answer,
         "span_title": outline.title,
         "scores": outline.scores,
         "not_kept": outline.not_kept,
         "short_version": outline.short_version,
         "dollars": wording.dollars,
+        "dollars_in_column": _dollars_in_column,
         "percent": wording.percent,
         "seconds": wording.seconds,
         "number": wording.number,

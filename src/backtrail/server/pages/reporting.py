@@ -22,10 +22,11 @@ from backtrail.server.pages.rendering import render
 from backtrail.server.perimeter import PublicRoute
 
 A_RUN_A_MINUTE, ALL_A_MINUTE = 10, 600
+_FORMS = ("application/x-www-form-urlencoded", "multipart/form-data")
 
 
 class Sent(msgspec.Struct):
-    verdict: str = "wrong"
+    verdict: str | None = None
     comment: str | None = None
 
 
@@ -58,17 +59,24 @@ async def report(request: Request) -> Response:
         return render(request, "report.html", sent=False, longest=COMMENT_CHARS)
     _allowance.take(run, time.monotonic())
     sent = await _read(request)
-    await run_in_threadpool(add_by_link, workspace, run, sent.verdict, sent.comment)
-    if "text/html" in request.headers.get("accept", ""):
-        return render(request, "report.html", sent=True)
-    return Document({"recorded": True})
+    await run_in_threadpool(add_by_link, workspace, run, sent.verdict or "wrong", sent.comment)
+    if is_posted_by_a_program(request):
+        return Document({"recorded": True})
+    return render(request, "report.html", sent=True)
+
+
+def is_posted_by_a_program(request: Request) -> bool:
+    is_report = request.method == "POST" and request.scope["path"].startswith(f"{PATH}/")
+    return is_report and "text/html" not in request.headers.get("accept", "")
 
 
 async def _read(request: Request) -> Sent:
     try:
-        if media_type(request) in ("application/x-www-form-urlencoded", "multipart/form-data"):
+        body = await request.body()
+        # curl and urllib call any body a form unless they are told otherwise.
+        if media_type(request) in _FORMS and not body.lstrip().startswith(b"{"):
             return msgspec.convert(await form_of(request), Sent)
-        return msgspec.json.decode(await request.body() or b"{}", type=Sent)
+        return msgspec.json.decode(body or b"{}", type=Sent)
     except (ValueError, RecursionError):
         raise BacktrailError('Send a form, or JSON such as {"verdict": "wrong", "comment": "..."}.') from None
 

@@ -1,5 +1,6 @@
 """One run: its suspects, its tree, and what can be done about it."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -18,8 +19,11 @@ from backtrail.server.pages.forms import Form, with_form
 from backtrail.server.pages.outline import Outline
 from backtrail.server.pages.rendering import parameters, render, see, url
 from backtrail.server.pages.trail import Trail
+from backtrail.store.interface import Run
+from backtrail.workspace import Workspace
 
 _REPLAYS_LISTED = 20
+_LONG_RUN_SPANS = 2000
 
 
 class Focus:
@@ -51,16 +55,36 @@ class Focus:
         return Outline(self.trail.tree, self.in_view, everything)
 
 
-def _read(request: Request) -> dict[str, Any]:
+class LongRun:
+    """The last long run whose page was served, so that choosing a span in it builds no tree again."""
+
+    def __init__(self) -> None:
+        self._held: tuple[Run, RunView] | None = None
+
+    def read(self, workspace: Workspace, run: Run) -> RunView:
+        view = show(workspace, run.summary.id)
+        if len(view.spans) >= _LONG_RUN_SPANS:
+            self._held = run, view
+        return view
+
+    def recall(self, workspace: Workspace, run: Run) -> RunView:
+        held = self._held
+        return held[1] if held and held[0] == run else self.read(workspace, run)
+
+
+_long_run = LongRun()
+
+
+def _read(request: Request, view_of: Callable[[Workspace, Run], RunView]) -> dict[str, Any]:
     found = find_run(workspace_of(request), request.path_params["run"])
-    view = show(workspace_of(request), found.summary.id)
+    view = view_of(workspace_of(request), found)
     focus = Focus(view, request.query_params)
     return {"kept": found, "view": view, "run": view.run, "focus": focus, "trail": focus.trail}
 
 
 @needs("reader")
 def one_run(request: Request) -> Response:
-    workspace, read = workspace_of(request), _read(request)
+    workspace, read = workspace_of(request), _read(request, _long_run.read)
     run, cursor = read["run"], read["kept"].cursor
     if any(feedback.is_open(report) and not report.opened_at for report in read["view"].feedback):
         with suppress(StoreUnavailable):  # a full disk must not keep anyone from reading
@@ -79,7 +103,7 @@ def one_run(request: Request) -> Response:
 @needs("reader")
 def pane(request: Request) -> Response:
     """Only what changes when another span is chosen."""
-    read = _read(request)
+    read = _read(request, _long_run.recall)
     if not read["focus"].chosen:
         raise Expired(read["view"].gone)
     return render(request, "run/chosen.html", **read)

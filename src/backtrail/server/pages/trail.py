@@ -14,7 +14,7 @@ _ORIGINS = {
     "code": "set by code",
     "nowhere": "no source found",
 }
-_TURNS_SEARCHED = 100
+_SEARCHED = 100
 
 
 class Trail:
@@ -25,12 +25,12 @@ class Trail:
         self.places = {span.id: place for place, span in enumerate(tree)}
         self.suspects = {suspect.span: suspect for suspect in suspects}
         self._turns = [place for place, span in enumerate(tree) if span.kind == "model"]
-        # Some models use a call id again, so an id stands for several places.
+        # By name and by call id.
         self._calls: defaultdict[str | None, list[int]] = defaultdict(list)
         for place, span in enumerate(tree):
             if span.kind == "tool":
-                self._calls[span.call_id or span.id].append(place)
                 self._calls[span.name].append(place)
+                self._calls[span.call_id or span.id].append(place)
 
     def span(self, span_id: str | None) -> Span | None:
         return self.tree[self.places[span_id]] if span_id in self.places else None
@@ -61,13 +61,10 @@ class Trail:
     def _origin(self, span: Span, source: Source) -> Span | None:
         here = self.places[span.id]
         if source.origin == "tool":
-            calls = self._calls.get(source.call) or self._calls.get(source.tool, [])
-            earlier = calls[: bisect_left(calls, here)][-1:]
-            return self.span(source.call) or next((self.tree[place] for place in earlier), None)
+            return self.span(source.call) or self._replier(source, here)
         if source.origin == "code":
             return self.span(span.parent)
-        end = bisect_left(self._turns, here + 1)
-        turns = [self.tree[place] for place in self._turns[max(end - _TURNS_SEARCHED, 0) : end]]
+        turns = self._before(self._turns, here + 1)
         if source.origin == "user":
             value = source.value.lower()
             said = (
@@ -77,3 +74,16 @@ class Trail:
             )
             return next(said, self.tree[0])
         return turns[-1] if source.origin == "prompt" and turns and turns[-1] is not span else None
+
+    def _replier(self, source: Source, here: int) -> Span | None:
+        """Some models use a call id again, even for another tool, so the id alone does not tell."""
+
+        def likeness(call: Span) -> tuple[bool, bool]:
+            return call.call_id == source.call, bool(call.output and source.value in call.output.preview)
+
+        calls = self._calls.get(source.tool) or self._calls.get(source.call, [])
+        return max(reversed(self._before(calls, here)), key=likeness, default=None)
+
+    def _before(self, places: list[int], here: int) -> list[Span]:
+        end = bisect_left(places, here)
+        return [self.tree[place] for place in places[max(end - _SEARCHED, 0) : end]]
