@@ -39,10 +39,7 @@ def openai_agents():
     from openinference.instrumentation.openai_agents import OpenAIAgentsInstrumentor
 
     OpenAIAgentsInstrumentor().instrument(tracer_provider=backtrail.instrument())
-    offered = [
-        function_tool(tool, failure_error_function=lambda _, error: f"Error: {error}") for tool in tools
-    ]
-    agent = Agent("support", model="gpt-4o-mini", tools=offered)
+    agent = Agent("support", model="gpt-4o-mini", tools=[function_tool(tool) for tool in tools])
     return lambda: Runner.run_sync(agent, QUESTION, max_turns=MOST_TURNS)
 
 

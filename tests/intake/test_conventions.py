@@ -203,3 +203,59 @@ def test_m1_m5_nothing_personal_and_no_path_is_stored(workspace, stored_bytes):
     )
     assert calls(workspace)[0].error.frames == ["agent:find:7"]
     assert [part for part in (b"anna.now", b"/home/anna") if part in stored_bytes()] == []
+
+
+def inferred(kind, **attributes):
+    return {"openinference.span.kind": kind} | {key.replace("__", "."): v for key, v in attributes.items()}
+
+
+ASKING = {
+    "llm.token_count.prompt": 100,
+    "llm.input_messages.0.message.role": "user",
+    "llm.input_messages.0.message.content": "Where?",
+    "llm.output_messages.0.message.tool_calls.0.tool_call.function.name": "find",
+    "llm.output_messages.0.message.tool_calls.0.tool_call.function.arguments": ARGUMENTS,
+}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "status"),
+    [
+        ("{}", "redacted", "rejected"),
+        ('{"order": 7}', "redacted", "rejected"),
+        ('{"order": ', "redacted", "rejected"),
+        ('{"order": "ZAM-1", "copies": "2"}', "redacted", "error"),
+        (ARGUMENTS, "redacted", "error"),
+        ('{"order": 7}', "TimeoutError: so the tool ran", "error"),
+    ],
+)
+def test_a_hidden_failure_is_a_rejection_if_the_schema_refuses_the_call(workspace, arguments, error, status):
+    parameters = {"order": {"type": "string"}, "copies": {"type": "integer", "default": 1}}
+    schema = json.dumps({"properties": parameters, "required": list(parameters)})
+    receive(
+        workspace,
+        otlp_span(1, inferred("TOOL", tool__parameters=schema, input__value=arguments), error=error),
+    )
+    assert [call.status for call in calls(workspace)] == [status]
+
+
+def test_a_model_classs_helper_is_no_turn_and_its_wrapper_shows_the_messages(workspace):
+    dump = inferred("LLM", input__value='{"kwargs": {}}', output__value='{"raw": 1}')
+    run = receive(
+        workspace,
+        otlp_span(1, inferred("CHAIN", input__value='{"init_state": {}}')),
+        otlp_span(2, dump, name="OpenAI._prepare_chat_with_tools"),
+        otlp_span(3, dump, name="OpenAILike.achat"),
+        otlp_span(4, inferred("LLM") | ASKING, name="OpenAI.achat", parent=3),
+    )
+    assert (run.turns, run.tokens_in, run.question) == (1, 100, "Where?")
+
+
+def test_a_call_refused_before_its_span_began_is_a_rejection(workspace):
+    run = receive(
+        workspace,
+        otlp_span(1, inferred("AGENT")),
+        otlp_span(2, inferred("CHAIN"), error="AgentToolCallError: Argument order is required"),
+        otlp_span(3, inferred("LLM") | ASKING, parent=2),
+    )
+    assert (run.tool_calls, run.rejections, run.stop) == (1, 1, "answered")

@@ -77,3 +77,18 @@ def test_spans_nest_both_ways_beside_an_exporter_and_a_call_that_both_see_counts
     shape = [("run", 0), ("other", 1), ("step", 2), ("other", 3), ("model", 4), ("step", 1), ("model", 2)]
     assert [(span.kind, span.depth) for span in spans] == shape
     assert (spans[-1].output.preview, spans[-1].notes) == ("Logged.", {"attempt": 2})
+
+
+def test_usage_and_stop_reach_another_tracers_spans(script, workspace):
+    script("""
+        import backtrail
+
+        span = backtrail.instrument().get_tracer("app").start_as_current_span
+        with span("agent", attributes={"gen_ai.operation.name": "invoke_agent"}):
+            with span("chat", attributes={"gen_ai.operation.name": "chat"}):
+                backtrail.usage(input=100, output=7, model="qwen3:4b")
+            with span("check"):
+                backtrail.stop("turns")
+    """)
+    (run,) = recorded_runs(workspace)
+    assert (run.stop, run.tokens_in, run.tokens_out, run.models) == ("turns", 100, 7, ["qwen3:4b"])

@@ -213,3 +213,34 @@ def test_the_command_refuses_what_it_cannot_read(cli, tmp_path):
     (tmp_path / "empty.json").touch()
     assert "Nothing was imported" in cli("import", "empty.json", status=2).stderr
     assert "absent.json" in cli("import", "absent.json", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("call", "reply"),
+    [
+        ({"id": "c", "name": "find", "arguments": {}}, {"id": "c", "content": "no file", "error": True}),
+        ({"id": "c", "function": "find", "args": {}}, {"content": "", "error": "no file"}),
+        ({"id": "c", "function": "find"}, {"content": "", "error": {"type": "x", "message": "no file"}}),
+    ],
+)
+def test_a_reply_may_be_flagged_by_an_error_field(workspace, call, reply):
+    messages = [{"role": "assistant", "tool_calls": [call]}, {"role": "tool", **reply}]
+    (find,) = calls(workspace, *import_json(workspace, messages).runs)
+    assert (find.name, find.rejection.reason) == ("find", "no file")
+
+
+def test_sharegpt_with_calls(workspace):
+    said = {"human": "Where?", "function_call": '{"name": "find"}', "observation": "sent", "gpt": "Sent."}
+    record = {"conversations": [{"from": who, "value": value} for who, value in said.items()]}
+    (find,) = calls(workspace, *import_json(workspace, record).runs)
+    assert (find.name, find.output.preview) == ("find", "sent")
+
+
+def test_records_may_be_keyed_by_their_ids(workspace):
+    assert len(import_json(workspace, {"task-1": chat(), "task-2": {"log": chat("ZAM-5")}}).runs) == 2
+
+
+def test_one_messages_blocks_are_no_conversation(workspace):
+    message = {"role": "assistant", "content": [{"type": "tool_use", "id": "c", "name": "find"}]}
+    imported = import_json(workspace, {"message": message})
+    assert (imported.runs, len(imported.skipped)) == ([], 1)

@@ -3,14 +3,19 @@
 import re
 from pathlib import PureWindowsPath
 
-from backtrail.intake.conventions.facts import Facts, text
+import msgspec
+
+from backtrail.intake.conventions.facts import Facts, fields, text
 from backtrail.intake.observed import Observed
-from backtrail.trace.frameworks import refusal_in
+from backtrail.trace.frameworks import refusal_in, refusal_of
+from backtrail.trace.messages import unquoted
 from backtrail.trace.raw import RawSpan
 from backtrail.trace.records import Failure, Rejection
 
 MAX_FRAMES = 20
 
+_UNNAMED = "Error"
+_TYPES = {"string": str, "integer": int, "number": float, "array": list, "object": dict}
 _CANCELLED = re.compile(r"(?:CancelledError|GeneratorExit|KeyboardInterrupt|AbortError)$")
 _TYPE_IN_MESSAGE = re.compile(r"([A-Za-z_][\w.]{0,100}(?:Error|Exception|Exceeded))(?:: |\(|$)")
 _PYTHON_FRAME = re.compile(r'^ *File "([^"\n]{1,500})", line (\d{1,9}), in (\S+)', re.MULTILINE)
@@ -22,13 +27,37 @@ def mark_failure(raw: RawSpan, span: Observed, facts: Facts) -> None:
     raw.status, raw.error = "error", _failure(span, facts)
     if _CANCELLED.search(raw.error.type):
         raw.status, raw.error = "cancelled", None
-    elif raw.kind == "tool":
-        # Some hide the exception, and name it only in what they tell the model.
-        told = text(facts.get("output")) or ""
-        if kind := refusal_in(raw.error.type) or refusal_in(raw.error.message):
-            raw.status, raw.rejection, raw.error = "rejected", Rejection(kind, raw.error.message), None
-        elif kind := refusal_in(told):
-            raw.status, raw.rejection, raw.error = "rejected", Rejection(kind, told), None
+    elif raw.kind == "tool" and (rejection := refusal_of(raw.error) or _hidden_refusal(raw.error, facts)):
+        raw.status, raw.rejection, raw.error = "rejected", rejection, None
+
+
+def _hidden_refusal(failure: Failure, facts: Facts) -> Rejection | None:
+    """Some hide the exception, and name it only in what they tell the model, or nowhere."""
+    told = text(facts.get("output")) or ""
+    if kind := refusal_in(told):
+        return Rejection(kind, told)
+    # Any other named exception came from the tool's body, which has therefore run.
+    if failure.type in (_UNNAMED, "TypeError") and (reason := _misfit(facts)):
+        return Rejection("invalid_arguments", reason)
+    return None
+
+
+def _misfit(facts: Facts) -> str | None:
+    """Why the tool's own schema refuses its arguments, where even a lenient framework would."""
+    schema, given = fields(unquoted(facts.get("schema"))), unquoted(facts.get("input"))
+    parameters = {name: fields(each) for name, each in fields(schema.get("properties")).items()}
+    if type(given) is not dict:
+        return "the arguments are not JSON" if parameters and str(given).startswith("{") else None
+    required = schema.get("required")
+    for name, parameter in parameters.items():
+        if name in given and (wanted := _TYPES.get(str(parameter.get("type")))):
+            try:
+                msgspec.convert(given[name], wanted, strict=False)
+            except msgspec.ValidationError as error:
+                return f"{name}: {error}"
+        elif name not in given and type(required) is list and name in required and "default" not in parameter:
+            return f"{name} is missing"
+    return None
 
 
 def _failure(span: Observed, facts: Facts) -> Failure:
@@ -37,7 +66,7 @@ def _failure(span: Observed, facts: Facts) -> Failure:
     named = _TYPE_IN_MESSAGE.match(message)
     kind = text(raised.get("exception.type")) or text(facts.get("error_type")) or (named and named[1])
     return Failure(
-        type=(kind or "Error").rpartition(".")[2],
+        type=(kind or _UNNAMED).rpartition(".")[2],
         message=_STACK_START.split(message, maxsplit=1)[0].strip(),
         frames=_frames(text(raised.get("exception.stacktrace")) or span.status_message),
     )

@@ -138,6 +138,10 @@ def _starts_during(earlier: Span, later: Span) -> bool:
 
 def _merge(first: Span, second: Span) -> Span:
     kept, spare = (second, first) if _RANKS.get(second.via, 2) < _RANKS.get(first.via, 2) else (first, second)
+    saw_more = (spare.asks and not kept.asks) or _known_usage(spare) > _known_usage(kept) == 0
+    if saw_more and kept.via == spare.via == "otel" and spare.input and spare.output:
+        # The other is a wrapper's, whose values are its Python arguments and not the messages.
+        kept.input, kept.output, kept.sources = spare.input, spare.output, spare.sources
     if _known_usage(spare) > _known_usage(kept):
         for field in _USAGE:
             setattr(kept, field, getattr(spare, field))

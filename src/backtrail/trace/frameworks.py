@@ -2,7 +2,7 @@
 
 import re
 
-from backtrail.trace.records import Brake, Failure
+from backtrail.trace.records import Brake, Failure, Rejection
 
 _LIMITS: tuple[tuple[Brake, str], ...] = (
     ("turns", r"UsageLimitExceeded\b.{0,80}(?:request|tool_calls)_limit"),
@@ -22,7 +22,7 @@ _INVALID_ARGUMENTS = (
     r"Error invoking tool '",
     r"Invalid (?:JSON input|input|arguments) for tool",
     r"Validation failed for input parameters",
-    r"\w*(?:Validation|ToolInvocation|InvalidToolInput|InvalidToolArguments)Error",
+    r"\w*(?:Validation|ToolInvocation|InvalidToolInput|InvalidToolArguments|AgentToolCall)Error",
 )
 _REFUSAL = re.compile(
     r"(?:An error occurred while running the tool\. Please try again\. )?(?:Error: )?"
@@ -34,6 +34,11 @@ def refusal_in(text: str) -> str | None:
     """The kind of rejection, if the text opens as a framework's refusal of a tool call does."""
     match = _REFUSAL.match(text)
     return match.lastgroup if match else None
+
+
+def refusal_of(failure: Failure) -> Rejection | None:
+    kind = refusal_in(failure.type) or refusal_in(failure.message)
+    return Rejection(kind, failure.message) if kind else None
 
 
 def brake_in(failure: Failure) -> Brake | None:

@@ -38,7 +38,7 @@ _ROLES: dict[str, Role] = {
     **dict.fromkeys(("system", "developer"), "system"),
     **dict.fromkeys(("user", "human"), "user"),
     **dict.fromkeys(("assistant", "ai", "model", "gpt", "bot", "chatbot", "tool-call"), "assistant"),
-    **dict.fromkeys(("tool", "function", "ipython", "tool-response"), "tool"),
+    **dict.fromkeys(("tool", "function", "ipython", "tool-response", "observation"), "tool"),
 }
 _CALLS = {"tool_use", "tool_call", "tool-call", "function_call", "custom_tool_call"}
 _RESULTS = {"tool_result", "tool-result", "tool-error", "tool_call_response"}
@@ -51,7 +51,7 @@ _ITEMS = _CALLS | _RESULTS | _ASIDES
 _CALL_KEYS = ("function_call", "functionCall", "toolUse")
 _RESULT_KEYS = ("function_response", "functionResponse", "toolResult")
 _IDS = ("call_id", "tool_call_id", "tool_use_id", "toolCallId", "toolUseId", "id")
-_NAMES = ("name", "toolName", "tool_name")
+_NAMES = ("name", "toolName", "tool_name", "function")
 _BODIES = {"content", "parts", "tool_calls", "function_call", "value", "text"}
 _ALTERNATIVES = ("choices", "candidates", "generations")
 _MAX_WRAPPERS = 8
@@ -162,6 +162,9 @@ def _unwrapped(item: dict[str, Any]) -> tuple[Role | None, dict[str, Any]]:
     label = item.get("role")
     if type(label) is str and label in _ROLES:
         return _ROLES[label], item
+    if item.get("from") == "function_call":  # ShareGPT
+        calls = unquoted(item.get("value"))
+        return "assistant", {"tool_calls": calls if type(calls) is list else [calls]}
     body = item.get("kwargs") or item.get("data")
     label = label or item.get("type") or item.get("from")
     if label == "constructor" and type(path := item.get("id")) is list and path:
@@ -241,7 +244,10 @@ def _call(call: dict[str, Any]) -> Call:
 
 
 def _result(holder: dict[str, Any], content: Any) -> Result:
-    failed = bool(holder.get("is_error") or holder.get("isError"))
+    error = holder.get("error")  # a flag, or the reason
+    if not content and type(error) in (str, dict):
+        content = error.get("message", error) if type(error) is dict else error
+    failed = bool(error or holder.get("is_error") or holder.get("isError"))
     failed = failed or holder.get("status") == "error" or holder.get("type") == "tool-error"
     if type(content) is dict and content.keys() == {"type", "value"}:  # Vercel's tagged output
         failed = failed or content["type"] in ("error-text", "error-json")

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from msgspec import Struct
 
+from backtrail.trace.frameworks import refusal_of
 from backtrail.trace.records import Ask, Reply, Span
 from backtrail.trace.rooting import derived_id
 
@@ -47,10 +48,14 @@ def tie_turns(timeline: list[Span]) -> list[Span]:
     _find_answers(timeline, requests)
     # Where tools report themselves, a call with neither span nor reply was never made.
     tools_report = any(span.kind == "tool" for span in timeline)
+    # Some frameworks refuse a call before its span begins, and fail the span around its turn instead.
+    refusals = {span.id: refusal_of(span.error) for span in timeline if span.error and span.kind == "other"}
     whole = []
     for span in timeline:
         whole.append(span)
         for index, request in enumerate(requests.get(span.id, ())):
+            if not (request.tool or request.reply) and (refusal := refusals.pop(span.parent or "", None)):
+                request.reply = Reply(None, None, None, refusal)
             if request.tool:
                 _complete(request.tool, request)
             elif request.reply or not tools_report:

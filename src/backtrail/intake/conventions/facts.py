@@ -4,7 +4,7 @@ Every convention may state these facts about a span, and any others for its own 
 
     kind                                    run, step, tool, model or other
     input, output                           of any span; JSON may still be in a string
-    tool, call_id                           of a tool call
+    tool, call_id, schema                   of a tool call; the JSON Schema of its arguments
     messages, reply, system, tools          of a model call
     request                                 its other parameters, as an object
     model, requested_model, response_id, prompt, prompt_version

@@ -22,10 +22,15 @@ def _refine(facts: Facts, span: Observed) -> None:
             del facts[side]
     if facts["kind"] == "model":
         _model_call(facts)
+        # LlamaIndex marks every method of a model's class, such as `OpenAI._prepare_chat_with_tools`.
+        if "._" in span.name and facts.keys().isdisjoint(("reply", "tokens_in")) and not span.failed:
+            facts["kind"] = "other"
     elif facts["kind"] == "tool":
         _tool_call(facts)
     elif facts["kind"] == "run" and "openinference.node" in facts:
         facts.setdefault("agent", facts["openinference.node"])
+    if facts["kind"] == "run" or span.parent is None:
+        _agent_call(facts)
     if facts["kind"] != "tool":
         langgraph.refine(facts, span, fields(unquoted(facts.get("openinference.metadata"))))
 
@@ -86,6 +91,19 @@ def _tool_call(facts: Facts) -> None:
     arguments = facts["input"] = unquoted(facts.get("input"))
     if type(arguments) is dict and type(arguments.get("kwargs")) is dict and not arguments.get("args"):
         facts["input"] = arguments["kwargs"]  # smolagents and LlamaIndex record the Python call
+    result = fields(unquoted(facts.get("output")))
+    if result.keys() >= {"raw_input", "raw_output"}:  # LlamaIndex's `ToolOutput`
+        facts["output"] = result["raw_output"]
+
+
+def _agent_call(facts: Facts) -> None:
+    """The question, out of the Python call that started the agent."""
+    call = fields(unquoted(facts.get("input")))
+    if call.keys() >= {"task", "max_steps"}:  # smolagents
+        facts["input"] = call["task"]
+    elif "init_state" in call:  # LlamaIndex dumps its workflow, where the turns say it better
+        del facts["input"]
+        facts.pop("output", None)
 
 
 CONVENTION = Convention(
@@ -107,6 +125,7 @@ CONVENTION = Convention(
         "prompt": ["prompt.id"],
         "prompt_version": ["llm.prompt_template.version"],
         "tool": ["tool.name"],
+        "schema": ["tool.parameters"],
         "call_id": ["tool.id", "tool_call.id"],
         "agent": ["agent.name"],
     },

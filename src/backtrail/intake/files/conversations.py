@@ -17,6 +17,7 @@ MAX_TAGS = 64
 MAX_TAG_CHARS = 1000
 _SEARCH_DEPTH = 3
 _TIME_KEYS = ("started_at", "start_time", "timestamp", "created_at")
+_STOP_KEYS = ("stop", "stop_reason", "termination_reason", "exit_status", "status")
 _STOPS: dict[str, Stop] = {
     **{brake: brake for brake in BRAKES},
     **dict.fromkeys(("error", "failed", "exit_error", "exit_api", "exit_format"), "error"),
@@ -76,6 +77,8 @@ def conversation_in(record: Any) -> Conversation | None:
 
 def _histories(holder: Any, depth: int) -> Iterator[tuple[dict[str, Any], str, list[Any]]]:
     for key, value in fields(holder).items():
+        if key == "content" and "role" in holder:  # one message's blocks
+            continue
         value = unquoted(value)
         if is_history(value):
             yield holder, key, value
@@ -94,7 +97,7 @@ def _logged_response(response: Any, messages: list[Any]) -> dict[str, Any] | Non
 
 
 def _stop(stated: dict[str, Any]) -> Stop | None:
-    said = (text(stated.get(name)) for name in ("stop", "stop_reason", "exit_status", "status"))
+    said = (text(stated.get(name)) for name in _STOP_KEYS)
     return next((_STOPS[word] for word in map(str.lower, filter(None, said)) if word in _STOPS), None)
 
 

@@ -74,10 +74,11 @@ class Importer:
                 raise value
             if (received := spans_in(value)) is not None:
                 return self._add_received(where, received, value)
-            if conversation := conversation_in(value):
+            by_id = _by_id(value) if envelopes else []
+            if not by_id and (conversation := conversation_in(value)):
                 self._name_odd_messages(where, conversation)
                 return self._add(self._transcript(value, conversation))
-            if not (envelopes and (inner := _enveloped(value))):
+            if not (envelopes and (inner := by_id or _enveloped(value))):
                 raise Unreadable("it holds neither a list of chat messages nor spans in a known format")
         except Unreadable as error:
             self._skipped.append(Skipped(where, str(error)))
@@ -141,6 +142,13 @@ def _weight(span: RawSpan) -> int:
     return (
         _SPAN_BYTES + history + sum(len(value) for value in (span.input, span.output) if type(value) is bytes)
     )
+
+
+def _by_id(value: Any) -> list[Any]:
+    """The records of an object such as `{"task-1": ..., "task-2": ...}`."""
+    records = fields(value)
+    keyed = all(type(item) in (dict, list) and any(map(str.isdigit, key)) for key, item in records.items())
+    return list(records.values()) if keyed and len(records) > 1 else []
 
 
 def _enveloped(value: Any) -> list[Any]:
