@@ -211,3 +211,28 @@ def test_p9_a_stream_that_nobody_reads_is_cancelled(recorded):
     assert recorded().run.stop == "running"
     del stream
     assert recorded().run.stop == "cancelled"
+
+
+def test_p3_one_block_entered_by_several_tasks_at_once_keeps_each_in_its_run(recorded):
+    agent, step = backtrail.run("agent"), backtrail.step("wait")
+    look = backtrail.tool(lambda number: number, name="look")
+
+    async def serve(number):
+        with agent as run:
+            with step:
+                await asyncio.sleep(0.01 * number)
+            look(number)
+            return run.id
+
+    async def serve_all():
+        return await asyncio.gather(*map(serve, range(3)))
+
+    for number, run in enumerate(asyncio.run(serve_all())):
+        spans = recorded(run).spans
+        assert [(span.status, span.depth) for span in spans] == [("ok", 0), ("ok", 1), ("ok", 1)]
+        assert spans[-1].output.preview == str(number)
+
+
+def test_p3_a_returned_generator_that_nobody_reads_does_not_stay_open(recorded):
+    backtrail.tool(lambda: (line for line in "ab"))()
+    assert recorded().run.stop == "cancelled"

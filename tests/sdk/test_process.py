@@ -10,8 +10,6 @@ import apsw
 import pytest
 
 from backtrail.questions.runs import runs, show
-from backtrail.sdk.backlog import Backlog
-from backtrail.trace.raw import RawSpan
 
 AGENT = """
 import multiprocessing, os, signal, sys, time
@@ -150,23 +148,6 @@ def test_p6_what_waited_is_stored_once_the_store_is_back(script, workspace, data
     assert (done.stdout.split(), stops(workspace)) == (["False", "True"], ["answered"])
 
 
-def test_p6_under_pressure_whole_values_go_first_then_previews_then_spans():
-    backlog = Backlog(200_000)
-    reply = b'"%b"' % (b"word, " * 2000)
-    spans = [RawSpan(run="r", id="s", kind="tool", name="t", output=reply) for _ in range(200)]
-    kept = [span.output for span in spans if backlog.add(span)]
-    stages = [
-        "whole" if type(value) is bytes else "preview" if value.preview else "figures" for value in kept
-    ]
-    assert list(dict.fromkeys(stages)) == ["whole", "preview", "figures"]
-    assert {value.size for value in kept if type(value) is not bytes} == {len(reply)}
-    assert backlog.losses == {
-        "values_queue_full": stages.count("preview"),
-        "previews_queue_full": stages.count("figures"),
-        "spans_queue_full": 200 - len(kept),
-    }
-
-
 def test_a_burst_of_20000_runs_loses_none(script, workspace):
     script(agent_script("for number in range(20_000): agent(number)"))
     assert (workspace.store.usage().runs, workspace.store.losses()) == (20_000, {})
@@ -188,3 +169,21 @@ def test_p8_eight_processes_start_at_once_on_an_empty_folder(tmp_path, workspace
 def test_importing_loads_nothing_heavy(script):
     loaded = script("import sys, backtrail; print(*sys.modules)").stdout.split()
     assert not {"apsw", "cryptography", "genai_prices", "rich", "typer", "asyncio"} & set(loaded)
+
+
+@pytest.mark.parametrize("start", ["atexit.register(late)", "threading.Timer(0.2, late).start()"])
+@pytest.mark.parametrize("earlier_runs", [0, 1])
+def test_p1_a_run_after_the_main_thread_has_ended_is_stored(script, workspace, start, earlier_runs):
+    done = script(f"""
+        import atexit, threading
+
+        def late():
+            with backtrail.run("late"), backtrail.step("tidy"):
+                pass
+
+        {start}
+        import backtrail
+        for _ in range({earlier_runs}):
+            late()
+    """)
+    assert (done.stderr, stops(workspace)) == ("", ["answered"] * (earlier_runs + 1))

@@ -8,6 +8,7 @@ import pytest
 import backtrail
 from backtrail import Braked, Limits
 from backtrail.errors import BacktrailError
+from backtrail.trace.values import snapshot
 
 
 @backtrail.model
@@ -252,3 +253,47 @@ def test_an_open_run_is_stored_while_it_runs(recorded):
         assert recorded().run.stop == "running"
         time.sleep(0.01)
     assert (recorded().run.stop, recorded().run.tool_calls) == ("answered", 1)
+
+
+def test_a_configured_relative_folder_stays_put_when_the_agent_moves(tmp_path, monkeypatch):
+    backtrail.configure(dir="traces")
+    (tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")
+    find_orders("KL-1")
+    assert backtrail.flush()
+    assert [folder.parent for folder in tmp_path.rglob("traces")] == [tmp_path]
+
+
+def test_tools_and_models_take_a_name_as_steps_do(recorded):
+    with backtrail.run("a"):
+        assert backtrail.model("qwen")(lambda: backtrail.tool("look")(lambda: 1)())() == 1
+    assert [span.name for span in recorded().spans if span.kind in ("model", "tool")] == ["qwen", "look"]
+
+
+def test_an_exception_that_is_falsy_is_an_error_too(recorded):
+    class Problems(Exception):
+        def __len__(self):
+            return 0
+
+    with pytest.raises(Problems), backtrail.run("a"):
+        raise Problems
+    assert recorded().run.stop == "error"
+
+
+def test_the_turn_that_asks_for_a_confidential_tool_hides_its_arguments(recorded, stored_bytes):
+    backtrail.tool(name="contracts", confidential=True)(lambda query: None)
+    asked = {"name": "contracts", "arguments": '{"query": "bluewhale merger terms"}'}
+    backtrail.model(lambda: {"role": "assistant", "tool_calls": [{"function": asked}]})()
+    (turn,) = named(recorded(), "<lambda>")[1:]
+    assert turn.asks[0].input.preview.startswith('{"query":"<confidential:')
+    assert b"bluewhale" not in stored_bytes()
+
+
+def test_p4_a_web_of_objects_is_visited_once_and_shared_parts_stay_whole(recorded):
+    shared = [1]
+    people = [{"shared": shared} for _ in range(30)]
+    for person in people:
+        person["knows"] = list(people)
+    find_orders(people)
+    assert 30 * 30 * len('"<cycle>"') * 2 > named(recorded(), "find_orders")[-1].input.size
+    assert snapshot(people)[0].count(b'"shared":[1]') == 30

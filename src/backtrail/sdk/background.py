@@ -12,7 +12,7 @@ from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING
 
 from backtrail.errors import BacktrailError
-from backtrail.sdk import guard
+from backtrail.sdk import confidential, guard
 from backtrail.sdk.backlog import Backlog
 from backtrail.sdk.versions import git_commit
 from backtrail.settings import Settings
@@ -61,6 +61,9 @@ class Writer:
 
         return Pricing(self.settings)
 
+    def successor(self) -> "Writer":
+        return Writer(self.settings, recording=self.recording)
+
     def start(self) -> None:
         self.started = True
         with suppress(RuntimeError):  # started by another thread, or the interpreter is shutting down
@@ -72,7 +75,7 @@ class Writer:
 
     def waiting(self, run: str, session: str | None) -> list[RawSpan]:
         """Spans of this run or session that the pipeline may not have seen yet."""
-        queued = [span for span, _ in self.backlog.spans.copy()]
+        queued = [span for span, _, _ in self.backlog.spans.copy()]
         spans = [*self._batch, *queued, *self.open.copy().values()]
         return [s for s in spans if s.run == run or (session and s.info and s.info.session == session)]
 
@@ -80,7 +83,7 @@ class Writer:
         """With no timeout, waits for as long as there is progress."""
         deadline = math.inf if timeout is None else time.monotonic() + timeout
         stall = STALL_SECONDS if timeout is None else None
-        if self.started and not self._drained(deadline, stall):
+        if self._in_use and not self._drained(deadline, stall):
             return False
         delivered = self.workspace.deliver(max(deadline - time.monotonic(), 0), stall)
         lost = sum(
@@ -91,7 +94,7 @@ class Writer:
 
     def finish(self) -> None:
         """At the process's end: stores what it can, and leaves a count of the rest."""
-        if not self.started or self._stopping:
+        if not self._in_use or self._stopping:
             return
         self.flush(None)
         unstored = len(self._batch) + len(self.backlog.spans)
@@ -113,6 +116,10 @@ class Writer:
             self._thread.join(1)
         if not self._thread.is_alive():
             self.workspace.close()
+
+    @property
+    def _in_use(self) -> bool:
+        return bool(self.started or self.backlog.spans or self.jobs)
 
     def _drained(self, deadline: float, stall: float | None) -> bool:
         if not self._thread.is_alive():
@@ -137,6 +144,8 @@ class Writer:
                 continue
             while requests:
                 requests.pop().release()
+            with self._at_work():  # last, so that no flush waits for the ageing
+                self._tend()
 
     def _warm_up(self) -> None:
         with self._at_work(), suppress(Exception):  # the first batch meets the same fault, and reports it
@@ -165,7 +174,6 @@ class Writer:
         with self._at_work():
             while self.jobs and self._attempt(self.jobs[0]):
                 self.jobs.popleft()
-            self._tend()
         return not self.jobs
 
     @contextmanager
@@ -182,11 +190,12 @@ class Writer:
         self._announced = {span: at for span, at in self._announced.copy().items() if span in still_open}
         stale = time.monotonic() - _HEARTBEAT_S
         copies = [copy(span) for span in still_open.values() if self._announced.get(span.id, stale) <= stale]
-        return [span for span in copies if span.status == "open"]
+        return [self.backlog.screen(span) for span in copies if span.status == "open"]
 
     def _store(self, spans: list[RawSpan], losses: Counter[str]) -> bool:
         def write(workspace: Workspace) -> None:
             try:
+                workspace.pipeline.learn(confidential.asked_for(spans))
                 workspace.pipeline.write(spans, losses)
             except _UNAVAILABLE:
                 raise

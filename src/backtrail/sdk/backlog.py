@@ -2,12 +2,14 @@
 
 from collections import Counter, deque
 
+from backtrail.sdk.resent import LONG_BYTES, History, Resent
 from backtrail.trace.raw import RawSpan, Snapshot
 from backtrail.trace.records import Value
 
 _SPAN_BYTES = 600  # a span without its values
-_HEAD_BYTES = 1500  # well past a preview's end, so that what the cut splits is not in it
+_HEAD_CHARS = 1500  # well past a preview's end, since the cut may split a personal value
 _BATCH_BYTES = 1_000_000
+_GROUPS = 2**16  # runs and sessions are remembered by group, which bounds their number
 
 
 class Backlog:
@@ -15,25 +17,34 @@ class Backlog:
 
     def __init__(self, capacity: int) -> None:
         self.losses: Counter[str] = Counter()
-        self.spans: deque[tuple[RawSpan, int]] = deque()
+        self.spans: deque[tuple[RawSpan, int, History | None]] = deque()
         self._capacity = capacity
         self._roomy = capacity * 3 // 4
         self._tight = capacity * 7 // 8
+        self._resent = Resent()
+        self._unmaskable: set[int] = set()
         # Two counters, so that the adding and the taking threads never write the same one.
         self._added = 0
         self._taken = 0
 
     def add(self, span: RawSpan) -> bool:
-        size = _size(span)
-        waiting = self._added - self._taken
+        if self._unmaskable:
+            self.screen(span)
+        waiting, size, history = self._added - self._taken, _size(span), None
+        if size > LONG_BYTES and waiting < self._roomy and (history := self._resent.shorten(span)):
+            size = _size(span)
         if waiting + size > self._roomy:
             if waiting > self._capacity:
                 self.losses["spans_queue_full"] += 1
+                if span.confidential:
+                    self._unmaskable |= _groups(span)
                 return False
+            if history:
+                span.input, history = history.whole(), None
             self._lighten(span, previews=waiting < self._tight)
             size = _size(span)
         self._added += size
-        self.spans.append((span, size))
+        self.spans.append((span, size, history))
         return True
 
     def take(self) -> list[RawSpan]:
@@ -41,37 +52,49 @@ class Backlog:
         batch: list[RawSpan] = []
         total = 0
         while self.spans and total < 2 * _BATCH_BYTES:
-            span, size = self.spans.popleft()
+            span, size, history = self.spans.popleft()
+            self._taken += size
+            if history:
+                span.input = history.whole()
+                size = _size(span)
             batch.append(span)
             total += size
             if total > _BATCH_BYTES and span.parent is None:
                 break
-        self._taken += total
+        if not self.spans:
+            self._resent.forget()
         return batch
 
+    def screen(self, span: RawSpan) -> RawSpan:
+        """The text of a confidential call that was dropped is unknown, and may come back in any value."""
+        if self._unmaskable and not self._unmaskable.isdisjoint(_groups(span)):
+            self._lighten(span, previews=False)
+        return span
+
     def _lighten(self, span: RawSpan, *, previews: bool) -> None:
+        if span.confidential:  # its text must be known, or it would land readable when it comes back
+            return
         for field in ("input", "output", "request"):
             value = getattr(span, field)
             if isinstance(value, list):  # a history, message by message
                 value = b"[%b]" % b",".join(value)
-            if isinstance(value, bytes) and (not previews or len(value) > _HEAD_BYTES):
-                self.losses["values_queue_full" if previews else "previews_queue_full"] += 1
-                if span.confidential:
-                    # Its text must still be known, or it would land readable when it comes back.
-                    continue
-                setattr(span, field, given_up(value, preview=previews))
+            if isinstance(value, bytes) and (not previews or len(value) > _HEAD_CHARS):
+                # A head is masked as plain text, where the keys that `mask` names are not looked for.
+                head = _head(value) if previews and not span.mask else ""
+                self.losses["values_queue_full" if head else "previews_queue_full"] += 1
+                setattr(span, field, Value(head, len(value), None, not_kept="pressure"))
 
 
-def given_up(value: Snapshot, *, preview: bool) -> Value:
-    head = value[:_HEAD_BYTES].decode(errors="ignore") if preview else ""
-    # Whatever the cut split must go, and masking may shorten the text enough to bring it into view.
-    return Value(
-        head.removeprefix('"').rpartition(",")[0] or head[:-100], len(value), None, not_kept="pressure"
-    )
+def _head(value: Snapshot) -> str:
+    return value[: 4 * _HEAD_CHARS].decode(errors="ignore").removeprefix('"')[:_HEAD_CHARS]
+
+
+def _groups(span: RawSpan) -> set[int]:
+    return {hash(name) % _GROUPS for name in (span.run, span.info and span.info.session) if name}
 
 
 def _size(span: RawSpan) -> int:
-    size = _SPAN_BYTES
+    size = _SPAN_BYTES + len(span.error.message) if span.error else _SPAN_BYTES
     for value in (span.input, span.output, span.request, span.notes):
         if value is not None:
             size += len(value) if type(value) is bytes else _other_size(value)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any, get_args, overload
 
+from backtrail.sdk.confidential import tools as confidential_tools
 from backtrail.sdk.frame import Frame
 from backtrail.sdk.traced import F, Traced, name_of, version_of
 from backtrail.trace.records import Effect
@@ -23,6 +24,7 @@ def tool(
 ) -> F: ...
 @overload
 def tool(
+    fn: str | None = None,
     *,
     name: str | None = None,
     effect: Effect | None = None,
@@ -31,7 +33,7 @@ def tool(
     confidential: bool = False,
 ) -> Callable[[F], F]: ...
 def tool(
-    fn: Callable[..., Any] | None = None,
+    fn: Callable[..., Any] | str | None = None,
     *,
     name: str | None = None,
     effect: Effect | None = None,
@@ -49,10 +51,14 @@ def tool(
         raise ValueError(f'effect is {effect!r}, but must be "read", "write" or "irreversible"')
     keys = (mask,) if isinstance(mask, str) else tuple(mask)
     masked_keys = tuple(dict.fromkeys(masked_keys + keys))
+    if isinstance(fn, str):  # named as `run` and `step` are
+        fn, name = None, fn
 
     def decorate(function: F) -> F:
         own_name = str(name or name_of(function))
         own_version = version_of(function) if version is None else str(version)
+        if confidential:
+            confidential_tools.add(own_name)
 
         def describe(parent: Frame | None, arguments: dict[str, Any]) -> Frame:
             frame = Frame("tool", own_name, parent)
@@ -69,12 +75,14 @@ def tool(
 @overload
 def model(fn: F, *, name: str | None = None) -> F: ...
 @overload
-def model(*, name: str | None = None) -> Callable[[F], F]: ...
-def model(fn: Callable[..., Any] | None = None, *, name: str | None = None) -> Any:
+def model(fn: str | None = None, *, name: str | None = None) -> Callable[[F], F]: ...
+def model(fn: Callable[..., Any] | str | None = None, *, name: str | None = None) -> Any:
     """Records each call of a function that asks a model.
 
     The model is what `usage(model=...)` says, else the argument `model`, else `name`.
     """
+    if isinstance(fn, str):
+        fn, name = None, fn
 
     def decorate(function: F) -> F:
         own_name = str(name or name_of(function))

@@ -1,5 +1,6 @@
 """Keeping a frame current and open while a coroutine runs or a generator is iterated."""
 
+import weakref
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Generator, Iterator
 from contextlib import nullcontext
 from typing import Any
@@ -13,7 +14,20 @@ Begin = Callable[[tuple[Any, ...], dict[str, Any]], Awaitable[tuple[Frame | None
 _MOST_BYTES = 8 * 2**20  # of an endless generator's items
 
 
+def handed_out(follow: Callable[[Frame, Any], Any], frame: Frame, source: Any) -> Any:
+    """A follower that is dropped before its first turn runs none of its code, yet its frame must end."""
+    follower = follow(frame, source)
+    weakref.finalize(follower, _cancel_if_unread, frame).atexit = False
+    return follower
+
+
+def _cancel_if_unread(frame: Frame) -> None:
+    if not frame.iterated:
+        frame.fail(GeneratorExit())
+
+
 async def follow_coroutine(frame: Frame, awaitable: Awaitable[Any]) -> Any:
+    frame.iterated = True
     outer = current.get()
     current.set(frame)
     try:
@@ -66,7 +80,7 @@ class Iteration:
             else:
                 span.output = b"[%b]" % b",".join(items)
             span.stand_ins += ("output",) * self._stand_in
-        if error:
+        if error is not None:
             self._frame.fail(error)
         else:
             self._frame.end("ok")

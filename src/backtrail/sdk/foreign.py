@@ -22,6 +22,7 @@ from backtrail.trace.records import RunInfo
 from backtrail.trace.values import decode, printable
 
 _AGENT_MARKS = ("gen_ai.operation.name", "openinference.span.kind", "traceloop.span.kind", "backtrail.kind")
+_USAGE = ("tokens_in", "tokens_cached", "tokens_cache_write", "tokens_out", "model", "cost")
 _ENTRIES = (trace.SpanKind.SERVER, trace.SpanKind.CONSUMER)
 
 _live: dict[int, "Foreign"] = {}  # by span id
@@ -72,8 +73,11 @@ class Foreign(Frame):
         raw.order, raw.sensitive, raw.mask = live.order, live.sensitive, calls.masked_keys
         raw.scores, raw.retry_reasons, raw.brake = live.scores, live.retry_reasons, live.brake or raw.brake
         raw.retries += live.retries
-        if raw.kind == "model" and self.prompt:
-            raw.prompt, raw.prompt_version = self.prompt
+        if raw.kind == "model":
+            raw.prompt, raw.prompt_version = self.prompt or (raw.prompt, raw.prompt_version)
+            for field in _USAGE:
+                if (given := getattr(live, field)) is not None:
+                    setattr(raw, field, given)
         if self.notes:
             raw.notes = frozen(fields(decode(raw.notes or b"{}")) | self.notes)
         if self.is_ours:

@@ -163,7 +163,7 @@ class Frame:
         self._hand_over()
         if owner := self.owner:
             owner.span.output = span.output
-            owner.end(owner._note_failure(error) if error else status)
+            owner.end(status if error is None else owner._note_failure(error))
 
     def idempotency_key(self) -> str:
         """The same as that of this call's last attempt, if that failed; else a new one."""
@@ -183,16 +183,22 @@ class Frame:
             frame = frame.parent
         return frame
 
+    def outermost(self) -> "Frame":
+        frame = self
+        while frame.parent:
+            frame = frame.parent
+        return frame
+
     def _hand_over(self) -> None:
         span, own = self.span, writer.made or writer.get()
         if seam.active:
             seam.active.record(span)
         # A forked child that leaves its parent's block finds the span gone: it is the parent's to end.
         elif own.open.pop(span.id, None) is not None:
-            if not own.started:
-                writer.start(own)
             if not own.backlog.add(span):
                 self.run.info.lost += 1
+            if not own.started:
+                writer.start(own)
 
     def _within_its_like(self) -> bool:
         """A decorated function that calls a wrapped client makes one model call, not two."""

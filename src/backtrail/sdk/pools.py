@@ -1,23 +1,23 @@
 """A thread pool copies no context, so the current frame is carried across `submit`. Nothing else is."""
 
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
+from contextlib import suppress
 from functools import wraps
 from typing import Any
 
 from backtrail.sdk.frame import Frame, current
 
-_submit: Callable[..., Future[Any]] = ThreadPoolExecutor.submit
 
+def _with_frame(submit: Callable[..., Future[Any]]) -> Callable[..., Future[Any]]:
+    @wraps(submit)
+    def carry(pool: object, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        frame = current.get()
+        if frame is None:
+            return submit(pool, function, *args, **kwargs)
+        return submit(pool, _within, frame, function, args, kwargs)
 
-@wraps(_submit)
-def _submit_with_frame(
-    pool: ThreadPoolExecutor, function: Callable[..., Any], /, *args: Any, **kwargs: Any
-) -> Future[Any]:
-    frame = current.get()
-    if frame is None:
-        return _submit(pool, function, *args, **kwargs)
-    return _submit(pool, _within, frame, function, args, kwargs)
+    return carry
 
 
 def _within(frame: Frame, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -28,4 +28,7 @@ def _within(frame: Frame, function: Callable[..., Any], args: tuple[Any, ...], k
         current.reset(token)
 
 
-ThreadPoolExecutor.submit = _submit_with_frame  # type: ignore[method-assign,assignment]
+with suppress(RuntimeError):  # once the main thread has ended, Python lets nobody load the pool
+    from concurrent.futures import ThreadPoolExecutor
+
+    ThreadPoolExecutor.submit = _with_frame(ThreadPoolExecutor.submit)  # type: ignore[method-assign]

@@ -32,7 +32,7 @@ def usage(
 ) -> None:
     """Inside a model call. `input` includes the cached and cache-writing tokens; `cost` is in USD."""
     try:  # as `harmless` would, at less cost to every model call
-        if frame := _nearest("model"):
+        if frame := _nearest("model") or _other_tracers():
             span = frame.span
             if input is not None:
                 span.tokens_in = _count(input)
@@ -77,7 +77,8 @@ def reject(tool: str, arguments: Mapping[str, Any] | str | None, reason: str, ki
 @harmless
 def stop(reason: Brake | str) -> None:
     """Records that the agent's own loop forced the run to stop, and returns."""
-    if frame := _nearest("run"):
+    if here := parent_frame():
+        frame = here.nearest("run") or here.outermost()
         named = (brake for brake, words in _BRAKE_WORDS.items() if re.search(words, reason.lower()))
         frame.span.brake = next(named, "loop")
         if reason != frame.span.brake:
@@ -118,6 +119,12 @@ def run_id() -> str | None:
 def _nearest(*kinds: Kind) -> Frame | None:
     frame = parent_frame()
     return frame if frame is None or frame.span.kind in kinds else frame.nearest(*kinds)
+
+
+def _other_tracers() -> Frame | None:
+    """Such a span tells whether it is a model call only when it ends."""
+    frame = parent_frame()
+    return frame if frame and frame.span.via == "otel" else None
 
 
 def _count(given: int) -> int | None:

@@ -1,14 +1,14 @@
 """`run` and `step`, each a decorator or a `with` block."""
 
 import re
-import weakref
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Mapping
+from copy import copy
 from datetime import UTC, datetime
 from types import TracebackType
 from typing import Any, Self, TypeVar, get_args, overload
 
 from backtrail.sdk import guard, writer
-from backtrail.sdk.following import follow_async_generator, follow_generator
+from backtrail.sdk.following import follow_async_generator, follow_generator, handed_out
 from backtrail.sdk.frame import Frame, LiveRun, new_run_id, parent_frame
 from backtrail.sdk.frame import current as current_frame
 from backtrail.sdk.limits import Limits, Meter
@@ -26,6 +26,7 @@ class _Block:
 
     _frame: Frame | None = None
     _outer: Frame | None = None
+    _twins: "dict[Frame | None, _Block] | None" = None  # for entries that overlap, as two tasks' may
 
     def _describe(self, parent: Frame | None) -> Frame:
         raise NotImplementedError
@@ -40,17 +41,28 @@ class _Block:
         return frame
 
     def __enter__(self) -> Self:
+        if self._frame and self._frame.span.status == "open":
+            return self._enter_twin()
         self._outer = outer = current_frame.get()
         self._frame = frame = self._open()
         current_frame.set(frame or outer)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        current_frame.set(self._outer)  # not a reset: in a generator, the block may end in another context
-        if self._frame and error:
-            self._frame.fail(error)
-        elif self._frame:
-            self._frame.finish()
+        block = self._twins.pop(current_frame.get(), self) if self._twins else self
+        current_frame.set(block._outer)  # not a reset: in a generator, the block may end in another context
+        if block._frame and error is not None:
+            block._frame.fail(error)
+        elif block._frame:
+            block._frame.finish()
+
+    def _enter_twin(self) -> Self:
+        twin = copy(self)
+        twin._frame = None
+        twin.__enter__()
+        self._twins = self._twins or {}
+        self._twins[twin._frame] = twin
+        return twin
 
     async def __aenter__(self) -> Self:
         return self.__enter__()
@@ -108,9 +120,7 @@ class Run(_Block):
     def name(self) -> str:
         from backtrail.trace.summary import run_name
 
-        root = self._frame
-        while root and root.parent:
-            root = root.parent
+        root = self._frame and self._frame.outermost()
         agent, started = (root.run.info.agent, root.span.started_at) if root else (self._agent, None)
         return run_name(agent or "agent", started or datetime.now(UTC), self.id)
 
@@ -161,13 +171,8 @@ class Run(_Block):
         if frame is None:
             return source
         frame.keeps_output = True
-        stream: AsyncIterator[T] | Iterator[T]
-        if isinstance(source, AsyncIterator):
-            stream = follow_async_generator(frame, source)
-        else:
-            stream = follow_generator(frame, source)
-        # A generator that is dropped before its first item runs none of its code.
-        weakref.finalize(stream, _cancel_if_unread, frame).atexit = False
+        follow = follow_async_generator if isinstance(source, AsyncIterator) else follow_generator
+        stream: AsyncIterator[T] | Iterator[T] = handed_out(follow, frame, source)
         return stream
 
     def __call__(self, function: F) -> F:
@@ -199,7 +204,7 @@ class Run(_Block):
 
     @guard.harmless
     def _give(self, field: str, value: Any) -> None:
-        self._given[field] = value
+        self._given = self._given | {field: value}
         if self._frame:
             self._frame.set(field, value)
             self._frame.keeps_output |= field == "output"
@@ -270,19 +275,13 @@ def current() -> Run | None:
     frame = parent_frame()
     if frame is None:
         return None
-    while frame.parent:
-        frame = frame.parent
-    return frame.run.handle or Run.of(frame)
+    root = frame.outermost()
+    return root.run.handle or Run.of(root)
 
 
 def _with_input(frame: Frame, arguments: dict[str, Any]) -> Frame:
     frame.set("input", arguments)
     return frame
-
-
-def _cancel_if_unread(frame: Frame) -> None:
-    if not frame.iterated:
-        frame.fail(GeneratorExit())
 
 
 def _text(value: object) -> str | None:

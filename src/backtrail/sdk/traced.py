@@ -9,7 +9,13 @@ from typing import Any, TypeVar, cast
 from backtrail.errors import BacktrailError
 from backtrail.sdk import guard, pools, seam, writer  # noqa: F401  `pools` acts when imported
 from backtrail.sdk.arguments import Arguments
-from backtrail.sdk.following import async_follower, follow_async_generator, follow_coroutine, follow_generator
+from backtrail.sdk.following import (
+    async_follower,
+    follow_async_generator,
+    follow_coroutine,
+    follow_generator,
+    handed_out,
+)
 from backtrail.sdk.frame import Frame, current, parent_frame
 from backtrail.sdk.refusals import Braked
 from backtrail.sdk.versions import source_version
@@ -66,7 +72,7 @@ class Traced:
                 return self._function(*args, **kwargs)
             result = self._enter(frame, args, kwargs)
             if follow := _FOLLOWERS.get(type(result)):
-                return follow(frame, result)
+                return handed_out(follow, frame, result)
             frame.finish(result)
             return result
 

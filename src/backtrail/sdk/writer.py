@@ -22,6 +22,7 @@ made: "Writer | None" = None  # what `get` gives once it is made; the hottest pa
 _overrides: dict[str, Any] = {}
 _lock = threading.RLock()
 _held_for_fork: list[threading.Lock] = []
+_exited = False
 settings_fault: BacktrailError | None = None
 
 
@@ -34,8 +35,10 @@ def configure(**settings: Any) -> None:
     from backtrail.settings import load_settings
 
     with _lock:
-        load_settings(_overrides | settings)
-        _overrides.update(settings)
+        loaded = load_settings(_overrides | settings)
+        # A relative folder means the one that it names now, wherever the agent goes later.
+        folders = {name: getattr(loaded, name) for name in ("dir", "keys") if settings.get(name)}
+        _overrides.update(settings | folders)
         _retire()
 
 
@@ -77,12 +80,24 @@ def later(job: "Job") -> None:
 
 
 def start(writer: "Writer") -> None:
-    if writer.started:
-        return
+    if _exited:
+        _store_at_once(writer)
+    elif not writer.started:
+        _start_thread(writer)
+
+
+def _start_thread(writer: "Writer") -> None:
     # The workers of multiprocessing leave through os._exit, which skips atexit but not their finalizers.
     if util := sys.modules.get("multiprocessing.util"):
         util.Finalize(None, _finish, exitpriority=-100)
     writer.start()
+
+
+def _store_at_once(writer: "Writer") -> None:
+    """Exit handlers registered before ours run after it, and nothing would wait for a thread."""
+    ends_a_run = not writer.open or any(span.parent is None for span, _, _ in writer.backlog.spans.copy())
+    if ends_a_run and threading.current_thread() is threading.main_thread():
+        writer.finish()
 
 
 def _retire() -> None:
@@ -139,7 +154,7 @@ def _renew_in_child() -> None:
     _held_for_fork.clear()
     _lock = threading.RLock()
     if made:
-        made = type(made)(made.settings, recording=made.recording)
+        made = made.successor()
 
 
 @guard.harmless
@@ -160,8 +175,12 @@ def _finish_and_die(number: int, frame: object) -> None:
 @atexit.register
 @guard.harmless
 def _finish_and_close() -> None:
-    if made:
-        made.close()
+    global made, _exited
+    if closing := made:
+        closing.close()
+        made = closing.successor()
+        made.open = closing.open
+    _exited = True
 
 
 if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:

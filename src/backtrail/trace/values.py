@@ -51,7 +51,7 @@ def snapshot(value: Any, numeric: bool = True) -> tuple[bytes, bool]:
             return data, False
     except Exception:
         data = b""
-    readable = encode(_with_stand_ins(value, set(), 0))
+    readable = encode(_with_stand_ins(value, {}, 0))
     return readable, readable != data
 
 
@@ -76,23 +76,35 @@ def canonical(value: Any) -> bytes:
     return _encode_sorted(value)
 
 
-def _with_stand_ins(value: Any, ancestors: set[int], depth: int) -> Any:
-    if id(value) in ancestors:
-        return "<cycle>"
-    if depth > MAX_DEPTH:
-        return "<nested too deep>"
-    ancestors.add(id(value))
+def _with_stand_ins(value: Any, entered: dict[object, Any], depth: int) -> Any:
+    """What leads to a cycle stays `entered`: every path through a web of objects would take for ever."""
+    if id(value) in entered or depth > MAX_DEPTH:
+        entered[object()] = None
+        return "<cycle>" if id(value) in entered else "<nested too deep>"
+    entered[id(value)] = value
+    count = len(entered)
     try:
         parts = _parts(value)
+        if hasattr(type(value), "ndim") and parts and (data := _plain_json(parts)):
+            return msgspec.Raw(data)  # a table's cells are too many to visit one by one
         if isinstance(parts, dict):
-            return {_key(key): _with_stand_ins(part, ancestors, depth + 1) for key, part in parts.items()}
+            return {_key(key): _with_stand_ins(part, entered, depth + 1) for key, part in parts.items()}
         if isinstance(parts, list):
-            return [_with_stand_ins(part, ancestors, depth + 1) for part in parts]
+            return [_with_stand_ins(part, entered, depth + 1) for part in parts]
         return _leaf(value)
     except Exception:
         return f"<{type(value).__name__}>"
     finally:
-        ancestors.discard(id(value))
+        if len(entered) == count:
+            del entered[id(value)]
+
+
+def _plain_json(value: Any) -> bytes | None:
+    try:
+        data = encode(value)
+    except Exception:
+        return None
+    return None if b"null" in data and _may_hold_nan(value) else data
 
 
 def _parts(value: Any) -> dict[Any, Any] | list[Any] | None:
