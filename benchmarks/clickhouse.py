@@ -28,7 +28,6 @@ from benchmarks.standard import SPANS_PER_RUN
 
 RUNS_A_BATCH = 50
 RUNS_A_COPY = 200_000
-NEIGHBOURS = 150  # a copy is of one of this many runs of about its date, so that versions follow the months
 DISK_BYTES_A_RUN = 700  # while filling, with room for merges
 HOUR_US = 3_600_000_000
 
@@ -49,9 +48,9 @@ def timed(work):
     return time.perf_counter() - wall, time.process_time() - cpu
 
 
-def execute(database, sql, **values):
+def execute(database, sql):
     with database._client(patient=True) as client:
-        client.command(sql, values)
+        client.command(sql)
 
 
 def ingest(workspace, whole):
@@ -77,7 +76,7 @@ def bytes_per_run(database, whole):
         for table in tables:
             database.run_locally("OPTIMIZE TABLE", table, "FINAL")
         [(size,)] = database.rows(
-            f"SELECT sum(bytes_on_disk) FROM {database.layout.parts(all_replicas=False)} "
+            f"SELECT sum(bytes_on_disk) FROM {database.layout.parts} "
             "WHERE database = :database AND table IN :tables AND active",
             database=database.layout.database,
             tables=list(map(database.layout.local_name, tables)),
@@ -93,8 +92,7 @@ def multiply(database, whole, copies):
     detailed = int(Retention().detail_days * 24 * HOUR_US / spacing)
     execute(
         database,
-        "CREATE TABLE originals ENGINE = Memory AS "
-        "SELECT *, toUInt64(row_number() OVER (ORDER BY at DESC) - 1) AS place FROM runs FINAL",
+        "CREATE TABLE originals ENGINE = Memory AS SELECT *, rowNumberInAllBlocks() AS place FROM runs FINAL",
     )
     changed = {
         **dict.fromkeys(("at", "stored_at", "seen_at"), "new_time"),
@@ -102,14 +100,17 @@ def multiply(database, whole, copies):
         "revision": "if(kept, 2, 3)",
         "detail": "if(kept, 'kept', 'expired')",
         "vault": "0",
-        "summary": "replaceOne(summary, run, new_run)",
+        "version": "new_version",
+        "cohort": "replaceOne(cohort, assumeNotNull(version), new_version)",
+        "summary": "replaceOne(replaceOne(summary, run, new_run), assumeNotNull(version), new_version)",
+        "tally": "mapApply((k, n) -> (k, if(k = 'started', n + intDiv(new_time - at, 1000), n)), tally)",
     }
     for first in range(0, copies, RUNS_A_COPY):
         new = (
-            f"(SELECT lower(hex(sipHash128(number))) AS new_run, "
-            f"{newest} - toInt64(number) * {spacing} AS new_time, "
-            f"number < {detailed} AS kept, toUInt64(intDiv(number * {max(whole - NEIGHBOURS, 0)}, {copies}) "
-            f"+ intHash32(number) % {min(NEIGHBOURS, whole)}) AS place "
+            "(SELECT lower(hex(sipHash128(number))) AS new_run, "
+            f"{newest} - toInt64(number) * {spacing} AS new_time, number < {detailed} AS kept, "
+            "formatDateTime(toDateTime(intDiv(new_time, 1000000), 'UTC'), '%Y.%m') AS new_version, "
+            f"toUInt64(intHash32(number) % {whole}) AS place "
             f"FROM numbers({first}, {min(RUNS_A_COPY, copies - first)})) AS new"
         )
         columns = ", ".join(changed.get(name, name) for name in Row._fields)
@@ -170,6 +171,7 @@ def time_queries(workspace):
         "search for a common word": (lambda: store.runs(RunQuery(words="order")), None),
         "mask and store a batch": (record, None),
     }
+    print(f"findings, each of which looks up its example runs: {len(analysis.findings(workspace))}")
     print(f"\n| with {store.usage().runs:,} runs, median of 7 | ms | CPU ms |\n|---|--:|--:|")
     for name, (ask, before) in queries.items():
         times = [(before and before(), timed(ask))[1] for _ in range(7)]

@@ -11,17 +11,10 @@ from backtrail.store.forgetting import Person, erase_mentions, find_mentions
 from backtrail.store.interface import Batch, RunPart, Sealed
 from backtrail.trace.records import Feedback
 from backtrail.trace.times import now, to_us
-from tests.disk import readable_bytes
+from tests.clickhouse.probes import on_disk
 from tests.store.samples import batch_of, run_id, run_spans
 
 HANDLE = "0123456789abcdef" * 2
-
-
-def on_disk(store, words):
-    sql = "SELECT arrayJoin(data_paths) FROM system.tables WHERE database = :name"
-    folders = [folder for (folder,) in store.database.rows(sql, name=store.database.layout.database)]
-    content = b"".join(map(readable_bytes, folders))
-    return [word for word in words if word.encode() in content]
 
 
 def with_values(number, text, blob, mentions=(), **facts):

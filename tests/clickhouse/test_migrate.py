@@ -9,13 +9,14 @@ from msgspec import structs
 
 from backtrail.errors import StoreUnavailable
 from backtrail.settings import Retention
+from backtrail.store.audit import AuditQuery, Entry
 from backtrail.store.audit_chain import Deed, enter_deed, verify
 from backtrail.store.interface import Batch, RunPart, RunQuery, Scope, Sealed
 from backtrail.store.migrate import migrate
 from backtrail.store.sqlite.store import SQLiteStore
 from backtrail.trace.records import Feedback
 from backtrail.trace.times import now
-from tests.clickhouse.test_sharing import before_insert, crash
+from tests.clickhouse.probes import before_insert, crash, on_disk
 from tests.store.samples import NOON, batch_of, run_id, run_spans, span
 
 HANDLE = "ab" * 16
@@ -99,6 +100,17 @@ def test_what_was_forgotten_or_revoked_in_the_target_does_not_come_back(source, 
     report = copy(source, store)
     assert (report.ok, copied(report)) == (True, {})
     assert (store.spans(run_id(4)), store.feedback()[0].comment, store.documents("tokens")) == ([], None, {})
+
+
+def test_what_the_source_forgets_between_two_runs_leaves_the_target(source, store):
+    entry = Entry(id="1" * 32, kind="call", run=run_id(4), at_us=1, entered_us=1, facts="{}", line='"numbat"')
+    source.audit.append([entry])
+    copy(source, store)
+    assert on_disk(store, ["word4", "numbat"]) == ["word4", "numbat"]
+    source.eraser.drop_detail([run_id(4)], "forgotten")
+    source.audit.erase([link.hash for link in source.audit.find(AuditQuery(kinds=["call"]))])
+    assert copy(source, store).ok
+    assert on_disk(store, ["word4", "numbat"]) == []
 
 
 def test_a_target_that_loses_data_fails_the_check(source, store):

@@ -18,6 +18,7 @@ from backtrail.trace.digest import digest
 from backtrail.trace.records import Feedback
 from backtrail.trace.times import now
 from drills.load import standard_request
+from tests.clickhouse.probes import before_insert, crash
 from tests.serving import Server
 from tests.store.samples import NOON, batch_of, run_id, run_spans, span
 
@@ -44,24 +45,6 @@ def assert_exactly(store, runs):
     listed = sorted((run.summary for run in store.runs(RunQuery(limit=0))), key=lambda run: run.id)
     assert listed == [run.summary for run in expected]
     assert tallies(store) == total
-
-
-def before_insert(store, count, action):
-    """Runs `action` just before the store's insert of that number. Gives a list that says whether it has."""
-    insert, done, counter = type(store.database).insert, [], itertools.count()
-
-    def interrupted(table, columns, rows):
-        if (rows := list(rows)) and next(counter) == count:
-            done.append(True)
-            action()
-        insert(store.database, table, columns, rows)
-
-    store.database.insert = interrupted
-    return done
-
-
-def crash():
-    raise StoreUnavailable("cut short")
 
 
 def test_one_runs_spans_split_between_stores_make_one_run(connect):

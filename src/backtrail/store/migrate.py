@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from msgspec import Struct, structs
 
-from backtrail.store.audit import PAGE, Link, walk
+from backtrail.store.audit import PAGE, Head, Link, walk
 from backtrail.store.clickhouse.documents import read_shelf
 from backtrail.store.clickhouse.loading import load_bases, load_runs, read_whole
 from backtrail.store.clickhouse.settling import finish_writes
@@ -22,7 +22,8 @@ from backtrail.store.interface import Batch, RunQuery
 from backtrail.store.sqlite.dump import borrowed_entries, hourly_losses, whole_runs
 from backtrail.store.sqlite.store import SQLiteStore
 from backtrail.store.whole import WholeRun
-from backtrail.trace.times import from_us
+from backtrail.trace.records import Feedback
+from backtrail.trace.times import EPOCH, from_us
 
 T = TypeVar("T")
 
@@ -52,6 +53,7 @@ def migrate(
     copier.copy_runs()
     copier.copy_audit_log()
     copier.copy_losses()
+    target.eraser.compact()  # of what the source has dropped since an earlier copy
     target.tidy()
     return copier.report
 
@@ -75,16 +77,15 @@ class _Copier:
             self._copy_shelf(shelf)
 
     def copy_feedback(self) -> None:
+        def held(_: object = None) -> dict[str, Feedback]:
+            return {report.id: report for report in self._target.feedback()}
+
+        theirs = held()
         self._copy(
             "feedback",
-            {report.id: report for report in self._source.feedback()},
-            lambda _: {report.id: report for report in self._target.feedback()},
+            {report.id: _merged(report, theirs.get(report.id, report)) for report in self._source.feedback()},
+            held,
             lambda reports: self._target.write(Batch(feedback=reports)),
-            # The target may have triaged it since, or forgotten its comment.
-            lambda ours, theirs: (
-                not (ours.triaged_at and not theirs.triaged_at)
-                and (theirs.comment is None or ours.comment == theirs.comment)
-            ),
         )
 
     def copy_runs(self) -> None:
@@ -134,11 +135,23 @@ class _Copier:
 
     def _copy_links(self, page: Sequence[Link]) -> None:
         log, first = self._target.audit, page[0]
+
+        def held(_: object = None) -> dict[Head, Link]:
+            return {link.head: link for link in log.read(first.chain, first.seq - 1, 2 * len(page))}
+
+        def put(links: list[Link]) -> None:
+            earlier = held()
+            log.receive(links)
+            if forgotten := [
+                link.hash for link in links if link.head in earlier and not link.entry.has_content
+            ]:
+                log.erase(forgotten)
+
         self._copy(
             "audit_entries",
             {link.head: link for link in page},
-            lambda _: {link.head: link for link in log.read(first.chain, first.seq - 1, 2 * len(page))},
-            log.receive,
+            held,
+            put,
             lambda ours, theirs: ours == theirs or not theirs.entry.has_content,
         )
 
@@ -167,6 +180,12 @@ class _Copier:
             self.report.ok = False
             if len(self.report.problems) < _MOST_PROBLEMS:
                 self.report.problems.append(f"{what.replace('_', ' ')}: {name} differs in the target")
+
+
+def _merged(ours: Feedback, theirs: Feedback) -> Feedback:
+    """The later triage counts, and a comment that either store has forgotten stays forgotten."""
+    later = max(ours, theirs, key=lambda report: report.triaged_at or EPOCH)
+    return structs.replace(later, comment=theirs.comment and ours.comment)
 
 
 def _is_same_run(ours: WholeRun, theirs: WholeRun) -> bool:

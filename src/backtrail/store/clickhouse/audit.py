@@ -33,7 +33,7 @@ class ClickHouseAudit:
             held = {tuple(row) for row in self._database.rows_among(sql, (entry.id for entry in entries))}
             if new := [entry for entry in entries if (entry.run, entry.id) not in held]:
                 # After an insert of unknown fate the chain's end is unknown too, and a new chain starts.
-                links = chained(self._heads.pop(process, None) or new_chain(), new)
+                links = chained(self._heads.pop(process, new_chain()), new)
                 self._insert(links)
                 self._heads[process] = links[-1].head
 

@@ -30,7 +30,7 @@ _QUEUED_MUTATIONS = 100  # the server slows down at 500
 _ALL_REPLICAS = 2
 _NO_PARTITION = 2**62
 _PARAMETER = re.compile(r"(?<![\w:]):([a-z_]\w*)")
-_BLOBS = dict.fromkeys(
+_BLOBS: dict[str, Any] = dict.fromkeys(
     ("spans", "blob", "summary", "cohort", "totals", "record", "sealed", "document"), "bytes"
 )
 _UNKNOWN_TABLE, _UNKNOWN_DATABASE = 60, 81
@@ -42,7 +42,7 @@ _CURES = {
 }
 _SETTINGS = {
     "wait_for_async_insert": 1,  # acknowledged means stored
-    "insert_deduplicate": 0,  # two equal blocks of counts are two changes
+    "deduplicate_insert": "disable",  # two equal blocks of counts are two changes
     "max_partitions_per_insert_block": 0,  # a batch may hold runs of any date
     "do_not_merge_across_partitions_select_final": 1,
     "use_skip_indexes_if_final_exact_mode": 1,
@@ -56,6 +56,7 @@ _CLUSTER_SETTINGS = {
     "load_balancing": "in_order",
     "prefer_localhost_replica": 0,
     "distributed_product_mode": "local",
+    "distributed_ddl_task_timeout": _PATIENT_S,
 }
 
 # The driver logs what it also raises, and a healthy or patient SDK prints nothing.
@@ -111,8 +112,8 @@ class Database:
 
     def await_removal(self, tables: Sequence[str]) -> None:
         """A mutation writes new parts. The old ones, with the erased bytes, go when no query reads them."""
-        replaced = (
-            f"SELECT concat(hostName(), path) FROM {self.layout.parts(all_replicas=True)} "
+        replaced = "SELECT * FROM " + self.layout.on_each_replica(
+            "SELECT concat(hostName(), path) AS part FROM system.parts "
             "WHERE database = :database AND table IN :tables AND _state IN ('Outdated', 'Deleting')"
         )
         values = {"database": self.layout.database, "tables": list(map(self.layout.local_name, tables))}
@@ -135,7 +136,7 @@ class Database:
         # A server cleans up every few seconds. Dropping a partition, even one that is not there, does so now.
         for table in tables if self.address.embedded else ():
             with self._client() as client:
-                client.command(f"ALTER TABLE {table} DROP PARTITION ID '{_NO_PARTITION}'")
+                client.command(f"ALTER TABLE {self.layout.local(table)} DROP PARTITION ID '{_NO_PARTITION}'")
 
     @contextmanager
     def _client(self, *, patient: bool = False) -> Iterator[Client]:
@@ -209,7 +210,9 @@ class Database:
 
     def _format(self, client: Client) -> int:
         try:
-            return int(client.query(f"SELECT max(version) FROM `{self.layout.database}`.format").first_row[0])
+            return int(
+                client.query(f"SELECT max(version) FROM `{self.layout.database}`.format").result_rows[0][0]
+            )
         except DatabaseError as error:
             if error.code == _UNKNOWN_DATABASE:  # a user may have rights within a database and no more
                 client.command(self.layout.database_statement())

@@ -35,7 +35,9 @@ def load_runs(database: Database, runs: Sequence[WholeRun]) -> None:
         add_chunks(database, chunks)
         add_facts(database, facts)
         add_entries(database, (entry for run in runs if ledgers[run.id].vault for entry in run.sealed))
-        left += settle(database, bases, bases)
+        chores = settle(database, bases, bases)
+        # A run that is new here came without what it has dropped, so there is nothing of it to sweep.
+        left += [each for each in chores if each[0].job == "running" or ledgers[each[0].run].arrivals]
 
 
 def _marks(run: WholeRun, ledger: Ledger) -> list[Fact]:

@@ -62,9 +62,9 @@ TABLES = {
         "replay_of Nullable(String), cohort LowCardinality(String), summary String CODEC(ZSTD(1)), "
         "tally Map(LowCardinality(String), Int64) CODEC(ZSTD(1)), "
         "INDEX by_age stored_at TYPE minmax GRANULARITY 1, "
-        "INDEX by_session session TYPE bloom_filter GRANULARITY 1, "
-        "INDEX by_original replay_of TYPE bloom_filter GRANULARITY 1, "
-        "INDEX by_count mapKeys(tally) TYPE bloom_filter GRANULARITY 1",
+        "INDEX by_session session TYPE bloom_filter GRANULARITY 16, "
+        "INDEX by_original replay_of TYPE bloom_filter GRANULARITY 16, "
+        "INDEX by_count mapKeys(tally) TYPE bloom_filter GRANULARITY 16",
         "ReplacingMergeTree",
         f"PARTITION BY intDiv(at, {30 * _DAY_US}) ORDER BY (at, run)",
         "revision",
@@ -142,9 +142,13 @@ class Layout(NamedTuple):
     def local(self, table: str) -> str:
         return f"`{self.database}`.{self.local_name(table)}"
 
-    def parts(self, *, all_replicas: bool) -> str:
-        reach = "clusterAllReplicas" if all_replicas else "cluster"
-        return f"{reach}('{self.cluster}', system.parts)" if self.cluster else "system.parts"
+    @property
+    def parts(self) -> str:
+        """Of one replica of each shard."""
+        return f"cluster('{self.cluster}', system.parts)" if self.cluster else "system.parts"
+
+    def on_each_replica(self, query: str) -> str:
+        return f"clusterAllReplicas('{self.cluster}', view({query}))" if self.cluster else f"({query})"
 
     def database_statement(self) -> str:
         return f"CREATE DATABASE IF NOT EXISTS `{self.database}`{self.everywhere}"

@@ -86,7 +86,7 @@ class ClickHouseStore:
         layout, counts = self.database.layout, count_runs(self.database)
         [(traces, vault)] = self.database.rows(
             "SELECT sumIf(bytes_on_disk, table != :vault), sumIf(bytes_on_disk, table = :vault) "
-            f"FROM {layout.parts(all_replicas=False)} "
+            f"FROM {layout.parts} "
             "WHERE database = :database AND table != :audit AND active AND rows > 0",
             database=layout.database,
             vault=layout.local_name("vault"),
