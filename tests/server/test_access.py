@@ -74,6 +74,8 @@ def test_with_a_public_url_sending_needs_a_token_and_the_cookie_is_secure(data_d
         assert public.sign_in.startswith("https://traces.test/signin?")
         reply = public.client().get(public.sign_in.removeprefix("https://traces.test"))
         assert "Secure" in reply.headers["set-cookie"]
+        redirect = public.client().get("/signals/", headers={"Host": "traces.test"})
+        assert redirect.headers["location"] == "https://traces.test/signals"
 
 
 def test_it_does_not_listen_beyond_loopback_before_a_token_exists(workspace, monkeypatch):

@@ -165,7 +165,7 @@ def _say_mentions(found: "Forgetting", with_audit: bool, *, stderr: bool) -> Non
     if len(found.names) > _NAMES_SHOWN:
         say(f"  and {len(found.names) - _NAMES_SHOWN:,} more: --dry-run --json lists all", stderr=stderr)
     if found.unopened:
-        say(f"{found.unopened:,} older traces were too many to open: see docs/retention.md.", stderr=stderr)
+        say(f"Older traces searched in the index alone: {found.unopened:,}", stderr=stderr)
 
 
 def _confirm() -> None:

@@ -84,6 +84,7 @@ class Perimeter:
                 "This server does not answer to that host name. "
                 "Start it with BACKTRAIL_PUBLIC_URL set, or with --allow-host NAME."
             )
+        scope["scheme"] = self._site.scheme_of(host)  # or a redirect would leave the proxy's TLS
         if public:
             return
         if (origin := headers.get("origin")) is not None:

@@ -50,6 +50,10 @@ class Site:
             return False
         return is_loopback(host) or host in self._names or (not self.private and bool(_as_address(host)))
 
+    def scheme_of(self, host_header: str) -> str:
+        public = urlsplit(self.public_url or "")
+        return public.scheme if public.netloc and public.netloc.lower() == host_header.lower() else "http"
+
     def is_own_origin(self, origin: str, host_header: str) -> bool:
         public = urlsplit(self.public_url or "")
         own = (f"http://{host_header}", f"https://{host_header}", f"{public.scheme}://{public.netloc}")
