@@ -226,11 +226,9 @@ def test_choosing_a_span_of_a_long_run_builds_no_tree_until_the_run_changes(work
 
 
 def test_a_run_that_returned_nothing_shows_its_models_last_words(server, workspace):
-    last = span(1, 9, "model", "ask", output=Value("It ships today.", 15, None))
-    workspace.store.write(batch_of([span(1, 0, "run", "shop"), last]))
-    assert "Answer It ships today." in words(
-        server.client("reader").get("/runs/last").text.replace("<dd>", " ")
-    )
+    last = span(1, 9, "model", "ask", output=Value("It ships today.", 15, None), started_at=now())
+    workspace.store.write(batch_of([*run_spans(1), last]))
+    assert "<dt>Answer</dt><dd>It ships today.</dd>" in server.client("reader").get("/runs/last").text
 
 
 def test_a_mark_finds_its_value_at_any_depth():

@@ -57,8 +57,11 @@ def title(span: Span) -> str:
 
 def answer(tree: Sequence[Span]) -> Value | None:
     """What the run returned, or else the last thing that a model said without asking for a tool."""
-    said = (span.output for span in reversed(tree) if span.kind == "model" and span.output and not span.asks)
-    return (tree[0].output if tree else None) or next(said, None)
+    if tree and tree[0].output:
+        return tree[0].output
+    said = [span for span in tree if span.kind == "model" and span.output and not span.asks]
+    # By turn, since a sub-agent may stand later in the tree than the agent that answers after it.
+    return max(said, key=lambda span: span.turn or 0).output if said else None
 
 
 def arguments(span: Span) -> list[tuple[str, str]]:
