@@ -1,5 +1,8 @@
 """Agents on the real client libraries, and on LangGraph."""
 
+import os
+import textwrap
+
 import pytest
 
 from backtrail.errors import BacktrailError
@@ -11,7 +14,7 @@ ASKING = Say("Let me look.", [("order_status", {"order": "ZAM-1"})])
 
 
 def test_every_way_of_asking_is_answered_from_the_vault(agent, model_server, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
     model_server.script = [Say("slow down", status=400), ASKING]
     agent.write(f"""
         import openai, types
@@ -37,7 +40,7 @@ def test_every_way_of_asking_is_answered_from_the_vault(agent, model_server, mon
 
 
 def test_async_streams_go_live_to_another_model(agent, model_server, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
     agent.write(f"""
         import types
         from tests.clients.ways import WAYS, clients
@@ -95,6 +98,18 @@ def test_a_langgraph_agent_with_decorated_tools(agent, model_server, tmp_path):
     assert [request["model"] for request in other.requests] == ["large", "large"]
     assert other.requests[1]["messages"][-1]["content"] == '{"status": "shipped"}'
     assert (len(model_server.requests), (tmp_path / "effects").read_text()) == (2, "ran ")
+
+
+def test_calls_that_an_instrumentation_also_sees_are_replayed_once(agent, model_server, script):
+    model_server.script = [ASKING, "It has shipped."]
+    instrumented = """
+    from openinference.instrumentation.langchain import LangChainInstrumentor
+    LangChainInstrumentor().instrument(tracer_provider=backtrail.instrument())
+    """
+    source = textwrap.dedent(GRAPH.replace("URL", model_server.url) + instrumented)
+    agent.file.write_text("import backtrail" + source)
+    script("import agent; agent.main('Where is ZAM-1?')")
+    assert [(step.name, step.result) for step in agent.replay().steps] == [("model", "same")] * 2
 
 
 def test_a_tool_that_was_not_decorated_makes_replay_refuse_the_code(agent, model_server):

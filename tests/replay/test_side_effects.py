@@ -175,5 +175,5 @@ def test_an_import_that_runs_the_agent_is_refused(agent, listener):
     agent.write(TOOLS + "    main()\n")
     listener()
     with pytest.raises(BacktrailError, match="__main__"):
-        agent.replay(live_reads=True)
+        agent.replay(live_model=True)
     assert listener() == 0

@@ -96,7 +96,7 @@ def test_a_failure_at_a_later_turn_keeps_the_earlier_ones(imported, workspace, m
 
 def test_the_items_of_a_responses_turn_become_one_message():
     calls = [{"type": "function_call", "call_id": n, "name": "look", "arguments": "{}"} for n in "ab"]
-    outputs = [{"type": "function_call_output", "call_id": n, "output": "ok"} for n in "ab"]
+    outputs = [{"type": "function_call_output", "call_id": n, "output": "ok"} for n in "b?"]
     body = chat_body(
         [CHAT[0], {"type": "reasoning", "summary": []}, *calls, *outputs], {"instructions": "Go."}
     )
@@ -108,3 +108,4 @@ def test_the_items_of_a_responses_turn_become_one_message():
         "tool",
     ]
     assert [call["id"] for call in body["messages"][2]["tool_calls"]] == ["a", "b"]
+    assert [message["tool_call_id"] for message in body["messages"][3:]] == ["b", "a"]

@@ -48,7 +48,7 @@ def replay(
     no_code: Annotated[
         bool, typer.Option("--no-code", help="Give each recorded turn to the model, and run no code.")
     ] = False,
-    times: Annotated[int, typer.Option(min=1, max=1000, help="How many tries, for a model that varies.")] = 1,
+    times: Annotated[int, typer.Option(min=1, max=100, help="How many tries, for a model that varies.")] = 1,
     timeout: Annotated[float, typer.Option(min=0.1, max=86400, help="Seconds for one try.")] = 600,
     as_json: Json = False,
 ) -> None:

@@ -6,7 +6,7 @@ from itertools import count
 from typing import Any
 
 from backtrail.intake.conventions.facts import fields, objects
-from backtrail.trace.messages import Call, Message, as_text, is_history, read_message, unquoted
+from backtrail.trace.messages import Call, Message, Result, as_text, is_history, read_message, unquoted
 
 Object = dict[str, Any]
 _SAMPLING = ("temperature", "top_p", "seed", "response_format")
@@ -98,16 +98,22 @@ def _converted(messages: Iterable[Message]) -> list[Object]:
                 converted[-1].setdefault("tool_calls", []).append(call)
                 unanswered.append(call["id"])
             continue
-        for result in message.results:
-            due = unanswered.popleft() if unanswered else next(spare_ids)
-            converted.append(
-                {"role": "tool", "tool_call_id": result.id or due, "content": as_text(result.content)}
-            )
+        converted += [_reply(result, unanswered) for result in message.results]
         if message.text:
             converted.append(
                 {"role": "system" if message.role == "system" else "user", "content": message.text}
             )
     return converted
+
+
+def _reply(result: Result, unanswered: deque[str]) -> Object:
+    """Strict servers refuse a reply whose id no call has, and some tracers record just that."""
+    content = as_text(result.content)
+    if not unanswered:
+        return {"role": "user", "content": content}
+    call_id = result.id if result.id and result.id in unanswered else unanswered[0]
+    unanswered.remove(call_id)
+    return {"role": "tool", "tool_call_id": call_id, "content": content}
 
 
 def _chat_calls(message: Message, spare_ids: Iterator[str]) -> Iterator[Object]:

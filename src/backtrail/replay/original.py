@@ -11,7 +11,7 @@ from backtrail.pipeline.vault import private_handle, why_handle
 from backtrail.questions.runs import show
 from backtrail.questions.vault import whole_values
 from backtrail.replay.likeness import hidden_in
-from backtrail.replay.recording import USAGE, Call, Recording
+from backtrail.replay.recording import Call, Recording
 from backtrail.trace.messages import as_text, read_reply, unquoted
 from backtrail.trace.paths import leaves
 from backtrail.trace.records import Feedback, Span, Summary, Value
@@ -19,6 +19,7 @@ from backtrail.trace.values import decode
 from backtrail.workspace import Workspace
 
 INTERCEPTED = ("decorator", "wrap")
+_USAGE = ("tokens_in", "tokens_cached", "tokens_cache_write", "tokens_out", "cost")
 _SECRET_CHARS = range(3, 200)
 
 
@@ -40,7 +41,7 @@ class Original(Struct):
 
     def uninterceptable(self) -> Span | None:
         """The first call that would really be made if the agent's code ran again."""
-        decorated = {span.name for span in self.tree if span.via in INTERCEPTED}
+        decorated = {span.name for span in self.tree if span.kind == "tool" and span.via == "decorator"}
         for span, _, nested in placed(self.tree):
             if nested or span.kind not in ("tool", "model") or span.via in (*INTERCEPTED, "reported"):
                 continue
@@ -110,7 +111,7 @@ class Original(Struct):
             step=step,
             nested=nested,
             model=span.model,
-            usage={field: amount for field in USAGE if (amount := getattr(span, field)) is not None},
+            usage={field: amount for field in _USAGE if (amount := getattr(span, field)) is not None},
             duration_s=span.duration_s,
             idempotency_key=span.idempotency_key,
             input_hash=span.input.hash if span.input and given is None else None,

@@ -8,8 +8,6 @@ from msgspec import Struct
 from backtrail.trace.raw import RawSpan, Snapshot
 from backtrail.trace.records import Failure, Rejection, Status, Stop
 
-USAGE = ("tokens_in", "tokens_cached", "tokens_cache_write", "tokens_out", "cost")
-
 
 class Call(Struct, kw_only=True):
     """A tool or model call with its reply. In `input`, a pseudonym stands for any text."""

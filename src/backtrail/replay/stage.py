@@ -11,7 +11,7 @@ from backtrail.replay.answers import Answers
 from backtrail.replay.doubles import Double, check_arguments, until_cancelled
 from backtrail.replay.likeness import alike_json
 from backtrail.replay.prompts import Prompts
-from backtrail.replay.recording import USAGE, Call, Divergence, Experiment, Outcome, Recording
+from backtrail.replay.recording import Call, Divergence, Experiment, Outcome, Recording
 from backtrail.sdk.arguments import Arguments
 from backtrail.sdk.frame import Frame, current
 from backtrail.sdk.refusals import Braked
@@ -80,8 +80,7 @@ class Stage:
             if place is not None and _answers_otherwise(self._recording.calls[place], span):
                 self.outcome.changed_data.append(span.id)
         elif place is not None and span.kind == "model":  # the limits have counted it, and nothing was spent
-            for field in USAGE:
-                setattr(span, field, 0)
+            span.cost = 0.0
         if span.id not in self._unmade:
             self.outcome.spans.append(span)
 

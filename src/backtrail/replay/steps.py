@@ -38,7 +38,10 @@ class Comparison:
         self._differ = Differ(Recorded(original.run, original.tree), Recorded(original.run, tree))
 
     def steps(self) -> list[Step]:
-        (old_run, *olds), (new_run, *news) = _parts(self._original.tree), _parts(self._tree)
+        trees = self._original.tree, self._tree
+        # A framework's steps show only where `instrument()` was called, which the import may leave out.
+        declared_only = len({any(span.via == "otel" for span in tree) for tree in trees}) > 1
+        (old_run, *olds), (new_run, *news) = (_parts(tree, declared_only) for tree in trees)
         parts: dict[int, _Part] = {id(part.span): part for part in (*olds, *news)}
         keys = (lambda span: (span.name, span.input and span.input.hash), lambda span: span.name)
         pairs = _paired([part.span for part in olds], [part.span for part in news], *keys)
@@ -147,13 +150,14 @@ def changed_by_hash(original: Original, calls: list[Call], outcome: Outcome, tre
     return changed
 
 
-def _parts(tree: list[Span]) -> list[_Part]:
+def _parts(tree: list[Span], declared_only: bool) -> list[_Part]:
     """What happens inside a call is that call's own affair: a recorded one has no inside."""
     numbers = {line.span.id: line.number for line in folded(tree)}
     parts: list[_Part] = []
     owners: dict[str | None, _Part] = {}
     for span, _, nested in placed(tree):
-        if span.parent is None or (span.kind == "step" and not nested):
+        is_step = span.kind == "step" and not nested and (span.via == "decorator" or not declared_only)
+        if span.parent is None or is_step:
             parts.append(_Part(span, numbers[span.id]))
             owners[span.id] = parts[-1]
             continue

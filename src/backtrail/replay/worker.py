@@ -4,12 +4,14 @@ The agent is imported once, behind the fence. Each recording then gets a fork, a
 """
 
 import os
+import random
 import sys
 import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any, BinaryIO, NoReturn
 
@@ -35,13 +37,18 @@ class Worker:
         self._prompts = Prompts(order.prompts, Path(order.project))
         self._fence = Fence(self._is_live, writer.get().settings.dir.resolve())
         self._set_clock = _clock()
+        self._seeded: tuple[Any, ...] | None = None
 
     def serve(self) -> NoReturn:
+        unseeded = random.getstate()
         function = self._import()
+        self._seeded = None if random.getstate() == unseeded else random.getstate()
         recordings = self._order.recordings
         # A fork would lose the threads that the import started. The runner sends the rest to new workers.
         if len(recordings) == 1 or not CAN_FORK or threading.active_count() > 1:
             self._play(0, function)
+        if any(recording.hash_secrets for recording in recordings):
+            import_module("backtrail.pipeline.parts")  # once, rather than in each fork
         waiting = deque(range(len(recordings)))
         running: dict[int, tuple[int, BinaryIO]] = {}
         while waiting or running:
@@ -87,6 +94,8 @@ class Worker:
             child = os.fork()
         if child == 0:
             self._channel = report
+            if self._seeded:  # by the import; a fork seeds anew
+                random.setstate(self._seeded)
             try:
                 self._play(place, function)
             finally:

@@ -110,7 +110,8 @@ def _end_stream(
     last = events[-1] if events else {}
     if last.get("error") or last.get("type") == "error":
         response["error"] = last.get("error") or last
-    if isinstance(error, GeneratorExit) and (complete or response.get("error")):
+    said_done = b"".join(pieces[-2:]).rstrip().endswith(b"[DONE]")
+    if isinstance(error, GeneratorExit) and (complete or response.get("error") or said_done):
         error = None  # the caller had nothing left to read
     _end(frame, response if events else None, error)
 
