@@ -13,6 +13,7 @@ import msgspec
 MAX_DEPTH = 100
 TEXT_BYTES = "utf8_bytes"
 _MAX_REPR = 2000
+_FLOAT = 0xCB
 _NOT_FINITE = re.compile(rb"\xcb[\x7f\xff][\xf0\xf8]")
 
 
@@ -47,7 +48,7 @@ def snapshot(value: Any, numeric: bool = True) -> tuple[bytes, bool]:
     """
     try:
         data = encode(readable_bytes(value) if type(value) is bytes else value)
-        if not numeric or b"null" not in data or not _may_hold_nan(value):
+        if not numeric or not _may_hold_nan(value, data):
             return data, False
     except Exception:
         data = b""
@@ -55,12 +56,13 @@ def snapshot(value: Any, numeric: bool = True) -> tuple[bytes, bool]:
     return readable, readable != data
 
 
-def _may_hold_nan(value: Any) -> bool:
+def _may_hold_nan(value: Any, data: bytes) -> bool:
     """JSON turns NaN and infinity into null unasked. MessagePack keeps their bits, and is quick to search."""
     try:
-        return bool(_NOT_FINITE.search(_pack_plain(value)))
+        packed = b"" if type(value) is str else _pack_plain(value)
     except OverflowError:
-        return True
+        return b"null" in data
+    return _FLOAT in packed and bool(_NOT_FINITE.search(packed))
 
 
 def readable_bytes(value: bytes) -> Any:
@@ -104,7 +106,7 @@ def _plain_json(value: Any) -> bytes | None:
         data = encode(value)
     except Exception:
         return None
-    return None if b"null" in data and _may_hold_nan(value) else data
+    return None if _may_hold_nan(value, data) else data
 
 
 def _parts(value: Any) -> dict[Any, Any] | list[Any] | None:
