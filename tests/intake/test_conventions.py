@@ -259,3 +259,11 @@ def test_a_call_refused_before_its_span_began_is_a_rejection(workspace):
         otlp_span(3, inferred("LLM") | ASKING, parent=2),
     )
     assert (run.tool_calls, run.rejections, run.stop) == (1, 1, "answered")
+
+
+def test_calls_that_only_the_numbered_completion_has_are_kept(workspace):
+    said = {
+        "gen_ai.output.messages": '[{"role": "assistant", "parts": []}]',
+        "gen_ai.completion.0.function_call.name": "find",
+    }
+    assert receive(workspace, otlp_span(1, GENAI | said)).tool_calls == 1

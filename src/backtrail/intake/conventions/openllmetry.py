@@ -14,7 +14,7 @@ from backtrail.intake.conventions.facts import (
     text,
 )
 from backtrail.intake.observed import Observed
-from backtrail.trace.messages import unquoted
+from backtrail.trace.messages import read_reply, unquoted
 
 _ENTITIES = {"workflow": "run", "agent": "run", "tool": "tool", "task": "other"}
 _REQUESTS = {"chat": "model", "completion": "model", "embedding": "other", "rerank": "other"}
@@ -35,6 +35,8 @@ def _refine(facts: Facts, span: Observed) -> None:
         user=properties.get("user_id"),
         session=properties.get("session_id"),
     )
+    if read_reply(found.get("reply")).calls and not read_reply(unquoted(facts.get("reply"))).calls:
+        facts.pop("reply", None)  # LiteLLM's `gen_ai.output.messages` leaves the calls out
     for fact, value in found.items():
         facts.setdefault(fact, value)
     if kind == "tool":
