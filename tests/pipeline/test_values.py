@@ -1,5 +1,6 @@
 """Snapshots, hashes and previews: cases P4, P5, M6 and S1."""
 
+import base64
 import json
 from dataclasses import dataclass
 
@@ -13,6 +14,7 @@ from hypothesis import strategies as st
 import backtrail
 from backtrail.pipeline.previews import arguments_preview
 from backtrail.privacy.masker import Masker
+from backtrail.questions.runs import runs
 from backtrail.questions.vault import whole_values
 from backtrail.trace.values import encode
 
@@ -192,3 +194,13 @@ def test_the_vault_tells_what_the_author_asked_to_mask_in_the_run_and_its_sessio
     ]
     assert {value for each in told for value in each["values"]} == {"Bluebird", "Redwing"}
     assert {key for each in told for key in each["keys"]} == {"plan"}
+
+
+def test_m1_personal_data_in_nested_bytes_does_not_land_as_base64(recorded, stored_bytes, workspace):
+    secret, plain = b"To: anna@example.com", b"order ZAM-9999 is on its way"
+    echo({"headers": [secret, plain]})
+    [call] = calls(recorded())
+    masked, readable = json.loads(call.output.preview)["headers"]
+    assert (masked.startswith("<email:"), base64.b64decode(readable)) == (True, plain)
+    assert base64.b64encode(secret) not in stored_bytes()
+    assert len(runs(workspace, search="anna@example.com")) == 1

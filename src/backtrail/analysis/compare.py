@@ -95,7 +95,9 @@ def _unpaired(span: Span, added: bool) -> Found:
     shown = span.input if span.kind == "tool" else None if asked else span.output
     about = clipped(shown.preview) if shown else asked
     what = f"this {'step' if span.kind == 'step' else 'call'} is {'added' if added else 'missing'}"
-    return Found(Weight.BEHAVIOUR, "added" if added else "missing", f"{what} ({about})" if about else what)
+    only_talk = span.kind == "model" and not span.asks  # a call that differs later says more
+    weight = Weight.EXPECTED if only_talk else Weight.BEHAVIOUR
+    return Found(weight, "added" if added else "missing", f"{what} ({about})" if about else what)
 
 
 def _difference(row: Row, found: Found) -> Difference:

@@ -1,5 +1,6 @@
 """Turns one run's raw values and texts into masked ones, and sets the whole values aside for the vault."""
 
+import sys
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any, Literal
@@ -12,6 +13,7 @@ from backtrail.pipeline.reading import Whole
 from backtrail.pipeline.state import RunState
 from backtrail.pipeline.vault import VAULT_LIMIT, Kept, Vault
 from backtrail.privacy.masker import Masker, Memory
+from backtrail.privacy.pseudonyms import PSEUDONYM
 from backtrail.store.codec import pack
 from backtrail.store.interface import Sealed
 from backtrail.trace.messages import as_text, read_message
@@ -19,6 +21,7 @@ from backtrail.trace.records import PREVIEW_CHARS, Value
 from backtrail.trace.values import decode, encode, printable, snapshot
 
 NAME_CHARS = 200
+_LONGEST_PERSONAL = 200
 UNMASKABLE = "<withheld: masking failed>"
 TextMasker = Callable[[str, Memory], tuple[str, Collection[str]]]
 
@@ -148,10 +151,16 @@ class Cutter:
         self._kept[handle.hex()] = kept
 
     def _cut_elsewhere(self, value: Value, arguments: bool) -> Value:
-        preview = ""
-        if self.previews:
-            whole_object = arguments and value.hash is not None
-            preview = self.text(value.preview, len(value.preview) * 2 if whole_object else PREVIEW_CHARS)
+        preview = self.text(value.preview, sys.maxsize) if self.previews else ""
+        if value.not_kept == "pressure" and len(value.preview) > PREVIEW_CHARS:
+            # This head was cut while raw. What the cut split is at its end, however much masking shrank it.
+            sound = [
+                len(preview) - _LONGEST_PERSONAL,
+                *(found.end() for found in PSEUDONYM.finditer(preview)),
+            ]
+            preview = preview[: max(0, *sound)]
+        whole_object = arguments and value.hash is not None
+        preview = shortened(preview, len(value.preview) * 2 if whole_object else PREVIEW_CHARS)
         return structs.replace(value, preview=preview, hash=self.name(value.hash))
 
     def _history(self, history: History) -> Value:

@@ -14,7 +14,8 @@ from backtrail.trace.values import canonical, decode, encode, printable
 
 HASH_BYTES = 10
 _MESSAGE_BYTES = 8_000_000
-_VALUE_BYTES = 200_000
+_VALUE_BYTES = 300_000
+_PART_BYTES = 1200  # what a part weighs beside its snapshot
 _LONG_HISTORY = 4000  # bytes, from which a history within an object is worth storing message by message
 _split_list = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _split_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
@@ -76,7 +77,7 @@ class PartReader:
 
     def part(self, snapshot: Snapshot, keys: tuple[str, ...] = (), *, lasting: bool = False) -> Part:
         cache = self._messages if lasting else self._values
-        key, weight = (snapshot, keys) if keys else snapshot, len(snapshot) + 200
+        key, weight = (snapshot, keys) if keys else snapshot, len(snapshot) + _PART_BYTES
         part = cache.get(key, weight)
         if part is None:
             part = self._read(snapshot, keys)

@@ -1,10 +1,12 @@
 """Cutting values that are already masked."""
 
+import re
 from typing import Any
 
 from backtrail.trace.records import PREVIEW_CHARS
 from backtrail.trace.values import decode, encode
 
+_HALF_A_PSEUDONYM = re.compile(r"<[a-z_]+:[0-9a-f]*$")
 _SHORTEST = 12
 _MOST_FIELDS = 200
 _LONGEST_KEY = 100
@@ -45,7 +47,7 @@ def _shortened(text: str, room: int) -> str:
     text = text[: room - len('"…"')]
     while (excess := len(encode(text).decode()) + 1 - room) > 0:
         text = text[: -max(excess // 2, 1)]
-    return text + "…"
+    return _HALF_A_PSEUDONYM.sub("", text) + "…"
 
 
 def shortened(text: str, most: int) -> str:

@@ -17,11 +17,11 @@ from backtrail.store.interface import Sealed, Sink
 from backtrail.trace.values import encode
 
 if TYPE_CHECKING:
-    from backtrail.privacy.keys import Keys
+    from backtrail.privacy.keys import Keys, ReadingKeys
 
 VAULT_LIMIT = 8 * 2**20  # bytes of one value, or of one message
 _BASE_TRUSTED_S = 3600  # an outbox cannot ask whether the server still holds a base
-_KNOWN_HISTORIES = 50_000
+_KNOWN_HISTORIES = 15_000
 
 
 class Kept(msgspec.Struct, array_like=True, gc=False):
@@ -110,7 +110,7 @@ class _Values(Mapping[str, bytes]):
         return len(self._kept)
 
 
-def open_values(sealed: Iterable[Sealed], keys: "Keys") -> Mapping[str, bytes]:
+def open_values(sealed: Iterable[Sealed], keys: "ReadingKeys") -> Mapping[str, bytes]:
     """Snapshots by hash. A history is put together only when asked for."""
     kept: dict[str, Kept] = {}
     for entry in sealed:

@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from backtrail.privacy.confidential import CONFIDENTIAL
+from backtrail.privacy.detect.encoded import encoded_texts
 from backtrail.privacy.detect.finding import ALLOWED, SECRET, Finding
 from backtrail.privacy.detect.scanner import matches_of, scanner_for
 from backtrail.privacy.detect.tracebacks import paths_and_hosts
@@ -69,8 +70,10 @@ class Masker:
     def scan(self, snapshot: bytes, keys: tuple[str, ...] = ()) -> Scan:
         """`keys` are further keys whose values are private."""
         view = View(snapshot)
-        privacy = self._privacy
-        return self._scan(snapshot, view, scanner_for(privacy.keys + keys, privacy.allow_keys).find(view))
+        findings = scanner_for(self._privacy.keys + keys, self._privacy.allow_keys).find(view)
+        for start, end, text in encoded_texts(view):
+            findings += self._in_encoded(start, end, text, keys)
+        return self._scan(snapshot, view, findings)
 
     def mask(self, scan: Scan, memory: Memory) -> Masked:
         state = memory.state
@@ -133,6 +136,15 @@ class Masker:
         """Like `mask`, with other text in place of each pseudonym."""
         edits = ((f.start, f.end, quoted(stand_in(f)).decode()[1:-1]) for f in self.found(scan, memory))
         return splice(scan.view.raw, edits).encode()
+
+    def _in_encoded(self, start: int, end: int, text: str, keys: tuple[str, ...]) -> list[Finding]:
+        """All of the base64 goes, under the pseudonym of the gravest value in it."""
+        inner = self.scan(quoted(text), keys)
+        if not inner.findings:
+            return []
+        gravest = max(inner.findings, key=lambda finding: finding.kind == SECRET)
+        spelt = gravest.spelling or spelling(gravest.kind, inner.view.text[gravest.start : gravest.end])
+        return [Finding(start, end, gravest.kind, by_shape=True, spelling=spelt)]
 
     def _scan_text(self, text: str) -> Scan:
         return self.scan(quoted(text))

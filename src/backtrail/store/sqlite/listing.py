@@ -5,12 +5,13 @@ from itertools import islice
 from typing import Any
 
 from backtrail.store.codec import pack, unpack_summary, unpack_tally
-from backtrail.store.interface import Run, RunQuery
+from backtrail.store.interface import Grain, Run, RunQuery
+from backtrail.store.periods import GRAINS, ceiling
 from backtrail.store.sqlite.database import Connection
 from backtrail.store.sqlite.filters import run_filter, scope_filter
 from backtrail.store.sqlite.rollups import HOUR_US
 from backtrail.store.sqlite.search import search_filter
-from backtrail.trace.times import from_us
+from backtrail.trace.times import from_us, to_us
 
 _SELECT = "SELECT summary, at, stored_at, pinned, detail, vault, tally FROM runs"
 
@@ -57,14 +58,23 @@ def _index_for(query: RunQuery) -> str:
 def _counting(
     connection: Connection, query: RunQuery, way: str, sql: str, values: dict[str, Any]
 ) -> Iterator[tuple[Any, ...]]:
-    """Looks only into the hours whose rollups have the key."""
+    """Looks only into the months, days and hours whose rollups have the key."""
     within, _ = scope_filter(query)
     values = {"since": -(2**62), "until": 2**62} | values | {"key": pack(query.counted), "length": HOUR_US}
-    for (hour,) in connection.execute(
-        "SELECT DISTINCT start FROM rollups WHERE grain = 'hour' AND start > :since - :length "
-        f"AND start < :until AND {within} AND instr(tally, :key) ORDER BY start {way}",
-        values,
-    ):
+
+    def periods(grain: Grain, since: int, until: int) -> Iterator[int]:
+        for (start,) in connection.execute(
+            "SELECT DISTINCT start FROM rollups WHERE grain = :grain AND start >= :first AND start < :last "
+            f"AND {within} AND instr(tally, :key) ORDER BY start {way}",
+            values | {"grain": grain, "first": since, "last": until},
+        ):
+            end = to_us(ceiling(from_us(start + 1), grain))
+            if end > values["since"] and start < values["until"]:
+                yield from (
+                    [start] if grain == "hour" else periods(GRAINS[GRAINS.index(grain) - 1], start, end)
+                )
+
+    for hour in periods("month", -(2**62), 2**62):
         rows = connection.execute(sql, values | {"hour": hour})
         yield from (row for row in rows if query.counted in unpack_tally(row[-1]))
 

@@ -1,0 +1,22 @@
+"""Text that is carried as base64, which is how JSON holds bytes."""
+
+import binascii
+import re
+from collections.abc import Iterator
+
+from backtrail.privacy.view import View
+
+_WHOLE_STRING = re.compile(r'"([A-Za-z0-9+/]{12,100000}+={0,2})(?=\\*+")').finditer
+_CONTROLS = re.compile(r"[\x00-\x08\x0e-\x1f]").search
+
+
+def encoded_texts(view: View) -> Iterator[tuple[int, int, str]]:
+    """Each string that is wholly base64 of a text: its start, its end and that text."""
+    for found in _WHOLE_STRING(view.plain):
+        if len(found[1]) % 4 == 0:
+            try:
+                text = binascii.a2b_base64(found[1]).decode()
+            except ValueError:
+                continue
+            if not _CONTROLS(text):
+                yield *found.span(1), text
