@@ -63,8 +63,8 @@ def test_a_value_given_up_shows_nothing_under_the_keys_that_a_tool_masks(workspa
 
 @pytest.mark.parametrize("inside", [6, 14, 22])
 def test_m2_no_part_survives_of_a_value_that_the_cut_under_pressure_splits(workspace, inside):
-    key = "sk-" + "aB3x" * 300  # masked, it is short, which brings the head's end into view
-    text = f"{key} then pay to ".ljust(1500 - inside) + " PL61 1090 1014 0000 0712 1981 2874" + " word" * 500
+    key = "sk-" + "aB3x" * 275  # masked, it is short, which brings the head's end into view
+    text = f"{key} {'so ' * 200}"[: 1500 - inside] + " PL61 1090 1014 0000 0712 1981 2874" + " word" * 500
     backlog = Backlog(4000)
     backlog.add(call(text))
     workspace.pipeline.write(backlog.take())

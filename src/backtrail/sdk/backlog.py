@@ -1,6 +1,5 @@
 """Spans that wait for the writer, bounded in bytes."""
 
-import re
 from collections import Counter, deque
 
 from backtrail.sdk.resent import LONG_BYTES, History, Resent
@@ -8,9 +7,7 @@ from backtrail.trace.raw import RawSpan, Snapshot
 from backtrail.trace.records import Value
 
 _SPAN_BYTES = 600  # a span without its values
-_HEAD_BYTES = 1500  # well past a preview's end
-# A gap is the end of a JSON value, or the place between two plain words.
-_UP_TO_A_GAP = re.compile(r'.*(?:["\]}\d](?=,)| [a-z]{4,}(?=[,.]? [a-z]))', re.DOTALL)
+_HEAD_CHARS = 1500  # the cut may split a personal value, so the pipeline drops the end after masking
 _BATCH_BYTES = 1_000_000
 _GROUPS = 2**16  # runs and sessions are remembered by group, which bounds their number
 
@@ -81,7 +78,7 @@ class Backlog:
             value = getattr(span, field)
             if isinstance(value, list):  # a history, message by message
                 value = b"[%b]" % b",".join(value)
-            if isinstance(value, bytes) and (not previews or len(value) > _HEAD_BYTES):
+            if isinstance(value, bytes) and (not previews or len(value) > _HEAD_CHARS):
                 # A head is masked as plain text, where the keys that `mask` names are not looked for.
                 head = _head(value) if previews and not span.mask else ""
                 self.losses["values_queue_full" if head else "previews_queue_full"] += 1
@@ -89,9 +86,7 @@ class Backlog:
 
 
 def _head(value: Snapshot) -> str:
-    """Masking comes later, and would not know half of a personal value, so the cut splits none."""
-    head = _UP_TO_A_GAP.match(value[:_HEAD_BYTES].decode(errors="ignore").removeprefix('"'))
-    return head[0] if head else ""
+    return value[: 4 * _HEAD_CHARS].decode(errors="ignore").removeprefix('"')[:_HEAD_CHARS]
 
 
 def _groups(span: RawSpan) -> set[int]:
