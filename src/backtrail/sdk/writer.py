@@ -3,11 +3,10 @@
 import atexit
 import os
 import signal
-import sys
 import threading
 from contextlib import suppress
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from backtrail.errors import BacktrailError
 from backtrail.sdk import guard, seam
@@ -83,14 +82,8 @@ def start(writer: "Writer") -> None:
     if _exited:
         _store_at_once(writer)
     elif not writer.started:
-        _start_thread(writer)
-
-
-def _start_thread(writer: "Writer") -> None:
-    # The workers of multiprocessing leave through os._exit, which skips atexit but not their finalizers.
-    if util := sys.modules.get("multiprocessing.util"):
-        util.Finalize(None, _finish, exitpriority=-100)
-    writer.start()
+        _watch_hard_exits()
+        writer.start()
 
 
 def _store_at_once(writer: "Writer") -> None:
@@ -128,6 +121,20 @@ def _make() -> "Writer":
                 nowhere = Path(os.devnull)
                 made = Writer(Settings(dir=nowhere, keys=nowhere, project=Path()), recording=False)
         return made
+
+
+@cache
+def _watch_hard_exits() -> None:
+    """Forked workers, those of multiprocessing among them, end by `os._exit`, which skips exit handlers."""
+    leave = os._exit
+
+    def finish_and_leave(status: int) -> NoReturn:
+        try:
+            _finish()
+        finally:
+            leave(status)
+
+    os._exit = finish_and_leave
 
 
 @cache
