@@ -28,6 +28,7 @@ from benchmarks.standard import SPANS_PER_RUN
 
 RUNS_A_BATCH = 50
 RUNS_A_COPY = 200_000
+RUNS_AGED = 5000
 DISK_BYTES_A_RUN = 700  # while filling, with room for merges
 HOUR_US = 3_600_000_000
 
@@ -149,9 +150,11 @@ def time_queries(workspace):
     some = store.runs(RunQuery(with_detail=True, since=now() - timedelta(days=3), limit=200))[-1].summary
     mention = store.database.rows("SELECT mentions[1] FROM chunks WHERE run = :run", run=some.id)[0][0]
 
-    def record(days_ago=0):
-        spacing = timedelta(days=days_ago, seconds=1) / RUNS_A_BATCH
-        workspace.pipeline.write(varied_runs(range(RUNS_A_BATCH), spacing))
+    months = ((now() - timedelta(days=30 * n + 30), now() - timedelta(days=30 * n)) for n in range(13))
+    examples = (RunQuery(agent=AGENTS[0], since=a, until=b, counted="forced", limit=100) for a, b in months)
+
+    def record():
+        workspace.pipeline.write(varied_runs(range(RUNS_A_BATCH), timedelta(milliseconds=20)))
 
     queries = {
         "signals, all time": (lambda: analysis.signals(workspace), None),
@@ -160,6 +163,7 @@ def time_queries(workspace):
             lambda: analysis.signals(workspace, agent=AGENTS[0], since="7d"),
             record,
         ),
+        "one finding's example runs": (lambda: store.runs(next(examples)), None),
         "list 50 runs": (lambda: store.runs(RunQuery()), None),
         "list 50 failed runs of one agent": (
             lambda: store.runs(RunQuery(agent=AGENTS[0], failed=True)),
@@ -177,6 +181,13 @@ def time_queries(workspace):
         times = [(before and before(), timed(ask))[1] for _ in range(7)]
         wall, cpu = (statistics.median(each) * 1000 for each in zip(*times, strict=True))
         print(f"| {name} | {wall:,.0f} | {cpu:,.0f} |", flush=True)
+
+
+def time_ageing(store):
+    runs = [run.summary.id for run in store.runs(RunQuery(with_detail=True, limit=RUNS_AGED))]
+    dropping, sweeping = timed(lambda: store.eraser.drop_detail(runs, "sampled")), timed(store.eraser.compact)
+    for name, seconds in (("drop the detail of", dropping), ("erase from the disk", sweeping)):
+        print(f"| {name} {len(runs):,} runs, once | {seconds[0] * 1000:,.0f} | {seconds[1] * 1000:,.0f} |")
 
 
 def print_sizing(cpu_a_span, sizes):
@@ -215,6 +226,7 @@ def main():
             if options.runs > options.whole:
                 multiply(database, options.whole, options.runs - options.whole)
             time_queries(workspace)
+            time_ageing(workspace.store)
             print_sizing(cpu_a_span, sizes)
 
 

@@ -4,6 +4,7 @@ from datetime import timedelta
 
 from msgspec import structs
 
+from backtrail.privacy.keys import ReadingKeys
 from backtrail.settings import Retention
 from backtrail.store.ageing import prune
 from backtrail.store.audit import Entry
@@ -22,7 +23,7 @@ def with_values(number, text, blob, mentions=(), **facts):
     return RunPart(run_id(number), spans, [Sealed(run_id(number), "e", blob.encode())], list(mentions))
 
 
-def test_forget_leaves_no_byte(store):
+def test_forget_leaves_no_byte(store, tmp_path):
     user, at = f"<user:{HANDLE[:10]}>", to_us(now())
     report = Feedback(id="f", run=run_id(1), verdict="wrong", comment="wombat", at=now())
     entry = Entry(id="1" * 32, kind="call", run=run_id(1), at_us=at, entered_us=at, facts="{}")
@@ -33,7 +34,7 @@ def test_forget_leaves_no_byte(store):
     store.audit.append([structs.replace(entry, line='"echidna"', sealed=b"platypus")])
     words = ["quokka", "numbat", "wombat", "echidna", "platypus", HANDLE[:10], "bilby", "dingo"]
     assert on_disk(store, words) == words
-    found = find_mentions(store, Person("someone", [HANDLE], ["0" * 16]))
+    found = find_mentions(store, Person("someone", [HANDLE], ["0" * 16]), ReadingKeys(tmp_path))
     found.audit = store.audit.read(store.audit.heads()[0].chain, 0, 1)
     erase_mentions(store, found, audit=True, by="test")
     assert on_disk(store, words) == ["bilby", "dingo"]

@@ -188,7 +188,9 @@ class Database:
         try:
             client = clickhouse_connect.get_client(**self.address.client, **transport, settings=settings)
         except ImportError:
-            raise BacktrailError("A chdb:// store needs the engine itself: pip install chdb") from None
+            raise BacktrailError(
+                "A chdb:// store needs Backtrail's [chdb] extra. Install it again with that."
+            ) from None
         client.database = options.database if self._ready else None
         return client
 

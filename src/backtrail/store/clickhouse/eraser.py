@@ -7,7 +7,7 @@ from typing import Any
 from backtrail.store.clickhouse.chores import Chore, change_chores
 from backtrail.store.clickhouse.database import Database, slices
 from backtrail.store.clickhouse.facts import Fact, Ledger, read_ledgers
-from backtrail.store.clickhouse.rows import placed, read_rows
+from backtrail.store.clickhouse.rows import read_rows
 from backtrail.store.clickhouse.settling import amend, erasable
 from backtrail.store.clickhouse.sweeping import sweep
 from backtrail.store.interface import Detail, Holding
@@ -32,19 +32,23 @@ class ClickHouseEraser:
         amend(self._database, runs, lambda run: [run.next("values")] if run.vault and not run.pinned else [])
 
     def drop_detail(self, runs: Sequence[str], why: Detail) -> None:
+        frozen: list[Ledger] = []
+
         def freeze(run: Ledger) -> list[Fact]:
-            due = run.detail == "kept" and (why == "forgotten" or not run.pinned)
-            return [run.next("frozen", why)] if due else []
+            if run.detail != "kept" or (run.pinned and why != "forgotten"):
+                return []
+            frozen.append(run)
+            return [run.next("frozen", why)]
 
         amend(self._database, runs, freeze)
-        no_run = "state = 'trace' AND detail != 'kept'"
-        sql = f"SELECT run FROM runs FINAL WHERE {placed('run IN :ids')} AND {no_run}"
-        self._drop_runs([run for (run,) in self._database.rows_among(sql, runs)])
+        self._drop_runs(
+            [run for run, row in read_rows(self._database, frozen).items() if row.state == "trace"]
+        )
 
     def scrub(self, summaries: Sequence[Summary]) -> None:
         """Fields are only ever taken away, so what is recorded holds nothing to be forgotten later."""
         for some in slices(summaries):
-            stored = read_rows(self._database, (summary.id for summary in some))
+            stored = read_rows(self._database, read_ledgers(self._database, (s.id for s in some)).values())
             erased = {
                 summary.id: erasable(old.summary) - erasable(summary)
                 for summary in some

@@ -1,13 +1,13 @@
 """Finding runs. FINAL over a whole table is slow, so candidates are read in order, and then confirmed."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from datetime import datetime
 from itertools import islice
 from typing import Any
 
 from backtrail.store.clickhouse.chunks import Search
 from backtrail.store.clickhouse.database import SLICE, Database
-from backtrail.store.clickhouse.rows import RUN_COLUMNS, as_run, placed
+from backtrail.store.clickhouse.rows import RUN_COLUMNS, as_columns, as_run, placed
 from backtrail.store.interface import Run, RunQuery, read_cursor
 from backtrail.trace.times import to_us
 
@@ -68,17 +68,13 @@ def _current(database: Database, candidates: list[Any], where: str, values: dict
         return []
     by_place = {row[:2]: row for row in sorted(candidates, key=lambda row: row[2])}
     sql = "SELECT at, run, max(revision) FROM runs WHERE at IN :times AND run IN :ids GROUP BY at, run"
-    newest = {row[:2]: row[2] for row in database.rows(sql, **_columns(by_place))}
+    newest = {row[:2]: row[2] for row in database.rows(sql, **as_columns(by_place))}
     replaced = {place for place, row in by_place.items() if newest.get(place) != row[2]}
     rows = [row for place, row in by_place.items() if place not in replaced]
     if replaced:
         sql = f"{_SELECT} FINAL WHERE (at, run) IN arrayZip(:times, :ids) AND {where}"
-        rows += database.rows(sql, **_columns(replaced), **values)
+        rows += database.rows(sql, **as_columns(replaced), **values)
     return rows
-
-
-def _columns(places: Collection[tuple[int, str]]) -> dict[str, Any]:
-    return {"times": [at for at, _ in places], "ids": [run for _, run in places]}
 
 
 def _filter(query: RunQuery) -> tuple[str, dict[str, Any]]:

@@ -60,9 +60,10 @@ def load_bases(database: Database, entries: Sequence[Sealed]) -> None:
 
 
 def read_whole(database: Database, runs: Sequence[str]) -> dict[str, WholeRun]:
-    rows = read_rows(database, runs)
+    ledgers = read_ledgers(database, runs)
+    rows = read_rows(database, ledgers.values())
     detailed = [run for run, row in rows.items() if row.detail == "kept"]
-    spans, _ = read_spans(database, list(read_ledgers(database, detailed).values()))
+    spans, _ = read_spans(database, [ledgers[run] for run in detailed])
     mentions = read_mentions(database, detailed)
     sealed: dict[str, list[Sealed]] = {run: [] for run in rows}
     for entry in own_entries(database, (run for run, row in rows.items() if row.vault)).values():

@@ -1,9 +1,9 @@
 """Rows of the `runs` table, which is ordered by time. A run that moves leaves a void row at its old place."""
 
-from collections.abc import Iterable
-from typing import Literal, NamedTuple
+from collections.abc import Collection, Iterable
+from typing import Any, Literal, NamedTuple
 
-from backtrail.store.clickhouse.database import Database
+from backtrail.store.clickhouse.database import Database, slices
 from backtrail.store.clickhouse.facts import Ledger
 from backtrail.store.codec import pack, unpack_summary
 from backtrail.store.interface import Detail, Run
@@ -104,9 +104,16 @@ def placed(condition: str) -> str:
     return f"(at, run) IN (SELECT time, run FROM facts WHERE kind = 'place' AND {condition})"
 
 
-def read_rows(database: Database, runs: Iterable[str]) -> dict[str, Row]:
+def read_rows(database: Database, ledgers: Iterable[Ledger]) -> dict[str, Row]:
+    """Leaves out a run that has no row at any place that its ledger knows."""
     sql = (
         f"SELECT {', '.join(Row._fields)} FROM runs FINAL "
-        f"WHERE {placed('run IN :ids')} AND state != 'void' ORDER BY revision"
+        "WHERE at IN :times AND run IN :ids AND state != 'void'"
     )
-    return {row[1]: Row(*row) for row in database.rows_among(sql, runs)}
+    places = sorted((place, ledger.run) for ledger in ledgers for place in ledger.places)
+    rows = [Row(*row) for some in slices(places) for row in database.rows(sql, **as_columns(some))]
+    return {row.run: row for row in sorted(rows, key=lambda row: row.revision)}
+
+
+def as_columns(places: Collection[tuple[int, str]]) -> dict[str, Any]:
+    return {"times": [at for at, _ in places], "ids": [run for _, run in places]}

@@ -124,7 +124,7 @@ class _Settling:
     def round(self, runs: list[str]) -> list[str]:
         """Returns the runs that need another."""
         ledgers = [ledger for ledger in read_ledgers(self._database, runs).values() if ledger.arrivals]
-        self._stored |= read_rows(self._database, (each.run for each in ledgers if not self._fits(each)))
+        self._stored |= read_rows(self._database, (each for each in ledgers if not self._fits(each)))
         ledgers = [ledger for ledger in ledgers if not self._is_overtaken(ledger)]
         self._work_out([ledger for ledger in ledgers if not self._fits(ledger)])
         again, places = [], []
