@@ -71,8 +71,7 @@ def _heading(run: Summary) -> Row:
 
 def _ending(view: RunView, width: int) -> Iterator[Row]:
     root = view.spans[0]
-    said = [span.output for span in view.spans if span.kind == "model" and span.output and not span.asks]
-    answer = root.output or (said[-1] if said else None)
+    answer = outline.answer(view.spans)
     for label, text in (
         ("input", view.run.question),
         ("output", answer.preview if answer else None),

@@ -124,11 +124,11 @@ class Frame:
         own = writer.made or writer.get()
         span.order = next(_places)
         span.started_at = datetime.now(UTC)
+        self.started = clock()
         if own.recording and not seam.active:
             own.open[span.id] = span
             if not own.started:
                 writer.start(own)
-        self.started = clock()
 
     def finish(self, output: Any = None) -> None:
         try:
