@@ -5,7 +5,7 @@ from typing import Any
 
 from backtrail.store.codec import unpack_spans, unpack_summary, unpack_tally
 from backtrail.store.interface import Sealed
-from backtrail.store.sqlite.database import Connection, Database
+from backtrail.store.sqlite.database import Connection, Database, Rows
 from backtrail.store.whole import WholeRun
 from backtrail.trace.digest import Digest
 
@@ -22,11 +22,12 @@ def whole_runs(database: Database) -> Iterator[list[WholeRun]]:
         page: list[WholeRun] = []
         size = 0
         with database.read() as connection:
-            for last, *row in connection.execute(  # noqa: B020
+            rows: Rows = connection.execute(
                 "SELECT seq, id, stored_at, seen_at, pinned, detail, vault, process, summary, tally "
                 f"FROM runs WHERE seq > ? ORDER BY seq LIMIT {_PAGE}",
                 (last,),
-            ).fetchall():
+            ).fetchall()
+            for last, *row in rows:
                 run, run_size = _whole_run(connection, last, row)
                 page.append(run)
                 if (size := size + run_size) > _PAGE_BYTES:
