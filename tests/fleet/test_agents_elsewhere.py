@@ -1,6 +1,8 @@
 """Real agents and commands with BACKTRAIL_URL set."""
 
 import json
+import os
+import socket
 import typing
 
 import msgspec
@@ -8,7 +10,7 @@ import pytest
 
 from backtrail.errors import BacktrailError, Denied, NotFound, StoreUnavailable
 from backtrail.questions import runs, tokens
-from backtrail.questions.remote import all_questions, parameters_of
+from backtrail.questions.remote import OTHER_SECONDS, all_questions, parameters_of
 from backtrail.settings import load_settings
 from backtrail.workspace import Workspace
 from drills import fleet
@@ -114,7 +116,14 @@ def test_errors_come_back_as_themselves(shared_server):
         runs.runs(asking(other.url))
 
 
+def test_p6_doctor_answers_though_the_server_hangs(cli):
+    with socket.create_server(("127.0.0.1", 0)) as deaf:
+        host = os.environ | {"BACKTRAIL_URL": f"http://127.0.0.1:{deaf.getsockname()[1]}"}
+        assert "timed out" in cli("doctor", env=host, status=1).stdout
+
+
 def test_every_question_can_cross_the_wire():
+    assert OTHER_SECONDS.keys() <= all_questions().keys()
     for question in all_questions().values():
         for kind in (parameters_of(question.answer), typing.get_type_hints(question.answer)["return"]):
             assert msgspec.json.schema(kind)  # which fails on a type that msgspec cannot decode

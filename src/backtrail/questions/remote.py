@@ -14,7 +14,9 @@ from backtrail.errors import BacktrailError
 from backtrail.questions.registry import QUESTIONS, Question
 from backtrail.workspace import Workspace
 
-ANSWER_SECONDS = 300  # `prune` and `forget` take their time
+ANSWER_SECONDS = 30
+# `doctor` is what one asks of a server that hangs. The others go through a whole store.
+OTHER_SECONDS = {"holdings": 8, "prune": 3600, "forget": 3600, "audit_verify": 3600, "audit_list": 300}
 
 
 def ask_server(
@@ -23,7 +25,8 @@ def ask_server(
     """By POST, so that a value being searched for is in no URL."""
     _, *given = inspect.signature(answer).bind(workspace, *args, **kwargs).arguments.items()
     body, path = msgspec.json.encode(dict(given)), f"/v1/questions/{answer.__name__}"
-    reply = workspace.link.post(path, body, {"Content-Type": "application/json"}, ANSWER_SECONDS)
+    seconds = OTHER_SECONDS.get(answer.__name__, ANSWER_SECONDS)
+    reply = workspace.link.post(path, body, {"Content-Type": "application/json"}, seconds)
     try:
         return msgspec.json.decode(reply, type=get_type_hints(answer)["return"])
     except msgspec.DecodeError as error:
