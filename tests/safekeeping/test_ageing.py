@@ -189,3 +189,16 @@ def test_processes_share_one_schedule():
             with time_machine.travel(time.time() + minutes * 60):
                 age_when_due(workspace.store, workspace.settings.retention)
             assert workspace.store.run(run).vault == vault
+
+
+def test_s7_a_pass_that_ended_before_it_compacted_is_finished_by_the_next(workspace, stored_bytes):
+    run = serve("quokkamarker")
+    assert backtrail.flush(30)
+    store, retention = workspace.store, workspace.settings.retention
+    assert store.runs(RunQuery(words="quokkamarker"))  # which builds the index
+    age_when_due(store, retention)
+    store.eraser.drop_detail([run], "expired")
+    assert b"okkamarker" in stored_bytes()
+    with time_machine.travel(time.time() + 3600):
+        age_when_due(store, retention)
+    assert b"okkamarker" not in stored_bytes()
