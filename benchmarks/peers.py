@@ -27,7 +27,7 @@ from benchmarks.sdk_worker import SDKS, WARM_UP_RUNS
 from benchmarks.standard import SPANS_PER_RUN
 
 ROOT = Path(__file__).parent.parent
-ROUNDS = 5
+SERVERS = {"backtrail": servers.Backtrail, "mlflow": servers.MLflow}
 PACKAGES = {
     "opentelemetry": ["opentelemetry-sdk==1.46.2", "opentelemetry-exporter-otlp-proto-http==1.46.2"],
     "phoenix": ["arize-phoenix-otel==0.17.2"],
@@ -93,12 +93,12 @@ def sdk_round(name, python, runs):
     return figures
 
 
-def sdk_figures(pythons, runs):
-    """The SDKs take turns, so that a slow minute of the machine falls on all of them."""
-    rounds = [{name: sdk_round(name, pythons[name], runs) for name in SDKS} for _ in range(ROUNDS)]
+def medians(measure, names, rounds):
+    """They take turns, so that a slow minute of the machine falls on all of them."""
+    taken = [{name: measure(name) for name in names} for _ in range(rounds)]
     return {
-        name: {figure: median(each[name][figure] for each in rounds) for figure in rounds[0][name]}
-        for name in SDKS
+        name: {figure: median(each[name][figure] for each in taken) for figure in taken[0][name]}
+        for name in names
     }
 
 
@@ -133,11 +133,8 @@ def main():
     ]:
         del os.environ[name]
     pythons = install(options.environments.absolute())
-    sdks = sdk_figures(pythons, options.runs // 2)
-    served = {
-        "backtrail": servers.measure(servers.Backtrail, pythons["backtrail"], options.runs),
-        "mlflow": servers.measure(servers.MLflow, pythons["mlflow"], options.runs),
-    }
+    sdks = medians(lambda name: sdk_round(name, pythons[name], options.runs // 2), SDKS, 5)
+    served = medians(lambda name: servers.measure(SERVERS[name], pythons[name], options.runs), SERVERS, 3)
     print("| | Backtrail | peers | against the best | target |\n|---|---|---|---|---|")
     print_row("CPU on the agent's thread, µs a span", sdks, "thread_us", 5)
     print_row("CPU of the whole process, µs a span", sdks, "process_us", 1)

@@ -4,6 +4,7 @@ import gc
 import logging
 import signal
 import socket
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 
@@ -65,6 +66,8 @@ def serve(
         # A request makes thousands of objects and hardly a cycle, so looking for cycles can be rare.
         gc.freeze()
         gc.set_threshold(50_000)
+        # A read gives up the GIL at each query, and beside an upload would wait 5 ms to get it back.
+        sys.setswitchinterval(0.001)
         server.run([listener])
 
 
