@@ -204,3 +204,19 @@ def test_m1_personal_data_in_nested_bytes_does_not_land_as_base64(recorded, stor
     assert (masked.startswith("<email:"), base64.b64decode(readable)) == (True, plain)
     assert base64.b64encode(secret) not in stored_bytes()
     assert len(runs(workspace, search="anna@example.com")) == 1
+
+
+def test_long_chats_that_take_turns_each_keep_their_own_history(recorded, workspace):
+    chats = [[{"role": "user", "content": f"{name} {n}"} for n in range(150)] for name in ("first", "second")]
+    sent = []
+    with backtrail.run("a"):
+        for turn in range(6):
+            chat = chats[turn % 2]
+            chat.append({"role": "user", "content": f"turn {turn}"})
+            if turn == 4:
+                chat[70] = {"role": "user", "content": "edited"}
+            ask(chat)
+            sent.append(list(chat))
+    handles = [call.input.hash for call in calls(recorded())]
+    values = whole_values(workspace, "last", "replay")
+    assert [json.loads(values[handle]) for handle in handles] == sent

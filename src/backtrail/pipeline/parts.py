@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from hashlib import blake2b
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -16,6 +16,8 @@ HASH_BYTES = 10
 _MESSAGE_BYTES = 8_000_000
 _VALUE_BYTES = 300_000
 _PART_BYTES = 1200  # what a part weighs beside its snapshot
+_MANY_MESSAGES = 100
+_LONG_CHATS = 4
 _LONG_HISTORY = 4000  # bytes, from which a history within an object is worth storing message by message
 _split_list = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _split_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
@@ -64,6 +66,12 @@ class History:
         return place
 
 
+class _Chat(NamedTuple):
+    snapshots: list[Snapshot]
+    keys: tuple[str, ...]
+    history: History
+
+
 class PartReader:
     def __init__(self, secret: bytes, masker: Masker | None = None) -> None:
         """With no masker it only hashes."""
@@ -74,6 +82,7 @@ class PartReader:
         # longer they would only make work for the agent's garbage collector.
         self._messages: Recent[object, Part] = Recent(_MESSAGE_BYTES)
         self._values: Recent[object, Part] = Recent(_VALUE_BYTES)
+        self._long_chats: list[_Chat] = []
 
     def part(self, snapshot: Snapshot, keys: tuple[str, ...] = (), *, lasting: bool = False) -> Part:
         cache = self._messages if lasting else self._values
@@ -128,13 +137,25 @@ class PartReader:
         return history
 
     def _history(self, snapshots: list[Snapshot], keys: tuple[str, ...]) -> History:
-        messages = [self.part(snapshot, keys, lasting=True) for snapshot in snapshots]
-        prefixes, prefix = [], b""
-        for message in messages:
-            link = self._link_hash()
-            link.update(prefix + message.hash)
-            prefixes.append(prefix := link.digest())
-        return History(messages, prefixes)
+        is_long = len(snapshots) > _MANY_MESSAGES
+        earlier = self._continued(snapshots, keys) if is_long else None
+        messages, prefixes = (earlier.messages.copy(), earlier.prefixes.copy()) if earlier else ([], [])
+        prefix = prefixes[-1] if prefixes else b""
+        for snapshot in snapshots[len(messages) :]:
+            messages.append(message := self.part(snapshot, keys, lasting=True))
+            prefixes.append(prefix := self.link(prefix, message.hash))
+        history = History(messages, prefixes)
+        if is_long:
+            others = [chat for chat in self._long_chats if chat.history is not earlier]
+            self._long_chats = [_Chat(snapshots, keys, history), *others][:_LONG_CHATS]
+        return history
+
+    def _continued(self, snapshots: list[Snapshot], keys: tuple[str, ...]) -> History | None:
+        """One comparison finds a long chat's last turn, where looking up each message would take longer."""
+        for chat in self._long_chats:
+            if chat.keys == keys and snapshots[: len(chat.snapshots)] == chat.snapshots:
+                return chat.history
+        return None
 
     def _read(self, snapshot: Snapshot, keys: tuple[str, ...]) -> Part:
         value, ordered, scan = None, snapshot, None

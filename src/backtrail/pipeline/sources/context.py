@@ -10,6 +10,7 @@ from backtrail.trace.messages import Message, rejection_in
 from backtrail.trace.paths import leaves
 from backtrail.trace.records import Origin, Source
 
+_REACH = 1000  # messages looked through; in a longer chat no value is said to come from nowhere
 _NEAR = 40  # messages, among which the first to hold a value is its source; further back, the latest
 _CALL_REACH = 30
 _ORIGINS: dict[str, Origin] = {"system": "prompt", "user": "user", "tool": "user", "assistant": "nowhere"}
@@ -25,8 +26,9 @@ class Context:
 
     @property
     def is_partial(self) -> bool:
-        """The provider holds the earlier messages."""
-        return b'"previous_response_id":"' in self._request or b'"conversation":"' in self._request
+        """The provider holds the earlier messages, or they are out of reach."""
+        held_elsewhere = b'"previous_response_id":"' in self._request or b'"conversation":"' in self._request
+        return held_elsewhere or len(self._history) > _REACH
 
     @cached_property
     def near(self) -> list[Page]:
@@ -37,9 +39,8 @@ class Context:
     @cached_property
     def _far(self) -> list[Page]:
         """Newest first, and then the tools' definitions."""
-        pages = [
-            page for place in range(len(self._history) - _NEAR - 1, -1, -1) for page in self._pages(place)
-        ]
+        places = range(len(self._history) - 1, -1, -1)[_NEAR:_REACH]
+        pages = [page for place in places for page in self._pages(place)]
         return [*pages, Page("prompt", self._request.decode())] if self._request else pages
 
     @cached_property
