@@ -4,6 +4,7 @@ import os
 import pty
 import subprocess
 import sys
+from importlib import metadata
 
 import apsw
 import pytest
@@ -63,6 +64,10 @@ def test_search_takes_words_or_a_raw_personal_value(cli):
     piotr, anna = cli("runs", "--json")
     assert cli("runs", "--search", "Anna@Example.com", "--json") == [anna]
     assert cli("runs", "--search", "zam-2", "--json") == [piotr]
+
+
+def test_version(cli):
+    assert cli("--version").stdout.strip() == metadata.version("backtrail")
 
 
 def test_one_span_whole(demo, cli):

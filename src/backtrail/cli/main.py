@@ -3,6 +3,7 @@
 import io
 import sys
 from importlib import import_module
+from typing import Annotated
 
 import typer
 
@@ -23,6 +24,24 @@ app = typer.Typer(
 )
 for module in _MODULES:
     app.add_typer(import_module(f"backtrail.cli.{module}").app)
+
+
+def _say_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        say(version("backtrail"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_say_version, is_eager=True, help="Print Backtrail's version."),
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from backtrail.errors import BacktrailError
+from backtrail.extras import needing_extra
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.trace import TracerProvider
@@ -17,13 +17,9 @@ def instrument(provider: "TracerProvider | None" = None) -> "TracerProvider":
 
     By default that is the global one, which is made if there is none. Calling it again changes nothing.
     """
-    try:
+    with needing_extra("otel"):
         from opentelemetry import trace
         from opentelemetry.sdk.trace import SpanLimits, TracerProvider
-    except ImportError as error:
-        raise BacktrailError(
-            "instrument() needs OpenTelemetry's SDK: pip install 'backtrail[otel]'"
-        ) from error
     from backtrail.sdk.foreign import listen_to
 
     if provider is not None:
