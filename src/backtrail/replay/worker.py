@@ -5,6 +5,7 @@ The agent is imported once, behind the fence. Each recording then gets a fork, a
 
 import os
 import random
+import selectors
 import sys
 import threading
 from collections import deque
@@ -50,14 +51,18 @@ class Worker:
         if any(recording.hash_secrets for recording in recordings):
             import_module("backtrail.pipeline.parts")  # once, rather than in each fork
         waiting = deque(range(len(recordings)))
-        running: dict[int, tuple[int, BinaryIO]] = {}
-        while waiting or running:
-            while waiting and len(running) < self._order.concurrency:
-                running.update(self._fork(waiting.popleft(), function))
-            place, report = running.pop(os.wait()[0])
-            with report:
-                report.seek(0)
-                self._channel.write(report.read() or framed(Report(place)))
+        running = selectors.PollSelector()
+        while waiting or running.get_map():
+            while waiting and len(running.get_map()) < self._order.concurrency:
+                place = waiting.popleft()
+                child, pipe = self._fork(place, function)
+                running.register(pipe, selectors.EVENT_READ, (place, child, pipe))
+            for ready, _ in running.select():
+                place, child, pipe = ready.data
+                running.unregister(pipe)
+                with pipe:  # a fork writes once, as it ends
+                    self._channel.write(pipe.read() or framed(Report(place)))
+                os.waitpid(child, 0)
             self._channel.flush()
         os._exit(0)
 
@@ -87,20 +92,22 @@ class Worker:
             'Move that call into the run, or under `if __name__ == "__main__":`.',
         )
 
-    def _fork(self, place: int, function: Callable[..., Any]) -> dict[int, tuple[int, BinaryIO]]:
-        report = os.fdopen(os.memfd_create("report"), "w+b")
+    def _fork(self, place: int, function: Callable[..., Any]) -> tuple[int, BinaryIO]:
+        """Its report holds raw values, so it comes through a pipe and never a file."""
+        reading, writing = os.pipe()
         _flush_prints()
         with self._fence.lifted():
             child = os.fork()
         if child == 0:
-            self._channel = report
+            self._channel = os.fdopen(writing, "wb")
             if self._seeded:  # by the import; a fork seeds anew
                 random.setstate(self._seeded)
             try:
                 self._play(place, function)
             finally:
                 os._exit(1)
-        return {child: (place, report)}
+        os.close(writing)
+        return child, os.fdopen(reading, "rb")
 
     def _play(self, place: int, function: Callable[..., Any]) -> NoReturn:
         recording, leave = self._order.recordings[place], partial(self._leave, place)
