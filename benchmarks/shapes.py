@@ -141,19 +141,20 @@ async def loop_delays(record, seconds=5):
 def main():
     random.seed(1)
     Faker.seed(1)
-    print("| seconds | MB | agent's CPU | process's CPU | show | first search | signals | export | prune |")
-    print("|---" * 9 + "|")
-    for shape in (standard, large_contexts, long_chat, personal_data, many_spans):
-        for scale in (1, 10):
-            measure(shape, scale)
     with tempfile.TemporaryDirectory() as folder:
         backtrail.configure(dir=folder)
         record, flush = with_backtrail(None)
         record(standard_run())
         flush()
-        print("\nAn event loop's delay, not recording:", asyncio.run(loop_delays(lambda steps: None)))
+        print("An event loop's delay, not recording:", asyncio.run(loop_delays(lambda steps: None)))
         print("An event loop's delay, recording:", asyncio.run(loop_delays(record)))
         backtrail.configure(dir=None)
+    print()
+    print("| seconds | MB | agent's CPU | process's CPU | show | first search | signals | export | prune |")
+    print("|---" * 9 + "|")
+    for shape in (standard, large_contexts, long_chat, personal_data, many_spans):
+        for scale in (1, 10):
+            measure(shape, scale)
 
 
 if __name__ == "__main__":

@@ -11,13 +11,13 @@ from backtrail.pipeline.parts import History, Part, PartReader
 from backtrail.pipeline.previews import arguments_preview, fitted, preview_of, shortened
 from backtrail.pipeline.reading import Whole
 from backtrail.pipeline.state import RunState
-from backtrail.pipeline.vault import VAULT_LIMIT, Kept, Vault
+from backtrail.pipeline.vault import VAULT_LIMIT, Kept, Unsealed, Vault
 from backtrail.privacy.masker import Masker, Memory
 from backtrail.privacy.pseudonyms import PSEUDONYM
 from backtrail.store.codec import pack
-from backtrail.store.interface import Sealed
+from backtrail.store.interface import RunPart
 from backtrail.trace.messages import as_text, read_message
-from backtrail.trace.records import PREVIEW_CHARS, Value
+from backtrail.trace.records import PREVIEW_CHARS, Span, Value
 from backtrail.trace.values import decode, encode, printable, snapshot
 
 NAME_CHARS = 200
@@ -47,7 +47,7 @@ class Cutter:
         self._masked: dict[Part, bytes | None] = {}
         self._names: dict[str | None, str | None] = {None: None}
         self._kept: dict[str, Kept] = {}
-        self._histories: list[Sealed] = []
+        self._histories: list[Unsealed] = []
 
     def text(self, text: str, most: int = NAME_CHARS, how: TextMasker | None = None) -> str:
         try:
@@ -104,12 +104,14 @@ class Cutter:
             with suppress(_Unmaskable):
                 self._kept[handle] = Kept(self._sealable(self.reader.part(data)))
 
-    def sealed(self) -> list[Sealed]:
-        if not self._kept:
-            return self._histories
-        # Named by its content, so that a batch sent twice adds nothing.
-        entry_id = self.reader.link(*sorted(map(str.encode, self._kept))).hex()
-        return [*self._histories, self._vault.values(self._run, entry_id, self._kept)]
+    def part(self, spans: list[Span]) -> RunPart:
+        """The run's masked spans, with its whole values sealed."""
+        entries = self._histories
+        if self._kept:
+            # Named by its content, so that a batch sent twice adds nothing.
+            entry_id = self.reader.link(*sorted(map(str.encode, self._kept))).hex()
+            entries = [*entries, Unsealed(self._run, entry_id, self._kept)]
+        return RunPart(self._run, spans, list(map(self._vault.seal, entries)), list(self.mentions))
 
     def _mask(self, part: Part) -> bytes | None:
         try:

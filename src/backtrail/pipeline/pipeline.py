@@ -3,7 +3,9 @@
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import islice
 from operator import attrgetter
+from typing import NamedTuple
 
 from msgspec import structs
 
@@ -19,12 +21,20 @@ from backtrail.privacy.keys import Keys
 from backtrail.privacy.masker import Masker, Memory
 from backtrail.settings import Settings
 from backtrail.store.audit import AuditLog
-from backtrail.store.interface import Batch, RunPart, Sink
+from backtrail.store.interface import Batch, Sink
 from backtrail.trace.raw import RawSpan
 from backtrail.trace.records import WRITES, Feedback, RunInfo, Span
 
 COMMENT_CHARS = 2000
+_RUNS_AT_ONCE = 10
 Written = tuple[RawSpan, Span, Memory]
+
+
+class _ReadRun(NamedTuple):
+    run: str
+    state: RunState
+    readings: list[Reading]
+    infos: list[RunInfo]
 
 
 class Pipeline:
@@ -75,7 +85,11 @@ class Pipeline:
     def _write(self, runs: dict[str, list[RawSpan]], batch: Batch) -> None:
         self._vault.start_batch()
         writes: list[Written] = []
-        batch.runs = [self._mask_run(run, own, batch.losses, writes) for run, own in runs.items()]
+        waiting = iter(runs.items())
+        # Stage by stage, a few runs at a time, keeps each stage's code in the processor's caches.
+        while read := [self._read(run, own) for run, own in islice(waiting, _RUNS_AT_ONCE)]:
+            masked = [self._mask_run(each, batch.losses, writes) for each in read]
+            batch.runs += [cutter.part(spans) for cutter, spans in masked]
         batch.key_ids = self._keys.ids
         if writes:
             self.auditor.enter(writes)
@@ -90,7 +104,7 @@ class Pipeline:
             state.sealed.clear()
             state.private_sealed = 0
 
-    def _read(self, run: str, spans: list[RawSpan]) -> tuple[RunState, list[Reading], list[RunInfo]]:
+    def _read(self, run: str, spans: list[RawSpan]) -> _ReadRun:
         infos: list[RunInfo] = []
         for raw in spans:
             if raw.info and raw.info not in infos[-1:]:
@@ -99,12 +113,12 @@ class Pipeline:
         for info in infos:
             if info.tags:
                 read_object(info.tags, self._reader, state)
-        return state, [Reading(raw, self._reader, state) for raw in spans], infos
+        return _ReadRun(run, state, [Reading(raw, self._reader, state) for raw in spans], infos)
 
     def _mask_run(
-        self, run: str, spans: list[RawSpan], losses: dict[str, int], writes: list[Written]
-    ) -> RunPart:
-        state, readings, infos = self._read(run, spans)
+        self, read: _ReadRun, losses: dict[str, int], writes: list[Written]
+    ) -> tuple[Cutter, list[Span]]:
+        run, state, readings, infos = read
         cutter = self._cutter(run, state)
         replayed = any(info.replay_of for info in infos)
         masked: list[Span] = []
@@ -123,11 +137,11 @@ class Pipeline:
             if raw.status != "open" and not replayed and _touches_a_write(span):
                 writes.append((raw, span, state.memory))
             masked.append(span)
-        if any(raw.parent is None and raw.status != "open" for raw in spans):
+        if any(span.parent is None and span.status != "open" for span in masked):
             self._states.end(run)
         if cutter.unmaskable:
             losses["values_masking_failed"] = losses.get("values_masking_failed", 0) + cutter.unmaskable
-        return RunPart(run, masked, cutter.sealed(), list(cutter.mentions))
+        return cutter, masked
 
     def _cutter(self, run: str, state: RunState) -> Cutter:
         return Cutter(run, state, self._masker, self._reader, self._vault, self._settings.privacy.previews)

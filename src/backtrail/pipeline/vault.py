@@ -7,7 +7,7 @@ before that it starts with.
 
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
@@ -44,6 +44,14 @@ def private_handle(mark: str) -> str:
     return f"{mark}:private"
 
 
+class Unsealed(NamedTuple):
+    run: str
+    id: str
+    kept: dict[str, Kept]
+    base_run: str | None = None
+    base_id: str | None = None
+
+
 class Vault:
     """Remembers which histories this process has stored."""
 
@@ -73,17 +81,18 @@ class Vault:
 
     def history(
         self, run: str, prefixes: list[bytes], base: tuple[int, str | None], added: list[bytes]
-    ) -> Sealed:
+    ) -> Unsealed:
         count, base_run = base
         own, base_id = prefixes[-1], prefixes[count - 1].hex() if count else None
         self._histories.put(own, (run, time.monotonic()))
         self._unwritten.add(own)
         # Where another run sent the very same history, this entry only keeps that one alive.
         kept = {own.hex(): Kept(b"[%b]" % b",".join(added), base_id)} if added else {}
-        return Sealed(run, own.hex(), self._seal(compress(pack(kept))), base_run, base_id)
+        return Unsealed(run, own.hex(), kept, base_run, base_id)
 
-    def values(self, run: str, entry_id: str, kept: dict[str, Kept]) -> Sealed:
-        return Sealed(run, entry_id, self._seal(compress(pack(kept))))
+    def seal(self, entry: Unsealed) -> Sealed:
+        blob = self._seal(compress(pack(entry.kept)))
+        return Sealed(entry.run, entry.id, blob, entry.base_run, entry.base_id)
 
 
 class _Values(Mapping[str, bytes]):
