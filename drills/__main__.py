@@ -1,4 +1,4 @@
-"""Runs every drill at full length, which takes about 40 minutes."""
+"""Runs every drill at full length, which takes about half an hour."""
 
 import subprocess
 import sys
