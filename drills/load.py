@@ -3,21 +3,15 @@
 import http.client
 import json
 import os
-import random
 import threading
 import time
 from collections import Counter
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-SPANS_PER_RUN = 10
+from benchmarks.standard import MODEL, SPANS_PER_RUN, standard_run
+
 PROTOBUF = {"Content-Type": "application/x-protobuf"}
-_WORDS = """order parcel invoice refund delivery warehouse courier payment status please check when arrives
-delayed shipped returned balance account policy customer item stock price weight label depot""".split()  # noqa: SIM905
-
-
-def _text(words):
-    return " ".join(random.choices(_WORDS, k=words))
 
 
 def add_span(scope, trace, parent, name, attributes, start_ns=None):
@@ -41,28 +35,26 @@ def _message(role, text):
 
 
 def _add_run(scope):
-    """A root and three steps, each with a model call (2 KB of messages) and a tool call (1 KB of reply)."""
-    trace, email = os.urandom(16), f"customer{random.randrange(10**9)}@example.com"
+    trace = os.urandom(16)
     agent = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": "support"}
     root = add_span(scope, trace, b"", "invoke_agent support", agent)
-    for number in range(3):
+    for number, content in enumerate(standard_run()):
         step = add_span(scope, trace, root.span_id, f"step {number}", {"backtrail.kind": "step"})
-        order = f"ZAM-{random.randrange(10**4):04}"
-        messages = [_message("system", _text(120)), _message("user", f"{email} {order} {_text(130)}")]
+        messages = [_message(message["role"], message["content"]) for message in content.messages]
         model = {
             "gen_ai.operation.name": "chat",
-            "gen_ai.response.model": "gpt-4o-mini",
+            "gen_ai.response.model": MODEL,
             "gen_ai.usage.input_tokens": 500,
             "gen_ai.usage.output_tokens": 40,
             "gen_ai.input.messages": json.dumps(messages),
-            "gen_ai.output.messages": json.dumps([_message("assistant", _text(20))]),
+            "gen_ai.output.messages": json.dumps([_message("assistant", content.answer)]),
         }
-        add_span(scope, trace, step.span_id, "chat gpt-4o-mini", model)
+        add_span(scope, trace, step.span_id, f"chat {MODEL}", model)
         tool = {
             "gen_ai.operation.name": "execute_tool",
             "gen_ai.tool.name": "order_status",
-            "gen_ai.tool.call.arguments": json.dumps({"order": order}),
-            "gen_ai.tool.call.result": json.dumps({"order": order, "email": email, "history": _text(125)}),
+            "gen_ai.tool.call.arguments": json.dumps({"order": content.order}),
+            "gen_ai.tool.call.result": json.dumps(content.reply),
         }
         add_span(scope, trace, step.span_id, "execute_tool order_status", tool)
     return trace.hex()
