@@ -10,7 +10,7 @@ import typer
 
 from backtrail.analysis.wording import counted, dollars
 from backtrail.cli.output import Agent, Json, Limit, Since, Until, print_json, say
-from backtrail.cli.replay import App, BaseUrl, Model, Prompts
+from backtrail.cli.replay import App, BaseUrl, LiveModel, LiveReads, Model, Prompts
 from backtrail.errors import BacktrailError, NotFound
 from backtrail.settings import load_settings
 from backtrail.workspace import Workspace
@@ -115,12 +115,8 @@ def run(
     model: Model = None,
     prompts: Prompts = None,
     base_url: BaseUrl = None,
-    live_model: Annotated[
-        bool, typer.Option("--live-model", help="Ask the agent's own model, live.")
-    ] = False,
-    live_reads: Annotated[
-        bool, typer.Option("--live-reads", help='Really run the tools that have effect="read".')
-    ] = False,
+    live_model: LiveModel = False,
+    live_reads: LiveReads = False,
     agent: Agent = None,
     judge_model: Annotated[str | None, typer.Option(help="The model for `judge` checks.")] = None,
     judge_url: Annotated[str | None, typer.Option(help="Where the judge is, if not at --base-url.")] = None,

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, cast
 
 import typer
 
+from backtrail.analysis.wording import counted
 from backtrail.cli.output import Agent, Json, Limit, Since, Until, console, inert, print_json, say
 from backtrail.errors import BacktrailError
 
@@ -80,18 +81,14 @@ def _report(imported: "Imported") -> None:
     for skipped in imported.skipped:
         say(("Skipped ", "yellow"), f"{skipped.where}: {skipped.why}", stderr=True)
     if imported.runs:
-        left_out = f", skipped {_counted(len(imported.skipped), 'record')}" if imported.skipped else ""
-        say(f"Imported {_counted(len(imported.runs), 'run')}{left_out}.")
+        left_out = f", skipped {counted(len(imported.skipped), 'record')}" if imported.skipped else ""
+        say(f"Imported {counted(len(imported.runs), 'run')}{left_out}.")
         say(
             "See them with ",
             ("backtrail runs", "bold"),
             " and ",
             (f"backtrail show {imported.runs[0][:8]}", "bold"),
         )
-
-
-def _counted(number: int, thing: str) -> str:
-    return f"{number:,} {thing}{'' if number == 1 else 's'}"
 
 
 @app.command()
@@ -135,13 +132,13 @@ def export(
             exported = exporting.write(workspace, chosen, form, stream)
     if exported.expired:
         say(
-            f"Left out {_counted(len(exported.expired), 'run')} whose detail has expired.",
+            f"Left out {counted(len(exported.expired), 'run')} whose detail has expired.",
             stderr=True,
         )
     if output and json:
         print_json(exported)
     elif output:
-        say(f"Exported {_counted(exported.runs, 'run')} to {output}.")
+        say(f"Exported {counted(exported.runs, 'run')} to {output}.")
 
 
 @contextmanager

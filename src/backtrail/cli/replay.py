@@ -28,6 +28,10 @@ Prompts = Annotated[
     ),
 ]
 BaseUrl = Annotated[str | None, typer.Option(help="Where the model is, such as http://localhost:11434/v1.")]
+LiveModel = Annotated[bool, typer.Option("--live-model", help="Ask the agent's own model, live.")]
+LiveReads = Annotated[
+    bool, typer.Option("--live-reads", help='Really run the tools that have effect="read".')
+]
 
 _STYLES = {"same": "green", "different": "yellow", "diverged": "red", "not reached": "dim"}
 
@@ -39,12 +43,8 @@ def replay(
     model: Model = None,
     prompts: Prompts = None,
     base_url: BaseUrl = None,
-    live_model: Annotated[
-        bool, typer.Option("--live-model", help="Ask the agent's own model, live.")
-    ] = False,
-    live_reads: Annotated[
-        bool, typer.Option("--live-reads", help='Really run the tools that have effect="read".')
-    ] = False,
+    live_model: LiveModel = False,
+    live_reads: LiveReads = False,
     no_code: Annotated[
         bool, typer.Option("--no-code", help="Give each recorded turn to the model, and run no code.")
     ] = False,

@@ -2,14 +2,22 @@
 
 import os
 import socket
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 from hashlib import blake2s
 from pathlib import Path
 
+from backtrail.trace.records import Span
+
 
 def this_process() -> str:
     return f"{_process_table()}:{os.getpid()}"
+
+
+def process_of(spans: Iterable[Span]) -> str:
+    """The process that recorded these, or "" if none of them says."""
+    return next((span.info.process for span in spans if span.info and span.info.process), "")
 
 
 def has_died(process: str | None) -> bool:

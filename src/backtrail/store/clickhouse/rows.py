@@ -8,7 +8,6 @@ from backtrail.store.clickhouse.facts import Ledger
 from backtrail.store.codec import pack, unpack_summary
 from backtrail.store.interface import Detail, Run
 from backtrail.trace.digest import Digest
-from backtrail.trace.records import Span
 from backtrail.trace.times import from_us, to_us
 
 
@@ -58,10 +57,6 @@ RUN_COLUMNS = "summary, at, stored_at, pinned, detail, vault"
 
 def as_run(summary: bytes, at: int, stored_at: int, pinned: int, detail: Detail, vault: int) -> Run:
     return Run(unpack_summary(summary), from_us(at), from_us(stored_at), bool(pinned), detail, bool(vault))
-
-
-def process_of(spans: Iterable[Span]) -> str:
-    return next((span.info.process for span in spans if span.info and span.info.process), "")
 
 
 def make_row(ledger: Ledger, basis: Basis) -> Row:

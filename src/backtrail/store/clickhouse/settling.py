@@ -27,8 +27,8 @@ from backtrail.store.clickhouse.database import Database, slices
 from backtrail.store.clickhouse.facts import Fact, Ledger, add_facts, read_ledgers
 from backtrail.store.clickhouse.feedback import feedback_on
 from backtrail.store.clickhouse.rollups import note_changes
-from backtrail.store.clickhouse.rows import Basis, Row, make_row, process_of, read_rows
-from backtrail.store.liveness import has_died, this_process
+from backtrail.store.clickhouse.rows import Basis, Row, make_row, read_rows
+from backtrail.store.liveness import has_died, process_of, this_process
 from backtrail.trace.digest import Digest, digest, with_feedback
 from backtrail.trace.records import Feedback, Summary
 from backtrail.trace.times import from_us, now, to_us

@@ -11,11 +11,12 @@ from backtrail.store.clickhouse.chunks import Chunk, add_chunks, make_chunk
 from backtrail.store.clickhouse.database import Database
 from backtrail.store.clickhouse.facts import Fact, Ledger, add_facts, read_ledgers
 from backtrail.store.clickhouse.feedback import add_feedback
-from backtrail.store.clickhouse.rows import Basis, process_of
+from backtrail.store.clickhouse.rows import Basis
 from backtrail.store.clickhouse.settling import settle
 from backtrail.store.clickhouse.vault import add_entries
 from backtrail.store.codec import latest
 from backtrail.store.interface import Batch, RunPart, Sealed, within_limit
+from backtrail.store.liveness import process_of
 from backtrail.store.periods import floor
 from backtrail.trace.digest import digest
 from backtrail.trace.times import from_us, now, to_us

@@ -9,7 +9,7 @@ from msgspec import structs
 from backtrail.store.codec import pack, unpack_summary, unpack_tally
 from backtrail.store.interface import Detail, Holding
 from backtrail.store.sqlite.database import Connection, Database, Rows
-from backtrail.store.sqlite.runs import RunEditor, editing_runs, pack_ids
+from backtrail.store.sqlite.runs import AMONG, RunEditor, editing_runs, pack_ids
 from backtrail.trace.digest import Digest
 from backtrail.trace.records import Summary
 from backtrail.trace.times import from_us, to_us
@@ -19,14 +19,13 @@ T = TypeVar("T")
 _SLICE = 250
 _MERGE_PAGES = 500
 _UNSETTLED = "(received != digested OR stop = 'running')"
-_AMONG = "IN (SELECT value FROM json_each(?))"
 
 # An entry goes if it belongs to these runs, or lay under their histories and belongs to no run that is held,
 # unless an entry that stays builds on it.
 _DROP_ENTRIES = f"""
     WITH RECURSIVE
     loose (run, id) AS (
-        SELECT run, id FROM vault WHERE run {_AMONG}
+        SELECT run, id FROM vault WHERE run {AMONG}
         UNION SELECT base_run, base_id FROM loose JOIN vault USING (run, id)
         WHERE base_id IS NOT NULL AND NOT EXISTS (SELECT 1 FROM runs WHERE seq = base_run AND runs.vault)
     ),
@@ -52,7 +51,7 @@ class SQLiteEraser:
                 rows: Rows = connection.execute(
                     "SELECT id, agent, stored_at, at IS NOT NULL, "
                     f"notable OR {_UNSETTLED}, pinned, vault "
-                    f"FROM runs WHERE seq {_AMONG} AND stored_at < ? AND detail = 'kept' ORDER BY seq",
+                    f"FROM runs WHERE seq {AMONG} AND stored_at < ? AND detail = 'kept' ORDER BY seq",
                     (str(seqs), to_us(stored_before)),
                 ).fetchall()
             for run, agent, stored_at, *flags in rows:
@@ -62,7 +61,7 @@ class SQLiteEraser:
     def drop_values(self, runs: Sequence[str]) -> None:
         for ids in _slices(runs):
             with self._database.write() as connection:
-                sql = f"SELECT seq FROM runs WHERE id {_AMONG} AND NOT pinned"
+                sql = f"SELECT seq FROM runs WHERE id {AMONG} AND NOT pinned"
                 _drop_values(connection, [seq for (seq,) in connection.execute(sql, (pack_ids(ids),))])
 
     def drop_detail(self, runs: Sequence[str], why: Detail) -> None:
@@ -112,7 +111,7 @@ class SQLiteEraser:
 def _freeze(editor: RunEditor, ids: list[str], why: Detail) -> None:
     connection = editor.connection
     unpinned = "" if why == "forgotten" else "AND NOT pinned"
-    due = f"FROM runs WHERE id {_AMONG} AND +detail = 'kept' {unpinned}"
+    due = f"FROM runs WHERE id {AMONG} AND +detail = 'kept' {unpinned}"
     # No more spans will count, so a summary must first catch up, and a run still going never ends.
     unsettled = f"SELECT id {due} AND {_UNSETTLED}"
     for (run,) in list(connection.execute(unsettled, (pack_ids(ids),))):
@@ -129,11 +128,11 @@ def _freeze(editor: RunEditor, ids: list[str], why: Detail) -> None:
 def _drop_runs(editor: RunEditor, seqs: list[int]) -> int:
     connection = editor.connection
     rows: Rows = connection.execute(
-        f"DELETE FROM runs WHERE seq {_AMONG} AND NOT pinned RETURNING seq, id, at, summary, tally",
+        f"DELETE FROM runs WHERE seq {AMONG} AND NOT pinned RETURNING seq, id, at, summary, tally",
         (str(seqs),),
     ).fetchall()
     _drop_spans(connection, [row[0] for row in rows])
-    connection.execute(f"DELETE FROM feedback WHERE run {_AMONG}", (pack_ids([row[1] for row in rows]),))
+    connection.execute(f"DELETE FROM feedback WHERE run {AMONG}", (pack_ids([row[1] for row in rows]),))
     runs = [
         (at, Digest(unpack_summary(summary), unpack_tally(tally)))
         for *_, at, summary, tally in rows
@@ -147,11 +146,11 @@ def _drop_runs(editor: RunEditor, seqs: list[int]) -> int:
 def _drop_spans(connection: Connection, seqs: list[int]) -> None:
     _drop_values(connection, seqs)
     for table, column in (("chunks", "run"), ("unindexed", "run"), ("search", "rowid")):
-        connection.execute(f"DELETE FROM {table} WHERE {column} {_AMONG}", (str(seqs),))
+        connection.execute(f"DELETE FROM {table} WHERE {column} {AMONG}", (str(seqs),))
 
 
 def _drop_values(connection: Connection, seqs: list[int]) -> None:
-    connection.execute(f"UPDATE runs SET vault = 0 WHERE seq {_AMONG} AND vault", (str(seqs),))
+    connection.execute(f"UPDATE runs SET vault = 0 WHERE seq {AMONG} AND vault", (str(seqs),))
     connection.execute(_DROP_ENTRIES, (str(seqs),))
 
 

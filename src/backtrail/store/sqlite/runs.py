@@ -17,6 +17,7 @@ from backtrail.store.codec import (
     unpack_tally,
 )
 from backtrail.store.interface import RunPart, within_limit
+from backtrail.store.liveness import process_of
 from backtrail.store.sqlite.database import Connection, Database, Rows
 from backtrail.store.sqlite.rollups import RollupChanges
 from backtrail.trace.digest import Digest, digest, with_feedback
@@ -25,6 +26,7 @@ from backtrail.trace.times import from_us, to_us
 
 # A larger run is digested only each time it has grown by a quarter, or when read, which keeps time linear.
 _ALWAYS_DIGEST = 100
+AMONG = "IN (SELECT value FROM json_each(?))"
 DIGEST_COLUMNS = "at, agent, env, version, session, stop, failed, notable, replay_of, summary, tally"
 _DIGEST_MARKS = ", ".join("?" * 11)
 
@@ -41,7 +43,7 @@ class Arrival:
         self.chunk = pack_spans(spans)
         self.digest = digest(spans, at)
         self.columns = digest_columns(self.digest, self.at)
-        self.process = next((span.info.process for span in spans if span.info and span.info.process), None)
+        self.process = process_of(spans) or None
 
 
 class _Row(Struct):
@@ -86,10 +88,9 @@ class RunEditor:
     def add(self, arrivals: list[Arrival]) -> None:
         """Rows go in table by table, since each statement costs the GIL a release."""
         ids = (pack_ids([arrival.part.id for arrival in arrivals]),)
-        among = "IN (SELECT value FROM json_each(?))"
-        known = {run for (run,) in self._execute(f"SELECT id FROM runs WHERE id {among}", ids)}
+        known = {run for (run,) in self._execute(f"SELECT id FROM runs WHERE id {AMONG}", ids)}
         reported = [
-            run for (run,) in self._execute(f"SELECT DISTINCT run FROM feedback WHERE run {among}", ids)
+            run for (run,) in self._execute(f"SELECT DISTINCT run FROM feedback WHERE run {AMONG}", ids)
         ]
         self._add_new([arrival for arrival in arrivals if arrival.part.id not in known])
         for arrival in arrivals:
