@@ -5,8 +5,8 @@ import statistics
 import tempfile
 import time
 
-from backtrail.questions.analysis import compare, signals
-from backtrail.questions.runs import show
+from backtrail.api.analysis import compare, signals
+from backtrail.api.runs import show
 from backtrail.settings import load_settings
 from backtrail.store.interface import RunQuery
 from backtrail.workspace import Workspace

@@ -15,11 +15,11 @@ import time
 from datetime import timedelta
 from pathlib import Path
 
-from backtrail.pipeline.pipeline import Pipeline
-from backtrail.questions import analysis
-from backtrail.questions import runs as run_questions
+from backtrail.api import analysis
+from backtrail.api import runs as run_questions
+from backtrail.processing.pipeline import Pipeline
 from backtrail.settings import Retention, load_settings
-from backtrail.store.clickhouse.rows import Row
+from backtrail.store.clickhouse.rows import RunRow
 from backtrail.store.interface import RunQuery
 from backtrail.trace.times import now, to_us
 from backtrail.workspace import Workspace
@@ -114,7 +114,7 @@ def multiply(database, whole, copies):
             f"toUInt64(intHash32(number) % {whole}) AS place "
             f"FROM numbers({first}, {min(RUNS_A_COPY, copies - first)})) AS new"
         )
-        columns = ", ".join(changed.get(name, name) for name in Row._fields)
+        columns = ", ".join(changed.get(name, name) for name in RunRow._fields)
         execute(database, f"INSERT INTO runs SELECT {columns} FROM {new} JOIN originals USING place")
         execute(
             database,

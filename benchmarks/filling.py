@@ -10,11 +10,11 @@ from datetime import timedelta
 
 from msgspec import structs
 
-from backtrail.intake.otlp import read_traces
+from backtrail.ingest.otlp.requests import read_traces
 from backtrail.settings import load_settings
 from backtrail.store.interface import RunQuery
-from backtrail.store.sqlite.runs import DIGEST_COLUMNS, digest_columns, editing_runs
-from backtrail.trace.digest import Digest, digest
+from backtrail.store.sqlite.runs import DIGEST_COLUMNS, editing_runs, metrics_columns
+from backtrail.trace.run_metrics import RunMetrics, run_metrics
 from backtrail.trace.summary import run_name
 from backtrail.trace.times import now
 from backtrail.workspace import Workspace
@@ -45,7 +45,7 @@ def fill(folder, runs):
 
 def _add_frozen(workspace, digests):
     """Straight into the table: recording and then ageing a million runs would take half an hour."""
-    rows = [(run.summary.id, *digest_columns(run, 0)) for run in digests]
+    rows = [(run.summary.id, *metrics_columns(run, 0)) for run in digests]
     with editing_runs(workspace.store.database) as editor:
         editor.connection.executemany(
             f"INSERT INTO runs (id, {DIGEST_COLUMNS}, stored_at, seen_at, received, digested, detail, vault) "
@@ -74,7 +74,7 @@ def varied_runs(places, spacing):
 
 def _digests(workspace, most):
     runs = workspace.store.runs(RunQuery(limit=min(most, 3000)))
-    return [digest(workspace.store.spans(run.summary.id), run.at) for run in runs]
+    return [run_metrics(workspace.store.spans(run.summary.id), run.at) for run in runs]
 
 
 def _moved(sample, at):
@@ -84,7 +84,7 @@ def _moved(sample, at):
         sample.summary, id=run, name=name, started_at=at, version=f"{at:%Y.%m}", question=None
     )
     started = {key: int(at.timestamp() * 1000) for key in sample.tally if key.endswith("started")}
-    return Digest(summary, sample.tally | started)
+    return RunMetrics(summary, sample.tally | started)
 
 
 if __name__ == "__main__":

@@ -5,12 +5,12 @@ from datetime import UTC, datetime, timedelta
 from random import Random
 from types import SimpleNamespace
 
-from backtrail.analysis.findings import Traffic, rising, version_findings
-from backtrail.analysis.totals import summed
-from backtrail.store.interface import Cell, Scope
-from backtrail.trace.digest import Digest
+from backtrail.metrics.findings import AgentMetrics, rising, version_findings
+from backtrail.metrics.totals import summed
+from backtrail.store.interface import Rollup, RunScope
+from backtrail.trace.counters import count_run
 from backtrail.trace.records import Rejection, Span, Summary
-from backtrail.trace.tally import tally
+from backtrail.trace.run_metrics import RunMetrics
 
 MONDAY = datetime(2026, 9, 21, tzinfo=UTC)
 _NO_STORE = SimpleNamespace(runs=lambda query: [])  # findings ask it for nothing but examples
@@ -32,7 +32,7 @@ def one_run(random, at, forced_share, code, model):
         rejections=int(refused),
         cost=random.lognormvariate(-5, 0.7),
     )
-    return Digest(summary, tally(summary, [call]) | {"wrong": int(random.random() < 0.03)})
+    return RunMetrics(summary, count_run(summary, [call]) | {"wrong": int(random.random() < 0.03)})
 
 
 def week(random, runs, forced_before, forced_after, releases):
@@ -44,8 +44,8 @@ def week(random, runs, forced_before, forced_after, releases):
         share, model = (forced_before, "old") if part < 0.5 else (forced_after, "new")
         run = one_run(random, at, share, f"c{int(part * (releases + 1))}", model)
         cells.setdefault((MONDAY + timedelta(days=int(7 * part)), run.cohort), []).append(run.tally)
-    traffic = Traffic(
-        _NO_STORE, Scope(), "day", [Cell(*where, summed(some)) for where, some in cells.items()]
+    traffic = AgentMetrics(
+        _NO_STORE, RunScope(), "day", [Rollup(*where, summed(some)) for where, some in cells.items()]
     )
     return version_findings(traffic)[0] + list(rising(traffic))
 

@@ -11,7 +11,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from backtrail.intake.otlp import read_traces
+from backtrail.ingest.otlp.requests import read_traces
 from backtrail.settings import load_settings
 from backtrail.trace.summary import summarise
 from backtrail.trace.times import now

@@ -14,7 +14,8 @@ from pathlib import Path
 
 import msgspec
 
-from backtrail.privacy.masker import Masker, Memory
+from backtrail.privacy.known_values import KnownValues
+from backtrail.privacy.masker import Masker
 from backtrail.settings import Privacy
 from benchmarks.masking_texts import generate
 
@@ -34,7 +35,7 @@ class Score:
 
 def masked_positions(masker: Masker, text: str) -> set[int]:
     """Each text is masked on its own, with no key and no run around it."""
-    scan, memory = masker.scan(msgspec.json.encode(text)), Memory()
+    scan, memory = masker.scan(msgspec.json.encode(text)), KnownValues()
     memory.learn(scan)
     snapshot = scan.snapshot.decode()
     spans = [(found.start, found.end) for found in masker.found(scan, memory)]
@@ -94,7 +95,7 @@ def print_costs(count: int, seed: int) -> None:
         snapshots = [msgspec.json.encode(value) for value in values]
         started = time.process_time()
         for snapshot in snapshots:
-            scan, memory = masker.scan(snapshot), Memory()
+            scan, memory = masker.scan(snapshot), KnownValues()
             memory.learn(scan)
             masker.mask(scan, memory)
         print(f"{name:22}{(time.process_time() - started) * 1e9 / sum(map(len, snapshots)):8.1f} µs a KB")

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from faker import Faker
 
 from backtrail.privacy.detect.lexicon import look_up
-from backtrail.privacy.view import fold
+from backtrail.privacy.normalized_text import fold
 
 TEMPLATES = {
     "en": """

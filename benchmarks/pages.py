@@ -10,12 +10,12 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-from backtrail.questions.runs import find_run, runs
+from backtrail.api.runs import find_run, runs
 from backtrail.store.interface import Batch
 from backtrail.trace.records import Feedback, Value
 from backtrail.trace.times import now
 from benchmarks.filling import fill
-from tests.pages.conftest import QUIET
+from tests.server.pages.conftest import QUIET
 from tests.serving import Server
 from tests.store.samples import batch_of, run_id, run_spans, span
 

@@ -14,7 +14,7 @@ import httpx2
 import openai
 
 import backtrail
-from backtrail.replay.streams import event_stream
+from backtrail.llm.streams import event_stream
 from tests.model_server import ModelServer, Say
 
 AGENT = """

@@ -16,7 +16,7 @@ from statistics import median
 
 import psutil
 
-from backtrail.questions.tokens import create_token
+from backtrail.api.tokens import create_token
 from backtrail.settings import load_settings
 from backtrail.store.interface import RunQuery
 from backtrail.workspace import Workspace

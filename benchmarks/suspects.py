@@ -14,8 +14,8 @@ from pathlib import Path
 from random import Random
 from typing import NamedTuple
 
-from backtrail.intake.files.importer import Importer
-from backtrail.questions.runs import show
+from backtrail.api.runs import show
+from backtrail.ingest.files.importer import Importer
 from backtrail.settings import load_settings
 from backtrail.trace.records import Feedback
 from backtrail.trace.times import now

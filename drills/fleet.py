@@ -11,8 +11,8 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from backtrail.store.audit import AuditQuery
-from backtrail.store.audit_chain import verify
+from backtrail.audit.chain import verify
+from backtrail.audit.entries import AuditQuery
 from backtrail.store.interface import RunQuery
 from tests.serving import Server
 

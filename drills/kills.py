@@ -19,11 +19,11 @@ from pathlib import Path
 
 import apsw
 
-from backtrail.intake.otlp import read_traces
-from backtrail.questions.audit import audit_list, audit_verify
-from backtrail.questions.vault import reveal
+from backtrail.api.audit import audit_list, audit_verify
+from backtrail.api.vault import reveal
+from backtrail.ingest.otlp.requests import read_traces
 from backtrail.settings import load_settings
-from backtrail.store.interface import RunQuery, Scope
+from backtrail.store.interface import RunQuery, RunScope
 from backtrail.trace.times import now
 from backtrail.workspace import Workspace
 from drills.load import SPANS_PER_RUN, standard_request
@@ -81,7 +81,7 @@ def figures(store):
     summaries = {
         run.summary.id: (run.summary.turns, run.summary.cost) for run in store.runs(RunQuery(limit=0))
     }
-    return summaries, sum(cell.tally["runs"] for cell in store.cells(Scope(), "month"))
+    return summaries, sum(cell.tally["runs"] for cell in store.cells(RunScope(), "month"))
 
 
 def filled(folder, runs):

@@ -6,10 +6,10 @@ import atheris
 
 with atheris.instrument_imports(include=["backtrail.evals"]):
     from backtrail.errors import BacktrailError
+    from backtrail.evals.anonymize.anonymizer import Anonymizer
     from backtrail.evals.case import Case
     from backtrail.evals.files import parse_case, spelt
     from backtrail.evals.recordings import recording_of
-    from backtrail.evals.stand_ins.disguise import Disguise
     from backtrail.privacy.masker import Masker
     from backtrail.settings import Privacy
     from backtrail.trace.values import encode
@@ -36,10 +36,10 @@ def check(data):
         assert str(error).startswith("f.yaml")
     text = rest.decode(errors="replace")
     value = encode({KEYS[choice % len(KEYS)]: text, "nested": encode({"text": text}).decode()})
-    disguise = Disguise(MASKER, b"key", "run")
-    disguise.learn(value)
-    disguise.settle((), (), ())
-    case = Case(backtrail_case=1, agent="a", input=[disguise.given(value), disguise.made(value), text])
+    anonymizer = Anonymizer(MASKER, b"key", "run")
+    anonymizer.learn(value)
+    anonymizer.settle((), (), ())
+    case = Case(backtrail_case=1, agent="a", input=[anonymizer.given(value), anonymizer.made(value), text])
     assert parse_case(spelt(case, []).encode(), "f.yaml") == case
 
 

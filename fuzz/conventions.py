@@ -8,15 +8,15 @@ import msgspec
 
 with atheris.instrument_imports(include=["backtrail"]):
     from backtrail.errors import BacktrailError
-    from backtrail.intake.mapping import to_raw
-    from backtrail.intake.observed import Observed, Unreadable
-    from backtrail.intake.otlp import read_logs, read_traces
-    from backtrail.trace.messages import read_message, read_reply
+    from backtrail.ingest.mapping import to_raw
+    from backtrail.ingest.otlp.requests import read_logs, read_traces
+    from backtrail.ingest.span_data import OtelSpanData, Unreadable
+    from backtrail.llm.messages import read_message, read_reply
     from backtrail.trace.records import SpanFields
     from backtrail.trace.values import decode, snapshot
     from fuzz.documents import members, word, words_in
 
-WORDS = words_in("intake/conventions/*.py", "trace/messages.py", "intake/failures.py")
+WORDS = words_in("ingest/conventions/*.py", "llm/messages.py", "ingest/failures.py")
 MARKS = [{}, {"backtrail.kind": "model"}, {"backtrail.kind": "run"}, {"openinference.span.kind": "LLM"}]
 MARKS += [
     {"gen_ai.operation.name": "execute_tool"},
@@ -36,7 +36,7 @@ def check(data):
     def attributes():
         return decode(snapshot(members(source, WORDS))[0])
 
-    observed = Observed(
+    observed = OtelSpanData(
         trace="a" * 32,
         id="b" * 16,
         failed=source.ConsumeBool(),

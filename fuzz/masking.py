@@ -9,7 +9,8 @@ import sys
 import atheris
 
 with atheris.instrument_imports(include=["backtrail.privacy"]):
-    from backtrail.privacy.masker import Masker, Memory
+    from backtrail.privacy.known_values import KnownValues
+    from backtrail.privacy.masker import Masker
 from backtrail.settings import Privacy
 from backtrail.trace.values import snapshot
 
@@ -48,7 +49,7 @@ def value(data: atheris.FuzzedDataProvider, depth: int = 0) -> object:
 
 def check(raw: bytes) -> None:
     data = atheris.FuzzedDataProvider(raw)
-    memory = Memory()
+    memory = KnownValues()
     scan = MASKER.scan(snapshot([value(data), EMAIL])[0])
     memory.learn(scan)
     if data.ConsumeBool():

@@ -7,13 +7,13 @@ import tempfile
 
 import atheris
 
-with atheris.instrument_imports(include=["backtrail.intake", "backtrail.trace"]):
-    from backtrail.intake.files.importer import Importer
+with atheris.instrument_imports(include=["backtrail.ingest", "backtrail.trace"]):
+    from backtrail.ingest.files.importer import Importer
     from backtrail.settings import load_settings
     from backtrail.workspace import Workspace
     from fuzz.documents import document, members, words_in
 
-WORDS = words_in("intake/files/*.py", "trace/messages.py")
+WORDS = words_in("ingest/files/*.py", "llm/messages.py")
 FOLDER = tempfile.TemporaryDirectory()
 WORKSPACE = Workspace(load_settings({"dir": FOLDER.name}))
 IDS = {"trace": "a" * 32, "span": "b" * 16}

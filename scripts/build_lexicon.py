@@ -21,8 +21,8 @@ from anyascii import anyascii
 from faker.providers.address import en_US, pl_PL
 
 from backtrail.privacy.detect.inflection import declensions
-from backtrail.privacy.detect.lexicon import FILE, STEM_LENGTH, Is
-from backtrail.privacy.view import fold
+from backtrail.privacy.detect.lexicon import FILE, STEM_LENGTH, WordClass
+from backtrail.privacy.normalized_text import fold
 
 DICTIONARIES = Path("/usr/share/dict")
 HOME_LOCALES = {"en_US", "en_GB", "pl_PL", "tr_TR", "pl", "tr"}
@@ -83,7 +83,7 @@ def strings(names: object) -> Iterator[str]:
             yield from strings(part)
 
 
-def names() -> Iterator[tuple[Is, set[str]]]:
+def names() -> Iterator[tuple[WordClass, set[str]]]:
     given_lists: Counter[str] = Counter()
     family_lists: Counter[str] = Counter()
     polish: set[str] = set()
@@ -92,17 +92,20 @@ def names() -> Iterator[tuple[Is, set[str]]]:
         family_lists.update(family)
         if locale.startswith("pl"):
             given |= words(POLISH_PET_NAMES.split())
-            yield Is.GIVEN | Is.COMMON_GIVEN, given | declined(given)
-            yield Is.SURNAME, declined(family)
+            yield WordClass.GIVEN | WordClass.COMMON_GIVEN, given | declined(given)
+            yield WordClass.SURNAME, declined(family)
             polish |= given | family
         if locale in HOME_LOCALES:
-            yield Is.COMMON_GIVEN, given
-            yield Is.COMMON_SURNAME, family
-    yield Is.GIVEN, set(given_lists)
-    yield Is.SURNAME, set(family_lists)
+            yield WordClass.COMMON_GIVEN, given
+            yield WordClass.COMMON_SURNAME, family
+    yield WordClass.GIVEN, set(given_lists)
+    yield WordClass.SURNAME, set(family_lists)
     widespread = {name for name, lists in given_lists.items() if lists >= WIDESPREAD}
-    yield Is.COMMON_GIVEN, widespread
-    yield Is.DECLINED, declined(polish) - polish - {name for name in widespread if given_lists[name] > 8}
+    yield WordClass.COMMON_GIVEN, widespread
+    yield (
+        WordClass.DECLINED,
+        declined(polish) - polish - {name for name in widespread if given_lists[name] > 8},
+    )
 
 
 def declined(names: set[str]) -> set[str]:
@@ -114,38 +117,38 @@ def dictionary_words(has_case: Callable[[str], bool], file: str = "american-engl
     return words(word for word in english if word.isalpha() and has_case(word))
 
 
-def other_words() -> Iterator[tuple[Is, set[str]]]:
-    yield Is.ENGLISH, dictionary_words(str.islower)
-    yield Is.PROPER, dictionary_words(lambda word: not word.islower())
+def other_words() -> Iterator[tuple[WordClass, set[str]]]:
+    yield WordClass.ENGLISH, dictionary_words(str.islower)
+    yield WordClass.PROPER, dictionary_words(lambda word: not word.islower())
     places = [zone.rpartition("/")[2] for zone in zoneinfo.available_timezones()]
     for provider in (en_US.Provider, pl_PL.Provider):
         places += [place for key in ("countries", "states", "cities") for place in getattr(provider, key, ())]
-    yield Is.PLACE, words([place for place in places if place.isalpha()] + MOSTLY_NOT_PEOPLE.split())
+    yield WordClass.PLACE, words([place for place in places if place.isalpha()] + MOSTLY_NOT_PEOPLE.split())
 
 
 def main() -> None:
-    lexicon: defaultdict[str, Is] = defaultdict(lambda: Is(0))
+    lexicon: defaultdict[str, WordClass] = defaultdict(lambda: WordClass(0))
     for flag, entries in (*names(), *other_words()):
         for word in entries:
             lexicon[word] |= flag
     # A rare English word casts no doubt on a listed name.
     for word in dictionary_words(str.islower, "american-english-large").difference(lexicon):
-        lexicon[word] = Is.ENGLISH
+        lexicon[word] = WordClass.ENGLISH
     # Polish has four million forms. Listed words are marked exactly, and the rest are known by their start.
     polish = (DICTIONARIES / "polish").read_text()
     forms = {word for word in fold(polish).split() if word.islower() and word.isalpha()}
     for word in forms.intersection(lexicon):
-        lexicon[word] |= Is.POLISH
+        lexicon[word] |= WordClass.POLISH
     for locale, given, _ in name_lists():
         for word in given if locale.startswith("pl") else ():
-            lexicon[word] &= ~Is.POLISH
+            lexicon[word] &= ~WordClass.POLISH
     for word in MOSTLY_PEOPLE.split():
-        lexicon[word] &= ~(Is.ENGLISH | Is.POLISH)
+        lexicon[word] &= ~(WordClass.ENGLISH | WordClass.POLISH)
     for stem in {form[:STEM_LENGTH] for form in forms}:
-        lexicon[stem] |= Is.POLISH_STEM
+        lexicon[stem] |= WordClass.POLISH_STEM
     lines = "".join(f"{word} {flags.value}\n" for word, flags in sorted(lexicon.items()))
     FILE.write_bytes(gzip.compress(f"\n{lines}".encode(), mtime=0))
-    for flag in Is:
+    for flag in WordClass:
         print(f"{flag.name:15} {sum(flag in flags for flags in lexicon.values()):7,}")
 
 

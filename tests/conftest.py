@@ -6,14 +6,17 @@ import shutil
 import subprocess
 import sys
 import textwrap
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 import backtrail
-from backtrail.sdk import guard, writer
+from backtrail.sdk import guard, runtime
+from backtrail.trace.times import now
 from backtrail.workspace import Workspace
+from tests.serving import server, shared_server  # noqa: F401
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
@@ -44,9 +47,9 @@ def data_dir(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     swallowed = []
     monkeypatch.setattr(guard, "on_error", swallowed.append)
-    writer.reset()
+    runtime.reset()
     yield tmp_path / "data"
-    writer.reset()
+    runtime.reset()
     if swallowed:
         raise swallowed[0]
 
@@ -60,13 +63,25 @@ def workspace():
 @pytest.fixture
 def recorded(workspace):
     """Flushes the SDK and gives a run as `show` sees it."""
-    from backtrail.questions.runs import show
+    from backtrail.api.runs import show
 
     def read(run="last"):
         assert backtrail.flush(30)
         return show(workspace, run)
 
     return read
+
+
+@pytest.fixture
+def prune(workspace):
+    """Prunes as of that much later."""
+    from backtrail.api import retention
+
+    def later(**span):
+        assert backtrail.flush(30)
+        return retention.prune(workspace, (now() + timedelta(**span)).isoformat())
+
+    return later
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ import psutil
 import pytest
 from msgspec.structs import replace
 
-from backtrail.questions.tokens import create_token
+from backtrail.api.tokens import create_token
 from backtrail.settings import load_settings
 from backtrail.workspace import Workspace
 

@@ -4,33 +4,36 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from backtrail.errors import BacktrailError
-from backtrail.sdk.writer import configure, flush  # at once, since only the main thread can watch for SIGTERM
+from backtrail.sdk.runtime import (  # at once, since only the main thread can watch for SIGTERM
+    configure,
+    flush,
+)
 
 if TYPE_CHECKING:
-    from backtrail.questions.connection import connect
+    from backtrail.api.connection import connect
+    from backtrail.integrations.clients import wrap
+    from backtrail.integrations.instrument import instrument
+    from backtrail.sdk.annotations import note, reject, retry, run_id, score, sensitive, stop, usage
     from backtrail.sdk.calls import model, tool
-    from backtrail.sdk.clients import wrap
+    from backtrail.sdk.exceptions import Braked, Rejected
     from backtrail.sdk.feedback import feedback, feedback_url
-    from backtrail.sdk.instrument import instrument
     from backtrail.sdk.limits import Limits
     from backtrail.sdk.prompts import prompt
     from backtrail.sdk.propagation import RunFilter, headers, idempotency_key
-    from backtrail.sdk.refusals import Braked, Rejected
-    from backtrail.sdk.remarks import note, reject, retry, run_id, score, sensitive, stop, usage
     from backtrail.sdk.scopes import Run, current, run, step
 
 # Each is loaded when first named: an agent uses few of them, and a command none.
 _HOMES = {
-    "questions.connection": ("connect",),
+    "api.connection": ("connect",),
     "sdk.calls": ("model", "tool"),
-    "sdk.clients": ("wrap",),
+    "integrations.clients": ("wrap",),
     "sdk.feedback": ("feedback", "feedback_url"),
-    "sdk.instrument": ("instrument",),
+    "integrations.instrument": ("instrument",),
     "sdk.limits": ("Limits",),
     "sdk.prompts": ("prompt",),
     "sdk.propagation": ("RunFilter", "headers", "idempotency_key"),
-    "sdk.refusals": ("Braked", "Rejected"),
-    "sdk.remarks": ("note", "reject", "retry", "run_id", "score", "sensitive", "stop", "usage"),
+    "sdk.exceptions": ("Braked", "Rejected"),
+    "sdk.annotations": ("note", "reject", "retry", "run_id", "score", "sensitive", "stop", "usage"),
     "sdk.scopes": ("Run", "current", "run", "step"),
 }
 

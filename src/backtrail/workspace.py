@@ -12,14 +12,14 @@ from backtrail.extras import needing_extra
 from backtrail.settings import Settings, load_settings
 
 if TYPE_CHECKING:
-    from backtrail.pipeline.pipeline import Pipeline
+    from backtrail.audit.entries import AuditLog
     from backtrail.privacy.keys import Keys, ReadingKeys
     from backtrail.privacy.masker import Masker
-    from backtrail.store.audit import AuditLog
-    from backtrail.store.forwarding import Forwarding
+    from backtrail.processing.pipeline import Pipeline
+    from backtrail.remote.client import ServerClient
+    from backtrail.remote.forwarding import Forwarding
+    from backtrail.remote.outbox import Outbox
     from backtrail.store.interface import Sink, Store
-    from backtrail.store.link import Link
-    from backtrail.store.outbox.outbox import Outbox
     from backtrail.store.sqlite.audit import Journal
 
 DEFAULT_PORT = 4318
@@ -92,10 +92,10 @@ class Workspace:
         return store
 
     @_part
-    def link(self) -> "Link":
-        from backtrail.store.link import Link
+    def link(self) -> "ServerClient":
+        from backtrail.remote.client import ServerClient
 
-        return Link(self.settings.url or "", self.settings.token)
+        return ServerClient(self.settings.url or "", self.settings.token)
 
     @_part
     def sink(self) -> "Sink":
@@ -108,7 +108,7 @@ class Workspace:
 
     @_part
     def pipeline(self) -> "Pipeline":
-        from backtrail.pipeline.pipeline import Pipeline
+        from backtrail.processing.pipeline import Pipeline
 
         return Pipeline(self.settings, self.keys, self.masker, self.sink, lambda: self.journal)
 
@@ -173,10 +173,10 @@ class Workspace:
     @_part
     def _relay(self) -> "Outbox | Forwarding":
         if self.settings.url:
-            from backtrail.store.outbox.outbox import Outbox
+            from backtrail.remote.outbox import Outbox
 
             return Outbox(self.outbox_folder, self.settings.outbox_mb << 20, self._waiting_entries, self.link)
-        from backtrail.store.forwarding import Forwarding
+        from backtrail.remote.forwarding import Forwarding
 
         return Forwarding(self._waiting_entries, lambda: self.store)
 

@@ -77,7 +77,7 @@ def test_one_span_whole(demo, cli):
     assert "Several spans" in cli("show", "last-failed", "ask", status=2).stderr
 
 
-def test_m7_text_stays_text_in_a_terminal(cli):
+def test_text_stays_text_in_a_terminal(cli):
     with backtrail.run(HOSTILE, tags={HOSTILE: HOSTILE}) as run:
         run.input = run.output = HOSTILE
         backtrail.reject(HOSTILE, {HOSTILE: HOSTILE}, HOSTILE, HOSTILE)

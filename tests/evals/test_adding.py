@@ -7,7 +7,7 @@ import pytest
 import backtrail
 from backtrail.errors import BacktrailError
 from backtrail.evals import adding
-from backtrail.evals.case import Check, Expect, Step
+from backtrail.evals.case import Check, Expect, ExpectedStep
 from backtrail.evals.files import parse_case
 
 
@@ -42,7 +42,7 @@ def add(workspace):
 def test_a_good_run_is_expected_again_but_not_its_corrected_slip(add):
     agent("typo", "nail")
     case, prepared = add()
-    assert case.expect.tools == [Step(name="stock", arguments={"item": "nail"})]
+    assert case.expect.tools == [ExpectedStep(name="stock", arguments={"item": "nail"})]
     assert case.expect.result[0].exact.startswith("We have 7, <email:any>.")
     assert case.tools[0].rejected.kind == "not_found"
     assert "nowak" not in prepared.summary.file + prepared.text

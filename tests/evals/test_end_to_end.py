@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 import pytest
 from anyascii import anyascii
 
-from backtrail.questions.evals import eval_results
+from backtrail.api.evals import eval_results
 from tests.conftest import ROOT
 from tests.evals import shop
 from tests.model_server import ModelServer
@@ -166,7 +166,7 @@ def test_the_plugin_loads_none_of_the_machinery(script):
         "typer",
         "backtrail.replay",
         "backtrail.privacy",
-        "backtrail.pipeline",
+        "backtrail.processing",
     )
     assert [name for name in loaded if name.startswith(heavy)] == []
 

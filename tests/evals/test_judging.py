@@ -7,13 +7,13 @@ from xml.etree import ElementTree
 import msgspec
 import pytest
 
+from backtrail.api.evals import CaseResult, eval_results
 from backtrail.evals import results
 from backtrail.evals.case import Check, Expect
 from backtrail.evals.checks import Checker, Judge
 from backtrail.evals.junit import write_junit
-from backtrail.evals.showing import Shown
-from backtrail.evals.trajectory import Conduct, Made, departures
-from backtrail.questions.evals import CaseResult, eval_results
+from backtrail.evals.report_values import Shown
+from backtrail.evals.trajectory import Trajectory, TrajectoryCall, mismatches
 from backtrail.replay.recording import Experiment
 from backtrail.settings import Privacy
 from tests.model_server import ModelServer
@@ -87,8 +87,11 @@ def test_a_model_as_judge():
 )
 def test_each_trajectory_can_pass_and_fail(expect, good, bad):
     def faults(calls):
-        made = [Made(name.rstrip("!"), {"n": n, "m": 1}, "!" in name) for n, name in enumerate(calls.split())]
-        return list(departures(msgspec.convert(expect, Expect), Conduct(calls=made), SHOWN))
+        made = [
+            TrajectoryCall(name.rstrip("!"), {"n": n, "m": 1}, "!" in name)
+            for n, name in enumerate(calls.split())
+        ]
+        return list(mismatches(msgspec.convert(expect, Expect), Trajectory(calls=made), SHOWN))
 
     assert faults(good) == []
     assert len(faults(bad)) == 1
@@ -96,7 +99,7 @@ def test_each_trajectory_can_pass_and_fail(expect, good, bad):
 
 def test_a_missing_score_fails():
     expect = Expect(least_score={"correct": 0}, stop="answered")
-    assert len(list(departures(expect, Conduct(stop="loop"), SHOWN))) == 2
+    assert len(list(mismatches(expect, Trajectory(stop="loop"), SHOWN))) == 2
 
 
 def test_a_report_shows_the_cases_stand_ins_and_masks_the_rest():

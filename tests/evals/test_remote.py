@@ -1,4 +1,4 @@
-from backtrail.questions.evals import eval_results
+from backtrail.api.evals import eval_results
 from tests.serving import server  # noqa: F401
 
 CASE = """

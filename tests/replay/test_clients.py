@@ -18,7 +18,7 @@ def test_every_way_of_asking_is_answered_from_the_vault(agent, model_server, mon
     model_server.script = [Say("slow down", status=400), ASKING]
     agent.write(f"""
         import openai, types
-        from tests.clients.ways import WAYS, clients
+        from tests.integrations.ways import WAYS, clients
         server = types.SimpleNamespace(url="{model_server.url}", origin="{model_server.origin}")
 
         @backtrail.run
@@ -43,7 +43,7 @@ def test_async_streams_go_live_to_another_model(agent, model_server, monkeypatch
     monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
     agent.write(f"""
         import types
-        from tests.clients.ways import WAYS, clients
+        from tests.integrations.ways import WAYS, clients
         server = types.SimpleNamespace(url="{model_server.url}", origin="{model_server.origin}")
 
         @backtrail.run

@@ -6,8 +6,8 @@ from contextlib import closing, suppress
 
 import pytest
 
+from backtrail.api.audit import audit_list
 from backtrail.errors import BacktrailError
-from backtrail.questions.audit import audit_list
 
 
 @pytest.fixture

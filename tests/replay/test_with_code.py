@@ -7,9 +7,9 @@ import pytest
 import time_machine
 
 import backtrail
+from backtrail.api.runs import show
 from backtrail.errors import BacktrailError
-from backtrail.questions.runs import show
-from backtrail.replay.recording import Call, Experiment, Recording
+from backtrail.replay.recording import Experiment, RecordedCall, Recording
 from backtrail.replay.runner import run_agent
 from backtrail.trace.values import decode
 from tests.replay.conftest import differences
@@ -316,7 +316,7 @@ def test_recordings_run_side_by_side_each_with_fresh_state(agent, workspace):
             run="0" * 32,
             agent="main",
             input=b'{"how":"%b"}' % how,
-            calls=[Call(kind="tool", name="look", output=b"7")],
+            calls=[RecordedCall(kind="tool", name="look", output=b"7")],
         )
         for how in (b"a", b"die", b"hang", b"b")
     ]

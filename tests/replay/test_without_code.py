@@ -6,7 +6,7 @@ import json
 import pytest
 
 from backtrail.errors import BacktrailError
-from backtrail.replay.contexts import chat_body
+from backtrail.llm.requests import chat_body
 from backtrail.replay.recording import Experiment
 from backtrail.replay.replaying import replay
 from tests.model_server import Say

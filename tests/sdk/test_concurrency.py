@@ -1,4 +1,4 @@
-"""Cases P3, P7 and P9: every span under its true parent, and functions that stay what they were."""
+"""Every span is under its true parent, and traced functions stay what they were."""
 
 import asyncio
 import gc
@@ -37,7 +37,7 @@ def parents(view):
     return [(span.name, names[span.parent]) for span in view.spans[1:]]
 
 
-def test_p3_200_runs_at_once_keep_their_own_spans(recorded):
+def test_200_runs_at_once_keep_their_own_spans(recorded):
     @backtrail.run("agent")
     async def agent(number):
         async def branch(name):
@@ -60,7 +60,7 @@ def test_p3_200_runs_at_once_keep_their_own_spans(recorded):
         assert len(calls) == 4
 
 
-def test_p3_a_shared_pool_carries_each_runs_context_and_keeps_none(recorded):
+def test_a_shared_pool_carries_each_runs_context_and_keeps_none(recorded):
     with ThreadPoolExecutor(1) as pool:
         for name in ("first", "second"):
             with backtrail.run(name), backtrail.step("fan out"):
@@ -69,7 +69,7 @@ def test_p3_a_shared_pool_carries_each_runs_context_and_keeps_none(recorded):
         assert pool.submit(backtrail.run_id).result() is None
 
 
-def test_p3_a_generator_is_lazy_and_is_current_only_while_it_runs(recorded):
+def test_a_generator_is_lazy_and_is_current_only_while_it_runs(recorded):
     produced = []
 
     @backtrail.step("pages")
@@ -95,7 +95,7 @@ def test_p3_a_generator_is_lazy_and_is_current_only_while_it_runs(recorded):
     assert (view.spans[1].output.preview, view.spans[1].status) == ("[1,2]", "ok")
 
 
-def test_p3_an_abandoned_async_generator_and_a_cancelled_task_are_cancelled(recorded):
+def test_an_abandoned_async_generator_and_a_cancelled_task_are_cancelled(recorded):
     cleaned = []
 
     @backtrail.model
@@ -125,7 +125,7 @@ def test_p3_an_abandoned_async_generator_and_a_cancelled_task_are_cancelled(reco
     assert (view.run.stop, cleaned) == ("answered", [view.run.id])
 
 
-def test_p7_a_framework_sees_the_same_tool():
+def test_a_framework_sees_the_same_tool():
     from agents import function_tool
     from langchain_core.tools import tool as langchain_tool
     from pydantic_ai import Tool
@@ -140,7 +140,7 @@ def test_p7_a_framework_sees_the_same_tool():
     assert pickle.loads(pickle.dumps(look)) is look
 
 
-def test_p7_methods_are_tools_too(recorded):
+def test_methods_are_tools_too(recorded):
     class Shop:
         @backtrail.tool
         def status(self, order):
@@ -185,7 +185,7 @@ def chat_port():
 
 
 @pytest.mark.parametrize("sort", ["async", "plain"])
-def test_p9_a_run_lasts_as_long_as_its_streamed_response(recorded, chat_port, sort):
+def test_a_run_lasts_as_long_as_its_streamed_response(recorded, chat_port, sort):
     import httpx
 
     def ended(response):
@@ -205,7 +205,7 @@ def test_p9_a_run_lasts_as_long_as_its_streamed_response(recorded, chat_port, so
     assert ended(cut).run.stop == "cancelled"
 
 
-def test_p9_a_stream_that_nobody_reads_is_cancelled(recorded):
+def test_a_stream_that_nobody_reads_is_cancelled(recorded):
     with backtrail.run("chat") as run:
         stream = run.stream(iter("ab"))
     assert recorded().run.stop == "running"
@@ -213,7 +213,7 @@ def test_p9_a_stream_that_nobody_reads_is_cancelled(recorded):
     assert recorded().run.stop == "cancelled"
 
 
-def test_p3_one_block_entered_by_several_tasks_at_once_keeps_each_in_its_run(recorded):
+def test_one_block_entered_by_several_tasks_at_once_keeps_each_in_its_run(recorded):
     agent, step = backtrail.run("agent"), backtrail.step("wait")
     look = backtrail.tool(lambda number: number, name="look")
 
@@ -233,6 +233,6 @@ def test_p3_one_block_entered_by_several_tasks_at_once_keeps_each_in_its_run(rec
         assert spans[-1].output.preview == str(number)
 
 
-def test_p3_a_returned_generator_that_nobody_reads_does_not_stay_open(recorded):
+def test_a_returned_generator_that_nobody_reads_does_not_stay_open(recorded):
     backtrail.tool(lambda: (line for line in "ab"))()
     assert recorded().run.stop == "cancelled"

@@ -1,4 +1,4 @@
-"""Cases P1, P2, P6 and P8, with real processes and signals."""
+"""Exits, forks, kills and broken stores, with real processes and signals."""
 
 import signal
 import subprocess
@@ -9,7 +9,7 @@ from contextlib import closing
 import apsw
 import pytest
 
-from backtrail.questions.runs import runs, show
+from backtrail.api.runs import runs, show
 
 AGENT = """
 import multiprocessing, os, signal, sys, time
@@ -44,14 +44,14 @@ def stops(workspace):
         ("signal.signal(signal.SIGTERM, lambda *_: sys.exit(7)); os.kill(os.getpid(), signal.SIGTERM)", 7),
     ],
 )
-def test_p1_finished_runs_are_stored_however_the_process_ends(script, workspace, ending, status):
+def test_finished_runs_are_stored_however_the_process_ends(script, workspace, ending, status):
     done = script(agent_script(f"agent(); agent(); {ending}"), status=status)
     assert stops(workspace) == ["answered"] * 2
     assert done.stdout == ""
     assert done.stderr == "" or done.stderr.endswith("division by zero\n")
 
 
-def test_p1_forks_while_the_writer_works_store_each_run_once(script, workspace):
+def test_forks_while_the_writer_works_store_each_run_once(script, workspace):
     script(
         agent_script("""
         children = []
@@ -74,7 +74,7 @@ def test_p1_forks_while_the_writer_works_store_each_run_once(script, workspace):
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 @pytest.mark.parametrize("ending", ["pool.terminate()", "pool.close()"])
-def test_p1_a_process_pool(script, workspace, method, ending):
+def test_a_process_pool(script, workspace, method, ending):
     done = script(
         agent_script(f"""
         if __name__ == "__main__":
@@ -89,7 +89,7 @@ def test_p1_a_process_pool(script, workspace, method, ending):
 
 
 @pytest.mark.parametrize("death", ["os._exit(0)", "os.kill(os.getpid(), signal.SIGKILL)"])
-def test_p2_a_killed_run_leaves_its_trail(script, workspace, death):
+def test_a_killed_run_leaves_its_trail(script, workspace, death):
     script(
         agent_script(f"""
         @backtrail.tool
@@ -114,7 +114,7 @@ def test_p2_a_killed_run_leaves_its_trail(script, workspace, death):
 
 
 @pytest.mark.parametrize("fault", ["locked", "corrupt", "no folder", "full"])
-def test_p6_a_broken_store_costs_one_warning_and_the_losses_are_counted(
+def test_a_broken_store_costs_one_warning_and_the_losses_are_counted(
     script, cli, data_dir, tmp_path, monkeypatch, fault
 ):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
@@ -135,7 +135,7 @@ def test_p6_a_broken_store_costs_one_warning_and_the_losses_are_counted(
     assert cli("doctor", "--json", status=None)["lost"] == {"spans_store_unavailable": 200}
 
 
-def test_p6_what_waited_is_stored_once_the_store_is_back(script, workspace, data_dir):
+def test_what_waited_is_stored_once_the_store_is_back(script, workspace, data_dir):
     done = script(
         agent_script("""
         folder = os.environ["BACKTRAIL_DIR"]
@@ -154,7 +154,7 @@ def test_a_burst_of_20000_runs_loses_none(script, workspace):
     assert (workspace.store.usage().runs, workspace.store.losses()) == (20_000, {})
 
 
-def test_p8_eight_processes_start_at_once_on_an_empty_folder(tmp_path, workspace):
+def test_eight_processes_start_at_once_on_an_empty_folder(tmp_path, workspace):
     (tmp_path / "racer.py").write_text(agent_script("input()\nfor number in range(1000): agent(number)"))
     pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     racers = [subprocess.Popen([sys.executable, "racer.py"], **pipes) for _ in range(8)]
@@ -174,7 +174,7 @@ def test_importing_loads_nothing_heavy(script):
 
 @pytest.mark.parametrize("start", ["atexit.register(late)", "threading.Timer(0.2, late).start()"])
 @pytest.mark.parametrize("earlier_runs", [0, 1])
-def test_p1_a_run_after_the_main_thread_has_ended_is_stored(script, workspace, start, earlier_runs):
+def test_a_run_after_the_main_thread_has_ended_is_stored(script, workspace, start, earlier_runs):
     done = script(f"""
         import atexit, threading
 

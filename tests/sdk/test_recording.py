@@ -289,7 +289,7 @@ def test_the_turn_that_asks_for_a_confidential_tool_hides_its_arguments(recorded
     assert b"bluewhale" not in stored_bytes()
 
 
-def test_p4_a_web_of_objects_is_visited_once_and_shared_parts_stay_whole(recorded):
+def test_a_web_of_objects_is_visited_once_and_shared_parts_stay_whole(recorded):
     shared = [1]
     people = [{"shared": shared} for _ in range(30)]
     for person in people:

@@ -11,11 +11,11 @@ import time_machine
 from hypothesis import given
 from hypothesis import strategies as st
 
+from backtrail.api.catalogue import all_operations
 from backtrail.errors import BacktrailError, Denied
 from backtrail.privacy.tokens import Token, new_secret, parse_token
-from backtrail.questions.remote import all_questions
-from backtrail.server import passes, serve
-from backtrail.server.perimeter import Perimeter
+from backtrail.server import serve, sessions
+from backtrail.server.security import SecurityMiddleware
 from backtrail.server.site import Site
 from backtrail.trace.times import now
 from drills.load import PROTOBUF, standard_request
@@ -48,7 +48,7 @@ def test_each_role_reads_only_what_is_its_own(shared_server, path, allowed):
 
 def test_no_question_is_answered_to_a_writer_or_a_stranger(shared_server):
     stranger, writer = shared_server.client(), shared_server.client("writer")
-    for name, question in all_questions().items():
+    for name, question in all_operations().items():
         if "writer" in question.roles:
             assert get_type_hints(question.answer)["return"] is NoneType, f"{name} tells a writer something"
             continue
@@ -89,7 +89,7 @@ def test_a_crash_is_logged_without_its_message(caplog):
         raise KeyError("ewa@example.com")
 
     async def ask():
-        transport = httpx.ASGITransport(Perimeter(broken, Site("127.0.0.1", 1), []))
+        transport = httpx.ASGITransport(SecurityMiddleware(broken, Site("127.0.0.1", 1), []))
         return await httpx.AsyncClient(transport=transport).get("http://localhost/api/runs")
 
     reply = asyncio.run(ask())
@@ -130,7 +130,7 @@ def test_the_printed_link_signs_in_until_signed_out(shared_server):
 
 def test_a_link_expires(shared_server):
     with shared_server.workspace() as workspace, time_machine.travel(now() - timedelta(minutes=61)):
-        code = passes.issue(workspace, "links", passes.OWNER)
+        code = sessions.issue(workspace, "links", sessions.OWNER)
     assert shared_server.client().get("/signin", params={"code": code}).status_code == 401
 
 

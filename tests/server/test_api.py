@@ -10,13 +10,13 @@ import time_machine
 from prometheus_client.parser import text_string_to_metric_families
 
 from backtrail.errors import BacktrailError
-from backtrail.intake.otlp import read_traces
+from backtrail.ingest.otlp.requests import read_traces
 from backtrail.server.alerts import post_new_findings
 from backtrail.settings import load_settings
 from backtrail.trace.times import now
 from backtrail.workspace import Workspace
 from drills.load import PROTOBUF, add_span, new_request, standard_request
-from tests.fleet.relay import Relay
+from tests.remote.relay import Relay
 from tests.serving import Server
 
 HOSTILE = 'a"}\\ <!channel>'

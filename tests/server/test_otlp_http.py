@@ -23,7 +23,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
-from backtrail.server.admission import MAX_BODY
+from backtrail.server.backpressure import MAX_BODY
 from drills.load import PROTOBUF, add_span, incomplete, new_request, standard_request
 from tests.serving import Server
 
@@ -62,7 +62,7 @@ def test_every_capture_gives_its_figures_and_leaves_no_planted_value(server, sha
     assert captures
     for file in captures:
         expected, name = json.loads(file.read_text()), file.parent.name
-        for request in expected["requests"] * 2:  # case C6: sent twice, nothing doubles
+        for request in expected["requests"] * 2:  # sent twice, nothing doubles
             headers = {"Content-Type": request["content_type"]}
             headers["Content-Encoding"] = request["content_encoding"] or "identity"
             body = (file.parent / request["file"]).read_bytes()
@@ -95,7 +95,7 @@ def test_a_stock_exporter_with_a_writers_token(shared_server):
     assert (run["agent"], run["tool_calls"], run["stop"]) == ("support", 1, "answered")
 
 
-def test_m1_an_email_reaches_no_file_and_no_log_line(server, stored_bytes):
+def test_an_email_reaches_no_file_and_no_log_line(server, stored_bytes):
     email, trace = "ewa.nowicka@example.com", os.urandom(16)
     request, scope = new_request()
     request.resource_spans[0].resource.attributes.add(key="service.name").value.string_value = email
@@ -115,7 +115,7 @@ def test_m1_an_email_reaches_no_file_and_no_log_line(server, stored_bytes):
     assert b"nowicka" not in stored_bytes() + server.log.encode() + str(found.headers).encode()
 
 
-def test_s2_a_run_of_33000_spans_that_arrives_in_pieces(shared_server):
+def test_a_run_of_33000_spans_that_arrives_in_pieces(shared_server):
     trace = os.urandom(16)
     request, scope = new_request()
     root = add_span(scope, trace, b"", "agent", AGENT).span_id
@@ -128,7 +128,7 @@ def test_s2_a_run_of_33000_spans_that_arrives_in_pieces(shared_server):
     assert view["run"]["tool_calls"] == 33_000 == sum(span["kind"] == "tool" for span in view["spans"])
 
 
-def test_s4_children_first_a_cycle_an_early_end_and_a_late_root(shared_server):
+def test_children_first_a_cycle_an_early_end_and_a_late_root(shared_server):
     trace, root_id = os.urandom(16), os.urandom(8)
     request, scope = new_request()
     backwards, first, second = (
@@ -164,7 +164,7 @@ def test_s4_children_first_a_cycle_an_early_end_and_a_late_root(shared_server):
         ("zstd", zstandard.compress),
     ],
 )
-def test_s5_each_encoding_is_stored_and_answered_in_kind(shared_server, encoding, pack):
+def test_each_encoding_is_stored_and_answered_in_kind(shared_server, encoding, pack):
     body, ids = standard_request(1)
     reply = post(shared_server, pack(body), PROTOBUF | {"Content-Encoding": encoding})
     assert (reply.status_code, reply.headers["content-type"], reply.content) == (
@@ -183,11 +183,11 @@ def test_s5_each_encoding_is_stored_and_answered_in_kind(shared_server, encoding
 
 @pytest.mark.parametrize("path", ["/v1/traces", "/v1/logs"])
 @pytest.mark.parametrize(("body", "headers"), [(b"", PROTOBUF), (b"", JSON), (b"{}", JSON)])
-def test_s5_an_empty_request_succeeds(shared_server, path, body, headers):
+def test_an_empty_request_succeeds(shared_server, path, body, headers):
     assert post(shared_server, body, headers, path).status_code == 200
 
 
-def test_s5_one_bad_span_is_a_partial_success(shared_server):
+def test_one_bad_span_is_a_partial_success(shared_server):
     request, scope = new_request()
     good = add_span(scope, os.urandom(16), b"", "tool", TOOL)
     add_span(scope, b"short", b"", "tool", TOOL)
@@ -201,7 +201,7 @@ def test_s5_one_bad_span_is_a_partial_success(shared_server):
     assert shown(shared_server, trace)["run"]["tool_calls"] == 1
 
 
-def test_s6_a_malformed_body_is_a_400_that_says_why(shared_server):
+def test_a_malformed_body_is_a_400_that_says_why(shared_server):
     for body, encoding in (
         (b"\xff\xff\xff", ""),
         (b"plain", "gzip"),
@@ -218,7 +218,7 @@ def test_s6_a_malformed_body_is_a_400_that_says_why(shared_server):
     assert shared_server.client().get("/v1/traces").status_code == 405
 
 
-def test_s6_a_body_over_the_limit_is_a_413_within_a_memory_cap(data_dir):
+def test_a_body_over_the_limit_is_a_413_within_a_memory_cap(data_dir):
     def cap_memory():
         resource.setrlimit(resource.RLIMIT_DATA, (600 * 2**20,) * 2)
 
@@ -240,7 +240,7 @@ def test_s6_a_body_over_the_limit_is_a_413_within_a_memory_cap(data_dir):
 
 
 @pytest.mark.parametrize(("headers", "status"), [({}, 413), ({"Authorization": "Bearer revoked"}, 401)])
-def test_s6_a_client_that_sends_all_before_it_reads_still_gets_the_status(shared_server, headers, status):
+def test_a_client_that_sends_all_before_it_reads_still_gets_the_status(shared_server, headers, status):
     request = urllib.request.Request(
         f"{shared_server.url}/v1/traces", bytes(MAX_BODY + 1), PROTOBUF | headers
     )
@@ -250,7 +250,7 @@ def test_s6_a_client_that_sends_all_before_it_reads_still_gets_the_status(shared
         assert reply.status == status
 
 
-def test_s6_a_busy_store_is_a_503_to_retry_and_healthz_says_so(server):
+def test_a_busy_store_is_a_503_to_retry_and_healthz_says_so(server):
     body, ids = standard_request(1)
     other = apsw.Connection(str(server.folder / "traces.db"))
     other.set_busy_timeout(5000)

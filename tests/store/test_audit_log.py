@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from msgspec import structs
 
+from backtrail.audit.chain import AdminEvent, expire, record_admin_event, verify
+from backtrail.audit.entries import AuditQuery, Entry, Head, chained, walk
 from backtrail.errors import BacktrailError
-from backtrail.store.audit import AuditQuery, Entry, Head, chained, walk
-from backtrail.store.audit_chain import Deed, enter_deed, expire, verify
 from backtrail.trace.times import from_us
 
 CHAIN = "0123456789ab"
@@ -118,7 +118,7 @@ def test_erased_content_passes_only_where_an_entry_accounts_for_it(log, links):
     log.receive(links)
     log.erase([links[1].hash])
     assert verify(log).problems == [f"chain {CHAIN}: the content of entry 2 was removed"]
-    enter_deed(log, "forget", Deed("erased", erased=[links[1].hash]))
+    record_admin_event(log, "forget", AdminEvent("erased", erased=[links[1].hash]))
     log.receive(links)
     assert verify(log).ok
     assert not log.read(CHAIN, 1, 1)[0].entry.has_content

@@ -8,12 +8,12 @@ import pytest
 import time_machine
 from msgspec import structs
 
-from backtrail.store.interface import Batch, RunPart, RunQuery, Scope, Sealed
+from backtrail.store.interface import Batch, RunPart, RunQuery, RunScope, Sealed
 from backtrail.store.liveness import this_process
 from backtrail.store.periods import floor
-from backtrail.trace.digest import digest
+from backtrail.trace.counters import key
 from backtrail.trace.records import Feedback
-from backtrail.trace.tally import key
+from backtrail.trace.run_metrics import run_metrics
 from backtrail.trace.times import now
 from tests.store.samples import NOON, batch_of, run_id, run_spans, span
 
@@ -23,7 +23,7 @@ def numbers(store, **conditions):
 
 
 def total(store, name, **scope):
-    return sum(cell.tally.get(name, 0) for cell in store.cells(Scope(**scope), "month"))
+    return sum(cell.tally.get(name, 0) for cell in store.cells(RunScope(**scope), "month"))
 
 
 def test_what_was_written_is_there_when_opened_again(open_store):
@@ -36,7 +36,7 @@ def test_what_was_written_is_there_when_opened_again(open_store):
     assert (store.run(run_id(2)), store.spans(run_id(2))) == (None, [])
 
 
-def test_c6_a_batch_sent_twice_doubles_nothing(store):
+def test_a_batch_sent_twice_doubles_nothing(store):
     batch = batch_of(run_spans(1))
     batch.runs[0].sealed = [Sealed(run_id(1), "e1", b"sealed")]
     store.write(batch)
@@ -44,13 +44,13 @@ def test_c6_a_batch_sent_twice_doubles_nothing(store):
     assert (len(store.spans(run_id(1))), len(store.sealed(run_id(1))), total(store, "runs")) == (3, 1, 1)
 
 
-def test_s4_a_late_root_corrects_the_summary_and_the_tallies(store):
+def test_a_late_root_corrects_the_summary_and_the_tallies(store):
     root, *children = run_spans(1, at=NOON - timedelta(days=40))
     store.write(batch_of([structs.replace(child, started_at=NOON) for child in children]))
     assert store.run(run_id(1)).summary.stop == "running"
     store.write(batch_of([root]))
     assert (store.run(run_id(1)).summary.stop, store.run(run_id(1)).at) == ("answered", root.started_at)
-    [cell] = store.cells(Scope(), "day")
+    [cell] = store.cells(RunScope(), "day")
     assert (cell.start, cell.cohort.agent, cell.tally["runs"]) == (
         floor(root.started_at, "day"),
         "support",
@@ -71,7 +71,7 @@ def test_a_trace_is_no_run_until_it_has_a_call(store):
     assert (numbers(store), len(store.spans(run_id(1)))) == ([1], 2)
 
 
-def test_s2_a_large_run_that_trickles_in_is_exact_when_read(store):
+def test_a_large_run_that_trickles_in_is_exact_when_read(store):
     store.write(batch_of(run_spans(1)))
     for start in range(3, 603, 20):
         store.write(batch_of([span(1, place, "tool", "look") for place in range(start, start + 20)]))
@@ -157,9 +157,12 @@ def test_cells_equal_a_pass_over_the_runs_for_any_range(store):
         for spans in runs:
             if since <= (at := spans[0].started_at) < until and spans[0].name == "a":
                 expected.update(
-                    {(floor(at, grain), *item[:1]): item[1] for item in digest(spans, NOON).tally.items()}
+                    {
+                        (floor(at, grain), *item[:1]): item[1]
+                        for item in run_metrics(spans, NOON).tally.items()
+                    }
                 )
-        for cell in store.cells(Scope(agent="a", since=since, until=until), grain):
+        for cell in store.cells(RunScope(agent="a", since=since, until=until), grain):
             found.update({(cell.start, name): count for name, count in cell.tally.items()})
         assert found == expected
 
@@ -178,7 +181,7 @@ def test_wrong_makes_a_run_failed_whichever_comes_first(store, feedback_first):
     assert store.feedback(run_id(2)) == []
 
 
-def test_p2_a_run_is_abandoned_when_its_process_is_gone_or_it_falls_silent(store):
+def test_a_run_is_abandoned_when_its_process_is_gone_or_it_falls_silent(store):
     no_such_process = this_process().rpartition(":")[0] + ":999999999"
     store.write(batch_of(run_spans(1, status="open", process=no_such_process)))
     store.write(batch_of(run_spans(2, status="open", process="elsewhere:1")))
@@ -207,9 +210,9 @@ def test_pins_losses_keys_and_documents(store):
     store.pin(run_id(1), True)
     for _ in range(2):
         store.write(Batch(losses={"spans_queue_full": 2}, key_ids=["hash-1"]))
-    store.put_document("tokens", "a", b"\xff1")
-    store.put_document("tokens", "b", b"2")
-    store.put_document("tokens", "b", None)
+    store.kv_put("tokens", "a", b"\xff1")
+    store.kv_put("tokens", "b", b"2")
+    store.kv_put("tokens", "b", None)
     store.check()
     usage = store.usage()
     assert store.run(run_id(1)).pinned

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 from msgspec import structs
 
-from backtrail.store.interface import Batch, RunPart, RunQuery, Scope, Sealed
+from backtrail.store.interface import Batch, RunPart, RunQuery, RunScope, Sealed
 from backtrail.trace.records import Feedback
 from backtrail.trace.times import now
 from tests.store.samples import batch_of, run_id, run_spans, span
@@ -46,7 +46,7 @@ def test_holdings_come_in_the_order_stored_and_say_what_ageing_needs(store):
 def test_dropping_detail_freezes_the_summary_and_keeps_the_figures(store):
     store.write(with_values(1, text="quokka"))
     store.write(with_values(2))
-    figures, summary = store.cells(Scope(), "day"), store.run(run_id(1)).summary
+    figures, summary = store.cells(RunScope(), "day"), store.run(run_id(1)).summary
     assert store.runs(RunQuery(words="quokka"))
     store.eraser.drop_detail([run_id(1), run_id(9)], "sampled")
     store.eraser.compact()
@@ -55,7 +55,7 @@ def test_dropping_detail_freezes_the_summary_and_keeps_the_figures(store):
     assert (run.summary, run.detail, run.vault) == (structs.replace(summary, question=None), "sampled", False)
     assert (store.spans(run_id(1)), entries(store, 1), store.runs(RunQuery(words="quokka"))) == ([], [], [])
     assert [run.summary.id for run in store.runs(RunQuery(mentions=[HANDLE]))] == [run_id(2)]
-    assert store.cells(Scope(), "day") == figures
+    assert store.cells(RunScope(), "day") == figures
 
 
 def test_a_trace_that_is_no_run_goes_altogether(store):
@@ -98,7 +98,7 @@ def test_summaries_go_with_their_figures_and_feedback_but_not_from_under_a_pinne
     assert store.eraser.drop_summaries(soon()) == 1
     store.eraser.compact()
     assert (store.run(run_id(1)), store.feedback(), entries(store, 2)) == (None, [], ["h1", "h2"])
-    assert [cell.tally["runs"] for cell in store.cells(Scope(), "month")] == [1]
+    assert [cell.tally["runs"] for cell in store.cells(RunScope(), "month")] == [1]
 
 
 def test_scrubbing_changes_user_session_and_tags_alone(store):

@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 from hypothesis import given
 from hypothesis import strategies as st
 
-from backtrail.trace.records import Ask, Rejection, Reply, RunInfo, Source, Span, Value
+from backtrail.trace.records import Rejection, RunInfo, Source, Span, ToolCall, ToolResult, Value
 from backtrail.trace.summary import summarise
 from backtrail.trace.tree import build_tree
 
@@ -36,7 +36,7 @@ def by_id(*spans):
 
 def test_each_turn_with_its_calls_is_a_step():
     source = Source("order", "ZAM-1", "user")
-    asks = [Ask("c1", "find", value("a"), [source]), Ask("c2", "find", value("b"))]
+    asks = [ToolCall("c1", "find", value("a"), [source]), ToolCall("c2", "find", value("b"))]
     tree = build_tree(
         [
             root(via="decorator", name="support"),
@@ -76,7 +76,7 @@ def test_a_wrapper_agent_is_no_step_and_speaks_for_the_run():
     assert (run.agent, run.steps, run.stop, run.failed) == ("support", 2, "turns", True)
 
 
-def test_c1_a_parent_that_repeats_its_childrens_usage():
+def test_a_parent_that_repeats_its_childrens_usage():
     run = figures(
         root(tokens_in=30),
         span("all", "model", tokens_in=30, cost=3.0, response_id="b"),
@@ -86,7 +86,7 @@ def test_c1_a_parent_that_repeats_its_childrens_usage():
     assert (run.turns, run.tokens_in, run.cost) == (2, 30, 3.0)
 
 
-def test_c1_nested_reports_are_one_call_that_knows_what_both_knew():
+def test_nested_reports_are_one_call_that_knows_what_both_knew():
     tree = by_id(
         root(),
         span("own", "model", via="decorator", model="gpt", requested_model="gpt", output=value("hi")),
@@ -97,7 +97,7 @@ def test_c1_nested_reports_are_one_call_that_knows_what_both_knew():
     assert (tree["client"].kind, tree["client"].tokens_in) == ("other", None)
 
 
-def test_c1_siblings_with_one_response_id():
+def test_siblings_with_one_response_id():
     twins = [span(id, "model", at=1, response_id="r", tokens_in=10, cost=1.0) for id in ("a", "b")]
     run = figures(root(), *twins)
     assert (run.turns, run.tokens_in, run.cost) == (1, 10, 1.0)
@@ -118,20 +118,20 @@ def test_a_tool_seen_by_a_framework_and_a_decorator_counts_once():
         assert (run.tool_calls, run.rejections, run.tool_errors) == (1, 1, 0)
 
 
-def test_c6_rebuilt_calls_keep_their_own_replies_when_an_id_is_reused():
+def test_rebuilt_calls_keep_their_own_replies_when_an_id_is_reused():
     refusal = Rejection("no such order", "no such order")
     tree = build_tree(
         [
             root(),
-            span("m1", "model", at=1, asks=[Ask("c", "find", value("a"))]),
+            span("m1", "model", at=1, asks=[ToolCall("c", "find", value("a"))]),
             span(
                 "m2",
                 "model",
                 at=3,
-                replies=[Reply("c", None, value("Error"), refusal)],
-                asks=[Ask("c", "mail", value("b"), effect="irreversible")],
+                replies=[ToolResult("c", None, value("Error"), refusal)],
+                asks=[ToolCall("c", "mail", value("b"), effect="irreversible")],
             ),
-            span("m3", "model", at=5, replies=[Reply("c", None, value("sent"))]),
+            span("m3", "model", at=5, replies=[ToolResult("c", None, value("sent"))]),
         ]
     )
     calls = [(s.name, s.turn, s.status, s.output.preview) for s in tree if s.kind == "tool"]
@@ -148,14 +148,14 @@ def test_a_call_repeated_straight_after_its_failure_is_a_retry():
     assert figures(root(), call(1, "rejected"), call(2, "ok")).retries == 0
 
 
-def test_c3_one_call_with_no_price_makes_the_cost_unknown():
+def test_one_call_with_no_price_makes_the_cost_unknown():
     priced = span("m1", "model", at=1, tokens_in=1, cost=1.0)
     assert figures(root(), priced, span("m2", "model", at=3, tokens_in=1)).cost is None
     assert figures(root(), priced, span("m2", "model", at=3, status="error")).cost == 1.0
     assert figures(root(), span("m", "model")).tokens_in is None
 
 
-def test_s4_a_root_that_is_late_or_never_comes():
+def test_a_root_that_is_late_or_never_comes():
     calls = [span("m", "model", at=1, info=RunInfo(agent="support")), span("t", "tool", at=2)]
     assert (figures(*calls).stop, figures(*calls).agent) == ("running", "support")
     assert figures(*calls, silent=True).stop == "abandoned"
@@ -168,7 +168,7 @@ def test_an_agent_whose_caller_reports_elsewhere_has_ended():
     )
 
 
-def test_s4_a_cycle_and_an_end_before_its_start():
+def test_a_cycle_and_an_end_before_its_start():
     tree = by_id(
         root(), span("a", "step", "b", at=1), span("b", "step", "a", at=2), span("t", "tool", "b", took=-1)
     )
@@ -177,7 +177,7 @@ def test_s4_a_cycle_and_an_end_before_its_start():
     assert (tree["t"].duration_s, tree["t"].adjusted) == (None, "it ended before it started")
 
 
-def test_s2_a_chain_of_33000_spans():
+def test_a_chain_of_33000_spans():
     chain = [span(f"s{n}", "step", f"s{n - 1}" if n else None, at=n) for n in range(33_000)]
     assert build_tree(chain)[-1].depth == 32_999
 
@@ -197,13 +197,13 @@ SPANS = st.builds(
     response_id=MAYBE_ID,
     call_id=MAYBE_ID,
     tokens_in=st.none() | st.integers(0, 9),
-    asks=st.lists(st.builds(Ask, MAYBE_ID, st.sampled_from("fg"), st.none()), max_size=2),
-    replies=st.lists(st.builds(Reply, MAYBE_ID, st.none(), st.none()), max_size=2),
+    asks=st.lists(st.builds(ToolCall, MAYBE_ID, st.sampled_from("fg"), st.none()), max_size=2),
+    replies=st.lists(st.builds(ToolResult, MAYBE_ID, st.none(), st.none()), max_size=2),
 )
 
 
 @given(st.lists(SPANS, min_size=1, max_size=12), st.randoms())
-def test_s4_order_and_repeats_do_not_count_and_every_span_is_in_the_tree(spans, random):
+def test_order_and_repeats_do_not_count_and_every_span_is_in_the_tree(spans, random):
     before = repr(spans)
     tree = build_tree(spans)
     assert build_tree(random.sample(spans * 2, 2 * len(spans))) == tree

@@ -22,8 +22,8 @@ def signals(
     json: Json = False,
 ) -> None:
     """Show how the agents are doing: findings first, then steps, stops, cost, rejections and time."""
+    from backtrail.api import analysis
     from backtrail.cli import signals_view
-    from backtrail.questions import analysis
     from backtrail.workspace import Workspace
 
     with Workspace() as workspace:
@@ -49,8 +49,8 @@ def compare(
     json: Json = False,
 ) -> None:
     """Put two runs side by side, and show where they first differ."""
+    from backtrail.api import analysis
     from backtrail.cli.compare_view import print_comparison
-    from backtrail.questions import analysis
     from backtrail.workspace import Workspace
 
     with Workspace() as workspace:

@@ -12,20 +12,23 @@ from backtrail.errors import Denied
 from backtrail.workspace import Workspace
 
 if TYPE_CHECKING:
-    from backtrail.store.audit_calls import Call
+    from backtrail.audit.calls import AuditedCall
 
-app = typer.Typer(help="Read and check the audit log of write calls.", no_args_is_help=True)
+app = typer.Typer()
+audit_app = typer.Typer(help="Read and check the audit log of write calls.", no_args_is_help=True)
+app.add_typer(audit_app, name="audit")
 
 _STYLES = {"ok": "green", "unknown": "yellow", "error": "red"}
 
 
+@app.command()
 def why(
     text: Annotated[str, typer.Argument(help="An idempotency key, a target system's id, or a raw value.")],
     limit: Limit = 50,
     as_json: Json = False,
 ) -> None:
     """Find the run and the call that a mail, a booking or another effect came from."""
-    from backtrail.questions import why as asking
+    from backtrail.api import why as asking
 
     with Workspace() as workspace:
         causes = asking.why(workspace, text, limit)
@@ -39,7 +42,7 @@ def why(
         say(("Next: ", "dim"), f"backtrail show {causes[0].run}")
 
 
-@app.command("list")
+@audit_app.command("list")
 def list_calls(
     run: Annotated[str | None, typer.Option(help="Only this run.")] = None,
     tool: Annotated[str | None, typer.Option(help="Only this tool.")] = None,
@@ -52,7 +55,7 @@ def list_calls(
     as_json: Json = False,
 ) -> None:
     """List write calls and reveals, newest first."""
-    from backtrail.questions.audit import audit_list
+    from backtrail.api.audit import audit_list
 
     with Workspace() as workspace:
         calls = audit_list(workspace, run, tool, since, until, limit, everything)
@@ -65,7 +68,7 @@ def list_calls(
         say('No write call is entered. Tools declare one with effect="write", or under [tools].')
 
 
-@app.command()
+@audit_app.command()
 def show(
     call: Annotated[
         str | None, typer.Argument(metavar="RUN", help="A run or an idempotency key; else the newest call.")
@@ -74,7 +77,7 @@ def show(
     as_json: Json = False,
 ) -> None:
     """Show write calls with their whole arguments, unmasked. Needs the audit key, and is audited."""
-    from backtrail.questions.audit import audit_show, open_arguments
+    from backtrail.api.audit import audit_show, open_arguments
 
     with Workspace() as workspace:
         calls = audit_show(workspace, call, span)
@@ -96,13 +99,13 @@ def show(
             say_whole("arguments", whole)
 
 
-@app.command()
+@audit_app.command()
 def verify(
     head: Annotated[str | None, typer.Option(help="A head printed earlier, to find a cut tail too.")] = None,
     as_json: Json = False,
 ) -> None:
     """Check that no entry was edited or removed. Needs no key. Exits 1 if a chain is broken."""
-    from backtrail.questions.audit import audit_verify
+    from backtrail.api.audit import audit_verify
 
     with Workspace() as workspace:
         verdict = audit_verify(workspace, head)
@@ -124,7 +127,7 @@ def say_whole(label: str, value: Any) -> None:
     say((f"  {label}: ", "dim"), indent(text, "  ").removeprefix("  "), lines=True)
 
 
-def _say_line(call: "Call") -> None:
+def _say_line(call: "AuditedCall") -> None:
     remarks = [
         f"run {call.run}" if call.run else "",
         "" if call.effect else f"by {call.user or 'ageing'}",

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from backtrail.analysis.compare import Comparison, Row
-from backtrail.analysis.outline import title
-from backtrail.analysis.wording import dollars, number, seconds
 from backtrail.cli.output import say
+from backtrail.diagnosis.compare import Comparison, ComparisonRow
+from backtrail.render.formatting import dollars, number, seconds
+from backtrail.render.outline import title
 from backtrail.trace.records import Summary
 
 _MOST_ROWS = 200
@@ -44,11 +44,11 @@ def _figures(run: Summary) -> str:
     return " · ".join(known())
 
 
-def _mark(row: Row) -> tuple[str, str]:
+def _mark(row: ComparisonRow) -> tuple[str, str]:
     return ("+", "green") if not row.left else ("-", "red") if not row.right else (" ", "")
 
 
-def _print_row(row: Row, comparison: Comparison) -> None:
+def _print_row(row: ComparisonRow, comparison: Comparison) -> None:
     span = next(span for span in (row.right, row.left) if span)
     differences = [comparison.differences[place] for place in row.differences]
     mark, colour = _mark(row)

@@ -20,7 +20,7 @@ def demo(
 ) -> None:
     """Make an example project with two weeks of scripted runs, in a store of its own."""
     from backtrail.cli.runs import show
-    from backtrail.demo.making import leave_users_settings, make_project
+    from backtrail.demo.create import leave_users_settings, make_project
 
     leave_users_settings()
     made = make_project(folder.absolute())
@@ -34,7 +34,7 @@ def demo(
 
 
 def _serve(port: int) -> None:
-    from backtrail.cli.serving import serve_workspace
+    from backtrail.cli.serve import serve_workspace
     from backtrail.demo import chat
     from backtrail.extras import needing_extra
 

@@ -49,7 +49,7 @@ def doctor(as_json: Json = False) -> None:
 
 
 def _examine(workspace: Workspace) -> Diagnosis:
-    from backtrail.store.loss_notes import noted_losses
+    from backtrail.store.loss_files import noted_losses
 
     settings = workspace.settings
     file = settings.project / FILE_NAME
@@ -75,8 +75,8 @@ def _examine(workspace: Workspace) -> Diagnosis:
 
 
 def _examine_store(workspace: Workspace, found: Diagnosis) -> None:
+    from backtrail.api.health import holdings
     from backtrail.errors import Denied
-    from backtrail.questions.health import holdings
 
     remote = bool(workspace.settings.url)
     try:
@@ -99,16 +99,16 @@ def _examine_store(workspace: Workspace, found: Diagnosis) -> None:
 
 
 def _examine_outbox(workspace: Workspace, found: Diagnosis) -> None:
-    from backtrail.store.outbox.backlog import problems_of, read_backlog, summary_of
+    from backtrail.remote.status import problems_of, read_status, summary_of
 
     if workspace.settings.url or workspace.outbox_folder.exists():
-        backlog = read_backlog(workspace.outbox_folder)
+        backlog = read_status(workspace.outbox_folder)
         found.outbox = summary_of(backlog)
         found.problems += problems_of(backlog)
 
 
 def _report(found: Diagnosis) -> None:
-    from backtrail.analysis.outline import size
+    from backtrail.render.outline import size
 
     held = None
     if found.runs is not None:

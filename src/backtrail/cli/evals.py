@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from backtrail.analysis.wording import counted, dollars
 from backtrail.cli.output import Agent, Json, Limit, Since, Until, print_json, say
 from backtrail.cli.replay import App, BaseUrl, LiveModel, LiveReads, Model, Prompts
 from backtrail.errors import BacktrailError, NotFound
+from backtrail.render.formatting import counted, dollars
 from backtrail.settings import load_settings
 from backtrail.workspace import Workspace
 
 if TYPE_CHECKING:
+    from backtrail.api.evals import EvalResult
     from backtrail.evals.adding import NewCase
-    from backtrail.questions.evals import EvalResult
 
 app = typer.Typer()
 evals = typer.Typer(help="Keep runs as test cases, and run them.", no_args_is_help=True)
@@ -55,8 +55,8 @@ def add(
     as_json: Json = False,
 ) -> None:
     """Turn runs into case files for git, with stand-ins for personal values."""
+    from backtrail.api.runs import runs
     from backtrail.evals import adding
-    from backtrail.questions.runs import runs
 
     filters = {"agent": agent, "stop": stop, "since": since, "until": until, "search": search}
     if bool(names) == (failed is not None or any(filters.values())):

@@ -27,7 +27,7 @@ def add(
     json: Json = False,
 ) -> None:
     """Report a run. A wrong one counts as failed, and keeps its detail until it is triaged."""
-    from backtrail.questions.feedback import add_feedback
+    from backtrail.api.feedback import add_feedback
 
     if wrong == right:
         raise BacktrailError("Give either --wrong or --right.")
@@ -50,8 +50,8 @@ def list_reports(
     json: Json = False,
 ) -> None:
     """List reports: the open ones, oldest first, and then the rest, newest first."""
-    from backtrail.analysis.wording import counted, seconds
-    from backtrail.questions.feedback import inbox
+    from backtrail.api.feedback import inbox
+    from backtrail.render.formatting import counted, seconds
 
     with Workspace() as workspace:
         found = inbox(workspace, limit)
@@ -69,8 +69,8 @@ def list_reports(
 @feedback_app.command("open")
 def open_run(run: RunName, json: Json = False) -> None:
     """Show a run's reports and the proposed cause. The time to triage counts from here."""
-    from backtrail.questions.feedback import is_open, open_reports
-    from backtrail.questions.runs import show
+    from backtrail.api.feedback import is_open, open_reports
+    from backtrail.api.runs import show
 
     with Workspace() as workspace:
         view = show(workspace, run)
@@ -109,7 +109,7 @@ def triage_run(
     json: Json = False,
 ) -> None:
     """Name the cause of a run's open reports, and what is to be done."""
-    from backtrail.questions.feedback import triage
+    from backtrail.api.feedback import triage
 
     with Workspace() as workspace:
         reports = triage(workspace, run, cause, action, span)

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Annotated, Literal, cast
 
 import typer
 
-from backtrail.analysis.wording import counted
 from backtrail.cli.output import Agent, Json, Limit, Since, Until, console, inert, print_json, say
 from backtrail.errors import BacktrailError
+from backtrail.render.formatting import counted
 
 if TYPE_CHECKING:
-    from backtrail.intake.files.importer import Imported
+    from backtrail.ingest.files.importer import Imported
 
 app = typer.Typer()
 
@@ -34,7 +34,7 @@ def import_files(
     json: Json = False,
 ) -> None:
     """Import chat transcripts, or traces from OTLP, Jaeger, Tempo or Langfuse."""
-    from backtrail.intake.files.importer import Importer
+    from backtrail.ingest.files.importer import Importer
     from backtrail.workspace import Workspace
 
     for path in files:
@@ -111,8 +111,8 @@ def export(
     json: Json = False,
 ) -> None:
     """Export masked runs as OTLP JSON, or their summaries as CSV or JSON Lines."""
-    from backtrail.questions import exporting
-    from backtrail.questions.runs import find_run
+    from backtrail.api import export as exporting
+    from backtrail.api.runs import find_run
     from backtrail.workspace import Workspace
 
     by_suffix = {".csv": "csv", ".jsonl": "jsonl"}.get(output.suffix.lower() if output else "", "otlp")

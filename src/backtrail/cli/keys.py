@@ -9,16 +9,18 @@ from backtrail.cli.output import Json, print_json, say
 from backtrail.errors import BacktrailError
 from backtrail.workspace import Workspace
 
-app = typer.Typer(help="List the keys, rotate one, or move the reading keys off this host.")
+app = typer.Typer()
+keys_app = typer.Typer(help="List the keys, rotate one, or move the reading keys off this host.")
+app.add_typer(keys_app, name="keys")
 
 
-@app.callback(invoke_without_command=True)
+@keys_app.callback(invoke_without_command=True)
 def by_default(context: typer.Context, as_json: Json = False) -> None:
     if context.invoked_subcommand is None:
         list_keys(as_json)
 
 
-@app.command("list")
+@keys_app.command("list")
 def list_keys(as_json: Json = False) -> None:
     """List the keys by id, with any that the store needs and this host lacks. Prints no secret."""
     with Workspace() as workspace:
@@ -36,7 +38,7 @@ def list_keys(as_json: Json = False) -> None:
         say((f"  {name:<16}missing  ", "red"), "stored data needs it: copy its files into that folder")
 
 
-@app.command()
+@keys_app.command()
 def rotate(
     kind: Annotated[Literal["vault", "audit", "hash"], typer.Argument(help="Which key.")],
     as_json: Json = False,
@@ -55,7 +57,7 @@ def rotate(
         say("Restart running agents and servers. New pseudonyms and hashes will not match older ones.")
 
 
-@app.command()
+@keys_app.command()
 def move(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Becomes a whole key folder.")],
     as_json: Json = False,

@@ -12,7 +12,7 @@ from backtrail.errors import BacktrailError, Expired
 
 _MODULES = (
     *("demo", "runs", "analysis", "replay", "evals", "feedback", "files"),
-    *("serving", "masking", "safekeeping", "fleet", "migrate", "doctor"),
+    *("serve", "masking", "vault", "keys", "audit", "retention", "outbox", "migrate", "doctor"),
 )
 
 app = typer.Typer(

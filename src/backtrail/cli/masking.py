@@ -29,13 +29,13 @@ def mask(
     json: Json = False,
 ) -> None:
     """Show what a text or file would become. Each record of JSON Lines is masked on its own."""
-    from backtrail.privacy.masker import Memory
+    from backtrail.privacy.known_values import KnownValues
     from backtrail.trace.values import snapshot
     from backtrail.workspace import Workspace
 
     masker, values = Workspace().masker, []
     for record, is_json in _records(_read(file)) if text is None else [(text, False)]:
-        scan, memory = masker.scan(snapshot(record)[0]), Memory()
+        scan, memory = masker.scan(snapshot(record)[0]), KnownValues()
         memory.learn(scan)
         masked = masker.mask(scan, memory).json
         if json:

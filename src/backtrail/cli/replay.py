@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from backtrail.analysis.wording import dollars, number
 from backtrail.cli.output import Json, RunName, print_json, say
+from backtrail.render.formatting import dollars, number
 from backtrail.workspace import Workspace
 
 if TYPE_CHECKING:
-    from backtrail.replay.results import Mark, Replay, Step
+    from backtrail.replay.results import Replay, ReplayStep, StepMark
 
 app = typer.Typer()
 
@@ -104,7 +104,7 @@ def _print(found: "Replay", *, live: bool) -> None:
             say((f"{label}: ", "dim"), remark)
 
 
-def _print_step(step: "Step") -> None:
+def _print_step(step: "ReplayStep") -> None:
     """Scores speak for a step that has them."""
     parts = [_mark(mark) for mark in step.scores]
     if not any(mark.now != mark.was for mark in step.scores) or step.result == "diverged":
@@ -115,7 +115,7 @@ def _print_step(step: "Step") -> None:
         say(f"    {difference}")
 
 
-def _mark(mark: "Mark") -> str:
+def _mark(mark: "StepMark") -> str:
     now, was = mark.now, mark.was
     told = f"{mark.name} {number(now.value)}" + (f" of {number(now.of)}" if now.of is not None else "")
     if was is None or was == now:

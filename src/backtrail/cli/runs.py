@@ -9,7 +9,7 @@ from backtrail.workspace import Workspace
 
 if TYPE_CHECKING:
     from backtrail.cli.tree import Row
-    from backtrail.store.interface import Run
+    from backtrail.store.interface import StoredRun
 
 app = typer.Typer()
 
@@ -33,7 +33,7 @@ def runs(
     as_json: Json = False,
 ) -> None:
     """List runs, newest first."""
-    from backtrail.questions import runs as asked
+    from backtrail.api import runs as asked
 
     filters = {"agent": agent, "stop": stop, "since": since, "until": until, "search": search}
     filters |= {"env": env, "version": version, "session": session}
@@ -62,8 +62,8 @@ def show(
     as_json: Json = False,
 ) -> None:
     """Show a run's suspects and tree, or one span whole."""
+    from backtrail.api import runs as asked
     from backtrail.errors import Expired
-    from backtrail.questions import runs as asked
 
     with Workspace() as workspace:
         view = asked.show(workspace, run)
@@ -82,9 +82,9 @@ def show(
     )
 
 
-def _table(found: list["Run"]) -> list["Row"]:
-    from backtrail.analysis.wording import clipped, dollars, seconds
+def _table(found: list["StoredRun"]) -> list["Row"]:
     from backtrail.cli.tree import TONES, stop_part
+    from backtrail.render.formatting import clipped, dollars, seconds
 
     rows: list[Row] = [
         [(heading, "dim") for heading in ("run", "UTC", "stop", "turns", "calls", "took", "cost")]

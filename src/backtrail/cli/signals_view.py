@@ -7,9 +7,9 @@ from rich.filesize import decimal
 from rich.padding import Padding
 from rich.table import Table
 
-from backtrail.analysis.results import Distribution, Histogram, Signals
-from backtrail.analysis.wording import clipped, counted, dollars, number, percent, seconds
 from backtrail.cli.output import console, say, styled
+from backtrail.metrics.results import Distribution, Histogram, Signals
+from backtrail.render.formatting import clipped, counted, dollars, number, percent, seconds
 
 Wording = Callable[[float | None], str]
 _MOST_ROWS = 12

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 
 from rich.cells import cell_len
 
-from backtrail.analysis import outline
-from backtrail.analysis.outline import Flag, Line
-from backtrail.analysis.wording import clipped, counted, dollars, number, seconds
+from backtrail.api.runs import RunView
 from backtrail.cli.output import inert
-from backtrail.questions.runs import RunView
+from backtrail.render import outline
+from backtrail.render.formatting import clipped, counted, dollars, number, seconds
+from backtrail.render.outline import Flag, OutlineLine
 from backtrail.trace.records import Source, Span, Summary, Value
 
 Part = tuple[str, str]  # text and style
@@ -82,7 +82,7 @@ def _ending(view: RunView, width: int) -> Iterator[Row]:
             yield from _wrapped(_words(clipped(text, 2 * width - 20)), width, f"{label:<7}", " " * 7, gap=" ")
 
 
-def _branches(lines: Sequence[Line]) -> Iterator[tuple[Line, str, str]]:
+def _branches(lines: Sequence[OutlineLine]) -> Iterator[tuple[OutlineLine, str, str]]:
     """Each line with the drawing before it, and that before its continuation."""
     is_last: list[bool] = []
     later_sibling: list[bool] = []
@@ -97,7 +97,7 @@ def _branches(lines: Sequence[Line]) -> Iterator[tuple[Line, str, str]]:
         yield line, above + ("└─ " if last else "├─ "), stems[-1]
 
 
-def _span_parts(line: Line) -> Row:
+def _span_parts(line: OutlineLine) -> Row:
     span = line.span
     name = outline.title(span) if line.number is None else f"{line.number} {span.name}"
     parts: Row = [(name, {"step": "bold", "model": "blue", "tool": "cyan"}.get(span.kind, "dim"))]

@@ -4,10 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
+from backtrail.api.runs import runs
 from backtrail.evals import adding, results
 from backtrail.evals.files import read_suite
 from backtrail.evals.running import Plan, run_cases
-from backtrail.questions.runs import runs
 from backtrail.replay.recording import Experiment
 from backtrail.workspace import Workspace
 

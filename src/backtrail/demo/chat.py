@@ -4,7 +4,7 @@ import sys
 from importlib import import_module
 
 import backtrail
-from backtrail.sdk import writer
+from backtrail.sdk import runtime
 
 EXAMPLES = (
     "Where is my order ZAM-4711?",
@@ -15,7 +15,7 @@ EXAMPLES = (
 
 def answer(question: str) -> tuple[str, str]:
     """The agent's answer, and the link by which it can be reported."""
-    if (project := str(writer.get().settings.project)) not in sys.path:
+    if (project := str(runtime.get().settings.project)) not in sys.path:
         sys.path.insert(0, project)
     agent = import_module("agents.support")
     with agent.support_run() as run:

@@ -18,11 +18,11 @@ import time_machine
 from msgspec import structs
 
 import backtrail
+from backtrail.api.runs import runs
 from backtrail.demo.cases import add_cases
-from backtrail.questions.runs import runs
-from backtrail.sdk import frame, writer
+from backtrail.sdk import runtime, span
 from backtrail.sdk.feedback import new_report
-from backtrail.store.interface import Run
+from backtrail.store.interface import StoredRun
 from backtrail.trace.times import now
 from backtrail.workspace import Workspace
 
@@ -44,8 +44,8 @@ def main() -> None:
     sys.path.insert(0, "")
     last_night = (now() - timedelta(hours=2, minutes=5)).replace(hour=2, minute=0, second=0, microsecond=0)
     # The writer waits meanwhile, so that the runs are stored today: age counts from then.
-    with writer.get().working, time_machine.travel(last_night, tick=False) as clock:
-        frame.clock = time.time
+    with runtime.get().working, time_machine.travel(last_night, tick=False) as clock:
+        span.clock = time.time
         vars(import_module("agents.world"))["pass_time"] = clock.shift
         for at, work in _schedule(last_night):
             clock.move_to(at)
@@ -104,7 +104,7 @@ def _question(chance: Random) -> str:
 def _add_reports(workspace: Workspace) -> None:
     """One report waits in the inbox, and a few older ones are closed."""
 
-    def report(run: Run, comment: str, **triage: Any) -> None:
+    def report(run: StoredRun, comment: str, **triage: Any) -> None:
         at = min(run.at + timedelta(minutes=3), now())
         if triage:
             triage |= {

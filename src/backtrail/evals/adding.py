@@ -9,13 +9,13 @@ import msgspec
 from msgspec import UNSET, Struct
 
 from backtrail.errors import BacktrailError
+from backtrail.evals.anonymize.anonymizer import Anonymizer
 from backtrail.evals.case import BLANK, Case
 from backtrail.evals.checks import contains
 from backtrail.evals.drafting import Draft, draft_with_code, expectation
 from backtrail.evals.files import parse_case, spelt
-from backtrail.evals.stand_ins.disguise import Disguise
 from backtrail.evals.transcribing import draft_without_code
-from backtrail.pipeline.vault import why_handle
+from backtrail.processing.vault import why_handle
 from backtrail.replay.original import INTERCEPTED, Original, load_original
 from backtrail.trace.values import decode, encode
 from backtrail.workspace import Workspace
@@ -49,17 +49,17 @@ def prepare(
 ) -> Prepared:
     """Writes nothing, so that a person can first look over the names that remain."""
     original = load_original(workspace, run, "eval")
-    disguise = _disguise(workspace, original, expect, mask)
+    anonymizer = _anonymizer(workspace, original, expect, mask)
     has_code = original.tree[0].via in INTERCEPTED and not original.uninterceptable()
-    draft = (draft_with_code if has_code else draft_without_code)(original, disguise)
+    draft = (draft_with_code if has_code else draft_without_code)(original, anonymizer)
     file = folder / _file_name(draft.case)
-    texts = list(map(disguise.typed, expect))
-    was_edited = file.exists() and _old_text(file) != _text(original, draft, disguise, [])
-    text = _text(original, draft, disguise, texts)
+    texts = list(map(anonymizer.typed, expect))
+    was_edited = file.exists() and _old_text(file) != _text(original, draft, anonymizer, [])
+    text = _text(original, draft, anonymizer, texts)
     if was_edited and not force and _old_text(file) != text:
         raise BacktrailError(f"{file} exists, and holds something else. --force replaces it.")
     parse_case(text.encode(), f"The case of {original.run.name}")  # within the limits that a reader sets
-    names = disguise.remaining_names(set(_strings(msgspec.to_builtins(draft.case))))
+    names = anonymizer.remaining_names(set(_strings(msgspec.to_builtins(draft.case))))
     return Prepared(
         NewCase(original.run.id, str(file), names, list(_warnings(original, draft, texts, text))), text
     )
@@ -78,24 +78,24 @@ def write(prepared: Prepared) -> None:
         ) from error
 
 
-def _disguise(
+def _anonymizer(
     workspace: Workspace, original: Original, expect: Sequence[str], mask: Sequence[str]
-) -> Disguise:
+) -> Anonymizer:
     keys = tuple(original.private("keys"))
-    disguise = Disguise(workspace.masker, workspace.keys.hash_secret, original.run.id, keys)
+    anonymizer = Anonymizer(workspace.masker, workspace.keys.hash_secret, original.run.id, keys)
     for span in original.tree:
         for value in (span.input, span.output, span.request):
-            disguise.learn(original.whole(value))
+            anonymizer.learn(original.whole(value))
         if why := original.values.get(why_handle(span.id)):
-            disguise.learn_error(decode(why))
+            anonymizer.learn_error(decode(why))
     for text in expect:
-        disguise.learn(encode(text))
-    disguise.settle(original.private("values"), original.masked_values(), mask)
-    return disguise
+        anonymizer.learn(encode(text))
+    anonymizer.settle(original.private("values"), original.masked_values(), mask)
+    return anonymizer
 
 
-def _text(original: Original, draft: Draft, disguise: Disguise, texts: Sequence[str]) -> str:
-    expect = draft.case.expect = expectation(original, draft, disguise, texts)
+def _text(original: Original, draft: Draft, anonymizer: Anonymizer, texts: Sequence[str]) -> str:
+    expect = draft.case.expect = expectation(original, draft, anonymizer, texts)
     return spelt(draft.case, [_HEADING, *([_NOTHING_EXPECTED] if expect.is_empty else [])])
 
 

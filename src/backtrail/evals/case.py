@@ -18,11 +18,11 @@ Count = Annotated[int, Meta(ge=0)]
 Text = Annotated[str, Meta(min_length=1)]
 
 
-class Section(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
+class CaseSection(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
     """A misspelt key is an error: ignoring one would drop a check."""
 
 
-class Check(Section):
+class Check(CaseSection):
     exact: Any = UNSET
     contains: Text | int | float | UnsetType = UNSET
     pattern: Text | UnsetType = UNSET
@@ -49,14 +49,14 @@ class Check(Section):
         return next(kind for kind in CHECKS if getattr(self, kind) is not UNSET)
 
 
-class Step(Section):
+class ExpectedStep(CaseSection):
     name: str
     arguments: dict[str, Any] | None = None  # those named must agree
 
 
-class Expect(Section):
+class Expect(CaseSection):
     result: list[Check] = []
-    tools: list[Step | str] | None = None
+    tools: list[ExpectedStep | str] | None = None
     order: Literal["exact", "any", "within"] = "exact"
     forbidden: list[str] = []
     most_turns: Count | None = None
@@ -70,17 +70,17 @@ class Expect(Section):
         return not (names_tools or others or self.most_turns is not None)
 
 
-class Refusal(Section):
+class Refusal(CaseSection):
     kind: str = "rejected"
     reason: str = ""
 
 
-class Raised(Section):
+class Raised(CaseSection):
     type: str = "Exception"
     message: str = ""
 
 
-class Reply(Section):
+class CaseReply(CaseSection):
     """What a tool or model gives back."""
 
     name: str
@@ -98,7 +98,7 @@ class Reply(Section):
     reply: Any = UNSET
 
 
-class Round(Section):
+class Round(CaseSection):
     """Messages for the model, which then calls tools until it answers."""
 
     messages: list[dict[str, Any]]
@@ -107,7 +107,7 @@ class Round(Section):
     parameters: dict[str, Any] | None = None  # tool definitions and sampling; by default the last round's
 
 
-class Case(Section):
+class Case(CaseSection):
     backtrail_case: Literal[1]
     agent: str
     run: Annotated[str, Meta(pattern=r"^[0-9a-f]{32}\Z")] | None = None
@@ -115,8 +115,8 @@ class Case(Section):
     input: Any = UNSET
     expect: Expect | None = None
     conversation: list[Round] = []  # in place of the agent's code
-    tools: list[Reply] = []
-    model: list[Reply] = []
+    tools: list[CaseReply] = []
+    model: list[CaseReply] = []
 
     def __post_init__(self) -> None:
         if self.at:

@@ -11,10 +11,10 @@ from typing import Any
 
 from backtrail.errors import BacktrailError
 from backtrail.evals.case import Check, as_recorded
-from backtrail.evals.showing import Shown
+from backtrail.evals.report_values import Shown
+from backtrail.llm.messages import as_text, parse_embedded_json, read_reply
 from backtrail.replay.endpoint import Endpoint
-from backtrail.replay.likeness import alike
-from backtrail.trace.messages import as_text, read_reply, unquoted
+from backtrail.replay.matching import alike
 from backtrail.trace.values import decode
 
 _FIGURE = re.compile(r"(?<![\w.-])-?(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?(?![\w-]|[.,]\d)")
@@ -118,7 +118,7 @@ def holds_subset(expected: Any, got: Any) -> bool:
 
 def _holds(check: Check, expected: Any, result: Any) -> bool:
     if check.kind == "subset":
-        return holds_subset(wanted(expected), unquoted(result))
+        return holds_subset(wanted(expected), parse_embedded_json(result))
     if check.kind == "number":  # in decimal, where 0.3 is within 0.1 of 0.2
         target, tolerance = Decimal(str(expected)), Decimal(str(check.tolerance))
         return any(abs(figure - target) <= tolerance for figure in _figures(result))
@@ -154,7 +154,7 @@ def _figures(result: Any) -> list[Decimal]:
 
 def _part(result: Any, path: str) -> Any:
     for key in _PATH_PARTS.findall(path):
-        result = unquoted(result)
+        result = parse_embedded_json(result)
         try:
             result = result[int(key)] if type(result) is list else result[key]
         except (LookupError, TypeError, ValueError) as error:

@@ -1,4 +1,4 @@
-"""A stored run as a case. Every text that goes into one passes through the `Disguise`."""
+"""A stored run as a case. Every text that goes into one passes through the `Anonymizer`."""
 
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
@@ -8,13 +8,13 @@ from typing import Any
 from msgspec import UNSET, Struct
 
 from backtrail.errors import BacktrailError
-from backtrail.evals.case import Case, Check, Expect, Raised, Refusal, Reply, Step, blank
+from backtrail.evals.anonymize.anonymizer import Anonymizer
+from backtrail.evals.case import Case, CaseReply, Check, Expect, ExpectedStep, Raised, Refusal, blank
 from backtrail.evals.checks import contains
 from backtrail.evals.recordings import request_digest
-from backtrail.evals.stand_ins.disguise import Disguise
 from backtrail.evals.trajectory import least_scores
 from backtrail.replay.original import Original
-from backtrail.replay.recording import Call
+from backtrail.replay.recording import RecordedCall
 from backtrail.trace.records import Span
 
 
@@ -25,43 +25,45 @@ class Draft(Struct):
     result: Any  # as it was, right or wrong; UNSET if it was not kept
 
 
-def draft_with_code(original: Original, disguise: Disguise) -> Draft:
+def draft_with_code(original: Original, anonymizer: Anonymizer) -> Draft:
     recording, root = original.recording(), original.tree[0]
-    case = bare_case(original, disguise)
+    case = bare_case(original, anonymizer)
     if recording.input not in (None, b"{}"):
-        case.input = disguise.given(recording.input or b"")
+        case.input = anonymizer.given(recording.input or b"")
     for call in recording.calls:
         if not call.nested:
-            (case.tools if call.kind == "tool" else case.model).append(reply_of(call, disguise))
+            (case.tools if call.kind == "tool" else case.model).append(reply_of(call, anonymizer))
     output = original.whole(root.output)
-    return Draft(case, UNSET if output is None else disguise.made(output))
+    return Draft(case, UNSET if output is None else anonymizer.made(output))
 
 
-def bare_case(original: Original, disguise: Disguise) -> Case:
+def bare_case(original: Original, anonymizer: Anonymizer) -> Case:
     run = original.run
     if run.stop == "running":
         raise BacktrailError(f"{run.name} is still running. Add it once it has ended.")
     at = run.started_at.isoformat().replace("+00:00", "Z") if run.started_at else None
-    return Case(backtrail_case=1, agent=disguise.text(run.agent), run=run.id, at=at)
+    return Case(backtrail_case=1, agent=anonymizer.text(run.agent), run=run.id, at=at)
 
 
-def reply_of(call: Call, disguise: Disguise) -> Reply:
-    reply = Reply(name=disguise.text(call.name), cancelled=call.status == "cancelled")
-    sent = disguise.made(call.input) if call.input else None
+def reply_of(call: RecordedCall, anonymizer: Anonymizer) -> CaseReply:
+    reply = CaseReply(name=anonymizer.text(call.name), cancelled=call.status == "cancelled")
+    sent = anonymizer.made(call.input) if call.input else None
     if call.kind == "tool":
         reply.arguments = sent if type(sent) is dict else None
     else:
-        reply.step = call.step and disguise.text(call.step)
+        reply.step = call.step and anonymizer.text(call.step)
         reply.request = request_digest(sent) if call.input else None
         reply.usage = call.usage  # type: ignore[assignment]
     if call.rejection:
         reply.rejected = Refusal(
-            kind=disguise.text(call.rejection.kind), reason=disguise.text(call.rejection.reason)
+            kind=anonymizer.text(call.rejection.kind), reason=anonymizer.text(call.rejection.reason)
         )
     elif call.error:
-        reply.error = Raised(type=disguise.text(call.error.type), message=disguise.text(call.error.message))
+        reply.error = Raised(
+            type=anonymizer.text(call.error.type), message=anonymizer.text(call.error.message)
+        )
     if call.output is not None:
-        reply.reply = disguise.given(call.output)
+        reply.reply = anonymizer.given(call.output)
     elif call.not_kept and "confidential" in call.not_kept:
         reply.reply = blank("confidential")
     else:
@@ -69,7 +71,7 @@ def reply_of(call: Call, disguise: Disguise) -> Reply:
     return reply
 
 
-def expectation(original: Original, draft: Draft, disguise: Disguise, texts: Sequence[str]) -> Expect:
+def expectation(original: Original, draft: Draft, anonymizer: Anonymizer, texts: Sequence[str]) -> Expect:
     """A run sets the standard only if it answered, nobody called it wrong, and it holds the `texts`."""
     run, case = original.run, draft.case
     checks = [Check(contains=text) for text in texts]
@@ -85,19 +87,19 @@ def expectation(original: Original, draft: Draft, disguise: Disguise, texts: Seq
         order="any" if _has_parallel_calls(original.tree) else "exact",
         most_turns=len(case.model) or None,
         stop="answered",
-        least_score={disguise.text(name): score for name, score in scores.items()},
+        least_score={anonymizer.text(name): score for name, score in scores.items()},
     )
 
 
-def _steps(replies: Sequence[Reply]) -> Iterator[Step | str]:
+def _steps(replies: Sequence[CaseReply]) -> Iterator[ExpectedStep | str]:
     """A mistake that the agent then put right is not expected of it again."""
     last_good = {reply.name: place for place, reply in enumerate(replies) if not _failed(reply)}
     for place, reply in enumerate(replies):
         if not (_failed(reply) and place < last_good.get(reply.name, -1)):
-            yield Step(name=reply.name, arguments=reply.arguments) if reply.arguments else reply.name
+            yield ExpectedStep(name=reply.name, arguments=reply.arguments) if reply.arguments else reply.name
 
 
-def _failed(reply: Reply) -> bool:
+def _failed(reply: CaseReply) -> bool:
     return bool(reply.rejected or reply.error or reply.cancelled)
 
 

@@ -11,19 +11,29 @@ import msgspec
 import yaml
 
 from backtrail.errors import BacktrailError, NotFound, TooLarge
-from backtrail.evals.case import Case, Check, Expect, Raised, Refusal, Reply, Round, Section, Step
+from backtrail.evals.case import (
+    Case,
+    CaseReply,
+    CaseSection,
+    Check,
+    Expect,
+    ExpectedStep,
+    Raised,
+    Refusal,
+    Round,
+)
 from backtrail.evals.marker import is_case, is_yaml
 from backtrail.evals.yaml_text import MOST_CHARS, read_yaml, write_yaml
 from backtrail.trace.values import printable
 
-_SECTIONS: dict[str, type[Section]] = {
+_SECTIONS: dict[str, type[CaseSection]] = {
     "": Case,
     "expect": Expect,
     "expect.result": Check,
-    "expect.tools": Step,
+    "expect.tools": ExpectedStep,
     "conversation": Round,
 }
-_PARTS_OF_A_REPLY: dict[str, type[Section]] = {"rejected": Refusal, "error": Raised}
+_PARTS_OF_A_REPLY: dict[str, type[CaseSection]] = {"rejected": Refusal, "error": Raised}
 _PROBLEM = re.compile(r"(.*?)(?: - at `(?:key` in `)?\$\.?([^`]*)`)?\Z", re.DOTALL)
 _UNKNOWN = re.compile(r"Object contains unknown field `(.*)`", re.DOTALL)
 _TYPE_WORDS = {"array": "a list", "object": "named fields", "str": "text", "null": "nothing"}
@@ -110,7 +120,7 @@ def _explained(message: str) -> str:
     place = f", in {path}" if path else ""
     if unknown := _UNKNOWN.fullmatch(problem):
         bare = re.sub(r"\[.*?\]", "", path)
-        section = _SECTIONS.get(bare) or _PARTS_OF_A_REPLY.get(bare.rpartition(".")[2], Reply)
+        section = _SECTIONS.get(bare) or _PARTS_OF_A_REPLY.get(bare.rpartition(".")[2], CaseReply)
         known = section.__struct_encode_fields__
         close = get_close_matches(unknown[1][:40].lower(), known, 1)
         cure = f"Write `{close[0]}`" if close else f"The fields here are {', '.join(known)}"

@@ -5,10 +5,10 @@ from typing import Literal
 
 from msgspec import UNSET
 
-from backtrail.evals.case import BLANK, Case, Reply, as_recorded
-from backtrail.evals.trajectory import Conduct, Made, least_scores
-from backtrail.pipeline.parts import PartReader
-from backtrail.replay.recording import Call, Outcome, Recording
+from backtrail.evals.case import BLANK, Case, CaseReply, as_recorded
+from backtrail.evals.trajectory import Trajectory, TrajectoryCall, least_scores
+from backtrail.processing.parsed_values import ValueParser
+from backtrail.replay.recording import Outcome, RecordedCall, Recording
 from backtrail.trace.raw import RawSpan
 from backtrail.trace.records import Failure, Rejection
 from backtrail.trace.times import parse_time
@@ -21,7 +21,7 @@ _NO_RUN = "0" * 31 + "1"
 def request_digest(request: object) -> str | None:
     """Of a request with its stand-ins. None where a part of it is blank, and so cannot be foreseen."""
     sent = encode(request)
-    return None if BLANK.search(sent) else PartReader(_NO_SECRET).whole(sent, (), context=True).hash.hex()
+    return None if BLANK.search(sent) else ValueParser(_NO_SECRET).whole(sent, (), context=True).hash.hex()
 
 
 def recording_of(case: Case) -> Recording:
@@ -35,8 +35,8 @@ def recording_of(case: Case) -> Recording:
     )
 
 
-def _call(kind: Literal["tool", "model"], reply: Reply) -> Call:
-    return Call(
+def _call(kind: Literal["tool", "model"], reply: CaseReply) -> RecordedCall:
+    return RecordedCall(
         kind=kind,
         name=reply.name,
         input=None if reply.arguments is None else as_recorded(reply.arguments),
@@ -52,13 +52,13 @@ def _call(kind: Literal["tool", "model"], reply: Reply) -> Call:
     )
 
 
-def nearest_of(call: Call | None) -> Made | None:
-    return Made(call.name, decode(call.input or b"{}")) if call else None
+def nearest_of(call: RecordedCall | None) -> TrajectoryCall | None:
+    return TrajectoryCall(call.name, decode(call.input or b"{}")) if call else None
 
 
-def conduct_in(outcome: Outcome) -> Conduct:
+def trajectory_in(outcome: Outcome) -> Trajectory:
     root, divergence, calls = outcome.spans[0], outcome.divergence, list(_own_calls(outcome.spans))
-    conduct = Conduct(
+    conduct = Trajectory(
         result=decode(outcome.output or b"null"),
         calls=[_made(span) for span in calls if span.kind == "tool"],
         turns=sum(span.kind == "model" for span in calls),
@@ -84,8 +84,10 @@ def conduct_in(outcome: Outcome) -> Conduct:
     return conduct
 
 
-def _made(span: RawSpan) -> Made:
-    return Made(span.name, decode(span.input) if isinstance(span.input, bytes) else {}, span.status != "ok")
+def _made(span: RawSpan) -> TrajectoryCall:
+    return TrajectoryCall(
+        span.name, decode(span.input) if isinstance(span.input, bytes) else {}, span.status != "ok"
+    )
 
 
 def _own_calls(spans: list[RawSpan]) -> Iterator[RawSpan]:

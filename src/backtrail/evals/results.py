@@ -8,9 +8,9 @@ from pathlib import Path
 
 import msgspec
 
-from backtrail.analysis.wording import clipped
+from backtrail.api.evals import CaseResult, EvalResult, keep_eval_result, masked_result
 from backtrail.errors import BacktrailError
-from backtrail.questions.evals import CaseResult, EvalResult, keep_eval_result, masked_result
+from backtrail.render.formatting import clipped
 from backtrail.replay.recording import Experiment
 from backtrail.sdk.versions import git_commit
 from backtrail.settings import Settings

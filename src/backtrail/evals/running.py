@@ -6,16 +6,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 from msgspec import UNSET, Struct
 
-from backtrail.analysis.wording import counted
+from backtrail.api.evals import CaseResult
 from backtrail.errors import BacktrailError
 from backtrail.evals.case import Expect
 from backtrail.evals.checks import Checker, Judge
-from backtrail.evals.conversing import Conversation, Partner
 from backtrail.evals.files import CaseFile
-from backtrail.evals.recordings import conduct_in, recording_of
-from backtrail.evals.showing import Shown
-from backtrail.evals.trajectory import Conduct, departures, forbidden_calls
-from backtrail.questions.evals import CaseResult
+from backtrail.evals.recordings import recording_of, trajectory_in
+from backtrail.evals.report_values import Shown
+from backtrail.evals.tool_loop import LiveModel, ToolLoop
+from backtrail.evals.trajectory import Trajectory, forbidden_calls, mismatches
+from backtrail.render.formatting import counted
 from backtrail.replay.endpoint import checked_url
 from backtrail.replay.recording import Experiment, Outcome
 from backtrail.replay.runner import run_agent
@@ -54,7 +54,7 @@ class _Running:
             if not each.case.conversation:
                 by_app[self._app(each)].append(each)
         talks = [each for each in checkable if each.case.conversation]
-        partner = Partner(experiment, self._settings) if talks and experiment.asks_model else None
+        partner = LiveModel(experiment, self._settings) if talks and experiment.asks_model else None
         pool = ThreadPoolExecutor(self._plan.jobs)
         try:
             judged = [pool.submit(self._converse, each, partner) for each in talks]
@@ -80,7 +80,7 @@ class _Running:
             f'`{agent} = "MODULE:FUNCTION"` under [agents] in backtrail.toml.'
         )
 
-    def _play(self, app: str, group: list[CaseFile]) -> Iterator[tuple[CaseFile, Conduct]]:
+    def _play(self, app: str, group: list[CaseFile]) -> Iterator[tuple[CaseFile, Trajectory]]:
         plan, waiting = self._plan, dict(enumerate(group))
         recordings = [recording_of(each.case) for each in group]
         try:
@@ -94,8 +94,8 @@ class _Running:
             for each in waiting.values():  # alone, to learn which of them it was
                 yield from self._play(app, [each])
 
-    def _conduct(self, outcome: Outcome) -> Conduct:
-        conduct, model = conduct_in(outcome), self._plan.experiment.model
+    def _conduct(self, outcome: Outcome) -> Trajectory:
+        conduct, model = trajectory_in(outcome), self._plan.experiment.model
         turns = [span for span in outcome.spans if span.kind == "model"]
         if model and turns and all(span.requested_model != model for span in turns):
             conduct.broke_off = (
@@ -103,14 +103,14 @@ class _Running:
             )
         return conduct
 
-    def _converse(self, each: CaseFile, partner: Partner | None) -> CaseResult:
+    def _converse(self, each: CaseFile, partner: LiveModel | None) -> CaseResult:
         try:
-            conduct = Conversation(each.case, partner).play()
+            conduct = ToolLoop(each.case, partner).play()
         except BacktrailError as error:
-            conduct = Conduct(broke_off=str(error), cost=None)
+            conduct = Trajectory(broke_off=str(error), cost=None)
         return self._judged(each, conduct)
 
-    def _judged(self, each: CaseFile, conduct: Conduct) -> CaseResult:
+    def _judged(self, each: CaseFile, conduct: Trajectory) -> CaseResult:
         shown = Shown(each.case, self._settings.privacy)
         why, notes = list(self._faults(each, conduct, shown)), list(map(shown.text, conduct.notes))
         if conduct.stale_turns:
@@ -129,7 +129,7 @@ class _Running:
             version=conduct.version and shown.text(conduct.version),
         )
 
-    def _faults(self, each: CaseFile, conduct: Conduct, shown: Shown) -> Iterator[str]:
+    def _faults(self, each: CaseFile, conduct: Trajectory, shown: Shown) -> Iterator[str]:
         case, expect = each.case, each.case.expect or Expect()
         if conduct.broke_off:
             yield from forbidden_calls(expect, conduct)
@@ -140,7 +140,7 @@ class _Running:
         elif conduct.stop == "error" and expect.stop != "error":
             yield f"the agent raised {shown.text(conduct.error or 'an error')}"
         else:
-            yield from departures(expect, conduct, shown)
+            yield from mismatches(expect, conduct, shown)
             asked = [
                 message
                 for given in case.conversation

@@ -6,14 +6,14 @@ from typing import Any
 
 from msgspec import Struct
 
-from backtrail.analysis.wording import counted, number
-from backtrail.evals.case import Expect, Step
+from backtrail.evals.case import Expect, ExpectedStep
 from backtrail.evals.checks import holds_subset, wanted
-from backtrail.evals.showing import Shown
+from backtrail.evals.report_values import Shown
+from backtrail.render.formatting import counted, number
 from backtrail.trace.records import SpanFields, Stop
 
 
-class Made(Struct):
+class TrajectoryCall(Struct):
     """A tool call."""
 
     name: str
@@ -21,16 +21,16 @@ class Made(Struct):
     failed: bool = False
 
 
-class Conduct(Struct, kw_only=True):
+class Trajectory(Struct, kw_only=True):
     result: Any = None
-    calls: list[Made] = []
+    calls: list[TrajectoryCall] = []
     turns: int = 0
     stop: Stop = "answered"
     scores: dict[str, float] = {}
     error: str | None = None  # that the agent ended with
     broke_off: str | None = None  # why the case could not be played to its end
-    unanswered: Made | None = None
-    nearest: Made | None = None
+    unanswered: TrajectoryCall | None = None
+    nearest: TrajectoryCall | None = None
     stale_turns: int = 0  # got the recorded reply to another request
     notes: list[str] = []
     seconds: float = 0
@@ -46,11 +46,11 @@ def least_scores(spans: Iterable[SpanFields]) -> dict[str, float]:
     return scores
 
 
-def departures(expect: Expect, conduct: Conduct, shown: Shown) -> Iterator[str]:
+def mismatches(expect: Expect, conduct: Trajectory, shown: Shown) -> Iterator[str]:
     if expect.stop and conduct.stop != expect.stop:
         yield f"stop: {conduct.stop}, expected {expect.stop}"
     if expect.tools is not None:
-        steps = [Step(name=step) if isinstance(step, str) else step for step in expect.tools]
+        steps = [ExpectedStep(name=step) if isinstance(step, str) else step for step in expect.tools]
         calls, order = conduct.calls, expect.order
         step, call = (
             _in_any_order(steps, calls) if order == "any" else _in_order(steps, calls, order == "within")
@@ -67,20 +67,22 @@ def departures(expect: Expect, conduct: Conduct, shown: Shown) -> Iterator[str]:
             yield f"least_score: {name} is {number(score)}, expected at least {number(least)}"
 
 
-def forbidden_calls(expect: Expect, conduct: Conduct) -> Iterator[str]:
+def forbidden_calls(expect: Expect, conduct: Trajectory) -> Iterator[str]:
     """An attempt counts, also one that was refused."""
     for name in dict.fromkeys(call.name for call in conduct.calls):
         if any(fnmatchcase(name, pattern) for pattern in expect.forbidden):
             yield f"forbidden: {name} was called"
 
 
-def _fits(step: Step, call: Made) -> bool:
+def _fits(step: ExpectedStep, call: TrajectoryCall) -> bool:
     return step.name == call.name and (
         not step.arguments or holds_subset(wanted(step.arguments), call.arguments)
     )
 
 
-def _in_order(steps: Sequence[Step], calls: Sequence[Made], gaps: bool) -> tuple[Step | None, Made | None]:
+def _in_order(
+    steps: Sequence[ExpectedStep], calls: Sequence[TrajectoryCall], gaps: bool
+) -> tuple[ExpectedStep | None, TrajectoryCall | None]:
     """Where the two part. A call that failed may be left unlisted."""
     reached = {0}
     for call in calls:
@@ -91,7 +93,9 @@ def _in_order(steps: Sequence[Step], calls: Sequence[Made], gaps: bool) -> tuple
     return (None if len(steps) in reached else steps[max(reached)]), None
 
 
-def _in_any_order(steps: Sequence[Step], calls: Sequence[Made]) -> tuple[Step | None, Made | None]:
+def _in_any_order(
+    steps: Sequence[ExpectedStep], calls: Sequence[TrajectoryCall]
+) -> tuple[ExpectedStep | None, TrajectoryCall | None]:
     left = sorted(calls, key=lambda call: call.failed)
     for step in sorted(steps, key=lambda step: -len(step.arguments or ())):
         call = next((call for call in left if _fits(step, call)), None)

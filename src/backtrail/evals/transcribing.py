@@ -6,28 +6,28 @@ from typing import Any
 from msgspec import UNSET
 
 from backtrail.errors import BacktrailError
-from backtrail.evals.case import Reply, Round
-from backtrail.evals.conversing import arguments_of, chat_message
+from backtrail.evals.anonymize.anonymizer import Anonymizer
+from backtrail.evals.case import CaseReply, Round
 from backtrail.evals.drafting import Draft, bare_case, reply_of
-from backtrail.evals.stand_ins.disguise import Disguise
-from backtrail.replay.contexts import Object, chat_body
+from backtrail.evals.tool_loop import arguments_of, chat_message
+from backtrail.llm.messages import Message, read_reply
+from backtrail.llm.messages import MessageCall as Asked
+from backtrail.llm.requests import Object, chat_body
 from backtrail.replay.original import Original
-from backtrail.replay.recording import Call
-from backtrail.trace.messages import Call as Asked
-from backtrail.trace.messages import Message, read_reply
+from backtrail.replay.recording import RecordedCall
 from backtrail.trace.records import Span, Value
 from backtrail.trace.values import decode, encode
 
 
-def draft_without_code(original: Original, disguise: Disguise) -> Draft:
-    return _Transcriber(original, disguise).draft()
+def draft_without_code(original: Original, anonymizer: Anonymizer) -> Draft:
+    return _Transcriber(original, anonymizer).draft()
 
 
 class _Transcriber:
-    def __init__(self, original: Original, disguise: Disguise) -> None:
+    def __init__(self, original: Original, anonymizer: Anonymizer) -> None:
         self._original = original
-        self._disguise = disguise
-        self._case = bare_case(original, disguise)
+        self._anonymizer = anonymizer
+        self._case = bare_case(original, anonymizer)
         self._tools = [span for span in original.tree if span.kind == "tool"]
         turns = (span for span in original.tree if span.kind == "model" and span.status == "ok")
         kept = (span for span in turns if self._value(span.input) and self._value(span.output))
@@ -47,7 +47,9 @@ class _Transcriber:
             for span, reply in turns:
                 said = self._given(chat_message(reply))
                 case.model.append(
-                    Reply(name=self._disguise.text(span.requested_model or span.model or "model"), reply=said)
+                    CaseReply(
+                        name=self._anonymizer.text(span.requested_model or span.model or "model"), reply=said
+                    )
                 )
                 case.tools += [self._tool(span, call) for call in reply.calls]
                 result = said["content"] or result
@@ -75,10 +77,10 @@ class _Transcriber:
         for span, reply in self._turns:
             yield span, reply, chat_body(self._value(span.input), self._value(span.request), calls)
 
-    def _tool(self, turn: Span, asked: Asked) -> Reply:
+    def _tool(self, turn: Span, asked: Asked) -> CaseReply:
         named = (span for span in self._tools if span.name == asked.name)
         span = min(named, key=lambda each: (each.turn != turn.turn, each.call_id != asked.id), default=None)
-        call = Call(kind="tool", name=asked.name)
+        call = RecordedCall(kind="tool", name=asked.name)
         if span:
             self._tools.remove(span)
             call.output, call.error, call.rejection = (
@@ -87,14 +89,14 @@ class _Transcriber:
                 span.rejection,
             )
             call.not_kept = self._original.why_missing(span.output)
-        reply = reply_of(call, self._disguise)
+        reply = reply_of(call, self._anonymizer)
         reply.arguments = arguments_of(
             read_reply(self._given(chat_message(Message("assistant", calls=[asked])))).calls[0]
         )
         return reply
 
     def _given(self, value: Any) -> Any:
-        return self._disguise.given(encode(value))
+        return self._anonymizer.given(encode(value))
 
     def _value(self, value: Value | None) -> Any:
         return decode(self._original.whole(value) or b"null")

@@ -11,9 +11,9 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 from pydantic import Field
 
+from backtrail.api import analysis, runs
 from backtrail.errors import BacktrailError
 from backtrail.mcp.fitting import MAX_BYTES, fitted, page, size
-from backtrail.questions import analysis, runs
 from backtrail.trace.records import Span
 from backtrail.workspace import Workspace
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
-from backtrail.privacy.detect.finding import Finding, word_set
-from backtrail.privacy.view import View
+from backtrail.privacy.detect.match import Match, word_set
+from backtrail.privacy.normalized_text import NormalizedText
 
 CONFIDENTIAL = "confidential"
 QUOTED_WORDS = 4  # this many words in a row are a quotation
@@ -63,10 +63,10 @@ class Confidential:
         elif not key:
             self._whole.add(hash(words))
 
-    def find(self, view: View) -> Iterator[Finding]:
+    def find(self, view: NormalizedText) -> Iterator[Match]:
         found = list(_WORD.finditer(view.plain))
         words = tuple(word[0].lower() for word in found)
-        stretch: Finding | None = None
+        stretch: Match | None = None
         for first, last in self._quoted(words, found, view.plain):
             start, end = found[first].start(), found[last].end()
             if stretch and (start <= stretch.end or not view.plain[stretch.end : start].strip(" \n.,")):
@@ -74,7 +74,7 @@ class Confidential:
                 continue
             if stretch:
                 yield stretch
-            stretch = Finding(start, end, CONFIDENTIAL)
+            stretch = Match(start, end, CONFIDENTIAL)
         if stretch:
             yield stretch
 
@@ -103,7 +103,7 @@ def _is_telling(words: Phrase) -> bool:
 
 
 def _words(value: Any) -> Phrase:
-    return tuple(word.lower() for word in _WORD.findall(View(msgspec.json.encode(value)).plain))
+    return tuple(word.lower() for word in _WORD.findall(NormalizedText(msgspec.json.encode(value)).plain))
 
 
 def _leaves(value: Any, key: str | None) -> Iterator[tuple[str | None, Any]]:

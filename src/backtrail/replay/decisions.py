@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from itertools import zip_longest
 
-from backtrail.analysis.outline import arguments, title
-from backtrail.analysis.wording import clipped
-from backtrail.replay.answers import parameters
-from backtrail.replay.likeness import alike
+from backtrail.llm.messages import Message, read_message, read_reply
+from backtrail.render.formatting import clipped
+from backtrail.render.outline import arguments, title
+from backtrail.replay.matching import alike
 from backtrail.replay.original import Original
-from backtrail.replay.recording import Call
-from backtrail.trace.messages import Message, read_message, read_reply
+from backtrail.replay.recorded_replies import parameters
+from backtrail.replay.recording import RecordedCall
 from backtrail.trace.raw import RawSpan
 from backtrail.trace.records import Span
 from backtrail.trace.values import canonical, decode
@@ -42,7 +42,7 @@ def other_decision(original: Original, was: Span, now: Span, raw: RawSpan) -> st
     return "answers {} (was {})".format(*_from_the_difference(now.output.preview, was.output.preview))
 
 
-def other_request(recorded: Call, raw: RawSpan) -> str:
+def other_request(recorded: RecordedCall, raw: RawSpan) -> str:
     """Where the two part, with none of their values."""
     old, new = (decode(given) if isinstance(given, bytes) else None for given in (recorded.input, raw.input))
     if type(old) is list and type(new) is list and not alike(old, new):

@@ -7,15 +7,15 @@ from functools import partial
 from typing import Any
 
 from backtrail.errors import BacktrailError
-from backtrail.replay.fence import Fenced
-from backtrail.replay.revival import annotation, revived
+from backtrail.replay.deserialize import annotation, deserialize
+from backtrail.replay.side_effect_guard import SideEffectRefused
 from backtrail.trace.values import decode
 
 
 def import_app(app: str) -> Callable[..., Any]:
     try:
         function = pkgutil.resolve_name(app)
-    except Fenced as error:
+    except SideEffectRefused as error:
         raise BacktrailError(
             f"Importing {app} has a side effect: {error}. Move it into a tool, or under "
             '`if __name__ == "__main__":`.'
@@ -54,7 +54,7 @@ def with_input(
         ):
             continue
         try:
-            bound.arguments[name] = revived(value, annotation(function, name))
+            bound.arguments[name] = deserialize(value, annotation(function, name))
         except ValueError as kind:
             note(f"The input {name} does not convert to {kind}, and came as plain JSON.")
     return partial(function, *bound.args, **bound.kwargs)

@@ -5,14 +5,14 @@ from typing import Literal
 
 from msgspec import Struct, structs
 
-from backtrail.analysis.outline import not_kept
+from backtrail.api.runs import show
+from backtrail.api.vault import whole_values
 from backtrail.errors import BacktrailError, Expired
-from backtrail.pipeline.vault import private_handle, why_handle
-from backtrail.questions.runs import show
-from backtrail.questions.vault import whole_values
-from backtrail.replay.likeness import hidden_in
-from backtrail.replay.recording import Call, Recording
-from backtrail.trace.messages import as_text, read_reply, unquoted
+from backtrail.llm.messages import as_text, parse_embedded_json, read_reply
+from backtrail.processing.vault import private_handle, why_handle
+from backtrail.render.outline import not_kept
+from backtrail.replay.matching import hidden_in
+from backtrail.replay.recording import RecordedCall, Recording
 from backtrail.trace.paths import leaves
 from backtrail.trace.records import Feedback, Span, Summary, Value
 from backtrail.trace.values import decode
@@ -84,7 +84,7 @@ class Original(Struct):
             if not (value and "<" in value.preview and (whole := self.whole(value))):
                 continue
             raw = read_reply(decode(whole)).text if span.kind == "model" else decode(whole)
-            if type(raw) is str or type(shown := unquoted(value.preview)) is str:
+            if type(raw) is str or type(shown := parse_embedded_json(value.preview)) is str:
                 yield from hidden_in(value.preview, as_text(raw))
                 continue
             parts = dict(leaves(raw))
@@ -92,13 +92,13 @@ class Original(Struct):
                 if type(part) is str and path in parts:
                     yield from hidden_in(part, as_text(parts[path]))
 
-    def _call(self, span: Span, step: str | None, nested: bool) -> Call:
+    def _call(self, span: Span, step: str | None, nested: bool) -> RecordedCall:
         given, values = self.whole(span.input), (span.input, span.output)
         error, rejection = span.error, span.rejection
         if why := self.values.get(why_handle(span.id)):
             error = error and structs.replace(error, message=decode(why))
             rejection = rejection and structs.replace(rejection, reason=decode(why))
-        return Call(
+        return RecordedCall(
             kind="tool" if span.kind == "tool" else "model",
             name=span.name,
             input=given,

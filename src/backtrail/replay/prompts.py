@@ -11,7 +11,7 @@ from msgspec import Struct
 from backtrail.errors import BacktrailError, NotFound
 
 
-class Choice(Struct, frozen=True):
+class PromptChoice(Struct, frozen=True):
     given: str
     names: tuple[str, ...]  # the prompts that it replaces; none for a bare file, which replaces the only one
     version: str
@@ -25,7 +25,7 @@ class Choice(Struct, frozen=True):
             raise BacktrailError(f"Cannot read the prompt {file}: {error}. Save it as UTF-8.") from error
 
 
-def read_choices(given: Sequence[str], project: Path) -> list[Choice]:
+def read_choices(given: Sequence[str], project: Path) -> list[PromptChoice]:
     """Raises unless every prompt that they name can be read."""
     choices = [_choice(each, project) for each in given]
     for choice in choices:
@@ -37,10 +37,10 @@ def read_choices(given: Sequence[str], project: Path) -> list[Choice]:
 class Prompts:
     """The prompts of one run."""
 
-    def __init__(self, choices: Sequence[Choice], project: Path) -> None:
+    def __init__(self, choices: Sequence[PromptChoice], project: Path) -> None:
         self._choices = choices
         self._project = project
-        self._replaced: dict[Choice, set[str]] = {choice: set() for choice in choices}
+        self._replaced: dict[PromptChoice, set[str]] = {choice: set() for choice in choices}
 
     def choose(self, name: str, version: str) -> tuple[str, str | None]:
         fitting = [each for each in self._choices if name in each.names or not each.names]
@@ -66,13 +66,13 @@ class Prompts:
         return None
 
 
-def _choice(given: str, project: Path) -> Choice:
+def _choice(given: str, project: Path) -> PromptChoice:
     name, _, what = ("", "", given) if isfile(given) else given.rpartition("=")
     if isfile(file := Path(what)):
-        return Choice(given, (name,) if name else (), file.stem, str(file.resolve()))
+        return PromptChoice(given, (name,) if name else (), file.stem, str(file.resolve()))
     folders = [project / "prompts" / name] if name else sorted(project.glob("prompts/*"))
     if names := tuple(name or folder.name for folder in folders if isfile(folder / f"{what}.txt")):
-        return Choice(given, names, what)
+        return PromptChoice(given, names, what)
     raise NotFound(
         f"No prompt answers to {given!r}. Save it as {project / 'prompts' / (name or 'NAME') / what}.txt, "
         "or give the path of a file."

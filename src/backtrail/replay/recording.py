@@ -9,7 +9,7 @@ from backtrail.trace.raw import RawSpan, Snapshot
 from backtrail.trace.records import Failure, Rejection, Status, Stop
 
 
-class Call(Struct, kw_only=True):
+class RecordedCall(Struct, kw_only=True):
     """A tool or model call with its reply. In `input`, a pseudonym stands for any text."""
 
     kind: Literal["tool", "model"]
@@ -39,7 +39,7 @@ class Recording(Struct, kw_only=True):
     started_at: datetime | None = None
     input: Snapshot | None = None
     timed_out: bool = False  # by its own `Limits`, which a replay is too quick to meet
-    calls: list[Call] = []  # in the order they began
+    calls: list[RecordedCall] = []  # in the order they began
     hash_secrets: list[bytes] = []  # only where a call has an `input_hash`
 
 
@@ -64,7 +64,7 @@ class Divergence(Struct, kw_only=True):
     why: Literal["unanswered", "not_kept", "timeout", "crash"]
     what: str  # holds no values
     span: str | None = None  # the replay's call
-    nearest: Call | None = None
+    nearest: RecordedCall | None = None
 
 
 class Outcome(Struct, kw_only=True):

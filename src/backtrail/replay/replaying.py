@@ -5,15 +5,15 @@ from collections.abc import Callable, Sequence
 
 from msgspec import structs
 
+from backtrail.api.runs import show
 from backtrail.errors import BacktrailError, StoreUnavailable
-from backtrail.questions.runs import show
 from backtrail.replay.decisions import call_text
 from backtrail.replay.endpoint import checked_url
 from backtrail.replay.original import Original, load_original
 from backtrail.replay.recording import Experiment, Outcome, Recording
-from backtrail.replay.results import Cause, Diverging, Replay, Result, Step, Try
+from backtrail.replay.results import AttemptResult, Cause, Diverging, Replay, ReplayStep, Result
 from backtrail.replay.runner import run_agent
-from backtrail.replay.steps import Comparison, changed_by_hash
+from backtrail.replay.steps import ReplayComparison, changed_by_hash
 from backtrail.replay.turns import Progress, Turns
 from backtrail.replay.verdict import code_differs, judge, what_varied
 from backtrail.trace.records import Span
@@ -102,7 +102,7 @@ class _Replaying:
             [(_, outcome)] = run_agent(app, [recording], plain, self._workspace.settings, quiet=True)
         return code_differs(self._original, recording, outcome)
 
-    def _compared(self, recording: Recording, outcome: Outcome) -> Try:
+    def _compared(self, recording: Recording, outcome: Outcome) -> AttemptResult:
         model, given = self._experiment.model, self._original.tree[0].input
         if given and given.stand_in:
             outcome.notes.append("The run's input had no JSON form, so the replay used its stand-in.")
@@ -113,7 +113,7 @@ class _Replaying:
             )
         name, tree = self._store(outcome)
         outcome.changed_data += changed_by_hash(self._original, recording.calls, outcome, tree)
-        comparison = Comparison(self._original, recording.calls, outcome, tree)
+        comparison = ReplayComparison(self._original, recording.calls, outcome, tree)
         attempt = self._closed(outcome, name, comparison.steps())
         attempt.divergence, attempt.changed_data = comparison.diverging(), comparison.changed_data()
         return attempt
@@ -131,7 +131,7 @@ class _Replaying:
         view.spans[0].status = root.status
         return view.run.name, view.spans
 
-    def _closed(self, outcome: Outcome, name: str, steps: list[Step]) -> Try:
+    def _closed(self, outcome: Outcome, name: str, steps: list[ReplayStep]) -> AttemptResult:
         root, experiment = outcome.spans[0], self._experiment
         differs = any(step.result != "same" for step in steps)
         result: Result = "diverged" if outcome.divergence else "different" if differs else "same"
@@ -140,7 +140,7 @@ class _Replaying:
         root.info = structs.replace(root.info, tags={key: tag for key, tag in tags.items() if tag})
         self._workspace.pipeline.write([root])
         masked = self._masking(outcome)
-        return Try(
+        return AttemptResult(
             run=root.run,
             name=name,
             result=result,
@@ -155,7 +155,7 @@ class _Replaying:
         memory = self._workspace.pipeline.memory_of(outcome.spans[0])
         return lambda text: self._workspace.masker.text(text, memory)[0]
 
-    def _judged(self, outcomes: Sequence[Outcome], tries: list[Try], varied: list[Cause]) -> Replay:
+    def _judged(self, outcomes: Sequence[Outcome], tries: list[AttemptResult], varied: list[Cause]) -> Replay:
         shown = max(tries, key=lambda each: _FURTHER.index(each.result))
         verdict = judge(self._experiment, varied, outcomes, tries, shown)
         costs = [each.cost for each in tries]

@@ -10,19 +10,19 @@ Result = Literal["same", "different", "diverged"]
 Cause = Literal["model", "prompt", "code", "data"]
 
 
-class Mark(Struct):
+class StepMark(Struct):
     name: str
     now: Score
     was: Score | None
 
 
-class Step(Struct, kw_only=True):
+class ReplayStep(Struct, kw_only=True):
     number: int | None  # as `show` gives it; None for what the run did outside its steps
     name: str
     turn: int | None = None  # the first in it
     result: Result | Literal["not reached"] = "same"
     differences: list[str] = []
-    scores: list[Mark] = []
+    scores: list[StepMark] = []
 
 
 class Diverging(Struct):
@@ -31,11 +31,11 @@ class Diverging(Struct):
     nearest: str | None = None  # among the recorded calls
 
 
-class Try(Struct, kw_only=True):
+class AttemptResult(Struct, kw_only=True):
     run: str  # the id under which it is stored
     name: str
     result: Result
-    steps: list[Step]
+    steps: list[ReplayStep]
     divergence: Diverging | None = None
     changed_data: list[str] = []
     refusals: list[str] = []
@@ -43,12 +43,12 @@ class Try(Struct, kw_only=True):
     cost: float | None = None  # of the live calls
 
 
-class Replay(Try, kw_only=True):
+class Replay(AttemptResult, kw_only=True):
     """Of several tries it shows the first of those that went furthest from the recording."""
 
     original: str
     verdict: str
     causes: list[Cause]  # one, where the experiment singles it out
     next: str | None  # the experiment that would tell more
-    tries: list[Try]
+    tries: list[AttemptResult]
     total_cost: float | None

@@ -14,11 +14,11 @@ import psutil
 from msgspec import structs
 
 from backtrail.errors import BacktrailError
-from backtrail.pipeline.pricing import Pricing
-from backtrail.replay.orders import CAN_FORK, Order, Report, read_reports
+from backtrail.processing.pricing import Pricing
 from backtrail.replay.prompts import read_choices
+from backtrail.replay.protocol import CAN_FORK, WorkerReport, WorkerRequest, read_reports
 from backtrail.replay.recording import Divergence, Experiment, Outcome, Recording
-from backtrail.sdk.frame import new_run_id
+from backtrail.sdk.span import new_run_id
 from backtrail.settings import Settings
 from backtrail.trace.raw import RawSpan
 from backtrail.trace.records import RunInfo
@@ -39,7 +39,7 @@ def run_agent(
 ) -> Iterator[tuple[int, Outcome]]:
     """Each recording's place and outcome, as they finish. The agent's prints go to stderr unless `quiet`."""
     batches = _batches(recordings)
-    order = Order(
+    order = WorkerRequest(
         app=app,
         project=str(settings.project),
         experiment=experiment,
@@ -47,7 +47,7 @@ def run_agent(
         recordings=list(recordings),
         concurrency=max(1, concurrency // max(1, len(batches))),
     )
-    crew, pricing = _Crew(order, quiet), Pricing(settings)
+    crew, pricing = _WorkerPool(order, quiet), Pricing(settings)
     with ThreadPoolExecutor(max(1, concurrency)) as pool:
         for batch in batches:
             pool.submit(crew.work, batch)
@@ -68,11 +68,11 @@ def _batches(recordings: Sequence[Recording]) -> list[list[int]]:
     return list(days.values())
 
 
-class _Crew:
-    def __init__(self, order: Order, quiet: bool) -> None:
+class _WorkerPool:
+    def __init__(self, order: WorkerRequest, quiet: bool) -> None:
         self._order = order
         self._stderr = subprocess.DEVNULL if quiet else None
-        self._reports: SimpleQueue[Report | Exception] = SimpleQueue()
+        self._reports: SimpleQueue[WorkerReport | Exception] = SimpleQueue()
         self._workers: set[subprocess.Popen[bytes]] = set()
         self._dismissed = False
 
@@ -81,12 +81,12 @@ class _Crew:
             while places and not self._dismissed:
                 done = set(self._one_worker(places))
                 if not done:
-                    self._reports.put(Report(places[0]))
+                    self._reports.put(WorkerReport(places[0]))
                 places = [place for place in places if place not in done] if done else places[1:]
         except Exception as error:
             self._reports.put(error)
 
-    def next_report(self) -> Report:
+    def next_report(self) -> WorkerReport:
         report = self._reports.get()
         if isinstance(report, Exception):
             raise report

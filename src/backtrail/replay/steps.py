@@ -5,21 +5,21 @@ from collections.abc import Callable, Hashable, Iterator
 
 from msgspec import Struct
 
-from backtrail.analysis.differences import Differ, sameness
-from backtrail.analysis.outline import folded
-from backtrail.analysis.recorded import Recorded
-from backtrail.analysis.wording import clipped
+from backtrail.diagnosis.differences import Differ, sameness
+from backtrail.diagnosis.run_tree import RunTree
+from backtrail.render.formatting import clipped
+from backtrail.render.outline import folded
 from backtrail.replay.decisions import call_text, other_decision, other_request
-from backtrail.replay.likeness import alike_json
+from backtrail.replay.matching import alike_json
 from backtrail.replay.original import Original, placed
-from backtrail.replay.recording import Call, Outcome
-from backtrail.replay.results import Diverging, Mark, Step
+from backtrail.replay.recording import Outcome, RecordedCall
+from backtrail.replay.results import Diverging, ReplayStep, StepMark
 from backtrail.trace.records import Score, Span
 
 Pair = tuple[Span | None, Span | None]
 
 
-class _Part(Struct):
+class _StepPart(Struct):
     """A step, or the run itself, with the calls that it made directly."""
 
     span: Span
@@ -27,22 +27,24 @@ class _Part(Struct):
     calls: list[Span] = []
 
 
-class Comparison:
-    def __init__(self, original: Original, calls: list[Call], outcome: Outcome, tree: list[Span]) -> None:
+class ReplayComparison:
+    def __init__(
+        self, original: Original, calls: list[RecordedCall], outcome: Outcome, tree: list[Span]
+    ) -> None:
         self._original = original
         self._outcome = outcome
         self._tree = tree
         self._raw = {span.id: span for span in outcome.spans}
         self._live = set(outcome.live)
         self._answered = {span: calls[place] for span, place in outcome.matches.items()}
-        self._differ = Differ(Recorded(original.run, original.tree), Recorded(original.run, tree))
+        self._differ = Differ(RunTree(original.run, original.tree), RunTree(original.run, tree))
 
-    def steps(self) -> list[Step]:
+    def steps(self) -> list[ReplayStep]:
         trees = self._original.tree, self._tree
         # A framework's steps show only where `instrument()` was called, which the import may leave out.
         declared_only = len({any(span.via == "otel" for span in tree) for tree in trees}) > 1
         (old_run, *olds), (new_run, *news) = (_parts(tree, declared_only) for tree in trees)
-        parts: dict[int, _Part] = {id(part.span): part for part in (*olds, *news)}
+        parts: dict[int, _StepPart] = {id(part.span): part for part in (*olds, *news)}
         keys = (lambda span: (span.name, span.input and span.input.hash), lambda span: span.name)
         pairs = _paired([part.span for part in olds], [part.span for part in news], *keys)
         steps = [self._step(parts.get(id(old)), parts.get(id(new))) for old, new in pairs]
@@ -62,11 +64,11 @@ class Comparison:
     def changed_data(self) -> list[str]:
         return [call_text(span) for span in self._tree if span.id in self._outcome.changed_data]
 
-    def _step(self, old: _Part | None, new: _Part | None) -> Step:
+    def _step(self, old: _StepPart | None, new: _StepPart | None) -> ReplayStep:
         part, divergence = new or old, self._outcome.divergence
         assert part
         turn = next((call.turn for call in part.calls if call.kind == "model"), None)
-        step = Step(number=part.number, name=part.span.name if part.number else "run", turn=turn)
+        step = ReplayStep(number=part.number, name=part.span.name if part.number else "run", turn=turn)
         if new is None and divergence:
             step.result = "not reached"
             return step
@@ -87,7 +89,7 @@ class Comparison:
             step.result = "not reached"
         return step
 
-    def _calls(self, old: _Part, new: _Part, cut_short: bool) -> Iterator[str]:
+    def _calls(self, old: _StepPart, new: _StepPart, cut_short: bool) -> Iterator[str]:
         """The order of calls within a step does not count, since parallel ones have none."""
         stopped_at = self._outcome.divergence and self._outcome.divergence.span
         made = [call for call in new.calls if call.id != stopped_at]
@@ -135,7 +137,9 @@ class Comparison:
         return [each.what for each in self._differ.on_exit(was, now) if each.aspect == "answer"]
 
 
-def changed_by_hash(original: Original, calls: list[Call], outcome: Outcome, tree: list[Span]) -> list[str]:
+def changed_by_hash(
+    original: Original, calls: list[RecordedCall], outcome: Outcome, tree: list[Span]
+) -> list[str]:
     """Live reads whose recorded reply is not in the vault, and whose hash is no longer the same."""
     recorded, changed = {span.id: span for span in original.tree}, []
     for now in tree:
@@ -150,15 +154,15 @@ def changed_by_hash(original: Original, calls: list[Call], outcome: Outcome, tre
     return changed
 
 
-def _parts(tree: list[Span], declared_only: bool) -> list[_Part]:
+def _parts(tree: list[Span], declared_only: bool) -> list[_StepPart]:
     """What happens inside a call is that call's own affair: a recorded one has no inside."""
     numbers = {line.span.id: line.number for line in folded(tree)}
-    parts: list[_Part] = []
-    owners: dict[str | None, _Part] = {}
+    parts: list[_StepPart] = []
+    owners: dict[str | None, _StepPart] = {}
     for span, _, nested in placed(tree):
         is_step = span.kind == "step" and not nested and (span.via == "decorator" or not declared_only)
         if span.parent is None or is_step:
-            parts.append(_Part(span, numbers[span.id]))
+            parts.append(_StepPart(span, numbers[span.id]))
             owners[span.id] = parts[-1]
             continue
         owner = owners[span.id] = owners[span.parent]
@@ -190,10 +194,10 @@ def _name(span: Span) -> Hashable:
     return span.name if span.kind == "tool" else None
 
 
-def _marks(old: _Part | None, new: _Part) -> list[Mark]:
-    def scores(part: _Part | None) -> dict[str, Score]:
+def _marks(old: _StepPart | None, new: _StepPart) -> list[StepMark]:
+    def scores(part: _StepPart | None) -> dict[str, Score]:
         spans = (*part.calls, part.span) if part else ()
         return {name: score for span in spans for name, score in (span.scores or {}).items()}
 
     earlier = scores(old)
-    return [Mark(name, score, earlier.get(name)) for name, score in scores(new).items()]
+    return [StepMark(name, score, earlier.get(name)) for name, score in scores(new).items()]

@@ -5,19 +5,19 @@ from collections.abc import Callable
 from typing import Any
 
 from backtrail.errors import BacktrailError
-from backtrail.intake.conventions.facts import text
-from backtrail.intake.files.conversations import usage_in
-from backtrail.pipeline.pricing import Pricing
-from backtrail.replay.contexts import Object, chat_body, recorded_tools
+from backtrail.ingest.conventions.attributes import text
+from backtrail.ingest.files.conversations import usage_in
+from backtrail.llm.messages import read_reply
+from backtrail.llm.requests import Object, chat_body, recorded_tools
+from backtrail.processing.pricing import Pricing
 from backtrail.replay.decisions import other_decision
 from backtrail.replay.endpoint import Endpoint
 from backtrail.replay.original import Original
 from backtrail.replay.prompts import read_choices
 from backtrail.replay.recording import Divergence, Experiment, Outcome
-from backtrail.replay.results import Step
-from backtrail.sdk.frame import new_run_id
+from backtrail.replay.results import ReplayStep
+from backtrail.sdk.span import new_run_id
 from backtrail.settings import Settings
-from backtrail.trace.messages import read_reply
 from backtrail.trace.raw import RawSpan
 from backtrail.trace.records import RunInfo, Span, Value
 from backtrail.trace.times import now
@@ -63,10 +63,11 @@ class Turns:
         root.duration_s = round(time.perf_counter() - started, 6)
         return outcome
 
-    def steps(self, outcome: Outcome, tree: list[Span]) -> list[Step]:
+    def steps(self, outcome: Outcome, tree: list[Span]) -> list[ReplayStep]:
         masked = {span.id: span for span in tree}
         steps = [
-            Step(number=turn.turn, name="turn", turn=turn.turn, result="not reached") for turn in self.turns
+            ReplayStep(number=turn.turn, name="turn", turn=turn.turn, result="not reached")
+            for turn in self.turns
         ]
         for step, turn, raw in zip(steps, self.turns, outcome.spans[1:], strict=False):
             change = other_decision(self._original, turn, masked[raw.id], raw)

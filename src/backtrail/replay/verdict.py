@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from backtrail.analysis.wording import listed, number
-from backtrail.replay.likeness import alike_json
+from backtrail.render.formatting import listed, number
+from backtrail.replay.matching import alike_json
 from backtrail.replay.original import Original
 from backtrail.replay.recording import Experiment, Outcome, Recording
-from backtrail.replay.results import Cause, Try
+from backtrail.replay.results import AttemptResult, Cause
 from backtrail.trace.records import SpanFields
 
 _ALONE: dict[Cause, str] = {
@@ -55,7 +55,11 @@ def code_differs(original: Original, recording: Recording, control: Outcome) -> 
 
 
 def judge(
-    experiment: Experiment, varied: list[Cause], outcomes: Sequence[Outcome], tries: Sequence[Try], shown: Try
+    experiment: Experiment,
+    varied: list[Cause],
+    outcomes: Sequence[Outcome],
+    tries: Sequence[AttemptResult],
+    shown: AttemptResult,
 ) -> Verdict:
     if shown.result == "same":
         return _no_change(experiment, varied)
@@ -118,7 +122,7 @@ def _undecided(outcome: Outcome) -> Verdict:
     return Verdict("none: the replay could not repeat the run's conditions.", [], following)
 
 
-def _effect(tries: Sequence[Try], shown: Try) -> str:
+def _effect(tries: Sequence[AttemptResult], shown: AttemptResult) -> str:
     marks = (mark for step in shown.steps for mark in step.scores)
     moved = next((mark for mark in marks if mark.was and mark.was.value != mark.now.value), None)
     if moved and moved.was:
@@ -135,7 +139,7 @@ def _effect(tries: Sequence[Try], shown: Try) -> str:
     return effect if len(tries) == 1 else f"{effect} ({differing} of {len(tries)} tries differ)"
 
 
-def _more_tries(tries: Sequence[Try]) -> str:
+def _more_tries(tries: Sequence[AttemptResult]) -> str:
     if len(tries) == 1:
         return "One try can be chance: add --times 5."
     return "--live-model --times 5, with no other option, shows how much the run varies by itself."

@@ -1,4 +1,4 @@
-"""The process in which the agent's code runs. It reads one `Order`, and writes a `Report` for each recording.
+"""The process that runs the agent's code. It reads one request, and reports on each recording.
 
 The agent is imported once, behind the fence. Each recording then gets a fork, and so a fresh module state.
 """
@@ -19,24 +19,24 @@ from typing import Any, BinaryIO, NoReturn
 import msgspec
 
 from backtrail.errors import BacktrailError
+from backtrail.replay.attempt import ReplayAttempt
 from backtrail.replay.entry import import_app
-from backtrail.replay.fence import Fence
-from backtrail.replay.orders import CAN_FORK, Order, Report, framed
+from backtrail.replay.interceptor import ReplayInterceptor
 from backtrail.replay.prompts import Prompts
+from backtrail.replay.protocol import CAN_FORK, WorkerReport, WorkerRequest, framed
 from backtrail.replay.recording import Divergence, Experiment, Outcome, Recording
-from backtrail.replay.stage import Stage
-from backtrail.replay.trial import Trial
-from backtrail.sdk import seam, writer
+from backtrail.replay.side_effect_guard import SideEffectGuard
+from backtrail.sdk import interceptor, runtime
 
 _KEY_VARIABLES = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY")
 
 
-class Worker:
-    def __init__(self, order: Order, channel: BinaryIO) -> None:
+class ReplayWorker:
+    def __init__(self, order: WorkerRequest, channel: BinaryIO) -> None:
         self._order = order
         self._channel = channel
         self._prompts = Prompts(order.prompts, Path(order.project))
-        self._fence = Fence(self._is_live, writer.get().settings.dir.resolve())
+        self._fence = SideEffectGuard(self._is_live, runtime.get().settings.dir.resolve())
         self._set_clock = _clock()
         self._seeded: tuple[Any, ...] | None = None
 
@@ -49,7 +49,7 @@ class Worker:
         if len(recordings) == 1 or not CAN_FORK or threading.active_count() > 1:
             self._play(0, function)
         if any(recording.hash_secrets for recording in recordings):
-            import_module("backtrail.pipeline.parts")  # once, rather than in each fork
+            import_module("backtrail.processing.parsed_values")  # once, rather than in each fork
         waiting = deque(range(len(recordings)))
         running = selectors.PollSelector()
         while waiting or running.get_map():
@@ -61,7 +61,7 @@ class Worker:
                 place, child, pipe = ready.data
                 running.unregister(pipe)
                 with pipe:  # a fork writes once, as it ends
-                    self._channel.write(pipe.read() or framed(Report(place)))
+                    self._channel.write(pipe.read() or framed(WorkerReport(place)))
                 os.waitpid(child, 0)
             self._channel.flush()
         os._exit(0)
@@ -70,7 +70,9 @@ class Worker:
         order = self._order
         nothing = Recording(run=order.recordings[0].run, agent="")
         reads_alone = Experiment(live_reads=order.experiment.live_reads)
-        seam.active = Stage(nothing, reads_alone, self._prompts, self._refuse_call_at_import)
+        interceptor.active = ReplayInterceptor(
+            nothing, reads_alone, self._prompts, self._refuse_call_at_import
+        )
         limit = order.experiment.timeout_s
         watch = threading.Timer(limit, self._leave, [0, f"Importing {order.app} took over {limit:g} s."])
         watch.start()
@@ -111,7 +113,7 @@ class Worker:
 
     def _play(self, place: int, function: Callable[..., Any]) -> NoReturn:
         recording, leave = self._order.recordings[place], partial(self._leave, place)
-        trial = Trial(recording, self._order.experiment, self._prompts, self._fence, leave)
+        trial = ReplayAttempt(recording, self._order.experiment, self._prompts, self._fence, leave)
         self._set_clock(recording)
         trial.play(function)
 
@@ -119,14 +121,16 @@ class Worker:
         """At once, so that nothing the agent left for the end of its process runs."""
         try:
             _flush_prints()
-            report = Report(place, error=result) if isinstance(result, str) else Report(place, result)
+            report = (
+                WorkerReport(place, error=result) if isinstance(result, str) else WorkerReport(place, result)
+            )
             self._channel.write(framed(report))
             self._channel.flush()
         finally:
             os._exit(0)
 
     def _is_live(self) -> bool:
-        return isinstance(seam.active, Stage) and seam.active.is_live()
+        return isinstance(interceptor.active, ReplayInterceptor) and interceptor.active.is_live()
 
 
 def _clock() -> Callable[[Recording], None]:
@@ -158,14 +162,14 @@ def _prepare_clients(experiment: Experiment) -> None:
 
 
 def main() -> NoReturn:
-    order = msgspec.msgpack.decode(sys.stdin.buffer.read(), type=Order)
+    order = msgspec.msgpack.decode(sys.stdin.buffer.read(), type=WorkerRequest)
     channel = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # the agent's prints must not mix with reports, nor with `--json`
     sys.path[:0] = [str(Path.cwd()), order.project]
     sys.argv[:] = [order.app]
     _prepare_clients(order.experiment)
-    writer.configure(project=Path(order.project))
-    Worker(order, channel).serve()
+    runtime.configure(project=Path(order.project))
+    ReplayWorker(order, channel).serve()
 
 
 if __name__ == "__main__":

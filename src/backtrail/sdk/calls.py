@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, get_args, overload
 
 from backtrail.sdk.confidential import tools as confidential_tools
-from backtrail.sdk.frame import Frame
+from backtrail.sdk.span import ActiveSpan
 from backtrail.sdk.traced import F, Traced, name_of, version_of
 from backtrail.trace.records import Effect
 
@@ -60,8 +60,8 @@ def tool(
         if confidential:
             confidential_tools.add(own_name)
 
-        def describe(parent: Frame | None, arguments: dict[str, Any]) -> Frame:
-            frame = Frame("tool", own_name, parent)
+        def describe(parent: ActiveSpan | None, arguments: dict[str, Any]) -> ActiveSpan:
+            frame = ActiveSpan("tool", own_name, parent)
             span = frame.span
             span.effect, span.version, span.mask, span.confidential = effect, own_version, keys, confidential
             frame.set("input", arguments)
@@ -87,8 +87,8 @@ def model(fn: Callable[..., Any] | str | None = None, *, name: str | None = None
     def decorate(function: F) -> F:
         own_name = str(name or name_of(function))
 
-        def describe(parent: Frame | None, arguments: dict[str, Any]) -> Frame:
-            frame = model_frame(own_name, parent)
+        def describe(parent: ActiveSpan | None, arguments: dict[str, Any]) -> ActiveSpan:
+            frame = model_span(own_name, parent)
             requested = arguments.get("model") or traced.arguments.defaults.get("model")
             frame.span.model = frame.span.requested_model = requested if isinstance(requested, str) else name
             if context := _context_argument(arguments):
@@ -105,8 +105,8 @@ def model(fn: Callable[..., Any] | str | None = None, *, name: str | None = None
     return decorate if fn is None else decorate(fn)
 
 
-def model_frame(name: str, parent: Frame | None) -> Frame:
-    frame = Frame("model", name, parent)
+def model_span(name: str, parent: ActiveSpan | None) -> ActiveSpan:
+    frame = ActiveSpan("model", name, parent)
     frame.span.mask = masked_keys
     return frame
 

@@ -10,11 +10,11 @@ tools: set[str] = set()
 
 def asked_for(spans: Iterable[RawSpan]) -> Iterator[RawSpan]:
     """The confidential calls that these turns ask for, for the masking to learn from."""
-    from backtrail.trace.messages import read_reply, unquoted
+    from backtrail.llm.messages import parse_embedded_json, read_reply
 
     for turn in spans if tools else ():
         if turn.kind == "model" and isinstance(turn.output, bytes):
-            for call in read_reply(unquoted(turn.output.decode(errors="replace"))).calls:
+            for call in read_reply(parse_embedded_json(turn.output.decode(errors="replace"))).calls:
                 if call.name in tools:
                     yield RawSpan(
                         run=turn.run,

@@ -6,7 +6,7 @@ from typing import Literal
 
 from backtrail.errors import BacktrailError
 from backtrail.privacy.links import feedback_link
-from backtrail.sdk import guard, remarks, seam, writer
+from backtrail.sdk import annotations, guard, interceptor, runtime
 from backtrail.trace.records import Feedback
 from backtrail.trace.times import now
 from backtrail.trace.values import printable
@@ -15,12 +15,12 @@ Verdict = Literal["wrong", "right"]
 _VERDICTS: dict[str, Verdict] = {"wrong": "wrong", "right": "right"}
 
 
-@guard.harmless
+@guard.suppress_internal_errors
 def feedback(run_id: str | None = None, verdict: Verdict = "wrong", comment: str | None = None) -> None:
     """Reports a run, by default the current one. It need not be stored yet. `flush()` waits for this."""
-    if writer.get().recording and not seam.active:
+    if runtime.get().recording and not interceptor.active:
         report = new_report(_named_or_current(run_id), verdict, comment)
-        writer.later(lambda workspace: workspace.pipeline.write_feedback(report))
+        runtime.later(lambda workspace: workspace.pipeline.write_feedback(report))
 
 
 def feedback_url(run_id: str | None = None) -> str | None:
@@ -29,8 +29,8 @@ def feedback_url(run_id: str | None = None) -> str | None:
     None outside a run, and while nothing is recorded.
     """
     try:
-        own = writer.get()
-        if not own.recording or not (run_id or remarks.run_id()):
+        own = runtime.get()
+        if not own.recording or not (run_id or annotations.run_id()):
             return None
         workspace = own.workspace
         return feedback_link(workspace.public_url, workspace.keys.hash_secret, _named_or_current(run_id))
@@ -54,6 +54,6 @@ def whole_id(text: str) -> str | None:
 
 
 def _named_or_current(run_id: str | None) -> str:
-    if run := whole_id(str(run_id or remarks.run_id())):
+    if run := whole_id(str(run_id or annotations.run_id())):
         return run
     raise BacktrailError("Feedback needs a run's whole id, as `backtrail.run_id()` gives it.")

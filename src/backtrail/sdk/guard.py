@@ -31,7 +31,7 @@ def on_error(error: Exception) -> None:
     )
 
 
-def harmless(function: Callable[P, None]) -> Callable[P, None]:
+def suppress_internal_errors(function: Callable[P, None]) -> Callable[P, None]:
     @wraps(function)
     def guarded(*args: P.args, **kwargs: P.kwargs) -> None:
         try:

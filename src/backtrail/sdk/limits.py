@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from backtrail.sdk.refusals import Braked
+from backtrail.sdk.exceptions import Braked
 from backtrail.trace.raw import RawSpan
 from backtrail.trace.records import Brake
 

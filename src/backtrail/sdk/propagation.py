@@ -3,13 +3,13 @@
 import logging
 import os
 
-from backtrail.sdk import seam
-from backtrail.sdk.frame import new_run_id, parent_frame
+from backtrail.sdk import interceptor
+from backtrail.sdk.span import new_run_id, parent_span
 
 
 def headers() -> dict[str, str]:
     """For an outgoing request: W3C's `traceparent`, and the run's id. Empty outside a run."""
-    if (frame := parent_frame()) is None:
+    if (frame := parent_span()) is None:
         return {}
     run = frame.shown_run_id()
     return {"traceparent": f"00-{run}-{frame.span.id}-01", "x-run-id": run}
@@ -20,10 +20,10 @@ def idempotency_key() -> str:
 
     Outside a tool each key is new: one that two effects shared would make their target drop the second.
     """
-    frame = parent_frame()
+    frame = parent_span()
     if tool := frame and frame.nearest("tool"):
         return tool.idempotency_key()
-    if seam.active and (recorded := seam.active.idempotency_key()):
+    if interceptor.active and (recorded := interceptor.active.idempotency_key()):
         return recorded
     return f"{frame.shown_run_id() if frame else new_run_id()}-{os.urandom(8).hex()}"
 
@@ -32,7 +32,7 @@ class RunFilter(logging.Filter):
     """Sets `run_id` and `span_id` on each record, to `-` outside a run. Add it to a handler."""
 
     def filter(self, record: logging.LogRecord) -> bool:
-        frame, fields = parent_frame(), vars(record)
+        frame, fields = parent_span(), vars(record)
         # Behind a queue this runs a second time, on a thread that is in no run.
         fields.setdefault("run_id", frame.shown_run_id() if frame else "-")
         fields.setdefault("span_id", frame.span.id if frame else "-")

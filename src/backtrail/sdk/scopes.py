@@ -7,11 +7,11 @@ from datetime import UTC, datetime
 from types import TracebackType
 from typing import Any, Self, TypeVar, get_args, overload
 
-from backtrail.sdk import guard, writer
-from backtrail.sdk.following import follow_async_generator, follow_generator, handed_out
-from backtrail.sdk.frame import Frame, LiveRun, new_run_id, parent_frame
-from backtrail.sdk.frame import current as current_frame
+from backtrail.sdk import guard, runtime
+from backtrail.sdk.generators import trace_async_generator, trace_generator, wrap_generator
 from backtrail.sdk.limits import Limits, Meter
+from backtrail.sdk.span import ActiveRun, ActiveSpan, new_run_id, parent_span
+from backtrail.sdk.span import current as current_frame
 from backtrail.sdk.traced import F, Traced, name_of, version_of
 from backtrail.trace.records import Trigger
 from backtrail.trace.values import decode, printable, snapshot
@@ -24,16 +24,16 @@ _TRACEPARENT = re.compile(r"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-[0-9a-f]{16}-[0-
 class _Block:
     """The `with` form."""
 
-    _frame: Frame | None = None
-    _outer: Frame | None = None
-    _twins: "dict[Frame | None, _Block] | None" = None  # for entries that overlap, as two tasks' may
+    _frame: ActiveSpan | None = None
+    _outer: ActiveSpan | None = None
+    _twins: "dict[ActiveSpan | None, _Block] | None" = None  # for entries that overlap, as two tasks' may
 
-    def _describe(self, parent: Frame | None) -> Frame:
+    def _describe(self, parent: ActiveSpan | None) -> ActiveSpan:
         raise NotImplementedError
 
-    def _open(self) -> Frame | None:
+    def _open(self) -> ActiveSpan | None:
         try:
-            frame = self._describe(parent_frame())
+            frame = self._describe(parent_span())
             frame.open()
         except Exception as error:
             guard.on_error(error)
@@ -73,19 +73,19 @@ class _Block:
         self.__exit__(kind, error, traceback)
 
 
-class Step(_Block):
+class StepScope(_Block):
     def __init__(self, name: str | None, version: str | None) -> None:
         self._name = name
         self._version = version
 
     def __call__(self, function: F) -> F:
-        named = Step(self._name or name_of(function), self._version or version_of(function))
+        named = StepScope(self._name or name_of(function), self._version or version_of(function))
         return Traced(function, lambda parent, given: _with_input(named._describe(parent), given)).wrapper(
             function
         )
 
-    def _describe(self, parent: Frame | None) -> Frame:
-        frame = Frame("step", str(self._name or "step"), parent)
+    def _describe(self, parent: ActiveSpan | None) -> ActiveSpan:
+        frame = ActiveSpan("step", str(self._name or "step"), parent)
         frame.span.version = self._version and str(self._version)
         return frame
 
@@ -101,7 +101,7 @@ class Run(_Block):
         self._id: str | None = None
 
     @classmethod
-    def of(cls, frame: Frame) -> "Run":
+    def of(cls, frame: ActiveSpan) -> "Run":
         """The handle of a run that the SDK began by itself."""
         handle = cls(frame.run.info.agent, {}, None)
         handle._frame = frame
@@ -111,7 +111,7 @@ class Run(_Block):
     def id(self) -> str:
         if self._frame:
             return self._frame.shown_run_id()
-        if (outer := parent_frame()) and not outer.run.ended:
+        if (outer := parent_span()) and not outer.run.ended:
             return outer.shown_run_id()
         self._id = self._id or new_run_id()
         return self._id
@@ -171,30 +171,30 @@ class Run(_Block):
         if frame is None:
             return source
         frame.keeps_output = True
-        follow = follow_async_generator if isinstance(source, AsyncIterator) else follow_generator
-        stream: AsyncIterator[T] | Iterator[T] = handed_out(follow, frame, source)
+        follow = trace_async_generator if isinstance(source, AsyncIterator) else trace_generator
+        stream: AsyncIterator[T] | Iterator[T] = wrap_generator(follow, frame, source)
         return stream
 
     def __call__(self, function: F) -> F:
         agent = self._agent or name_of(function)
 
-        def describe(parent: Frame | None, given: dict[str, Any]) -> Frame:
+        def describe(parent: ActiveSpan | None, given: dict[str, Any]) -> ActiveSpan:
             handle = Run(agent, self._facts, self._limits)
             handle._frame = frame = _with_input(handle._describe(parent), given)
             return frame
 
         return Traced(function, describe, always=True).wrapper(function)
 
-    def _describe(self, parent: Frame | None) -> Frame:
+    def _describe(self, parent: ActiveSpan | None) -> ActiveSpan:
         agent = str(self._agent or "agent")
         if parent and not parent.run.ended:
-            frame = Frame("run", agent, parent)
+            frame = ActiveSpan("run", agent, parent)
             frame.span.version = self._facts.get("version")
         else:
-            live = LiveRun.here(self._id or new_run_id(), agent, **self._facts)
+            live = ActiveRun.here(self._id or new_run_id(), agent, **self._facts)
             live.info.parent = live.info.parent or (parent.run.id if parent else None)
             live.handle = self
-            frame = Frame("run", agent, None, live)
+            frame = ActiveSpan("run", agent, None, live)
         self._id = None
         if self._limits:
             frame.meters += (Meter(self._limits, frame.span),)
@@ -202,15 +202,15 @@ class Run(_Block):
             frame.set(field, value)
         return frame
 
-    @guard.harmless
+    @guard.suppress_internal_errors
     def _give(self, field: str, value: Any) -> None:
         self._given = self._given | {field: value}
         if self._frame:
             self._frame.set(field, value)
             self._frame.keeps_output |= field == "output"
-            writer.get().changed(self._frame.span)
+            runtime.get().changed(self._frame.span)
 
-    @guard.harmless
+    @guard.suppress_internal_errors
     def _state(self, fact: str, value: object) -> None:
         self._facts = self._facts | {fact: _text(value)}
         if self._frame:
@@ -264,22 +264,22 @@ def run(
 @overload
 def step(name: F) -> F: ...
 @overload
-def step(name: str | None = None, *, version: str | None = None) -> Step: ...
+def step(name: str | None = None, *, version: str | None = None) -> StepScope: ...
 def step(name: str | Callable[..., Any] | None = None, *, version: str | None = None) -> Any:
     """One stage of a run. A decorated step's version is a hash of its source unless given."""
-    return Step(None, None)(name) if callable(name) else Step(name, version)
+    return StepScope(None, None)(name) if callable(name) else StepScope(name, version)
 
 
 def current() -> Run | None:
     """The handle of the run that this code is in."""
-    frame = parent_frame()
+    frame = parent_span()
     if frame is None:
         return None
     root = frame.outermost()
     return root.run.handle or Run.of(root)
 
 
-def _with_input(frame: Frame, arguments: dict[str, Any]) -> Frame:
+def _with_input(frame: ActiveSpan, arguments: dict[str, Any]) -> ActiveSpan:
     frame.set("input", arguments)
     return frame
 

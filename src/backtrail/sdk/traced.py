@@ -7,30 +7,30 @@ from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any, TypeVar, cast
 
 from backtrail.errors import BacktrailError
-from backtrail.sdk import guard, pools, seam, writer  # noqa: F401  `pools` acts when imported
+from backtrail.sdk import guard, interceptor, runtime, thread_pools  # noqa: F401  `pools` acts when imported
 from backtrail.sdk.arguments import Arguments
-from backtrail.sdk.following import (
-    async_follower,
-    follow_async_generator,
-    follow_coroutine,
-    follow_generator,
-    handed_out,
+from backtrail.sdk.exceptions import Braked
+from backtrail.sdk.generators import (
+    async_generator_wrapper,
+    trace_async_generator,
+    trace_coroutine,
+    trace_generator,
+    wrap_generator,
 )
-from backtrail.sdk.frame import Frame, current, parent_frame
-from backtrail.sdk.refusals import Braked
+from backtrail.sdk.span import ActiveSpan, current, parent_span
 from backtrail.sdk.versions import source_version
 from backtrail.trace.records import WRITES, Rejection
 
 F = TypeVar("F", bound=Callable[..., Any])
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
-Describe = Callable[[Frame | None, dict[str, Any]], Frame]
+Describe = Callable[[ActiveSpan | None, dict[str, Any]], ActiveSpan]
 """Makes the frame of a call from its parent and its arguments."""
 
-_FOLLOWERS: dict[type, Callable[[Frame, Any], Any]] = {
-    CoroutineType: follow_coroutine,
-    GeneratorType: follow_generator,
-    AsyncGeneratorType: follow_async_generator,
+_FOLLOWERS: dict[type, Callable[[ActiveSpan, Any], Any]] = {
+    CoroutineType: trace_coroutine,
+    GeneratorType: trace_generator,
+    AsyncGeneratorType: trace_async_generator,
 }
 
 
@@ -56,7 +56,7 @@ class Traced:
         """Of the function's own sort, since frameworks ask."""
         wrapper: Callable[..., Any]
         if inspect.isasyncgenfunction(function):
-            wrapper = async_follower(self._begin_async)
+            wrapper = async_generator_wrapper(self._begin_async)
         elif inspect.iscoroutinefunction(function):
             wrapper = self._coroutine_function()
         elif inspect.isgeneratorfunction(function):
@@ -72,7 +72,7 @@ class Traced:
                 return self._function(*args, **kwargs)
             result = self._enter(frame, args, kwargs)
             if follow := _FOLLOWERS.get(type(result)):
-                return handed_out(follow, frame, result)
+                return wrap_generator(follow, frame, result)
             frame.finish(result)
             return result
 
@@ -89,11 +89,11 @@ class Traced:
     def _coroutine_function(self) -> Callable[..., Any]:
         async def call(*args: Any, **kwargs: Any) -> Any:
             frame, coroutine = await self._begin_async(args, kwargs)
-            return await (follow_coroutine(frame, coroutine) if frame else coroutine)
+            return await (trace_coroutine(frame, coroutine) if frame else coroutine)
 
         return call
 
-    async def _begin_async(self, args: Args, kwargs: Kwargs) -> tuple[Frame | None, Any]:
+    async def _begin_async(self, args: Args, kwargs: Kwargs) -> tuple[ActiveSpan | None, Any]:
         frame = self._open(args, kwargs)
         if frame is None:
             return None, self._function(*args, **kwargs)
@@ -105,14 +105,14 @@ class Traced:
                 raise
         return frame, self._enter(frame, args, kwargs)
 
-    def _open(self, args: Args, kwargs: Kwargs) -> Frame | None:
+    def _open(self, args: Args, kwargs: Kwargs) -> ActiveSpan | None:
         """None where the call goes straight through."""
         try:
-            parent = parent_frame()
+            parent = parent_span()
             wanted = (
-                (writer.made or writer.get()).recording
-                or writer.settings_fault
-                or seam.active
+                (runtime.made or runtime.get()).recording
+                or runtime.settings_fault
+                or interceptor.active
                 or self._always
             )
             if not (wanted or (parent and parent.meters)):
@@ -123,17 +123,17 @@ class Traced:
         except Braked:
             raise
         except Exception as error:
-            if seam.active:  # going straight through would run the real tool in a replay
+            if interceptor.active:  # going straight through would run the real tool in a replay
                 raise
             guard.on_error(error)
             return None
 
-    def _enter(self, frame: Frame, args: Args, kwargs: Kwargs) -> Any:
+    def _enter(self, frame: ActiveSpan, args: Args, kwargs: Kwargs) -> Any:
         token = current.set(frame)
         try:
             function = self._function
-            if seam.active and frame.span.kind in ("tool", "model"):
-                function = seam.active.body(frame, function)
+            if interceptor.active and frame.span.kind in ("tool", "model"):
+                function = interceptor.active.body(frame, function)
             elif frame.span.effect in WRITES and _needs_audit(frame):
                 _audit(frame)
             return function(*args, **kwargs)
@@ -147,25 +147,27 @@ class Traced:
             current.reset(token)
 
 
-def _needs_audit(frame: Frame) -> bool:
+def _needs_audit(frame: ActiveSpan) -> bool:
     span = frame.span
-    return span.effect in WRITES and not (span.audited or seam.active or writer.get().settings.disabled)
+    return span.effect in WRITES and not (
+        span.audited or interceptor.active or runtime.get().settings.disabled
+    )
 
 
-def _audit(frame: Frame) -> None:
+def _audit(frame: ActiveSpan) -> None:
     """Raises if the intent cannot be stored, and then the tool does not run."""
-    from backtrail.sdk.audited import intend
+    from backtrail.sdk.audit_intent import record_intent
 
-    own, span = writer.get(), frame.span
-    if writer.settings_fault:
+    own, span = runtime.get(), frame.span
+    if runtime.settings_fault:
         raise BacktrailError(
-            f"{span.name} did not run, as its audit entry cannot be stored: {writer.settings_fault}"
+            f"{span.name} did not run, as its audit entry cannot be stored: {runtime.settings_fault}"
         )
     frame.idempotency_key()
-    intend(own.workspace, span, own.waiting(span.run, frame.run.info.session))
+    record_intent(own.workspace, span, own.waiting(span.run, frame.run.info.session))
 
 
-async def _off_the_loop(work: Callable[[Frame], None], frame: Frame) -> None:
+async def _off_the_loop(work: Callable[[ActiveSpan], None], frame: ActiveSpan) -> None:
     """A disk sync would hold up every other task."""
     import asyncio
 

@@ -6,9 +6,9 @@ from datetime import datetime, timedelta
 
 import msgspec
 
-from backtrail.analysis.results import Finding
+from backtrail.api.analysis import findings
 from backtrail.errors import BacktrailError
-from backtrail.questions.analysis import findings
+from backtrail.metrics.results import Finding
 from backtrail.trace.times import now
 from backtrail.workspace import Workspace
 
@@ -26,13 +26,13 @@ def post_new_findings(workspace: Workspace) -> None:
     current = {hashlib.sha256(each.key.encode()).hexdigest(): each for each in findings(workspace)}
     for key, last in seen.items():
         if key in current and time - last > _SEEN_GRAIN:
-            store.put_document(SHELF, key, time.isoformat().encode())
+            store.kv_put(SHELF, key, time.isoformat().encode())
         elif key not in current and time - last > NEWS_AGAIN_AFTER:
-            store.put_document(SHELF, key, None)
+            store.kv_put(SHELF, key, None)
     for key, finding in current.items():
         if key not in seen:
             _post(webhook, finding, workspace.public_url)
-            store.put_document(SHELF, key, time.isoformat().encode())
+            store.kv_put(SHELF, key, time.isoformat().encode())
 
 
 def _post(webhook: str, finding: Finding, base: str) -> None:

@@ -10,12 +10,12 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from backtrail.api.catalogue import all_operations, parameters_of
+from backtrail.api.registry import Operation
+from backtrail.api.runs import runs, show
 from backtrail.errors import BacktrailError, NotFound
-from backtrail.questions.registry import Question
-from backtrail.questions.remote import all_questions, parameters_of
-from backtrail.questions.runs import runs, show
-from backtrail.server.access import needs, require, workspace_of
-from backtrail.server.failures import Document
+from backtrail.server.auth import needs, require, workspace_of
+from backtrail.server.errors import Document
 
 MAX_PAGE = 1000
 # A page's data is also at the page's own name.
@@ -24,7 +24,7 @@ _PAGES = {"audit": "audit_list", "feedback": "inbox", "evals": "eval_results"}
 
 @needs("reader")
 def list_runs(request: Request) -> Response:
-    arguments = _arguments(all_questions()["runs"], lambda kind: _from_query(request, kind))
+    arguments = _arguments(all_operations()["runs"], lambda kind: _from_query(request, kind))
     if arguments["limit"] < 0:
         raise BacktrailError(f"The limit cannot be negative. A page holds up to {MAX_PAGE} runs.")
     limit = min(arguments["limit"] or MAX_PAGE, MAX_PAGE)
@@ -51,7 +51,7 @@ def catalogue(request: Request) -> Response:
     return Document(
         {
             name: {"about": each.answer.__doc__, "parameters": _schema(each)}
-            for name, each in sorted(all_questions().items())
+            for name, each in sorted(all_operations().items())
             if not each.changes and any(map(caller.may, each.roles))
         }
     )
@@ -76,9 +76,9 @@ async def ask(request: Request) -> Response:
     return await run_in_threadpool(answer)
 
 
-def _allowed_question(request: Request) -> Question:
+def _allowed_question(request: Request) -> Operation:
     name = request.path_params["name"]
-    if not (question := all_questions().get(_PAGES.get(name, name))):
+    if not (question := all_operations().get(_PAGES.get(name, name))):
         require(request, "reader", "auditor")
         raise NotFound("This server knows no such question. GET /api/ lists those that it does.")
     require(request, *question.roles)
@@ -86,7 +86,7 @@ def _allowed_question(request: Request) -> Question:
 
 
 def _arguments(
-    question: Question, decode: Callable[[type[msgspec.Struct]], msgspec.Struct]
+    question: Operation, decode: Callable[[type[msgspec.Struct]], msgspec.Struct]
 ) -> dict[str, Any]:
     try:
         return msgspec.structs.asdict(decode(parameters_of(question.answer)))
@@ -99,7 +99,7 @@ def _from_query(request: Request, kind: type[msgspec.Struct]) -> msgspec.Struct:
     return msgspec.convert(given, kind, strict=False)
 
 
-def _schema(question: Question) -> Any:
+def _schema(question: Operation) -> Any:
     _, components = msgspec.json.schema_components([parameters_of(question.answer)])
     return components[question.answer.__name__]
 

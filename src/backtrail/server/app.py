@@ -12,12 +12,12 @@ from starlette.routing import BaseRoute, Route
 
 from backtrail.errors import BacktrailError
 from backtrail.server import api, batches, otlp, pages, signin
-from backtrail.server.access import workspace_of
-from backtrail.server.admission import Admission
-from backtrail.server.failures import Document, respond_to
-from backtrail.server.lingering import Lingering
+from backtrail.server.auth import workspace_of
+from backtrail.server.backpressure import UploadLimiter
+from backtrail.server.drain_body import DrainBodyMiddleware
+from backtrail.server.errors import Document, respond_to
 from backtrail.server.metrics import metrics
-from backtrail.server.perimeter import Perimeter
+from backtrail.server.security import SecurityMiddleware
 from backtrail.server.site import Site
 from backtrail.workspace import Workspace
 
@@ -30,7 +30,7 @@ def health(request: Request) -> Response:
 
 
 def create_app(
-    workspace: Workspace, site: Site, admission: Admission, extra_routes: Sequence[BaseRoute]
+    workspace: Workspace, site: Site, admission: UploadLimiter, extra_routes: Sequence[BaseRoute]
 ) -> Starlette:
     routes: list[BaseRoute] = [
         *otlp.ROUTES,
@@ -45,11 +45,12 @@ def create_app(
     app = Starlette(
         routes=routes,
         middleware=[
-            Middleware(Lingering),
-            Middleware(Perimeter, site, routes),
+            Middleware(DrainBodyMiddleware),
+            Middleware(SecurityMiddleware, site, routes),
             Middleware(RequestBodyLimitMiddleware, MAX_FORM),
         ],
         exception_handlers={BacktrailError: respond_to, HTTPException: respond_to},
     )
     app.state.workspace, app.state.site, app.state.admission = workspace, site, admission
+    app.state.error_page = pages.error_page
     return app

@@ -12,14 +12,14 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from backtrail.audit.chain import is_sound
+from backtrail.audit.entries import ChainEntry
 from backtrail.errors import BacktrailError, Denied, TooLarge
-from backtrail.server.access import caller_of, needs, workspace_of
-from backtrail.server.admission import UploadRoute, admission_of
-from backtrail.server.failures import Document
-from backtrail.store.audit import Link
-from backtrail.store.audit_chain import is_sound
+from backtrail.remote.wire import AUDIT_PATH, BATCHES_PATH, UploadBatch
+from backtrail.server.auth import caller_of, needs, workspace_of
+from backtrail.server.backpressure import UploadRoute, limiter_of
+from backtrail.server.errors import Document
 from backtrail.store.interface import Batch, RunPart, Store
-from backtrail.store.outbox.wire import AUDIT_PATH, BATCHES_PATH, Parcel
 from backtrail.trace.records import Feedback, Span
 
 T = TypeVar("T")
@@ -41,7 +41,7 @@ async def receive_batches(request: Request) -> Response:
     store, caller = workspace_of(request).store, caller_of(request)
 
     def keep(body: bytes) -> Response:
-        parcels = _decode(body, Parcel)
+        parcels = _decode(body, UploadBatch)
         batch = _joined(parcels)
         _check(batch)
         _insist(all(map(_is_valid_report, parcels)), "a report of losses is malformed")
@@ -52,18 +52,18 @@ async def receive_batches(request: Request) -> Response:
         _count_once([parcel for parcel in parcels if parcel.losses], store)
         return Document({})
 
-    return await admission_of(request).take(request, keep)
+    return await limiter_of(request).take(request, keep)
 
 
 @needs("writer")
 async def receive_audit(request: Request) -> Response:
     def keep(body: bytes) -> Response:
-        links = _decode(body, Link)
+        links = _decode(body, ChainEntry)
         _insist(all(map(_is_valid_link, links)), "an audit entry is altered, or is not about a call")
         workspace_of(request).store.audit.receive(links)
         return Document({})
 
-    return await admission_of(request).take(request, keep)
+    return await limiter_of(request).take(request, keep)
 
 
 def _decode(body: bytes, kind: type[T]) -> list[T]:
@@ -86,7 +86,7 @@ def _insist(holds: bool, otherwise: str) -> None:
         raise _refusal(otherwise)
 
 
-def _joined(batches: list[Parcel]) -> Batch:
+def _joined(batches: list[UploadBatch]) -> Batch:
     """One write for all that a request holds, but its losses."""
     parts: dict[str, RunPart] = {}
     for batch in batches:
@@ -117,12 +117,12 @@ def _check(batch: Batch) -> None:
     _insist(all(map(_KEY_ID, batch.key_ids)), "a key's id is malformed")
 
 
-def _is_valid_report(parcel: Parcel) -> bool:
+def _is_valid_report(parcel: UploadBatch) -> bool:
     in_range = all(0 <= count <= _MAX_FIGURE for count in parcel.losses.values())
     return not parcel.losses or (in_range and bool(_SPAN_ID(parcel.report or "")))
 
 
-def _count_once(reports: list[Parcel], store: Store) -> None:
+def _count_once(reports: list[UploadBatch], store: Store) -> None:
     """A host sends again what it had no answer to."""
     for parcel in reports:
         with _counting:
@@ -130,7 +130,7 @@ def _count_once(reports: list[Parcel], store: Store) -> None:
             if parcel.report not in counted:
                 store.write(Batch(losses=parcel.losses))
                 latest = [*counted[-_REPORTS_REMEMBERED:], str(parcel.report)]
-                store.put_document(_SHELF, "counted", " ".join(latest).encode())
+                store.kv_put(_SHELF, "counted", " ".join(latest).encode())
 
 
 def _is_time(time: datetime) -> bool:
@@ -154,7 +154,7 @@ def _is_valid_span(span: Span) -> bool:
     )
 
 
-def _is_valid_link(link: Link) -> bool:
+def _is_valid_link(link: ChainEntry) -> bool:
     entry = link.entry
     return (
         entry.kind in _CALL_KINDS

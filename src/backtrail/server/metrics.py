@@ -10,10 +10,10 @@ from prometheus_client.registry import Collector
 from starlette.requests import Request
 from starlette.responses import Response
 
-from backtrail.analysis.results import Distribution, Signals
-from backtrail.questions.analysis import signals
-from backtrail.server.access import needs, workspace_of
-from backtrail.server.admission import Admission, admission_of
+from backtrail.api.analysis import signals
+from backtrail.metrics.results import Distribution, Signals
+from backtrail.server.auth import needs, workspace_of
+from backtrail.server.backpressure import UploadLimiter, limiter_of
 from backtrail.trace.times import now
 from backtrail.workspace import Workspace
 
@@ -71,7 +71,7 @@ def _by_agent(agents: Mapping[str, Signals]) -> Iterator[Metric]:
 
 
 class _Figures(Collector):
-    def __init__(self, workspace: Workspace, admission: Admission) -> None:
+    def __init__(self, workspace: Workspace, admission: UploadLimiter) -> None:
         self._workspace, self._admission = workspace, admission
 
     def collect(self) -> Iterator[Metric]:
@@ -95,6 +95,6 @@ class _Figures(Collector):
 @needs("reader")
 def metrics(request: Request) -> Response:
     registry = CollectorRegistry()
-    registry.register(_Figures(workspace_of(request), admission_of(request)))
+    registry.register(_Figures(workspace_of(request), limiter_of(request)))
     ProcessCollector(registry=registry)
     return Response(generate_latest(registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)

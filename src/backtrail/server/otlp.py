@@ -11,10 +11,10 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from backtrail.intake.otlp import Received, read_logs, read_traces
-from backtrail.server.access import needs, workspace_of
-from backtrail.server.admission import UploadRoute, admission_of
-from backtrail.server.failures import PROTOBUF, media_type
+from backtrail.ingest.otlp.requests import Received, read_logs, read_traces
+from backtrail.server.auth import needs, workspace_of
+from backtrail.server.backpressure import UploadRoute, limiter_of
+from backtrail.server.errors import PROTOBUF, media_type
 from backtrail.trace.raw import RawSpan
 
 JSON = "application/json"
@@ -61,7 +61,7 @@ def _receiver(
 
             return Response(MessageToJson(reply, indent=None), media_type=JSON)
 
-        return await admission_of(request).take(request, store)
+        return await limiter_of(request).take(request, store)
 
     return UploadRoute(path, receive)
 

@@ -11,11 +11,11 @@ from contextlib import ExitStack, closing
 import uvicorn
 from starlette.routing import BaseRoute
 
+from backtrail.api.tokens import grants
 from backtrail.errors import BacktrailError
-from backtrail.questions.tokens import grants
-from backtrail.server.admission import Admission
 from backtrail.server.app import create_app
-from backtrail.server.chores import doing_chores
+from backtrail.server.background import background_jobs
+from backtrail.server.backpressure import UploadLimiter
 from backtrail.server.site import Site, is_loopback
 from backtrail.workspace import Workspace
 
@@ -40,7 +40,7 @@ def serve(
     with ExitStack() as stack:
         listener = stack.enter_context(_listen(host, port))
         site = Site(host, listener.getsockname()[1], workspace.settings.public_url, tuple(other_names))
-        admission = stack.enter_context(closing(Admission()))
+        admission = stack.enter_context(closing(UploadLimiter()))
         server = uvicorn.Server(
             uvicorn.Config(
                 create_app(workspace, site, admission, extra_routes),
@@ -62,7 +62,7 @@ def serve(
         workspace.address_file.write_text(site.url)
         stack.callback(workspace.address_file.unlink, missing_ok=True)
         announce(site)
-        stack.enter_context(doing_chores(workspace, busy=lambda: admission.held > 0))
+        stack.enter_context(background_jobs(workspace, busy=lambda: admission.held > 0))
         # A request makes thousands of objects and hardly a cycle, so looking for cycles can be rare.
         gc.freeze()
         gc.set_threshold(50_000)

@@ -8,16 +8,16 @@ from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
 from backtrail.errors import Denied
-from backtrail.server import passes
-from backtrail.server.access import cookie_name, require, site_of, token_holder, workspace_of
-from backtrail.server.failures import Document, NotSignedIn
+from backtrail.server import sessions
+from backtrail.server.auth import cookie_name, require, site_of, token_holder, workspace_of
+from backtrail.server.errors import Document, NotSignedIn
 
 # Browsers read `//host` and `/\host` as other sites, and drop tabs and line breaks before they look.
 _OWN_PAGE = re.compile(r"/(?![/\\])[^\x00-\x20]*")
 
 
 def follow_link(request: Request) -> Response:
-    caller = passes.holder(workspace_of(request), "links", request.query_params.get("code", ""))
+    caller = sessions.holder(workspace_of(request), "links", request.query_params.get("code", ""))
     if caller is None:
         raise NotSignedIn(
             "This sign-in link is incomplete or has expired. `backtrail open` prints a new one."
@@ -32,7 +32,7 @@ async def submit_token(request: Request) -> Response:
     return await run_in_threadpool(_start_session, request, caller, page)
 
 
-def _start_session(request: Request, caller: passes.Caller, page: str) -> Response:
+def _start_session(request: Request, caller: sessions.Caller, page: str) -> Response:
     if caller.role == "writer":
         raise Denied("A writer's token reads nothing. Sign in with a reader's, an auditor's or an admin's.")
     if page == "/" or not _OWN_PAGE.fullmatch(page):
@@ -40,8 +40,8 @@ def _start_session(request: Request, caller: passes.Caller, page: str) -> Respon
     response = RedirectResponse(page, 303)
     response.set_cookie(
         cookie_name(request),
-        passes.issue(workspace_of(request), "sessions", caller),
-        max_age=int(passes.SESSION_LIFE.total_seconds()),
+        sessions.issue(workspace_of(request), "sessions", caller),
+        max_age=int(sessions.SESSION_LIFE.total_seconds()),
         httponly=True,
         samesite="lax",  # so that a link to a run, pasted into a chat, opens signed in
         secure=(site_of(request).public_url or "").startswith("https:"),
@@ -51,7 +51,7 @@ def _start_session(request: Request, caller: passes.Caller, page: str) -> Respon
 
 def sign_out(request: Request) -> Response:
     if session := request.cookies.get(cookie_name(request)):
-        passes.withdraw(workspace_of(request), "sessions", session)
+        sessions.withdraw(workspace_of(request), "sessions", session)
     response = RedirectResponse("/", 303)
     response.delete_cookie(cookie_name(request))
     return response
@@ -59,7 +59,7 @@ def sign_out(request: Request) -> Response:
 
 def new_link_code(request: Request) -> Response:
     """For `backtrail open` on another machine."""
-    return Document(passes.issue(workspace_of(request), "links", require(request, "reader", "auditor")))
+    return Document(sessions.issue(workspace_of(request), "links", require(request, "reader", "auditor")))
 
 
 ROUTES = [

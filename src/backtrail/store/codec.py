@@ -6,8 +6,8 @@ from collections.abc import Iterable
 import zstandard
 from msgspec import msgpack
 
-from backtrail.trace.digest import Cohort
 from backtrail.trace.records import Feedback, Span, Summary
+from backtrail.trace.run_metrics import Cohort
 
 pack = msgpack.Encoder().encode
 unpack_summary = msgpack.Decoder(Summary).decode

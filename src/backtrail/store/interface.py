@@ -9,9 +9,9 @@ from typing import Literal, Protocol
 
 from msgspec import Struct
 
-from backtrail.store.audit import AuditLog
-from backtrail.trace.digest import Cohort
+from backtrail.audit.entries import AuditLog
 from backtrail.trace.records import Feedback, Span, Stop, Summary
+from backtrail.trace.run_metrics import Cohort
 from backtrail.trace.times import parse_time
 
 MOST_SPANS = 250_000  # that one run may be sent, repeats included
@@ -57,7 +57,7 @@ class Batch(Struct):
     key_ids: list[str] = []  # the keys that this data needs, as `kind-id`
 
 
-class Run(Struct):
+class StoredRun(Struct):
     """A summary, with what the store knows of its keeping."""
 
     summary: Summary
@@ -101,7 +101,7 @@ class RunQuery(Struct, kw_only=True):
     limit: int = 50  # 0 is all
 
 
-class Scope(Struct, kw_only=True):
+class RunScope(Struct, kw_only=True):
     agent: str | None = None
     env: str | None = None  # "" asks for runs with no environment
     version: str | None = None
@@ -109,7 +109,7 @@ class Scope(Struct, kw_only=True):
     until: datetime | None = None  # excluded
 
 
-class Cell(Struct):
+class Rollup(Struct):
     """The summed tallies of one cohort's runs in one UTC hour, day or month."""
 
     start: datetime
@@ -117,7 +117,7 @@ class Cell(Struct):
     tally: dict[str, int]
 
 
-class Holding(Struct, gc=False):
+class RetentionRow(Struct, gc=False):
     """What ageing needs to know of a stored trace."""
 
     id: str
@@ -130,7 +130,7 @@ class Holding(Struct, gc=False):
     vault: bool
 
 
-class Usage(Struct):
+class DiskUsage(Struct):
     runs: int
     runs_with_detail: int
     runs_sampled_out: int
@@ -154,7 +154,7 @@ class Sink(Protocol):
 class Eraser(Protocol):
     """Removal. What to remove is decided in `store/ageing.py`, for all stores alike."""
 
-    def holdings(self, stored_before: datetime) -> Iterator[Holding]:
+    def holdings(self, stored_before: datetime) -> Iterator[RetentionRow]:
         """Traces that still have detail or whole values, in the order stored."""
 
     def drop_values(self, runs: Sequence[str]) -> None:
@@ -180,9 +180,9 @@ class Store(Sink, Protocol):
     @property
     def eraser(self) -> Eraser: ...
 
-    def runs(self, query: RunQuery) -> list[Run]: ...
+    def runs(self, query: RunQuery) -> list[StoredRun]: ...
 
-    def run(self, run: str) -> Run | None: ...
+    def run(self, run: str) -> StoredRun | None: ...
 
     def spans(self, run: str) -> list[Span]:
         """As stored, each once, in no order: see `trace/tree.py`."""
@@ -190,7 +190,7 @@ class Store(Sink, Protocol):
     def sealed(self, run: str) -> list[Sealed]:
         """The run's entries and all that they build on; none once its whole values are dropped."""
 
-    def cells(self, scope: Scope, grain: Grain) -> list[Cell]:
+    def cells(self, scope: RunScope, grain: Grain) -> list[Rollup]:
         """Exact for any range, oldest first. Replays count in none."""
 
     def feedback(self, run: str | None = None) -> list[Feedback]:
@@ -200,12 +200,12 @@ class Store(Sink, Protocol):
 
     def losses(self, since: datetime | None = None) -> dict[str, int]: ...
 
-    def usage(self) -> Usage: ...
+    def usage(self) -> DiskUsage: ...
 
     def key_ids(self) -> list[str]:
         """The keys under which anything here was written."""
 
-    def put_document(self, shelf: str, key: str, document: bytes | None) -> None:
+    def kv_put(self, shelf: str, key: str, document: bytes | None) -> None:
         """Small records with no customer data, such as hashed tokens. None deletes."""
 
     def documents(self, shelf: str) -> dict[str, bytes]: ...

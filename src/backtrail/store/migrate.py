@@ -10,18 +10,18 @@ from typing import Any, TypeVar
 
 from msgspec import Struct, structs
 
-from backtrail.store.audit import PAGE, Head, Link, walk
-from backtrail.store.clickhouse.documents import read_shelf
+from backtrail.audit.entries import PAGE, ChainEntry, Head, walk
+from backtrail.store.clickhouse.key_values import read_namespace
 from backtrail.store.clickhouse.loading import load_bases, load_runs, read_whole
-from backtrail.store.clickhouse.settling import finish_writes
+from backtrail.store.clickhouse.reconcile import finish_writes
 from backtrail.store.clickhouse.store import ClickHouseStore
 from backtrail.store.clickhouse.vault import own_entries
 from backtrail.store.clickhouse.writing import add_losses
 from backtrail.store.codec import pack
 from backtrail.store.interface import Batch, RunQuery
+from backtrail.store.run_dump import RunDump
 from backtrail.store.sqlite.dump import borrowed_entries, hourly_losses, whole_runs
 from backtrail.store.sqlite.store import SQLiteStore
-from backtrail.store.whole import WholeRun
 from backtrail.trace.records import Feedback
 from backtrail.trace.times import EPOCH, from_us
 
@@ -121,25 +121,25 @@ class _Copier:
     def _copy_shelf(self, shelf: str) -> None:
         def put(documents: list[tuple[str, bytes]]) -> None:
             for key, document in documents:
-                self._target.put_document(shelf, key, document)
+                self._target.kv_put(shelf, key, document)
 
         self._copy(
             "documents",
             {item[0]: item for item in self._source.documents(shelf).items()},
             lambda _: {
-                item[0]: item for item in read_shelf(self._target.database, shelf, deleted=True).items()
+                item[0]: item for item in read_namespace(self._target.database, shelf, deleted=True).items()
             },
             put,
             lambda ours, theirs: theirs[1] in (ours[1], b""),  # a token revoked there stays revoked
         )
 
-    def _copy_links(self, page: Sequence[Link]) -> None:
+    def _copy_links(self, page: Sequence[ChainEntry]) -> None:
         log, first = self._target.audit, page[0]
 
-        def held(_: object = None) -> dict[Head, Link]:
+        def held(_: object = None) -> dict[Head, ChainEntry]:
             return {link.head: link for link in log.read(first.chain, first.seq - 1, 2 * len(page))}
 
-        def put(links: list[Link]) -> None:
+        def put(links: list[ChainEntry]) -> None:
             earlier = held()
             log.receive(links)
             if forgotten := [
@@ -188,7 +188,7 @@ def _merged(ours: Feedback, theirs: Feedback) -> Feedback:
     return structs.replace(later, comment=theirs.comment and ours.comment)
 
 
-def _is_same_run(ours: WholeRun, theirs: WholeRun) -> bool:
+def _is_same_run(ours: RunDump, theirs: RunDump) -> bool:
     """What the target has since aged or forgotten is not brought back."""
     if theirs.detail != "kept" and theirs.digest:
         return ours.detail != theirs.detail or _figures(ours) == _figures(theirs)
@@ -198,10 +198,10 @@ def _is_same_run(ours: WholeRun, theirs: WholeRun) -> bool:
     return ours == theirs or pack(ours) == pack(theirs)
 
 
-def _figures(run: WholeRun) -> object:
+def _figures(run: RunDump) -> object:
     return run.stored_at, run.pinned, run.digest
 
 
-def _pages(links: Iterator[Link]) -> Iterator[list[Link]]:
+def _pages(links: Iterator[ChainEntry]) -> Iterator[list[ChainEntry]]:
     while page := list(islice(links, PAGE)):
         yield page

@@ -38,7 +38,7 @@ def cover(
     yield from cover(last, until, finer)
 
 
-def add_tally(total: dict[str, int], tally: Mapping[str, int], sign: int = 1) -> None:
+def add_counters(total: dict[str, int], tally: Mapping[str, int], sign: int = 1) -> None:
     known = total.get
     for key, count in tally.items():
         total[key] = known(key, 0) + sign * count

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Sequence
 
 from backtrail.trace.records import Span
-from backtrail.trace.rooting import adjust
+from backtrail.trace.repair import adjust
 
 _USAGE = ("tokens_in", "tokens_cached", "tokens_cache_write", "tokens_out", "cost")
 _COUNTED = (*_USAGE, "asks", "replies", "sources", "rejection", "effect")

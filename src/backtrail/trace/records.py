@@ -60,7 +60,7 @@ class Source(Struct, gc=False):
     doubt: str | None = None  # a fixed word such as "miscounted"
 
 
-class Ask(Struct):
+class ToolCall(Struct):
     """A tool call that a model turn asked for."""
 
     call_id: str | None
@@ -70,7 +70,7 @@ class Ask(Struct):
     effect: Effect | None = None
 
 
-class Reply(Struct):
+class ToolResult(Struct):
     """A tool's reply that a model turn was the first to see."""
 
     call_id: str | None
@@ -133,8 +133,8 @@ class SpanFields(Struct, kw_only=True, gc=False):
     # `decorator` and `wrap` can be intercepted by a replay. `log` is content sent apart from its span, the
     # parent. The tree adds `derived` spans, which are never stored.
     via: Literal["decorator", "wrap", "reported", "otel", "log", "transcript", "derived"] = "otel"
-    asks: list[Ask] | None = None
-    replies: list[Reply] | None = None
+    asks: list[ToolCall] | None = None
+    replies: list[ToolResult] | None = None
     sources: list[Source] | None = None
     context_window: int | None = None
 

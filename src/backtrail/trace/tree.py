@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from msgspec import structs
 
 from backtrail.trace.duplicates import fold_duplicates
-from backtrail.trace.frameworks import brake_in
+from backtrail.trace.framework_errors import brake_in
 from backtrail.trace.records import RunInfo, Span
-from backtrail.trace.rooting import adjust, derived_id, extent, rooted, walk
+from backtrail.trace.repair import adjust, derived_id, extent, rooted, walk
 from backtrail.trace.turns import tie_turns
 
 Owners = dict[str | None, Span]

@@ -5,21 +5,21 @@ from typing import Any, TypeVar
 
 from msgspec import Struct
 
-from backtrail.trace.frameworks import refusal_of
-from backtrail.trace.records import Ask, Reply, Span
-from backtrail.trace.rooting import derived_id
+from backtrail.trace.framework_errors import refusal_of
+from backtrail.trace.records import Span, ToolCall, ToolResult
+from backtrail.trace.repair import derived_id
 
-T = TypeVar("T", Span, Reply)
+T = TypeVar("T", Span, ToolResult)
 Key = Callable[[Any], object]
 
 BARE_ARGUMENT = "input"  # names an argument that a framework recorded without its name
 
 
-class _Request(Struct, eq=False):
+class _RequestedCall(Struct, eq=False):
     turn: Span
-    ask: Ask
+    ask: ToolCall
     tool: Span | None = None
-    reply: Reply | None = None
+    reply: ToolResult | None = None
 
 
 # From the surest evidence to the weakest. The SDK's tool spans have no call id.
@@ -38,11 +38,11 @@ _REPLY_KEYS: tuple[Key, ...] = (
 
 def tie_turns(timeline: list[Span]) -> list[Span]:
     """The timeline with rebuilt calls added, each after its turn."""
-    requests: dict[str, list[_Request]] = {}
+    requests: dict[str, list[_RequestedCall]] = {}
     for number, turn in enumerate([span for span in timeline if span.kind == "model"], 1):
         turn.turn = number
         if turn.asks:
-            requests[turn.id] = [_Request(turn, ask) for ask in turn.asks]
+            requests[turn.id] = [_RequestedCall(turn, ask) for ask in turn.asks]
     if not requests:
         return timeline
     _find_answers(timeline, requests)
@@ -55,7 +55,7 @@ def tie_turns(timeline: list[Span]) -> list[Span]:
         whole.append(span)
         for index, request in enumerate(requests.get(span.id, ())):
             if not (request.tool or request.reply) and (refusal := refusals.pop(span.parent or "", None)):
-                request.reply = Reply(None, None, None, refusal)
+                request.reply = ToolResult(None, None, None, refusal)
             if request.tool:
                 _complete(request.tool, request)
             elif request.reply or not tools_report:
@@ -63,9 +63,9 @@ def tie_turns(timeline: list[Span]) -> list[Span]:
     return whole
 
 
-def _find_answers(timeline: list[Span], requests: dict[str, list[_Request]]) -> None:
-    tools: list[_Request | Span] = []
-    replies: list[_Request | Reply] = []
+def _find_answers(timeline: list[Span], requests: dict[str, list[_RequestedCall]]) -> None:
+    tools: list[_RequestedCall | Span] = []
+    replies: list[_RequestedCall | ToolResult] = []
     for span in timeline:
         if span.kind == "tool":
             tools.append(span)
@@ -79,22 +79,24 @@ def _find_answers(timeline: list[Span], requests: dict[str, list[_Request]]) -> 
     for request, reply in _pairs(replies, _REPLY_KEYS):
         request.reply = reply
     # A clock that is off can put a call before the turn that asked for it.
-    unanswered = {r.ask.call_id: r for r in tools if isinstance(r, _Request) and r.ask.call_id and not r.tool}
+    unanswered = {
+        r.ask.call_id: r for r in tools if isinstance(r, _RequestedCall) and r.ask.call_id and not r.tool
+    }
     if unanswered:
-        tied = {request.tool.id for request in tools if isinstance(request, _Request) and request.tool}
+        tied = {request.tool.id for request in tools if isinstance(request, _RequestedCall) and request.tool}
         for span in timeline:
             if span.kind == "tool" and span.call_id in unanswered and span.id not in tied:
                 unanswered.pop(span.call_id).tool = span
 
 
-def _pairs(events: Sequence[_Request | T], keys: Sequence[Key]) -> Iterator[tuple[_Request, T]]:
+def _pairs(events: Sequence[_RequestedCall | T], keys: Sequence[Key]) -> Iterator[tuple[_RequestedCall, T]]:
     """Gives each answer the latest request before it that is still free, since call ids get reused."""
     for key in keys:
-        waiting: dict[object, list[_Request]] = {}
+        waiting: dict[object, list[_RequestedCall]] = {}
         paired: set[int] = set()
         unpaired = 0
         for event in events:
-            if isinstance(event, _Request):
+            if isinstance(event, _RequestedCall):
                 if evidence := key(event.ask):
                     waiting.setdefault(evidence, []).append(event)
             elif free := waiting.get(key(event)):
@@ -110,7 +112,7 @@ def _pairs(events: Sequence[_Request | T], keys: Sequence[Key]) -> Iterator[tupl
             events = [event for event in events if id(event) not in paired]
 
 
-def _complete(tool: Span, request: _Request) -> None:
+def _complete(tool: Span, request: _RequestedCall) -> None:
     ask, reply = request.ask, request.reply
     tool.turn = request.turn.turn
     tool.call_id = ask.call_id or tool.call_id
@@ -128,7 +130,7 @@ def rebuilt_id(turn_id: str, ask_index: int) -> str:
     return derived_id(turn_id, ask_index)
 
 
-def _rebuilt(request: _Request, index: int) -> Span:
+def _rebuilt(request: _RequestedCall, index: int) -> Span:
     turn = request.turn
     tool = Span(
         run=turn.run,

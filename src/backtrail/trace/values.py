@@ -154,3 +154,13 @@ def _key(key: Any) -> str:
 def printable(text: str) -> str:
     """With lone surrogates spelt out, since UTF-8 has no form for them."""
     return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()
+
+
+def as_dict(value: Any) -> dict[str, Any]:
+    """The value if it is an object, else an empty one."""
+    return value if type(value) is dict else {}
+
+
+def objects(value: Any) -> list[dict[str, Any]]:
+    """The objects in a list; none in anything else."""
+    return [item for item in value if type(item) is dict] if type(value) is list else []

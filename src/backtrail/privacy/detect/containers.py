@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from msgspec import structs
 
-from backtrail.privacy.detect.finding import Finding
 from backtrail.privacy.detect.labels import OTHER_MATTERS, Label, Labels
+from backtrail.privacy.detect.match import Match
 from backtrail.privacy.detect.values import value_of
-from backtrail.privacy.view import View
+from backtrail.privacy.normalized_text import NormalizedText
 
 _TOKEN = re.compile(r"""(\\*+["'])|([\[{(])|([\]})])|(-?\d[\w.+-]*+)|[A-Za-z_]\w*+|\\++""").search
 _IS_KEY = re.compile(r" ?[:=]").match
@@ -37,7 +37,7 @@ def end_of_string(plain: str, at: int, quote: str) -> tuple[int, int]:
     return len(plain), len(plain)
 
 
-def contained(view: View, at: int, label: Label, labels: Labels, depth: int) -> Iterator[Finding]:
+def contained(view: NormalizedText, at: int, label: Label, labels: Labels, depth: int) -> Iterator[Match]:
     """The values in the list or object at `at`, whose quotes are at least `depth` long."""
     plain = view.plain
     holders: list[Label | None] = []

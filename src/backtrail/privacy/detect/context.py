@@ -1,6 +1,6 @@
 """Whether the record around a value is about a person or a thing."""
 
-from backtrail.privacy.detect.finding import Pattern
+from backtrail.privacy.detect.match import Pattern
 
 PEOPLE = (
     "customer|client|passenger|patient|recipient|sender|owner|holder|cardholder|guest|employee|beneficiary|"

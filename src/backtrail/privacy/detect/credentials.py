@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from backtrail.privacy.detect.finding import SECRET, Detector, Finding, shape
-from backtrail.privacy.view import View
+from backtrail.privacy.detect.match import SECRET, Detector, Match, shape
+from backtrail.privacy.normalized_text import NormalizedText
 
 _DOMAIN = re.compile(r"(?:[A-Za-z0-9-]{1,63}+\.){1,12}(?!png\b|jpe?g\b|webp\b|svg\b)[A-Za-z]{2,24}").match
 _MAILBOX_BACKWARDS = re.compile(r"[\w.%+'-]*\w", re.ASCII).match
@@ -22,27 +22,27 @@ _SPELT_OUT = shape(
 _LONGEST_MAILBOX = 128
 
 
-def _at_sign(view: View, at: int, end: int) -> Iterable[Finding]:
+def _at_sign(view: NormalizedText, at: int, end: int) -> Iterable[Match]:
     plain = view.plain
     if at < view.reached.get(_at_sign, 0):
         return ()
     scheme = plain.rfind("://", max(at - 400, 0), at)
     if scheme >= 0 and (password := _URL_PASSWORD(plain, scheme)) and password.end() > at:
         view.reached[_at_sign] = password.end()
-        return (Finding(*password.span(1), SECRET),)
+        return (Match(*password.span(1), SECRET),)
     domain = _DOMAIN(plain, end)
     mailbox = domain and _MAILBOX_BACKWARDS(plain[max(at - _LONGEST_MAILBOX, 0) : at][::-1])
-    return (Finding(at - mailbox.end(), domain.end(), "email", True),) if domain and mailbox else ()
+    return (Match(at - mailbox.end(), domain.end(), "email", True),) if domain and mailbox else ()
 
 
-def _spelt_out_email(view: View, at: int, end: int) -> Iterable[Finding]:
+def _spelt_out_email(view: NormalizedText, at: int, end: int) -> Iterable[Match]:
     return _SPELT_OUT.detect(view, at, end) if view.plain[at - 1] in "[(" else ()
 
 
-def _private_key(view: View, at: int, end: int) -> Iterable[Finding]:
+def _private_key(view: NormalizedText, at: int, end: int) -> Iterable[Match]:
     """To its last line, or as far as it goes if it was cut short."""
     found = _PRIVATE_KEY(view.plain, max(at - 5, 0))
-    return (Finding(*found.span(), SECRET, True),) if found else ()
+    return (Match(*found.span(), SECRET, True),) if found else ()
 
 
 def _is_random(text: str) -> bool:

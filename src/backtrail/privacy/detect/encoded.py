@@ -4,13 +4,13 @@ import binascii
 import re
 from collections.abc import Iterator
 
-from backtrail.privacy.view import View
+from backtrail.privacy.normalized_text import NormalizedText
 
 _WHOLE_STRING = re.compile(r'"([A-Za-z0-9+/]{12,100000}+={0,2})(?=\\*+")').finditer
 _CONTROLS = re.compile(r"[\x00-\x08\x0e-\x1f]").search
 
 
-def encoded_texts(view: View) -> Iterator[tuple[int, int, str]]:
+def encoded_texts(view: NormalizedText) -> Iterator[tuple[int, int, str]]:
     """Each string that is wholly base64 of a text: its start, its end and that text."""
     for found in _WHOLE_STRING(view.plain):
         if len(found[1]) % 4 == 0:

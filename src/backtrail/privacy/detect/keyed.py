@@ -5,15 +5,15 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 
 from backtrail.privacy.detect.containers import contained, end_of_string
-from backtrail.privacy.detect.finding import ALLOWED, SECRET, Detector, Finding, Pattern, split
 from backtrail.privacy.detect.labels import CUED, NEAR, ROWS, Label, Labels
-from backtrail.privacy.detect.lexicon import Is, look_up
+from backtrail.privacy.detect.lexicon import WordClass, look_up
+from backtrail.privacy.detect.match import ALLOWED, SECRET, Detector, Match, Pattern, split
 from backtrail.privacy.detect.names import RUN, is_person
 from backtrail.privacy.detect.numbers import RECORD_WORDS
 from backtrail.privacy.detect.tables import SEPARATORS, column_in_lists, column_under
 from backtrail.privacy.detect.values import value_of
 from backtrail.privacy.detect.weights import weigh
-from backtrail.privacy.view import View
+from backtrail.privacy.normalized_text import NormalizedText
 
 # From inside a key to its value: the rest of the key, its closing quote, and the sign between the two.
 _REST_OF_KEY = re.compile(
@@ -52,7 +52,7 @@ _CUE_REACH = 48
 
 def detectors(labels: Labels) -> Iterator[Detector]:
     def detector(trigger: str, cue: str) -> Detector:
-        def detect(view: View, at: int, end: int) -> Iterable[Finding]:
+        def detect(view: NormalizedText, at: int, end: int) -> Iterable[Match]:
             plain = view.plain
             rest = _REST_OF_KEY(plain, end)
             found = _keyed(view, at, rest, labels) if rest else None
@@ -67,7 +67,7 @@ def detectors(labels: Labels) -> Iterator[Detector]:
             yield Detector(split(row.cues), partial(_cued, row.label.kind))
 
 
-def _keyed(view: View, at: int, rest: re.Match[str], labels: Labels) -> list[Finding] | None:
+def _keyed(view: NormalizedText, at: int, rest: re.Match[str], labels: Labels) -> list[Match] | None:
     """None if the word at `at` may be part of a sentence after all."""
     plain, sign = view.plain, rest[3]
     if sign in SEPARATORS:
@@ -81,7 +81,7 @@ def _keyed(view: View, at: int, rest: re.Match[str], labels: Labels) -> list[Fin
     return found if found or rest[2] or not label else None
 
 
-def _assigned(view: View, key: re.Match[str], label: Label, labels: Labels) -> list[Finding]:
+def _assigned(view: NormalizedText, key: re.Match[str], label: Label, labels: Labels) -> list[Match]:
     plain, at, key_quote = view.plain, key.end(), key[2]
     opening = _OPENING(plain, at)
     if opening and (quote := opening[1]):
@@ -100,7 +100,7 @@ def _assigned(view: View, key: re.Match[str], label: Label, labels: Labels) -> l
     return _unquoted(view, at, label, in_prose=key[3] != "=")
 
 
-def _unquoted(view: View, at: int, label: Label, *, in_prose: bool) -> list[Finding]:
+def _unquoted(view: NormalizedText, at: int, label: Label, *, in_prose: bool) -> list[Match]:
     plain = view.plain
     lazy = _UNQUOTED.get(label.kind) or NEAR.get(label.kind)
     if not lazy or at < view.reached.get(lazy, 0) or not (found := lazy.regex.match(plain, at)):
@@ -117,7 +117,11 @@ def _is_plausible(kind: str, text: str, following: str, *, in_prose: bool) -> bo
     """With no quotes to mark it, what follows a key may be just more of the sentence, or code."""
     starts_a_sentence = in_prose and following[:1] == " " and following[1:].isalpha()
     if kind == SECRET:
-        is_word = starts_a_sentence and text.isalpha() and look_up(text.lower()) & (Is.ENGLISH | Is.POLISH)
+        is_word = (
+            starts_a_sentence
+            and text.isalpha()
+            and look_up(text.lower()) & (WordClass.ENGLISH | WordClass.POLISH)
+        )
         return not (is_word or _IS_CODE(text))
     if kind == "address":
         return any(map(str.isdigit, text)) or (text.istitle() and text.count(" ") < 3)
@@ -128,17 +132,17 @@ def _is_plausible(kind: str, text: str, following: str, *, in_prose: bool) -> bo
     return is_person(text.replace("+", " "), expected=True)
 
 
-def _cued(kind: str, view: View, at: int, end: int) -> list[Finding]:
+def _cued(kind: str, view: NormalizedText, at: int, end: int) -> list[Match]:
     """A value of the right shape a few words after a cue: "my phone number is 510070905"."""
     plain = view.plain
     if plain[at - 1].isalpha() or plain[end : end + 1] == "_":
         return []
     if kind == SECRET:
         found = _SPOKEN_SECRET.regex.match(plain, end)
-        return [Finding(*found.span(1), kind)] if found else []
+        return [Match(*found.span(1), kind)] if found else []
     found = NEAR[kind].regex.search(plain, end, end + _CUE_REACH + 48)
     if not found or found.start() > end + _CUE_REACH or _ENDS_A_CUE.regex.search(plain, end, found.start()):
         return []
     link = _OR(plain, found.end())
     second = link and NEAR[kind].regex.match(plain, link.end())
-    return [Finding(*value.span(), kind) for value in (found, second) if value]
+    return [Match(*value.span(), kind) for value in (found, second) if value]

@@ -9,9 +9,9 @@ from msgspec import Struct, structs
 
 from backtrail.privacy.detect.context import PEOPLE
 from backtrail.privacy.detect.dates import DATE
-from backtrail.privacy.detect.finding import ALLOWED, SECRET, Pattern, split, word_set
+from backtrail.privacy.detect.match import ALLOWED, SECRET, Pattern, split, word_set
 from backtrail.privacy.detect.numbers import END, EXTENSION
-from backtrail.privacy.view import fold
+from backtrail.privacy.normalized_text import fold
 
 
 class Label(Struct, frozen=True):
@@ -21,7 +21,7 @@ class Label(Struct, frozen=True):
     part: Literal["first", "last"] | None = None
 
 
-class Row(Struct):
+class LabelRow(Struct):
     """In `keys` and `hints`, * ends a stem. A hint labels only a value that looks the part."""
 
     label: Label
@@ -42,15 +42,15 @@ _CODE = (
 )
 _PHONE = rf"(?!{DATE})\(?\+?\(?\d(?:[ ().-]{{0,3}}\d){{6,14}}{EXTENSION}?{END}"
 ROWS = [
-    Row(
+    LabelRow(
         Label(SECRET),
         "password|passwd|pwd|passphrase|secret|secret key|token|api key|access key|private key|account key|"
         "signing key|encryption key|license key|subscription key|authorization|cookie|credential|pin|"
         "pin code|cvv|cvc|otp|haslo|hasla|sifre*|parola*|klucz api|api anahtari",
         "auth|pass",
     ),
-    Row(Label("email"), "email|e mail|e posta*|adres e mail|mail address|email address", "mail"),
-    Row(
+    LabelRow(Label("email"), "email|e mail|e posta*|adres e mail|mail address|email address", "mail"),
+    LabelRow(
         Label("phone"),
         "phone|telephone|tel|fax|msisdn|cell phone|telefon*|komork*|gsm",
         "mobile|cell|cep|whatsapp|contact number|kontakt*",
@@ -58,16 +58,16 @@ ROWS = [
         " call | called | ring | dial | reach |reached at| text me | sms |my number| dzwon| zadzwon| oddzwon|"
         "numaram|moj numer|pod numer| pod nr ",
     ),
-    Row(Label("pesel"), "pesel*", near=_number(11, 11)),
-    Row(Label("tckn"), "tckn|kimlik|tc kimlik|kimlik no|kimlik numara*|tc no", "tc", _number(11, 11)),
-    Row(Label("ssn"), "ssn|social security", near=_number(9, 9)),
-    Row(
+    LabelRow(Label("pesel"), "pesel*", near=_number(11, 11)),
+    LabelRow(Label("tckn"), "tckn|kimlik|tc kimlik|kimlik no|kimlik numara*|tc no", "tc", _number(11, 11)),
+    LabelRow(Label("ssn"), "ssn|social security", near=_number(9, 9)),
+    LabelRow(
         Label("tax_id"),
         "nip|regon|tax id|tax number|taxpayer id|itin|vergi no|vergi numara*|vkn|steuer id|steuernummer",
         near=rf"(?:[A-Z]{{2}} ?)?{_number(9, 14)}",
     ),
-    Row(Label("passport"), "passport|paszport*|pasaport*|reisepass", near=_CODE),
-    Row(
+    LabelRow(Label("passport"), "passport|paszport*|pasaport*|reisepass", near=_CODE),
+    LabelRow(
         Label("national_id"),
         "national id|identity card|id card|identity number|national insurance|nino|dowod osobisty|nr dowodu|"
         "numer dowodu|personalausweis*|codice fiscale|bsn|securite sociale|"
@@ -76,26 +76,26 @@ ROWS = [
         "dowod*|nif|nir|id number",
         _CODE,
     ),
-    Row(Label("vin"), "vin", near=r"(?=\w{0,9}\d)\w(?:[ -]?\w){16}\b"),
-    Row(
+    LabelRow(Label("vin"), "vin", near=r"(?=\w{0,9}\d)\w(?:[ -]?\w){16}\b"),
+    LabelRow(
         Label("plate"),
         "license plate|licence plate|number plate|numer rejestracyjny|nr rej|nr rejestracyjny|plaka|plakasi",
         near=_CODE,
     ),
-    Row(
+    LabelRow(
         Label("iban"),
         "iban|nrb|bank account|numer konta|nr konta|numer rachunku|nr rachunku|hesap no|hesap numara*",
         "account number|account no|rachun*|konto",
         rf"(?:[A-Za-z]{{2}} ?)?{_number(8, 32)}",
     ),
-    Row(
+    LabelRow(
         Label("card"),
         "card number|card no|cc number|credit card|debit card|karta|numer karty|nr karty|kart no|"
         "kart numara*|kredi karti",
         "card|karty|kart",
         _number(13, 19),
     ),
-    Row(
+    LabelRow(
         Label("birth_date"),
         "dob|birth date|date of birth|dates of birth|birthday|data urodzenia|data ur|dogum tarihi*|"
         "geburtsdatum",
@@ -103,29 +103,29 @@ ROWS = [
         DATE,
         "urodz| ur ",
     ),
-    Row(
+    LabelRow(
         Label("address"),
         "address|addresses|street|address line|zip|zip code|postcode|postal code|adres*|ulica|kod pocztowy|"
         "miejsce zamieszkania|place of birth|birth place|miejsce urodzenia|sokak|cadde|mahalle|posta kodu",
         "addr",
     ),
-    Row(
+    LabelRow(
         Label("name", part="first"),
         "first name|given name|forename|fname|imie|imiona|vorname|prenom",
     ),
-    Row(
+    LabelRow(
         Label("name", part="last"),
         "last name|family name|surname|lname|nazwisk*|soyad*|soy ad*|soyisim|nachname",
     ),
-    Row(
+    LabelRow(
         Label("name"),
         "full name|middle name|maiden name|legal name|real name|name on card|imie i nazwisko|imie nazwisko|"
         "nazwisko i imie|ad soyad*|adi soyadi|isim soyisim|"
         + "|".join(f"{person} name" for person in split(PEOPLE) if "*" not in person),
     ),
-    Row(Label("name", sure=False, about_person=True, part="first"), "ad|adi|isim"),
-    Row(Label("name", sure=False, about_person=True), f"{PEOPLE}|user name|nick name"),
-    Row(Label("name", sure=False), "name|nazwa"),
+    LabelRow(Label("name", sure=False, about_person=True, part="first"), "ad|adi|isim"),
+    LabelRow(Label("name", sure=False, about_person=True), f"{PEOPLE}|user name|nick name"),
+    LabelRow(Label("name", sure=False), "name|nazwa"),
 ]
 NEAR = {row.label.kind: Pattern(rf"(?<![\w/+-])(?<!\d\.)(?:{row.near})") for row in ROWS if row.near}
 CUED = {SECRET, *NEAR}

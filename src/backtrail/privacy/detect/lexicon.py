@@ -11,7 +11,7 @@ STEM_LENGTH = 6
 _PAGE = 2048
 
 
-class Is(Flag):
+class WordClass(Flag):
     GIVEN = auto()
     COMMON_GIVEN = auto()
     SURNAME = auto()
@@ -25,20 +25,20 @@ class Is(Flag):
 
 
 @lru_cache(maxsize=16384)
-def look_up(word: str) -> Is:
+def look_up(word: str) -> WordClass:
     """`word` is folded and in lower case."""
-    flags = _listed(word) & ~Is.POLISH_STEM
-    if not flags and Is.POLISH_STEM in _listed(word[:STEM_LENGTH]):
-        return Is.POLISH_STEM
+    flags = _listed(word) & ~WordClass.POLISH_STEM
+    if not flags and WordClass.POLISH_STEM in _listed(word[:STEM_LENGTH]):
+        return WordClass.POLISH_STEM
     return flags
 
 
-def _listed(word: str) -> Is:
+def _listed(word: str) -> WordClass:
     lines, first_words, offsets = _load()
     line = f"\n{word} "
     page = bisect_left(first_words, line + "~")
     at = lines.find(line, offsets[max(page - 1, 0)], offsets[page] + len(line))
-    return Is(int(lines[at + len(line) : lines.index("\n", at + 1)]) if at >= 0 else 0)
+    return WordClass(int(lines[at + len(line) : lines.index("\n", at + 1)]) if at >= 0 else 0)
 
 
 @cache

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
-from backtrail.privacy.detect.finding import Detector, Finding, Pattern, split
+from backtrail.privacy.detect.match import Detector, Match, Pattern, split
 from backtrail.privacy.detect.names import MOST_WORDS, RUN, WORD, WORDS
 from backtrail.privacy.detect.weights import TITLES, weigh
-from backtrail.privacy.view import View
+from backtrail.privacy.normalized_text import NormalizedText
 
 
 def _after_cue(triggers: str, weight: int) -> Detector:
@@ -14,7 +14,7 @@ def _after_cue(triggers: str, weight: int) -> Detector:
         rf"[.,:!]?\s{{1,6}}(?:(?i:{'|'.join(sorted(TITLES))})\.? ){{0,4}}+((?:[A-Z]\. ?){{0,2}}{RUN})"
     )
 
-    def detect(view: View, at: int, end: int) -> Iterable[Finding]:
+    def detect(view: NormalizedText, at: int, end: int) -> Iterable[Match]:
         found = lazy.regex.match(view.plain, end)
         if not found or (weight == 1 and view.plain[end] in ",:!") or view.plain[at - 2 : at - 1].isdigit():
             return ()
@@ -23,7 +23,7 @@ def _after_cue(triggers: str, weight: int) -> Detector:
             if count == MOST_WORDS or weigh(word[0]).later < (min(weight, 2) if count else weight):
                 break
             last = word
-        return (Finding(found.start(1), last.end(), "name"),) if last else ()
+        return (Match(found.start(1), last.end(), "name"),) if last else ()
 
     return Detector([f" {cue} " for cue in split(triggers)], detect)
 
@@ -32,17 +32,17 @@ _LOWER_CASE_NAME = Pattern(r" ([a-z]{2,24}+)(?: ([a-z-]{2,24}+))?\b")
 _BEFORE_TITLE = Pattern(rf"\b{WORD}(?= (?:Bey|Hanim))")
 
 
-def _typed_in_lower_case(view: View, at: int, end: int) -> Iterable[Finding]:
+def _typed_in_lower_case(view: NormalizedText, at: int, end: int) -> Iterable[Match]:
     found = _LOWER_CASE_NAME.regex.match(view.plain, end)
     if not found or weigh(found[1]).first < 3:
         return ()
     both = found[2] and weigh(found[2]).later >= 3
-    return (Finding(found.start(1), found.end(2 if both else 1), "name"),)
+    return (Match(found.start(1), found.end(2 if both else 1), "name"),)
 
 
-def _before_title(view: View, at: int, end: int) -> Iterable[Finding]:
+def _before_title(view: NormalizedText, at: int, end: int) -> Iterable[Match]:
     words = list(_BEFORE_TITLE.regex.finditer(view.plain, max(at - 30, 0), end))
-    return [Finding(*word.span(), "name") for word in words[-1:] if weigh(word[0]).later]
+    return [Match(*word.span(), "name") for word in words[-1:] if weigh(word[0]).later]
 
 
 _INTRODUCTIONS = (

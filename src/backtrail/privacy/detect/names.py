@@ -8,8 +8,8 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from backtrail.privacy.detect.context import names_a_thing
-from backtrail.privacy.detect.finding import Finding
-from backtrail.privacy.detect.lexicon import Is
+from backtrail.privacy.detect.lexicon import WordClass
+from backtrail.privacy.detect.match import Match
 from backtrail.privacy.detect.weights import (
     COMMON,
     LISTED,
@@ -22,7 +22,7 @@ from backtrail.privacy.detect.weights import (
     Word,
     weigh,
 )
-from backtrail.privacy.view import View, quoted
+from backtrail.privacy.normalized_text import NormalizedText, quoted
 
 WORD = r"[A-Z](?:'[A-Z])?[A-Za-z]{1,24}+(?:-[A-Z][A-Za-z]{1,24}+){0,2}(?![\w@\x01])"
 _PARTICLE = rf"(?=[a-z]{{2,5}}+[ -][A-Zdl])(?:{'|'.join(sorted(PARTICLES))})[ -]"
@@ -85,12 +85,18 @@ def _is_pair(words: list[Word]) -> bool:
 def _length_of_name(words: list[Word]) -> int:
     if not _is_pair(words):
         return 0
-    if _is_pair(words[1:]) and words[0].ordinary and Is.COMMON_GIVEN in words[1].flags & ~words[0].flags:
+    if (
+        _is_pair(words[1:])
+        and words[0].ordinary
+        and WordClass.COMMON_GIVEN in words[1].flags & ~words[0].flags
+    ):
         return 0  # in "Klient Jan Nowak" the name starts later
     count = 2
     while count < min(len(words), MOST_WORDS):
-        after_given = Is.COMMON_GIVEN in words[count - 1].flags
-        next_person = not after_given and Is.COMMON_GIVEN in words[count].flags and _is_pair(words[count:])
+        after_given = WordClass.COMMON_GIVEN in words[count - 1].flags
+        next_person = (
+            not after_given and WordClass.COMMON_GIVEN in words[count].flags and _is_pair(words[count:])
+        )
         if next_person or words[count].later < (2 if after_given else 3):
             break
         count += 1
@@ -98,24 +104,26 @@ def _length_of_name(words: list[Word]) -> int:
 
 
 def _stands_alone(text: str, word: Word, only_word: bool) -> bool:
-    is_place = Is.PLACE in word.flags or text.lower() in STARTS_A_PLACE
+    is_place = WordClass.PLACE in word.flags or text.lower() in STARTS_A_PLACE
     if is_place or text.isupper() or len(text) < 3 or not word.later:
         return False
-    if Is.COMMON_GIVEN in word.flags:
+    if WordClass.COMMON_GIVEN in word.flags:
         return only_word or not word.ordinary
     if word.ordinary:
-        return only_word and Is.COMMON_SURNAME in word.flags and Is.ENGLISH not in word.flags
-    listed = word.flags & LISTED and Is.PROPER not in word.flags and len(text) > 3
-    return Is.COMMON_SURNAME in word.flags or bool(only_word and (listed or SURNAME_ENDING.search(text)))
+        return only_word and WordClass.COMMON_SURNAME in word.flags and WordClass.ENGLISH not in word.flags
+    listed = word.flags & LISTED and WordClass.PROPER not in word.flags and len(text) > 3
+    return WordClass.COMMON_SURNAME in word.flags or bool(
+        only_word and (listed or SURNAME_ENDING.search(text))
+    )
 
 
 def _runs(plain: str) -> Iterator[re.Match[bytes]]:
     return _RUNS(plain.encode("latin-1").translate(_CAPITALS_ALIKE))
 
 
-def capitalised_names(view: View) -> list[Finding]:
+def capitalised_names(view: NormalizedText) -> list[Match]:
     plain = view.plain
-    findings: list[Finding] = []
+    findings: list[Match] = []
     for run in _runs(plain):
         at = run.start()
         for name in names_in(plain[at : run.end()]):
@@ -124,14 +132,14 @@ def capitalised_names(view: View) -> list[Finding]:
     return findings
 
 
-def _with_neighbours(plain: str, start: int, end: int, alone: bool) -> Iterator[Finding]:
+def _with_neighbours(plain: str, start: int, end: int, alone: bool) -> Iterator[Match]:
     """Also the end of "Kim Min-jun", and the other half of "Baker, John"."""
     syllable = _SYLLABLE(plain, end)
-    yield Finding(start, syllable.end() if syllable and weigh(syllable[1]).later > 1 else end, "name")
+    yield Match(start, syllable.end() if syllable and weigh(syllable[1]).later > 1 else end, "name")
     if alone and plain[start - 2 : start] == ", ":
         before = _BEFORE_COMMA(plain, max(start - 30, 0), start)
         if before and weigh(before[1]).later >= 3:
-            yield Finding(*before.span(1), "name")
+            yield Match(*before.span(1), "name")
 
 
 def _is_used_as_name(plain: str, start: int, name: Name) -> bool:
@@ -159,7 +167,7 @@ def is_person(text: str, *, expected: bool) -> bool:
         listed = all(word.flags & LISTED for word in weights)
         return listed and (_is_pair(weights) or (len(words) == 1 and weights[0].first == SURELY_GIVEN))
     if len(words) == 1:
-        return Is.COMMON_GIVEN in weights[0].flags or weights[0].later >= 4 or bool(_TITLED(text))
+        return WordClass.COMMON_GIVEN in weights[0].flags or weights[0].later >= 4 or bool(_TITLED(text))
     # The key speaks for it, so less weight will do than in running text.
     pairs = (*pairwise(weights), (weights[-1], weights[0]))
     return any(one.first + other.later >= _NAME - 1 and one.first > 2 for one, other in pairs) or _is_pair(
@@ -169,7 +177,7 @@ def is_person(text: str, *, expected: bool) -> bool:
 
 def name_like(text: str) -> list[str]:
     """Capitalised words that may be a name, though nothing showed it: for a person to look over."""
-    view = View(quoted(text))
+    view = NormalizedText(quoted(text))
     spans = (run.span() for run in _runs(view.plain))
     runs = (run for run in spans if any(map(_is_doubtful, WORDS.findall(view.plain, *run))))
     return list(dict.fromkeys(view.text[start:end] for start, end in runs))
@@ -177,4 +185,4 @@ def name_like(text: str) -> list[str]:
 
 def _is_doubtful(text: str) -> bool:
     word = weigh(text)
-    return word.later >= 3 and not word.ordinary and Is.PLACE not in word.flags
+    return word.later >= 3 and not word.ordinary and WordClass.PLACE not in word.flags

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache
 from importlib import import_module
 
-from backtrail.privacy.detect.finding import Detector, Finding, Pattern, shape, word_set
-from backtrail.privacy.view import View
+from backtrail.privacy.detect.match import Detector, Match, Pattern, shape, word_set
+from backtrail.privacy.normalized_text import NormalizedText
 
 # Not a piece of a word, a fraction or a record number such as ZAM-90071523179.
 START = (
@@ -54,14 +54,14 @@ def _is_card(text: str) -> bool:
     return bool(_CARD_ISSUERS.regex.fullmatch(number)) and _is_luhn(number)
 
 
-def _iban(view: View, at: int, end: int) -> Iterable[Finding]:
+def _iban(view: NormalizedText, at: int, end: int) -> Iterable[Match]:
     """Spaces do not say where an IBAN ends, so each group is tried as its last."""
     found = _IBAN.regex.match(view.plain, at)
     number = ""
     for group in _GROUP.finditer(view.plain, at, found.end() + 1) if found else ():
         number += group[0]
         if len(number) >= 15 and _is_iban(number):
-            return (Finding(at, group.end(), "iban", True),)
+            return (Match(at, group.end(), "iban", True),)
     return ()
 
 
@@ -78,13 +78,13 @@ def national_number(phone: str) -> str | None:
     return str(number.national_number) if whole else None
 
 
-def _international_phone(view: View, at: int, end: int) -> Iterable[Finding]:
+def _international_phone(view: NormalizedText, at: int, end: int) -> Iterable[Match]:
     found = _INTERNATIONAL.regex.match(view.plain, max(view.plain.rfind("(", at - 1, at), 0) or at)
     groups = list(_GROUP.finditer(view.plain, *found.span())) if found else []
     for group in reversed(groups):
         if found and len(digits(phone := view.plain[at : group.end()])) >= 8 and national_number(phone):
             extension = _EXTENSION.regex.match(view.plain, group.end())
-            return (Finding(found.start(), (extension or group).end(), "phone"),)
+            return (Match(found.start(), (extension or group).end(), "phone"),)
     return ()
 
 
@@ -115,7 +115,7 @@ def _phone(triggers: str, pattern: str, *regions: str) -> Detector:
     check = _dialled_in(*regions) if regions else None
     phone = shape("phone", triggers, f"{START}(?:{pattern}){EXTENSION}?{END}", check, back=6, by_shape=False)
 
-    def detect(view: View, at: int, end: int) -> Iterable[Finding]:
+    def detect(view: NormalizedText, at: int, end: int) -> Iterable[Match]:
         is_record = _AFTER_RECORD_WORD.regex.search(view.plain, max(at - 30, 0), at)
         return () if is_record else phone.detect(view, at, end)
 

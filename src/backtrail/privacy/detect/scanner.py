@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from backtrail.privacy.detect import credentials, keyed, name_cues, names, numbers, streets, tracebacks
-from backtrail.privacy.detect.finding import Detect, Finding
 from backtrail.privacy.detect.labels import Labels
+from backtrail.privacy.detect.match import Detect, Match
 from backtrail.privacy.literals import Literals
-from backtrail.privacy.view import View
+from backtrail.privacy.normalized_text import NormalizedText
 
 DETECTORS = [
     *credentials.DETECTORS,
@@ -40,7 +40,7 @@ class Scanner:
             for trigger, detects in by_trigger.items()
         ]
 
-    def find(self, view: View) -> list[Finding]:
+    def find(self, view: NormalizedText) -> list[Match]:
         findings = names.capitalised_names(view)
         rows, text = self._rows, f" {view.plain} ".encode("latin-1").translate(_AS_TRIGGER)
         for index, start, end in self._triggers.find(text):
@@ -53,10 +53,10 @@ class Scanner:
 scanner_for = lru_cache(maxsize=256)(Scanner)
 
 
-def matches_of(patterns: dict[str, re.Pattern[str]], view: View) -> Iterator[Finding]:
+def matches_of(patterns: dict[str, re.Pattern[str]], view: NormalizedText) -> Iterator[Match]:
     """A user's patterns see one string at a time, so that ^, $ and .* mean what their author meant."""
     for piece in _BETWEEN_QUOTES.finditer(view.text):
         for kind, pattern in patterns.items():
             for found in pattern.finditer(piece[0]):
                 if found[0].strip(" \n\x01,:[]{}"):
-                    yield Finding(piece.start() + found.start(), piece.start() + found.end(), kind, True)
+                    yield Match(piece.start() + found.start(), piece.start() + found.end(), kind, True)

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from backtrail.privacy.detect.finding import Detector, Finding, shape
-from backtrail.privacy.view import View
+from backtrail.privacy.detect.match import Detector, Match, shape
+from backtrail.privacy.normalized_text import NormalizedText
 
 _WORD = r"[A-Z][A-Za-z'-]{0,24}+"
 _WORDS = rf"{_WORD}(?: {_WORD}){{0,3}}"
@@ -59,7 +59,7 @@ def _english_street() -> Detector:
     """Most of its triggers are common words, so their capital is looked at first."""
     street = _street(_as_words(_ENGLISH_STREETS), _ENGLISH, back=60)
 
-    def detect(view: View, at: int, end: int) -> Iterable[Finding]:
+    def detect(view: NormalizedText, at: int, end: int) -> Iterable[Match]:
         capital = view.plain[at].isupper() or view.plain[at:end] in ("street", "avenue", "road")
         return street.detect(view, at, end) if capital else ()
 

@@ -6,8 +6,8 @@ from functools import cache
 
 from msgspec import structs
 
-from backtrail.privacy.detect.finding import Finding, Pattern
 from backtrail.privacy.detect.labels import Label, Labels
+from backtrail.privacy.detect.match import Match, Pattern
 from backtrail.privacy.detect.values import value_of
 
 SEPARATORS = (",", ";", "\t", "|", "\n")
@@ -27,7 +27,7 @@ _LONGEST_HEAD = 1000
 Cells = list[tuple[int, int]]
 
 
-def column_under(plain: str, at: int, after: str, labels: Labels) -> list[Finding] | None:
+def column_under(plain: str, at: int, after: str, labels: Labels) -> list[Match] | None:
     """None unless the word at `at` is in the first line of a table. `after` is what ends its cell."""
     if not _REST_OF_HEAD(plain, at):
         return None
@@ -44,7 +44,7 @@ def column_under(plain: str, at: int, after: str, labels: Labels) -> list[Findin
     return _column_at(plain, at, heads, rows, labels)
 
 
-def column_in_lists(plain: str, at: int, labels: Labels) -> list[Finding] | None:
+def column_in_lists(plain: str, at: int, labels: Labels) -> list[Match] | None:
     """The same for `[["id", "surname"], [1, "Li"]]` and `{"columns": [...], "rows": [[...]]}`."""
     start = plain.rfind("[", max(at - _LONGEST_HEAD, 0), at)
     if start < 0 or plain[max(start - 3, 0) : start].rstrip().endswith("],"):  # not the first row
@@ -57,7 +57,7 @@ def column_in_lists(plain: str, at: int, labels: Labels) -> list[Finding] | None
 
 def _column_at(
     plain: str, at: int, heads: Cells, rows: Iterator[Cells], labels: Labels
-) -> list[Finding] | None:
+) -> list[Match] | None:
     column = next((index for index, (first, last) in enumerate(heads) if first <= at < last), None)
     if column is None or len(heads) < 2 or not all(_HEAD(plain[first:last].strip()) for first, last in heads):
         return None
@@ -74,8 +74,8 @@ def _is_personal(label: Label | None) -> bool:
 
 def _column(
     plain: str, rows: Iterator[Cells], width: int, column: int, label: Label, labels: Labels
-) -> list[Finding] | None:
-    found: list[Finding] | None = None
+) -> list[Match] | None:
+    found: list[Match] | None = None
     for cells in rows:
         if len(cells) != width:
             break

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from backtrail.privacy.detect.finding import Finding, Pattern, shape
-from backtrail.privacy.view import View
+from backtrail.privacy.detect.match import Match, Pattern, shape
+from backtrail.privacy.normalized_text import NormalizedText
 
 _NAME = r"""[^\s"'\\/:;,<>()\[\]{}|\x01]{1,255}"""
 # A folder's name may hold spaces. The view turned the \t, \n and \r of Windows paths into blanks.
@@ -32,7 +32,7 @@ _IN_ERRORS = {"path": Pattern(_PATH), "host": Pattern(_HOST)}
 DETECTORS = [shape("path", " file ", r'File \\+"(?P<value>[^"<\x01]{1,500}?)\\+", line \d')]
 
 
-def paths_and_hosts(view: View) -> Iterator[Finding]:
+def paths_and_hosts(view: NormalizedText) -> Iterator[Match]:
     for kind, pattern in _IN_ERRORS.items():
         for found in pattern.regex.finditer(view.plain):
-            yield Finding(*found.span(found.lastgroup or 0), kind)
+            yield Match(*found.span(found.lastgroup or 0), kind)

@@ -3,10 +3,10 @@
 import re
 
 from backtrail.privacy.detect.context import is_about_person, names_a_thing
-from backtrail.privacy.detect.finding import SECRET, Finding, Pattern
 from backtrail.privacy.detect.labels import NEAR, Label
+from backtrail.privacy.detect.match import SECRET, Match, Pattern
 from backtrail.privacy.detect.names import is_person
-from backtrail.privacy.view import MASKED
+from backtrail.privacy.normalized_text import MASKED
 
 _NO_VALUE = re.compile(
     r"(?i:null|none|true|false|n/a|unknown|undefined|str|string|int|brak|yok|required)|\$?\{+ ?[\w.]+ ?\}+"
@@ -19,7 +19,7 @@ _LOOKS_LIKE = NEAR | {
 }
 
 
-def value_of(label: Label, plain: str, start: int, end: int) -> list[Finding]:
+def value_of(label: Label, plain: str, start: int, end: int) -> list[Match]:
     """The text between these positions as a finding, if it is one under this label."""
     text = plain[start:end]
     value = text.strip(" \t\n")
@@ -28,7 +28,7 @@ def value_of(label: Label, plain: str, start: int, end: int) -> list[Finding]:
     if label.kind == SECRET and "logprob" in plain[end : end + 24]:  # a model's token
         return []
     start += text.index(value[0])
-    return [Finding(start, start + len(value), label.kind, part=label.part)]
+    return [Match(start, start + len(value), label.kind, part=label.part)]
 
 
 def _looks_like(label: Label, value: str, plain: str, at: int) -> bool:

@@ -4,8 +4,8 @@ import re
 from functools import cache, lru_cache
 from typing import NamedTuple
 
-from backtrail.privacy.detect.finding import word_set
-from backtrail.privacy.detect.lexicon import Is, look_up
+from backtrail.privacy.detect.lexicon import WordClass, look_up
+from backtrail.privacy.detect.match import word_set
 
 PARTICLES = word_set("""
     van von der den de del della da di dos du la le bin ibn al el ter
@@ -29,19 +29,19 @@ SURNAME_ENDING = re.compile(
     r"(?:[scz]k(?:i|a|iego|iej|iemu|im)|(?:wicz|czyk|czuk|iak|iuk)(?:a|owi|i?em)?|oglu|enko|[oe]va|escu)$"
 )
 _CAMEL_CASE = re.compile(r"(?!Ma?c|D[aeiu][A-Z]|L[ae][A-Z]|Van|Fitz)[A-Z]*[a-z]{3,}[A-Z]").match
-LISTED = Is.GIVEN | Is.SURNAME
-COMMON = Is.COMMON_GIVEN | Is.COMMON_SURNAME
+LISTED = WordClass.GIVEN | WordClass.SURNAME
+COMMON = WordClass.COMMON_GIVEN | WordClass.COMMON_SURNAME
 SURELY_GIVEN = 5
 
 
 class Word(NamedTuple):
     first: int  # weight as the first word of a name
     later: int  # and as a later one
-    flags: Is
+    flags: WordClass
 
     @property
     def ordinary(self) -> bool:
-        return bool(self.flags & (Is.ENGLISH | Is.POLISH | Is.POLISH_STEM))
+        return bool(self.flags & (WordClass.ENGLISH | WordClass.POLISH | WordClass.POLISH_STEM))
 
 
 @lru_cache(maxsize=16384)
@@ -55,35 +55,39 @@ def weigh(word: str) -> Word:
             parts[0].flags & parts[-1].flags,
         )
     if lower in _NEVER or _CAMEL_CASE(word):
-        return Word(0, 0, Is.ENGLISH)
+        return Word(0, 0, WordClass.ENGLISH)
     flags = look_up(lower)
     first, later = _as_first(flags), _as_later(flags)
-    if SURNAME_ENDING.search(lower) and Is.ENGLISH not in flags:
+    if SURNAME_ENDING.search(lower) and WordClass.ENGLISH not in flags:
         later = max(later, 3)
     if word.isupper() and (len(word) <= 3 or not flags & LISTED):  # likelier an acronym
-        first, later = (first if Is.COMMON_GIVEN in flags and len(word) > 2 else 0), min(later, 2)
+        first, later = (first if WordClass.COMMON_GIVEN in flags and len(word) > 2 else 0), min(later, 2)
     return Word(0 if lower in STARTS_A_PLACE else first, later, flags)
 
 
 @cache
-def _as_first(flags: Is) -> int:
-    doubtful = flags & (Is.ENGLISH | Is.PLACE)
-    if Is.COMMON_GIVEN in flags:
-        return 3 if doubtful or flags & (Is.POLISH | Is.DECLINED) == Is.POLISH else SURELY_GIVEN
-    if Is.GIVEN in flags:
-        return 2 if doubtful else 3 if Is.POLISH in flags else 4
-    if Is.COMMON_SURNAME in flags:
+def _as_first(flags: WordClass) -> int:
+    doubtful = flags & (WordClass.ENGLISH | WordClass.PLACE)
+    if WordClass.COMMON_GIVEN in flags:
+        return (
+            3
+            if doubtful or flags & (WordClass.POLISH | WordClass.DECLINED) == WordClass.POLISH
+            else SURELY_GIVEN
+        )
+    if WordClass.GIVEN in flags:
+        return 2 if doubtful else 3 if WordClass.POLISH in flags else 4
+    if WordClass.COMMON_SURNAME in flags:
         return 2 if doubtful else 3
-    if doubtful or flags & ~Is.POLISH == Is.PROPER:
+    if doubtful or flags & ~WordClass.POLISH == WordClass.PROPER:
         return 0
-    return 2 if flags & (Is.POLISH | Is.POLISH_STEM) else 3
+    return 2 if flags & (WordClass.POLISH | WordClass.POLISH_STEM) else 3
 
 
 @cache
-def _as_later(flags: Is) -> int:
-    doubtful = flags & (Is.ENGLISH | Is.PLACE)
+def _as_later(flags: WordClass) -> int:
+    doubtful = flags & (WordClass.ENGLISH | WordClass.PLACE)
     if flags & COMMON:
         return 3 if doubtful else 4
     if flags & LISTED:
-        return 2 if doubtful else 3 if Is.POLISH in flags else 4
+        return 2 if doubtful else 3 if WordClass.POLISH in flags else 4
     return 1 if doubtful else 2 if flags else 3

@@ -4,7 +4,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute
 
-from backtrail.server.failures import Document
+from backtrail.server.errors import Document
 from backtrail.server.pages import assets, audit, compare, evals, inbox, reporting, run, runs, signals
 from backtrail.server.pages.rendering import render
 

@@ -4,9 +4,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
-from backtrail.questions.audit import audit_list, audit_verify
-from backtrail.questions.why import why
-from backtrail.server.access import needs, workspace_of
+from backtrail.api.audit import audit_list, audit_verify
+from backtrail.api.why import why
+from backtrail.server.auth import needs, workspace_of
 from backtrail.server.pages import searching
 from backtrail.server.pages.forms import Form, with_form
 from backtrail.server.pages.rendering import parameters, render, see

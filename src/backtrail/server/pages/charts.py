@@ -7,8 +7,8 @@ from datetime import datetime
 from itertools import pairwise
 from typing import NamedTuple
 
-from backtrail.analysis.results import Bar, Histogram, Period, Release, Signals
-from backtrail.analysis.wording import counted, dollars, number, percent
+from backtrail.metrics.results import Bar, Histogram, Period, Release, Signals
+from backtrail.render.formatting import counted, dollars, number, percent
 from backtrail.server.pages.rendering import url
 
 Wording = Callable[[float | None], str]

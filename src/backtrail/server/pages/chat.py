@@ -7,7 +7,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
-from backtrail.server.access import needs
+from backtrail.server.auth import needs
 from backtrail.server.pages.forms import Form, with_form
 from backtrail.server.pages.rendering import render
 

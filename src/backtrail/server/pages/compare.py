@@ -8,15 +8,15 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
-from backtrail.analysis.compare import Comparison, Difference, Row
+from backtrail.api.analysis import compare
+from backtrail.api.runs import runs
+from backtrail.diagnosis.compare import Comparison, ComparisonRow, Difference
 from backtrail.errors import NotFound
-from backtrail.questions.analysis import compare
-from backtrail.questions.runs import runs
-from backtrail.server.access import needs, workspace_of
-from backtrail.server.pages.markup import Mark
+from backtrail.server.auth import needs, workspace_of
+from backtrail.server.pages.markup import Highlight
 from backtrail.server.pages.outline import is_implicit_step
+from backtrail.server.pages.pagination import windowed
 from backtrail.server.pages.rendering import number_in, parameters, render
-from backtrail.server.pages.windows import windowed
 
 _RUNS_LISTED, _DIFFERENCES_LISTED = 20, 5
 _QUOTATION = re.compile(r"((?<= differs): |(?<= is added) |(?<= is missing) ).*", re.DOTALL)
@@ -59,7 +59,7 @@ def compare_runs(request: Request) -> Response:
     )
 
 
-def _without_implicit_steps(rows: Sequence[Row]) -> Iterator[Row]:
+def _without_implicit_steps(rows: Sequence[ComparisonRow]) -> Iterator[ComparisonRow]:
     """As in a run's own tree, the model call takes such a step's place."""
     vacant = False
     for row in rows:
@@ -76,10 +76,10 @@ def _gist(difference: Difference) -> str:
     return _QUOTATION.sub("", difference.what.removeprefix(f"{difference.name}: "))
 
 
-def _marks(comparison: Comparison, row: Row) -> dict[str, Mark]:
+def _marks(comparison: Comparison, row: ComparisonRow) -> dict[str, Highlight]:
     differences = (comparison.differences[number] for number in row.differences)
     return {
-        each.field: Mark(wrong=True)
+        each.field: Highlight(wrong=True)
         for each in differences
         if each.field and each.aspect == "argument" and not each.minor
     }

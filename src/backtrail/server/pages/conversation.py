@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from backtrail.server.pages.markup import fields_in
-from backtrail.server.pages.windows import Gap, windowed
+from backtrail.server.pages.pagination import Gap, windowed
 from backtrail.trace.records import Span, Value
 
 _MESSAGE_FIELDS = ("messages", "input", "contents", "prompt", "history")

@@ -7,8 +7,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
-from backtrail.questions.evals import CaseResult, EvalResult, eval_results
-from backtrail.server.access import needs, workspace_of
+from backtrail.api.evals import CaseResult, EvalResult, eval_results
+from backtrail.server.auth import needs, workspace_of
 from backtrail.server.pages.rendering import number_in, render
 
 COLUMNS = 6

@@ -4,10 +4,10 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
-from backtrail.questions.feedback import inbox
-from backtrail.server.access import needs, workspace_of
+from backtrail.api.feedback import inbox
+from backtrail.server.auth import needs, workspace_of
 from backtrail.server.pages.rendering import number_in, render
-from backtrail.trace.tally import key
+from backtrail.trace.counters import key
 
 PAGE = 50
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import ijson
 from markupsafe import Markup, escape
 
-from backtrail.analysis.wording import quoted
+from backtrail.llm.messages import parse_embedded_json
 from backtrail.privacy.pseudonyms import PSEUDONYM
-from backtrail.trace.messages import unquoted
+from backtrail.render.formatting import quoted
 from backtrail.trace.paths import leaves
 from backtrail.trace.records import PREVIEW_CHARS
 from backtrail.trace.summary import QUESTION_CHARS
@@ -22,7 +22,7 @@ _DEEPEST = 8
 _NOTHING = Markup()
 
 
-class Mark(NamedTuple):
+class Highlight(NamedTuple):
     """What is known of one argument, or of one figure in an answer."""
 
     wrong: bool = False
@@ -30,7 +30,7 @@ class Mark(NamedTuple):
     href: str | None = None
 
 
-Marks = Mapping[str, Mark]
+Marks = Mapping[str, Highlight]
 
 
 def text(stored: object) -> Markup:
@@ -51,12 +51,12 @@ def fields_in(preview: str | None) -> list[tuple[str, Any]]:
 def _records_in(preview: str | None, longest: int = PREVIEW_CHARS) -> Any:
     if not (preview and _RECORDS.match(preview)):
         return None
-    parsed = _as_far_as_it_goes(preview) if is_cut(preview, longest) else unquoted(preview)
+    parsed = _as_far_as_it_goes(preview) if is_cut(preview, longest) else parse_embedded_json(preview)
     return parsed if type(parsed) in (dict, list) else None
 
 
 def is_cut(preview: str, longest: int = PREVIEW_CHARS) -> bool:
-    return len(preview) >= longest and type(unquoted(preview)) is str
+    return len(preview) >= longest and type(parse_embedded_json(preview)) is str
 
 
 def _as_far_as_it_goes(cut: str) -> Any:
@@ -120,13 +120,13 @@ def figures(said: str, marks: Marks) -> Markup:
     return _replaced(re.compile(pattern), said, marked, escape)
 
 
-def linked(shown: Markup, mark: Mark | None) -> Markup:
+def linked(shown: Markup, mark: Highlight | None) -> Markup:
     if mark and mark.href:
         return Markup('<a class="source" href="{}" title="{}">{}</a>').format(mark.href, mark.about, shown)
     return Markup('<span title="{}">{}</span>').format(mark.about, shown) if mark and mark.about else shown
 
 
-def _flagged(shown: Markup, mark: Mark | None) -> Markup:
+def _flagged(shown: Markup, mark: Highlight | None) -> Markup:
     return Markup("<mark>{}</mark>").format(shown) if mark and mark.wrong else shown
 
 

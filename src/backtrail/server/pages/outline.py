@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 
-from backtrail.analysis.outline import Line, folded
-from backtrail.server.pages.windows import Gap, windowed
+from backtrail.render.outline import OutlineLine, folded
+from backtrail.server.pages.pagination import Gap, windowed
 from backtrail.trace.records import Span
 
 _TROUBLES_KEPT_IN_VIEW = 10
@@ -21,7 +21,7 @@ class Outline:
         self._start = min((start for start, _ in times), default=0.0)
         self.seconds = max((start - self._start + length for start, length in times), default=0.0)
 
-    def rows(self, chosen: Span) -> Iterator[Line | Gap]:
+    def rows(self, chosen: Span) -> Iterator[OutlineLine | Gap]:
         lines = self.lines
         places = {line.span.id: place for place, line in enumerate(lines) if line.span.id in self._in_view}
         troubles = (place for place, line in enumerate(lines) if line.span.status in ("error", "rejected"))
@@ -42,7 +42,7 @@ def is_implicit_step(span: Span) -> bool:
     return span.kind == "step" and span.via == "derived"
 
 
-def _without_implicit_steps(lines: Sequence[Line], in_view: Collection[str]) -> Iterator[Line]:
+def _without_implicit_steps(lines: Sequence[OutlineLine], in_view: Collection[str]) -> Iterator[OutlineLine]:
     """Its model call takes such a step's row, with the tool calls that it asked for below it."""
     step: Span | None = None
     for line in lines:

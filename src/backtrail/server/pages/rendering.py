@@ -11,10 +11,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
-from backtrail.analysis import outline, wording
 from backtrail.errors import StoreUnavailable
 from backtrail.privacy.key_folder import missing_keys_notice
-from backtrail.server.access import caller_of, workspace_of
+from backtrail.render import formatting, outline
+from backtrail.server.auth import caller_of, workspace_of
 from backtrail.server.pages import conversation, markup
 from backtrail.server.pages.assets import asset_url
 from backtrail.trace.records import BRAKES, PREVIEW_CHARS, WRITES
@@ -67,7 +67,7 @@ def _ago(time: datetime) -> str:
 def _dollars_in_column(amount: float | None) -> str:
     """With the same decimals in each row, so that a dear run stands out."""
     if amount is None:
-        return wording.UNKNOWN
+        return formatting.UNKNOWN
     return "<$0.0001" if 0 < amount < 0.0001 else f"${amount:,.4f}"
 
 
@@ -96,13 +96,13 @@ def _templates() -> Environment:
         "scores": outline.scores,
         "not_kept": outline.not_kept,
         "short_version": outline.short_version,
-        "dollars": wording.dollars,
+        "dollars": formatting.dollars,
         "dollars_in_column": _dollars_in_column,
-        "percent": wording.percent,
-        "seconds": wording.seconds,
-        "number": wording.number,
-        "counted": wording.counted,
-        "quoted": wording.quoted,
+        "percent": formatting.percent,
+        "seconds": formatting.seconds,
+        "number": formatting.number,
+        "counted": formatting.counted,
+        "quoted": formatting.quoted,
         "zip": lambda these, those: list(zip(these, those, strict=True)),
         "text": markup.text,
         "prose": markup.prose,

@@ -11,15 +11,15 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute
 
+from backtrail.api.feedback import add_by_link
 from backtrail.errors import BacktrailError, NotFound
-from backtrail.pipeline.pipeline import COMMENT_CHARS
 from backtrail.privacy.links import PATH, is_signed
-from backtrail.questions.feedback import add_by_link
-from backtrail.server.access import workspace_of
-from backtrail.server.failures import Document, media_type
+from backtrail.processing.pipeline import COMMENT_CHARS
+from backtrail.server.auth import workspace_of
+from backtrail.server.errors import Document, media_type
 from backtrail.server.pages.forms import form_of
 from backtrail.server.pages.rendering import render
-from backtrail.server.perimeter import PublicRoute
+from backtrail.server.security import PublicRoute
 
 A_RUN_A_MINUTE, ALL_A_MINUTE = 10, 600
 _FORMS = ("application/x-www-form-urlencoded", "multipart/form-data")
@@ -30,7 +30,7 @@ class Sent(msgspec.Struct):
     comment: str | None = None
 
 
-class Allowance:
+class RateLimit:
     """Counts by run, since all of a chat's users may share one address. Used on the event loop alone."""
 
     def __init__(self) -> None:
@@ -46,7 +46,7 @@ class Allowance:
         self._taken[run] += 1
 
 
-_allowance = Allowance()
+_allowance = RateLimit()
 
 
 async def report(request: Request) -> Response:

@@ -9,17 +9,17 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
+from backtrail.api import feedback
+from backtrail.api.retention import pin
+from backtrail.api.runs import RunView, find_run, runs, show
 from backtrail.errors import Expired, NotFound, StoreUnavailable
-from backtrail.questions import feedback
-from backtrail.questions.keeping import pin
-from backtrail.questions.runs import RunView, find_run, runs, show
-from backtrail.server.access import needs, workspace_of
+from backtrail.server.auth import needs, workspace_of
 from backtrail.server.pages.conversation import Conversation
 from backtrail.server.pages.forms import Form, with_form
 from backtrail.server.pages.outline import Outline
 from backtrail.server.pages.rendering import parameters, render, see, url
 from backtrail.server.pages.trail import Trail
-from backtrail.store.interface import Run
+from backtrail.store.interface import StoredRun
 from backtrail.workspace import Workspace
 
 _REPLAYS_LISTED = 20
@@ -59,15 +59,15 @@ class LongRun:
     """The last long run whose page was served, so that choosing a span in it builds no tree again."""
 
     def __init__(self) -> None:
-        self._held: tuple[Run, RunView] | None = None
+        self._held: tuple[StoredRun, RunView] | None = None
 
-    def read(self, workspace: Workspace, run: Run) -> RunView:
+    def read(self, workspace: Workspace, run: StoredRun) -> RunView:
         view = show(workspace, run.summary.id)
         if len(view.spans) >= _LONG_RUN_SPANS:
             self._held = run, view
         return view
 
-    def recall(self, workspace: Workspace, run: Run) -> RunView:
+    def recall(self, workspace: Workspace, run: StoredRun) -> RunView:
         held = self._held
         return held[1] if held and held[0] == run else self.read(workspace, run)
 
@@ -75,7 +75,7 @@ class LongRun:
 _long_run = LongRun()
 
 
-def _read(request: Request, view_of: Callable[[Workspace, Run], RunView]) -> dict[str, Any]:
+def _read(request: Request, view_of: Callable[[Workspace, StoredRun], RunView]) -> dict[str, Any]:
     found = find_run(workspace_of(request), request.path_params["run"])
     view = view_of(workspace_of(request), found)
     focus = Focus(view, request.query_params)

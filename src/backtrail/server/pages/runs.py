@@ -4,8 +4,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
-from backtrail.questions.runs import STOPS, runs
-from backtrail.server.access import needs, workspace_of
+from backtrail.api.runs import STOPS, runs
+from backtrail.server.auth import needs, workspace_of
 from backtrail.server.pages import searching
 from backtrail.server.pages.forms import Form, with_form
 from backtrail.server.pages.rendering import parameters, render, see

@@ -8,7 +8,7 @@ from typing import Any
 from cryptography.fernet import Fernet, InvalidToken
 
 from backtrail.errors import BacktrailError, TooLarge
-from backtrail.privacy.masker import Memory
+from backtrail.privacy.known_values import KnownValues
 from backtrail.server.pages.rendering import parameters, url
 from backtrail.workspace import Workspace
 
@@ -35,7 +35,7 @@ def searched(workspace: Workspace, query: Mapping[str, str]) -> str | None:
 
 def echoed(workspace: Workspace, words: str | None) -> str:
     """For the search box. A pseudonym finds the same runs as its value."""
-    return workspace.masker.text(words, Memory())[0] if words else ""
+    return workspace.masker.text(words, KnownValues())[0] if words else ""
 
 
 def _cipher(workspace: Workspace) -> Fernet:

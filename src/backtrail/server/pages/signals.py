@@ -4,11 +4,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
-from backtrail.questions.analysis import signals
-from backtrail.server.access import needs, workspace_of
+from backtrail.api.analysis import signals
+from backtrail.server.auth import needs, workspace_of
 from backtrail.server.pages import charts
 from backtrail.server.pages.rendering import parameters, render
-from backtrail.trace.tally import key
+from backtrail.trace.counters import key
 
 
 @needs("reader")

@@ -4,8 +4,8 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
 
-from backtrail.analysis.suspects import Suspect
-from backtrail.server.pages.markup import Mark
+from backtrail.diagnosis.suspects import Suspect
+from backtrail.server.pages.markup import Highlight
 from backtrail.trace.records import Source, Span
 
 _ORIGINS = {
@@ -38,21 +38,21 @@ class Trail:
     def href(self, span: Span) -> str:
         return f"{self._page}{span.id}#s-{span.id}"
 
-    def marks(self, span: Span) -> dict[str, Mark]:
+    def marks(self, span: Span) -> dict[str, Highlight]:
         """By an argument's path, or by a figure in an answer."""
-        marks: dict[str, Mark] = {}
+        marks: dict[str, Highlight] = {}
         for source in span.sources or ():
             marks.setdefault(source.argument or source.value, self.mark(span, source))
         if (suspect := self.suspects.get(span.id)) and (argument := suspect.argument):
-            marks[argument] = marks.get(argument, Mark())._replace(wrong=True)
+            marks[argument] = marks.get(argument, Highlight())._replace(wrong=True)
         return marks
 
-    def mark(self, span: Span, source: Source) -> Mark:
+    def mark(self, span: Span, source: Source) -> Highlight:
         origin = self._origin(span, source)
         about = _ORIGINS.get(source.origin) or f"from {source.tool or 'a tool'}"
         if origin and origin.turn and source.origin in ("user", "tool"):
             about += f", turn {origin.turn}"
-        return Mark(
+        return Highlight(
             False,
             f"{about}: {source.detail}" if source.detail else about,
             self.href(origin) if origin else None,

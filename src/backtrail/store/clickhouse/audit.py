@@ -5,10 +5,10 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
-from backtrail.store.audit import AuditQuery, Entry, Head, Link, chained, new_chain
-from backtrail.store.clickhouse.database import Database, slices
+from backtrail.audit.entries import AuditQuery, ChainEntry, Entry, Head, chained, new_chain
+from backtrail.store.clickhouse.database import ClickHouseDatabase, slices
 
-_LINK_FIELDS, _ENTRY_FIELDS = Link.__struct_fields__[:-1], Entry.__struct_fields__
+_LINK_FIELDS, _ENTRY_FIELDS = ChainEntry.__struct_fields__[:-1], Entry.__struct_fields__
 _SELECT = f"SELECT {', '.join(_LINK_FIELDS + _ENTRY_FIELDS)} FROM audit_links"
 _ONCE = "LIMIT 1 BY chain, seq, hash"
 _CONDITIONS = {
@@ -21,7 +21,7 @@ _CONDITIONS = {
 
 
 class ClickHouseAudit:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: ClickHouseDatabase) -> None:
         self._database = database
         self._locks: dict[int, threading.Lock] = {}  # by process id, so that a fork starts afresh
         self._heads: dict[int, Head] = {}
@@ -37,7 +37,7 @@ class ClickHouseAudit:
                 self._insert(links)
                 self._heads[process] = links[-1].head
 
-    def receive(self, links: Sequence[Link]) -> None:
+    def receive(self, links: Sequence[ChainEntry]) -> None:
         for some in slices(links):
             rows = self._database.rows(
                 "SELECT chain, seq, hash FROM audit_links WHERE (chain, seq) IN arrayZip(:chains, :places)",
@@ -51,13 +51,13 @@ class ClickHouseAudit:
         sql = "SELECT chain, max(seq), argMax(hash, seq) FROM audit_links GROUP BY chain ORDER BY chain"
         return [Head(*row) for row in self._database.rows(sql)]
 
-    def read(self, chain: str, after: int, limit: int) -> list[Link]:
+    def read(self, chain: str, after: int, limit: int) -> list[ChainEntry]:
         sql = (
             f"{_SELECT} WHERE chain = :chain AND seq > :after ORDER BY chain, seq, hash {_ONCE} LIMIT :limit"
         )
         return [_link(row) for row in self._database.rows(sql, chain=chain, after=after, limit=limit)]
 
-    def find(self, query: AuditQuery) -> list[Link]:
+    def find(self, query: AuditQuery) -> list[ChainEntry]:
         given = {name: value for name in _CONDITIONS if (value := getattr(query, name)) or value == 0}
         where = " AND ".join(_CONDITIONS[name] for name in given) or "1"
         sql = f"{_SELECT} WHERE {where} ORDER BY at_us DESC, seq DESC {_ONCE}"
@@ -82,10 +82,10 @@ class ClickHouseAudit:
         self._database.mutate("audit_links", start, [{"chain": chain, "through": through}])
         self._database.await_removal(["audit_links"])
 
-    def _links(self, sql: str, values: dict[str, Any]) -> list[Link]:
+    def _links(self, sql: str, values: dict[str, Any]) -> list[ChainEntry]:
         return [_link(row) for row in self._database.rows(sql, **values)]
 
-    def _insert(self, links: Sequence[Link]) -> None:
+    def _insert(self, links: Sequence[ChainEntry]) -> None:
         rows = (
             [getattr(link, name) for name in _LINK_FIELDS] + [getattr(link.entry, n) for n in _ENTRY_FIELDS]
             for link in links
@@ -93,7 +93,7 @@ class ClickHouseAudit:
         self._database.insert("audit_links", _LINK_FIELDS + _ENTRY_FIELDS, rows)
 
 
-def _link(row: Sequence[Any]) -> Link:
+def _link(row: Sequence[Any]) -> ChainEntry:
     chain, seq, previous, content_hash, own_hash, *fields = row
     entry = Entry(**dict(zip(_ENTRY_FIELDS, fields, strict=True)))
-    return Link(chain, seq, previous, content_hash, own_hash, entry)
+    return ChainEntry(chain, seq, previous, content_hash, own_hash, entry)

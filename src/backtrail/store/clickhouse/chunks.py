@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from msgspec import msgpack
 
-from backtrail.store.clickhouse.database import Database
-from backtrail.store.clickhouse.facts import Fact, Ledger
+from backtrail.store.clickhouse.database import ClickHouseDatabase
+from backtrail.store.clickhouse.events import RunEvent, RunEvents
 from backtrail.store.codec import latest, pack
 from backtrail.store.interface import RunQuery
 from backtrail.store.terms import query_terms, run_terms
@@ -31,8 +31,8 @@ class Chunk(NamedTuple):
     terms: list[str]
 
     @property
-    def fact(self) -> Fact:
-        return Fact(self.run, "spans", self.time, self.key, self.size)
+    def fact(self) -> RunEvent:
+        return RunEvent(self.run, "spans", self.time, self.key, self.size)
 
 
 def make_chunk(run: str, time: int, spans: list[Span], mentions: Sequence[str]) -> Chunk:
@@ -42,11 +42,11 @@ def make_chunk(run: str, time: int, spans: list[Span], mentions: Sequence[str]) 
     return Chunk(run, time, key, len(spans), packed, mentions, sorted(terms))
 
 
-def add_chunks(database: Database, chunks: Iterable[Chunk]) -> None:
+def add_chunks(database: ClickHouseDatabase, chunks: Iterable[Chunk]) -> None:
     database.insert("chunks", Chunk._fields, chunks)
 
 
-def held_spans(database: Database, run: str) -> list[Span]:
+def held_spans(database: ClickHouseDatabase, run: str) -> list[Span]:
     rows = database.rows(
         "SELECT spans FROM chunks WHERE run = :run AND run NOT IN "
         "(SELECT run FROM facts WHERE run = :run AND kind IN ('frozen', 'gone')) ORDER BY time, key",
@@ -55,7 +55,9 @@ def held_spans(database: Database, run: str) -> list[Span]:
     return latest(span for (chunk,) in rows for span in _unpack(chunk))
 
 
-def read_spans(database: Database, ledgers: Sequence[Ledger]) -> tuple[dict[str, list[Span]], set[str]]:
+def read_spans(
+    database: ClickHouseDatabase, ledgers: Sequence[RunEvents]
+) -> tuple[dict[str, list[Span]], set[str]]:
     """Of exactly the arrivals in these ledgers. Also gives the runs of which some chunk is missing."""
     sql = "SELECT run, time, key, spans FROM chunks WHERE run IN :ids"
     held = {row[:3]: row[3] for row in database.rows_among(sql, (ledger.run for ledger in ledgers))}
@@ -68,22 +70,22 @@ def read_spans(database: Database, ledgers: Sequence[Ledger]) -> tuple[dict[str,
     return found, incomplete
 
 
-def read_mentions(database: Database, runs: Iterable[str]) -> dict[str, set[str]]:
+def read_mentions(database: ClickHouseDatabase, runs: Iterable[str]) -> dict[str, set[str]]:
     mentions = defaultdict(set)
     for run, some in database.rows_among("SELECT run, mentions FROM chunks WHERE run IN :ids", runs):
         mentions[run].update(some)
     return mentions
 
 
-def stored_arrivals(database: Database, runs: Iterable[str]) -> list[Fact]:
+def stored_arrivals(database: ClickHouseDatabase, runs: Iterable[str]) -> list[RunEvent]:
     rows = database.rows_among("SELECT run, time, key, size FROM chunks WHERE run IN :ids", runs)
-    return [Fact(run, "spans", time, key, size) for run, time, key, size in rows]
+    return [RunEvent(run, "spans", time, key, size) for run, time, key, size in rows]
 
 
 class Search:
     """A query's words may be in different chunks of a run, so the index narrows and `matching` decides."""
 
-    def __init__(self, database: Database, query: RunQuery) -> None:
+    def __init__(self, database: ClickHouseDatabase, query: RunQuery) -> None:
         self._database = database
         self._words = [_hashed(word) for word in query_terms(query.words or "")]
         self._mentions = list(query.mentions)

@@ -68,7 +68,7 @@ def slices(items: Iterable[T], size: int = SLICE) -> Iterator[list[T]]:
     return (listed[start : start + size] for start in range(0, len(listed), size))
 
 
-class Database:
+class ClickHouseDatabase:
     """Connects on first use. In a statement, `:name` stands for a value, which the server binds."""
 
     def __init__(self, address: Address) -> None:

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
-from backtrail.store.clickhouse.chores import Chore, change_chores
-from backtrail.store.clickhouse.database import Database, slices
-from backtrail.store.clickhouse.facts import Fact, Ledger, read_ledgers
+from backtrail.store.clickhouse.compaction import sweep
+from backtrail.store.clickhouse.database import ClickHouseDatabase, slices
+from backtrail.store.clickhouse.events import RunEvent, RunEvents, read_many_events
+from backtrail.store.clickhouse.jobs import Job, change_jobs
+from backtrail.store.clickhouse.reconcile import amend, erasable
 from backtrail.store.clickhouse.rows import read_rows
-from backtrail.store.clickhouse.settling import amend, erasable
-from backtrail.store.clickhouse.sweeping import sweep
-from backtrail.store.interface import Detail, Holding
+from backtrail.store.interface import Detail, RetentionRow
 from backtrail.trace.records import Summary
 from backtrail.trace.times import from_us, to_us
 
@@ -18,23 +18,23 @@ _PAGE = 100_000
 
 
 class ClickHouseEraser:
-    def __init__(self, database: Database, catch_up: Callable[[], None]) -> None:
+    def __init__(self, database: ClickHouseDatabase, catch_up: Callable[[], None]) -> None:
         self._database = database
         self._catch_up = catch_up
 
-    def holdings(self, stored_before: datetime) -> Iterator[Holding]:
+    def holdings(self, stored_before: datetime) -> Iterator[RetentionRow]:
         columns = "agent, state = 'run', notable OR stop = 'running', pinned, vault"
         for stored_at, run, agent, *flags in self._stored_before(stored_before, columns, "detail = 'kept'"):
             is_run, notable, pinned, vault = map(bool, flags)
-            yield Holding(run, agent, from_us(stored_at), is_run, notable, pinned, "kept", vault)
+            yield RetentionRow(run, agent, from_us(stored_at), is_run, notable, pinned, "kept", vault)
 
     def drop_values(self, runs: Sequence[str]) -> None:
         amend(self._database, runs, lambda run: [run.next("values")] if run.vault and not run.pinned else [])
 
     def drop_detail(self, runs: Sequence[str], why: Detail) -> None:
-        frozen: list[Ledger] = []
+        frozen: list[RunEvents] = []
 
-        def freeze(run: Ledger) -> list[Fact]:
+        def freeze(run: RunEvents) -> list[RunEvent]:
             if run.detail != "kept" or (run.pinned and why != "forgotten"):
                 return []
             frozen.append(run)
@@ -48,7 +48,9 @@ class ClickHouseEraser:
     def scrub(self, summaries: Sequence[Summary]) -> None:
         """Fields are only ever taken away, so what is recorded holds nothing to be forgotten later."""
         for some in slices(summaries):
-            stored = read_rows(self._database, read_ledgers(self._database, (s.id for s in some)).values())
+            stored = read_rows(
+                self._database, read_many_events(self._database, (s.id for s in some)).values()
+            )
             erased = {
                 summary.id: erasable(old.summary) - erasable(summary)
                 for summary in some
@@ -63,10 +65,8 @@ class ClickHouseEraser:
         if database.rows("SELECT 1 FROM losses WHERE hour < :cutoff LIMIT 1", cutoff=cutoff):
             database.mutate("losses", "DELETE WHERE hour < :cutoff", [{"cutoff": cutoff}])
         reported = database.rows("SELECT run FROM feedback GROUP BY run HAVING max(at) < :end", end=cutoff)
-        ledgers = read_ledgers(database, (run for (run,) in reported)).values()
-        change_chores(
-            database, [(Chore("feedback", each.run, 0), 1) for each in ledgers if not each.arrivals]
-        )
+        ledgers = read_many_events(database, (run for (run,) in reported)).values()
+        change_jobs(database, [(Job("feedback", each.run, 0), 1) for each in ledgers if not each.arrivals])
         return sum(old.values())
 
     def compact(self) -> None:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from backtrail.store.clickhouse.database import Database
+from backtrail.store.clickhouse.database import ClickHouseDatabase
 from backtrail.store.codec import pack, unpack_feedback
 from backtrail.trace.records import Feedback
 from backtrail.trace.times import to_us
@@ -11,16 +11,16 @@ from backtrail.trace.times import to_us
 _SELECT = "SELECT record FROM feedback FINAL"
 
 
-def add_feedback(database: Database, reports: Iterable[Feedback]) -> None:
+def add_feedback(database: ClickHouseDatabase, reports: Iterable[Feedback]) -> None:
     rows = [(report.run, report.id, to_us(report.at), pack(report)) for report in reports]
     database.insert("feedback", ("run", "id", "at", "record"), rows)
 
 
-def all_feedback(database: Database) -> list[Feedback]:
+def all_feedback(database: ClickHouseDatabase) -> list[Feedback]:
     return [unpack_feedback(record) for (record,) in database.rows(f"{_SELECT} ORDER BY at, id")]
 
 
-def feedback_on(database: Database, runs: Iterable[str]) -> defaultdict[str, list[Feedback]]:
+def feedback_on(database: ClickHouseDatabase, runs: Iterable[str]) -> defaultdict[str, list[Feedback]]:
     reports = defaultdict(list)
     for (record,) in database.rows_among(f"{_SELECT} WHERE run IN :ids ORDER BY at, id", runs):
         report = unpack_feedback(record)

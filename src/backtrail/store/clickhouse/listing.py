@@ -6,9 +6,9 @@ from itertools import islice
 from typing import Any
 
 from backtrail.store.clickhouse.chunks import Search
-from backtrail.store.clickhouse.database import SLICE, Database
+from backtrail.store.clickhouse.database import SLICE, ClickHouseDatabase
 from backtrail.store.clickhouse.rows import RUN_COLUMNS, as_columns, as_run, placed
-from backtrail.store.interface import Run, RunQuery, read_cursor
+from backtrail.store.interface import RunQuery, StoredRun, read_cursor
 from backtrail.trace.times import to_us
 
 _CONDITIONS = {
@@ -23,7 +23,7 @@ _FEWEST_CANDIDATES = 16
 _SELECT = f"SELECT at, run, revision, {RUN_COLUMNS} FROM runs"
 
 
-def find_run(database: Database, run: str) -> Run | None:
+def find_run(database: ClickHouseDatabase, run: str) -> StoredRun | None:
     rows = database.rows(
         f"SELECT {RUN_COLUMNS} FROM runs FINAL WHERE {placed('run = :run')} AND state = 'run' "
         "ORDER BY revision DESC LIMIT 1",
@@ -32,13 +32,13 @@ def find_run(database: Database, run: str) -> Run | None:
     return as_run(*rows[0]) if rows else None
 
 
-def list_runs(database: Database, query: RunQuery) -> list[Run]:
+def list_runs(database: ClickHouseDatabase, query: RunQuery) -> list[StoredRun]:
     upwards = bool(query.after and not query.before)
     runs = list(islice(_walk(database, query, upwards), query.limit or None))
     return runs[::-1] if upwards else runs
 
 
-def _walk(database: Database, query: RunQuery, upwards: bool) -> Iterator[Run]:
+def _walk(database: ClickHouseDatabase, query: RunQuery, upwards: bool) -> Iterator[StoredRun]:
     where, values = _filter(query)
     search = Search(database, query) if query.words is not None or query.mentions else None
     narrowed = where
@@ -62,7 +62,9 @@ def _walk(database: Database, query: RunQuery, upwards: bool) -> Iterator[Run]:
         size, onwards = min(4 * size, SLICE), _beyond("last", sign)
 
 
-def _current(database: Database, candidates: list[Any], where: str, values: dict[str, Any]) -> list[Any]:
+def _current(
+    database: ClickHouseDatabase, candidates: list[Any], where: str, values: dict[str, Any]
+) -> list[Any]:
     """A candidate that has been replaced gives way to its successor, if that meets the conditions too."""
     if not candidates:
         return []

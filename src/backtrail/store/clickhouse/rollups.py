@@ -15,11 +15,11 @@ from typing import Literal
 from msgspec import Struct, msgpack
 
 from backtrail.errors import StoreUnavailable
-from backtrail.store.clickhouse.database import Database, slices
+from backtrail.store.clickhouse.database import ClickHouseDatabase, slices
 from backtrail.store.codec import pack, unpack_cohort
-from backtrail.store.interface import Cell, Grain, Scope
-from backtrail.store.periods import GRAINS, add_tally, ceiling, cover, floor
-from backtrail.trace.digest import Cohort
+from backtrail.store.interface import Grain, Rollup, RunScope
+from backtrail.store.periods import GRAINS, add_counters, ceiling, cover, floor
+from backtrail.trace.run_metrics import Cohort
 from backtrail.trace.times import from_us, to_us
 
 Level = Grain | Literal["minute"]
@@ -31,20 +31,20 @@ _PERIODS_A_QUERY = 60
 _EARLIEST, _LATEST = datetime(1, 1, 1, tzinfo=UTC), datetime(9999, 12, 1, tzinfo=UTC)
 
 
-class Totals(Struct, array_like=True):
+class RollupSums(Struct, array_like=True):
     tallies: dict[bytes, dict[str, int]] = {}  # by packed cohort; replays count in none
     details: dict[str, int] = {}  # runs, replays included, by what is kept of them
 
-    def add(self, other: "Totals") -> None:
-        add_tally(self.details, other.details)
+    def add(self, other: "RollupSums") -> None:
+        add_counters(self.details, other.details)
         for cohort, tally in other.tallies.items():
-            add_tally(self.tallies.setdefault(cohort, {}), tally)
+            add_counters(self.tallies.setdefault(cohort, {}), tally)
 
 
-_unpack = msgpack.Decoder(Totals).decode
+_unpack = msgpack.Decoder(RollupSums).decode
 
 
-def note_changes(database: Database, times: Iterable[int]) -> None:
+def note_changes(database: ClickHouseDatabase, times: Iterable[int]) -> None:
     counts: Counter[tuple[Level, int]] = Counter()
     for minute, count in Counter(time - time % _MINUTE_US for time in times).items():
         counts["minute", minute] = count
@@ -53,8 +53,8 @@ def note_changes(database: Database, times: Iterable[int]) -> None:
     database.insert("changes", ("level", "start", "count"), [(*period, n) for period, n in counts.items()])
 
 
-def read_cells(database: Database, scope: Scope, grain: Grain) -> list[Cell]:
-    periods: defaultdict[datetime, Totals] = defaultdict(Totals)
+def read_rollups(database: ClickHouseDatabase, scope: RunScope, grain: Grain) -> list[Rollup]:
+    periods: defaultdict[datetime, RollupSums] = defaultdict(RollupSums)
     for level, since, until in cover(scope.since or _EARLIEST, min(scope.until or _LATEST, _LATEST), grain):
         bounds = (to_us(since), to_us(until))
         found = (
@@ -63,22 +63,22 @@ def read_cells(database: Database, scope: Scope, grain: Grain) -> list[Cell]:
         for start, totals in found.items():
             periods[floor(from_us(start), grain)].add(totals)
     return [
-        Cell(start, cohort, {name: count for name, count in tally.items() if count})
+        Rollup(start, cohort, {name: count for name, count in tally.items() if count})
         for start in sorted(periods)
         for packed, tally in sorted(periods[start].tallies.items())
         if _is_within(cohort := unpack_cohort(packed), scope)
     ]
 
 
-def count_runs(database: Database) -> dict[str, int]:
+def count_runs(database: ClickHouseDatabase) -> dict[str, int]:
     """By what is kept of them. It also brings every month's rollup up to date."""
     counts: dict[str, int] = {}
     for totals in _totals(database, "month", to_us(_EARLIEST), to_us(_LATEST)).values():
-        add_tally(counts, totals.details)
+        add_counters(counts, totals.details)
     return counts
 
 
-def _is_within(cohort: Cohort, scope: Scope) -> bool:
+def _is_within(cohort: Cohort, scope: RunScope) -> bool:
     pairs = ((scope.agent, cohort.agent), (scope.env, cohort.env or ""), (scope.version, cohort.version))
     return all(wanted in (None, own) for wanted, own in pairs)
 
@@ -89,7 +89,7 @@ def _by_hour(since: datetime, until: datetime) -> Iterator[tuple[int, int]]:
     return ((to_us(start), to_us(end)) for start, end in ((since, turn), (turn, until)) if start < end)
 
 
-def _totals(database: Database, level: Level, since: int, until: int) -> dict[int, Totals]:
+def _totals(database: ClickHouseDatabase, level: Level, since: int, until: int) -> dict[int, RollupSums]:
     within = "level = :level AND start >= :since AND start < :until"
     rows = database.rows(
         "SELECT start, sum(count), max(stamp), argMax(cached, stamp) AS totals FROM ("
@@ -105,7 +105,7 @@ def _totals(database: Database, level: Level, since: int, until: int) -> dict[in
         small = [start for start in some if stale[start] <= _FEW_CHANGES or level == "minute"]
         found |= _summed(database, [(start, _end(start, level)) for start in small])
         for start in set(some).difference(small):
-            found[start] = Totals()
+            found[start] = RollupSums()
             for part in _totals(database, _FINER[level], start, _end(start, level)).values():
                 found[start].add(part)
         with suppress(StoreUnavailable):  # a store that cannot be written must still be readable
@@ -114,9 +114,9 @@ def _totals(database: Database, level: Level, since: int, until: int) -> dict[in
     return found
 
 
-def _summed(database: Database, periods: list[tuple[int, int]]) -> dict[int, Totals]:
+def _summed(database: ClickHouseDatabase, periods: list[tuple[int, int]]) -> dict[int, RollupSums]:
     """From the runs themselves. The periods come in order."""
-    found = {start: Totals() for start, _ in periods}
+    found = {start: RollupSums() for start, _ in periods}
     if not periods:
         return found
     within = " OR ".join(f"at >= :since{n} AND at < :until{n}" for n in range(len(periods)))
@@ -131,7 +131,7 @@ def _summed(database: Database, periods: list[tuple[int, int]]) -> dict[int, Tot
         starts=list(found),
         **bounds,
     ):
-        found[start].add(Totals({} if replay else {cohort: tally}, {detail: count}))
+        found[start].add(RollupSums({} if replay else {cohort: tally}, {detail: count}))
     return found
 
 

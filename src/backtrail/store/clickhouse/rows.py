@@ -3,15 +3,15 @@
 from collections.abc import Collection, Iterable
 from typing import Any, Literal, NamedTuple
 
-from backtrail.store.clickhouse.database import Database, slices
-from backtrail.store.clickhouse.facts import Ledger
+from backtrail.store.clickhouse.database import ClickHouseDatabase, slices
+from backtrail.store.clickhouse.events import RunEvents
 from backtrail.store.codec import pack, unpack_summary
-from backtrail.store.interface import Detail, Run
-from backtrail.trace.digest import Digest
+from backtrail.store.interface import Detail, StoredRun
+from backtrail.trace.run_metrics import RunMetrics
 from backtrail.trace.times import from_us, to_us
 
 
-class Row(NamedTuple):
+class RunRow(NamedTuple):
     at: int
     run: str
     revision: int
@@ -36,15 +36,15 @@ class Row(NamedTuple):
     tally: dict[str, int] = {}  # noqa: RUF012
 
     @property
-    def digest(self) -> Digest | None:
-        return Digest(unpack_summary(self.summary), self.tally) if self.state == "run" else None
+    def digest(self) -> RunMetrics | None:
+        return RunMetrics(unpack_summary(self.summary), self.tally) if self.state == "run" else None
 
 
-class Basis(NamedTuple):
+class ComputedSummary(NamedTuple):
     """What was worked out from a run's first so many arrivals."""
 
     arrivals: int
-    digest: Digest | None
+    digest: RunMetrics | None
     process: str
 
     def place(self, stored_at: int) -> int:
@@ -55,12 +55,14 @@ class Basis(NamedTuple):
 RUN_COLUMNS = "summary, at, stored_at, pinned, detail, vault"
 
 
-def as_run(summary: bytes, at: int, stored_at: int, pinned: int, detail: Detail, vault: int) -> Run:
-    return Run(unpack_summary(summary), from_us(at), from_us(stored_at), bool(pinned), detail, bool(vault))
+def as_run(summary: bytes, at: int, stored_at: int, pinned: int, detail: Detail, vault: int) -> StoredRun:
+    return StoredRun(
+        unpack_summary(summary), from_us(at), from_us(stored_at), bool(pinned), detail, bool(vault)
+    )
 
 
-def make_row(ledger: Ledger, basis: Basis) -> Row:
-    row = Row(
+def make_row(ledger: RunEvents, basis: ComputedSummary) -> RunRow:
+    row = RunRow(
         at=basis.place(ledger.stored_at),
         run=ledger.run,
         revision=ledger.revision,
@@ -76,7 +78,7 @@ def make_row(ledger: Ledger, basis: Basis) -> Row:
     return _with_digest(row, basis.digest) if basis.digest else row
 
 
-def _with_digest(row: Row, run: Digest) -> Row:
+def _with_digest(row: RunRow, run: RunMetrics) -> RunRow:
     summary = run.summary
     return row._replace(
         state="run",
@@ -99,14 +101,14 @@ def placed(condition: str) -> str:
     return f"(at, run) IN (SELECT time, run FROM facts WHERE kind = 'place' AND {condition})"
 
 
-def read_rows(database: Database, ledgers: Iterable[Ledger]) -> dict[str, Row]:
+def read_rows(database: ClickHouseDatabase, ledgers: Iterable[RunEvents]) -> dict[str, RunRow]:
     """Leaves out a run that has no row at any place that its ledger knows."""
     sql = (
-        f"SELECT {', '.join(Row._fields)} FROM runs FINAL "
+        f"SELECT {', '.join(RunRow._fields)} FROM runs FINAL "
         "WHERE at IN :times AND run IN :ids AND state != 'void'"
     )
     places = sorted((place, ledger.run) for ledger in ledgers for place in ledger.places)
-    rows = [Row(*row) for some in slices(places) for row in database.rows(sql, **as_columns(some))]
+    rows = [RunRow(*row) for some in slices(places) for row in database.rows(sql, **as_columns(some))]
     return {row.run: row for row in sorted(rows, key=lambda row: row.revision)}
 
 

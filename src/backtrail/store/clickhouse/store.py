@@ -10,18 +10,18 @@ from backtrail.settings import Retention
 from backtrail.store.clickhouse.address import parse_address
 from backtrail.store.clickhouse.audit import ClickHouseAudit
 from backtrail.store.clickhouse.chunks import held_spans
-from backtrail.store.clickhouse.database import Database
-from backtrail.store.clickhouse.documents import put_document, read_shelf, read_shelves
+from backtrail.store.clickhouse.database import ClickHouseDatabase
 from backtrail.store.clickhouse.eraser import ClickHouseEraser
-from backtrail.store.clickhouse.facts import read_ledger
+from backtrail.store.clickhouse.events import read_events
 from backtrail.store.clickhouse.feedback import all_feedback, feedback_on
+from backtrail.store.clickhouse.key_values import kv_put, read_namespace, read_namespaces
 from backtrail.store.clickhouse.listing import find_run, list_runs
-from backtrail.store.clickhouse.rollups import count_runs, read_cells
+from backtrail.store.clickhouse.reconcile import amend, catch_up
+from backtrail.store.clickhouse.rollups import count_runs, read_rollups
 from backtrail.store.clickhouse.schema import FORMAT
-from backtrail.store.clickhouse.settling import amend, catch_up
 from backtrail.store.clickhouse.vault import read_entries
 from backtrail.store.clickhouse.writing import write_batch
-from backtrail.store.interface import Batch, Cell, Grain, Run, RunQuery, Scope, Sealed, Usage
+from backtrail.store.interface import Batch, DiskUsage, Grain, Rollup, RunQuery, RunScope, Sealed, StoredRun
 from backtrail.store.periods import floor
 from backtrail.trace.records import Feedback, Span
 from backtrail.trace.times import to_us
@@ -31,7 +31,7 @@ _TIDY_SECONDS = 10
 
 class ClickHouseStore:
     def __init__(self, url: str, retention: Retention) -> None:
-        self.database = Database(parse_address(url))
+        self.database = ClickHouseDatabase(parse_address(url))
         self.audit = ClickHouseAudit(self.database)
         self.eraser = ClickHouseEraser(self.database, self._catch_up)
         self._silence = timedelta(minutes=retention.silence_minutes)
@@ -50,13 +50,13 @@ class ClickHouseStore:
         )
         return bool(self.database.rows(sql, run=run, id=sealed_id))
 
-    def runs(self, query: RunQuery) -> list[Run]:
+    def runs(self, query: RunQuery) -> list[StoredRun]:
         # Findings ask for dozens of examples straight after the cells, which have settled them.
         if not query.counted or time.monotonic() > self._settled_at + 1:
             self._settle()
         return list_runs(self.database, query)
 
-    def run(self, run: str) -> Run | None:
+    def run(self, run: str) -> StoredRun | None:
         self._settle()
         return find_run(self.database, run)
 
@@ -64,12 +64,12 @@ class ClickHouseStore:
         return held_spans(self.database, run)
 
     def sealed(self, run: str) -> list[Sealed]:
-        ledger = read_ledger(self.database, run)
+        ledger = read_events(self.database, run)
         return read_entries(self.database, run) if ledger.arrivals and ledger.vault else []
 
-    def cells(self, scope: Scope, grain: Grain) -> list[Cell]:
+    def cells(self, scope: RunScope, grain: Grain) -> list[Rollup]:
         self._settle()
-        return read_cells(self.database, scope, grain)
+        return read_rollups(self.database, scope, grain)
 
     def feedback(self, run: str | None = None) -> list[Feedback]:
         return all_feedback(self.database) if run is None else feedback_on(self.database, [run])[run]
@@ -82,7 +82,7 @@ class ClickHouseStore:
         rows = self.database.rows(sql, since=to_us(floor(since, "hour")) if since else 0)
         return dict(rows)
 
-    def usage(self) -> Usage:
+    def usage(self) -> DiskUsage:
         layout, counts = self.database.layout, count_runs(self.database)
         [(traces, vault)] = self.database.rows(
             "SELECT sumIf(bytes_on_disk, table != :vault), sumIf(bytes_on_disk, table = :vault) "
@@ -92,19 +92,19 @@ class ClickHouseStore:
             vault=layout.local_name("vault"),
             audit=layout.local_name("audit_links"),
         )
-        return Usage(sum(counts.values()), counts.get("kept", 0), counts.get("sampled", 0), traces, vault)
+        return DiskUsage(sum(counts.values()), counts.get("kept", 0), counts.get("sampled", 0), traces, vault)
 
     def key_ids(self) -> list[str]:
         return [key for (key,) in self.database.rows("SELECT DISTINCT id FROM key_ids ORDER BY id")]
 
-    def put_document(self, shelf: str, key: str, document: bytes | None) -> None:
-        put_document(self.database, shelf, key, document)
+    def kv_put(self, shelf: str, key: str, document: bytes | None) -> None:
+        kv_put(self.database, shelf, key, document)
 
     def documents(self, shelf: str) -> dict[str, bytes]:
-        return read_shelf(self.database, shelf)
+        return read_namespace(self.database, shelf)
 
     def shelves(self) -> list[str]:
-        return read_shelves(self.database)
+        return read_namespaces(self.database)
 
     def tidy(self) -> bool:
         """Seldom, since every server does it."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from backtrail.store.clickhouse.database import Database, slices
+from backtrail.store.clickhouse.database import ClickHouseDatabase, slices
 from backtrail.store.interface import Sealed
 from backtrail.trace.times import now, to_us
 
@@ -10,18 +10,18 @@ EntryName = tuple[str, str]  # run and id
 _COLUMNS = Sealed.__struct_fields__
 
 
-def add_entries(database: Database, entries: Iterable[Sealed]) -> None:
+def add_entries(database: ClickHouseDatabase, entries: Iterable[Sealed]) -> None:
     time = to_us(now())
     rows = [(entry.run, entry.id, entry.blob, entry.base_run, entry.base_id, time) for entry in entries]
     database.insert("vault", (*_COLUMNS, "time"), rows)
 
 
-def own_entries(database: Database, runs: Iterable[str]) -> dict[EntryName, Sealed]:
+def own_entries(database: ClickHouseDatabase, runs: Iterable[str]) -> dict[EntryName, Sealed]:
     sql = f"SELECT {', '.join(_COLUMNS)} FROM vault WHERE run IN :ids ORDER BY time, id"
     return {(row[0], row[1]): Sealed(*row) for row in database.rows_among(sql, runs)}
 
 
-def read_entries(database: Database, run: str) -> list[Sealed]:
+def read_entries(database: ClickHouseDatabase, run: str) -> list[Sealed]:
     """The run's own, and all that they build on."""
     entries = own_entries(database, [run])
     bases = {
@@ -35,7 +35,7 @@ def read_entries(database: Database, run: str) -> list[Sealed]:
     return list(entries.values())
 
 
-def with_bases(database: Database, names: set[EntryName]) -> set[EntryName]:
+def with_bases(database: ClickHouseDatabase, names: set[EntryName]) -> set[EntryName]:
     """These entries and all beneath them. Reads each run's links once, however long its history."""
     base_of: dict[EntryName, EntryName] = {}
     found: set[EntryName] = set()

@@ -6,48 +6,50 @@ from collections import Counter
 from collections.abc import Mapping
 from datetime import datetime
 
-from backtrail.store.clickhouse.chores import Chore, changing
 from backtrail.store.clickhouse.chunks import Chunk, add_chunks, make_chunk
-from backtrail.store.clickhouse.database import Database
-from backtrail.store.clickhouse.facts import Fact, Ledger, add_facts, read_ledgers
+from backtrail.store.clickhouse.database import ClickHouseDatabase
+from backtrail.store.clickhouse.events import RunEvent, RunEvents, add_events, read_many_events
 from backtrail.store.clickhouse.feedback import add_feedback
-from backtrail.store.clickhouse.rows import Basis
-from backtrail.store.clickhouse.settling import settle
+from backtrail.store.clickhouse.jobs import Job, changing
+from backtrail.store.clickhouse.reconcile import reconcile
+from backtrail.store.clickhouse.rows import ComputedSummary
 from backtrail.store.clickhouse.vault import add_entries
 from backtrail.store.codec import latest
 from backtrail.store.interface import Batch, RunPart, Sealed, within_limit
 from backtrail.store.liveness import process_of
 from backtrail.store.periods import floor
-from backtrail.trace.digest import digest
+from backtrail.trace.run_metrics import run_metrics
 from backtrail.trace.times import from_us, now, to_us
 
 # A larger run is digested only each time it has grown by a quarter, or when read, which keeps time linear.
 _ALWAYS_DIGEST = 100
 
 
-def write_batch(database: Database, batch: Batch) -> None:
+def write_batch(database: ClickHouseDatabase, batch: Batch) -> None:
     reported = {report.run for report in batch.feedback}
     runs = reported | {part.id for part in batch.runs}
     with changing(database, runs) as left:
         # Before the facts are read: then either this sees the run, or the run's writer sees the feedback.
         add_feedback(database, batch.feedback)
-        ledgers = read_ledgers(database, runs)
+        ledgers = read_many_events(database, runs)
         arriving = _Arriving()
         # A microsecond apart, runs that have no times of their own keep the order in which they came.
         for time, part in enumerate(batch.runs, to_us(now())):
             if ledgers[part.id].detail == "kept":
                 arriving.add(part, ledgers[part.id], time)
         add_chunks(database, arriving.chunks)
-        add_facts(
+        add_events(
             database, arriving.facts + [ledgers[run].touch() for run in reported if ledgers[run].arrivals]
         )
         add_entries(database, arriving.sealed)
-        left += settle(database, arriving.due | reported, arriving.bases)
+        left += reconcile(database, arriving.due | reported, arriving.bases)
         left += [(chore, 1) for chore in arriving.behind]
     add_losses(database, now(), Counter(batch.losses) + Counter(spans_run_too_large=arriving.lost))
 
 
-def add_losses(database: Database, at: datetime, losses: Mapping[str, int], batch: str | None = None) -> None:
+def add_losses(
+    database: ClickHouseDatabase, at: datetime, losses: Mapping[str, int], batch: str | None = None
+) -> None:
     """Counted once for each name of a batch, so an insert that is retried adds nothing."""
     hour, name = to_us(floor(at, "hour")), batch or os.urandom(8).hex()
     rows = [(hour, reason, name, count) for reason, count in losses.items()]
@@ -57,14 +59,14 @@ def add_losses(database: Database, at: datetime, losses: Mapping[str, int], batc
 class _Arriving:
     def __init__(self) -> None:
         self.chunks: list[Chunk] = []
-        self.facts: list[Fact] = []
-        self.bases: dict[str, Basis] = {}
+        self.facts: list[RunEvent] = []
+        self.bases: dict[str, ComputedSummary] = {}
         self.due: set[str] = set()
-        self.behind: list[Chore] = []
+        self.behind: list[Job] = []
         self.sealed: list[Sealed] = []
         self.lost = 0  # spans past a run's limit
 
-    def add(self, sent: RunPart, ledger: Ledger, time: int) -> None:
+    def add(self, sent: RunPart, ledger: RunEvents, time: int) -> None:
         part = within_limit(sent, ledger.received)
         self.lost += len(sent.spans) - len(part.spans)
         self.sealed += part.sealed if ledger.vault else []
@@ -76,10 +78,12 @@ class _Arriving:
             self.chunks.append(chunk)
             self.facts.append(chunk.fact)
         if not ledger.arrivals:
-            basis = self.bases[part.id] = Basis(1, digest(spans, from_us(chunk.time)), process_of(spans))
-            self.facts.append(Fact(part.id, "place", basis.place(chunk.time)))
+            basis = self.bases[part.id] = ComputedSummary(
+                1, run_metrics(spans, from_us(chunk.time)), process_of(spans)
+            )
+            self.facts.append(RunEvent(part.id, "place", basis.place(chunk.time)))
         if _may_lag(ledger.received, chunk.size):
-            self.behind.append(Chore("behind", part.id, chunk.time))
+            self.behind.append(Job("behind", part.id, chunk.time))
         else:
             self.due.add(part.id)
 

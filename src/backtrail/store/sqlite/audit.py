@@ -7,8 +7,8 @@ from typing import Any
 import apsw
 from msgspec import json
 
-from backtrail.store.audit import PAGE, AuditQuery, Damaged, Entry, Head, Link, chained, new_chain
-from backtrail.store.sqlite.database import Connection, Database
+from backtrail.audit.entries import PAGE, AuditQuery, ChainEntry, Damaged, Entry, Head, chained, new_chain
+from backtrail.store.sqlite.database import Connection, SQLiteDatabase
 
 MIGRATIONS = (
     """
@@ -32,7 +32,7 @@ MIGRATIONS = (
     """,
 )
 
-_LINK_FIELDS = Link.__struct_fields__[:-1]
+_LINK_FIELDS = ChainEntry.__struct_fields__[:-1]
 _ENTRY_FIELDS = Entry.__struct_fields__[:-1]
 _COLUMNS = ", ".join(_LINK_FIELDS + _ENTRY_FIELDS)
 _INSERT = (
@@ -62,7 +62,7 @@ class SQLiteAudit:
     FILE_NAME = "audit.db"
 
     def __init__(self, folder: Path) -> None:
-        self.database = Database(folder / self.FILE_NAME, MIGRATIONS)
+        self.database = SQLiteDatabase(folder / self.FILE_NAME, MIGRATIONS)
 
     def append(self, entries: Sequence[Entry]) -> None:
         with self.database.write() as connection:
@@ -76,7 +76,7 @@ class SQLiteAudit:
                     "REPLACE INTO own_chain VALUES (?, ?, ?)", (last.chain, last.seq, last.hash)
                 )
 
-    def receive(self, links: Sequence[Link]) -> None:
+    def receive(self, links: Sequence[ChainEntry]) -> None:
         with self.database.write() as connection:
             _insert(connection, links)
 
@@ -96,11 +96,11 @@ class SQLiteAudit:
         )
         return list({row[0]: Head(*row) for row in rows}.values())
 
-    def read(self, chain: str, after: int, limit: int) -> list[Link]:
+    def read(self, chain: str, after: int, limit: int) -> list[ChainEntry]:
         sql = f"{_SELECT} WHERE chain = ? AND seq > ? ORDER BY seq LIMIT ?"
         return [_link(row) for row in self._rows(sql, (chain, after, limit))]
 
-    def find(self, query: AuditQuery) -> list[Link]:
+    def find(self, query: AuditQuery) -> list[ChainEntry]:
         given = {name: getattr(query, name) for name in _CONDITIONS}
         values = {
             name: value if isinstance(value, int) else _as_json(value)
@@ -158,7 +158,7 @@ class Journal(SQLiteAudit):
     def pending(self) -> int:
         return sum(count for (count,) in self._rows("SELECT count(*) FROM audit_links"))
 
-    def forward(self, deliver: Callable[[list[Link]], object], page: int = PAGE) -> int:
+    def forward(self, deliver: Callable[[list[ChainEntry]], object], page: int = PAGE) -> int:
         """What waits now, oldest first, dropping each page once `deliver` has returned. The other end
         ignores repeats."""
         sent, waiting = 0, self.pending()
@@ -170,7 +170,7 @@ class Journal(SQLiteAudit):
         return sent
 
 
-def _insert(connection: Connection, links: Sequence[Link]) -> None:
+def _insert(connection: Connection, links: Sequence[ChainEntry]) -> None:
     for link in links:
         entry = link.entry
         row = [getattr(link, name) for name in _LINK_FIELDS] + [
@@ -183,10 +183,10 @@ def _insert(connection: Connection, links: Sequence[Link]) -> None:
             )
 
 
-def _link(row: tuple[Any, ...]) -> Link:
+def _link(row: tuple[Any, ...]) -> ChainEntry:
     chain, seq, previous, content_hash, own_hash, *fields, terms = row
     entry = Entry(**dict(zip(_ENTRY_FIELDS, fields, strict=True)), terms=(terms or "").split())
-    return Link(chain, seq, previous, content_hash, own_hash, entry)
+    return ChainEntry(chain, seq, previous, content_hash, own_hash, entry)
 
 
 def _as_json(items: Sequence[str]) -> str:

@@ -35,7 +35,7 @@ _FAULTS: tuple[type[Exception], ...] = (
 )
 
 
-class Database:
+class SQLiteDatabase:
     """Opens on first use. The format version is the number of `migrations`, each an SQL script."""
 
     def __init__(self, path: Path, migrations: Sequence[str], patience_s: float = 4.0) -> None:
@@ -199,8 +199,8 @@ def _truncate_log(connection: Connection) -> None:
     connection.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)
 
 
-_databases: weakref.WeakSet[Database] = weakref.WeakSet()
-_held: list[Database] = []
+_databases: weakref.WeakSet[SQLiteDatabase] = weakref.WeakSet()
+_held: list[SQLiteDatabase] = []
 
 
 def _before_fork() -> None:

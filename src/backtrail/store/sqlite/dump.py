@@ -5,9 +5,9 @@ from typing import Any
 
 from backtrail.store.codec import unpack_spans, unpack_summary, unpack_tally
 from backtrail.store.interface import Sealed
-from backtrail.store.sqlite.database import Connection, Database, Rows
-from backtrail.store.whole import WholeRun
-from backtrail.trace.digest import Digest
+from backtrail.store.run_dump import RunDump
+from backtrail.store.sqlite.database import Connection, Rows, SQLiteDatabase
+from backtrail.trace.run_metrics import RunMetrics
 
 _PAGE = 1000
 _PAGE_BYTES = 8 << 20
@@ -16,10 +16,10 @@ _RUN_OF = "coalesce((SELECT id FROM runs WHERE seq = {0}), 'gone-' || {0})"
 _ENTRIES = f"SELECT {_RUN_OF.format('vault.run')}, id, blob, {_RUN_OF.format('base_run')}, base_id FROM vault"
 
 
-def whole_runs(database: Database) -> Iterator[list[WholeRun]]:
+def whole_runs(database: SQLiteDatabase) -> Iterator[list[RunDump]]:
     last = 0
     while True:
-        page: list[WholeRun] = []
+        page: list[RunDump] = []
         size = 0
         with database.read() as connection:
             rows: Rows = connection.execute(
@@ -37,7 +37,7 @@ def whole_runs(database: Database) -> Iterator[list[WholeRun]]:
         yield page
 
 
-def borrowed_entries(database: Database) -> Iterator[list[Sealed]]:
+def borrowed_entries(database: SQLiteDatabase) -> Iterator[list[Sealed]]:
     """Those of runs whose values are dropped, which a held history builds on."""
     with database.read() as connection:
         sql = "SELECT DISTINCT run FROM vault WHERE run NOT IN (SELECT seq FROM runs WHERE vault)"
@@ -49,7 +49,7 @@ def borrowed_entries(database: Database) -> Iterator[list[Sealed]]:
         yield entries
 
 
-def hourly_losses(database: Database) -> dict[int, dict[str, int]]:
+def hourly_losses(database: SQLiteDatabase) -> dict[int, dict[str, int]]:
     losses: dict[int, dict[str, int]] = {}
     with database.read() as connection:
         for hour, reason, count in connection.execute("SELECT hour, reason, count FROM losses"):
@@ -57,13 +57,13 @@ def hourly_losses(database: Database) -> dict[int, dict[str, int]]:
     return losses
 
 
-def _whole_run(connection: Connection, seq: int, row: list[Any]) -> tuple[WholeRun, int]:
+def _whole_run(connection: Connection, seq: int, row: list[Any]) -> tuple[RunDump, int]:
     """With its size as stored."""
     run, stored_at, seen_at, pinned, detail, vault, process, summary, tally = row
     sql = "SELECT mentions, spans FROM chunks WHERE run = ? ORDER BY rowid"
     chunks: list[Any] = connection.execute(sql, (seq,)).fetchall()
     sealed = [Sealed(*entry) for entry in connection.execute(f"{_ENTRIES} WHERE run = ?", (seq,)) if vault]
-    whole = WholeRun(
+    whole = RunDump(
         id=run,
         stored_at=stored_at,
         seen_at=seen_at,
@@ -71,7 +71,7 @@ def _whole_run(connection: Connection, seq: int, row: list[Any]) -> tuple[WholeR
         detail=detail,
         vault=bool(vault),
         process=process or "",
-        digest=Digest(unpack_summary(summary), unpack_tally(tally)) if summary else None,
+        digest=RunMetrics(unpack_summary(summary), unpack_tally(tally)) if summary else None,
         spans=unpack_spans(spans for _, spans in chunks),
         mentions=list({mention for mentions, _ in chunks for mention in mentions.split()}),
         sealed=sealed,

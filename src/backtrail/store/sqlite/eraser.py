@@ -7,11 +7,11 @@ from typing import TypeVar
 from msgspec import structs
 
 from backtrail.store.codec import pack, unpack_summary, unpack_tally
-from backtrail.store.interface import Detail, Holding
-from backtrail.store.sqlite.database import Connection, Database, Rows
+from backtrail.store.interface import Detail, RetentionRow
+from backtrail.store.sqlite.database import Connection, Rows, SQLiteDatabase
 from backtrail.store.sqlite.runs import AMONG, RunEditor, editing_runs, pack_ids
-from backtrail.trace.digest import Digest
 from backtrail.trace.records import Summary
+from backtrail.trace.run_metrics import RunMetrics
 from backtrail.trace.times import from_us, to_us
 
 T = TypeVar("T")
@@ -39,10 +39,10 @@ _DROP_ENTRIES = f"""
 
 
 class SQLiteEraser:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: SQLiteDatabase) -> None:
         self._database = database
 
-    def holdings(self, stored_before: datetime) -> Iterator[Holding]:
+    def holdings(self, stored_before: datetime) -> Iterator[RetentionRow]:
         with self._database.read() as connection:
             sql = "SELECT seq FROM runs INDEXED BY runs_by_detail WHERE detail = 'kept' ORDER BY seq"
             held = [seq for (seq,) in connection.execute(sql)]
@@ -56,7 +56,9 @@ class SQLiteEraser:
                 ).fetchall()
             for run, agent, stored_at, *flags in rows:
                 is_run, notable, pinned, vault = map(bool, flags)
-                yield Holding(run, agent or "", from_us(stored_at), is_run, notable, pinned, "kept", vault)
+                yield RetentionRow(
+                    run, agent or "", from_us(stored_at), is_run, notable, pinned, "kept", vault
+                )
 
     def drop_values(self, runs: Sequence[str]) -> None:
         for ids in _slices(runs):
@@ -134,7 +136,7 @@ def _drop_runs(editor: RunEditor, seqs: list[int]) -> int:
     _drop_spans(connection, [row[0] for row in rows])
     connection.execute(f"DELETE FROM feedback WHERE run {AMONG}", (pack_ids([row[1] for row in rows]),))
     runs = [
-        (at, Digest(unpack_summary(summary), unpack_tally(tally)))
+        (at, RunMetrics(unpack_summary(summary), unpack_tally(tally)))
         for *_, at, summary, tally in rows
         if summary
     ]

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any
 
-from backtrail.store.interface import RunQuery, Scope, read_cursor
+from backtrail.store.interface import RunQuery, RunScope, read_cursor
 from backtrail.trace.times import to_us
 
 Filter = tuple[str, dict[str, Any]]
@@ -18,7 +18,7 @@ _RUNS = {
 }
 
 
-def scope_filter(scope: Scope | RunQuery) -> Filter:
+def scope_filter(scope: RunScope | RunQuery) -> Filter:
     """Leaves the time range to the caller."""
     conditions = _SCOPE | ({"env": "env IS NULL"} if scope.env == "" else {})
     return _given(scope, conditions)
@@ -48,7 +48,7 @@ def run_filter(query: RunQuery) -> Filter:
     return " AND ".join(conditions), values
 
 
-def _given(query: Scope | RunQuery, conditions: dict[str, str]) -> Filter:
+def _given(query: RunScope | RunQuery, conditions: dict[str, str]) -> Filter:
     values = {name: value for name in conditions if (value := getattr(query, name)) is not None}
     sql = " AND ".join(conditions[name] for name in values) or "1"
     return sql, {

@@ -5,7 +5,7 @@ from itertools import islice
 from typing import Any
 
 from backtrail.store.codec import pack, unpack_summary, unpack_tally
-from backtrail.store.interface import Grain, Run, RunQuery
+from backtrail.store.interface import Grain, RunQuery, StoredRun
 from backtrail.store.periods import GRAINS, ceiling
 from backtrail.store.sqlite.database import Connection
 from backtrail.store.sqlite.filters import run_filter, scope_filter
@@ -16,12 +16,12 @@ from backtrail.trace.times import from_us, to_us
 _SELECT = "SELECT summary, at, stored_at, pinned, detail, vault, tally FROM runs"
 
 
-def find_run(connection: Connection, run: str) -> Run | None:
+def find_run(connection: Connection, run: str) -> StoredRun | None:
     rows = connection.execute(f"{_SELECT} WHERE id = ? AND at IS NOT NULL", (run,)).fetchall()
     return _run(rows[0]) if rows else None
 
 
-def list_runs(connection: Connection, query: RunQuery) -> list[Run]:
+def list_runs(connection: Connection, query: RunQuery) -> list[StoredRun]:
     where, values = run_filter(query)
     source = _index_for(query)
     if query.words is not None or query.mentions:
@@ -79,6 +79,8 @@ def _counting(
         yield from (row for row in rows if query.counted in unpack_tally(row[-1]))
 
 
-def _run(row: tuple[Any, ...]) -> Run:
+def _run(row: tuple[Any, ...]) -> StoredRun:
     summary, at, stored_at, pinned, detail, vault, _ = row
-    return Run(unpack_summary(summary), from_us(at), from_us(stored_at), bool(pinned), detail, bool(vault))
+    return StoredRun(
+        unpack_summary(summary), from_us(at), from_us(stored_at), bool(pinned), detail, bool(vault)
+    )

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from backtrail.store.codec import pack, unpack_cohort, unpack_summary, unpack_tally
-from backtrail.store.interface import Cell, Grain, Scope
-from backtrail.store.periods import GRAINS, add_tally, cover, floor
+from backtrail.store.interface import Grain, Rollup, RunScope
+from backtrail.store.periods import GRAINS, add_counters, cover, floor
 from backtrail.store.sqlite.database import Connection
 from backtrail.store.sqlite.filters import scope_filter
-from backtrail.trace.digest import Cohort, Digest
+from backtrail.trace.run_metrics import Cohort, RunMetrics
 from backtrail.trace.times import from_us, to_us
 
 HOUR_US = 3_600_000_000
@@ -22,15 +22,15 @@ class RollupChanges:
     def __init__(self) -> None:
         self._hours: defaultdict[tuple[int, Cohort], dict[str, int]] = defaultdict(dict)
 
-    def count(self, at_us: int, run: Digest, sign: int) -> None:
+    def count(self, at_us: int, run: RunMetrics, sign: int) -> None:
         if run.summary.replay_of is None:
-            add_tally(self._hours[at_us - at_us % HOUR_US, run.cohort], run.tally, sign)
+            add_counters(self._hours[at_us - at_us % HOUR_US, run.cohort], run.tally, sign)
 
     def apply(self, connection: Connection) -> None:
         rows: defaultdict[tuple[Grain, int, Cohort], dict[str, int]] = defaultdict(dict)
         for (hour, cohort), change in self._hours.items():
             for grain in GRAINS:
-                add_tally(rows[grain, to_us(floor(from_us(hour), grain)), cohort], change)
+                add_counters(rows[grain, to_us(floor(from_us(hour), grain)), cohort], change)
         for (grain, start, cohort), change in rows.items():
             _change_row(connection, (grain, start, pack(cohort)), cohort, change)
 
@@ -55,19 +55,19 @@ def _change_row(
         connection.execute(f"DELETE FROM rollups {where}", key)
 
 
-def read_cells(connection: Connection, scope: Scope, grain: Grain) -> list[Cell]:
-    cells: dict[tuple[datetime, Cohort], Cell] = {}
+def read_rollups(connection: Connection, scope: RunScope, grain: Grain) -> list[Rollup]:
+    cells: dict[tuple[datetime, Cohort], Rollup] = {}
     for at, cohort, tally in _pieces(connection, scope, grain):
         start = floor(from_us(at), grain)
         if cell := cells.get((start, cohort)):
-            add_tally(cell.tally, tally)
+            add_counters(cell.tally, tally)
         else:
-            cells[start, cohort] = Cell(start, cohort, tally)
+            cells[start, cohort] = Rollup(start, cohort, tally)
     return sorted(cells.values(), key=lambda cell: cell.start)
 
 
 def _pieces(
-    connection: Connection, scope: Scope, grain: Grain
+    connection: Connection, scope: RunScope, grain: Grain
 ) -> Iterator[tuple[int, Cohort, dict[str, int]]]:
     within, values = scope_filter(scope)
     for size, since, until in cover(scope.since or _EARLIEST, min(scope.until or _LATEST, _LATEST), grain):
@@ -85,5 +85,5 @@ def _pieces(
             f"WHERE at >= :since AND at < :until AND replay_of IS NULL AND {within}",
             bounds,
         ):
-            run = Digest(unpack_summary(summary), unpack_tally(tally))
+            run = RunMetrics(unpack_summary(summary), unpack_tally(tally))
             yield at, run.cohort, run.tally

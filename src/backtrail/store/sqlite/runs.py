@@ -18,10 +18,10 @@ from backtrail.store.codec import (
 )
 from backtrail.store.interface import RunPart, within_limit
 from backtrail.store.liveness import process_of
-from backtrail.store.sqlite.database import Connection, Database, Rows
+from backtrail.store.sqlite.database import Connection, Rows, SQLiteDatabase
 from backtrail.store.sqlite.rollups import RollupChanges
-from backtrail.trace.digest import Digest, digest, with_feedback
 from backtrail.trace.records import Feedback, Span
+from backtrail.trace.run_metrics import RunMetrics, run_metrics, with_feedback
 from backtrail.trace.times import from_us, to_us
 
 # A larger run is digested only each time it has grown by a quarter, or when read, which keeps time linear.
@@ -41,8 +41,8 @@ class Arrival:
         self.part = part
         self.at = to_us(at)
         self.chunk = pack_spans(spans)
-        self.digest = digest(spans, at)
-        self.columns = digest_columns(self.digest, self.at)
+        self.digest = run_metrics(spans, at)
+        self.columns = metrics_columns(self.digest, self.at)
         self.process = process_of(spans) or None
 
 
@@ -59,17 +59,17 @@ class _Row(Struct):
     tally: bytes | None
 
     @property
-    def digest(self) -> Digest | None:
+    def digest(self) -> RunMetrics | None:
         if self.summary is None or self.tally is None:
             return None
-        return Digest(unpack_summary(self.summary), unpack_tally(self.tally))
+        return RunMetrics(unpack_summary(self.summary), unpack_tally(self.tally))
 
 
 _FIND = f"SELECT {', '.join(_Row.__struct_fields__)} FROM runs WHERE id = ?"
 
 
 @contextmanager
-def editing_runs(database: Database) -> Iterator["RunEditor"]:
+def editing_runs(database: SQLiteDatabase) -> Iterator["RunEditor"]:
     with database.write() as connection:
         editor = RunEditor(connection)
         yield editor
@@ -129,7 +129,7 @@ class RunEditor:
             self._execute("DELETE FROM chunks WHERE run = ?", (row.seq,))
             self._execute("INSERT INTO chunks VALUES (?, ?, ?)", (row.seq, mentions, pack_spans(spans)))
         self._execute("UPDATE runs SET digested = received WHERE seq = ?", (row.seq,))
-        self._replace_digest(row, digest(spans, from_us(row.stored_at), silent=silent))
+        self._replace_digest(row, run_metrics(spans, from_us(row.stored_at), silent=silent))
 
     def _add_new(self, arrivals: list[Arrival]) -> None:
         last = self._execute("SELECT seq FROM sqlite_sequence WHERE name = 'runs'").get or 0
@@ -176,13 +176,13 @@ class RunEditor:
         if row := self._row(run):
             self._replace_digest(row, row.digest)
 
-    def _replace_digest(self, row: _Row, new: Digest | None) -> None:
+    def _replace_digest(self, row: _Row, new: RunMetrics | None) -> None:
         reports: Rows = self._execute(
             "SELECT record FROM feedback WHERE run = ? ORDER BY at", (row.id,)
         ).fetchall()
         if new and reports:
             new = with_feedback(new, (unpack_feedback(report) for (report,) in reports))
-        columns = digest_columns(new, row.stored_at)
+        columns = metrics_columns(new, row.stored_at)
         if (old := row.digest) and row.at is not None:
             self.rollups.count(row.at, old, -1)
         if new:
@@ -201,7 +201,7 @@ def pack_ids(ids: list[str]) -> str:
     return json.encode(ids).decode()
 
 
-def digest_columns(run: Digest | None, stored_at: int) -> tuple[Any, ...]:
+def metrics_columns(run: RunMetrics | None, stored_at: int) -> tuple[Any, ...]:
     if run is None:
         return (None,) * 11
     summary = run.summary

@@ -4,7 +4,7 @@ from typing import Any
 
 from backtrail.store.codec import unpack_spans
 from backtrail.store.interface import RunQuery
-from backtrail.store.sqlite.database import Connection, Database, Rows
+from backtrail.store.sqlite.database import Connection, Rows, SQLiteDatabase
 from backtrail.store.sqlite.filters import Filter
 from backtrail.store.terms import query_terms, run_terms
 
@@ -13,7 +13,7 @@ _HANDLE_DIGITS = 32
 _COMMON = 3000  # with this many matches, walking the runs by time finds a page sooner than sorting them
 
 
-def index_slice(database: Database) -> bool:
+def index_slice(database: SQLiteDatabase) -> bool:
     """Indexes some waiting runs. True if more may wait."""
     waiting = f"SELECT run FROM unindexed LIMIT {_SLICE}"
     with database.read() as connection:

@@ -10,12 +10,22 @@ from typing import TYPE_CHECKING
 from backtrail.errors import StoreUnavailable
 from backtrail.settings import Retention
 from backtrail.store.codec import unpack_feedback, unpack_spans
-from backtrail.store.interface import Batch, Cell, Eraser, Grain, Run, RunQuery, Scope, Sealed, Usage
+from backtrail.store.interface import (
+    Batch,
+    DiskUsage,
+    Eraser,
+    Grain,
+    Rollup,
+    RunQuery,
+    RunScope,
+    Sealed,
+    StoredRun,
+)
 from backtrail.store.liveness import has_died
 from backtrail.store.periods import floor
-from backtrail.store.sqlite.database import Connection, Database
+from backtrail.store.sqlite.database import Connection, SQLiteDatabase
 from backtrail.store.sqlite.listing import find_run, list_runs
-from backtrail.store.sqlite.rollups import read_cells
+from backtrail.store.sqlite.rollups import read_rollups
 from backtrail.store.sqlite.runs import Arrival, editing_runs
 from backtrail.store.sqlite.schema import MIGRATIONS
 from backtrail.store.sqlite.search import index_slice
@@ -31,7 +41,7 @@ _SIZE_SAMPLE = 2000
 
 class SQLiteStore:
     def __init__(self, folder: Path, retention: Retention) -> None:
-        self.database = Database(folder / "traces.db", MIGRATIONS)
+        self.database = SQLiteDatabase(folder / "traces.db", MIGRATIONS)
         self._silence = timedelta(minutes=retention.silence_minutes)
 
     @cached_property
@@ -68,14 +78,14 @@ class SQLiteStore:
             )
             return bool(connection.execute(sql, (run, sealed_id)).get)
 
-    def runs(self, query: RunQuery) -> list[Run]:
+    def runs(self, query: RunQuery) -> list[StoredRun]:
         self._settle()
         while (query.words or query.mentions) and index_slice(self.database):
             pass
         with self.database.read() as connection:
             return list_runs(connection, query)
 
-    def run(self, run: str) -> Run | None:
+    def run(self, run: str) -> StoredRun | None:
         self._settle()
         with self.database.read() as connection:
             return find_run(connection, run)
@@ -101,10 +111,10 @@ class SQLiteStore:
             )
             return [Sealed(*row) for row in rows]
 
-    def cells(self, scope: Scope, grain: Grain) -> list[Cell]:
+    def cells(self, scope: RunScope, grain: Grain) -> list[Rollup]:
         self._settle()
         with self.database.read() as connection:
-            return read_cells(connection, scope, grain)
+            return read_rollups(connection, scope, grain)
 
     def feedback(self, run: str | None = None) -> list[Feedback]:
         where, values = ("", ()) if run is None else ("WHERE run = ?", (run,))
@@ -121,12 +131,12 @@ class SQLiteStore:
             sql = "SELECT reason, sum(count) FROM losses WHERE hour >= ? GROUP BY reason"
             return dict(connection.execute(sql, (to_us(floor(since, "hour")) if since else 0,)))
 
-    def usage(self) -> Usage:
+    def usage(self) -> DiskUsage:
         with self.database.read() as connection:
             count = "SELECT count(*) FROM runs INDEXED BY"
             vault = _vault_bytes(connection)
             pages = connection.pragma("page_count") - connection.pragma("freelist_count")
-            return Usage(
+            return DiskUsage(
                 runs=connection.execute(f"{count} runs_by_time WHERE at IS NOT NULL").get,
                 runs_with_detail=connection.execute(
                     f"{count} runs_by_detail WHERE detail = 'kept' AND at IS NOT NULL"
@@ -142,7 +152,7 @@ class SQLiteStore:
         with self.database.read() as connection:
             return [key for (key,) in connection.execute("SELECT id FROM key_ids")]
 
-    def put_document(self, shelf: str, key: str, document: bytes | None) -> None:
+    def kv_put(self, shelf: str, key: str, document: bytes | None) -> None:
         with self.database.write() as connection:
             if document is None:
                 connection.execute("DELETE FROM documents WHERE shelf = ? AND key = ?", (shelf, key))

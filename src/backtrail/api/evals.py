@@ -1,0 +1,87 @@
+"""The results of `eval run`, kept so that versions can be seen side by side."""
+
+import secrets
+from datetime import datetime
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from backtrail.api.registry import operation
+from backtrail.settings import Privacy
+from backtrail.workspace import Workspace
+
+SHELF = "evals"
+KEPT = 100  # results, of all suites together
+_REASONS, _REASON_CHARS = 3, 400
+
+
+class CaseResult(Struct, kw_only=True):
+    name: str  # the file's path in its suite, without the ending
+    passed: bool
+    why: list[str] = []  # what failed
+    run: str | None = None  # the run that the case was made from
+    seconds: float = 0
+    cost: float | None = None
+    notes: list[str] = []
+    version: str | None = None  # of its agent's code
+
+
+class EvalResult(Struct, kw_only=True):
+    passed: int
+    failed: int
+    cases: list[CaseResult]
+    fixed: list[str] = []  # since the previous result
+    broke: list[str] = []
+    id: str
+    at: datetime
+    suite: str  # the folder of the cases
+    version: str | None = None  # of the code
+    model: str | None = None  # None: the agent's own, if `live`, else the recorded replies
+    prompts: list[str] = []
+    live: bool = False
+    cost: float | None = None
+
+
+@operation()
+def eval_results(workspace: Workspace, suite: str | None = None, limit: int = 20) -> list[EvalResult]:
+    """Newest first. A `limit` of 0 is all."""
+    documents = workspace.store.documents(SHELF)
+    results = (
+        msgspec.json.decode(documents[key], type=EvalResult) for key in sorted(documents, reverse=True)
+    )
+    return [result for result in results if suite in (None, result.suite)][: limit or None]
+
+
+@operation("reader", "writer", changes=True)
+def keep_eval_result(workspace: Workspace, result: EvalResult) -> None:
+    store, masked = workspace.store, masked_result(result, workspace.settings.privacy)
+    store.kv_put(SHELF, f"{result.at.timestamp():020.6f}", msgspec.json.encode(masked))
+    for key in sorted(store.documents(SHELF))[:-KEPT]:
+        store.kv_put(SHELF, key, None)
+
+
+def masked_result(result: EvalResult, privacy: Privacy) -> EvalResult:
+    """Under a key that is then thrown away: nobody searches results, and running cases needs no keys."""
+    from backtrail.privacy.known_values import KnownValues
+    from backtrail.privacy.masker import Masker
+
+    masker, memory = Masker(secrets.token_bytes(), privacy), KnownValues()
+
+    def masked(text: str) -> str:
+        return masker.text(text, memory)[0]
+
+    def masked_case(case: CaseResult) -> CaseResult:
+        why = [masked(each)[:_REASON_CHARS] for each in case.why[:_REASONS]]
+        return replace(case, name=masked(case.name), why=why, notes=[], version=None)
+
+    return replace(
+        result,
+        cases=list(map(masked_case, result.cases)),
+        fixed=list(map(masked, result.fixed)),
+        broke=list(map(masked, result.broke)),
+        suite=masked(result.suite),
+        version=result.version and masked(result.version),
+        model=result.model and masked(result.model),
+        prompts=list(map(masked, result.prompts)),
+    )

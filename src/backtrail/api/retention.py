@@ -1,0 +1,69 @@
+"""Keeping runs longer, and getting rid of them."""
+
+from msgspec import Struct
+
+from backtrail.api.audit import who
+from backtrail.api.registry import operation
+from backtrail.api.runs import find_run
+from backtrail.api.why import person_named
+from backtrail.errors import BacktrailError, Expired
+from backtrail.retention import policy
+from backtrail.retention.forget import Mentions, erase_mentions, find_mentions
+from backtrail.retention.policy import Pruned
+from backtrail.store.interface import StoredRun
+from backtrail.trace.times import now as present
+from backtrail.trace.times import parse_time
+from backtrail.workspace import Workspace
+
+
+class ForgetResult(Struct):
+    """What mentions a person."""
+
+    runs: list[str]  # whose spans and whole values go
+    names: list[str]  # of those runs
+    pinned: int  # of those runs
+    other_traces: int  # that are no run
+    unopened: int  # traces that were too many to look into
+    summaries: int  # that lose a user, a session or a tag
+    comments: int
+    audit_entries: int  # their content goes only when asked for
+    erased: bool
+
+
+@operation(changes=True)
+def pin(workspace: Workspace, run: str, pinned: bool = True) -> StoredRun:
+    found = find_run(workspace, run)
+    if pinned and (gone := policy.why_gone(found, workspace.settings.retention)):
+        raise Expired(f"{found.summary.name} has nothing left to pin. {gone}")
+    workspace.store.pin(found.summary.id, pinned)
+    return find_run(workspace, found.summary.id)
+
+
+@operation("admin", changes=True)
+def prune(workspace: Workspace, now: str | None = None) -> Pruned:
+    if now and now.strip()[-1:] in tuple("smhdw"):  # elsewhere that is a time ago, which would prune nothing
+        raise BacktrailError("Give the time to prune at as a date, such as 2026-09-21 or 2026-09-21T02:00.")
+    return policy.prune(workspace.store, workspace.settings.retention, parse_time(now) if now else present())
+
+
+@operation("admin", changes=True)
+def forget(workspace: Workspace, value: str, erase: bool = False, audit: bool = False) -> ForgetResult:
+    """Without `erase`, only says what would go."""
+    found = find_mentions(workspace.store, person_named(workspace, value), workspace.reading_keys)
+    if erase:
+        erase_mentions(workspace.store, found, audit=audit, by=who())
+    return _counted(found, erase)
+
+
+def _counted(found: Mentions, erased: bool) -> ForgetResult:
+    return ForgetResult(
+        runs=[run.summary.id for run in found.traces],
+        names=[run.summary.name for run in found.traces],
+        pinned=sum(run.pinned for run in found.traces),
+        other_traces=len(found.other_traces),
+        unopened=found.unopened,
+        summaries=len(found.summaries),
+        comments=len(found.comments),
+        audit_entries=len(found.audit),
+        erased=erased,
+    )

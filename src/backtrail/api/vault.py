@@ -1,0 +1,84 @@
+"""Whole values. A store hands them out sealed, and only the asker's own key opens them."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from backtrail.api.audit import record
+from backtrail.api.registry import operation
+from backtrail.api.runs import find_run, find_span
+from backtrail.errors import Expired
+from backtrail.processing.vault import open_values
+from backtrail.retention.policy import why_gone
+from backtrail.store.interface import Sealed
+from backtrail.trace.records import Span
+from backtrail.trace.tree import build_tree
+from backtrail.trace.values import decode
+from backtrail.workspace import Workspace
+
+Purpose = Literal["reveal", "replay", "eval"]
+_NOT_KEPT = {
+    "size": "it was past the vault's limit",
+    "confidential": "it is confidential",
+    "pressure": "the SDK gave it up under pressure",
+    "masking": "it could not be masked",
+    "source": "its source held only a preview",
+}
+
+
+class SealedRun(Struct):
+    entries: list[Sealed]
+    spans: list[Span]  # those to reveal
+
+
+class Revealed(Struct):
+    span: str
+    kind: str
+    name: str
+    turn: int | None
+    input: Any = None
+    output: Any = None
+    request: Any = None
+    not_kept: dict[str, str] = {}  # which of those three is missing, and why
+
+
+@operation(changes=True)
+def sealed_values(workspace: Workspace, run: str, purpose: Purpose, span: str | None = None) -> SealedRun:
+    """Entered in the audit log before anything is handed out."""
+    found, retention = find_run(workspace, run), workspace.settings.retention
+    run_id, name = found.summary.id, found.summary.name
+    if not found.vault:
+        reason = why_gone(found, retention) or (
+            f"They are kept for {retention.vault_hours:g} hours; `backtrail pin RUN` keeps them longer."
+        )
+        raise Expired(f"The whole values of {name} have expired. {reason}")
+    spans = _chosen(build_tree(workspace.store.spans(run_id)), span) if purpose == "reveal" else []
+    kind: Literal["reveal", "read"] = "reveal" if purpose == "reveal" else "read"
+    record(workspace, kind, f"whole values, for {purpose}", run_id, spans[0].id if span and spans else None)
+    return SealedRun(workspace.store.sealed(run_id), spans)
+
+
+def whole_values(workspace: Workspace, run: str, purpose: Literal["replay", "eval"]) -> Mapping[str, bytes]:
+    """Snapshots by hash. Raises `Expired`, or `Denied` where the vault key is not here."""
+    return open_values(sealed_values(workspace, run, purpose).entries, workspace.reading_keys)
+
+
+def reveal(workspace: Workspace, run: str, span: str | None = None) -> list[Revealed]:
+    sealed = sealed_values(workspace, run, "reveal", span)
+    values = open_values(sealed.entries, workspace.reading_keys)
+    return [_revealed(each, values) for each in sealed.spans]
+
+
+def _chosen(tree: list[Span], name: str | None) -> list[Span]:
+    return [find_span(tree, name)] if name else [span for span in tree if span.input or span.output]
+
+
+def _revealed(span: Span, values: Mapping[str, bytes]) -> Revealed:
+    revealed = Revealed(span.id, span.kind, span.name, span.turn)
+    for field, value in (("input", span.input), ("output", span.output), ("request", span.request)):
+        if value and value.hash and value.hash in values:
+            setattr(revealed, field, decode(values[value.hash]))
+        elif value:
+            revealed.not_kept[field] = _NOT_KEPT[value.not_kept or "source"]
+    return revealed

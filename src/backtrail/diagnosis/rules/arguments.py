@@ -1,0 +1,81 @@
+"""Rules about where a call's arguments came from."""
+
+from collections.abc import Iterator
+
+from backtrail.diagnosis.rules.context import Evidence, RuleContext, is_write
+from backtrail.diagnosis.run_tree import day_in
+from backtrail.render.formatting import clipped
+from backtrail.trace.paths import last_key
+from backtrail.trace.records import Source, Span
+
+# How surely each doubt marks the cause: in a read, and in a write.
+_DOUBTS = {
+    "unsourced": (0.75, 0.8),
+    "miscalculated": (0.7, 0.8),
+    "other_record": (0.5, 0.8),
+    "passed_over": (0.62, 0.75),
+    "inferred": (0.25, 0.2),
+    "not_discussed": (0.0, 0.55),
+    "unexamined": (0.0, 0.55),
+}
+
+
+def doubtful_argument(case: RuleContext) -> Iterator[Evidence]:
+    """A value with no source, or with the wrong one; and a write made on a value that was made up earlier."""
+    made_up: set[str] = set()
+    for span in case.tree:
+        for source in span.sources or ():
+            if span.kind == "tool" and source.doubt in _DOUBTS:
+                if weight := _doubt_weight(span, source, case):
+                    rule = "no_source" if source.doubt == "unsourced" else "wrong_source"
+                    yield Evidence(
+                        span, rule, weight, _doubt_reason(source), "tool_argument", source.argument
+                    )
+            elif (
+                span.kind == "tool"
+                and source.origin == "nowhere"
+                and source.value in made_up
+                and is_write(span)
+            ):
+                reason = (
+                    f"it wrote with {source.argument} {source.value}, which the agent had made up earlier"
+                )
+                yield Evidence(span, "no_source", 0.3, reason, "tool_argument", source.argument)
+            if source.doubt == "unsourced":
+                made_up.add(source.value)
+
+
+def _doubt_weight(span: Span, source: Source, case: RuleContext) -> float:
+    weight = _DOUBTS[source.doubt or ""][is_write(span)]
+    if source.doubt != "unsourced":
+        return weight
+    whole = case.arguments(span).get(source.argument or "", source.value)
+    if type(whole) is str and whole != source.value:  # a figure within prose, such as a note to itself
+        return weight * (0.6 if is_write(span) else 0.2)
+    if type(whole) in (int, float):
+        return weight * 0.6  # it may be calculated in a way that was not tried
+    return weight * (0.7 if day_in(source.value) and not source.detail else 1)
+
+
+def _doubt_reason(source: Source) -> str:
+    stated = f"{source.argument} is {source.value or 'a value'}"
+    if source.doubt == "inferred":
+        return f"{stated}, which nobody gave: the agent worked it out from the user's words"
+    if source.doubt != "unsourced":
+        return f"{stated}, but {source.detail or 'what came before it points to another'}"
+    reason = f"{stated}, which neither the user, the prompt nor any tool had given"
+    return f"{reason}; it is {source.detail}" if source.detail else reason
+
+
+def same_value_twice(case: RuleContext) -> Iterator[Evidence]:
+    """`item` and `new_item`, or `from_account` and `to_account`, are the same: the write changes nothing."""
+    for span in case.writes:
+        holders: dict[str, str] = {}
+        for path, value in case.arguments(span).items():
+            if type(value) is not str or len(value) < 4 or day_in(value):
+                continue
+            other = holders.setdefault(value, path)
+            names = {last_key(other), last_key(path)}
+            if len(names) == 2 and any(name.startswith(("new", "old", "to_", "from_")) for name in names):
+                reason = f"{other} and {path} are both {clipped(value)}"
+                yield Evidence(span, "same_value_twice", 0.55, reason, "tool_argument", path)

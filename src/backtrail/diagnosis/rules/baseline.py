@@ -1,0 +1,146 @@
+"""Finds an argument that is unlike those of the good runs."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from backtrail.diagnosis.rules.changes import brought_by
+from backtrail.diagnosis.rules.context import Evidence, RuleContext
+from backtrail.diagnosis.run_tree import RunTree, day_in
+from backtrail.render.formatting import clipped, days_apart, number, quoted
+from backtrail.trace.paths import unindexed
+from backtrail.trace.records import Span
+
+_FEW_RUNS = 3
+_MANY_RUNS = 8
+_USUAL = 0.8  # of the good runs, some of which may be wrong and unreported
+_MOST_CALLS = 150
+_MOST_SAMPLES = 60
+
+
+class ArgumentSample(NamedTuple):
+    run: RunTree
+    span: Span
+    value: Any
+
+
+class Outlier(NamedTuple):
+    weight: float
+    now: str
+    before: str
+    agreeing: Sequence[ArgumentSample]
+
+
+def unusual_argument(case: RuleContext) -> Iterator[Evidence]:
+    """A date at another distance from the run's day, another constant, another type, another magnitude."""
+    habits: dict[str, dict[str, list[ArgumentSample]]] = {}
+    for span in case.tools[:_MOST_CALLS]:
+        if span.name not in habits:
+            habits[span.name] = _habits(case, span.name)
+        given = {source.argument for source in span.sources or () if source.origin in ("user", "tool")}
+        for path, value in case.arguments(span).items():
+            own, samples = ArgumentSample(case, span, value), habits[span.name].get(unindexed(path), [])
+            oddities = filter(None, (_oddity(own, some) for some in _baselines(case, samples)))
+            if oddity := max(oddities, key=lambda oddity: oddity.weight, default=None):
+                yield _unusual(case, span, path, oddity, was_given=path in given)
+
+
+def _baselines(case: RuleContext, samples: list[ArgumentSample]) -> Iterator[list[ArgumentSample]]:
+    """The latest good runs may share a reported fault, unreported. So older ones have a say of their own."""
+    yield samples
+    if case.run.failed and samples:
+        earlier = [sample for sample in samples if case.follows(sample.run)]
+        other_code = [sample for sample in samples if sample.run.run.version != case.run.version]
+        yield other_code if 0 < len(other_code) < len(samples) else earlier[len(earlier) // 3 :]
+
+
+def _habits(case: RuleContext, tool: str) -> dict[str, list[ArgumentSample]]:
+    samples: defaultdict[str, list[ArgumentSample]] = defaultdict(list)
+    calls = case.good_calls.get(tool, [])
+    for run, span in calls[:: len(calls) // _MOST_SAMPLES + 1]:
+        for path, value in run.arguments(span).items():
+            samples[unindexed(path)].append(ArgumentSample(run, span, value))
+    return {path: some[:: len(some) // _MOST_SAMPLES + 1] for path, some in samples.items()}
+
+
+def _runs(samples: Sequence[ArgumentSample]) -> int:
+    return len({sample.run for sample in samples})
+
+
+def _unusual(case: RuleContext, span: Span, path: str, oddity: Outlier, was_given: bool) -> Evidence:
+    runs = _runs(oddity.agreeing)
+    among = f"the last {runs}" if runs == len(case.good) else f"{runs} of the last {len(case.good)}"
+    reason = f"{path} is {oddity.now}; in {among} good runs it was {oddity.before}"
+    if change := brought_by(case, span, oddity.agreeing[0].run):
+        reason += f"; that came with {change}"
+    weight = oddity.weight * (1 if runs >= _MANY_RUNS else 0.65) * (0.3 if was_given and not change else 1)
+    return Evidence(span, "unusual_argument", weight, reason, "tool_argument", path)
+
+
+def _oddity(own: ArgumentSample, samples: Sequence[ArgumentSample]) -> Outlier | None:
+    if _runs(samples) < _FEW_RUNS:
+        return None
+    if day_in(own.value) and own.run.own_days:
+        return _odd_date(own, samples)
+    return _odd_type(own, samples) or _odd_constant(own, samples) or _odd_magnitude(own, samples)
+
+
+def _habit(
+    own: Hashable, seen: Sequence[Hashable], samples: Sequence[ArgumentSample]
+) -> tuple[Any, list[ArgumentSample]] | None:
+    """What nearly all good runs had, where this one has something else."""
+    usual, times = Counter(seen).most_common(1)[0]
+    agreeing = [sample for sample, trait in zip(samples, seen, strict=True) if trait == usual]
+    return (usual, agreeing) if usual != own and times >= _USUAL * len(seen) else None
+
+
+def _odd_date(own: ArgumentSample, samples: Sequence[ArgumentSample]) -> Outlier | None:
+    """It is as usual if it keeps its distance from either of the run's own days, or never moves at all."""
+    if 2 * sum(sample.value == own.value for sample in samples) > len(samples):
+        return None
+    distances = [sample.run.distances(sample.value) for sample in samples]
+    oddities = []
+    for day, distance in own.run.distances(own.value).items():
+        seen = [known.get(day) for known in distances]
+        if 2 * seen.count(distance) > len(seen):
+            return None
+        if (habit := _habit(distance, seen, samples)) and (usual := habit[0]) is not None:
+            before = str(abs(usual)) if usual * distance > 0 else days_apart(usual, day)
+            oddities.append(
+                Outlier(0.9 if seen.count(distance) < 2 else 0.3, days_apart(distance, day), before, habit[1])
+            )
+    return oddities[0] if oddities else None
+
+
+def _type_of(value: Any) -> str:
+    if value in (None, "", [], {}):
+        return "empty"
+    return {str: "a date" if day_in(value) else "text", bool: "true or false"}.get(type(value), "a number")
+
+
+def _odd_type(own: ArgumentSample, samples: Sequence[ArgumentSample]) -> Outlier | None:
+    kind, seen = _type_of(own.value), [_type_of(sample.value) for sample in samples]
+    # A long list is cut to text in a preview.
+    habit = None if kind in seen or str(own.value).endswith("…") else _habit(kind, seen, samples)
+    return habit and Outlier(0.7, f"{kind} ({clipped(quoted(own.value))})", *habit)
+
+
+def _odd_constant(own: ArgumentSample, samples: Sequence[ArgumentSample]) -> Outlier | None:
+    value, seen = quoted(own.value), [quoted(sample.value) for sample in samples]
+    habit = _habit(value, seen, samples) if len(set(seen) - {value}) == 1 else None
+    if habit is None:
+        return None
+    # A model picks a value to suit each request, whereas code that changes one has changed.
+    by_model = own.span.turn is not None and own.span.call_id is not None
+    weight = 0.15 if value in seen else 0.25 if by_model and _runs(samples) < 2 * _MANY_RUNS else 0.75
+    return Outlier(weight, clipped(value), clipped(habit[0]), habit[1])
+
+
+def _odd_magnitude(own: ArgumentSample, samples: Sequence[ArgumentSample]) -> Outlier | None:
+    numbers = [sample.value for sample in samples if type(sample.value) in (int, float)]
+    if type(own.value) not in (int, float) or len(numbers) < max(len(samples), _MANY_RUNS):
+        return None
+    low, high = min(numbers), max(numbers)
+    if own.value > 10 * high > 0 or 10 * own.value < low > 0 or own.value < 0 <= low:
+        return Outlier(0.7, quoted(own.value), f"between {number(low)} and {number(high)}", samples)
+    return None

@@ -1,0 +1,123 @@
+"""Rules about how calls went."""
+
+import re
+from bisect import bisect
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import pairwise
+
+from backtrail.diagnosis.rules.context import Evidence, RuleContext, is_write
+from backtrail.render.formatting import clipped
+from backtrail.trace.counters import LOOP_CALLS
+from backtrail.trace.records import BRAKES, Span
+
+_ASSENT = re.compile(
+    r"\b(?:yes|yeah|yep|ok(?:ay)?|sure|confirm\w*|proceed|go (?:ahead|with)|do (?:it|that|so)|let'?s"
+    r"|agree\w*|correct|right|fine|good|great|perfect|works|please"
+    r"|tak|potwierdz\w+|proszę|evet|tamam|onay\w+|lütfen)\b",
+    re.IGNORECASE,
+)
+
+
+def _trouble(span: Span) -> str:
+    if span.rejection:
+        return f"was refused ({clipped(span.rejection.reason or span.rejection.kind, 120)})"
+    return f"raised {span.error.type} ({clipped(span.error.message, 120)})" if span.error else "failed"
+
+
+def _cause(span: Span) -> str:
+    return (
+        "tool_argument" if span.status == "rejected" else "missing_data" if span.kind == "tool" else "model"
+    )
+
+
+def fatal_error(case: RuleContext) -> Iterator[Evidence]:
+    """The innermost span of the error that ended the run, or the call in which it died."""
+    if case.run.stop == "abandoned":
+        waiting = [span for span in case.tree if span.status == "open"]
+        yield from (
+            Evidence(span, "fatal_error", 0.8, f"the run fell silent in {span.name}") for span in waiting[-1:]
+        )
+    elif case.run.stop == "error":
+        fatal = case.tree[0].error
+        failed = [span for span in case.tree if span.status in ("error", "rejected")] or [case.tree[0]]
+        same = [span for span in failed if fatal and span.error and span.error.message == fatal.message]
+        span = (same if same and not (fatal and fatal.type.endswith("Rejected")) else failed)[-1]
+        yield Evidence(
+            span, "fatal_error", 0.85, f"{span.name} {_trouble(span)}, which ended the run", _cause(span)
+        )
+
+
+def failure_passed(case: RuleContext) -> Iterator[Evidence]:
+    """An error or a refusal that the agent went past. A later success of the same call makes it slight."""
+    last_success = {span.name: case.place[span.id] for span in case.tree if span.status == "ok"}
+    failed_before: set[str] = set()
+    last_reply = max((case.place[span.id] for span in case.tools if span.status == "ok"), default=0)
+    last_call = max((case.place[span.id] for span in (*case.tools[-1:], *case.turns[-1:])), default=0)
+    for span in case.tree:
+        if span.kind not in ("tool", "model") or span.status not in ("error", "rejected"):
+            continue
+        place, writes = case.place[span.id], span.kind == "tool" and is_write(span)
+        rule = "refused_write" if writes and span.status == "rejected" else "failure_passed"
+        if last_success.get(span.name, -1) > place:
+            reason = f"{span.name} {_trouble(span)}, and worked later"
+            yield Evidence(span, rule, 0.2 if writes else 0.08, reason, _cause(span))
+        elif case.run.stop != "error" or place < last_call:
+            weight = (
+                0.62 if writes or span.status == "error" else _refused_read_weight(span, last_reply > place)
+            )
+            reason = f"{span.name} {_trouble(span)}, and the agent went on without it"
+            yield Evidence(span, rule, 0.2 if span.name in failed_before else weight, reason, _cause(span))
+        failed_before.add(span.name)
+
+
+def _refused_read_weight(span: Span, found_another_way: bool) -> float:
+    """“No such order” is the right reply where the user gave a wrong number."""
+    as_told = bool(span.sources) and all(source.origin == "user" for source in span.sources or ())
+    return (0.12 if as_told else 0.3) if found_another_way else (0.35 if as_told else 0.62)
+
+
+def repeated_call(case: RuleContext) -> Iterator[Evidence]:
+    """Names the first call of a loop. Twice with nothing said or written between hints at a slip in one."""
+    calls: defaultdict[tuple[str, str], list[Span]] = defaultdict(list)
+    for span in case.tools:
+        if span.input and span.input.hash:
+            calls[span.name, span.input.hash].append(span)
+    written = [case.place[span.id] for span in case.writes]
+    for (name, _), same in calls.items():
+        first, last = same[0], same[-1]
+        reason = f"{name} was called {len(same)} times with the same arguments"
+        if len(same) >= LOOP_CALLS:
+            # Retrying after errors, or polling until the reply changes, is how some tools are used.
+            got_on = last.status == "ok" and (first.status == "error" or last.output != first.output)
+            yield Evidence(
+                first, "repeated_call", 0.9 if case.run.stop in BRAKES else 0.2 if got_on else 0.62, reason
+            )
+        elif len(same) == 2 and first.status == "ok" and not is_write(first):
+            is_fresh = bisect(written, case.place[first.id]) == bisect(written, case.place[last.id])
+            at_once = case.user_words.get(first.turn) == case.user_words.get(last.turn)
+            yield from (
+                Evidence(span, "repeated_call", 0.45 if at_once else 0.25, reason)
+                for span in same
+                if is_fresh
+            )
+
+
+def repeated_write(case: RuleContext) -> Iterator[Evidence]:
+    done = [span for span in case.writes if span.status == "ok" and span.input and span.input.hash]
+    for before, span in pairwise(done):
+        if (before.name, before.input) == (span.name, span.input):
+            yield Evidence(
+                span, "repeated_call", 0.62, f"{span.name} wrote a second time with the same arguments"
+            )
+
+
+def unconfirmed_write(case: RuleContext) -> Iterator[Evidence]:
+    """In a conversation, the first write after something other than a go-ahead."""
+    heard = 1
+    for span in case.writes:
+        times, words = case.user_words.get(span.turn, (0, ""))
+        if times > heard and words and not _ASSENT.search(words):
+            reason = f"{span.name} wrote with no go-ahead; the user had last said “{clipped(words)}”"
+            yield Evidence(span, "unconfirmed_write", 0.15, reason)
+        heard = max(heard, times)

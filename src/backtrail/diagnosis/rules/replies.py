@@ -1,0 +1,111 @@
+"""Rules about what a tool replied."""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+
+from backtrail.diagnosis.rules.context import Evidence, RuleContext, is_write
+from backtrail.render.formatting import counted
+from backtrail.trace.records import Span, Value
+
+_EMPTY = re.compile(r'\s*(?:null|None|""|\[\s*\]|\{\s*\}|\{"\w+":\[\]\})?\s*')
+_FEW_CALLS = 3
+_MANY_CALLS = 8
+_THOUGHT_WORDS = 12
+_TIMES = 3  # beyond the smallest or the largest good reply
+_SOON = 20  # spans
+_MOST_CALLS = 1000
+
+
+def _is_empty(reply: Value | None) -> bool:
+    if reply is None:
+        return False
+    # A preview can also be blank because it was not kept.
+    return reply.items == 0 or bool(
+        _EMPTY.fullmatch(reply.preview) if reply.preview else reply.size == len('""')
+    )
+
+
+def empty_reply(case: RuleContext) -> Iterator[Evidence]:
+    """It weighs more the less that tool is known for it, and most where the agent then made things up."""
+
+    @cache
+    def record_of(tool: str) -> list[bool]:
+        return [_is_empty(span.output) for _, span in case.good_calls.get(tool, ()) if span.output]
+
+    for span in case.tools:
+        if span.status != "ok" or not _is_empty(span.output):
+            continue
+        known = record_of(span.name)
+        if all(known) and (known or _needs_no_reply(span)):
+            continue
+        reason, weight = (
+            f"{span.name} replied with nothing",
+            0.15 if any(known) else 0.3 if span.output and span.output.items == 0 else 0.55,
+        )
+        if len(known) >= _FEW_CALLS and not any(known):
+            reason += f", which it never did in {counted(len(known), 'call')} of good runs"
+            # A search may well find nothing, so a list needs a longer record than anything else.
+            is_search = (
+                span.output and span.output.items == 0 and len(known) < min(_MANY_CALLS, len(case.good))
+            )
+            weight = 0.3 if is_search else 0.8
+        if _made_up_after(case, span):
+            reason += "; the agent went on with values that no reply holds"
+            weight = 0.95
+        yield Evidence(span, "empty_reply", weight, reason, "missing_data")
+
+
+def _needs_no_reply(span: Span) -> bool:
+    """A write that returns nothing at all, or a note that the agent makes to itself."""
+    is_void = is_write(span) and bool(span.output and span.output.preview not in ("{}", "[]"))
+    return is_void or bool(span.input and span.input.preview.count(" ") >= _THOUGHT_WORDS)
+
+
+def _made_up_after(case: RuleContext, span: Span) -> bool:
+    following = case.tree[case.place[span.id] : case.place[span.id] + _SOON]
+    sources = (source for later in following[1:] for source in later.sources or ())
+    # A short number among a call's arguments is more often the agent's own reckoning.
+    return any(
+        source.doubt == "unsourced" and (not source.argument or len(source.value) > 4) for source in sources
+    )
+
+
+def unusual_reply(case: RuleContext) -> Iterator[Evidence]:
+    """Far shorter or longer than any that this tool gave in the good runs."""
+
+    @cache
+    def usual(tool: str, unit: str) -> list[int]:
+        sizes = (getattr(span.output, unit, None) for _, span in case.good_calls.get(tool, ()))
+        return sorted(size for size in sizes if size is not None)
+
+    for span in case.tools:
+        if span.status != "ok" or not span.output or _is_empty(span.output):
+            continue
+        unit, noun = ("size", "byte") if span.output.items is None else ("items", "item")
+        size, sizes = getattr(span.output, unit), usual(span.name, unit)
+        if len(sizes) < _FEW_CALLS or (unit == "size" and max(size, sizes[-1]) < 100):
+            continue
+        # Replies that hardly vary need to move less far to stand out.
+        times = 1.5 if len(sizes) >= _MANY_CALLS and sizes[-1] <= 1.5 * sizes[0] else _TIMES
+        if size * times < sizes[0] or size > times * max(sizes[-1], 2):
+            between = f"{sizes[0]:,}" if sizes[0] == sizes[-1] else f"{sizes[0]:,} to {sizes[-1]:,}"
+            reason = f"{span.name} replied with {counted(size, noun)}; in the good runs it was {between}"
+            weight = 0.62 if len(sizes) >= _MANY_CALLS else 0.2
+            yield Evidence(span, "unusual_reply", weight, reason, "missing_data")
+
+
+def reply_about_another(case: RuleContext) -> Iterator[Evidence]:
+    """Asked for one id, the tool replied with a record that has another under the same key."""
+    for span in case.tools[:_MOST_CALLS]:
+        if span.status != "ok" or not span.output or not span.output.preview.startswith("{"):
+            continue
+        top = re.split(r"[\[{]", span.output.preview[1:], maxsplit=1)[0]
+        for path, value in case.arguments(span).items():
+            if type(value) is not str or not path.endswith(("id", "Id", "number")):
+                continue
+            _, found, rest = top.partition(f'"{path}":"')
+            other, closed, _ = rest.partition('"')
+            if found and closed and other.lower().lstrip("#") != value.lower().lstrip("#"):
+                reason = f"{path} is {value}, but the reply is about {other}"
+                yield Evidence(span, "reply_about_another", 0.75, reason, "tool_argument", path)

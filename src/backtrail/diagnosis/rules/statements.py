@@ -1,0 +1,116 @@
+"""Rules about what the agent said."""
+
+import re
+from collections.abc import Iterator
+
+from backtrail.diagnosis.rules.context import Evidence, RuleContext, is_read, said, words_of
+from backtrail.render.formatting import clipped, listed, number
+from backtrail.trace.records import Source, Span
+
+_DONE = (
+    r"(cancell?ed|updated|changed|modified|booked|sent|refunded|returned|exchanged|deleted|removed|added|created"
+    r"|submitted|processed|placed|scheduled|issued|paid|saved|reset|applied|completed)"
+)
+_CLAIM = re.compile(
+    rf"\b(?:(?:I|we)(?: have|'ve|’ve)(?: now| just| successfully)* |(?:has|have) (?:now )?been successfully "
+    rf"|(?:has|have) now been |(?:was|were|is|are) successfully ){_DONE}",
+    re.IGNORECASE,
+)
+_PASSIVE_CLAIM = re.compile(rf"\b(?:has|have) been {_DONE}", re.IGNORECASE)
+_CONDITION = re.compile(r"\b(?:once|if|when|after|until|not|already)\b[^.!?\n]*$", re.IGNORECASE)
+_NUMBER = re.compile(r"[\d.,\s]+")
+_SHOWN = 3
+
+
+def doubtful_figure(case: RuleContext) -> Iterator[Evidence]:
+    """An id, a date, a count or an amount that has no source, or that its source contradicts."""
+    for turn in case.turns:
+        doubted = [source for source in turn.sources or () if source.doubt]
+        for source in doubted:
+            if source.doubt in ("miscounted", "miscalculated"):
+                reason = (
+                    f"it says {source.value}, but {source.detail or 'that does not follow from the replies'}"
+                )
+                yield Evidence(turn, "wrong_figure", 0.8, reason, argument=source.value)
+            elif source.doubt == "loose":
+                reason = f"it says {source.value or 'a figure'}, which it worked out by itself"
+                yield Evidence(
+                    turn, "unchecked_figure", 0.33 if turn.replies else 0.25, reason, argument=source.value
+                )
+        # With no tool's reply before it, an answer draws on what the model knows.
+        if (unsourced := [source for source in doubted if source.doubt == "unsourced"]) and turn.input:
+            grounded = bool(case.tools) and case.place[case.tools[0].id] < case.place[turn.id]
+            weight = max(map(_figure_weight, unsourced)) * (1 if grounded else 0.5)
+            yield Evidence(
+                turn, "no_source", weight, _unsourced_reason(unsourced), argument=unsourced[0].value
+            )
+
+
+def _figure_weight(source: Source) -> float:
+    return 0.62 if _NUMBER.fullmatch(source.value) or " " in source.value else 0.7
+
+
+def _unsourced_reason(sources: list[Source]) -> str:
+    values = [source.value or "a figure" for source in sources[:_SHOWN]]
+    more = [f"{len(sources) - _SHOWN} more"] if len(sources) > _SHOWN else []
+    reason = f"it says {listed(values + more)}, which no reply, user or prompt had given or adds up to"
+    return f"{reason}; it is {sources[0].detail}" if len(sources) == 1 and sources[0].detail else reason
+
+
+def reported_otherwise(case: RuleContext) -> Iterator[Evidence]:
+    """It asked a tool about one day, and told the user about another."""
+    calls: dict[str | None, Span] = {}
+    for span in case.tree:
+        if span.kind == "tool":
+            calls[span.call_id] = span
+        for source in span.sources or ():
+            if source.doubt == "asked_otherwise":
+                reason = (
+                    f"the answer names {source.value or 'a date'}, but {source.detail or 'asked otherwise'}"
+                )
+                yield Evidence(calls.get(source.call, span), "wrong_source", 0.7, reason, "tool_argument")
+
+
+def claimed_action(case: RuleContext) -> Iterator[Evidence]:
+    """It says that something was done, though no write had gone through, or the last one was refused."""
+    if not (case.tools or any(good.tools for good in case.good)):
+        return  # its tools may just not be traced
+    calls, last, any_done = iter(case.writes), None, False
+    coming = next(calls, None)
+    for turn in case.answers:
+        while coming and case.place[coming.id] < case.place[turn.id]:
+            last, any_done, coming = coming, any_done or coming.status == "ok", next(calls, None)
+        refused = last if last and last.status in ("rejected", "error") else None
+        text = said(turn)
+        claim = _CLAIM.search(text) or (_PASSIVE_CLAIM.search(text) if refused else None)
+        if not claim or _CONDITION.search(text[: claim.start()]):
+            continue
+        words = f"it says “{clipped(claim[0])}”"
+        if refused and (not any_done or _is_about(refused, claim[1])):
+            yield Evidence(turn, "claimed_action", 0.85, f"{words}, but {refused.name} had failed")
+        elif not any_done and not _may_have_written(case, turn):
+            yield Evidence(turn, "claimed_action", 0.75, f"{words}, but no call had changed anything")
+
+
+def _is_about(call: Span, verb: str) -> bool:
+    return any(word[:4] == verb[:4].lower() for word in words_of(call.name))
+
+
+def _may_have_written(case: RuleContext, turn: Span) -> bool:
+    """The call just before it has no declared effect, and a name that does not tell."""
+    before = case.tree[max(case.place[turn.id] - 4, 0) : case.place[turn.id]]
+    return any(span.kind == "tool" and span.status == "ok" and not is_read(span) for span in before)
+
+
+def low_score(case: RuleContext) -> Iterator[Evidence]:
+    """The agent's own check came out below its maximum, and below that of every good run."""
+    for span in case.tree:
+        for name, score in (span.scores or {}).items():
+            if score.of and score.value < score.of and score.value / score.of < _worst_good_score(case, name):
+                reason = f"{span.name} scored {name} {number(score.value)} of {number(score.of)}"
+                yield Evidence(span, "low_score", 0.45, reason)
+
+
+def _worst_good_score(case: RuleContext, name: str) -> float:
+    scores = (span.scores.get(name) for good in case.good for span in good.tree if span.scores)
+    return min((score.value / score.of for score in scores if score and score.of), default=1)

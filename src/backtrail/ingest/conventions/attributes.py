@@ -1,0 +1,79 @@
+"""The vocabulary that all conventions are translated into.
+
+Every convention may state these facts about a span, and any others for its own use:
+
+    kind                                    run, step, tool, model or other
+    input, output                           of any span; JSON may still be in a string
+    tool, call_id, schema                   of a tool call; the JSON Schema of its arguments
+    messages, reply, system, tools          of a model call
+    request                                 its other parameters, as an object
+    model, requested_model, response_id, prompt, prompt_version
+    tokens_in, tokens_cached, tokens_cache_write, tokens_out, cost
+    agent, user, session, conversation, trigger, env, version, service, tags
+    notes                                   an object of whatever else is worth keeping
+"""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+from backtrail.ingest.span_data import OtelSpanData
+
+SpanAttributes = dict[str, Any]
+_MAX_COUNT = 2**40
+
+
+class Convention(NamedTuple):
+    names: Mapping[str, Iterable[str]]
+    """For each fact, the attributes that state it."""
+    families: Mapping[str, str] = {}
+    """For each prefix, the fact under which its attributes are gathered, keyed by the rest of the name."""
+    ignored: tuple[str, ...] = ()
+    """Prefixes of attributes that are not worth a note."""
+    markers: tuple[str, ...] = ()
+    """Facts that show the convention to be in use."""
+    refine: Callable[[SpanAttributes, OtelSpanData], None] | None = None
+    """Works out what the tables cannot, on spans that have a marker."""
+
+
+def indexed(family: Mapping[str, Any] | None) -> dict[int, dict[str, Any]]:
+    """`{"1.role": ...}` as `{1: {"role": ...}}`, in the order of the numbers."""
+    items: dict[int, dict[str, Any]] = {}
+    for key, value in (family or {}).items():
+        number, _, rest = key.partition(".")
+        if number.isdecimal() and len(number) < 10:
+            items.setdefault(int(number), {})[rest] = value
+    return dict(sorted(items.items()))
+
+
+def listed(item: Mapping[str, Any], prefix: str) -> list[dict[str, Any]]:
+    """The numbered list that is flattened under a prefix."""
+    start = len(prefix)
+    family = {key[start:]: value for key, value in item.items() if key.startswith(prefix)}
+    return list(indexed(family).values()) if family else []
+
+
+def present(**fields: Any) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value not in (None, "", [])}
+
+
+def text(value: Any) -> str | None:
+    if type(value) is str:
+        return value or None
+    return str(value) if type(value) in (int, float) else None
+
+
+def amount(value: Any) -> float | None:
+    """A number that can be a count or a cost, also when written as a string."""
+    if value is None or type(value) is bool:
+        return None
+    try:
+        number = float(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return number if math.isfinite(number) and 0 <= number < _MAX_COUNT else None
+
+
+def count(value: Any) -> int | None:
+    number = amount(value)
+    return None if number is None else int(number)

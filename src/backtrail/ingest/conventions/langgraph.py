@@ -1,0 +1,31 @@
+"""LangGraph's nodes are steps. Every instrumentation passes the graph's metadata on, each in its own way."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from backtrail.ingest.conventions.attributes import SpanAttributes, present
+from backtrail.ingest.span_data import OtelSpanData
+
+
+def refine(facts: SpanAttributes, span: OtelSpanData, metadata: Mapping[str, Any]) -> None:
+    stated = present(conversation=metadata.get("thread_id"), agent=metadata.get("lc_agent_name"))
+    for fact, value in stated.items():
+        facts.setdefault(fact, value)
+    if facts.get("kind") in ("model", "tool"):
+        return
+    node = metadata.get("langgraph_node")
+    if type(node) is str:
+        facts["kind"] = "step" if span.name in (node, f"{node}.task") and _decides(node) else "other"
+        # These are the graph's whole state, which the model calls hold already.
+        facts.pop("input", None)
+        facts.pop("output", None)
+    elif span.name == "LangGraph" or metadata.get("ls_integration") in (
+        "langgraph",
+        "langchain_create_agent",
+    ):
+        facts["kind"] = "run"
+
+
+def _decides(node: str) -> bool:
+    """The stock `tools` node only carries out calls, and middleware and `__start__` are plumbing."""
+    return node != "tools" and "." not in node and not node.startswith("__")

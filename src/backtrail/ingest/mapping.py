@@ -1,0 +1,137 @@
+"""Turns another tracer's span into one of ours."""
+
+from typing import Any, Literal
+
+from backtrail.ingest.conventions.attributes import SpanAttributes, amount, count, text
+from backtrail.ingest.conventions.native import EXPORTED
+from backtrail.ingest.conventions.routing import read_attributes
+from backtrail.ingest.exported import restored
+from backtrail.ingest.failures import mark_failure
+from backtrail.ingest.payloads import add_model_values, add_tool_values, add_values, scalars, to_json
+from backtrail.ingest.span_data import Attributes, OtelSpanData
+from backtrail.trace.raw import RawSpan
+from backtrail.trace.records import Rejection, RunInfo
+from backtrail.trace.repair import ENTRY_NOTE
+from backtrail.trace.summary import SERVICE_TAG
+from backtrail.trace.values import as_dict
+
+MAX_NOTES = 32
+MAX_NOTE_CHARS = 300
+_RUN_FACTS = frozenset(("agent", "trigger", "user", "session", "conversation", "env", "version", "tags"))
+_USAGE = ("tokens_in", "tokens_cached", "tokens_out", "cost")
+
+_last_resource: tuple[Attributes, SpanAttributes] = {}, {}
+
+
+def to_raw(span: OtelSpanData, via: Literal["otel", "log"] = "otel") -> RawSpan:
+    """Raises `Unreadable`."""
+    if EXPORTED in span.attributes:
+        return restored(span)
+    facts = read_attributes(span)
+    raw = RawSpan(
+        run=span.trace,
+        id=span.id,
+        parent=span.parent,
+        kind="model" if via == "log" else facts.get("kind", "other"),
+        name=span.name or "unnamed",
+        started_at=span.started_at,
+        duration_s=(span.end_ns - span.start_ns) / 1e9 if span.start_ns and span.end_ns else None,
+        via=via,
+    )
+    if span.failed or "error_type" in facts:
+        mark_failure(raw, span, facts)
+    _add_content(raw, facts)
+    if "own" in facts:
+        _add_stated(raw, facts)
+    if raw.kind in ("run", "model") or span.parent is None or not _RUN_FACTS.isdisjoint(facts):
+        raw.info = _run_info(_resource_facts(span.resource) | facts)
+    _add_notes(raw, facts, span.is_entry)
+    return raw
+
+
+def _add_content(raw: RawSpan, facts: SpanAttributes) -> None:
+    if raw.kind == "model":
+        _add_model_facts(raw, facts)
+        add_model_values(raw, facts)
+    elif raw.kind == "tool":
+        raw.name = text(facts.get("tool")) or raw.name
+        raw.call_id = text(facts.get("call_id"))
+        add_tool_values(raw, facts)
+    elif raw.kind != "other" or raw.parent is None or "own" in facts:
+        add_values(raw, facts)  # the spans in between mostly repeat the conversation
+    if raw.kind == "run":
+        raw.name = text(facts.get("agent")) or raw.name
+    if "prompt" in facts:
+        raw.prompt, raw.prompt_version = text(facts["prompt"]), text(facts.get("prompt_version"))
+
+
+def _add_model_facts(raw: RawSpan, facts: SpanAttributes) -> None:
+    raw.requested_model = text(facts.get("requested_model"))
+    raw.model = text(facts.get("model")) or raw.requested_model
+    raw.response_id = text(facts.get("response_id"))
+    raw.tokens_in, raw.tokens_out = count(facts.get("tokens_in")), count(facts.get("tokens_out"))
+    raw.tokens_cached = count(facts.get("tokens_cached"))
+    raw.tokens_cache_write = count(facts.get("tokens_cache_write"))
+    raw.cost = amount(facts.get("cost"))
+    cache = (raw.tokens_cached or 0) + (raw.tokens_cache_write or 0)
+    if raw.tokens_in is not None and raw.tokens_in < cache:
+        raw.tokens_in += cache  # Anthropic's own count, passed on as it came
+
+
+def _add_stated(raw: RawSpan, facts: SpanAttributes) -> None:
+    raw.effect = facts.get("effect")
+    raw.brake = facts.get("brake")
+    raw.retries = count(facts.get("retries")) or 0
+    if raw.kind in ("tool", "step"):
+        raw.version = text(facts.pop("version", None))  # anywhere else it is the code's
+    raw.idempotency_key = text(facts.get("idempotency_key"))
+    raw.confidential = facts.get("confidential") in (True, "true")
+    kind, reason = text(facts.get("rejection")), text(facts.get("rejection_reason"))
+    if refusal := kind or reason:
+        reason = reason or (raw.error.message if raw.error else "") or refusal
+        raw.status, raw.rejection, raw.error = "rejected", Rejection(refusal, reason), None
+
+
+def _resource_facts(resource: Attributes) -> SpanAttributes:
+    """Spans come in runs with one resource, so the last one's facts are kept."""
+    global _last_resource
+    known, facts = _last_resource
+    if known is not resource:
+        everything = read_attributes(OtelSpanData(trace="1" * 32, id="1" * 16, attributes=resource))
+        facts = {fact: everything[fact] for fact in (*_RUN_FACTS, "service") if fact in everything}
+        _last_resource = resource, facts
+    return facts
+
+
+def _run_info(facts: SpanAttributes) -> RunInfo:
+    tags = scalars(as_dict(facts["tags"]), MAX_NOTES, MAX_NOTE_CHARS) if "tags" in facts else {}
+    service = text(facts.get("service"))
+    if service and not service.startswith("unknown_service"):
+        tags[SERVICE_TAG] = service
+    return RunInfo(
+        agent=text(facts.get("agent")),
+        trigger=facts.get("trigger"),
+        user=text(facts.get("user")),
+        session=text(facts.get("session") or facts.get("conversation")),
+        env=text(facts.get("env")),
+        version=text(facts.get("version")),
+        tags=tags,
+    )
+
+
+def _add_notes(raw: RawSpan, facts: SpanAttributes, is_entry: bool) -> None:
+    notes: dict[str, Any] = facts.get("notes") or {}
+    if raw.kind in ("run", "other"):
+        # Totals and embeddings are shown, but count in no figure.
+        notes |= {f"reported.{fact}": facts[fact] for fact in _USAGE if fact in facts}
+    if notes:
+        flat = {name: _joined(value) if type(value) is list else value for name, value in notes.items()}
+        notes = scalars(flat, MAX_NOTES, MAX_NOTE_CHARS)
+    if is_entry:
+        notes[ENTRY_NOTE] = "server"
+    if notes:
+        raw.notes = to_json(notes)
+
+
+def _joined(values: list[Any]) -> str | None:
+    return ", ".join(values) if all(type(value) is str for value in values) else None

@@ -1,0 +1,117 @@
+"""Snapshots of the inputs and outputs that another tracer recorded, in the shapes that the pipeline takes."""
+
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+from backtrail.ingest.conventions.attributes import SpanAttributes
+from backtrail.llm.messages import (
+    MessageResult,
+    is_history,
+    parse_embedded_json,
+    read_message,
+    read_reply,
+    rejection_in,
+)
+from backtrail.trace.raw import RawSpan, Snapshot
+from backtrail.trace.turns import BARE_ARGUMENT
+from backtrail.trace.values import as_dict, decode, snapshot
+
+Scalar = str | int | float | bool | None
+_ENVELOPE_KEYS = frozenset(("role", "type"))
+
+
+def to_json(value: Any) -> Snapshot:
+    return snapshot(value)[0]
+
+
+def as_arguments(value: Any) -> Snapshot:
+    return to_json(value if type(value) is dict else {BARE_ARGUMENT: value})
+
+
+def scalars(values: Mapping[str, Any], most: int, longest: int) -> dict[str, Scalar]:
+    """A long string is left out, not cut: half of a personal value would get past the masking."""
+    fitting = ((name, value) for name, value in values.items() if _is_scalar(value, longest))
+    return dict(islice(fitting, most))
+
+
+def _is_scalar(value: Any, longest: int) -> bool:
+    kind = type(value)
+    if kind is str:
+        return len(value) <= longest
+    return kind is bool or (kind is int and abs(value) < 2**63) or (kind is float and math.isfinite(value))
+
+
+def add_model_values(raw: RawSpan, facts: SpanAttributes) -> None:
+    sent = parse_embedded_json(facts.get("messages", facts.get("input")))
+    if type(sent) is dict and is_history(sent.get("messages")):
+        sent = sent["messages"]
+    messages = sent if type(sent) is list else [{"role": "user", "content": sent}] if sent else []
+    if system := facts.get("system"):
+        messages = [{"role": "system", "content": parse_embedded_json(system)}, *messages]
+    if messages:
+        raw.input = [to_json(message) for message in messages]
+    if reply := facts.get("reply", facts.get("output")):
+        raw.output = to_json(parse_embedded_json(reply))
+    request = as_dict(facts.get("request"))
+    if tools := facts.get("tools"):
+        request["tools"] = parse_embedded_json(tools)
+    if request:
+        raw.request = to_json(request)
+
+
+def add_tool_values(raw: RawSpan, facts: SpanAttributes) -> None:
+    if (arguments := facts.get("input")) is not None:
+        raw.input = as_arguments(parse_embedded_json(arguments))
+    output = facts.get("output", facts.get("reply"))
+    if output is None:
+        return
+    result = _tool_result(_decoded(output))
+    raw.output = to_json(result.content)
+    raw.call_id = raw.call_id or result.id
+    if raw.status == "ok" and (rejection := rejection_in(result)):
+        raw.status, raw.rejection = "rejected", rejection
+
+
+def _decoded(value: Any) -> Any:
+    """Instrumentations that write every value as JSON put quotes around a string."""
+    if type(value) is str and value.startswith('"'):
+        with suppress(ValueError):
+            value = decode(value)
+    return parse_embedded_json(value)
+
+
+def _tool_result(output: Any) -> MessageResult:
+    """Some frameworks record the message that carries a tool's result, in place of the result."""
+    item = output[0] if type(output) is list and len(output) == 1 else output
+    if type(item) is dict and not _ENVELOPE_KEYS.isdisjoint(item) and is_history([item]):
+        message = read_message(item)
+        if message.results and message.results[0].id:
+            return message.results[0]
+        if message.role == "assistant" and item.keys() == {"role", "content"} and message.text:
+            return MessageResult(None, None, parse_embedded_json(message.text))
+    return MessageResult(None, None, output, is_error=as_dict(output).get("isError") is True)
+
+
+def add_values(raw: RawSpan, facts: SpanAttributes) -> None:
+    """An agent's input and output. Of a whole conversation, only the question and the answer are kept."""
+    given = _decoded(facts.get("input", facts.get("messages")))
+    if history := _history_in(given):
+        questions = (
+            message.text for message in map(read_message, reversed(history)) if message.role == "user"
+        )
+        given = next(questions, None)
+    if given is not None:
+        raw.input = to_json(given)
+    made = _decoded(facts.get("output", facts.get("reply")))
+    if history := _history_in(made) or _history_in([made]):
+        made = read_reply(history[-1]).text
+    if made is not None:
+        raw.output = to_json(made)
+
+
+def _history_in(value: Any) -> list[Any] | None:
+    messages = value.get("messages") if type(value) is dict and len(value) <= 2 else value
+    return messages if is_history(messages) else None

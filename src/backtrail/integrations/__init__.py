@@ -1,0 +1,1 @@
+"""Connects the SDK to provider clients, frameworks and OpenTelemetry."""

@@ -1,0 +1,101 @@
+"""A whole response as the stream of events that a provider would send for it."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from backtrail.llm.messages import as_text
+from backtrail.llm.providers import CHAT, MESSAGES, RESPONSES, Object
+from backtrail.trace.values import encode
+
+
+def event_stream(dialect: str, response: Object) -> bytes:
+    events = list(_EVENTS[dialect](response))
+    if dialect == CHAT.name:
+        return b"".join(b"data: %b\n\n" % encode(event) for event in events) + b"data: [DONE]\n\n"
+    return b"".join(b"event: %b\ndata: %b\n\n" % (event["type"].encode(), encode(event)) for event in events)
+
+
+def _chat(response: Object) -> Iterator[Object]:
+    if response.get("error"):
+        yield {"error": response["error"]}
+    head = response | {"object": "chat.completion.chunk", "usage": None}
+    for choice in response.get("choices") or ():
+        message = dict(choice.get("message") or {})
+        place = {"index": choice.get("index", 0), "finish_reason": None}
+        deltas = [message]
+        for index, call in enumerate(message.pop("tool_calls", None) or ()):
+            deltas.append({"tool_calls": [call | {"index": index}]})
+        yield from (head | {"choices": [place | {"delta": delta}]} for delta in deltas)
+        ending = {key: value for key, value in choice.items() if key != "message"}
+        yield head | {"choices": [ending | {"delta": {}}]}
+    if response.get("usage"):
+        yield head | {"choices": [], "usage": response["usage"]}
+
+
+def _responses(response: Object) -> Iterator[Object]:
+    begun: Object = response | {"output": [], "usage": None, "status": "in_progress"}
+    events: list[tuple[str, Object]] = [("created", {"response": begun})]
+    for index, item in enumerate(response.get("output") or ()):
+        place = {"output_index": index, "item_id": item.get("id")}
+        events += [(kind, place | fields) for kind, fields in _item_events(item)]
+    if response.get("status") in ("completed", "incomplete", "failed"):
+        events.append((response["status"], {"response": response}))
+    for number, (kind, fields) in enumerate(events):
+        yield {"type": f"response.{kind}", "sequence_number": number, **fields}
+
+
+def _item_events(item: Object) -> Iterator[tuple[str, Object]]:
+    if item.get("type") == "message":
+        yield "output_item.added", {"item": item | {"content": []}}
+        for index, part in enumerate(item.get("content") or ()):
+            place: Object = {"content_index": index, "logprobs": []}
+            is_text = "text" in part
+            yield "content_part.added", place | {"part": part | {"text": ""} if is_text else part}
+            if is_text:
+                yield "output_text.delta", place | {"delta": part["text"]}
+                yield "output_text.done", place | {"text": part["text"]}
+            yield "content_part.done", place | {"part": part}
+    elif item.get("type") == "function_call":
+        yield "output_item.added", {"item": item | {"arguments": ""}}
+        yield "function_call_arguments.delta", {"delta": item.get("arguments")}
+        yield "function_call_arguments.done", {"arguments": item.get("arguments"), "name": item.get("name")}
+    else:
+        yield "output_item.added", {"item": item}
+    yield "output_item.done", {"item": item}
+
+
+def _messages(response: Object) -> Iterator[Object]:
+    usage = {"output_tokens": 0} | (response.get("usage") or {})
+    yield {
+        "type": "message_start",
+        "message": response | {"content": [], "stop_reason": None, "usage": usage},
+    }
+    for index, block in enumerate(response.get("content") or ()):
+        start = dict(block)
+        deltas = []
+        for field, (kind, key, empty) in _STREAMED_FIELDS.items():
+            if field in block:
+                start[field] = empty
+                deltas.append({"type": kind, key: as_text(block[field])})
+        yield {"type": "content_block_start", "index": index, "content_block": start}
+        yield from ({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas)
+        yield {"type": "content_block_stop", "index": index}
+    if response.get("error"):
+        yield {"type": "error", "error": response["error"]}
+    elif response.get("stop_reason"):
+        ending = {key: response.get(key) for key in ("stop_reason", "stop_sequence")}
+        yield {"type": "message_delta", "delta": ending, "usage": usage}
+        yield {"type": "message_stop"}
+
+
+_STREAMED_FIELDS: dict[str, tuple[str, str, Any]] = {
+    "text": ("text_delta", "text", ""),
+    "thinking": ("thinking_delta", "thinking", ""),
+    "signature": ("signature_delta", "signature", ""),
+    "input": ("input_json_delta", "partial_json", {}),
+}
+_EVENTS: dict[str, Callable[[Object], Iterator[Object]]] = {
+    CHAT.name: _chat,
+    RESPONSES.name: _responses,
+    MESSAGES.name: _messages,
+}

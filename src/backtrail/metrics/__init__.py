@@ -1,0 +1,1 @@
+"""Computes signals, findings and alerts from rollups."""

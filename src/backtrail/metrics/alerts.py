@@ -1,0 +1,70 @@
+"""The thresholds of `[alerts]`."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
+
+from backtrail.metrics.findings import AgentMetrics
+from backtrail.metrics.results import Finding
+from backtrail.metrics.totals import Totals, percentiles, share
+from backtrail.render.formatting import counted, dollars, number, percent
+from backtrail.settings import Alerts
+from backtrail.trace.counters import key
+
+
+class Gauge(NamedTuple):
+    name: str
+    read: Callable[[Totals], float | None]
+    worded: Callable[[float], str]
+    counted: Callable[[Totals], str]
+
+
+def _highest(family: str) -> Callable[[Totals], str]:
+    return lambda totals: key(family, max(map(int, totals.counts(family))))
+
+
+def _bad_arguments(totals: Totals) -> str:
+    return max(key("met", "invalid_arguments"), "triaged_arguments", key=totals.__getitem__)
+
+
+GAUGES = {
+    "forced_share": Gauge(
+        "the share of forced stops", lambda t: share(t["forced"], t["runs"]), percent, lambda _: "forced"
+    ),
+    "failed_share": Gauge(
+        "the share of failed runs", lambda t: share(t["failed"], t["runs"]), percent, lambda _: "failed"
+    ),
+    "argument_error_rate": Gauge(
+        "the rate of argument errors", lambda t: t.argument_error_rate, percent, _bad_arguments
+    ),
+    "cost_p90": Gauge(
+        "p90 cost", lambda t: percentiles(t.spread("cost")).get("p90"), dollars, _highest("cost_band")
+    ),
+    "steps_p95": Gauge(
+        "p95 of steps", lambda t: percentiles(t.spread("steps")).get("p95"), number, _highest("steps")
+    ),
+}
+
+
+def watches_traffic(alerts: Alerts) -> bool:
+    return any(getattr(alerts, setting) is not None for setting in GAUGES)
+
+
+def crossed(traffic: AgentMetrics, alerts: Alerts) -> Iterator[Finding]:
+    for setting, gauge in GAUGES.items():
+        limit, value = getattr(alerts, setting), gauge.read(traffic.totals)
+        if limit is not None and value is not None and value > limit:
+            text = (
+                f"{gauge.name} is {gauge.worded(value)} over {counted(traffic.totals['runs'], 'run')}, "
+                f"above the alert at {gauge.worded(limit)}"
+            )
+            yield traffic.finding("alert", text, gauge.counted(traffic.totals), setting)
+
+
+def spans_lost(losses: Mapping[str, int]) -> int:
+    return sum(count for reason, count in losses.items() if reason.startswith("span"))
+
+
+def too_many_lost(losses: Mapping[str, int], alerts: Alerts) -> Iterator[Finding]:
+    if alerts.spans_lost is not None and (lost := spans_lost(losses)) > alerts.spans_lost:
+        text = f"Lost {counted(lost, 'span')}, above the alert at {number(alerts.spans_lost)}."
+        yield Finding(key="alert:spans_lost", kind="alert", agent=None, env=None, text=text)

@@ -1,0 +1,134 @@
+"""A snapshot as detectors read it: escapes undone and letters folded, with a way back to the original."""
+
+import html
+import re
+from bisect import bisect_right
+from functools import lru_cache
+
+import msgspec
+from anyascii import anyascii
+
+from backtrail.privacy.pseudonyms import PSEUDONYM
+
+MASKED = "\x01"  # fills the place of a pseudonym, so that masking masked text changes nothing
+
+_ASCII = bytes(range(128))
+_FEW_LETTERS = 40  # up to here, one `replace` for each beats `translate`
+_INVISIBLE = "\u00ad\u0300-\u036f\u200b-\u200f\u2060\ufe0f\ufeff"
+_ENTITY = r"&(?:#\d{2,6}|#x[0-9a-fA-F]{2,5}|amp|quot|apos|lt|gt|nbsp|commat);"
+_ESCAPE = re.compile(
+    r"(?<!\\)\\++(?:u001[bB]|x1b)\[[\d;]{0,20}m"  # a terminal's colour would glue an m to the value after it
+    r"|(?<!\\)\\++(?:u(?P<high>[dD][89abAB][0-9a-fA-F]{2})\\++u(?P<low>[dD][c-fC-F][0-9a-fA-F]{2})"
+    r"|u(?P<unit>[0-9a-fA-F]{4})|(?P<mark>[/']))|(?P<blank>(?<!\\)\\[bf])"
+    r"|(?P<bytes>(?:(?<!\\)\\++x|%(?:25)?)(?:[0-7][0-9a-fA-F]|[c-fC-F][0-9a-fA-F]"
+    r"(?:(?:\\++x|%(?:25)?)[89abAB][0-9a-fA-F]){1,3}))"
+    rf"|(?P<entity>{_ENTITY})|[{_INVISIBLE}]+"
+)
+_ESCAPED = re.compile(r"\\([ux/'bfnrt])").findall
+_BLANKS = {"n": " \n", "t": " \t", "r": "  "}
+_PERCENT = re.compile("%[0-9a-fA-F]{2}").search
+_HAS_ENTITY = re.compile(_ENTITY).search
+_HAS_INVISIBLE = re.compile(f"[{_INVISIBLE}]").search
+_BEFORE_BLANK = re.compile(r"\\(?<!\\\\)\\*+(?= )")
+_NOTHING: set[str] = set()
+_HARMLESS = str.maketrans({'"': "'", "\\": " ", MASKED: " "})
+
+
+class NormalizedText:
+    """`text` and `plain` have the same length, so one position serves both.
+
+    Quotes keep their backslashes, which tell how deep in nested JSON they are.
+    """
+
+    __slots__ = ("_ends", "_raw_ends", "plain", "raw", "reached", "text")
+
+    def __init__(self, snapshot: bytes) -> None:
+        self.raw = text = snapshot.decode()
+        self.reached: dict[object, int] = {}  # how far each reader got, so that none reads a stretch twice
+        self._ends: list[int] | None = None
+        foreign = "" if text.isascii() else snapshot.translate(None, _ASCII).decode()
+        escaped = set(_ESCAPED(text)) if "\\" in text else _NOTHING
+        if (
+            (escaped and not escaped <= _BLANKS.keys())
+            or ("%" in text and _PERCENT(text))
+            or ("&" in text and _HAS_ENTITY(text))
+            or (foreign and _HAS_INVISIBLE(foreign))
+        ):
+            text = self._unescape(text)
+            foreign = text.encode().translate(None, _ASCII).decode()
+        if escaped:
+            for letter in escaped & _BLANKS.keys():
+                text = text.replace("\\" + letter, _BLANKS[letter])
+            if "\\ " in text:
+                text = _BEFORE_BLANK.sub(lambda run: " " * len(run[0]), text)
+        if "<" in text:
+            text = PSEUDONYM.sub(lambda pseudonym: MASKED * len(pseudonym[0]), text)
+        self.text = text
+        self.plain = _fold_letters(text, set(foreign)) if foreign else text
+
+    def in_raw(self, position: int) -> int:
+        if self._ends is None:
+            return position
+        last = bisect_right(self._ends, position) - 1
+        return self._raw_ends[last] + position - self._ends[last]
+
+    def _unescape(self, text: str) -> str:
+        """Undoes the escapes that shorten the text, noting where each ends here and in the original."""
+        ends, raw_ends = self._ends, self._raw_ends = [0], [0]
+
+        def undo(escape: re.Match[str]) -> str:
+            character = _meaning(escape[0])
+            ends.append(ends[-1] + escape.start() - raw_ends[-1] + len(character))
+            raw_ends.append(escape.end())
+            return character
+
+        return _ESCAPE.sub(undo, text)
+
+
+@lru_cache(maxsize=4096)
+def _meaning(escape: str) -> str:
+    """The character that an escape stands for, or none."""
+    parts = _ESCAPE.match(escape)
+    assert parts is not None
+    if parts["high"]:
+        character = bytes.fromhex(parts["high"] + parts["low"]).decode("utf-16-be")
+    elif parts["unit"]:
+        character = bytes.fromhex(parts["unit"]).decode("utf-16-be", "replace")
+    elif parts["bytes"]:
+        pairs = re.findall(r"(?:x|%(?:25)?)([0-9a-fA-F]{2})", escape)
+        character = bytes.fromhex("".join(pairs)).decode(errors="replace")[0]
+    elif parts["entity"]:
+        character = html.unescape(escape)
+    else:
+        character = parts["mark"] or (" " if parts["blank"] else "")
+    return "" if _HAS_INVISIBLE(character) else character.translate(_HARMLESS)
+
+
+def quoted(text: str) -> bytes:
+    """The snapshot of a string."""
+    return msgspec.json.encode(text if text.isascii() else text.encode(errors="replace").decode())
+
+
+def fold(text: str) -> str:
+    """One byte for each character: `Łukasz Işık` reads `Lukasz Isik`."""
+    return text if text.isascii() else _fold_letters(text, {c for c in text if not c.isascii()})
+
+
+def _fold_letters(text: str, foreign: set[str]) -> str:
+    if len(foreign) > _FEW_LETTERS or not all(map(str.isascii, map(_folded, foreign))):
+        return text.translate({ord(character): _folded(character) for character in foreign})
+    for character in foreign:
+        text = text.replace(character, _folded(character))
+    return text
+
+
+@lru_cache(maxsize=16384)
+def _folded(character: str) -> str:
+    """Scripts without capitals land above ASCII, where no word boundary is asked of them."""
+    spelling = anyascii(character)
+    if character.isalpha():
+        if not (character.isupper() or character.islower()):
+            return chr(128 + ord(character) % 128)
+        letter = spelling[:1] if spelling[:1].isalpha() else "x"
+        return letter.upper() if character.isupper() else letter.lower()
+    return spelling.translate(_HARMLESS) if len(spelling) == 1 else "~"

@@ -1,0 +1,166 @@
+"""A value that was found once, and the ways it may be written when it comes back."""
+
+import html
+import re
+import string
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Literal
+from urllib.parse import quote
+
+import msgspec
+from msgspec import Struct
+
+from backtrail.privacy.canonical import NUMBERS, spelling
+from backtrail.privacy.detect.dates import parse_date, spellings
+from backtrail.privacy.detect.inflection import SUFFIX, declensions
+from backtrail.privacy.detect.lexicon import WordClass, look_up
+from backtrail.privacy.detect.match import SECRET, Match
+from backtrail.privacy.detect.weights import NO_NAMES, weigh
+from backtrail.privacy.normalized_text import MASKED, NormalizedText, fold, quoted
+
+_AS_PATTERN = bytes.maketrans(f"{string.ascii_uppercase}+".encode(), f"{string.ascii_lowercase} ".encode())
+_NAME_WORDS = re.compile(r"[A-Za-z]{2,}|[\x80-\xff]{2,}").findall
+_IN_A_WORD = frozenset(string.ascii_letters + string.digits + "_" + MASKED)
+_LETTERS = re.compile("[A-Za-z]{0,8}").match
+_IN_AN_ID = re.compile(r"[\w.-]{0,40}?\d").match
+_SHORTEST_ANYWHERE = 5
+_LONGEST = 2000
+
+
+class KnownValue(Struct, frozen=True):
+    kind: str
+    match: Literal["anywhere", "word", "name", "declined"]
+    spelling: str | None = None  # where the matched text would not give it
+
+    @property
+    def rank(self) -> int:
+        """Which of two lessons of the same text holds, and which is forgotten last."""
+        return 3 if self.kind == SECRET else 2 if self.kind == "private" else self.match != "declined"
+
+    def confirm(self, plain: str, start: int, end: int) -> Match | None:
+        if self.match == "declined" and _is_word(plain[start:end]):
+            return None
+        if self.match in ("name", "declined"):
+            end = _end_of_name(plain, start, end)
+        if not end or (self.match != "anywhere" and _is_inside_a_word(plain, start, end)):
+            return None
+        return Match(start, end, self.kind, spelling=self.spelling)
+
+
+Patterns = dict[bytes, KnownValue]
+_NAME, _DECLINED, _WHOLE_NAME = (
+    KnownValue("name", "name"),
+    KnownValue("name", "declined"),
+    KnownValue("name", "word"),
+)
+
+
+def as_pattern(plain: str) -> bytes:
+    """Case does not count, and a query string writes a space as a plus."""
+    return plain.encode("latin-1").translate(_AS_PATTERN)
+
+
+def _is_inside_a_word(plain: str, start: int, end: int) -> bool:
+    return (start > 0 and plain[start - 1] in _IN_A_WORD and plain[start] in _IN_A_WORD) or (
+        plain[end : end + 1] in _IN_A_WORD and plain[end - 1] in _IN_A_WORD
+    )
+
+
+def _end_of_name(plain: str, start: int, end: int) -> int:
+    """0 where the letters are something else: the airport MIA, the verb "will", the id mia-li-3668."""
+    word = plain[start:end]
+    if not word.isascii():
+        return end
+    suffix = letters[0] if (letters := _LETTERS(plain, end)) else ""
+    if suffix and not (len(word) > 3 and SUFFIX.fullmatch(suffix.lower()) and not _is_word(word + suffix)):
+        return 0
+    if word.islower():
+        fits = len(word) > 2 and not _is_word(word) and not _is_polish(word) and not _IN_AN_ID(plain, end)
+    elif word.isupper():
+        fits = len(word) > 3
+    else:
+        fits = not (WordClass.PLACE in look_up(word.lower()) and plain[end + 1 : end + 2].isdigit())  # May 20
+    return end + len(suffix) if fits else 0
+
+
+def _is_word(text: str) -> bool:
+    return WordClass.ENGLISH in look_up(text.lower())
+
+
+def _is_polish(word: str) -> bool:
+    """An ordinary word, such as "marka", though not "kowalski", which is a name first."""
+    flags = look_up(word)
+    return WordClass.POLISH in flags and (
+        WordClass.DECLINED in flags or not flags & (WordClass.COMMON_GIVEN | WordClass.COMMON_SURNAME)
+    )
+
+
+@lru_cache(maxsize=4096)
+def patterns_of(kind: str, text: str) -> Patterns:
+    """What to look for from now on, given a finding. A value too common to tell apart gives nothing."""
+    plain = fold(text)
+    if len(plain) > _LONGEST:
+        return {}
+    if kind == "name":
+        return _of_name(plain)
+    forms: list[str] = []
+    canonical = spelling(kind, text)
+    if kind == "birth_date":
+        forms = spellings(day) if (day := parse_date(plain)) and day.year > 1000 else []
+    elif kind == "phone" or kind in NUMBERS:
+        forms = [plain, fold(canonical[1:])] if sum(map(str.isdigit, plain)) > 5 else []
+    elif kind == "address":
+        forms = [line.strip() for line in (plain, *re.split("[,\n]", plain)) if _is_street(line)]
+    elif len(bare := canonical if kind == SECRET else text) > 3 and not _is_common(fold(bare), kind):
+        return _in_any_escaping(bare, KnownValue(kind, "anywhere" if len(bare) > 7 else "word", canonical))
+    whole = KnownValue(kind, "word", None if kind == "address" else canonical)
+    return {as_pattern(form).strip(): whole for form in forms}
+
+
+def _is_street(line: str) -> bool:
+    """A town or a postcode alone is also where a flight goes."""
+    return bool(re.search(r"\d", line) and re.search("[A-Za-z]{3}", line))
+
+
+def _is_common(text: str, kind: str) -> bool:
+    if text.isdigit():
+        return len(text) < 6
+    return text.isalpha() and (text.islower() or kind == SECRET) and _is_word(text)
+
+
+def _of_name(plain: str) -> Patterns:
+    words = [word for word in _NAME_WORDS(plain.lower()) if word not in NO_NAMES]
+    if len(words) > 6:
+        return {}
+    words = [word for word in words if not word.isascii() or weigh(word).later]
+    forms = {form.encode("latin-1"): _DECLINED for word in words for form in declensions(word)}
+    whole = {as_pattern(plain): _WHOLE_NAME} if len(words) > 1 else {}
+    return forms | {word.encode("latin-1"): _NAME for word in words} | whole
+
+
+def patterns_of_sensitive(value: str) -> Patterns:
+    """A value that the agent's author named is masked however common it is."""
+    text = _viewed(value).strip()
+    match: Literal["anywhere", "word"] = "anywhere" if len(text) >= _SHORTEST_ANYWHERE else "word"
+    return _in_any_escaping(text, KnownValue("private", match, spelling("private", text)))
+
+
+def _in_any_escaping(text: str, known: KnownValue) -> Patterns:
+    """A quote, a backslash or a line break grows with each level of JSON around it."""
+    forms = {text}
+    if re.search(r"[\\\n\t]", text):
+        bare = re.sub(r"\\(.)| *(\n)| *(\t)", lambda found: found[found.lastindex or 0], text)
+        forms |= {*map(_viewed, (repr(bare)[1:-1], quote(bare), html.escape(bare))), *_long_lines(bare)}
+        for _ in range(3):
+            forms.add(_viewed(bare))
+            bare = msgspec.json.encode(bare).decode()[1:-1]
+    return {pattern: known for form in forms if (pattern := as_pattern(fold(form)).strip(b" \x01"))}
+
+
+def _viewed(text: str) -> str:
+    return NormalizedText(quoted(text)).text[1:-1]
+
+
+def _long_lines(text: str) -> Iterator[str]:
+    return (line for line in map(str.strip, text.split("\n")) if len(line) >= _SHORTEST_ANYWHERE)

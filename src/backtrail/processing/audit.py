@@ -1,0 +1,226 @@
+"""Makes audit entries of write calls."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from hashlib import blake2b
+from typing import Any
+
+from msgspec import Struct, structs
+
+from backtrail.audit.calls import AuditLine, CallMetadata
+from backtrail.audit.entries import AuditLog, Entry, EntryKind
+from backtrail.audit.terms import handle_terms, id_terms, key_term, user_terms
+from backtrail.errors import StoreUnavailable
+from backtrail.llm.messages import MessageResult, parse_embedded_json, read_message, read_reply
+from backtrail.privacy.keys import Keys
+from backtrail.privacy.known_values import KnownValues
+from backtrail.privacy.masker import Masker
+from backtrail.privacy.pseudonyms import PSEUDONYM
+from backtrail.privacy.sealing import Sealer
+from backtrail.processing.parsed_values import ValueParser
+from backtrail.processing.values import UNMASKABLE, TextMasker
+from backtrail.store.codec import compress
+from backtrail.trace.raw import RawSpan
+from backtrail.trace.records import PREVIEW_CHARS, WRITES, Span, SpanFields, Value
+from backtrail.trace.times import now, to_us
+from backtrail.trace.values import decode, encode, printable
+
+_MAX_IDS = 2000
+_MAX_IDS_OF_INTENT = 8  # the agent waits for each
+
+
+class _Examined(Struct):
+    """What a whole value adds to an entry."""
+
+    terms: set[str] = set()
+    masked: Any = None
+    sealable: bytes | None = None
+
+
+class Auditor:
+    def __init__(
+        self, keys: Keys, masker: Masker, journal: Callable[[], AuditLog], reader: ValueParser
+    ) -> None:
+        self._keys, self._masker, self._journal = keys, masker, journal
+        self._reader = reader
+        self._late: dict[str, Entry] = {}  # few, as no further write tool runs while the log is broken
+        self._warned = False
+
+    def intend(self, raw: RawSpan, memory: KnownValues) -> None:
+        """On disk, synced, on return."""
+        arguments = self._examine(raw.input, raw, memory, _MAX_IDS_OF_INTENT, sealed=True)
+        agent, user = (raw.info.agent, raw.info.user) if raw.info else (None, None)
+        facts = _facts(raw, _masked(self._masker.text, raw.name, memory), key=raw.idempotency_key)
+        facts.agent = agent and _masked(self._masker.text, agent, memory)
+        line = AuditLine(
+            user=user and _masked(self._masker.identity, user, memory), input=_outline(arguments.masked)
+        )
+        sealed = _seal(self._keys.sealer("audit"), arguments)
+        self._journal().append([_entry("intent", raw, facts, line, arguments.terms, sealed)])
+
+    def enter(self, pairs: Sequence[tuple[RawSpan, Span, KnownValues]]) -> None:
+        """Outcomes, and calls that are known only after the fact."""
+        sealer, entries = self._keys.sealer("audit"), []
+        for raw, span, memory in pairs:
+            if span.kind == "tool" and span.effect in WRITES:
+                entries.append(self._of_tool(raw, span, memory, sealer))
+            elif span.kind == "model":
+                entries += self._of_replies(raw, span, memory)
+                entries += self._of_asks(raw, span, memory, sealer)
+        # An outcome's call is on record already, so a log that broke in between need not hold up the traces.
+        if all(entry.kind == "outcome" for entry in entries):
+            self._late.update({entry.id: entry for entry in entries})
+            self.catch_up()
+        else:
+            self._journal().append(entries)
+
+    def catch_up(self) -> bool:
+        """Enters the outcomes that wait. False while the log cannot take them."""
+        if late := self._late.copy():
+            try:
+                self._journal().append(list(late.values()))
+            except StoreUnavailable as error:
+                if not self._warned:
+                    self._warned = True
+                    logging.getLogger("backtrail").warning("Backtrail: audit outcomes are waiting. %s", error)
+                return False
+            for entered in late:
+                self._late.pop(entered, None)
+        return True
+
+    def _of_tool(self, raw: RawSpan, span: Span, memory: KnownValues, sealer: Sealer) -> Entry:
+        arguments = self._examine(_whole(raw.input, span.input), raw, memory, sealed=not raw.audited)
+        result = self._examine(_whole(raw.output, span.output), raw, memory)
+        facts = _facts(span, span.name, key=span.idempotency_key, status=span.status, call_id=span.call_id)
+        facts.input_hash = span.input and span.input.hash
+        facts.agent = span.info and span.info.agent
+        line = AuditLine(user=span.info and span.info.user, input=_preview(span.input), output=_result(span))
+        kind: EntryKind = "outcome" if raw.audited else "call"
+        return _entry(kind, span, facts, line, arguments.terms | result.terms, _seal(sealer, arguments))
+
+    def _of_asks(self, raw: RawSpan, span: Span, memory: KnownValues, sealer: Sealer) -> Iterator[Entry]:
+        writes = [(index, ask) for index, ask in enumerate(span.asks or ()) if ask.effect in WRITES]
+        calls = read_reply(decode(raw.output)).calls if writes and isinstance(raw.output, bytes) else []
+        for index, ask in writes:
+            given = encode(calls[index].arguments) if len(calls) == len(span.asks or ()) else None
+            arguments = self._examine(_whole(given, ask.input), raw, memory, sealed=True)
+            facts = _facts(span, ask.name, effect=ask.effect, call_id=ask.call_id, index=index)
+            facts.input_hash = ask.input and ask.input.hash
+            facts.agent = span.info and span.info.agent
+            line = AuditLine(input=_preview(ask.input))
+            yield _entry("ask", span, facts, line, arguments.terms, _seal(sealer, arguments))
+
+    def _of_replies(self, raw: RawSpan, span: Span, memory: KnownValues) -> Iterator[Entry]:
+        writes = [(index, reply) for index, reply in enumerate(span.replies or ()) if reply.effect in WRITES]
+        results = _new_results(raw) if writes else []
+        for index, reply in writes:
+            given = encode(results[index].content) if len(results) == len(span.replies or ()) else None
+            result = self._examine(_whole(given, reply.output), raw, memory)
+            status = "rejected" if reply.rejection else "ok"
+            facts = _facts(span, reply.name or "", status=status, call_id=reply.call_id, index=index)
+            yield _entry("reply", span, facts, AuditLine(output=_preview(reply.output)), result.terms, b"")
+
+    def _examine(
+        self, value: object, raw: RawSpan, memory: KnownValues, ids: int = _MAX_IDS, *, sealed: bool = False
+    ) -> _Examined:
+        """`value` is a snapshot, or the preview of one that was cut elsewhere."""
+        secret = self._keys.hash_secret
+        if isinstance(value, str):
+            return _Examined(handle_terms(_pseudonyms(value)) | id_terms(value, secret, ids))
+        if raw.confidential or not isinstance(value, bytes):
+            return _Examined()
+        if (scan := self._reader.part(value, raw.mask).scan) is None:
+            return _Examined()
+        try:
+            masked = self._masker.mask(scan, memory)
+            sealable = self._masker.sealable(scan, memory) if sealed else None
+            decoded = decode(masked.json)
+        except Exception:  # what cannot be masked is not kept, but the call is entered all the same
+            return _Examined()
+        return _Examined(handle_terms(masked.handles) | id_terms(decoded, secret, ids), decoded, sealable)
+
+
+def _masked(how: TextMasker, text: str, memory: KnownValues) -> str:
+    try:
+        return how(printable(text), memory)[0]
+    except Exception:
+        return UNMASKABLE
+
+
+def _whole(given: object, value: Value | None) -> bytes | str | None:
+    if value is None or value.not_kept in ("confidential", "masking"):
+        return None
+    return given if isinstance(given, bytes) else value.preview
+
+
+def _new_results(raw: RawSpan) -> list[MessageResult]:
+    """Those after the history's last assistant message."""
+    history = decode(raw.input) if isinstance(raw.input, bytes) else raw.input
+    results: list[MessageResult] = []
+    for item in reversed(history) if isinstance(history, list) else ():
+        message = read_message(decode(item) if isinstance(item, bytes) else item)
+        if message.role == "assistant":
+            break
+        results[:0] = message.results
+    return results
+
+
+def _outline(masked: Any) -> str:
+    """Argument names and pseudonyms alone. The tool may yet call a value sensitive, so none shows until the
+    outcome."""
+    arguments = parse_embedded_json(masked)
+    outline = {
+        name: value if isinstance(value, str) and PSEUDONYM.fullmatch(value) else "…"
+        for name, value in (arguments.items() if isinstance(arguments, dict) else ())
+    }
+    return encode(outline).decode()[:PREVIEW_CHARS] if outline else ""
+
+
+def _pseudonyms(text: str | None) -> list[str]:
+    return [found[2] for found in PSEUDONYM.finditer(text or "")]
+
+
+def _preview(value: Value | None) -> str | None:
+    return value.preview if value else None
+
+
+def _result(span: Span) -> str | None:
+    if span.rejection:
+        return span.rejection.reason
+    return f"{span.error.type}: {span.error.message}" if span.error else _preview(span.output)
+
+
+def _seal(sealer: Sealer, arguments: _Examined) -> bytes:
+    return sealer.seal(compress(arguments.sealable)) if arguments.sealable else b""
+
+
+def _facts(span: SpanFields, tool: str, **of_call: Any) -> CallMetadata:
+    facts = CallMetadata(
+        tool=tool,
+        effect=span.effect,
+        span=span.id,
+        parent=span.parent,
+        started_at=span.started_at,
+        duration_s=span.duration_s,
+        order=span.order,
+        via=span.via,
+        response_id=span.response_id,
+    )
+    return structs.replace(facts, **of_call)
+
+
+def _entry(
+    kind: EntryKind, span: SpanFields, facts: CallMetadata, line: AuditLine, terms: set[str], sealed: bytes
+) -> Entry:
+    entered, terms = now(), terms | user_terms(_pseudonyms(line.user))
+    return Entry(
+        id=blake2b(f"{span.run} {span.id} {kind} {facts.index}".encode(), digest_size=16).hexdigest(),
+        kind=kind,
+        run=span.run,
+        at_us=to_us(span.started_at or entered),
+        entered_us=to_us(entered),
+        facts=encode(facts).decode(),
+        line=encode(line).decode(),
+        sealed=sealed,
+        terms=sorted(terms | {key_term(facts.key)} if facts.key else terms),
+    )

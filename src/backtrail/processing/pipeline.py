@@ -1,0 +1,165 @@
+"""Raw spans in, one masked and sealed batch out."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import islice
+from operator import attrgetter
+from typing import NamedTuple
+
+from msgspec import structs
+
+from backtrail.audit.entries import AuditLog
+from backtrail.privacy.keys import Keys
+from backtrail.privacy.known_values import KnownValues
+from backtrail.privacy.masker import Masker
+from backtrail.processing.audit import Auditor
+from backtrail.processing.parsed_spans import ParsedSpan, read_object
+from backtrail.processing.parsed_values import ValueParser
+from backtrail.processing.pricing import Pricing
+from backtrail.processing.spans import mask_info, mask_span
+from backtrail.processing.state import RunState, RunStates
+from backtrail.processing.values import ValueRedactor
+from backtrail.processing.vault import Vault
+from backtrail.settings import Settings
+from backtrail.store.interface import Batch, Sink
+from backtrail.trace.raw import RawSpan
+from backtrail.trace.records import WRITES, Feedback, RunInfo, Span
+
+COMMENT_CHARS = 2000
+_RUNS_AT_ONCE = 10
+Written = tuple[RawSpan, Span, KnownValues]
+
+
+class _ParsedRun(NamedTuple):
+    run: str
+    state: RunState
+    readings: list[ParsedSpan]
+    infos: list[RunInfo]
+
+
+class Pipeline:
+    def __init__(
+        self, settings: Settings, keys: Keys, masker: Masker, sink: Sink, journal: Callable[[], AuditLog]
+    ) -> None:
+        self._settings = settings
+        self._keys = keys
+        self._masker = masker
+        self._sink = sink
+        self._pricing = Pricing(settings)
+        self._reader = ValueParser(keys.hash_secret, masker)
+        self.auditor = Auditor(keys, masker, journal, self._reader)
+        self._vault = Vault(keys, sink)
+        self._states = RunStates()
+        self._lock = threading.Lock()
+
+    def write(self, spans: Sequence[RawSpan], losses: Mapping[str, int] | None = None) -> None:
+        """Durable on return. After an error the same spans may be written again."""
+        runs = _by_run(spans)
+        with self._lock:
+            try:
+                self._write(runs, Batch(losses=dict(losses or {})))
+            except BaseException:
+                self._roll_back_caches(runs)
+                raise
+
+    def write_feedback(self, report: Feedback) -> Feedback:
+        """Masks a new report, or a triaged one, and stores it."""
+        redactor = self._redactor(report.run, self._states.known(report.run))
+        masked = structs.replace(
+            report,
+            comment=report.comment and redactor.text(report.comment, COMMENT_CHARS),
+            cause=redactor.name(report.cause),
+            action=redactor.name(report.action),
+        )
+        self._sink.write(Batch(feedback=[masked], key_ids=self._keys.ids))
+        return masked
+
+    def learn(self, spans: Iterable[RawSpan]) -> None:
+        """Lets the runs' memories know these spans ahead of their turn. Never waits for a write."""
+        for run, own in _by_run(spans).items():
+            self._read(run, own)
+
+    def memory_of(self, raw: RawSpan) -> KnownValues:
+        return self._states.of(raw.run, raw.info and raw.info.session).memory
+
+    def _write(self, runs: dict[str, list[RawSpan]], batch: Batch) -> None:
+        self._vault.start_batch()
+        writes: list[Written] = []
+        waiting = iter(runs.items())
+        # Stage by stage, a few runs at a time, keeps each stage's code in the processor's caches.
+        while read := [self._read(run, own) for run, own in islice(waiting, _RUNS_AT_ONCE)]:
+            masked = [self._mask_run(each, batch.losses, writes) for each in read]
+            batch.runs += [redactor.part(spans) for redactor, spans in masked]
+        batch.key_ids = self._keys.ids
+        if writes:
+            self.auditor.enter(writes)
+        self._sink.write(batch)
+
+    def _roll_back_caches(self, runs: Iterable[str]) -> None:
+        """What a failed batch held is not in the store, so no later batch may count on it."""
+        self._vault.forget_histories()
+        for run in runs:
+            state = self._states.known(run)
+            state.seen.clear()
+            state.sealed.clear()
+            state.private_sealed = 0
+
+    def _read(self, run: str, spans: list[RawSpan]) -> _ParsedRun:
+        infos: list[RunInfo] = []
+        for raw in spans:
+            if raw.info and raw.info not in infos[-1:]:
+                infos.append(raw.info)
+        state = self._states.of(run, next((info.session for info in infos if info.session), None))
+        for info in infos:
+            if info.tags:
+                read_object(info.tags, self._reader, state)
+        return _ParsedRun(run, state, [ParsedSpan(raw, self._reader, state) for raw in spans], infos)
+
+    def _mask_run(
+        self, read: _ParsedRun, losses: dict[str, int], writes: list[Written]
+    ) -> tuple[ValueRedactor, list[Span]]:
+        run, state, readings, infos = read
+        redactor = self._redactor(run, state)
+        replayed = any(info.replay_of for info in infos)
+        masked: list[Span] = []
+        last_info, last_masked_info = None, None
+        for reading in readings:
+            raw = reading.raw
+            if raw.kind == "model":
+                self._pricing.price(raw)
+            span = mask_span(reading, redactor, self._settings, self._keys.hash_id)
+            # Facts that a source repeats on every span are stored once a batch.
+            if raw.info and raw.info != last_info:
+                last_info = raw.info
+                span.info = last_masked_info = mask_info(raw.info, redactor)
+            elif raw.info and (raw.parent is None or raw.kind == "run"):
+                span.info = last_masked_info
+            if raw.status != "open" and not replayed and _touches_a_write(span):
+                writes.append((raw, span, state.memory))
+            masked.append(span)
+        if any(span.parent is None and span.status != "open" for span in masked):
+            self._states.end(run)
+        if redactor.unmaskable:
+            losses["values_masking_failed"] = losses.get("values_masking_failed", 0) + redactor.unmaskable
+        return redactor, masked
+
+    def _redactor(self, run: str, state: RunState) -> ValueRedactor:
+        return ValueRedactor(
+            run, state, self._masker, self._reader, self._vault, self._settings.privacy.previews
+        )
+
+
+def _by_run(spans: Iterable[RawSpan]) -> dict[str, list[RawSpan]]:
+    runs: defaultdict[str, list[RawSpan]] = defaultdict(list)
+    for span in spans:
+        runs[span.run].append(span)
+    for own in runs.values():
+        own.sort(key=attrgetter("order"))
+    return runs
+
+
+def _touches_a_write(span: Span) -> bool:
+    if span.kind != "model":
+        return span.effect in WRITES
+    return any(call.effect in WRITES for call in (*(span.asks or ()), *(span.replies or ())))

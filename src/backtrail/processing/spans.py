@@ -1,0 +1,173 @@
+"""The second pass: a raw span becomes a masked one. Every string in it goes through the redactor."""
+
+from typing import Any
+
+from msgspec import structs
+
+from backtrail.llm.messages import as_text
+from backtrail.processing.parsed_spans import ParsedSpan, read_object
+from backtrail.processing.parsed_values import ParsedValue
+from backtrail.processing.turns import argument_sources, carried_over, describe_turn, masked_rejection
+from backtrail.processing.values import ValueRedactor, withheld
+from backtrail.processing.vault import private_handle, why_handle
+from backtrail.provenance.code_arguments import SeenValues
+from backtrail.settings import Settings
+from backtrail.trace.raw import RawSpan
+from backtrail.trace.records import Failure, RunInfo, Span, SpanFields
+
+_SDK = ("decorator", "wrap")
+_NOTES_CHARS = 4000
+_TAGS_CHARS = 2000
+_MOST_FRAMES = 30
+_MOST_REASONS = 20
+
+
+def mask_span(reading: ParsedSpan, redactor: ValueRedactor, settings: Settings, hash_key: str) -> Span:
+    raw, name = reading.raw, redactor.name
+    span = Span(
+        run=raw.run,
+        id=raw.id,
+        parent=raw.parent,
+        kind=raw.kind,
+        name=name(raw.name) or "",
+        started_at=raw.started_at,
+        duration_s=raw.duration_s,
+        order=raw.order,
+        status=raw.status,
+        retries=raw.retries,
+        brake=raw.brake,
+        effect=raw.effect,
+        via=raw.via,
+        tokens_in=raw.tokens_in,
+        tokens_cached=raw.tokens_cached,
+        tokens_cache_write=raw.tokens_cache_write,
+        tokens_out=raw.tokens_out,
+        cost=raw.cost,
+        context_window=raw.context_window,
+        model=raw.model and name(raw.model),
+        requested_model=raw.requested_model and name(raw.requested_model),
+        response_id=raw.response_id and name(raw.response_id),
+        call_id=raw.call_id and name(raw.call_id),
+        prompt=raw.prompt and name(raw.prompt),
+        prompt_version=raw.prompt_version and name(raw.prompt_version),
+        version=raw.version and name(raw.version),
+        idempotency_key=raw.idempotency_key and name(raw.idempotency_key),
+        hash_key=name(raw.hash_key) if raw.hash_key else hash_key,
+    )
+    _add_values(span, reading, redactor)
+    if raw.error or raw.rejection or raw.retry_reasons or raw.scores or reading.notes:
+        _add_remarks(span, reading, redactor)
+    if raw.asks is not None or raw.replies is not None or raw.sources is not None:
+        carried_over(span, reading, redactor)
+    if raw.kind == "model":
+        describe_turn(span, reading, redactor, settings)
+    elif raw.kind == "tool" and raw.effect is None and settings.tools:
+        span.effect = settings.effect_of(raw.name)
+    if raw.mask or redactor.state.private:
+        _keep_private(raw, redactor)
+    if raw.via in _SDK:
+        _witness(span, reading, redactor)
+    return span
+
+
+def mask_info(info: RunInfo, redactor: ValueRedactor) -> RunInfo:
+    tags = (
+        redactor.fields(read_object(info.tags, redactor.reader, redactor.state), _TAGS_CHARS)
+        if info.tags
+        else {}
+    )
+    return RunInfo(
+        agent=redactor.name(info.agent),
+        trigger=info.trigger,
+        user=redactor.text(info.user, how=redactor.masker.identity) if info.user else None,
+        session=redactor.name(info.session),
+        env=redactor.name(info.env),
+        version=redactor.name(info.version),
+        tags={key: _scalar(tag) for key, tag in tags.items()},
+        parent=redactor.name(info.parent),
+        replay_of=redactor.name(info.replay_of),
+        process=redactor.name(info.process),
+        lost=info.lost,
+    )
+
+
+def _scalar(tag: Any) -> Any:
+    return as_text(tag) if isinstance(tag, list | dict) else tag
+
+
+def _add_values(span: Span, reading: ParsedSpan, redactor: ValueRedactor) -> None:
+    raw = reading.raw
+    if raw.confidential:
+        span.input = withheld(reading.input, "confidential") if reading.input else None
+        span.output = withheld(reading.output, "confidential") if reading.output else None
+        return
+    if reading.input is not None:
+        span.input = redactor.value(
+            reading.input, arguments=raw.kind != "model", stand_in="input" in raw.stand_ins
+        )
+    if reading.output is not None:
+        span.output = redactor.value(reading.output, stand_in="output" in raw.stand_ins)
+    if reading.request is not None:
+        span.request = redactor.value(reading.request, arguments=True, stand_in="request" in raw.stand_ins)
+
+
+def _add_remarks(span: Span, reading: ParsedSpan, redactor: ValueRedactor) -> None:
+    raw = reading.raw
+    if raw.error:
+        frames = [
+            redactor.text(frame, how=redactor.masker.error_text) for frame in raw.error.frames[-_MOST_FRAMES:]
+        ]
+        span.error = Failure(redactor.text(raw.error.type), redactor.message(raw.error.message), frames)
+    span.rejection = masked_rejection(raw.rejection, redactor)
+    _keep_why(span, raw, redactor)
+    if raw.retry_reasons and not raw.confidential:
+        span.retry_reasons = [redactor.message(reason) for reason in raw.retry_reasons[:_MOST_REASONS]]
+    if raw.scores:
+        span.scores = {redactor.text(name): score for name, score in raw.scores.items()}
+    if reading.notes and redactor.previews:
+        span.notes = redactor.fields(reading.notes, _NOTES_CHARS)
+
+
+def _keep_why(span: Span, raw: RawSpan, redactor: ValueRedactor) -> None:
+    """A replay raises the same error again, so it needs the words that masking or cutting changed."""
+    if raw.confidential:
+        span.error = span.error and structs.replace(span.error, message="")
+        span.rejection = span.rejection and structs.replace(span.rejection, reason="")
+    elif raw.kind in ("tool", "model") and raw.via in _SDK and (why := _why(raw)) != _why(span):
+        redactor.keep_aside(why_handle(raw.id), why)
+
+
+def _keep_private(raw: RawSpan, redactor: ValueRedactor) -> None:
+    state = redactor.state
+    values = state.private[state.private_sealed :]
+    state.private_sealed += len(values)
+    if raw.mask or values:
+        redactor.keep_aside(
+            private_handle(f"{raw.id}-{state.private_sealed}"), {"keys": raw.mask, "values": values}
+        )
+
+
+def _why(span: SpanFields) -> str:
+    return span.rejection.reason if span.rejection else span.error.message if span.error else ""
+
+
+def _witness(span: Span, reading: ParsedSpan, redactor: ValueRedactor) -> None:
+    """Only the SDK sees everything that a run's code saw, so only its calls are traced this way."""
+    raw, state = reading.raw, redactor.state
+    witness = state.witness = state.witness or SeenValues()
+    if raw.kind == "run" and isinstance(raw.input, bytes):
+        witness.saw("user", raw.input)
+    elif raw.kind == "model" and isinstance(raw.output, bytes):
+        witness.saw("code", raw.output)
+    elif raw.kind == "tool":
+        arguments = reading.input
+        if (
+            isinstance(arguments, ParsedValue)
+            and not raw.confidential
+            and (raw.name, arguments.hash) not in state.asked
+        ):
+            span.sources = (
+                argument_sources(witness.trace_call(arguments.value), arguments, raw.mask, redactor) or None
+            )
+        if isinstance(raw.output, bytes):
+            witness.saw("tool", raw.output, raw.name, raw.id)

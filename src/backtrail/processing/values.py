@@ -1,0 +1,218 @@
+"""Turns one run's raw values and texts into masked ones, and sets the whole values aside for the vault."""
+
+import sys
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from typing import Any, Literal
+
+from msgspec import structs
+
+from backtrail.llm.messages import as_text, read_message
+from backtrail.privacy.known_values import KnownValues
+from backtrail.privacy.masker import Masker
+from backtrail.privacy.pseudonyms import PSEUDONYM
+from backtrail.processing.parsed_spans import Whole
+from backtrail.processing.parsed_values import ParsedHistory, ParsedValue, ValueParser
+from backtrail.processing.previews import arguments_preview, fitted, preview_of, shortened
+from backtrail.processing.state import RunState
+from backtrail.processing.vault import VAULT_LIMIT, Unsealed, Vault, VaultValue
+from backtrail.store.codec import pack
+from backtrail.store.interface import RunPart
+from backtrail.trace.records import PREVIEW_CHARS, Span, Value
+from backtrail.trace.values import decode, encode, printable, snapshot
+
+NAME_CHARS = 200
+_LONGEST_PERSONAL = 200
+UNMASKABLE = "<withheld: masking failed>"
+TextMasker = Callable[[str, KnownValues], tuple[str, Collection[str]]]
+
+
+class _Unmaskable(Exception):
+    pass
+
+
+class ValueRedactor:
+    """Lives for one run in one batch. Everything is masked first and cut afterwards."""
+
+    def __init__(
+        self, run: str, state: RunState, masker: Masker, reader: ValueParser, vault: Vault, previews: bool
+    ) -> None:
+        self.state = state
+        self.masker = masker
+        self.reader = reader
+        self.previews = previews
+        self.mentions: set[str] = set()
+        self.unmaskable = 0
+        self._run = run
+        self._vault = vault
+        self._masked: dict[ParsedValue, bytes | None] = {}
+        self._names: dict[str | None, str | None] = {None: None}
+        self._kept: dict[str, VaultValue] = {}
+        self._histories: list[Unsealed] = []
+
+    def text(self, text: str, most: int = NAME_CHARS, how: TextMasker | None = None) -> str:
+        try:
+            masked, handles = (how or self.masker.text)(printable(text), self.state.memory)
+        except Exception:
+            self.unmaskable += 1
+            return UNMASKABLE
+        if handles:
+            self.mentions.update(handles)
+        return shortened(masked, most)
+
+    def name(self, name: str | None) -> str | None:
+        if name not in self._names:
+            self._names[name] = self.text(name or "")
+        return self._names[name]
+
+    def message(self, text: str) -> str:
+        """The text of an error or a refusal."""
+        return self.text(text, PREVIEW_CHARS, self.masker.error_text) if self.previews else ""
+
+    def masked(self, part: ParsedValue) -> bytes | None:
+        """None where masking failed."""
+        if part not in self._masked:
+            self._masked[part] = self._mask(part)
+        return self._masked[part]
+
+    def fields(self, part: ParsedValue, room: int) -> dict[str, Any]:
+        masked = self.masked(part) or b"{}"
+        fields: dict[str, Any] = decode(masked)
+        if len(masked) > room:
+            fields = fitted(fields, room)
+        try:
+            pack(fields)
+        except OverflowError:  # a store's integers have 64 bits
+            return {key: as_text(value) for key, value in fields.items()}
+        return fields
+
+    def value(self, whole: Whole, *, arguments: bool = False, stand_in: bool = False) -> Value | None:
+        if whole is None:
+            return None
+        if isinstance(whole, Value):
+            return self._cut_elsewhere(whole, arguments)
+        try:
+            value = (
+                self._history(whole) if isinstance(whole, ParsedHistory) else self._plain(whole, arguments)
+            )
+        except _Unmaskable:
+            return withheld(whole, "masking")
+        value.stand_in = stand_in
+        return value
+
+    def keep_aside(self, handle: str, value: object) -> None:
+        """Into the vault, with no place in the trace."""
+        data, _ = snapshot(value)
+        if len(data) < VAULT_LIMIT:
+            with suppress(_Unmaskable):
+                self._kept[handle] = VaultValue(self._sealable(self.reader.part(data)))
+
+    def part(self, spans: list[Span]) -> RunPart:
+        """The run's masked spans, with its whole values sealed."""
+        entries = self._histories
+        if self._kept:
+            # Named by its content, so that a batch sent twice adds nothing.
+            entry_id = self.reader.link(*sorted(map(str.encode, self._kept))).hex()
+            entries = [*entries, Unsealed(self._run, entry_id, self._kept)]
+        return RunPart(self._run, spans, list(map(self._vault.seal, entries)), list(self.mentions))
+
+    def _mask(self, part: ParsedValue) -> bytes | None:
+        try:
+            if part.scan is not None:
+                masked = self.masker.mask(part.scan, self.state.memory)
+                if masked.handles:
+                    self.mentions.update(masked.handles)
+                self.state.seen.add(part.hash)
+                return masked.json
+        except Exception:
+            pass
+        self.unmaskable += 1
+        return None
+
+    def _sealable(self, part: ParsedValue) -> bytes:
+        try:
+            if part.scan is not None:
+                return self.masker.sealable(part.scan, self.state.memory)
+        except Exception:
+            self.unmaskable += 1
+        raise _Unmaskable
+
+    def _plain(self, part: ParsedValue, arguments: bool) -> Value:
+        masked = self.masked(part)
+        if masked is None:
+            raise _Unmaskable
+        preview = (arguments_preview if arguments else preview_of)(masked) if self.previews else ""
+        value = Value(
+            preview, part.size, part.hash.hex(), len(part.value) if type(part.value) is list else None
+        )
+        if part.size > VAULT_LIMIT:
+            value.not_kept = "size"
+        elif part.hash not in self.state.sealed:
+            self._keep(part.hash, VaultValue(self._sealable(part)))
+        return value
+
+    def _keep(self, handle: bytes, kept: VaultValue) -> None:
+        self.state.sealed.add(handle)
+        self._kept[handle.hex()] = kept
+
+    def _cut_elsewhere(self, value: Value, arguments: bool) -> Value:
+        preview = self.text(value.preview, sys.maxsize) if self.previews else ""
+        if value.not_kept == "pressure" and len(value.preview) > PREVIEW_CHARS:
+            # This head was cut while raw. What the cut split is at its end, however much masking shrank it.
+            sound = [
+                len(preview) - _LONGEST_PERSONAL,
+                *(found.end() for found in PSEUDONYM.finditer(preview)),
+            ]
+            preview = preview[: max(0, *sound)]
+        whole_object = arguments and value.hash is not None
+        preview = shortened(preview, len(value.preview) * 2 if whole_object else PREVIEW_CHARS)
+        return structs.replace(value, preview=preview, hash=self.name(value.hash))
+
+    def _history(self, history: ParsedHistory) -> Value:
+        seen = self.state.seen
+        if None in [self.masked(part) for part in history.parts if part.hash not in seen]:
+            raise _Unmaskable
+        preview = self._news(history) if self.previews else ""
+        items: int | None = len(history.messages)
+        if history.envelope:
+            around = decode(self.masked(history.envelope) or b"{}")
+            preview = (
+                arguments_preview(encode(around | {self.text(history.field): preview})) if preview else ""
+            )
+            items = None
+        value = Value(preview, history.size, history.hash.hex(), items)
+        if max([part.size for part in history.parts]) > VAULT_LIMIT:
+            value.not_kept = "size"
+        else:
+            self._keep_history(history)
+        return value
+
+    def _keep_history(self, history: ParsedHistory) -> None:
+        messages_hash = history.prefixes[-1]
+        if messages_hash not in self.state.sealed:
+            base = self._vault.base_for(history.prefixes)
+            added = [self._sealable(message) for message in history.messages[base[0] :]]
+            self._histories.append(self._vault.history(self._run, history.prefixes, base, added))
+            self.state.sealed.add(messages_hash)
+        if history.envelope and history.hash not in self.state.sealed:
+            self._keep(
+                history.hash, VaultValue(self._sealable(history.envelope), messages_hash.hex(), history.field)
+            )
+
+    def _news(self, history: ParsedHistory) -> str:
+        """What is new since the model last spoke. A system prompt shows only where nothing else is."""
+        news = history.messages[history.news_from :] or history.messages[-1:]
+        preview = ""
+        for part in [part for part in news if part.message.role != "system"] or news:
+            masked = self.masked(part) or b'""'
+            message = part.message if masked is part.snapshot else read_message(decode(masked))
+            said = [message.text, *(as_text(result.content) for result in message.results)]
+            preview = "\n".join(filter(None, [preview, *said])) or preview_of(masked)
+            if len(preview) >= PREVIEW_CHARS:
+                break
+        return preview[:PREVIEW_CHARS]
+
+
+def withheld(whole: ParsedValue | ParsedHistory | Value, why: Literal["confidential", "masking"]) -> Value:
+    handle = whole.hash.hex() if isinstance(whole.hash, bytes) else whole.hash
+    return Value("", whole.size, handle, not_kept=why)

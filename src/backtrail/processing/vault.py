@@ -1,0 +1,127 @@
+"""Packing whole values into sealed entries, and opening them again.
+
+An entry is a compressed, sealed map of hash to `VaultValue`. A run's plain values share one entry a batch.
+Each history has an entry of its own that holds only the messages added to its base, the longest history
+stored before that it starts with.
+"""
+
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+import msgspec
+
+from backtrail.cache import LRUCache
+from backtrail.store.codec import compress, decompress, pack
+from backtrail.store.interface import Sealed, Sink
+from backtrail.trace.values import encode
+
+if TYPE_CHECKING:
+    from backtrail.privacy.keys import Keys, ReadingKeys
+
+VAULT_LIMIT = 8 * 2**20  # bytes of one value, or of one message
+_BASE_TRUSTED_S = 3600  # an outbox cannot ask whether the server still holds a base
+_KNOWN_HISTORIES = 15_000
+
+
+class VaultValue(msgspec.Struct, array_like=True, gc=False):
+    json: bytes
+    base: str | None = None  # the history that comes before this list, or that belongs in `field`
+    field: str | None = None
+
+
+_unpack = msgspec.msgpack.Decoder(dict[str, VaultValue]).decode
+
+
+def why_handle(span: str) -> str:
+    """Under which the vault has the whole text of a span's error or rejection."""
+    return f"{span}:why"
+
+
+def private_handle(mark: str) -> str:
+    """Under which the vault has the keys and values that the agent's author asked to mask: whatever is made
+    from whole values later, such as an eval case, must mask them too."""
+    return f"{mark}:private"
+
+
+class Unsealed(NamedTuple):
+    run: str
+    id: str
+    kept: dict[str, VaultValue]
+    base_run: str | None = None
+    base_id: str | None = None
+
+
+class Vault:
+    """Remembers which histories this process has stored."""
+
+    def __init__(self, keys: "Keys", sink: Sink) -> None:
+        self._keys = keys
+        self._sink = sink
+        self._histories: LRUCache[bytes, tuple[str, float]] = LRUCache(_KNOWN_HISTORIES)
+        self._unwritten: set[bytes] = set()
+
+    def start_batch(self) -> None:
+        self._seal = self._keys.sealer("vault").seal
+        self._unwritten = set()
+
+    def forget_histories(self) -> None:
+        self._histories.clear()
+
+    def base_for(self, prefixes: list[bytes]) -> tuple[int, str | None]:
+        """How many of a history's messages are stored already, and with which run."""
+        oldest = time.monotonic() - _BASE_TRUSTED_S
+        for count in range(len(prefixes), 0, -1):
+            prefix = prefixes[count - 1]
+            if known := self._histories.get(prefix):
+                run, stored = known
+                held = prefix in self._unwritten or (stored > oldest and self._sink.holds(run, prefix.hex()))
+                return (count, run) if held else (0, None)
+        return 0, None
+
+    def history(
+        self, run: str, prefixes: list[bytes], base: tuple[int, str | None], added: list[bytes]
+    ) -> Unsealed:
+        count, base_run = base
+        own, base_id = prefixes[-1], prefixes[count - 1].hex() if count else None
+        self._histories.put(own, (run, time.monotonic()))
+        self._unwritten.add(own)
+        # Where another run sent the very same history, this entry only keeps that one alive.
+        kept = {own.hex(): VaultValue(b"[%b]" % b",".join(added), base_id)} if added else {}
+        return Unsealed(run, own.hex(), kept, base_run, base_id)
+
+    def seal(self, entry: Unsealed) -> Sealed:
+        blob = self._seal(compress(pack(entry.kept)))
+        return Sealed(entry.run, entry.id, blob, entry.base_run, entry.base_id)
+
+
+class _Values(Mapping[str, bytes]):
+    def __init__(self, kept: dict[str, VaultValue]) -> None:
+        self._kept = kept
+
+    def __getitem__(self, handle: str) -> bytes:
+        kept = self._kept[handle]
+        if kept.base is None:
+            return kept.json
+        if kept.field is not None:
+            fields = msgspec.json.decode(kept.json, type=dict[str, msgspec.Raw])
+            return encode(fields | {kept.field: msgspec.Raw(self[kept.base])})
+        stretches = [kept.json]
+        while kept.base is not None:
+            kept = self._kept[kept.base]
+            stretches.append(kept.json)
+        return b"[%b]" % b",".join(stretch[1:-1] for stretch in reversed(stretches))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._kept)
+
+    def __len__(self) -> int:
+        return len(self._kept)
+
+
+def open_values(sealed: Iterable[Sealed], keys: "ReadingKeys") -> Mapping[str, bytes]:
+    """Snapshots by hash. A history is put together only when asked for."""
+    kept: dict[str, VaultValue] = {}
+    for entry in sealed:
+        kept |= _unpack(decompress(keys.unseal("vault", entry.blob)))
+    return _Values(kept)

@@ -1,0 +1,63 @@
+"""Notes where each argument, and each figure of an answer, came from, while the raw text is in memory.
+
+A `Source.doubt` marks what the suspects should look at:
+
+| doubt | the value |
+|---|---|
+| unsourced | is an id, a date or an amount that nothing before it holds or adds up to |
+| miscalculated | is the result of a sum that the text spells out, and wrong |
+| miscounted | is a count that the replies contradict |
+| other_record | belongs to another record than the one that the call is about |
+| inferred | is a date that the agent had to work out from words such as "next week" |
+| asked_otherwise | is a date in an answer, close to the one that the tool was in fact asked about |
+| loose | is a count that nothing confirms, or an amount that only a far-fetched sum explains |
+| passed_over | differs from the one of its sort that was just named, and that no call has had |
+| unexamined | names a record that nobody had mentioned or looked up, though others were |
+| not_discussed | differs from the one of its sort that had just been spoken of |
+
+A `Source.detail` is kept for as long as the trace, so it quotes only whole values, never pieces of text.
+"""
+
+from collections.abc import Sequence
+from itertools import islice
+from typing import Any
+
+from backtrail.llm.messages import Message
+from backtrail.provenance.answers import trace_answer
+from backtrail.provenance.arguments import MOST_ARGUMENTS, trace_arguments
+from backtrail.provenance.context import ModelContext
+from backtrail.trace.paths import leaves
+from backtrail.trace.records import Source
+
+_MOST_KEPT = 24
+
+
+def trace_turn(
+    history: Sequence[Message], reply: Message, request: bytes | None
+) -> tuple[list[Source], list[list[Source]]]:
+    """The sources of the answer's figures, and of each call's arguments."""
+    context = ModelContext(history, request)
+    try:
+        figures = _kept(trace_answer(reply.text, context), context) if reply.text else []
+        return figures, [_kept(trace_arguments(call.arguments, context), context) for call in reply.calls]
+    except (ArithmeticError, ValueError, RecursionError):  # a number or a nesting past all bounds
+        return [], [[] for _ in reply.calls]
+
+
+def without_pieces(sources: list[Source], masked: str, arguments: Any = None) -> list[Source]:
+    """Drops the figures that masking took out of the text: alone, a piece of an IBAN would pass for a number.
+
+    An argument's whole value stays, since it is masked under its own key.
+    """
+    if not (gone := [source for source in sources if source.value not in masked]):
+        return sources
+    whole = {(path, str(value).strip()) for path, value in islice(leaves(arguments), MOST_ARGUMENTS)}
+    return [source for source in sources if source not in gone or (source.argument, source.value) in whole]
+
+
+def _kept(sources: list[Source], context: ModelContext) -> list[Source]:
+    if sources and context.is_partial:
+        sources = [source for source in sources if source.origin != "nowhere"]
+    if len(sources) > _MOST_KEPT:
+        sources = sorted(sources, key=lambda source: source.doubt is None)[:_MOST_KEPT]
+    return sources

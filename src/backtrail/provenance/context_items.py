@@ -1,0 +1,139 @@
+"""One thing that a model read, and what can be looked up in it. Each index is made when first needed."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import islice
+from typing import Any, NamedTuple
+
+from backtrail.llm.messages import as_text
+from backtrail.provenance.figures import Day, Figure, figures_in, readings, same_day
+from backtrail.trace.records import Origin
+
+_DIGITS = re.compile(r"[0-9](?<![\w.].)[0-9]*(?:[.,:/ \u00a0\u202f-][0-9]+){0,8}")
+_NO_NUMBER = re.compile(r"[:/]|-.*-")  # a time or a date
+_GAP = re.compile(r"[, \u00a0\u202f-]")
+_MOST_INDEXED = 200_000  # characters; beyond them, a value is found only as it is written
+_MOST_FIGURES = 300
+_MOST_NODES = 2000
+_MOST_ROWS = 20_000
+_MOST_MISSES = 50
+
+
+class Collection(NamedTuple):
+    name: str  # its key, or the tool's name
+    items: list[Any]
+    owner: dict[str, Any]  # the record that holds it
+
+
+class ContextItem:
+    def __init__(
+        self,
+        origin: Origin,
+        content: Any,
+        tool: str | None = None,
+        call: str | None = None,
+        asked: Any = None,
+    ) -> None:
+        self.origin, self.content, self.tool, self.call = origin, content, tool, call
+        self.asked = asked  # the arguments of the call that this replies to
+        self.text = as_text(content).lower()
+        self._roundings: dict[int, set[float]] = {}
+
+    @property
+    def is_speech(self) -> bool:
+        return self.origin in ("user", "nowhere") and self.tool is None
+
+    def holds(self, needle: str) -> bool:
+        """As a whole word; `needle` is in lower case."""
+        text, at = self.text, -1
+        for _ in range(_MOST_MISSES):
+            if (at := text.find(needle, at + 1)) < 0:
+                return False
+            before, after = text[at - 1 : at], text[at + len(needle) : at + len(needle) + 1]
+            if (not before.isalnum() or text[at - 2 : at - 1] == "\\") and not after.isalnum():
+                return True
+        return True
+
+    def holds_number(self, number: float, decimals: int) -> bool:
+        """Or one that rounds to it."""
+        plain = str(number).removesuffix(".0")
+        if type(self.content) is not str and (f'":{plain},' in self.text or f'":{plain}}}' in self.text):
+            return True  # the usual case, which needs no index
+        if f"{int(number) % 1000}" not in self.text and f"{(int(number) - 1) % 1000}." not in self.text:
+            return False
+        if len(self.text) > _MOST_INDEXED and self.holds(plain):
+            return True
+        return number in self.numbers or (decimals > 0 and number in self._rounded(decimals))
+
+    def _rounded(self, decimals: int) -> set[float]:
+        if decimals not in self._roundings:
+            self._roundings[decimals] = {round(number, decimals) for number in self.numbers}
+        return self._roundings[decimals]
+
+    def holds_day(self, day: Day) -> bool:
+        year, month, of_month = day
+        if month and f"{year or ''}-{month:02}-{of_month:02}" in self.text:
+            return True
+        return str(of_month) in self.text and any(same_day(day, known) for known in self.days)
+
+    @cached_property
+    def numbers(self) -> set[float]:
+        found: set[float] = set()
+        for token in set(_DIGITS.findall(self.text, 0, _MOST_INDEXED)):
+            if token.isdigit():
+                found.add(float(token))
+            elif not _NO_NUMBER.search(token):  # whole, and in parts: `[1,250]` is a list
+                found.update(*map(readings, {token, *_GAP.split(token)}))
+        return found
+
+    @cached_property
+    def figures(self) -> list[Figure]:
+        return list(islice(figures_in(as_text(self.content)[:_MOST_INDEXED]), _MOST_FIGURES))
+
+    @cached_property
+    def days(self) -> set[Day]:
+        return {day for figure in self.figures for day in figure.days}
+
+    @cached_property
+    def records(self) -> list[dict[str, Any]]:
+        return [node for _, node, _ in self._nodes if type(node) is dict]
+
+    @cached_property
+    def collections(self) -> list[Collection]:
+        """Lists, and objects that map ids to records."""
+        found = []
+        for name, node, owner in self._nodes:
+            if type(node) is list:
+                found.append(Collection(name, node, owner))
+            elif node and all(type(item) is dict for item in node.values()):
+                found.append(Collection(name, list(node.values()), owner))
+        return found
+
+    @cached_property
+    def columns(self) -> list[tuple[str, list[float]]]:
+        """Each numeric field of each list, with the field's name."""
+        found: list[tuple[str, list[float]]] = []
+        for name, items, _ in self.collections:
+            columns: defaultdict[str, list[float]] = defaultdict(list)
+            for item in items if len(items) <= _MOST_ROWS else ():
+                for field, value in item.items() if type(item) is dict else [(name, item)]:
+                    if type(value) in (int, float) and abs(value) < 1e15:
+                        columns[field].append(value)
+            found += [(field, values) for field, values in columns.items() if len(values) > 1]
+        return found
+
+    @cached_property
+    def _nodes(self) -> list[tuple[str, Any, dict[str, Any]]]:
+        """The objects and lists, outermost first, each with its key and the record around it."""
+        nodes = list(_children(self.tool or "", [self.content], {}))
+        for name, node, owner in islice(nodes, _MOST_NODES):
+            nodes += islice(_children(name, node, owner), _MOST_NODES - len(nodes))
+        return nodes
+
+
+def _children(name: str, node: Any, owner: dict[str, Any]) -> Iterator[tuple[str, Any, dict[str, Any]]]:
+    if type(node) is dict:
+        return ((key, part, node) for key, part in node.items() if type(part) in (dict, list))
+    return ((name, part, owner) for part in node if type(part) in (dict, list))

@@ -1,0 +1,144 @@
+"""Traces dates, and doubts those that have slipped."""
+
+import re
+from collections.abc import Mapping, Sequence
+from datetime import date
+from itertools import pairwise
+
+from backtrail.llm.messages import as_text
+from backtrail.provenance.context import ModelContext, source_in
+from backtrail.provenance.context_items import ContextItem
+from backtrail.provenance.figures import ISO_DAY, Day, Figure, same_day
+from backtrail.trace.records import Source
+
+_SLIP_DAYS = 3
+_RELATIVE = re.compile(
+    r"\b(?:to(?:day|morrow|night)|yesterday|(?:day|night|week|month)s? (?:after|before|later|earlier|ago)"
+    r"|(?:next|last|this|past|previous|following|by|in) (?:\w+ )?(?:day|week|weekend|month|quarter|year)s?"
+    r"|(?:mon|tues|wednes|thurs|fri|satur|sun)day|dzi[sś]\w*|jutr\w+|wczoraj\w*|bugün|yarın|dün)\b"
+)
+
+
+def trace_day(days: Sequence[Day], text: str, context: ModelContext, argument: str | None) -> Source:
+    source = source_in(context.first(lambda page: any(map(page.holds_day, days))), argument, text)
+    if source.doubt and _describes_a_time(context):
+        return Source(argument, text, "user", detail="worked out from the user's words", doubt="inferred")
+    if source.doubt and (near := _nearest_day(days[0], context)):
+        gap, page = near
+        who = {"user": "the user gave", "prompt": "the prompt gives"}.get(
+            page.origin, f"{page.tool or 'a tool'} gave"
+        )
+        source.detail = f"{_apart(gap)} a date that {who}"
+    return source
+
+
+def _nearest_day(day: Day, context: ModelContext) -> tuple[int, ContextItem] | None:
+    gaps = [
+        (gap, page)
+        for page in reversed(context.near)
+        if page.origin != "nowhere"
+        for known in page.days
+        if (gap := _between(known, day)) and abs(gap) <= 7
+    ]
+    return min(gaps, key=lambda pair: (pair[1].origin != "user", abs(pair[0])), default=None)
+
+
+def _apart(gap: int) -> str:
+    return f"{abs(gap)} day{'s' * (abs(gap) > 1)} {'after' if gap > 0 else 'before'}"
+
+
+def _between(first: Day, second: Day) -> int | None:
+    year, month = first[0] or second[0] or 2000, first[1] or second[1] or 1
+    try:
+        start, end = (date(day[0] or year, day[1] or month, day[2]) for day in (first, second))
+    except ValueError:
+        return None
+    return (end - start).days
+
+
+def _describes_a_time(context: ModelContext) -> bool:
+    return any(page.origin == "user" and _RELATIVE.search(page.text) for page in context.near)
+
+
+def doubt_days(days: Sequence[Source], ids: Sequence[Source], context: ModelContext) -> None:
+    given = [_day(source.value) for source in days]
+    for source, day in zip(days, given, strict=True):
+        if source.doubt == "unsourced":
+            continue
+        if clash := _dated_otherwise(source, ids, context):
+            source.doubt, source.detail = "other_record", clash
+        elif slip := _slipped(day, given, context):
+            source.doubt, source.detail = "inferred" if _describes_a_time(context) else "passed_over", slip
+
+
+def _day(text: str) -> Day:
+    return int(text[:4]), int(text[5:7]), int(text[8:10])
+
+
+def _dated_otherwise(source: Source, ids: Sequence[Source], context: ModelContext) -> str | None:
+    """An item of a list pairs an id with a date, and the replies only ever showed that id with others."""
+    item, _, key = (source.argument or "").rpartition(".")
+    partner = next((one for one in ids if item and (one.argument or "").rpartition(".")[0] == item), None)
+    if partner is None:
+        return None
+    shown = {
+        str(record.get(key) or (page.asked.get(key) if type(page.asked) is dict else None))[:10]
+        for page in context.replies
+        if partner.value.lower() in page.text
+        for record in page.records
+        if partner.value in record.values()
+    }
+    if shown and source.value[:10] not in shown and all(map(ISO_DAY.match, shown)):
+        return f"the replies showed {partner.value} only with another {key}"
+    return None
+
+
+def _slipped(day: Day, given: Sequence[Day], context: ModelContext) -> str | None:
+    """The date is a day or so off one that was just named, and for which no call has been made since."""
+    for page in context.said(2):
+        if page.holds_day(day):
+            return None
+        since = context.near[context.near.index(page) :]
+        asked = [day for later in since for day in _asked_about(later)]
+        for named in sorted(page.days, key=str):
+            gap = _between(named, day)
+            if gap and abs(gap) <= _SLIP_DAYS and not any(same_day(named, used) for used in (*given, *asked)):
+                who = "the user" if page.origin == "user" else "the agent"
+                return f"{who} had just named the date {_apart(-gap)} it"
+    return None
+
+
+def _asked_about(page: ContextItem) -> list[Day]:
+    return [_day(found[0]) for found in ISO_DAY.finditer(as_text(page.asked)[:2000])] if page.asked else []
+
+
+def excuse_next_days(dates: Sequence[Figure], traced: Mapping[str, Source]) -> None:
+    """A date that slipped takes the true one's place. One that follows it is an end, or the morning after."""
+    for before, figure in pairwise(dates):
+        source, gap = traced.get(figure.text), _between(before.days[0], figure.days[0])
+        if source and source.doubt and gap and 0 < gap <= 7:
+            source.doubt, source.detail = "inferred", f"{_apart(gap)} the date before it"
+
+
+def doubt_reported_days(dates: Sequence[Figure], traced: Mapping[str, Source], context: ModelContext) -> None:
+    """A tool was just asked about a day that the answer never names, and it names one close by instead."""
+    asked = [(days[0], page) for page in context.fresh_replies if len(days := _asked_about(page)) == 1]
+    if not asked:
+        return
+    said = [figure for figure in dates if figure.days[0][1]]
+    unasked = [figure for figure in said if not any(same_day(figure.days[0], day) for day, _ in asked)]
+    for day, page in asked:
+        if any(same_day(named, day) for figure in dates for named in figure.days):
+            continue
+        for figure in unasked:
+            gap = _between(figure.days[0], day)
+            if (
+                gap
+                and abs(gap) <= _SLIP_DAYS
+                and not page.holds_day(figure.days[0])
+                and figure.text in traced
+            ):
+                source = traced[figure.text]
+                source.doubt, source.tool, source.call = "asked_otherwise", page.tool, page.call
+                source.detail = f"{page.tool or 'the tool'} was asked about {_apart(gap)} it"
+                break

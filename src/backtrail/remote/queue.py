@@ -1,0 +1,168 @@
+"""The outbox's file, which the processes of one host share."""
+
+import os
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from backtrail.remote.wire import PIECE_BYTES, UploadBatch, UploadChunk, pieces
+from backtrail.store.interface import Batch
+from backtrail.store.sqlite.database import Connection, SQLiteDatabase
+
+# Sending twice does no harm, so a claim only spares work, and that of a dead process soon lapses.
+CLAIM_SECONDS = 3.0
+_SPARE_PAGES = 1000
+
+_SCHEMA = """
+CREATE TABLE pieces (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    queued_at REAL NOT NULL,
+    size INTEGER NOT NULL,
+    spans INTEGER NOT NULL,
+    refused TEXT,
+    frame BLOB NOT NULL
+);
+CREATE TABLE claims (id INTEGER PRIMARY KEY, at REAL NOT NULL);
+CREATE TABLE losses (reason TEXT PRIMARY KEY, count INTEGER NOT NULL);
+CREATE TABLE trouble (only INTEGER PRIMARY KEY CHECK (only = 1), message TEXT NOT NULL);
+"""
+_LOSE = "INSERT INTO losses VALUES (?, ?) ON CONFLICT DO UPDATE SET count = count + excluded.count"
+
+
+class Queued(NamedTuple):
+    id: int
+    frame: bytes
+
+
+class OutboxStatus(Struct):
+    batches: int = 0
+    spans: int = 0
+    audit_entries: int = 0
+    bytes: int = 0
+    oldest_s: float | None = None  # how long it has waited
+    trouble: str | None = None  # why the last attempt to send failed
+    refused_batches: int = 0
+    refused_because: str | None = None
+    losses: dict[str, int] = {}  # not yet reported to the server
+
+
+class OutboxQueue:
+    def __init__(self, folder: Path) -> None:
+        self._database = SQLiteDatabase(folder / "queue.db", [_SCHEMA])
+
+    def used_bytes(self) -> int:
+        with self._database.read() as connection:
+            pages = connection.pragma("page_count") - connection.pragma("freelist_count")
+            return int(pages * connection.pragma("page_size"))
+
+    def put(self, batch: Batch, losses: Mapping[str, int]) -> None:
+        parts = list(pieces(batch)) if batch.runs or batch.feedback else []
+        with self._database.write() as connection:
+            _insert(connection, parts)
+            connection.executemany(_LOSE, losses.items())
+
+    def queue_losses(self) -> None:
+        if self._ask("SELECT count(*) FROM losses"):
+            with self._database.write() as connection:
+                if losses := dict(connection.execute("DELETE FROM losses RETURNING reason, count")):
+                    _insert(connection, pieces(UploadBatch(losses=losses, report=os.urandom(8).hex())))
+
+    def is_empty(self) -> bool:
+        return not self._ask("SELECT EXISTS (SELECT 1 FROM pieces) OR EXISTS (SELECT 1 FROM losses)")
+
+    def last_id(self) -> int:
+        return self._ask("SELECT coalesce(max(id), 0) FROM pieces")
+
+    def first_waiting(self, through: int) -> int:
+        """The id of the oldest piece that is still to be sent, or 0."""
+        return self._ask("SELECT coalesce(min(id), 0) FROM pieces WHERE refused IS NULL AND id <= ?", through)
+
+    def claim(self, through: int) -> list[Queued]:
+        """The oldest pieces that nobody is sending, as many as fit in one request."""
+        claimed: list[Queued] = []
+        now, room = time.time(), PIECE_BYTES
+        with self._database.write(synced=False) as connection:
+            connection.execute("DELETE FROM claims WHERE abs(? - at) > ?", (now, CLAIM_SECONDS))
+            free = connection.execute(
+                "SELECT id, size, frame FROM pieces"
+                " WHERE refused IS NULL AND id <= ? AND id NOT IN (SELECT id FROM claims) ORDER BY id",
+                (through,),
+            )
+            for piece_id, size, frame in free:
+                room -= size
+                if claimed and room < 0:
+                    break
+                claimed.append(Queued(piece_id, frame))
+            free.close(force=True)
+            connection.executemany("INSERT INTO claims VALUES (?, ?)", [(each.id, now) for each in claimed])
+        return claimed
+
+    def release(self, claimed: Sequence[Queued]) -> None:
+        self._change("DELETE FROM claims WHERE id = ?", [(each.id,) for each in claimed])
+
+    def remove(self, sent: Sequence[Queued]) -> None:
+        self._change("DELETE FROM pieces WHERE id = ?", [(each.id,) for each in sent])
+
+    def set_aside(self, refused: Queued, why: str) -> None:
+        self._change("UPDATE pieces SET refused = ? WHERE id = ?", [(why, refused.id)])
+
+    def count_refused(self) -> int:
+        return self._ask("SELECT count(refused) FROM pieces")
+
+    def retry_refused(self) -> None:
+        self._change("UPDATE pieces SET refused = NULL WHERE refused IS NOT NULL; DELETE FROM claims", [()])
+
+    def drop_refused(self) -> None:
+        with self._database.write() as connection:
+            dropped = connection.execute("DELETE FROM pieces WHERE refused IS NOT NULL RETURNING spans")
+            if lost := sum(spans for (spans,) in dropped):
+                connection.execute(_LOSE, ("spans_refused", lost))
+
+    def note_trouble(self, message: str | None) -> None:
+        if message:
+            self._change("REPLACE INTO trouble VALUES (1, ?)", [(message,)])
+        elif self._ask("SELECT count(*) FROM trouble"):
+            self._change("DELETE FROM trouble", [()])
+
+    def shrink(self) -> None:
+        """Gives back the room that a backlog took."""
+        if self._ask("PRAGMA freelist_count") > _SPARE_PAGES:
+            self._database.compact()
+
+    def backlog(self) -> OutboxStatus:
+        with self._database.read() as connection:
+            batches, spans, oldest = connection.execute(
+                "SELECT count(*), total(spans), min(queued_at) FROM pieces WHERE refused IS NULL"
+            ).get
+            refused, because = connection.execute("SELECT count(refused), max(refused) FROM pieces").get
+            return OutboxStatus(
+                batches=batches,
+                spans=int(spans),
+                bytes=int(connection.execute("SELECT total(length(frame)) FROM pieces").get),
+                oldest_s=oldest and time.time() - oldest,
+                trouble=connection.execute("SELECT message FROM trouble").get,
+                refused_batches=refused,
+                refused_because=because,
+                losses=dict(connection.execute("SELECT reason, count FROM losses")),
+            )
+
+    def close(self) -> None:
+        self._database.close()
+
+    def _ask(self, query: str, *values: int) -> int:
+        with self._database.read() as connection:
+            return int(connection.execute(query, values).get)
+
+    def _change(self, statement: str, rows: Sequence[tuple[int | str, ...]]) -> None:
+        with self._database.write(synced=False) as connection:
+            connection.executemany(statement, rows)
+
+
+def _insert(connection: Connection, parts: Iterable[UploadChunk]) -> None:
+    connection.executemany(
+        "INSERT INTO pieces (queued_at, frame, size, spans) VALUES (?, ?, ?, ?)",
+        [(time.time(), *part) for part in parts],
+    )

@@ -1,0 +1,174 @@
+"""The thread that empties the outbox and the audit journal into the server."""
+
+import contextlib
+import logging
+import math
+import random
+import threading
+import time
+from collections.abc import Sequence
+
+from backtrail.audit import entries
+from backtrail.errors import BacktrailError, Denied, TooLarge
+from backtrail.remote.client import ServerClient
+from backtrail.remote.queue import OutboxQueue, Queued
+from backtrail.remote.wire import AUDIT_PATH, BATCHES_PATH, HEADERS, audit_frames
+from backtrail.store.sqlite.audit import Journal
+
+IDLE_SECONDS = 1.0  # the journal, and what other processes left, are looked at this often
+FIRST_BACKOFF, LONGEST_BACKOFF = 0.25, 30.0
+AWAITED_BACKOFF = 0.5  # the longest while someone waits in `deliver`
+REPLY_SECONDS = 30
+
+_log = logging.getLogger("backtrail")
+
+
+def _is_refusal(error: BacktrailError) -> bool:
+    """The server read the request and will never take it. All else is the way's fault, or the token's."""
+    return type(error) in (BacktrailError, TooLarge)
+
+
+class Sender:
+    """Works in rounds. A round that succeeds has sent all that was waiting when it began."""
+
+    def __init__(self, queue: OutboxQueue, journal: Journal, link: ServerClient) -> None:
+        self.last_refusal = -math.inf
+        self._queue, self._journal, self._link = queue, journal, link
+        self._changed = threading.Condition()
+        self._thread: threading.Thread | None = None
+        self._begun = self._succeeded = self._hopeless = 0  # numbers of rounds
+        self._waiters = 0
+        self._has_news = self._stopped = self._warned = False
+        self._progress_at = 0.0
+
+    def nudge(self) -> None:
+        with self._changed:
+            self._has_news = True
+            self._changed.notify_all()
+            if self._thread is None:
+                thread = threading.Thread(target=self._run, name="backtrail-outbox", daemon=True)
+                try:
+                    thread.start()
+                except RuntimeError:  # Python 3.12 starts no thread once it is exiting
+                    return
+                self._thread = thread
+
+    def deliver(self, timeout: float, stall: float | None) -> bool:
+        started = time.monotonic()
+        with self._changed:
+            awaited = self._begun + 1
+            self.nudge()
+            if self._thread is None:
+                return self._round()
+            self._waiters += 1
+            try:
+                while max(self._succeeded, self._hopeless) < awaited:
+                    stalls_at = max(started, self._progress_at) + (math.inf if stall is None else stall)
+                    if (left := min(started + timeout, stalls_at) - time.monotonic()) <= 0:
+                        if stalls_at <= time.monotonic():
+                            self._warn(f"Traces are waiting on disk. {self._link.url} does not answer.")
+                        break
+                    self._changed.wait(min(left, IDLE_SECONDS))
+                return self._succeeded >= awaited
+            finally:
+                self._waiters -= 1
+
+    def stop(self) -> None:
+        with self._changed:
+            self._stopped = True
+            self._changed.notify_all()
+
+    def _run(self) -> None:
+        backoff = FIRST_BACKOFF
+        while not self._stopped:
+            if self._round():
+                backoff = FIRST_BACKOFF
+                with self._changed:
+                    self._changed.wait_for(lambda: self._has_news or self._stopped, IDLE_SECONDS)
+                continue
+            pause, backoff = backoff * random.uniform(0.5, 1), min(backoff * 2, LONGEST_BACKOFF)
+            time.sleep(min(pause, AWAITED_BACKOFF))
+            with self._changed:
+                self._changed.wait_for(lambda: self._waiters or self._stopped, pause - AWAITED_BACKOFF)
+
+    def _round(self) -> bool:
+        with self._changed:
+            self._begun += 1
+            self._has_news = False
+        trouble: Exception | None = None
+        try:
+            self._send_all()
+        except Exception as error:
+            trouble = error
+            self._report(error)
+        with self._changed:
+            if trouble is None:
+                self._succeeded = self._begun
+            elif isinstance(trouble, BacktrailError) and (
+                isinstance(trouble, Denied) or _is_refusal(trouble)
+            ):
+                self._hopeless = self._begun
+            self._changed.notify_all()
+        return trouble is None
+
+    def _send_all(self) -> None:
+        try:
+            self._journal.forward(self._send_audit)
+        except BacktrailError as error:
+            if _is_refusal(error):  # the entries stay in the journal, and hold up no trace
+                self._send_queue()
+            raise
+        self._send_queue()
+        self._queue.note_trouble(None)
+        self._queue.shrink()
+
+    def _send_audit(self, links: list[entries.ChainEntry]) -> None:
+        for frame in audit_frames(links):
+            self._post(AUDIT_PATH, frame)
+
+    def _send_queue(self) -> None:
+        self._queue.queue_losses()
+        through, oldest = self._queue.last_id(), 0
+        while not self._stopped and (waiting := self._queue.first_waiting(through)):
+            if oldest and waiting > oldest:  # whichever process sent it
+                self._progress_at = time.monotonic()
+            oldest = waiting
+            if not (claimed := self._queue.claim(through)):
+                time.sleep(0.02)
+                continue
+            try:
+                self._send(claimed)
+            except BacktrailError:
+                self._queue.release(claimed)
+                raise
+
+    def _send(self, claimed: Sequence[Queued]) -> None:
+        try:
+            self._post(BATCHES_PATH, b"".join(each.frame for each in claimed))
+        except BacktrailError as error:
+            if not _is_refusal(error):
+                raise
+            if len(claimed) > 1:
+                for each in claimed:
+                    self._send([each])
+            else:
+                self.last_refusal = time.monotonic()
+                self._queue.set_aside(claimed[0], str(error))
+                self._warn(f"The server refused a batch, which is set aside. {error}")
+        else:
+            self._queue.remove(claimed)
+
+    def _post(self, path: str, frames: bytes) -> None:
+        self._link.post(path, frames, HEADERS, REPLY_SECONDS)
+        self._progress_at = time.monotonic()
+
+    def _report(self, error: Exception) -> None:
+        message = str(error) if isinstance(error, BacktrailError) else f"Unexpected {type(error).__name__}."
+        self._warn(f"Traces are waiting on disk. {message}")
+        with contextlib.suppress(BacktrailError):  # the file itself may be the trouble
+            self._queue.note_trouble(message)
+
+    def _warn(self, message: str) -> None:
+        if not self._warned:
+            self._warned = True
+            _log.warning("Backtrail: %s `backtrail outbox` says more.", message)

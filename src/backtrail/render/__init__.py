@@ -1,0 +1,1 @@
+"""Formats runs and numbers for the terminal and the pages."""

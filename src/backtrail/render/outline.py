@@ -1,0 +1,154 @@
+"""A tree as people read it: which spans show, and the words for each. Terminal and pages share these."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from backtrail.llm.messages import parse_embedded_json
+from backtrail.render.formatting import counted, dollars, number, quoted, seconds
+from backtrail.trace.records import BRAKES, Span, Summary, Value
+
+Tone = Literal["bad", "warn", "note"]
+
+_NOT_KEPT = {
+    "size": "too large to keep whole",
+    "confidential": "confidential",
+    "pressure": "given up under pressure",
+    "masking": "withheld, as masking it failed",
+    "source": "not kept whole",
+}
+
+
+class OutlineLine(NamedTuple):
+    span: Span
+    depth: int  # among the spans that show; the root's is 0
+    number: int | None  # of a step, from 1
+    has_calls: bool
+
+
+class Flag(NamedTuple):
+    """Something about a span that must stand out."""
+
+    text: str
+    tone: Tone
+
+
+def folded(tree: Sequence[Span], *, everything: bool = False) -> list[OutlineLine]:
+    """Spans of kind `other` give their place to their children, unless they failed."""
+    with_calls: set[str | None] = set()
+    for span in reversed(tree):
+        if span.kind in ("tool", "model") or span.id in with_calls:
+            with_calls.add(span.parent)
+    lines: list[OutlineLine] = []
+    depths: dict[str | None, int] = {}
+    steps = 0
+    for span in tree:
+        depth = depths.get(span.parent, -1)
+        if everything or span.kind != "other" or span.status == "error" or not lines:
+            depth += 1
+            steps += span.kind == "step"
+            lines.append(
+                OutlineLine(span, depth, steps if span.kind == "step" else None, span.id in with_calls)
+            )
+        depths[span.id] = depth
+    return lines
+
+
+def title(span: Span) -> str:
+    return (span.model or span.requested_model or span.name) if span.kind == "model" else span.name
+
+
+def answer(tree: Sequence[Span]) -> Value | None:
+    """What the run returned, or else the last thing that a model said without asking for a tool."""
+    if tree and tree[0].output:
+        return tree[0].output
+    said = [span for span in tree if span.kind == "model" and span.output and not span.asks]
+    # By turn, since a sub-agent may stand later in the tree than the agent that answers after it.
+    return max(said, key=lambda span: span.turn or 0).output if said else None
+
+
+def arguments(span: Span) -> list[tuple[str, str]]:
+    """A tool call's, as (name, value). Arguments that are no object have the name ""."""
+    if span.kind != "tool" or span.input is None:
+        return []
+    given = parse_embedded_json(span.input.preview)
+    if type(given) is dict:
+        return [(name, quoted(value)) for name, value in given.items()]
+    return [("", span.input.preview or not_kept(span.input) or "")]
+
+
+def size(count: float) -> str:
+    for unit, factor in (("GB", 10**9), ("MB", 10**6), ("KB", 10**3)):
+        if count >= factor:
+            return f"{count / factor:,.1f} {unit}"
+    return f"{count:.0f} B"
+
+
+def outcome(value: Value) -> str:
+    """How much came back, and the start of its hash, by which equal replies are told at a glance."""
+    amount = size(value.size) if value.items is None else counted(value.items, "item")
+    return f"{amount} #{value.hash[:4]}" if value.hash else amount
+
+
+def not_kept(value: Value) -> str | None:
+    return _NOT_KEPT[value.not_kept] if value.not_kept else None
+
+
+def tokens(counts: Span | Summary) -> list[str]:
+    parts = [] if counts.tokens_in is None else [f"{counts.tokens_in:,} in"]
+    return parts if counts.tokens_out is None else [*parts, f"{counts.tokens_out:,} out"]
+
+
+def facts(line: OutlineLine) -> list[str]:
+    """What follows a span's title, other than its duration, arguments and flags."""
+    span = line.span
+    if span.kind == "model":
+        prompt = [f"prompt {span.prompt_version}"] if span.prompt_version else []
+        return [*prompt, *tokens(span), *([f"turn {span.turn}"] if span.turn else []), *scores(span)]
+    if span.kind == "step" and not line.has_calls:
+        return ["code only", *scores(span)]
+    if span.kind == "step" and span.version:
+        return [f"code {short_version(span.version)}", *scores(span)]
+    return scores(span)
+
+
+def scores(span: Span) -> list[str]:
+    return [
+        f"{name} {number(mark.value)}" + ("" if mark.of is None else f" of {number(mark.of)}")
+        for name, mark in (span.scores or {}).items()
+    ]
+
+
+def short_version(version: str) -> str:
+    """A git commit goes by its first seven digits."""
+    return version[:7] if len(version) in (40, 64) and version.isalnum() else version
+
+
+def flags(span: Span) -> Iterator[Flag]:
+    if span.rejection:
+        yield Flag(f"REJECTED {span.rejection.kind}", "warn")
+    elif span.status == "error":
+        yield Flag(f"ERROR {span.error.type}" if span.error else "ERROR", "bad")
+    elif span.status in ("open", "cancelled") and not span.brake:
+        yield Flag("NO REPLY" if span.via in ("derived", "transcript") else span.status.upper(), "warn")
+    if span.brake:
+        yield Flag(f"BRAKE {span.brake}", "bad")
+    if span.retries:
+        yield Flag(f"RETRIED {span.retries}×", "warn")
+    if span.effect in ("write", "irreversible") and not span.rejection:
+        yield Flag(span.effect.upper(), "note")
+
+
+def stop_flag(run: Summary) -> Flag | None:
+    """None for a run that simply answered."""
+    if run.stop in BRAKES:
+        return Flag(f"BRAKE {run.stop}", "bad")
+    if run.stop != "answered":
+        return Flag(run.stop, "bad" if run.failed else "warn")
+    return None
+
+
+def run_facts(run: Summary) -> list[str]:
+    cost = (
+        [dollars(run.cost) if run.cost is not None else "cost unknown"] if run.tokens_in is not None else []
+    )
+    return [*([] if run.duration_s is None else [seconds(run.duration_s)]), *tokens(run), *cost]

@@ -1,0 +1,100 @@
+"""Recorded JSON as the types that the code's annotations name, and recorded failures as exceptions.
+
+Stored data never decides what is imported or constructed: only classes that the agent has loaded are used.
+"""
+
+import ast
+import builtins
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from importlib.util import find_spec
+from types import SimpleNamespace
+from typing import Any, get_type_hints
+
+import msgspec
+
+from backtrail.trace.records import Failure
+from backtrail.trace.values import TEXT_BYTES, decode, encode, snapshot
+
+
+def innermost(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function itself, out of decorators, partials and callable objects."""
+    function = inspect.unwrap(getattr(function, "func", function))
+    return function if inspect.isroutine(function) else type(function).__call__
+
+
+def annotation(function: Callable[..., Any], name: str) -> Any:
+    """One at a time, since another may name what is imported for type checkers alone. Else `Any`."""
+    function = innermost(function)
+    try:
+        holder = SimpleNamespace(__annotations__={name: function.__annotations__[name]})
+        return get_type_hints(holder, function.__globals__)[name]
+    except Exception:
+        return Any
+
+
+def deserialize(value: Any, kind: Any) -> Any:
+    """Raises `ValueError` where the value does not fit."""
+    if type(value) is dict and value.keys() == {TEXT_BYTES}:
+        return value[TEXT_BYTES].encode()
+    if kind is Any or value is None:
+        return value
+    try:
+        typed = _converted(encode(value), kind)
+    except Exception as error:
+        raise ValueError(getattr(kind, "__name__", None) or str(kind)) from error
+    # Plain data stays as recorded: converting drops a TypedDict's extra keys, and makes 5 into 5.0.
+    return value if repr(decode(snapshot(typed)[0])) == repr(typed) else typed
+
+
+def _converted(data: bytes, kind: Any) -> Any:
+    try:
+        return msgspec.json.decode(data, type=kind, dec_hook=_custom)
+    except TypeError:  # such as a union of several models or dataclasses
+        if not find_spec("pydantic"):
+            raise
+        from pydantic import TypeAdapter
+
+        return TypeAdapter(kind).validate_json(data)
+
+
+def _custom(kind: Any, value: Any) -> Any:
+    if hasattr(kind, "model_validate_json"):
+        try:
+            return kind.model_validate_json(encode(value))
+        except ValueError:
+            return kind.model_construct(**value)  # as a provider's client builds its own, unchecked
+    return value if isinstance(value, kind) else kind(value)
+
+
+def raised_again(failure: Failure, function: Callable[..., Any]) -> Exception:
+    """Of the recorded class, so that the agent's `except` takes it, and with the recorded words."""
+    kind, message = _class_of(failure, function), failure.message
+    with suppress(Exception):
+        error = kind(ast.literal_eval(message) if issubclass(kind, KeyError) else message)
+        if str(error) == message:
+            return error
+    try:
+        like: type[Exception] = type(kind.__name__, (kind,), {"__str__": lambda _: message})
+        return like.__new__(like, message)
+    except TypeError:  # a class written in C or Rust, such as pydantic's, that takes no subclass
+        base = next(base for base in kind.__mro__ if base.__module__ == "builtins")
+        return type(kind.__name__, (base,), {})(message)  # type: ignore[no-any-return]
+
+
+def _class_of(failure: Failure, function: Callable[..., Any]) -> type[Exception]:
+    raised_in = failure.frames[-1].partition(":")[0].partition(".")[0] if failure.frames else ""
+    known = getattr(innermost(function), "__globals__", {}).get(failure.type)
+
+    def likelihood(kind: type[Exception]) -> tuple[bool, ...]:
+        return kind.__module__.partition(".")[0] == raised_in, kind is known, kind in vars(builtins).values()
+
+    named = [kind for kind in _family(Exception) if kind.__name__ == failure.type]
+    return max(named, key=likelihood) if named else type(failure.type, (Exception,), {})
+
+
+def _family(kind: type[Exception]) -> Iterator[type[Exception]]:
+    yield kind
+    for child in kind.__subclasses__():
+        yield from _family(child)

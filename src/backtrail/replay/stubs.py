@@ -1,0 +1,98 @@
+"""Giving a recorded reply in place of a decorated function, in that function's own manner."""
+
+import inspect
+from collections import abc
+from collections.abc import AsyncIterator, Callable, Iterator
+from functools import cache
+from typing import Any, Literal, get_args, get_origin
+
+from backtrail.replay.deserialize import annotation, deserialize, innermost, raised_again
+from backtrail.replay.recording import RecordedCall
+from backtrail.sdk.exceptions import Rejected
+from backtrail.trace.values import decode
+
+Manner = Literal["plain", "await", "iterate", "iterate async"]
+_BY_ANNOTATION: dict[Any, Manner] = {
+    **dict.fromkeys((abc.Iterator, abc.Generator), "iterate"),
+    **dict.fromkeys((abc.AsyncIterator, abc.AsyncGenerator, abc.AsyncIterable), "iterate async"),
+    **dict.fromkeys((abc.Awaitable, abc.Coroutine), "await"),
+}
+_PATIENCE_S = 1.0
+
+
+class Stub:
+    def __init__(self, function: Callable[..., Any], call: RecordedCall, note: Callable[[str], None]) -> None:
+        self._function = function
+        self._call = call
+        self._note = note
+        self._manner, self.returns = _shape(function)
+
+    def reply(self) -> Any:
+        manners = {"await": self._awaited, "iterate": self._items, "iterate async": self._items_async}
+        return manners.get(self._manner, self._value)()
+
+    def _value(self) -> Any:
+        self._fail_as_recorded()
+        return self._typed(decode(self._call.output or b"null"))
+
+    async def _awaited(self) -> Any:
+        if self._call.status == "cancelled":
+            await until_cancelled(self._call)
+        return self._value()
+
+    def _items(self) -> Iterator[Any]:
+        output = decode(self._call.output or b"[]")
+        yield from map(self._typed, output if type(output) is list else filter(None, [output]))
+        self._fail_as_recorded()
+
+    async def _items_async(self) -> AsyncIterator[Any]:
+        for item in self._items():
+            yield item
+
+    def _fail_as_recorded(self) -> None:
+        if rejection := self._call.rejection:
+            raise Rejected(rejection.reason, rejection.kind)
+        if self._call.error:
+            raise raised_again(self._call.error, self._function)
+
+    def _typed(self, value: Any) -> Any:
+        try:
+            return deserialize(value, self.returns)
+        except ValueError as kind:
+            self._note(f"The reply of {self._call.name} does not convert to {kind}, and came as plain JSON.")
+            return value
+
+
+async def until_cancelled(call: RecordedCall) -> None:
+    """The agent gave up on this call, so it gets the time to do that again."""
+    import asyncio
+
+    await asyncio.sleep((call.duration_s or 0) + _PATIENCE_S)
+    raise TimeoutError(f"{call.name} was cancelled in the recorded run")
+
+
+def check_arguments(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """Raises the `TypeError` that the call itself would, in the interpreter's words."""
+    try:
+        inspect.signature(function).bind(*args, **kwargs)
+    except TypeError:
+        inspect.getcallargs(inspect.unwrap(function), *args, **kwargs)
+        raise
+    except ValueError:  # it has no signature
+        pass
+
+
+@cache
+def _shape(function: Callable[..., Any]) -> tuple[Manner, Any]:
+    """How it answers, and the type of its value or of its items."""
+    returns, inner = annotation(function, "return"), innermost(function)
+    if inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(inner):
+        return "await", returns
+    manner = _BY_ANNOTATION.get(get_origin(returns) or returns)
+    if inspect.isasyncgenfunction(inner):
+        manner = "iterate async"
+    elif inspect.isgeneratorfunction(inner):
+        manner = "iterate"
+    if manner is None:
+        return "plain", returns
+    return manner, (get_args(returns) or (Any,))[-1 if manner == "await" else 0]

@@ -1,0 +1,1 @@
+"""Deletes data when it expires, and erases a person on request."""

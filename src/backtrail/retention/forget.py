@@ -1,0 +1,150 @@
+"""Finding what mentions a person, and erasing it."""
+
+import re
+from collections import deque
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+
+from msgspec import Struct, structs
+
+from backtrail.audit.calls import CALL_KINDS, fold
+from backtrail.audit.chain import AdminEvent, record_admin_event
+from backtrail.audit.entries import AuditQuery, ChainEntry
+from backtrail.audit.terms import user_terms
+from backtrail.errors import BacktrailError
+from backtrail.privacy.keys import ReadingKeys
+from backtrail.privacy.pseudonyms import PSEUDONYM
+from backtrail.store.codec import decompress
+from backtrail.store.interface import Batch, RetentionRow, RunQuery, Sealed, Store, StoredRun
+from backtrail.trace.records import Feedback, Summary
+from backtrail.trace.times import now
+from backtrail.trace.values import encode
+
+_PAGE = 5000
+MOST_OPENED = 10_000  # traces that are not pinned; each takes a query, and its whole values soon go anyway
+
+
+class Person:
+    """A value, as it may be stored: readable, as a pseudonym, or as a term of the audit log."""
+
+    def __init__(self, value: str, handles: Sequence[str], terms: Sequence[str]) -> None:
+        self.value, self.handles, self.terms = value, handles, terms
+        self._readable = re.compile(rf"(?:(?<![\w-])|(?<=\\[nrt])){re.escape(value)}(?![\w-])", re.IGNORECASE)
+
+    def is_in(self, record: object) -> bool:
+        text = encode(record).decode()
+        pseudonyms = tuple(found[2] for found in PSEUDONYM.finditer(text))
+        return any(handle.startswith(pseudonyms) for handle in self.handles) or self.is_readable_in(text)
+
+    def is_readable_in(self, text: str) -> bool:
+        return self.value.lower() in text.lower() and bool(self._readable.search(text))
+
+
+class Mentions(Struct):
+    traces: list[StoredRun]
+    other_traces: list[str]  # that are no run
+    unopened: int  # traces that were looked up in the index alone, if they are runs, and else not at all
+    summaries: list[Summary]  # as they will be
+    comments: list[Feedback]
+    audit: list[ChainEntry]
+
+
+def find_mentions(store: Store, person: Person, keys: ReadingKeys) -> Mentions:
+    runs = _indexed_runs(store, person)
+    to_open, unopened = _beyond_the_index(store, runs, whole=keys.can_open("vault"))
+    opened = [trace for trace in to_open if _mentions(store, trace, person, keys)]
+    runs |= {trace.id: run for trace in opened if trace.is_run and (run := store.run(trace.id))}
+    erased = runs.keys() | {trace.id for trace in opened}
+    return Mentions(
+        traces=sorted(runs.values(), key=lambda run: run.at, reverse=True),
+        other_traces=sorted(erased - runs.keys()),
+        unopened=unopened,
+        summaries=[new for old in _summaries(store) if (new := _without(old, person)) != old],
+        # A comment on such a run speaks of the person even where it does not name them.
+        comments=[r for r in store.feedback() if r.comment and (r.run in erased or person.is_in(r.comment))],
+        audit=_audit_links(store, person),
+    )
+
+
+def erase_mentions(store: Store, found: Mentions, *, audit: bool, by: str) -> None:
+    """Each step can be repeated, so after a crash the same command finishes the job."""
+    links = [link.hash for link in found.audit] if audit else []
+    traces = [*(run.summary.id for run in found.traces), *found.other_traces]
+    what = f"erased {len(traces)} traces and the content of {len(links)} audit entries"
+    record_admin_event(store.audit, "forget", AdminEvent(what, by, erased=links))
+    if links:
+        store.audit.erase(links)
+    store.write(Batch(feedback=[structs.replace(report, comment=None) for report in found.comments]))
+    store.eraser.drop_detail(traces, "forgotten")
+    store.eraser.scrub(found.summaries)
+    store.eraser.compact()
+
+
+def _indexed_runs(store: Store, person: Person) -> dict[str, StoredRun]:
+    query = RunQuery(with_detail=True, replays=True, limit=0)
+    indexed = store.runs(structs.replace(query, mentions=person.handles)) if person.handles else []
+    runs = {run.summary.id: run for run in indexed}
+    # A search finds the words in any order and place, which is too loose for erasing.
+    for run in store.runs(structs.replace(query, words=person.value)):
+        if run.summary.id not in runs and person.is_in(store.spans(run.summary.id)):
+            runs[run.summary.id] = run
+    return runs
+
+
+def _beyond_the_index(
+    store: Store, found: dict[str, StoredRun], *, whole: bool
+) -> tuple[list[RetentionRow], int]:
+    """No search finds a trace that is no run, or a value that stays readable and lies past its preview.
+    Gives the traces to open for those, and how many more there are."""
+    pinned: list[RetentionRow] = []
+    newest: deque[RetentionRow] = deque(maxlen=MOST_OPENED)
+    count = 0
+    for trace in store.eraser.holdings(now() + timedelta(days=1)):  # another server's clock may be ahead
+        if trace.id not in found and (not trace.is_run or (whole and trace.vault)):
+            (pinned if trace.pinned else newest).append(trace)
+            count += 1
+    return [*pinned, *newest], count - len(pinned) - len(newest)
+
+
+def _mentions(store: Store, trace: RetentionRow, person: Person, keys: ReadingKeys) -> bool:
+    if not trace.is_run and person.is_in(store.spans(trace.id)):
+        return True
+    return any(person.is_readable_in(_text_of(entry, keys)) for entry in store.sealed(trace.id))
+
+
+def _text_of(entry: Sealed, keys: ReadingKeys) -> str:
+    """Its values are JSON, between bytes that are not text."""
+    try:
+        return decompress(keys.unseal("vault", entry.blob)).decode(errors="replace")
+    except BacktrailError:  # under a key that is elsewhere, or damaged: neither may stop the erasure
+        return ""
+
+
+def _summaries(store: Store) -> Iterator[Summary]:
+    """All of them: a summary outlives the index of what its run mentions."""
+    query = RunQuery(replays=True, limit=_PAGE)
+    while page := store.runs(query):
+        yield from (run.summary for run in page)
+        query.before = page[-1].cursor
+
+
+def _without(summary: Summary, person: Person) -> Summary:
+    if not person.is_in((summary.user, summary.session, summary.tags)):
+        return summary
+    return structs.replace(
+        summary,
+        user=None if person.is_in(summary.user) else summary.user,
+        session=None if person.is_in(summary.session) else summary.session,
+        tags={name: tag for name, tag in summary.tags.items() if not person.is_in((name, tag))},
+    )
+
+
+def _audit_links(store: Store, person: Person) -> list[ChainEntry]:
+    """With the other entries of the same calls: an intent may seal what only its outcome is indexed under."""
+    found = store.audit.find(AuditQuery(terms=[*person.terms, *user_terms(person.handles)]))
+    ids, runs = {link.entry.id for link in found}, list({link.entry.run for link in found})
+    related = store.audit.find(AuditQuery(runs=runs, kinds=CALL_KINDS)) if runs else []
+    for account in fold(related):
+        if any(entry.id in ids for entry in account.entries):
+            ids.update(entry.id for entry in account.entries)
+    return [link for link in related if link.entry.id in ids and link.entry.has_content]

@@ -1,0 +1,231 @@
+"""The live span. This is the code on the agent's thread, so it only takes snapshots and times."""
+
+import os
+import time
+from collections.abc import Callable
+from contextvars import ContextVar
+from datetime import UTC, datetime
+from itertools import count
+from typing import Any
+
+from backtrail.sdk import guard, interceptor, runtime
+from backtrail.sdk.exceptions import Braked, Rejected, describe
+from backtrail.sdk.limits import Meter
+from backtrail.trace.raw import RawSpan
+from backtrail.trace.records import Kind, Rejection, RunInfo, Status
+from backtrail.trace.values import snapshot
+
+current: ContextVar["ActiveSpan | None"] = ContextVar("backtrail", default=None)
+clock: Callable[[], float] = time.perf_counter
+choose_parent: Callable[["ActiveSpan | None"], "ActiveSpan | None"] | None = None
+"""Lets `instrument()` put a frame for another tracer's span between ours."""
+
+_places = count(1)
+_span_ids: list[str] = []  # drawn ahead from the system, so an agent's seed neither repeats nor feels them
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_span_ids.clear)
+
+
+def new_run_id() -> str:
+    return _new_span_id() + _new_span_id()
+
+
+def _new_span_id() -> str:
+    while True:
+        try:
+            return _span_ids.pop()
+        except IndexError:
+            _span_ids.extend(os.urandom(4096).hex(" ", 8).split())
+
+
+def parent_span() -> "ActiveSpan | None":
+    return choose_parent(current.get()) if choose_parent else current.get()
+
+
+class ActiveRun:
+    """What all frames of one run share."""
+
+    __slots__ = ("ended", "failed_calls", "handle", "id", "info", "sensitive")
+
+    def __init__(self, run_id: str, info: RunInfo) -> None:
+        self.id = run_id
+        self.info = info
+        self.sensitive: list[str] = []
+        self.handle: Any = None
+        self.ended = False
+        self.failed_calls: dict[tuple[str, object], str] = {}  # their idempotency keys, for the retry
+
+    @classmethod
+    def here(cls, run_id: str, agent: str, **facts: Any) -> "ActiveRun":
+        own = runtime.get()
+        facts["version"] = facts.get("version") or own.version
+        return cls(run_id, RunInfo(agent=agent, env=own.settings.env, process=own.process, **facts))
+
+
+class ActiveSpan:
+    """Make one, fill in its span, `open` it, and end it with `finish` or `fail`."""
+
+    __slots__ = (
+        *("charged", "holds", "iterated", "keeps_output", "meters", "notes"),
+        *("owner", "parent", "prompt", "run", "span", "started"),
+    )
+
+    def __init__(
+        self, kind: Kind, name: str, parent: "ActiveSpan | None", run: ActiveRun | None = None
+    ) -> None:
+        """A step or call with no parent gets a run of its own, its `owner`."""
+        self.owner: ActiveSpan | None = None
+        if run is None:
+            if parent is None:
+                parent = self.owner = ActiveSpan("run", name, None, ActiveRun.here(new_run_id(), name))
+            run = parent.run
+        self.parent = parent
+        self.run: ActiveRun = run
+        self.meters: tuple[Meter, ...] = parent.meters if parent else ()
+        self.prompt: tuple[str, str] | None = parent.prompt if parent else None
+        self.notes: dict[str, Any] | None = None
+        self.holds = 1  # its body, and any streams, must all end before it does
+        self.keeps_output = False  # its output was set, or is streamed, so what the body returns is not it
+        self.iterated = self.charged = False
+        self.started = 0.0
+        self.span: RawSpan = RawSpan(
+            run=run.id,
+            id=_new_span_id(),
+            parent=parent.span.id if parent else None,
+            kind=kind,
+            name=name,
+            status="open",
+            via="decorator",
+            info=run.info,
+            sensitive=run.sensitive,
+        )
+
+    def set(self, field: str, value: Any) -> None:
+        """Takes the snapshot of `input`, `output` or `request`."""
+        span = self.span
+        data, stand_in = snapshot(value, span.kind != "model")
+        setattr(span, field, data)
+        if stand_in:
+            span.stand_ins += (field,)
+
+    def open(self) -> None:
+        """Raises `Braked` for a model or tool call that the run's limits forbid."""
+        span = self.span
+        if self.prompt and span.kind == "model":
+            span.prompt, span.prompt_version = self.prompt
+        if self.meters and span.kind in ("model", "tool") and not self._within_its_like():
+            for meter in self.meters:
+                meter.admit(span)
+        if owner := self.owner:
+            owner.span.input, owner.span.mask, owner.span.confidential = (
+                span.input,
+                span.mask,
+                span.confidential,
+            )
+            owner.open()
+        own = runtime.made or runtime.get()
+        span.order = next(_places)
+        span.started_at = datetime.now(UTC)
+        self.started = clock()
+        if own.recording and not interceptor.active:
+            own.open[span.id] = span
+            if not own.started:
+                runtime.start(own)
+
+    def finish(self, output: Any = None) -> None:
+        try:
+            if (output is not None or self.span.kind == "tool") and not self.keeps_output:
+                self.set("output", output)
+            self.end("ok")
+        except Exception as error:
+            guard.on_error(error)
+
+    def fail(self, error: BaseException) -> None:
+        try:
+            self.end(self._note_failure(error), error)
+        except Exception as own_error:
+            guard.on_error(own_error)
+
+    def end(self, status: Status, error: BaseException | None = None) -> None:
+        span = self.span
+        self.holds -= 1
+        if span.status != "open" or (self.holds and status == "ok"):
+            return
+        span.duration_s = (clock() - self.started) * 1e6 // 1 / 1e6
+        span.status = status
+        if self.notes:
+            span.notes = snapshot(self.notes)[0]
+        if self.meters and span.kind == "model":
+            self._charge()
+        if span.idempotency_key and status != "ok":
+            self.run.failed_calls[span.name, span.input] = span.idempotency_key
+        if self.parent is None:
+            self.run.ended = True
+            self.run.handle = None  # which would otherwise keep the run's values alive in a cycle
+        self._hand_over()
+        if owner := self.owner:
+            owner.span.output = span.output
+            owner.end(status if error is None else owner._note_failure(error))
+
+    def idempotency_key(self) -> str:
+        """The same as that of this call's last attempt, if that failed; else a new one."""
+        span, run = self.span, self.run
+        if span.idempotency_key is None:
+            retried = run.failed_calls.pop((span.name, span.input), None)
+            # The span's id rather than a counter, which the forked workers of one run would repeat.
+            span.idempotency_key = retried or f"{self.shown_run_id()}-{span.id}"
+        return span.idempotency_key
+
+    def shown_run_id(self) -> str:
+        return interceptor.active.run_id(self) if interceptor.active else self.run.id
+
+    def nearest(self, *kinds: Kind) -> "ActiveSpan | None":
+        frame: ActiveSpan | None = self
+        while frame and frame.span.kind not in kinds:
+            frame = frame.parent
+        return frame
+
+    def outermost(self) -> "ActiveSpan":
+        frame = self
+        while frame.parent:
+            frame = frame.parent
+        return frame
+
+    def _hand_over(self) -> None:
+        span, own = self.span, runtime.made or runtime.get()
+        if interceptor.active:
+            interceptor.active.record(span)
+        # A forked child that leaves its parent's block finds the span gone: it is the parent's to end.
+        elif own.open.pop(span.id, None) is not None:
+            if not own.backlog.add(span):
+                self.run.info.lost += 1
+            if not own.started:
+                runtime.start(own)
+
+    def _within_its_like(self) -> bool:
+        """A decorated function that calls a wrapped client makes one model call, not two."""
+        return self.span.kind == "model" and self.parent is not None and self.parent.span.kind == "model"
+
+    def _charge(self) -> None:
+        if not self.charged:
+            for meter in self.meters:
+                meter.charge(self.span, runtime.get().pricing.price)
+        if self.parent and self._within_its_like() and (self.charged or self.span.tokens_in is not None):
+            self.parent.charged = True
+
+    def _note_failure(self, error: BaseException) -> Status:
+        span = self.span
+        if span.rejection:
+            return "rejected"
+        if isinstance(error, Braked):
+            span.brake = span.brake or (error.brake if span.kind == "run" else None)
+            return "cancelled"
+        if isinstance(error, Rejected) and span.kind == "tool":
+            span.rejection = Rejection(str(error.kind), str(error.reason))
+            return "rejected"
+        if isinstance(error, SystemExit) and not error.code:
+            return "ok"
+        if not isinstance(error, Exception | SystemExit):  # a cancelled task, a closed generator, Ctrl-C
+            return "cancelled"
+        span.error = describe(error)
+        return "error"

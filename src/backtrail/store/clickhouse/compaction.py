@@ -1,0 +1,82 @@
+"""Making what was dropped leave the disk.
+
+A lightweight DELETE only hides rows, and a merge or a TTL comes when the engine likes. So the parts are
+rewritten by mutations, and the old parts are seen to go.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+
+from backtrail.store.clickhouse.database import ClickHouseDatabase, slices
+from backtrail.store.clickhouse.events import RunEvents, read_many_events
+from backtrail.store.clickhouse.jobs import Job, change_jobs, closing, open_jobs
+from backtrail.store.clickhouse.vault import with_bases
+
+_ERASED_FROM = ("vault", "chunks", "feedback", "runs")
+
+
+def sweep(database: ClickHouseDatabase) -> None:
+    chores = open_jobs(database, "job IN ('values', 'spans', 'feedback', 'rows', 'run')")
+    ledgers = read_many_events(database, (chore.run for chore in chores))
+    due: defaultdict[str, dict[str, int]] = defaultdict(dict)
+    for chore, times in chores.items():
+        if times > 0 and not _was_stored_anew(ledgers[chore.run], chore):
+            due[chore.job][chore.run] = max(chore.number, due[chore.job].get(chore.run, 0))
+    still_needed = _sweep_vault(database, due["values"])
+    _delete(database, "chunks", due["spans"])
+    _delete(database, "feedback", due["feedback"])
+    _sweep_rows(database, due["rows"], due["run"], ledgers)
+    if database.rows("SELECT 1 FROM feedback GROUP BY run, id HAVING count() > 1 LIMIT 1"):
+        database.run_locally("OPTIMIZE TABLE", "feedback", "FINAL")
+    done = {c: times for c, times in chores.items() if c.job != "values" or c.run not in still_needed}
+    change_jobs(database, closing(done))
+    database.await_removal(_ERASED_FROM)
+
+
+def _was_stored_anew(ledger: RunEvents, chore: Job) -> bool:
+    """The id of a run that went altogether may come again, as when an old file is imported."""
+    return bool(ledger.arrivals) and ledger.stored_at > chore.time
+
+
+def _sweep_vault(database: ClickHouseDatabase, runs: Mapping[str, int]) -> set[str]:
+    """Returns the runs with entries that a held history still builds on."""
+    if not runs:
+        return set()
+    borrowing = database.rows_among(
+        "SELECT run, base_run, base_id FROM vault WHERE base_run != run AND base_run IN :ids", runs
+    )
+    needed = with_bases(database, {(base, entry) for run, base, entry in borrowing if run not in runs})
+    held = {tuple(row) for row in database.rows_among("SELECT run, id FROM vault WHERE run IN :ids", runs)}
+    still_needed = {run for run, _ in held & needed}
+    _delete(database, "vault", {run for run, _ in held} - still_needed)
+    loose = slices(name for name in held - needed if name[0] in still_needed)
+    each = ({"runs": [run for run, _ in some], "ids": [entry for _, entry in some]} for some in loose)
+    database.mutate("vault", "DELETE WHERE has(arrayZip(:runs, :ids), (run, id))", each)
+    return still_needed
+
+
+def _sweep_rows(
+    database: ClickHouseDatabase,
+    replaced: Mapping[str, int],
+    gone: Mapping[str, int],
+    ledgers: Mapping[str, RunEvents],
+) -> None:
+    """In this order, no void row goes before the row that it hides, and no fact before the rows it finds."""
+
+    def named(runs: list[str]) -> dict[str, object]:
+        places = [place for run in runs for place in ledgers[run].places] or [0]
+        return {"runs": runs, "first": min(places), "last": max(places)}
+
+    def by_time(runs: Iterable[str]) -> Iterator[list[str]]:
+        return slices(sorted(runs, key=lambda run: min(ledgers[run].places, default=0)))
+
+    theirs = "DELETE WHERE at >= :first AND at <= :last AND run IN :runs"
+    each = (named(some) | {"revisions": [replaced[run] for run in some]} for some in by_time(replaced))
+    database.mutate("runs", f"{theirs} AND revision < transform(run, :runs, :revisions, 0)", each)
+    database.mutate("runs", theirs, map(named, by_time(gone)))
+    for some in slices(gone):  # facts say nothing of anyone, so here hiding is enough
+        database.run_locally("DELETE FROM", "facts", "WHERE run IN :runs", runs=some)
+
+
+def _delete(database: ClickHouseDatabase, table: str, runs: Iterable[str]) -> None:
+    database.mutate(table, "DELETE WHERE run IN :runs", ({"runs": some} for some in slices(runs)))

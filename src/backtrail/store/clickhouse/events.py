@@ -1,0 +1,111 @@
+"""All that ever happened to a run, as facts that are only added to.
+
+A run's row is a function of its facts, and its revision is their number. So any server may work the row out
+at any time, and of several that race, the one that knew most wins.
+"""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Literal, NamedTuple, cast
+
+from backtrail.store.clickhouse.database import ClickHouseDatabase
+from backtrail.store.interface import Detail
+from backtrail.trace.times import now, to_us
+
+Kind = Literal[
+    "spans",  # a chunk arrived: `key` names it, and `size` counts its spans
+    "place",  # a row may be, or have been, filed at this `time`
+    "silent",  # no more spans are expected after the first `key` arrivals
+    "pin",
+    "unpin",
+    "values",  # the whole values were dropped
+    "frozen",  # the detail was dropped: `key` says why
+    "scrub",  # the field that `key` names was erased from the summary
+    "gone",
+    "touch",  # something outside this table changed, such as feedback
+]
+
+
+class RunEvent(NamedTuple):
+    run: str
+    kind: Kind
+    time: int
+    key: str = ""
+    size: int = 0
+
+
+class RunEvents:
+    """One run's facts, as of one moment."""
+
+    def __init__(self, run: str, facts: Iterable[RunEvent] = ()) -> None:
+        known = sorted(set(facts), key=lambda fact: (fact.time, fact))
+        self.run = run
+        self.revision = len(known)
+        self.places = {fact.time for fact in known if fact.kind == "place"}
+        self.arrivals = [fact for fact in known if fact.kind == "spans"]
+        self._marks = [fact for fact in known if fact.kind not in ("place", "spans")]
+        self._clock = max((fact.time for fact in self.arrivals + self._marks), default=0)
+
+    @property
+    def stored_at(self) -> int:
+        return self.arrivals[0].time
+
+    @property
+    def seen_at(self) -> int:
+        return self.arrivals[-1].time
+
+    @property
+    def received(self) -> int:
+        """Spans, repeats included."""
+        return sum(fact.size for fact in self.arrivals)
+
+    @property
+    def gone(self) -> bool:
+        return bool(self.keys("gone"))
+
+    @property
+    def detail(self) -> Detail:
+        return cast(Detail, next(iter(self.keys("frozen")), "expired" if self.gone else "kept"))
+
+    @property
+    def vault(self) -> bool:
+        return self.detail == "kept" and not self.keys("values")
+
+    @property
+    def pinned(self) -> bool:
+        return [fact.kind for fact in self._marks if fact.kind in ("pin", "unpin", "frozen")][-1:] == ["pin"]
+
+    @property
+    def silent(self) -> bool:
+        return self.detail != "kept" or str(len(self.arrivals)) in self.keys("silent")
+
+    def keys(self, kind: Kind) -> list[str]:
+        return [fact.key for fact in self._marks if fact.kind == kind]
+
+    def next(self, kind: Kind, key: str = "", size: int = 0, time: int | None = None) -> RunEvent:
+        """A fact that sorts after all those known, even where this host's clock is behind another's."""
+        self._clock = max(self._clock + 1, time or to_us(now()))
+        return RunEvent(self.run, kind, self._clock, key, size)
+
+    def touch(self) -> RunEvent:
+        return self.next("touch", os.urandom(4).hex())
+
+
+def read_many_events(database: ClickHouseDatabase, runs: Iterable[str]) -> dict[str, RunEvents]:
+    """One for each run, empty if it is unknown."""
+    wanted = dict.fromkeys(runs)
+    facts = defaultdict(list)
+    for row in database.rows_among(
+        f"SELECT {', '.join(RunEvent._fields)} FROM facts WHERE run IN :ids", wanted
+    ):
+        facts[row[0]].append(RunEvent(*row))
+    return {run: RunEvents(run, facts[run]) for run in wanted}
+
+
+def read_events(database: ClickHouseDatabase, run: str) -> RunEvents:
+    return read_many_events(database, [run])[run]
+
+
+def add_events(database: ClickHouseDatabase, facts: Iterable[RunEvent]) -> None:
+    database.insert("facts", RunEvent._fields, facts)

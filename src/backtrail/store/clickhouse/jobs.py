@@ -1,0 +1,65 @@
+"""Work that some process must still do. A chore is opened by +1 and closed by -1, so merges drop it."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Literal, NamedTuple
+
+from backtrail.store.clickhouse.database import ClickHouseDatabase
+from backtrail.store.liveness import this_process
+from backtrail.trace.times import now, to_us
+
+JobKind = Literal[
+    "write",  # a change began at `time`; if `process` never finishes it, another does
+    "behind",  # the run's row lags behind its spans
+    "running",  # `process` last sent spans at `time`
+    # What a sweep must remove of the run that was stored at `time`:
+    "values",
+    "spans",
+    "feedback",
+    "rows",  # those below the revision `number`
+    "run",
+]
+
+
+class Job(NamedTuple):
+    job: JobKind
+    run: str
+    time: int
+    number: int = 0
+    process: str = ""
+
+
+Changes = list[tuple[Job, int]]
+_COLUMNS = ", ".join(Job._fields)
+
+
+def open_jobs(database: ClickHouseDatabase, where: str, /, **values: object) -> dict[Job, int]:
+    """With how often each is open: a race can close one twice, and a retry open it twice."""
+    rows = database.rows(
+        f"SELECT {_COLUMNS}, sum(open) AS times FROM chores WHERE {where} GROUP BY ALL HAVING times != 0",
+        **values,
+    )
+    return {Job(*row[:-1]): row[-1] for row in rows}
+
+
+def closing(chores: Mapping[Job, int]) -> Changes:
+    return [(chore, -times) for chore, times in chores.items()]
+
+
+def change_jobs(database: ClickHouseDatabase, changes: Changes) -> None:
+    database.insert("chores", (*Job._fields, "open"), [(*chore, times) for chore, times in changes])
+
+
+@contextmanager
+def changing(database: ClickHouseDatabase, runs: Iterable[str]) -> Iterator[Changes]:
+    """Stands in for a transaction: if the block is cut short, `catch_up` finishes it.
+
+    Gives a list for the chores that the change leaves behind.
+    """
+    began, nonce, process = to_us(now()), int.from_bytes(os.urandom(6)), this_process()
+    tickets = {Job("write", run, began, nonce, process): 1 for run in runs}
+    change_jobs(database, list(tickets.items()))
+    left: Changes = []
+    yield left
+    change_jobs(database, left + closing(tickets))

@@ -1,1 +1,0 @@
-from tests.serving import server, shared_server  # noqa: F401

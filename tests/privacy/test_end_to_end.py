@@ -1,0 +1,130 @@
+import gzip
+import json
+import logging
+import re
+
+import pytest
+
+import backtrail
+from backtrail.api.runs import runs
+from tests.privacy.masks import outline
+from tests.privacy.test_shapes import CREDENTIALS
+
+EMAIL = "kontakt@firma.pl"
+IBAN = "PL61 1090 1014 0000 0712 1981 2874"
+
+
+@backtrail.tool(effect="write")
+def echo(value):
+    return value
+
+
+@backtrail.model
+def ask(messages):
+    return "Noted."
+
+
+@pytest.fixture
+def revealed(cli):
+    """All that the vault and the audit log give up to someone with every key."""
+
+    def read(run):
+        assert backtrail.flush(30)
+        entries = cli("audit", "list", "--json")
+        shown = [cli("audit", "show", entry["key"], "--json") for entry in entries]
+        return json.dumps([cli("reveal", run.id, "--json"), shown], ensure_ascii=False)
+
+    return read
+
+
+def test_an_email_address_lands_nowhere(recorded, stored_bytes, workspace, caplog):
+    caplog.set_level(logging.DEBUG)
+    with pytest.raises(ValueError), backtrail.run("support", tags={"who": EMAIL}, user=EMAIL) as run:
+        echo({"deep": [{"to": EMAIL}], EMAIL: 1})
+        echo('{"to": "kontakt\\u0040firma.pl"}')
+        with backtrail.step(f"write to {EMAIL}"):
+            echo("https://crm.example/find?q=kontakt%40firma.pl")
+            backtrail.note(who=EMAIL)
+        raise ValueError(f"no mailbox {EMAIL}")
+    backtrail.feedback(run.id, "wrong", f"It wrote to {EMAIL}")
+    assert recorded().run.tool_calls == 3
+    assert b"firma.pl" not in stored_bytes() and "firma.pl" not in caplog.text
+    assert [found.summary.id for found in runs(workspace, search=EMAIL.upper())] == [run.id]
+
+
+def test_an_iban_across_the_cut_leaves_no_part(recorded, stored_bytes):
+    with backtrail.run("pay"):
+        for padding in (470, 485, 495):
+            echo(f"{'.' * padding} {IBAN} {'.' * 100}")
+        echo(IBAN.lower())
+        echo(IBAN.replace(" ", ""))
+    previews = [span.output.preview for span in recorded().spans if span.kind == "tool"]
+    assert previews[3] == previews[4] and previews[3].strip('"') in previews[0]
+    assert not re.search(rb"(?i)PL61 ?1090|1090 1014|1981 ?2874", stored_bytes())
+
+
+def test_what_debugging_needs_stays_readable(recorded):
+    value = {"max_tokens": 5, "name": "get_weather", "order": "ZAM-9999", "n": "12345678901", "s": 1790000000}
+    with backtrail.run("orders"):
+        echo(value)
+    assert json.loads(recorded().spans[-1].output.preview) == value
+
+
+def test_credentials_are_in_no_store(revealed, stored_bytes):
+    secrets = [*CREDENTIALS, "abcdef123456", "hunter2hunter2"]
+    with backtrail.run("deploy") as run:
+        echo([*CREDENTIALS, {"Authorization": "Bearer abcdef123456"}, "mysql://app:hunter2hunter2@db", EMAIL])
+    opened = revealed(run)
+    assert EMAIL in opened
+    everything = opened + stored_bytes().decode("latin-1")
+    assert not [secret for secret in [*secrets, "MIIEow"] if secret in everything]
+
+
+def test_a_traceback_keeps_module_function_and_line(recorded, stored_bytes):
+    source = "def connect():\n    raise OSError('db-prod-3.internal refused, see /home/anna/app/db.log')"
+    module = {"__name__": "agent"}
+    exec(compile(source, "/home/anna/app/agent.py", "exec"), module)
+    with backtrail.run("nightly"):
+        try:
+            backtrail.tool(module["connect"])()
+        except OSError as error:
+            ask([{"role": "user", "content": f"It failed: {error}"}])
+    error = next(span.error for span in recorded().spans if span.error)
+    assert error.frames[-1] == "agent:connect:2"
+    assert outline(error.message) == "<host> refused, see <path>"
+    assert not re.search(rb"/home/anna|db-prod-3", stored_bytes())
+
+
+def test_a_confidential_tool_s_text_is_withheld_where_it_returns(revealed, stored_bytes):
+    @backtrail.tool(confidential=True)
+    def read_memo():
+        return {"text": 'The merger with "Żubr" closes on Friday.\nNobody outside the board may know.'}
+
+    with backtrail.run("board") as run:
+        memo = read_memo()
+        ask(
+            [{"role": "user", "content": "What is new today?"}, {"role": "tool", "content": json.dumps(memo)}]
+        )
+        echo("He wrote: nobody outside the board")
+    everything = revealed(run) + stored_bytes().decode("latin-1")
+    assert "What is new today?" in everything
+    assert not re.search("merger|Friday|outside the board", everything)
+
+
+def test_airline_customers_are_not_in_the_store_and_record_numbers_are(shared, cli, stored_bytes):
+    file = shared / "chats" / "tau-airline" / "gpt-4o-airline.json.gz"
+    assert len(cli("import", file, "--json")["runs"]) == 200
+    messages = [message for run in json.loads(gzip.decompress(file.read_bytes())) for message in run["traj"]]
+    arguments = [call["function"]["arguments"] for m in messages for call in m.get("tool_calls") or ()]
+    calls = " ".join(arguments + [m["content"] for m in messages if m["role"] == "tool"])
+
+    def under(keys, text=calls):
+        return set(re.findall(rf'"(?:{keys})": ?"([^"]+)"', text))
+
+    words = set(re.findall(r"[\w.@-]+", stored := stored_bytes().decode("latin-1")))
+    names = under("first_name|last_name")
+    assert len(names) > 50
+    # Sealed bytes are random, so they spell a very short name now and then: ask for a space before it.
+    assert not [n for n in names if n in words and re.search(rf"[a-z]{{3}}[,:]? {n}\b|\"{n}\"", stored)]
+    assert not [value for value in under("email|dob|address1") if value in stored]
+    assert under("reservation_id|user_id", " ".join(arguments)) <= words | set(re.findall(r"\w+", stored))

@@ -1,0 +1,181 @@
+import html
+import json
+from urllib.parse import quote, quote_plus
+
+import pytest
+
+from backtrail.privacy import confidential, known_values
+from backtrail.privacy.known_values import KnownValues
+from backtrail.trace.values import encode
+from tests.privacy.masks import MASKER, is_found_by, kinds, masked, outline, scanned, sealed
+
+ESCAPINGS = [
+    str,
+    json.dumps,
+    repr,
+    ascii,
+    quote,
+    quote_plus,
+    html.escape,
+    lambda v: json.dumps(json.dumps(v)),
+]
+MEMO = 'The merger with "Żubr" closes on Friday.\nNobody outside the board may know.'
+
+
+def knowing(value):
+    known = KnownValues()
+    scanned(value, known)
+    return known
+
+
+def withholding(value):
+    known = KnownValues()
+    known.withhold(encode(value))
+    return known
+
+
+@pytest.mark.parametrize(
+    ("known", "text", "expected"),
+    [
+        ({"nazwisko": "Qzxska"}, "qzxska, dla Qzxskiej, z Qzxską", "<name>, dla <name>, z <name>"),
+        ({"nazwisko": "Qzxek"}, "o Qzxku i Qzxkowi", "o <name> i <name>"),
+        ({"soyad": "Qzışık"}, "QZIŞIK, Qzışık'ın, Qzisika", "<name>, <name>'ın, <name>"),
+        ({"first_name": "Mia", "last_name": "Li"}, "mia li: Li, Lie, MIA", "<name>: <name>, Lie, MIA"),
+        ({"first_name": "Mia", "last_name": "Li"}, "mia_li_3668 mia-li-3668", "mia_li_3668 mia-li-3668"),
+        ({"first_name": "May"}, "May may fly on May 20", "<name> may fly on May 20"),
+        ({"full_name": "王伟"}, "我是王伟的", "我是<name>的"),
+        ({"dob": "1990-04-05"}, "April 5th, 1990 or 05.04.1990", "<birth_date> or <birth_date>"),
+        ({"phone": "+48 510 070 905"}, "510070905, 15100709051", "<phone>, 15100709051"),
+        ({"address": {"line": "9 Qzx", "city": "Austin"}}, "9 Qzx in Austin", "<address> in Austin"),
+        ({"password": "hunter2"}, "it was hunter2!", "it was <secret>!"),
+    ],
+)
+def test_a_value_found_once_goes_wherever_it_returns(known, text, expected):
+    assert kinds(text, knowing(known)) == expected
+
+
+def test_a_scan_is_masked_anew_for_each_memory_and_after_it_learns():
+    mine, other = knowing({"surname": "Vwk"}), KnownValues()
+    scan = scanned("ask qzxv", mine)
+    assert MASKER.mask(scan, mine).json is scan.snapshot
+    scanned({"surname": "Qzxv"}, mine)
+    assert b"qzxv" not in MASKER.mask(scan, mine).json
+    assert MASKER.mask(scan, other).json is scan.snapshot
+
+
+@pytest.mark.parametrize("escape", ESCAPINGS)
+def test_a_sensitive_value_goes_in_any_escaping(escape):
+    known = KnownValues()
+    known.add_sensitive(['Żu"br 7\nvwkq', ""])
+    result = masked(f"before {escape('Żu' + chr(34) + 'br 7' + chr(10) + 'vwkq')} after", known)
+    assert result.startswith("before ") and result.endswith(" after")
+    assert "br" not in outline(result) and "vwkq" not in result
+
+
+def test_a_sensitive_number_goes_and_the_vault_keeps_it():
+    known = KnownValues()
+    known.add_sensitive(["42"])
+    assert kinds([42, "42 of 420"], known) == ["<private>", "<private> of 420"]
+    assert sealed([42], known) == [42]
+    assert MASKER.handles("42")[0] in MASKER.text("is 42", known)[1]
+
+
+@pytest.mark.parametrize("escape", ESCAPINGS)
+@pytest.mark.parametrize("result_of", [masked, sealed])
+def test_confidential_text_is_withheld_in_any_escaping(escape, result_of):
+    result = outline(result_of({"role": "tool", "content": escape(MEMO)}, withholding(MEMO)))
+    assert result["role"] == "tool"
+    assert not any(word in result["content"] for word in ("merger", "ubr", "Friday", "board", "know"))
+
+
+def test_confidential_text_is_withheld_when_quoted_in_part():
+    known = withholding({"memo": MEMO, "code": "see BLUE7731 there or here", "illness": "asthma", "age": 42})
+    assert (
+        kinds("It CLOSES ON FRIDAY, nobody said. On Friday?", known) == "It <confidential> said. On Friday?"
+    )
+    assert kinds("blue7731 has asthma, 42 times", known) == "<confidential> has <confidential>, 42 times"
+    assert kinds([{"age": 42}, "{'age': 42}"], known) == [
+        {"age": "<confidential>"},
+        "{'age': <confidential>}",
+    ]
+
+
+def test_a_short_confidential_reply_is_withheld_only_as_a_whole():
+    assert kinds(["yes", "yes please"], withholding("yes")) == ["<confidential>", "yes please"]
+
+
+def test_a_confidential_tool_s_tiny_arguments_stay_in_the_vault():
+    known, arguments = KnownValues(), {"number": 3, "signed": True, "about": "Project Falcon"}
+    known.withhold(encode(arguments), arguments=True)
+    assert outline(sealed(arguments, known)) == arguments | {"about": "<confidential>"}
+
+
+def test_too_much_confidential_text_withholds_all_prose(monkeypatch):
+    monkeypatch.setattr(confidential, "MOST_PHRASES", 5)
+    value = {"role": "tool", "content": "nobody outside the board"}
+    assert kinds(value, withholding(MEMO)) == {"role": "tool", "content": "<confidential>"}
+
+
+def test_a_full_memory_keeps_what_is_newest_and_what_was_declared(monkeypatch):
+    monkeypatch.setattr(known_values, "MOST_PATTERNS", 50)
+    known = KnownValues()
+    known.add_sensitive(["bluebird"])
+    for number in range(1000, 1200):
+        assert kinds([{"street": f"{number} qzx"}, f"{number} qzx"], known)[1] == "<address>"
+    assert kinds("bluebird, 1000 qzx, 1190 qzx", known) == "<private>, 1000 qzx, <address>"
+
+
+def test_a_session_takes_in_what_a_run_knew():
+    run, session = withholding(MEMO), KnownValues()
+    scanned({"surname": "Qzxv"}, run)
+    session.absorb(run)
+    assert kinds("qzxv: nobody outside the board", session) == "<name>: <confidential>"
+
+
+@pytest.mark.parametrize(
+    ("typed", "stored"),
+    [
+        ("anna kowalska", "Dla Anny Kowalskiej"),
+        ("Jan Nowak", "z Janem Nowakiem"),
+        ("Ewa Mazur", "dla Ewy Mazur"),
+        ("Kowalska", "Anna Kowalska"),
+        ("Anna Kowalska", "Anna Maria Kowalska"),
+        ("Mia Li", {"last_name": "Li", "dob": None, "first_name": "Mia"}),
+        ("Mia Li", "first_name,last_name\nAnn,Wu\nMia,Li"),
+        ("48510070905", {"tel": "510070905"}),
+        ("212 555 0187", "+1 (212) 555-0187"),
+        ("a@b.pl", {"address": "Qzx 5, a@b.pl"}),
+        ("975 sunset drive", {"street": "975 Sunset Drive"}),
+        (masked("a@b.pl"), "to a@b.pl"),
+    ],
+)
+def test_a_search_finds_what_a_person_would_type(typed, stored):
+    assert is_found_by(typed, stored)
+
+
+@pytest.mark.parametrize(
+    ("typed", "stored"),
+    [
+        ("Anna Kowalska", "Anna Nowak i Ewa Kowalska"),
+        (
+            "Anna Kowalska",
+            [{"first_name": "Anna", "last_name": "Wu"}, {"first_name": "E", "last_name": "Kowalska"}],
+        ),
+        ("Anna Wu", "first_name,last_name\nEwa,Wu\nAnna,Li"),
+        ("Anna Smith", "Anne Smith"),
+        ("Daniel Nowak", "Daniela Nowak"),
+        ("Jan Kowalski", "Jana Kowalska"),
+        ("a.b@c.pl", "a@b.c.pl"),
+        (" ", "Anna Nowak"),
+    ],
+)
+def test_a_search_does_not_find_someone_else(typed, stored):
+    assert not is_found_by(typed, stored)
+
+
+def test_a_user_is_always_a_pseudonym_that_a_search_finds():
+    for user, kind in (("u-17", "user"), ("a@b.pl", "email"), ("Anna Nowak", "name"), ("x a@b.pl", "user")):
+        pseudonym, handles = MASKER.identity(user, KnownValues())
+        assert outline(pseudonym) == f"<{kind}>"
+        assert set(MASKER.handles(user)) & set(handles)
+        assert MASKER.identity(pseudonym, KnownValues())[0] == pseudonym

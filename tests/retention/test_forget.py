@@ -1,0 +1,131 @@
+import re
+
+import pytest
+
+import backtrail
+from backtrail.api import retention
+from backtrail.api.audit import audit_list, audit_show, audit_verify
+from backtrail.api.why import why
+from backtrail.errors import BacktrailError
+from backtrail.retention import forget as forgetting
+from backtrail.store.interface import RunQuery, RunScope
+from backtrail.trace.raw import RawSpan
+from tests.agents import serve
+
+ANNA, OLAF = "anna@example.com", "olaf@example.com"
+
+
+def forget(workspace, value, **options):
+    assert backtrail.flush(30)
+    return retention.forget(workspace, value, erase=True, **options)
+
+
+def test_it_shows_first_and_erases_only_on_a_yes(workspace, cli):
+    run = serve(ANNA)
+    assert backtrail.flush(30)
+    assert workspace.store.run(run).summary.name in cli("forget", ANNA, input="", status=2).stdout
+    assert cli("forget", ANNA, "--dry-run", "--json")["runs"] == [run]
+    assert workspace.store.spans(run)
+    assert cli("forget", ANNA.upper(), "--json", input="y\n")["erased"]
+    assert (workspace.store.spans(run), workspace.store.sealed(run)) == ([], [])
+    assert "Nothing stored mentions" in cli("forget", ANNA).stdout
+
+
+def test_the_bytes_go_and_the_figures_and_other_people_stay(workspace, stored_bytes):
+    own = serve("quokkamarker", user=ANNA, tags={"contact": ANNA, "plan": "gold"})
+    past_the_preview, other = serve("x " * 400 + ANNA), serve(OLAF, user=OLAF)
+    assert backtrail.flush(30)
+    backtrail.feedback(other, "wrong", f"It mixed me up with {ANNA}")
+    assert backtrail.flush(30)
+    retention.pin(workspace, own)
+    store = workspace.store
+    figures, sealed = store.cells(RunScope(), "month"), store.sealed(own)
+    digits = re.search(r":(\w+)>", store.run(own).summary.user)[1].encode()
+    assert store.runs(RunQuery(words="quokkamarker")) and digits in stored_bytes()
+
+    found = forget(workspace, ANNA)
+
+    assert (set(found.runs), found.pinned, found.comments) == ({own, past_the_preview}, 1, 1)
+    left = stored_bytes()
+    assert not any(gone in left for gone in (digits, b"okkamarker", *(e.blob[-24:] for e in sealed)))
+    assert store.cells(RunScope(), "month") == figures
+    assert (store.run(own).summary.tags, store.run(own).detail) == ({"plan": "gold"}, "forgotten")
+    assert store.spans(other) and store.run(other).summary.user and store.run(other).summary.wrong
+
+
+def test_a_summary_that_outlived_its_detail_loses_the_person_too(workspace, prune):
+    run = serve(user="customer-77", session="chat-1")
+    prune(days=15)
+    assert forget(workspace, "customer-77").summaries == 1
+    summary = workspace.store.run(run).summary
+    assert (summary.user, summary.session) == (None, "chat-1")
+
+
+def test_a_readable_id_counts_only_as_a_whole(workspace):
+    own, longer, apart = serve("client KL-0012"), serve("client KL-00123"), serve("KL-0012 is no client")
+    assert forget(workspace, "client kl-0012").runs == [own]
+    assert workspace.store.spans(longer) and workspace.store.spans(apart)
+
+
+def test_a_readable_id_is_found_past_the_preview_in_pinned_and_newer_runs(workspace, monkeypatch):
+    pinned, older, other, newer = (
+        serve("x " * 400 + client) for client in ("KL-12", "KL-12", "KL-123", "KL-12")
+    )
+    assert backtrail.flush(30)
+    retention.pin(workspace, pinned)
+    monkeypatch.setattr(forgetting, "MOST_OPENED", 2)
+    found = forget(workspace, "KL-12")
+    assert (found.runs, found.unopened) == ([newer, pinned], 1)
+    assert forget(workspace, "KL-12").runs == [older]
+    assert workspace.store.sealed(other)
+
+
+def test_a_trace_that_is_no_run_goes_too(workspace, cli):
+    own, other = "a" * 32, "b" * 32
+    names = {own: f"GET /users/{ANNA}", other: f"GET /users/{OLAF}"}
+    workspace.pipeline.write([RawSpan(run=run, id="1" * 16, kind="other", name=names[run]) for run in names])
+    assert cli("forget", ANNA, "--yes", "--json")["other_traces"] == 1
+    assert not workspace.store.spans(own) and workspace.store.spans(other)
+
+
+def test_a_name_does_not_take_its_namesakes(workspace):
+    own, namesake = serve({"first_name": "Anna", "last_name": "Kowalska"}), serve({"full_name": "Anna Nowak"})
+    assert forget(workspace, "Anna Kowalska").runs == [own]
+    assert workspace.store.spans(namesake)
+
+
+def test_it_finds_what_was_stored_under_an_older_hash_key(cli):
+    run = serve(mail_to=ANNA)
+    assert backtrail.flush(30)
+    cli("keys", "rotate", "hash")
+    assert [cause["run"] for cause in cli("why", ANNA, "--json")] == [run]
+    assert cli("forget", ANNA, "--yes", "--json")["runs"] == [run]
+
+
+def test_audit_entries_stay_unless_asked_for_and_the_chain_holds_either_way(workspace, stored_bytes):
+    run, other = serve(mail_to=ANNA), serve(mail_to=OLAF)
+    assert backtrail.flush(30)
+    head, (call,) = audit_verify(workspace).head, audit_show(workspace, run)
+    assert forget(workspace, ANNA).audit_entries == 2
+    assert [cause.run for cause in why(workspace, ANNA)] == [run]
+    assert audit_verify(workspace, head).ok
+
+    forget(workspace, ANNA, audit=True)
+    assert audit_verify(workspace, head).ok
+    assert why(workspace, ANNA) == [] and call.sealed[-24:] not in stored_bytes()
+    rows = [(row.run, row.outcome, row.erased) for row in audit_list(workspace, tool="send_mail")]
+    assert rows == [(other, "ok", False), (run, "ok", True)]
+    assert len(audit_list(workspace, tool="backtrail forget", everything=True)) == 2
+
+
+def test_a_call_made_for_a_person_is_theirs_to_erase_but_no_answer_to_why(workspace):
+    serve(mail_to=OLAF, user=ANNA)
+    assert backtrail.flush(30)
+    assert why(workspace, ANNA) == []
+    forget(workspace, ANNA, audit=True)
+    assert [(row.user, row.erased) for row in audit_list(workspace)] == [(None, True)]
+
+
+def test_an_empty_value_is_refused(workspace):
+    with pytest.raises(BacktrailError, match="empty"):
+        forget(workspace, " ")

@@ -1,0 +1,91 @@
+"""The cluster's schema, as far as one embedded engine can try it: it has no ON CLUSTER or replicas."""
+
+import re
+import socket
+
+import pytest
+
+from backtrail.store.clickhouse import database
+from backtrail.store.clickhouse.schema import TABLES, Layout
+from tests.conftest import ROOT
+
+# One shard, which is this engine itself, and the engine's own stand-in for Keeper.
+CONFIG = """<clickhouse>
+<tcp_port>{port}</tcp_port>
+<interserver_http_host>127.0.0.1</interserver_http_host><interserver_http_port>{port}</interserver_http_port>
+<zookeeper><implementation>testkeeper</implementation></zookeeper>
+<macros><shard>1</shard><replica>a</replica></macros>
+<remote_servers><main><shard><replica><host>127.0.0.1</host><port>{port}</port></replica></shard></main>
+</remote_servers></clickhouse>"""
+
+
+@pytest.fixture
+def config(tmp_path):
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        (file := tmp_path / "config.xml").write_text(CONFIG.format(port=reserved.getsockname()[1]))
+        yield file
+
+
+def test_every_statement_parses(store):
+    layout = Layout("backtrail", "main", fsync=True)
+    for statement in (layout.database_statement(), *layout.table_statements()):
+        assert "ON CLUSTER `main`" in statement
+        assert store.database.rows("SELECT formatQuery(:sql)", sql=statement)
+
+
+def test_the_engine_makes_the_replicated_and_distributed_tables(script, config):
+    made = script(
+        """
+        import os, sys, chdb
+        from backtrail.store.clickhouse.schema import Layout
+
+        engine, layout = chdb.connect(f"engine?config-file={sys.argv[1]}"), Layout("backtrail", "main")
+        for statement in (layout.database_statement(), *layout.table_statements()):
+            engine.query(statement.replace(layout.everywhere, ""))
+        print(engine.query("SELECT engine FROM system.tables WHERE database = 'backtrail'"), flush=True)
+        os._exit(0)  # its replicas would wait for a Keeper
+        """,
+        config,
+    ).stdout
+    assert made.count("Replicated") == made.count("Distributed") == len(TABLES)
+
+
+def test_the_store_works_through_distributed_tables(script, config):
+    script(
+        """
+        import os, sys, chdb
+        from datetime import timedelta
+        from backtrail.settings import Retention
+        from backtrail.retention.policy import prune
+        from backtrail.store.clickhouse.store import ClickHouseStore
+        from backtrail.store.interface import RunQuery, Scope
+        from backtrail.trace.times import now
+        sys.path.insert(0, sys.argv[2])
+        from tests.store.clickhouse.test_cluster import unreplicate
+        from tests.store.samples import batch_of, run_id, run_spans
+
+        engine = chdb.connect(f"{os.getcwd()}/engine?config-file={sys.argv[1]}")
+        unreplicate()
+        store = ClickHouseStore("chdb://engine?cluster=main", Retention())
+        root, *children = run_spans(1, text="quokka")
+        store.write(batch_of(children, run_spans(2)))
+        store.write(batch_of([root]))
+        assert [run.summary.id for run in store.runs(RunQuery(words="quokka"))] == [run_id(1)]
+        assert [cell.tally["runs"] for cell in store.cells(Scope(), "day")] == [2]
+        assert len(store.spans(run_id(1))) == 3 and store.usage().trace_bytes
+        assert prune(store, Retention(), now() + timedelta(days=400)).summaries == 2
+        assert store.database.rows("SELECT count() FROM runs_local") == [(0,)]
+        """,
+        config,
+        ROOT,
+    )
+
+
+def unreplicate():
+    """Leaves the Distributed tables in front of plain ones, in the engine itself."""
+    statements = Layout.table_statements
+    plain = re.compile(r"Replicated(\w+\()'[^']+', '\{replica\}'(?:, )?")
+    Layout.everywhere = ""
+    Layout.table_statements = lambda layout: [plain.sub(r"\1", each) for each in statements(layout)]
+    database._CLUSTER_SETTINGS["prefer_localhost_replica"] = 1
