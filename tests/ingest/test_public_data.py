@@ -79,7 +79,7 @@ def test_another_tracers_files(shared, workspace, source):
         imported = import_bytes(workspace, (shared / "spans" / source / name).read_bytes())
         assert (len(imported.runs), imported.skipped) == (expected["traces"], []), name
         run = summary(workspace, imported.runs[0])
-        spans = [span for span in tree(workspace, run.id) if span.via != "derived"]
+        spans = [span for span in tree(workspace, run.id) if span.instrumentation != "derived"]
         found = {
             "source": expected["source"],
             "spans": len(spans),

@@ -48,7 +48,12 @@ def test_each_way_of_asking_is_one_turn_and_changes_nothing(way, server, recorde
     assert repr(traced) == repr(plain)
     assert (server.requests, server.headers) == ([body], [headers])
     [turn] = turns(recorded())
-    assert (turn.status, turn.via, turn.model, turn.requested_model) == ("ok", "wrap", "m-2026-01", "m")
+    assert (turn.status, turn.instrumentation, turn.model, turn.requested_model) == (
+        "ok",
+        "wrap",
+        "m-2026-01",
+        "m",
+    )
     assert (turn.tokens_in, turn.tokens_out) == (100, 20)
     assert [(ask.name, json.loads(ask.input.preview)) for ask in turn.asks] == REPLY.calls
     [whole] = reveal(workspace, "last", turn.id)

@@ -39,11 +39,13 @@ def test_each_turn_with_its_calls_is_a_step():
     asks = [ToolCall("c1", "find", value("a"), [source]), ToolCall("c2", "find", value("b"))]
     tree = build_tree(
         [
-            root(via="decorator", name="support"),
-            span("m1", "model", at=1, asks=asks, via="wrap"),
-            span("t2", "tool", at=2, name="find", input=value("b"), via="decorator"),
-            span("t1", "tool", at=3, name="find", input=value("a with defaults"), via="decorator"),
-            span("m2", "model", at=4, via="wrap"),
+            root(instrumentation="decorator", name="support"),
+            span("m1", "model", at=1, asks=asks, instrumentation="wrap"),
+            span("t2", "tool", at=2, name="find", input=value("b"), instrumentation="decorator"),
+            span(
+                "t1", "tool", at=3, name="find", input=value("a with defaults"), instrumentation="decorator"
+            ),
+            span("m2", "model", at=4, instrumentation="wrap"),
         ]
     )
     assert [(s.kind, s.depth, s.turn, s.call_id) for s in tree] == [
@@ -63,7 +65,7 @@ def test_each_turn_with_its_calls_is_a_step():
 def test_declared_steps_switch_implicit_ones_off_and_a_sub_agent_does_not():
     turns = [span("m1", "model", at=1), span("m2", "model", "inner", at=3), span("m3", "model", at=5)]
     assert figures(root(), span("inner", "step", at=2), *turns).steps == 1
-    assert figures(root(), span("inner", "run", at=2, via="decorator"), *turns).steps == 3
+    assert figures(root(), span("inner", "run", at=2, instrumentation="decorator"), *turns).steps == 3
 
 
 def test_a_wrapper_agent_is_no_step_and_speaks_for_the_run():
@@ -89,9 +91,16 @@ def test_a_parent_that_repeats_its_childrens_usage():
 def test_nested_reports_are_one_call_that_knows_what_both_knew():
     tree = by_id(
         root(),
-        span("own", "model", via="decorator", model="gpt", requested_model="gpt", output=value("hi")),
+        span(
+            "own",
+            "model",
+            instrumentation="decorator",
+            model="gpt",
+            requested_model="gpt",
+            output=value("hi"),
+        ),
         span("http", "other", "own"),
-        span("client", "model", "http", via="wrap", model="gpt-2026", tokens_in=10, cost=1.0),
+        span("client", "model", "http", instrumentation="wrap", model="gpt-2026", tokens_in=10, cost=1.0),
     )
     assert (tree["own"].model, tree["own"].tokens_in, tree["own"].output) == ("gpt-2026", 10, value("hi"))
     assert (tree["client"].kind, tree["client"].tokens_in) == ("other", None)
@@ -113,7 +122,7 @@ def test_a_tool_seen_by_a_framework_and_a_decorator_counts_once():
         run = figures(
             root(),
             span("seen", "tool", at=1, took=3, name="mail", call_id="c", status="error"),
-            span("own", "tool", parent, at=2, name="mail", via="decorator", status="rejected"),
+            span("own", "tool", parent, at=2, name="mail", instrumentation="decorator", status="rejected"),
         )
         assert (run.tool_calls, run.rejections, run.tool_errors) == (1, 1, 0)
 
@@ -192,7 +201,7 @@ SPANS = st.builds(
     at=st.integers(0, 3),
     took=st.sampled_from([None, -1.0, 0.0, 2.0]),
     name=st.sampled_from("fg"),
-    via=st.sampled_from(["otel", "decorator", "wrap", "log"]),
+    instrumentation=st.sampled_from(["otel", "decorator", "wrap", "log"]),
     status=st.sampled_from(["ok", "error", "open"]),
     response_id=MAYBE_ID,
     call_id=MAYBE_ID,

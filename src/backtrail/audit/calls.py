@@ -41,7 +41,7 @@ class CallMetadata(Struct, kw_only=True, omit_defaults=True):
     started_at: datetime | None = None
     duration_s: float | None = None
     order: int = 0
-    via: str = "decorator"
+    instrumentation: str = msgspec.field(default="decorator", name="via")
     response_id: str | None = None
 
 
@@ -132,7 +132,7 @@ def _sketch(parts: list[_CallPart]) -> Span:
     """Its previews are entry ids, to find the entries again wherever the tree puts their values."""
     entry, facts, line = parts[0].entry, parts[0].facts, parts[0].line
     span = Span(run=entry.run, id=facts.span, kind="model", name="turn")
-    for field in ("parent", "started_at", "duration_s", "order", "via", "response_id"):
+    for field in ("parent", "started_at", "duration_s", "order", "instrumentation", "response_id"):
         setattr(span, field, getattr(facts, field))
     if entry.kind in ("ask", "reply"):
         span.asks = [_ask(part) for part in parts if part.entry.kind == "ask"]

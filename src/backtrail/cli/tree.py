@@ -109,7 +109,7 @@ def _span_parts(line: OutlineLine) -> Row:
     parts += [(fact, "dim") for fact in outline.facts(line)]
     if span.output and span.kind == "tool" and span.status == "ok":
         parts.append((f"→ {outline.outcome(span.output)}", "dim"))
-    elif span.output and span.kind == "model" and not span.asks and span.via == "transcript":
+    elif span.output and span.kind == "model" and not span.asks and span.instrumentation == "transcript":
         parts.append((f"“{clipped(span.output.preview, 44)}”", "italic"))
     return parts + _flags(span)
 

@@ -85,10 +85,15 @@ def _walk(rows: list[ComparisonRow], differ: Differ) -> Iterator[tuple[Compariso
 
 def _speaks_alone(span: Span, parent: ComparisonRow) -> bool:
     """An added step is one difference, not one for each child. An implicit one is known by its calls."""
-    if span.kind == "step" and span.via == "derived":
+    if span.kind == "step" and span.instrumentation == "derived":
         return False
     around = parent.left or parent.right
-    if around and around.kind == "step" and around.via == "derived" and not (parent.left and parent.right):
+    if (
+        around
+        and around.kind == "step"
+        and around.instrumentation == "derived"
+        and not (parent.left and parent.right)
+    ):
         return not span.asks
     return bool(parent.left and parent.right)
 

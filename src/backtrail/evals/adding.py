@@ -50,7 +50,7 @@ def prepare(
     """Writes nothing, so that a person can first look over the names that remain."""
     original = load_original(workspace, run, "eval")
     anonymizer = _anonymizer(workspace, original, expect, mask)
-    has_code = original.tree[0].via in INTERCEPTED and not original.uninterceptable()
+    has_code = original.tree[0].instrumentation in INTERCEPTED and not original.uninterceptable()
     draft = (draft_with_code if has_code else draft_without_code)(original, anonymizer)
     file = folder / _file_name(draft.case)
     texts = list(map(anonymizer.typed, expect))

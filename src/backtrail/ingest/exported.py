@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
-from msgspec import structs
 
 from backtrail.ingest.conventions.attributes import amount, count, present
 from backtrail.ingest.conventions.native import EXPORTED
@@ -52,7 +51,7 @@ def _otlp_span(span: Span) -> dict[str, Any]:
         "gen_ai.usage.output_tokens": span.tokens_out,
         "input.value": span.input and span.input.preview,
         "output.value": span.output and span.output.preview,
-        EXPORTED: encode(present(**structs.asdict(span))).decode(),
+        EXPORTED: encode(present(**msgspec.to_builtins(span))).decode(),
     }
     problem = span.error.message if span.error else span.rejection.reason if span.rejection else None
     return present(

@@ -23,7 +23,7 @@ _USAGE = ("tokens_in", "tokens_cached", "tokens_out", "cost")
 _last_resource: tuple[Attributes, SpanAttributes] = {}, {}
 
 
-def to_raw(span: OtelSpanData, via: Literal["otel", "log"] = "otel") -> RawSpan:
+def to_raw(span: OtelSpanData, instrumentation: Literal["otel", "log"] = "otel") -> RawSpan:
     """Raises `Unreadable`."""
     if EXPORTED in span.attributes:
         return restored(span)
@@ -32,11 +32,11 @@ def to_raw(span: OtelSpanData, via: Literal["otel", "log"] = "otel") -> RawSpan:
         run=span.trace,
         id=span.id,
         parent=span.parent,
-        kind="model" if via == "log" else facts.get("kind", "other"),
+        kind="model" if instrumentation == "log" else facts.get("kind", "other"),
         name=span.name or "unnamed",
         started_at=span.started_at,
         duration_s=(span.end_ns - span.start_ns) / 1e9 if span.start_ns and span.end_ns else None,
-        via=via,
+        instrumentation=instrumentation,
     )
     if span.failed or "error_type" in facts:
         mark_failure(raw, span, facts)

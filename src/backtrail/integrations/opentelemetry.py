@@ -38,7 +38,7 @@ class OtelSpan(ActiveSpan):
         if run.ended and not self.is_ours and _is_an_agents(span):
             run = ActiveRun(run.id, run.info)
         super().__init__("other", printable(span.name), parent, run)
-        self.span.id, self.span.via = f"{context.span_id:016x}", "otel"
+        self.span.id, self.span.instrumentation = f"{context.span_id:016x}", "otel"
         if parent is None and span.parent:
             self.span.parent = f"{span.parent.span_id:016x}"
         self.logged: list[Event] = []

@@ -203,7 +203,7 @@ def _facts(span: SpanFields, tool: str, **of_call: Any) -> CallMetadata:
         started_at=span.started_at,
         duration_s=span.duration_s,
         order=span.order,
-        via=span.via,
+        instrumentation=span.instrumentation,
         response_id=span.response_id,
     )
     return structs.replace(facts, **of_call)

@@ -37,7 +37,7 @@ def mask_span(reading: ParsedSpan, redactor: ValueRedactor, settings: Settings, 
         retries=raw.retries,
         brake=raw.brake,
         effect=raw.effect,
-        via=raw.via,
+        instrumentation=raw.instrumentation,
         tokens_in=raw.tokens_in,
         tokens_cached=raw.tokens_cached,
         tokens_cache_write=raw.tokens_cache_write,
@@ -65,7 +65,7 @@ def mask_span(reading: ParsedSpan, redactor: ValueRedactor, settings: Settings, 
         span.effect = settings.effect_of(raw.name)
     if raw.mask or redactor.state.private:
         _keep_private(raw, redactor)
-    if raw.via in _SDK:
+    if raw.instrumentation in _SDK:
         _witness(span, reading, redactor)
     return span
 
@@ -133,7 +133,7 @@ def _keep_why(span: Span, raw: RawSpan, redactor: ValueRedactor) -> None:
     if raw.confidential:
         span.error = span.error and structs.replace(span.error, message="")
         span.rejection = span.rejection and structs.replace(span.rejection, reason="")
-    elif raw.kind in ("tool", "model") and raw.via in _SDK and (why := _why(raw)) != _why(span):
+    elif raw.kind in ("tool", "model") and raw.instrumentation in _SDK and (why := _why(raw)) != _why(span):
         redactor.keep_aside(why_handle(raw.id), why)
 
 

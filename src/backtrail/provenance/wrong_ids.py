@@ -8,7 +8,7 @@ from backtrail.llm.messages import as_text
 from backtrail.provenance.context import ModelContext
 from backtrail.provenance.context_items import ContextItem
 from backtrail.trace.paths import last_key, leaves
-from backtrail.trace.records import Source
+from backtrail.trace.records import Doubt, Source
 
 _WORD = re.compile(r"[\w-]{4,80}")
 _TRAIT = re.compile(r"(?!.*[0-9]{4})(?!.*[0-9]:[0-9]).{1,30}")  # no id, date or time
@@ -54,7 +54,7 @@ def _asked_for(page: ContextItem, source: Source) -> bool:
 
 def _described_otherwise(
     source: Source, ids: Sequence[Source], context: ModelContext
-) -> tuple[str, str] | None:
+) -> tuple[Doubt, str] | None:
     """It is one of a list of variants, and the words just said fit another of them and not this one."""
     pages = (page for page in context.replies if source.origin == "tool" and _needle(source) in page.text)
     lists = (
@@ -79,7 +79,7 @@ def _described_otherwise(
     return "not_discussed", "what had just been said describes another entry of the same list"
 
 
-def _unexamined(source: Source, context: ModelContext) -> tuple[str, str] | None:
+def _unexamined(source: Source, context: ModelContext) -> tuple[Doubt, str] | None:
     """Other records of this sort were looked up. This one was only ever an entry in a list."""
     looked_up = [
         page.asked[source.argument]
@@ -95,7 +95,7 @@ def _unexamined(source: Source, context: ModelContext) -> tuple[str, str] | None
 
 def _discussed_instead(
     source: Source, ids: Sequence[Source], context: ModelContext
-) -> tuple[str, str] | None:
+) -> tuple[Doubt, str] | None:
     """The last id of this sort that the user or the agent named is another, and no call has had it since."""
     needle, shape = _needle(source), source.value.translate(_SHAPE)
     used = {_needle(other) for other in ids}

@@ -129,7 +129,9 @@ def flags(span: Span) -> Iterator[Flag]:
     elif span.status == "error":
         yield Flag(f"ERROR {span.error.type}" if span.error else "ERROR", "bad")
     elif span.status in ("open", "cancelled") and not span.brake:
-        yield Flag("NO REPLY" if span.via in ("derived", "transcript") else span.status.upper(), "warn")
+        yield Flag(
+            "NO REPLY" if span.instrumentation in ("derived", "transcript") else span.status.upper(), "warn"
+        )
     if span.brake:
         yield Flag(f"BRAKE {span.brake}", "bad")
     if span.retries:

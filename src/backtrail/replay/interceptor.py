@@ -70,7 +70,9 @@ class ReplayInterceptor:
             self._match(frame, function)
             self._go_live(span)
             return function
-        return partial(self._send_nothing if span.via == "wrap" else self._answer, frame, function)
+        return partial(
+            self._send_nothing if span.instrumentation == "wrap" else self._answer, frame, function
+        )
 
     def record(self, span: RawSpan) -> None:
         self.open_frames.pop(span.id, None)
@@ -100,7 +102,7 @@ class ReplayInterceptor:
     def _ask_model(self, frame: ActiveSpan, function: Function, /, *args: Any, **kwargs: Any) -> Any:
         span, model = frame.span, self._experiment.model
         self._go_live(span)
-        if span.via == "wrap":
+        if span.instrumentation == "wrap":
             args = (http.redirected(args[0], span.name, self._experiment), *args[1:])
         elif model and "model" in (signature := inspect.signature(function)).parameters:
             bound = signature.bind(*args, **kwargs)

@@ -41,12 +41,18 @@ class Original(Struct):
 
     def uninterceptable(self) -> Span | None:
         """The first call that would really be made if the agent's code ran again."""
-        decorated = {span.name for span in self.tree if span.kind == "tool" and span.via == "decorator"}
+        decorated = {
+            span.name for span in self.tree if span.kind == "tool" and span.instrumentation == "decorator"
+        }
         for span, _, nested in placed(self.tree):
-            if nested or span.kind not in ("tool", "model") or span.via in (*INTERCEPTED, "reported"):
+            if (
+                nested
+                or span.kind not in ("tool", "model")
+                or span.instrumentation in (*INTERCEPTED, "reported")
+            ):
                 continue
             # A call that the model asked for, and that the loop either never made or turned down itself.
-            unmade = span.via == "derived" and (span.status == "open" or span.name in decorated)
+            unmade = span.instrumentation == "derived" and (span.status == "open" or span.name in decorated)
             if not (unmade or (span.status == "rejected" and span.name in decorated)):
                 return span
         return None
@@ -132,8 +138,8 @@ def load_original(workspace: Workspace, run: str, purpose: Literal["replay", "ev
 def is_call(span: Span) -> bool:
     """The tree folds one of a decorated model call and the wrapped one inside it. A replay meets both."""
     if span.kind == "other":
-        return span.via in INTERCEPTED
-    return span.kind in ("tool", "model") and span.via != "reported"
+        return span.instrumentation in INTERCEPTED
+    return span.kind in ("tool", "model") and span.instrumentation != "reported"
 
 
 def placed(tree: list[Span]) -> Iterator[tuple[Span, str | None, bool]]:
@@ -142,8 +148,8 @@ def placed(tree: list[Span]) -> Iterator[tuple[Span, str | None, bool]]:
     for span in tree:
         step, nested = within[span.parent]
         yield span, step, nested
-        declares = span.kind == "step" and span.via == "decorator"
+        declares = span.kind == "step" and span.instrumentation == "decorator"
         within[span.id] = (
             span.name if declares else step,
-            nested or (is_call(span) and span.via in INTERCEPTED),
+            nested or (is_call(span) and span.instrumentation in INTERCEPTED),
         )

@@ -42,7 +42,7 @@ class ReplayComparison:
     def steps(self) -> list[ReplayStep]:
         trees = self._original.tree, self._tree
         # A framework's steps show only where `instrument()` was called, which the import may leave out.
-        declared_only = len({any(span.via == "otel" for span in tree) for tree in trees}) > 1
+        declared_only = len({any(span.instrumentation == "otel" for span in tree) for tree in trees}) > 1
         (old_run, *olds), (new_run, *news) = (_parts(tree, declared_only) for tree in trees)
         parts: dict[int, _StepPart] = {id(part.span): part for part in (*olds, *news)}
         keys = (lambda span: (span.name, span.input and span.input.hash), lambda span: span.name)
@@ -75,7 +75,7 @@ class ReplayComparison:
         cut_short = bool(divergence and new and new.span.status == "cancelled")
         if old and new:
             step.differences = list(
-                self._calls(old, new, cut_short or bool(divergence and new.span.via == "derived"))
+                self._calls(old, new, cut_short or bool(divergence and new.span.instrumentation == "derived"))
             )
             step.differences += [] if cut_short else self._ending(old.span, new.span)
         else:
@@ -123,7 +123,7 @@ class ReplayComparison:
             yield f"calls {call_text(now)} (was {call_text(was)})"
 
     def _ending(self, was: Span, now: Span) -> list[str]:
-        if now.via == "derived":
+        if now.instrumentation == "derived":
             return []
         run, stop = self._original.run, self._outcome.stop
         failure = f": {now.error.type}: {clipped(now.error.message, 200)}" if now.error else ""
@@ -160,13 +160,15 @@ def _parts(tree: list[Span], declared_only: bool) -> list[_StepPart]:
     parts: list[_StepPart] = []
     owners: dict[str | None, _StepPart] = {}
     for span, _, nested in placed(tree):
-        is_step = span.kind == "step" and not nested and (span.via == "decorator" or not declared_only)
+        is_step = (
+            span.kind == "step" and not nested and (span.instrumentation == "decorator" or not declared_only)
+        )
         if span.parent is None or is_step:
             parts.append(_StepPart(span, numbers[span.id]))
             owners[span.id] = parts[-1]
             continue
         owner = owners[span.id] = owners[span.parent]
-        if span.kind in ("tool", "model") and span.via != "derived" and not nested:
+        if span.kind in ("tool", "model") and span.instrumentation != "derived" and not nested:
             owner.calls.append(span)
     return parts
 

@@ -82,7 +82,7 @@ class Turns:
             kind="run",
             name=run.agent,
             started_at=now(),
-            via="transcript",
+            instrumentation="transcript",
             input=self._original.whole(self._original.tree[0].input),
             info=RunInfo(agent=run.agent, env=run.env, replay_of=run.id),
         )
@@ -98,7 +98,7 @@ class Turns:
             kind="model",
             name=model,
             order=turn.turn or 0,
-            via="transcript",
+            instrumentation="transcript",
             requested_model=model,
             prompt=turn.prompt,
             prompt_version=turn.prompt_version,

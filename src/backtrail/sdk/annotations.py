@@ -68,7 +68,7 @@ def reject(tool: str, arguments: Mapping[str, Any] | str | None, reason: str, ki
     frame = ActiveSpan("tool", str(tool), parent_span())
     frame.meters = ()
     frame.set("input", parse_embedded_json(arguments))
-    frame.span.via, frame.span.mask = "reported", masked_keys
+    frame.span.instrumentation, frame.span.mask = "reported", masked_keys
     frame.span.rejection = Rejection(str(kind), str(reason))
     frame.open()
     frame.end("rejected")
@@ -124,7 +124,7 @@ def _nearest(*kinds: Kind) -> ActiveSpan | None:
 def _other_tracers() -> ActiveSpan | None:
     """Such a span tells whether it is a model call only when it ends."""
     frame = parent_span()
-    return frame if frame and frame.span.via == "otel" else None
+    return frame if frame and frame.span.instrumentation == "otel" else None
 
 
 def _count(given: int) -> int | None:

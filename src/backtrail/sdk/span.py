@@ -95,7 +95,7 @@ class ActiveSpan:
             kind=kind,
             name=name,
             status="open",
-            via="decorator",
+            instrumentation="decorator",
             info=run.info,
             sensitive=run.sensitive,
         )

@@ -22,7 +22,7 @@ _NEARLY_ALL = 0.95
 def fold_duplicates(timeline: Sequence[Span], ordered: Sequence[Span]) -> None:
     """Turns all reports of a call but one into kind `other`. That one learns what the others knew."""
     _fold_nested(ordered)
-    if len({span.via for span in timeline}) > 1 or timeline[0].via == "otel":
+    if len({span.instrumentation for span in timeline}) > 1 or timeline[0].instrumentation == "otel":
         _fold_side_by_side(timeline)
 
 
@@ -36,7 +36,7 @@ def _fold_nested(ordered: Sequence[Span]) -> None:
         elif span.kind == "tool":
             twin = calls and next((call for call in calls if _is_same_tool_call(span, call)), None)
             calls = [_merge(span, twin) if twin else span]
-        elif span.kind == "run" and span.via == "otel" and calls:
+        elif span.kind == "run" and span.instrumentation == "otel" and calls:
             calls = [span]
         elif span.kind != "other" or not calls:
             continue
@@ -48,8 +48,13 @@ def _fold_nested(ordered: Sequence[Span]) -> None:
 
 def _fold_model(outer: Span, beneath: list[Span]) -> list[Span]:
     inner = [call for call in beneath if call.kind == "model"]
-    holds_an_agent = outer.via == "otel" and outer.tokens_in is None and any(s.kind == "run" for s in beneath)
-    if holds_an_agent or len({call.response_id or call.id for call in inner if call.via != "log"}) > 1:
+    holds_an_agent = (
+        outer.instrumentation == "otel" and outer.tokens_in is None and any(s.kind == "run" for s in beneath)
+    )
+    if (
+        holds_an_agent
+        or len({call.response_id or call.id for call in inner if call.instrumentation != "log"}) > 1
+    ):
         _fold(outer, "it repeats the calls beneath it")
         return inner[::-1]
     for call in inner:
@@ -58,11 +63,13 @@ def _fold_model(outer: Span, beneath: list[Span]) -> list[Span]:
 
 
 def _is_same_tool_call(outer: Span, inner: Span) -> bool:
-    if inner.kind != "tool" or "otel" not in (outer.via, inner.via):
+    if inner.kind != "tool" or "otel" not in (outer.instrumentation, inner.instrumentation):
         return False
     if outer.call_id and inner.call_id:
         return outer.call_id == inner.call_id
-    return outer.name == inner.name or (outer.via != inner.via and _same_input(outer, inner))
+    return outer.name == inner.name or (
+        outer.instrumentation != inner.instrumentation and _same_input(outer, inner)
+    )
 
 
 def _same_input(one: Span, other: Span) -> bool:
@@ -95,7 +102,11 @@ def _fold_side_by_side(timeline: Sequence[Span]) -> None:
 
 def _encloses(outer: Span, inner: Span) -> bool:
     """With no id in common, two instrumentations' reports of a call still agree in model, time and usage."""
-    if outer.kind != "model" or "otel" not in (outer.via, inner.via) or not _starts_during(outer, inner):
+    if (
+        outer.kind != "model"
+        or "otel" not in (outer.instrumentation, inner.instrumentation)
+        or not _starts_during(outer, inner)
+    ):
         return False
     if outer.response_id and inner.response_id:
         return False
@@ -111,7 +122,7 @@ def _encloses(outer: Span, inner: Span) -> bool:
 
 def _is_repeat(earlier: Span, later: Span) -> bool:
     """An id alone is too little: some servers hand out the same few again and again."""
-    if earlier.via == later.via != "otel":
+    if earlier.instrumentation == later.instrumentation != "otel":
         return False
     if _starts_during(earlier, later):
         return later.kind == "model" or earlier.name == later.name
@@ -121,9 +132,9 @@ def _is_repeat(earlier: Span, later: Span) -> bool:
 
 def _fold_into_framework_call(tool: Span, unmatched: dict[str, list[Span]]) -> None:
     """Some frameworks do not make their span current, so a decorated tool's span lands beside it."""
-    if tool.via == "otel":
+    if tool.instrumentation == "otel":
         unmatched.setdefault(tool.name, []).append(tool)
-    elif tool.via == "decorator" and (calls := unmatched.get(tool.name)):
+    elif tool.instrumentation == "decorator" and (calls := unmatched.get(tool.name)):
         calls[:] = [call for call in calls if call.kind == "tool" and _starts_during(call, tool)]
         if calls:
             _merge(next((call for call in calls if _same_input(call, tool)), calls[0]), tool)
@@ -137,9 +148,13 @@ def _starts_during(earlier: Span, later: Span) -> bool:
 
 
 def _merge(first: Span, second: Span) -> Span:
-    kept, spare = (second, first) if _RANKS.get(second.via, 2) < _RANKS.get(first.via, 2) else (first, second)
+    kept, spare = (
+        (second, first)
+        if _RANKS.get(second.instrumentation, 2) < _RANKS.get(first.instrumentation, 2)
+        else (first, second)
+    )
     saw_more = (spare.asks and not kept.asks) or _known_usage(spare) > _known_usage(kept) == 0
-    if saw_more and kept.via == spare.via == "otel" and spare.input and spare.output:
+    if saw_more and kept.instrumentation == spare.instrumentation == "otel" and spare.input and spare.output:
         # The other is a wrapper's, whose values are its Python arguments and not the messages.
         kept.input, kept.output, kept.sources = spare.input, spare.output, spare.sources
     if _known_usage(spare) > _known_usage(kept):
@@ -147,9 +162,9 @@ def _merge(first: Span, second: Span) -> Span:
             setattr(kept, field, getattr(spare, field))
     if spare.model and kept.model in (None, kept.requested_model):
         kept.model = spare.model
-    if spare.via == "log" and kept.replies and spare.replies:
+    if spare.instrumentation == "log" and kept.replies and spare.replies:
         kept.replies = kept.replies + spare.replies
-    failed = kept.via == "otel" and kept.status == "ok" and spare.status in ("error", "rejected")
+    failed = kept.instrumentation == "otel" and kept.status == "ok" and spare.status in ("error", "rejected")
     if failed or (spare.status == "rejected" and kept.status == "error"):
         kept.status = spare.status
     for field in _SHARED:

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any, Literal, final
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 Kind = Literal["run", "step", "tool", "model", "other"]
 Status = Literal["ok", "error", "rejected", "cancelled", "open"]
@@ -12,6 +12,22 @@ Trigger = Literal["user", "event", "schedule"]
 Brake = Literal["turns", "budget", "timeout", "loop"]
 Stop = Literal["answered", "error", "cancelled", "running", "abandoned"] | Brake
 Origin = Literal["user", "prompt", "tool", "code", "nowhere"]
+# Why a value looks wrong. `provenance/__init__.py` explains each.
+Doubt = Literal[
+    "unsourced",
+    "miscalculated",
+    "miscounted",
+    "other_record",
+    "inferred",
+    "asked_otherwise",
+    "loose",
+    "passed_over",
+    "unexamined",
+    "not_discussed",
+]
+# How a span was recorded. A replay can intercept `decorator` and `wrap`. `log` is content that was sent apart
+# from its span, which is its parent. The tree adds `derived` spans, which are never stored.
+Instrumentation = Literal["decorator", "wrap", "reported", "otel", "log", "transcript", "derived"]
 
 BRAKES: tuple[Brake, ...] = ("turns", "budget", "timeout", "loop")
 WRITES: tuple[Effect, ...] = ("write", "irreversible")
@@ -57,7 +73,7 @@ class Source(Struct, gc=False):
     tool: str | None = None  # the tool whose reply held it
     call: str | None = None  # that call's `call_id`, or its span's id
     detail: str | None = None  # how it was derived, or what it is at odds with
-    doubt: str | None = None  # a fixed word such as "miscounted"
+    doubt: Doubt | None = None
 
 
 class ToolCall(Struct):
@@ -130,9 +146,7 @@ class SpanFields(Struct, kw_only=True, gc=False):
     idempotency_key: str | None = None
     scores: dict[str, Score] | None = None
     info: RunInfo | None = None
-    # `decorator` and `wrap` can be intercepted by a replay. `log` is content sent apart from its span, the
-    # parent. The tree adds `derived` spans, which are never stored.
-    via: Literal["decorator", "wrap", "reported", "otel", "log", "transcript", "derived"] = "otel"
+    instrumentation: Instrumentation = field(default="otel", name="via")  # stored and exported as `via`
     asks: list[ToolCall] | None = None
     replies: list[ToolResult] | None = None
     sources: list[Source] | None = None

@@ -111,7 +111,7 @@ def _stand_in_root(spans: list[Span], tops: list[Span]) -> Span:
         kind="run",
         name=first.name,
         started_at=start,
-        via="derived",
+        instrumentation="derived",
     )
     if ended := [span for span in tops if span.parent is None]:
         root.status, root.error, root.duration_s = ended[-1].status, ended[-1].error, duration

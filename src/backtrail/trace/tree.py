@@ -59,7 +59,7 @@ def _gather_info(ordered: Sequence[Span]) -> None:
             if getattr(whole, field) is None:
                 setattr(whole, field, getattr(info, field))
         whole.tags = info.tags | whole.tags
-    if root.via == "derived" and whole.agent:
+    if root.instrumentation == "derived" and whole.agent:
         root.name = whole.agent
 
 
@@ -68,7 +68,9 @@ def _fold_wrappers(agents: Sequence[Span], ordered: Sequence[Span], owners: Owne
     root = ordered[0]
     busy = {owners[span.parent].id for span in ordered[1:] if span.kind != "other"}
     for agent in agents:
-        if agent.via == "otel" and agent.id not in busy:  # LangChain labels any part named "agent" one
+        if (
+            agent.instrumentation == "otel" and agent.id not in busy
+        ):  # LangChain labels any part named "agent" one
             agent.kind = "other"
     shares: dict[str, int] = {}
     for span in ordered[1:]:
@@ -78,9 +80,14 @@ def _fold_wrappers(agents: Sequence[Span], ordered: Sequence[Span], owners: Owne
     whole_run = {root.id}
     for agent in agents:
         around = owners[agent.parent]
-        if agent.kind == "run" and agent.via == "otel" and around.kind != "tool" and shares[around.id] == 1:
+        if (
+            agent.kind == "run"
+            and agent.instrumentation == "otel"
+            and around.kind != "tool"
+            and shares[around.id] == 1
+        ):
             agent.kind = "other"
-            if around.id in whole_run and root.via == "otel":
+            if around.id in whole_run and root.instrumentation == "otel":
                 whole_run.add(agent.id)
                 _speak_for_run(agent, root)
 
@@ -95,7 +102,11 @@ def _lift_brake(ordered: Sequence[Span], owners: Owners) -> None:
     """A framework reports its limit on whichever span was open. Only a sub-agent's is not the run's."""
     root = ordered[0]
     for span in ordered:
-        if root.brake or not (span.brake or span.error) or not (span is root or span.via == "otel"):
+        if (
+            root.brake
+            or not (span.brake or span.error)
+            or not (span is root or span.instrumentation == "otel")
+        ):
             continue
         if span.error and span.kind != "tool":
             span.brake = span.brake or brake_in(span.error)
@@ -140,7 +151,7 @@ def _join_declared_steps(timeline: Sequence[Span], owners: Owners) -> None:
         if span.kind == "model" and owners[span.parent].kind == "step":
             steps[span.turn] = owners[span.parent]
         step = steps.get(span.turn) if span.kind == "tool" else None
-        if step and step.via == "otel" and owners[span.parent] is owners[step.parent]:
+        if step and step.instrumentation == "otel" and owners[span.parent] is owners[step.parent]:
             span.parent = step.id
             adjust(span, "moved to the step that asked for it")
 
@@ -151,7 +162,11 @@ def _with_implicit_steps(timeline: Sequence[Span], owners: Owners) -> list[Span]
     latest: list[Span] | None = None
     whole = []
     # A tool called inside a decorated model function stays there: a replay must know that it does not recur.
-    asking = {span.id for span in timeline if span.via == "decorator" and span.kind in ("model", "other")}
+    asking = {
+        span.id
+        for span in timeline
+        if span.instrumentation == "decorator" and span.kind in ("model", "other")
+    }
     for span in timeline:
         if span.kind == "model" and owners[span.parent] is root:
             step = Span(
@@ -161,7 +176,7 @@ def _with_implicit_steps(timeline: Sequence[Span], owners: Owners) -> list[Span]
                 kind="step",
                 name="turn",
                 order=span.order,
-                via="derived",
+                instrumentation="derived",
                 turn=span.turn,
             )
             latest = steps[span.turn] = [step, span]

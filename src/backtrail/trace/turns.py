@@ -117,10 +117,12 @@ def _complete(tool: Span, request: _RequestedCall) -> None:
     tool.turn = request.turn.turn
     tool.call_id = ask.call_id or tool.call_id
     tool.sources = ask.sources or tool.sources
-    if not tool.input or (tool.via == "otel" and tool.input.preview.startswith(f'{{"{BARE_ARGUMENT}"')):
+    if not tool.input or (
+        tool.instrumentation == "otel" and tool.input.preview.startswith(f'{{"{BARE_ARGUMENT}"')
+    ):
         tool.input = ask.input or tool.input
     tool.effect = tool.effect or ask.effect
-    if reply and tool.via in ("otel", "derived"):
+    if reply and tool.instrumentation in ("otel", "derived"):
         tool.output = tool.output or reply.output
         if reply.rejection and tool.status == "ok":
             tool.status, tool.rejection = "rejected", reply.rejection
@@ -140,7 +142,7 @@ def _rebuilt(request: _RequestedCall, index: int) -> Span:
         name=request.ask.name,
         order=turn.order,
         status="ok" if request.reply else "open",
-        via="derived",
+        instrumentation="derived",
         hash_key=turn.hash_key,
         adjusted="rebuilt from the messages" if request.reply else "asked for, with no reply seen",
     )

@@ -63,7 +63,7 @@ class Transcript:
             kind=kind,
             name=name,
             order=order,
-            via="transcript",
+            instrumentation="transcript",
             **known,
         )
 

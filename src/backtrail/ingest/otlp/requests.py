@@ -58,7 +58,7 @@ def read_logs(body: bytes, *, json: bool) -> Received:
         # A call's records can be split over two requests, and then neither part may replace the other.
         call.id = derived_id(call.parent, call.start_ns, [name for name, _ in call.events])
         try:
-            received.spans.append(to_raw(call, via="log"))
+            received.spans.append(to_raw(call, instrumentation="log"))
         except Unreadable as error:
             received.reject("a log record", error)
     return received

@@ -71,7 +71,7 @@ class ModelCall:
 
     def _describe(self, frame: ActiveSpan, body: dict[str, msgspec.Raw]) -> None:
         span, dialect = frame.span, self._dialect
-        span.via = "wrap"
+        span.instrumentation = "wrap"
         span.model = span.requested_model = self._model
         given = bytes(body.pop(dialect.context, b"null"))
         messages = [given[1:-1].strip()] if given.startswith(b"[") else [_message("user", given)]

@@ -39,7 +39,7 @@ class Outline:
 
 
 def is_implicit_step(span: Span) -> bool:
-    return span.kind == "step" and span.via == "derived"
+    return span.kind == "step" and span.instrumentation == "derived"
 
 
 def _without_implicit_steps(lines: Sequence[OutlineLine], in_view: Collection[str]) -> Iterator[OutlineLine]:
