@@ -5,7 +5,7 @@ import os
 import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
@@ -198,8 +198,10 @@ class ClickHouseDatabase:
         """Safe to run in many processes at once, and again after being cut short."""
         client = self._connect(self.address.options.timeout)
         try:
-            version = self._format(client) or self._create(client)
-            if version != FORMAT:
+            version = self._format(client)
+            if version < FORMAT:
+                self._migrate(version)
+            elif version > FORMAT:
                 raise StoreUnavailable(
                     f"{self.address.shown} has format {version}, and this Backtrail reads up to {FORMAT}. "
                     "Upgrade Backtrail."
@@ -222,11 +224,13 @@ class ClickHouseDatabase:
                 raise
             return 0
 
-    def _create(self, client: Client) -> int:
-        for statement in self.layout.table_statements():
-            client.command(statement)
-        client.raw_insert(f"`{self.layout.database}`.format", ["version"], pack(FORMAT), fmt="MsgPack")
-        return FORMAT
+    def _migrate(self, version: int) -> None:
+        """Create the missing tables and change the old ones. The new format is recorded last."""
+        changes = self.layout.migration_statements(version) if version else []
+        with closing(self._connect(_PATIENT_S)) as client:
+            for statement in self.layout.table_statements() + changes:
+                client.command(statement)
+            client.raw_insert(f"`{self.layout.database}`.format", ["version"], pack(FORMAT), fmt="MsgPack")
 
     def _explain(self, error: Exception) -> str:
         cause = " ".join(str(error).split())

@@ -5,8 +5,6 @@ No read waits for a merge: each says FINAL, aggregates, or folds repeats itself.
 
 from typing import NamedTuple
 
-FORMAT = 1
-
 _DAY_US = 86_400_000_000
 _BY_RUN, _FIRST_SHARD = "cityHash64(run)", "0"
 _RUN = "run String CODEC(ZSTD(1))"
@@ -125,6 +123,21 @@ TABLES = {
 }
 
 
+class Alter(NamedTuple):
+    """One step of a migration. It must be safe to run twice, as `ADD COLUMN IF NOT EXISTS` is."""
+
+    table: str
+    change: str
+
+
+# `TABLES` is the current format, and a table that an older store lacks is created from it. Each list here
+# changes the existing tables from one format to the next. A released list never changes.
+MIGRATIONS: dict[int, list[Alter]] = {
+    2: [],
+}
+FORMAT = max(MIGRATIONS)
+
+
 class Layout(NamedTuple):
     """On a cluster, each table is a Distributed one in front of a replicated one, named `…_local`."""
 
@@ -155,6 +168,15 @@ class Layout(NamedTuple):
 
     def table_statements(self) -> list[str]:
         return [statement for name, table in TABLES.items() for statement in self._create(name, table)]
+
+    def migration_statements(self, version: int) -> list[str]:
+        """Return the statements that bring the existing tables of a store up from this format."""
+        statements = []
+        for table, change in (step for to, steps in MIGRATIONS.items() if to > version for step in steps):
+            statements.append(f"ALTER TABLE {self.local(table)}{self.everywhere} {change}")
+            if self.cluster and " COLUMN " in change:  # a Distributed table has columns, but no data
+                statements.append(f"ALTER TABLE `{self.database}`.{table}{self.everywhere} {change}")
+        return statements
 
     def _create(self, name: str, table: Table) -> list[str]:
         engine, arguments = table.engine, [table.engine_column] if table.engine_column else []

@@ -61,4 +61,7 @@ MIGRATIONS = (
     CREATE TABLE key_ids (id TEXT PRIMARY KEY) WITHOUT ROWID;
     CREATE TABLE documents (shelf TEXT, key TEXT, document BLOB NOT NULL, PRIMARY KEY (shelf, key));
     """,
+    """
+    -- Format 2.
+    """,
 )
