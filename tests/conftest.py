@@ -16,6 +16,7 @@ import backtrail
 from backtrail.sdk import guard, runtime
 from backtrail.trace.times import now
 from backtrail.workspace import Workspace
+from tests.postgres import _postgres_server, postgres  # noqa: F401
 from tests.serving import server, shared_server  # noqa: F401
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
