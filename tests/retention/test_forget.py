@@ -39,7 +39,7 @@ def test_the_bytes_go_and_the_figures_and_other_people_stay(workspace, stored_by
     assert backtrail.flush(30)
     retention.pin(workspace, own)
     store = workspace.store
-    figures, sealed = store.cells(RunScope(), "month"), store.sealed(own)
+    figures, sealed = store.rollups(RunScope(), "month"), store.sealed(own)
     digits = re.search(r":(\w+)>", store.run(own).summary.user)[1].encode()
     assert store.runs(RunQuery(words="quokkamarker")) and digits in stored_bytes()
 
@@ -48,7 +48,7 @@ def test_the_bytes_go_and_the_figures_and_other_people_stay(workspace, stored_by
     assert (set(found.runs), found.pinned, found.comments) == ({own, past_the_preview}, 1, 1)
     left = stored_bytes()
     assert not any(gone in left for gone in (digits, b"okkamarker", *(e.blob[-24:] for e in sealed)))
-    assert store.cells(RunScope(), "month") == figures
+    assert store.rollups(RunScope(), "month") == figures
     assert (store.run(own).summary.tags, store.run(own).detail) == ({"plan": "gold"}, "forgotten")
     assert store.spans(other) and store.run(other).summary.user and store.run(other).summary.wrong
 

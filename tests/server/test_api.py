@@ -115,7 +115,7 @@ def test_a_finding_is_posted_once_even_across_restarts_and_again_after_a_failure
             hook.requests.clear()
             with Server(data_dir):
                 deadline = time.monotonic() + 30
-                while not workspace.store.documents("alerts") and time.monotonic() < deadline:
+                while not workspace.store.kv_items("alerts") and time.monotonic() < deadline:
                     time.sleep(0.05)
             post_new_findings(workspace)
             posts = [json.loads(body) for _, _, body in hook.requests]
@@ -125,7 +125,7 @@ def test_a_finding_is_posted_once_even_across_restarts_and_again_after_a_failure
 
             with time_machine.travel(now() + timedelta(days=30)):
                 post_new_findings(workspace)
-            assert workspace.store.documents("alerts") == {}
+            assert workspace.store.kv_items("alerts") == {}
 
 
 def test_the_server_ages_its_store_by_itself(data_dir):

@@ -23,7 +23,7 @@ def numbers(store, **conditions):
 
 
 def total(store, name, **scope):
-    return sum(cell.tally.get(name, 0) for cell in store.cells(RunScope(**scope), "month"))
+    return sum(cell.tally.get(name, 0) for cell in store.rollups(RunScope(**scope), "month"))
 
 
 def test_what_was_written_is_there_when_opened_again(open_store):
@@ -50,7 +50,7 @@ def test_a_late_root_corrects_the_summary_and_the_tallies(store):
     assert store.run(run_id(1)).summary.stop == "running"
     store.write(batch_of([root]))
     assert (store.run(run_id(1)).summary.stop, store.run(run_id(1)).at) == ("answered", root.started_at)
-    [cell] = store.cells(RunScope(), "day")
+    [cell] = store.rollups(RunScope(), "day")
     assert (cell.start, cell.cohort.agent, cell.tally["runs"]) == (
         floor(root.started_at, "day"),
         "support",
@@ -162,7 +162,7 @@ def test_cells_equal_a_pass_over_the_runs_for_any_range(store):
                         for item in run_metrics(spans, NOON).tally.items()
                     }
                 )
-        for cell in store.cells(RunScope(agent="a", since=since, until=until), grain):
+        for cell in store.rollups(RunScope(agent="a", since=since, until=until), grain):
             found.update({(cell.start, name): count for name, count in cell.tally.items()})
         assert found == expected
 
@@ -217,5 +217,5 @@ def test_pins_losses_keys_and_documents(store):
     usage = store.usage()
     assert store.run(run_id(1)).pinned
     assert (store.losses(), store.losses(now() + timedelta(hours=2))) == ({"spans_queue_full": 4}, {})
-    assert (store.documents("tokens"), store.shelves()) == ({"a": b"\xff1"}, ["tokens"])
+    assert (store.kv_items("tokens"), store.kv_namespaces()) == ({"a": b"\xff1"}, ["tokens"])
     assert (usage.runs, usage.runs_with_detail, store.key_ids()) == (1, 1, ["hash-1"])

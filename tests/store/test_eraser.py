@@ -26,7 +26,7 @@ def entries(store, number):
     return sorted(entry.id for entry in store.sealed(run_id(number)))
 
 
-def test_holdings_come_in_the_order_stored_and_say_what_ageing_needs(store):
+def test_retention_rows_come_in_the_order_stored_and_say_what_ageing_needs(store):
     before = now()
     for spans in (run_spans(3), run_spans(1, brake="loop"), [span(2, 0, "other", "GET", None)], run_spans(4)):
         store.write(batch_of(spans))
@@ -34,8 +34,8 @@ def test_holdings_come_in_the_order_stored_and_say_what_ageing_needs(store):
     store.pin(run_id(3), True)
     store.eraser.drop_values([run_id(1)])
     store.eraser.drop_detail([run_id(4)], "sampled")
-    assert list(store.eraser.holdings(before)) == []
-    assert [(h.id, h.is_run, h.notable, h.pinned, h.vault) for h in store.eraser.holdings(soon())] == [
+    assert list(store.eraser.retention_rows(before)) == []
+    assert [(h.id, h.is_run, h.notable, h.pinned, h.vault) for h in store.eraser.retention_rows(soon())] == [
         (run_id(3), True, False, True, True),
         (run_id(1), True, True, False, False),
         (run_id(2), False, False, False, True),
@@ -46,7 +46,7 @@ def test_holdings_come_in_the_order_stored_and_say_what_ageing_needs(store):
 def test_dropping_detail_freezes_the_summary_and_keeps_the_figures(store):
     store.write(with_values(1, text="quokka"))
     store.write(with_values(2))
-    figures, summary = store.cells(RunScope(), "day"), store.run(run_id(1)).summary
+    figures, summary = store.rollups(RunScope(), "day"), store.run(run_id(1)).summary
     assert store.runs(RunQuery(words="quokka"))
     store.eraser.drop_detail([run_id(1), run_id(9)], "sampled")
     store.eraser.compact()
@@ -55,13 +55,13 @@ def test_dropping_detail_freezes_the_summary_and_keeps_the_figures(store):
     assert (run.summary, run.detail, run.vault) == (structs.replace(summary, question=None), "sampled", False)
     assert (store.spans(run_id(1)), entries(store, 1), store.runs(RunQuery(words="quokka"))) == ([], [], [])
     assert [run.summary.id for run in store.runs(RunQuery(mentions=[HANDLE]))] == [run_id(2)]
-    assert store.cells(RunScope(), "day") == figures
+    assert store.rollups(RunScope(), "day") == figures
 
 
 def test_a_trace_that_is_no_run_goes_altogether(store):
     store.write(batch_of([span(1, 0, "other", "GET", None)]))
     store.eraser.drop_detail([run_id(1)], "sampled")
-    assert (store.spans(run_id(1)), list(store.eraser.holdings(soon()))) == ([], [])
+    assert (store.spans(run_id(1)), list(store.eraser.retention_rows(soon()))) == ([], [])
 
 
 def test_a_pin_stops_all_but_forget(store):
@@ -98,7 +98,7 @@ def test_summaries_go_with_their_figures_and_feedback_but_not_from_under_a_pinne
     assert store.eraser.drop_summaries(soon()) == 1
     store.eraser.compact()
     assert (store.run(run_id(1)), store.feedback(), entries(store, 2)) == (None, [], ["h1", "h2"])
-    assert [cell.tally["runs"] for cell in store.cells(RunScope(), "month")] == [1]
+    assert [cell.tally["runs"] for cell in store.rollups(RunScope(), "month")] == [1]
 
 
 def test_scrubbing_changes_user_session_and_tags_alone(store):

@@ -46,7 +46,7 @@ class EvalResult(Struct, kw_only=True):
 @operation()
 def eval_results(workspace: Workspace, suite: str | None = None, limit: int = 20) -> list[EvalResult]:
     """Newest first. A `limit` of 0 is all."""
-    documents = workspace.store.documents(SHELF)
+    documents = workspace.store.kv_items(SHELF)
     results = (
         msgspec.json.decode(documents[key], type=EvalResult) for key in sorted(documents, reverse=True)
     )
@@ -57,7 +57,7 @@ def eval_results(workspace: Workspace, suite: str | None = None, limit: int = 20
 def keep_eval_result(workspace: Workspace, result: EvalResult) -> None:
     store, masked = workspace.store, masked_result(result, workspace.settings.privacy)
     store.kv_put(SHELF, f"{result.at.timestamp():020.6f}", msgspec.json.encode(masked))
-    for key in sorted(store.documents(SHELF))[:-KEPT]:
+    for key in sorted(store.kv_items(SHELF))[:-KEPT]:
         store.kv_put(SHELF, key, None)
 
 

@@ -18,7 +18,7 @@ class StoreStats(Struct):
 
 
 @operation()
-def holdings(workspace: Workspace) -> StoreStats:
+def store_stats(workspace: Workspace) -> StoreStats:
     store = workspace.store
     losses = Counter(store.losses()) + noted_losses(workspace.settings.dir)
     last = store.runs(RunQuery(limit=1))

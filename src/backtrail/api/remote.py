@@ -11,7 +11,7 @@ from backtrail.workspace import Workspace
 
 ANSWER_SECONDS = 30
 # `doctor` is what one asks of a server that hangs. The others go through a whole store.
-OTHER_SECONDS = {"holdings": 8, "prune": 3600, "forget": 3600, "audit_verify": 3600, "audit_list": 300}
+OTHER_SECONDS = {"store_stats": 8, "prune": 3600, "forget": 3600, "audit_verify": 3600, "audit_list": 300}
 
 
 def ask_server(

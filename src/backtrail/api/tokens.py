@@ -32,7 +32,7 @@ class NewToken(Struct):
 
 def grants(workspace: Workspace) -> dict[str, Grant]:
     """By fingerprint. Never cached, so that revoking takes effect at once on every server."""
-    documents = workspace.store.documents(SHELF)
+    documents = workspace.store.kv_items(SHELF)
     return {key: msgspec.json.decode(document, type=Grant) for key, document in documents.items()}
 
 

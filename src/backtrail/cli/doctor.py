@@ -75,12 +75,12 @@ def _examine(workspace: Workspace) -> Diagnosis:
 
 
 def _examine_store(workspace: Workspace, found: Diagnosis) -> None:
-    from backtrail.api.health import holdings
+    from backtrail.api.health import store_stats
     from backtrail.errors import Denied
 
     remote = bool(workspace.settings.url)
     try:
-        held = holdings(workspace)
+        held = store_stats(workspace)
     except Denied:
         if remote:  # a writer's token reads nothing; if it is a bad one, the outbox says so
             return

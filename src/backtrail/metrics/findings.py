@@ -112,7 +112,7 @@ def rising(traffic: AgentMetrics) -> Iterator[Finding]:
             hour=0, minute=0, second=0, microsecond=0
         )
         since = max(since - 3 * LATELY, traffic.scope.since or cells[0].start)
-        cells, grain = traffic.store.cells(structs.replace(traffic.scope, since=since), "day"), "day"
+        cells, grain = traffic.store.rollups(structs.replace(traffic.scope, since=since), "day"), "day"
     if not cells:
         return
     end = period_end(cells[-1].start, grain)

@@ -21,7 +21,7 @@ class MetricsQuery:
     def __init__(self, store: Store, scope: RunScope, settings: Settings, grain: Grain | None = None) -> None:
         self.store, self.scope, self.settings = store, scope, settings
         self.grain = grain or _grain_for(store, scope)
-        self.cells = [cell for cell in store.cells(scope, self.grain) if cell.tally.get("runs")]
+        self.cells = [cell for cell in store.rollups(scope, self.grain) if cell.tally.get("runs")]
         groups = grouped(self.cells, lambda cell: (cell.cohort.agent, cell.cohort.env or ""))
         self.traffic = [AgentMetrics(store, scope, self.grain, groups[who]) for who in sorted(groups)]
 

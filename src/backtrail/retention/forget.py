@@ -99,7 +99,9 @@ def _beyond_the_index(
     pinned: list[RetentionRow] = []
     newest: deque[RetentionRow] = deque(maxlen=MOST_OPENED)
     count = 0
-    for trace in store.eraser.holdings(now() + timedelta(days=1)):  # another server's clock may be ahead
+    for trace in store.eraser.retention_rows(
+        now() + timedelta(days=1)
+    ):  # another server's clock may be ahead
         if trace.id not in found and (not trace.is_run or (whole and trace.vault)):
             (pinned if trace.pinned else newest).append(trace)
             count += 1

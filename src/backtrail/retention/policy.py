@@ -49,7 +49,7 @@ def ageing(
     store: Store, retention: Retention, interval: timedelta, slice_runs: int = _SLICE_RUNS
 ) -> Iterator[None]:
     """Prunes, unless some process has within the interval. One that stops halfway leaves the rest due."""
-    started, last = now(), store.documents(_SHELF).get(_AGED_AT)
+    started, last = now(), store.kv_items(_SHELF).get(_AGED_AT)
     if last is None or abs(started - datetime.fromisoformat(last.decode())) >= interval:
         pruned = Pruned()
         yield from _pruning(store, retention, started, pruned, slice_runs)
@@ -109,7 +109,7 @@ def _losses(store: Store, retention: Retention, at: datetime) -> Iterator[tuple[
         good_runs[day] += 1
         return good_runs[day] <= retention.keep_first_per_day or in_sample(trace.id, retention.sample_rate)
 
-    for trace in store.eraser.holdings(max(values_end, sampling, detail_end)):
+    for trace in store.eraser.retention_rows(max(values_end, sampling, detail_end)):
         chosen, held = trace.is_run and is_chosen(trace), trace.id in untriaged
         if trace.pinned:
             continue

@@ -22,7 +22,7 @@ def post_new_findings(workspace: Workspace) -> None:
     if not (webhook := workspace.settings.alerts.webhook):
         return
     store, time = workspace.store, now()
-    seen = {key: datetime.fromisoformat(text.decode()) for key, text in store.documents(SHELF).items()}
+    seen = {key: datetime.fromisoformat(text.decode()) for key, text in store.kv_items(SHELF).items()}
     current = {hashlib.sha256(each.key.encode()).hexdigest(): each for each in findings(workspace)}
     for key, last in seen.items():
         if key in current and time - last > _SEEN_GRAIN:

@@ -126,7 +126,7 @@ def _count_once(reports: list[UploadBatch], store: Store) -> None:
     """A host sends again what it had no answer to."""
     for parcel in reports:
         with _counting:
-            counted = store.documents(_SHELF).get("counted", b"").decode().split()
+            counted = store.kv_items(_SHELF).get("counted", b"").decode().split()
             if parcel.report not in counted:
                 store.write(Batch(losses=parcel.losses))
                 latest = [*counted[-_REPORTS_REMEMBERED:], str(parcel.report)]

@@ -45,7 +45,7 @@ _decode = msgspec.json.Decoder(_Session).decode
 
 
 def issue(workspace: Workspace, shelf: Shelf, caller: Caller) -> str:
-    for key, document in workspace.store.documents(shelf).items():
+    for key, document in workspace.store.kv_items(shelf).items():
         if _decode(document).expires < now():
             workspace.store.kv_put(shelf, key, None)
     secret, life = new_secret(), LINK_LIFE if shelf == "links" else SESSION_LIFE
@@ -54,7 +54,7 @@ def issue(workspace: Workspace, shelf: Shelf, caller: Caller) -> str:
 
 
 def holder(workspace: Workspace, shelf: Shelf, secret: str) -> Caller | None:
-    if not (document := workspace.store.documents(shelf).get(fingerprint(secret))):
+    if not (document := workspace.store.kv_items(shelf).get(fingerprint(secret))):
         return None
     found = _decode(document)
     revoked = found.caller.token and found.caller.token not in grants(workspace)

@@ -154,7 +154,7 @@ class Sink(Protocol):
 class Eraser(Protocol):
     """Removal. What to remove is decided in `store/ageing.py`, for all stores alike."""
 
-    def holdings(self, stored_before: datetime) -> Iterator[RetentionRow]:
+    def retention_rows(self, stored_before: datetime) -> Iterator[RetentionRow]:
         """Traces that still have detail or whole values, in the order stored."""
 
     def drop_values(self, runs: Sequence[str]) -> None:
@@ -190,7 +190,7 @@ class Store(Sink, Protocol):
     def sealed(self, run: str) -> list[Sealed]:
         """The run's entries and all that they build on; none once its whole values are dropped."""
 
-    def cells(self, scope: RunScope, grain: Grain) -> list[Rollup]:
+    def rollups(self, scope: RunScope, grain: Grain) -> list[Rollup]:
         """Exact for any range, oldest first. Replays count in none."""
 
     def feedback(self, run: str | None = None) -> list[Feedback]:
@@ -208,9 +208,9 @@ class Store(Sink, Protocol):
     def kv_put(self, shelf: str, key: str, document: bytes | None) -> None:
         """Small records with no customer data, such as hashed tokens. None deletes."""
 
-    def documents(self, shelf: str) -> dict[str, bytes]: ...
+    def kv_items(self, shelf: str) -> dict[str, bytes]: ...
 
-    def shelves(self) -> list[str]: ...
+    def kv_namespaces(self) -> list[str]: ...
 
     def tidy(self) -> bool:
         """Does a short slice of the work that reads would otherwise do first. True if more is left."""

@@ -73,7 +73,7 @@ class _Copier:
             lambda _: {key: key for key in target.key_ids()},
             lambda keys: target.write(Batch(key_ids=keys)),
         )
-        for shelf in source.shelves():
+        for shelf in source.kv_namespaces():
             self._copy_shelf(shelf)
 
     def copy_feedback(self) -> None:
@@ -125,7 +125,7 @@ class _Copier:
 
         self._copy(
             "documents",
-            {item[0]: item for item in self._source.documents(shelf).items()},
+            {item[0]: item for item in self._source.kv_items(shelf).items()},
             lambda _: {
                 item[0]: item for item in read_namespace(self._target.database, shelf, deleted=True).items()
             },

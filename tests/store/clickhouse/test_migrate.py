@@ -50,9 +50,9 @@ def everything(store):
         "spans": [sorted(store.spans(run), key=lambda each: each.id) for run in ids],
         "sealed": [sorted((each.id, each.blob) for each in store.sealed(run)) for run in ids],
         "found": (store.runs(RunQuery(mentions=[HANDLE])), store.runs(RunQuery(words="word4"))),
-        "cells": store.cells(RunScope(), "day"),
-        "holdings": list(store.eraser.holdings(now() + timedelta(hours=1))),
-        "small": (store.feedback(), store.losses(), store.key_ids(), store.documents("tokens")),
+        "cells": store.rollups(RunScope(), "day"),
+        "holdings": list(store.eraser.retention_rows(now() + timedelta(hours=1))),
+        "small": (store.feedback(), store.losses(), store.key_ids(), store.kv_items("tokens")),
         "audit": verify(store.audit),
     }
 
@@ -99,7 +99,7 @@ def test_what_was_forgotten_or_revoked_in_the_target_does_not_come_back(source, 
     store.kv_put("tokens", "a", None)
     report = copy(source, store)
     assert (report.ok, copied(report)) == (True, {})
-    assert (store.spans(run_id(4)), store.feedback()[0].comment, store.documents("tokens")) == ([], None, {})
+    assert (store.spans(run_id(4)), store.feedback()[0].comment, store.kv_items("tokens")) == ([], None, {})
 
 
 def test_what_the_source_forgets_between_two_runs_leaves_the_target(source, store):

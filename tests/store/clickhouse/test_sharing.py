@@ -33,7 +33,7 @@ def scattered(number):
 
 def tallies(store, grain="month"):
     total = Counter()
-    for cell in store.cells(RunScope(), grain):
+    for cell in store.rollups(RunScope(), grain):
         total.update(cell.tally)
     return total
 

@@ -22,7 +22,7 @@ class ClickHouseEraser:
         self._database = database
         self._catch_up = catch_up
 
-    def holdings(self, stored_before: datetime) -> Iterator[RetentionRow]:
+    def retention_rows(self, stored_before: datetime) -> Iterator[RetentionRow]:
         columns = "agent, state = 'run', notable OR stop = 'running', pinned, vault"
         for stored_at, run, agent, *flags in self._stored_before(stored_before, columns, "detail = 'kept'"):
             is_run, notable, pinned, vault = map(bool, flags)

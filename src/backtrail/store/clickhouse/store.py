@@ -67,7 +67,7 @@ class ClickHouseStore:
         ledger = read_events(self.database, run)
         return read_entries(self.database, run) if ledger.arrivals and ledger.vault else []
 
-    def cells(self, scope: RunScope, grain: Grain) -> list[Rollup]:
+    def rollups(self, scope: RunScope, grain: Grain) -> list[Rollup]:
         self._settle()
         return read_rollups(self.database, scope, grain)
 
@@ -100,10 +100,10 @@ class ClickHouseStore:
     def kv_put(self, shelf: str, key: str, document: bytes | None) -> None:
         kv_put(self.database, shelf, key, document)
 
-    def documents(self, shelf: str) -> dict[str, bytes]:
+    def kv_items(self, shelf: str) -> dict[str, bytes]:
         return read_namespace(self.database, shelf)
 
-    def shelves(self) -> list[str]:
+    def kv_namespaces(self) -> list[str]:
         return read_namespaces(self.database)
 
     def tidy(self) -> bool:

@@ -42,7 +42,7 @@ class SQLiteEraser:
     def __init__(self, database: SQLiteDatabase) -> None:
         self._database = database
 
-    def holdings(self, stored_before: datetime) -> Iterator[RetentionRow]:
+    def retention_rows(self, stored_before: datetime) -> Iterator[RetentionRow]:
         with self._database.read() as connection:
             sql = "SELECT seq FROM runs INDEXED BY runs_by_detail WHERE detail = 'kept' ORDER BY seq"
             held = [seq for (seq,) in connection.execute(sql)]

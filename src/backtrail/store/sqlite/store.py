@@ -111,7 +111,7 @@ class SQLiteStore:
             )
             return [Sealed(*row) for row in rows]
 
-    def cells(self, scope: RunScope, grain: Grain) -> list[Rollup]:
+    def rollups(self, scope: RunScope, grain: Grain) -> list[Rollup]:
         self._settle()
         with self.database.read() as connection:
             return read_rollups(connection, scope, grain)
@@ -159,12 +159,12 @@ class SQLiteStore:
             else:
                 connection.execute("REPLACE INTO documents VALUES (?, ?, ?)", (shelf, key, document))
 
-    def documents(self, shelf: str) -> dict[str, bytes]:
+    def kv_items(self, shelf: str) -> dict[str, bytes]:
         with self.database.read() as connection:
             sql = "SELECT key, document FROM documents WHERE shelf = ? ORDER BY key"
             return dict(connection.execute(sql, (shelf,)))
 
-    def shelves(self) -> list[str]:
+    def kv_namespaces(self) -> list[str]:
         with self.database.read() as connection:
             return [shelf for (shelf,) in connection.execute("SELECT DISTINCT shelf FROM documents")]
 
