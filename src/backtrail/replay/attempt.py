@@ -32,7 +32,7 @@ class ReplayAttempt:
         fence: SideEffectGuard,
         leave: Callable[[Outcome | str], NoReturn],
     ) -> None:
-        self.stage = ReplayInterceptor(recording, experiment, prompts, self._end)
+        self.interceptor = ReplayInterceptor(recording, experiment, prompts, self._end)
         self._recording = recording
         self._experiment = experiment
         self._prompts = prompts
@@ -43,12 +43,12 @@ class ReplayAttempt:
         self._spare = ActiveSpan("run", recording.agent, None, ActiveRun.here(new_run_id(), recording.agent))
 
     def play(self, function: Callable[..., Any]) -> NoReturn:
-        interceptor.active = self.stage
+        interceptor.active = self.interceptor
         limit = self._experiment.timeout_s
         late = Divergence(why="timeout", what=f"the agent did not end within {limit:g} s")
         threading.Timer(limit, self._end, [late]).start()
         try:
-            agent = with_input(function, self._recording.input, self.stage.note)
+            agent = with_input(function, self._recording.input, self.interceptor.note)
         except BacktrailError as error:
             self._leave(str(error))
         self._spare.span.input = self._recording.input
@@ -63,31 +63,33 @@ class ReplayAttempt:
     def _wait_for_threads(self) -> None:
         """A call that the agent left to another thread may be yet to come."""
         deadline = time.monotonic() + _THREADS_WAIT_S
-        due = not (self._experiment.asks_model or self.stage.answers.all_given)
+        due = not (self._experiment.asks_model or self.interceptor.replies.all_given)
         while threading.active_count() > 2 and time.monotonic() < deadline:
-            if not (self.stage.open_frames or (due and not self.stage.answers.all_given)):
+            if not (self.interceptor.open_spans or (due and not self.interceptor.replies.all_given)):
                 return
             time.sleep(0.01)
 
     def _end(self, divergence: Divergence | None) -> NoReturn:
         self._ending.acquire()  # for good: any other thread that gets here waits for the process to end
-        for frame in [*self.stage.open_frames.copy().values(), self._spare]:
-            frame.owner = None
-            frame.end("cancelled")
-        outcome = self.stage.outcome
+        for active in [*self.interceptor.open_spans.copy().values(), self._spare]:
+            active.owner = None
+            active.end("cancelled")
+        outcome = self.interceptor.outcome
         outcome.spans = self._one_run(sorted(outcome.spans, key=attrgetter("order")))
         root = outcome.spans[0]
         outcome.stop = root.brake or _STOPS.get(root.status, "error")
         outcome.divergence, outcome.refusals = divergence, self._fence.refusals
         if root.error and root.error.type in _TYPE_SLIPS:
-            untyped = ", ".join(["the run's arguments", *sorted(self.stage.untyped)])
-            self.stage.note(f"Values come back as plain JSON unless annotated. Check the types of {untyped}.")
+            untyped = ", ".join(["the run's arguments", *sorted(self.interceptor.untyped)])
+            self.interceptor.note(
+                f"Values come back as plain JSON unless annotated. Check the types of {untyped}."
+            )
         fault = self._prompts.fault(ended=outcome.stop == "answered" and not divergence)
         self._leave(fault or outcome)
 
     def _one_run(self, spans: list[RawSpan]) -> list[RawSpan]:
         """Under one root and a new id, whatever runs the agent opened."""
-        spare, strays = self._spare.span, self.stage.stray_runs
+        spare, strays = self._spare.span, self.interceptor.stray_runs
         spans = [span for span in spans if span is not spare and span.id not in strays]
         roots = [span for span in spans if span.parent is None and span.kind == "run"]
         named = [span for span in roots if span.name == self._recording.agent]

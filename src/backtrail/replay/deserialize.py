@@ -1,4 +1,4 @@
-"""Recorded JSON as the types that the code's annotations name, and recorded failures as exceptions.
+"""Turns recorded JSON into the types that the code's annotations name, and failures into exceptions.
 
 Stored data never decides what is imported or constructed: only classes that the agent has loaded are used.
 """
@@ -19,13 +19,16 @@ from backtrail.trace.values import TEXT_BYTES, decode, encode, snapshot
 
 
 def innermost(function: Callable[..., Any]) -> Callable[..., Any]:
-    """The function itself, out of decorators, partials and callable objects."""
+    """Return the function inside any decorators, partials and callable objects."""
     function = inspect.unwrap(getattr(function, "func", function))
     return function if inspect.isroutine(function) else type(function).__call__
 
 
 def annotation(function: Callable[..., Any], name: str) -> Any:
-    """One at a time, since another may name what is imported for type checkers alone. Else `Any`."""
+    """Return one resolved annotation, or `Any`.
+
+    They are resolved one at a time, because another may use a name that only type checkers import.
+    """
     function = innermost(function)
     try:
         holder = SimpleNamespace(__annotations__={name: function.__annotations__[name]})
@@ -35,7 +38,7 @@ def annotation(function: Callable[..., Any], name: str) -> Any:
 
 
 def deserialize(value: Any, kind: Any) -> Any:
-    """Raises `ValueError` where the value does not fit."""
+    """Convert a JSON value to `kind`. Raises `ValueError` if it does not fit."""
     if type(value) is dict and value.keys() == {TEXT_BYTES}:
         return value[TEXT_BYTES].encode()
     if kind is Any or value is None:
@@ -68,8 +71,8 @@ def _custom(kind: Any, value: Any) -> Any:
     return value if isinstance(value, kind) else kind(value)
 
 
-def raised_again(failure: Failure, function: Callable[..., Any]) -> Exception:
-    """Of the recorded class, so that the agent's `except` takes it, and with the recorded words."""
+def rebuild_exception(failure: Failure, function: Callable[..., Any]) -> Exception:
+    """Build an exception with the recorded class and message, so that the agent's `except` catches it."""
     kind, message = _class_of(failure, function), failure.message
     with suppress(Exception):
         error = kind(ast.literal_eval(message) if issubclass(kind, KeyError) else message)
@@ -90,11 +93,11 @@ def _class_of(failure: Failure, function: Callable[..., Any]) -> type[Exception]
     def likelihood(kind: type[Exception]) -> tuple[bool, ...]:
         return kind.__module__.partition(".")[0] == raised_in, kind is known, kind in vars(builtins).values()
 
-    named = [kind for kind in _family(Exception) if kind.__name__ == failure.type]
+    named = [kind for kind in _subclasses(Exception) if kind.__name__ == failure.type]
     return max(named, key=likelihood) if named else type(failure.type, (Exception,), {})
 
 
-def _family(kind: type[Exception]) -> Iterator[type[Exception]]:
+def _subclasses(kind: type[Exception]) -> Iterator[type[Exception]]:
     yield kind
     for child in kind.__subclasses__():
-        yield from _family(child)
+        yield from _subclasses(child)

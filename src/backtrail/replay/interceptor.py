@@ -1,4 +1,4 @@
-"""The seam of a replay: it decides, for each call of the agent, between the recording and the real thing."""
+"""Decides, for each call of the agent, whether it gets a recorded reply or runs live."""
 
 import inspect
 import threading
@@ -22,7 +22,10 @@ Function = Callable[..., Any]
 
 
 class ReplayInterceptor:
-    """`halt` ends the process, so that no `except` or `finally` of the agent can go on after a divergence."""
+    """Takes over the agent's tool and model calls.
+
+    `halt` ends the process, so that no `except` or `finally` in the agent can continue after a divergence.
+    """
 
     def __init__(
         self,
@@ -32,75 +35,77 @@ class ReplayInterceptor:
         halt: Callable[[Divergence], NoReturn],
     ) -> None:
         self.outcome = Outcome(spans=[], stop="running")
-        self.open_frames: dict[str, ActiveSpan] = {}
-        self.stray_runs: set[str] = set()  # made for a call that was in no run, as a bare thread's is
-        self.untyped: set[str] = set()  # calls whose object came back as a dict for want of an annotation
-        self.answers = RecordedReplies(recording)
+        self.open_spans: dict[str, ActiveSpan] = {}
+        self.stray_runs: set[str] = set()  # opened for calls outside any run, as from a bare thread
+        self.untyped: set[str] = set()  # calls that returned a plain dict because they have no annotation
+        self.replies = RecordedReplies(recording)
         self.prompt = prompts.choose
         self._recording = recording
         self._experiment = experiment
         self._halt = halt
         self._live: set[str] = set()
-        self._unmade: set[str] = set()
+        self._not_made: set[str] = set()
         self._lock = threading.RLock()
 
     def is_live(self) -> bool:
-        """Whether the code now running is within a call that really runs."""
-        frame = current.get()
-        call = frame and frame.nearest("tool", "model")
+        """Return whether the current code is inside a call that runs live."""
+        active = current.get()
+        call = active and active.nearest("tool", "model")
         return bool(call and call.span.id in self._live)
 
     def note(self, note: str) -> None:
         if note not in self.outcome.notes:
             self.outcome.notes.append(note)
 
-    def run_id(self, frame: ActiveSpan) -> str:
+    def run_id(self, active: ActiveSpan) -> str:
         return self._recording.run
 
     def idempotency_key(self) -> str | None:
-        keys = self.answers.loose_keys
+        keys = self.replies.loose_keys
         return keys.popleft() if keys else None
 
-    def body(self, frame: ActiveSpan, function: Function) -> Function:
-        self._follow(frame)
-        span, experiment = frame.span, self._experiment
+    def body(self, active: ActiveSpan, function: Function) -> Function:
+        self._track(active)
+        span, experiment = active.span, self._experiment
         if span.kind == "model" and experiment.asks_model:
-            return partial(self._ask_model, frame, function)
+            return partial(self._ask_model, active, function)
         if span.kind == "tool" and span.effect == "read" and experiment.live_reads:
-            self._match(frame, function)
+            self._match(active, function)
             self._go_live(span)
             return function
         return partial(
-            self._send_nothing if span.instrumentation == "wrap" else self._answer, frame, function
+            self._recorded_response if span.instrumentation == "wrap" else self._recorded_reply,
+            active,
+            function,
         )
 
     def record(self, span: RawSpan) -> None:
-        self.open_frames.pop(span.id, None)
-        place = self.outcome.matches.get(span.id)
+        self.open_spans.pop(span.id, None)
+        index = self.outcome.matches.get(span.id)
         if span.id in self._live:
             self._live.discard(span.id)
-            if place is not None and _answers_otherwise(self._recording.calls[place], span):
+            if index is not None and _reply_changed(self._recording.calls[index], span):
                 self.outcome.changed_data.append(span.id)
-        elif place is not None and span.kind == "model":  # the limits have counted it, and nothing was spent
+        elif index is not None and span.kind == "model":  # the limits have counted it, but it cost nothing
             span.cost = 0.0
-        if span.id not in self._unmade:
+        if span.id not in self._not_made:
             self.outcome.spans.append(span)
 
-    def _follow(self, frame: ActiveSpan | None) -> None:
-        while frame and frame.span.id not in self.open_frames:
-            if frame.span.status == "open":
-                self.open_frames[frame.span.id] = frame
-            if frame.owner:
-                self.stray_runs.add(frame.owner.span.id)
-            frame = frame.parent
+    def _track(self, active: ActiveSpan | None) -> None:
+        while active and active.span.id not in self.open_spans:
+            if active.span.status == "open":
+                self.open_spans[active.span.id] = active
+            if active.owner:
+                self.stray_runs.add(active.owner.span.id)
+            active = active.parent
 
     def _go_live(self, span: RawSpan) -> None:
         if span.id not in self._live:
             self._live.add(span.id)
             self.outcome.live.append(span.id)
 
-    def _ask_model(self, frame: ActiveSpan, function: Function, /, *args: Any, **kwargs: Any) -> Any:
-        span, model = frame.span, self._experiment.model
+    def _ask_model(self, active: ActiveSpan, function: Function, /, *args: Any, **kwargs: Any) -> Any:
+        span, model = active.span, self._experiment.model
         self._go_live(span)
         if span.instrumentation == "wrap":
             args = (http.redirected(args[0], span.name, self._experiment), *args[1:])
@@ -115,23 +120,23 @@ class ReplayInterceptor:
         if model:
             span.model = span.requested_model = model
             if isinstance(span.request, bytes) and "model" in (request := decode(span.request)):
-                frame.set("request", request | {"model": model})
+                active.set("request", request | {"model": model})
         return function(*args, **kwargs)
 
-    def _answer(self, frame: ActiveSpan, function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    def _recorded_reply(self, active: ActiveSpan, function: Function, /, *args: Any, **kwargs: Any) -> Any:
         check_arguments(function, args, kwargs)
-        call = self._reply_to(frame, function)
-        frame.span.model = call.model or frame.span.model
+        call = self._reply_to(active, function)
+        active.span.model = call.model or active.span.model
         for field, amount in call.usage.items():
-            setattr(frame.span, field, amount)
-        double = Stub(function, call, self.note)
-        if double.returns is Any and b"{" in (call.output or b"")[:2]:
+            setattr(active.span, field, amount)
+        stub = Stub(function, call, self.note)
+        if stub.returns is Any and b"{" in (call.output or b"")[:2]:
             self.untyped.add(call.name)
-        return double.reply()
+        return stub.reply()
 
-    def _send_nothing(self, frame: ActiveSpan, send: Function, /, request: Any, **options: Any) -> Any:
-        call = self._reply_to(frame, send)
-        streamed = bool(isinstance(frame.span.request, bytes) and decode(frame.span.request).get("stream"))
+    def _recorded_response(self, active: ActiveSpan, send: Function, /, request: Any, **options: Any) -> Any:
+        call = self._reply_to(active, send)
+        streamed = bool(isinstance(active.span.request, bytes) and decode(active.span.request).get("stream"))
 
         async def respond() -> Any:
             if call.status == "cancelled" and call.output is None:
@@ -148,29 +153,29 @@ class ReplayInterceptor:
             response.read()
         return response
 
-    def _reply_to(self, frame: ActiveSpan, function: Function) -> RecordedCall:
-        span, call = frame.span, self._match(frame, function)
+    def _reply_to(self, active: ActiveSpan, function: Function) -> RecordedCall:
+        span, call = active.span, self._match(active, function)
         if call is None:
-            if self._recording.timed_out and self.answers.all_given and frame.meters:
-                self._time_out(frame)
+            if self._recording.timed_out and self.replies.all_given and active.meters:
+                self._time_out(active)
             what = f"{span.name} has no recorded reply"
-            if frame.owner and self._recording.calls:
+            if active.owner and self._recording.calls:
                 what += " (it is called outside the run, as from a bare thread, where no run records it)"
-            nearest = self.answers.nearest(_asked(frame))
+            nearest = self.replies.nearest(_as_call(active))
             self._halt(Divergence(why="unanswered", what=what, span=span.id, nearest=nearest))
         if call.not_kept:
             what = f"the reply of {span.name} is not in the vault ({call.not_kept})"
             self._halt(Divergence(why="not_kept", what=what, span=span.id))
         if call.stand_in:
-            self.note(f"A value of {span.name} had no JSON form, so the replay used its stand-in.")
+            self.note(f"A value of {span.name} had no JSON form, so the replay used a description of it.")
         return call
 
-    def _match(self, frame: ActiveSpan, function: Function) -> RecordedCall | None:
-        span, outcome = frame.span, self.outcome
+    def _match(self, active: ActiveSpan, function: Function) -> RecordedCall | None:
+        span, outcome = active.span, self.outcome
         with self._lock:
-            if span.id not in outcome.matches:  # else this is a client trying again
+            if span.id not in outcome.matches:  # otherwise the client is retrying
                 defaults = Arguments(function).defaults if span.kind == "tool" else {}
-                if (match := self.answers.take(_asked(frame), defaults)) is None:
+                if (match := self.replies.take(_as_call(active), defaults)) is None:
                     return None
                 outcome.matches[span.id] = match.place
                 if match.changed:
@@ -179,22 +184,22 @@ class ReplayInterceptor:
         span.idempotency_key = call.idempotency_key
         return call
 
-    def _time_out(self, frame: ActiveSpan) -> NoReturn:
-        self._unmade.add(frame.span.id)
-        if run := frame.nearest("run"):
+    def _time_out(self, active: ActiveSpan) -> NoReturn:
+        self._not_made.add(active.span.id)
+        if run := active.nearest("run"):
             run.span.brake = "timeout"
         raise Braked("timeout", "as in the recorded run")
 
 
-def _asked(frame: ActiveSpan) -> RecordedCall:
-    span, step, nested = frame.span, None, False
-    around = frame.parent
-    while around:
-        kind = around.span.kind
+def _as_call(active: ActiveSpan) -> RecordedCall:
+    span, step, nested = active.span, None, False
+    outer = active.parent
+    while outer:
+        kind = outer.span.kind
         nested = nested or kind in ("tool", "model")
-        if step is None and around.parent and kind in ("step", "run"):
-            step = around.span.name
-        around = around.parent
+        if step is None and outer.parent and kind in ("step", "run"):
+            step = outer.span.name
+        outer = outer.parent
     return RecordedCall(
         kind="tool" if span.kind == "tool" else "model",
         name=span.name,
@@ -205,7 +210,7 @@ def _asked(frame: ActiveSpan) -> RecordedCall:
     )
 
 
-def _answers_otherwise(call: RecordedCall, span: RawSpan) -> bool:
+def _reply_changed(call: RecordedCall, span: RawSpan) -> bool:
     if call.not_kept or "cancelled" in (call.status, span.status):
         return False
     if bool(call.error or call.rejection) != (span.status != "ok"):

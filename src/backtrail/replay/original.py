@@ -1,4 +1,4 @@
-"""A stored run with its whole values, and the recording that is made from it."""
+"""Loads a stored run with its whole values, and makes a recording from it."""
 
 from collections.abc import Iterator, Mapping
 from typing import Literal
@@ -31,7 +31,7 @@ class Original(Struct):
     hash_secrets: list[bytes]
 
     def whole(self, value: Value | None) -> bytes | None:
-        """None where the vault does not hold it."""
+        """Return the whole value, or None if the vault does not hold it."""
         return self.values.get(value.hash) if value and value.hash else None
 
     def why_missing(self, value: Value | None) -> str | None:
@@ -40,7 +40,7 @@ class Original(Struct):
         return not_kept(value) or "not kept whole"
 
     def uninterceptable(self) -> Span | None:
-        """The first call that would really be made if the agent's code ran again."""
+        """Return the first call that could not be intercepted if the agent's code ran again."""
         decorated = {
             span.name for span in self.tree if span.kind == "tool" and span.instrumentation == "decorator"
         }
@@ -76,12 +76,12 @@ class Original(Struct):
         )
 
     def private(self, what: Literal["keys", "values"]) -> list[str]:
-        """What the agent's author asked to mask, with `mask=` or `sensitive()`."""
+        """Return the keys or values that the agent's author asked to mask, with `mask=` or `sensitive()`."""
         entries = (decode(self.values[each]) for each in self.values if each.endswith(private_handle("")))
         return list(dict.fromkeys(item for entry in entries for item in entry[what]))
 
     def masked_values(self) -> list[str]:
-        """What its previews hide, some of which only the earlier runs of its session gave away."""
+        """Return the values that previews mask. Some were detected only in earlier runs of the session."""
         hidden = (text for span in self.tree for text in self._hidden_by(span))
         return list(dict.fromkeys(text for text in hidden if len(text) in _SECRET_CHARS))
 
@@ -127,7 +127,7 @@ class Original(Struct):
 
 
 def load_original(workspace: Workspace, run: str, purpose: Literal["replay", "eval"] = "replay") -> Original:
-    """Raises `Expired` rather than fall back on previews."""
+    """Load a run and its whole values. Raises `Expired` instead of falling back on previews."""
     view = show(workspace, run)
     values = whole_values(workspace, view.run.id, purpose)
     if not view.spans:
@@ -136,14 +136,17 @@ def load_original(workspace: Workspace, run: str, purpose: Literal["replay", "ev
 
 
 def is_call(span: Span) -> bool:
-    """The tree folds one of a decorated model call and the wrapped one inside it. A replay meets both."""
+    """Return whether a replay intercepts this span.
+
+    The tree merges a decorated model call with the wrapped one inside it, but a replay sees both.
+    """
     if span.kind == "other":
         return span.instrumentation in INTERCEPTED
     return span.kind in ("tool", "model") and span.instrumentation != "reported"
 
 
 def placed(tree: list[Span]) -> Iterator[tuple[Span, str | None, bool]]:
-    """Each span with the name of its declared step, and whether it lies inside an intercepted call."""
+    """Yield each span with the name of its declared step, and whether it is inside an intercepted call."""
     within: dict[str | None, tuple[str | None, bool]] = {None: (None, False)}
     for span in tree:
         step, nested = within[span.parent]

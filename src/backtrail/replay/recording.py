@@ -1,4 +1,4 @@
-"""What goes into a replay and what comes out. Values are whole and unmasked, so they stay in memory."""
+"""The input and the outcome of a replay. Their values are whole and unmasked, so they stay in memory."""
 
 from datetime import datetime
 from typing import Literal
@@ -10,11 +10,11 @@ from backtrail.trace.records import Failure, Rejection, Status, Stop
 
 
 class RecordedCall(Struct, kw_only=True):
-    """A tool or model call with its reply. In `input`, a pseudonym stands for any text."""
+    """A tool or model call with its reply. A pseudonym in `input` matches any text."""
 
     kind: Literal["tool", "model"]
     name: str
-    input: Snapshot | None = None  # None fits any arguments, unless there is an `input_hash`
+    input: Snapshot | None = None  # None matches any arguments, unless there is an `input_hash`
     output: Snapshot | None = None
     error: Failure | None = None
     rejection: Rejection | None = None
@@ -44,7 +44,7 @@ class Recording(Struct, kw_only=True):
 
 
 class Experiment(Struct, frozen=True, kw_only=True):
-    """What differs from the recording. By default, nothing but today's code."""
+    """What a replay changes. By default only the code can differ from the recorded run."""
 
     model: str | None = None
     prompts: tuple[str, ...] = ()  # each `v7`, `classify=v7`, a file or `classify=FILE`
@@ -59,7 +59,7 @@ class Experiment(Struct, frozen=True, kw_only=True):
 
 
 class Divergence(Struct, kw_only=True):
-    """Why a replay ended early. `unanswered` alone says something about the agent."""
+    """Why a replay ended early. Only `unanswered` says something about the agent."""
 
     why: Literal["unanswered", "not_kept", "timeout", "crash"]
     what: str  # holds no values
@@ -73,11 +73,11 @@ class Outcome(Struct, kw_only=True):
     spans: list[RawSpan]  # one run under a new id, in the order they began, the root first
     stop: Stop
     divergence: Divergence | None = None
-    matches: dict[str, int] = {}  # span id to its place in `Recording.calls`
+    matches: dict[str, int] = {}  # span id to its index in `Recording.calls`
     changed_requests: list[str] = []  # ids of model calls that got the reply to another request
-    changed_data: list[str] = []  # ids of live reads that no longer answer as recorded
+    changed_data: list[str] = []  # ids of live reads whose reply differs from the recorded one
     live: list[str] = []  # ids of the calls that really ran
-    refusals: list[str] = []  # what the fence stopped
+    refusals: list[str] = []  # what the sandbox refused
     notes: list[str] = []  # where the replay could not be faithful
 
     @property
@@ -87,7 +87,7 @@ class Outcome(Struct, kw_only=True):
 
     @property
     def cost(self) -> float | None:
-        """Of the model calls that really ran. None where one has no price."""
+        """Return the cost of the live model calls, or None if one of them has no price."""
         live = set(self.live)
         turns = [span for span in self.spans if span.kind == "model" and span.id in live]
         counted_within = {span.parent for span in turns if span.cost is not None}

@@ -1,4 +1,4 @@
-"""Giving a recorded reply in place of a decorated function, in that function's own manner."""
+"""Returns a recorded reply in place of a decorated function: plain, awaited or iterated, as that would be."""
 
 import inspect
 from collections import abc
@@ -6,18 +6,18 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from functools import cache
 from typing import Any, Literal, get_args, get_origin
 
-from backtrail.replay.deserialize import annotation, deserialize, innermost, raised_again
+from backtrail.replay.deserialize import annotation, deserialize, innermost, rebuild_exception
 from backtrail.replay.recording import RecordedCall
 from backtrail.sdk.exceptions import Rejected
 from backtrail.trace.values import decode
 
-Manner = Literal["plain", "await", "iterate", "iterate async"]
-_BY_ANNOTATION: dict[Any, Manner] = {
+CallStyle = Literal["plain", "await", "iterate", "iterate async"]
+_BY_ANNOTATION: dict[Any, CallStyle] = {
     **dict.fromkeys((abc.Iterator, abc.Generator), "iterate"),
     **dict.fromkeys((abc.AsyncIterator, abc.AsyncGenerator, abc.AsyncIterable), "iterate async"),
     **dict.fromkeys((abc.Awaitable, abc.Coroutine), "await"),
 }
-_PATIENCE_S = 1.0
+_CANCEL_GRACE_S = 1.0
 
 
 class Stub:
@@ -25,11 +25,11 @@ class Stub:
         self._function = function
         self._call = call
         self._note = note
-        self._manner, self.returns = _shape(function)
+        self._style, self.returns = _style_and_type(function)
 
     def reply(self) -> Any:
-        manners = {"await": self._awaited, "iterate": self._items, "iterate async": self._items_async}
-        return manners.get(self._manner, self._value)()
+        styles = {"await": self._awaited, "iterate": self._items, "iterate async": self._items_async}
+        return styles.get(self._style, self._value)()
 
     def _value(self) -> Any:
         self._fail_as_recorded()
@@ -53,7 +53,7 @@ class Stub:
         if rejection := self._call.rejection:
             raise Rejected(rejection.reason, rejection.kind)
         if self._call.error:
-            raise raised_again(self._call.error, self._function)
+            raise rebuild_exception(self._call.error, self._function)
 
     def _typed(self, value: Any) -> Any:
         try:
@@ -64,15 +64,15 @@ class Stub:
 
 
 async def until_cancelled(call: RecordedCall) -> None:
-    """The agent gave up on this call, so it gets the time to do that again."""
+    """Wait for the agent to cancel this call, as it did in the recorded run."""
     import asyncio
 
-    await asyncio.sleep((call.duration_s or 0) + _PATIENCE_S)
+    await asyncio.sleep((call.duration_s or 0) + _CANCEL_GRACE_S)
     raise TimeoutError(f"{call.name} was cancelled in the recorded run")
 
 
 def check_arguments(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    """Raises the `TypeError` that the call itself would, in the interpreter's words."""
+    """Raise the same `TypeError` as the real call would for these arguments."""
     try:
         inspect.signature(function).bind(*args, **kwargs)
     except TypeError:
@@ -83,16 +83,16 @@ def check_arguments(function: Callable[..., Any], args: tuple[Any, ...], kwargs:
 
 
 @cache
-def _shape(function: Callable[..., Any]) -> tuple[Manner, Any]:
-    """How it answers, and the type of its value or of its items."""
+def _style_and_type(function: Callable[..., Any]) -> tuple[CallStyle, Any]:
+    """Return how the function delivers its result, and the type of that result or of its items."""
     returns, inner = annotation(function, "return"), innermost(function)
     if inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(inner):
         return "await", returns
-    manner = _BY_ANNOTATION.get(get_origin(returns) or returns)
+    style = _BY_ANNOTATION.get(get_origin(returns) or returns)
     if inspect.isasyncgenfunction(inner):
-        manner = "iterate async"
+        style = "iterate async"
     elif inspect.isgeneratorfunction(inner):
-        manner = "iterate"
-    if manner is None:
+        style = "iterate"
+    if style is None:
         return "plain", returns
-    return manner, (get_args(returns) or (Any,))[-1 if manner == "await" else 0]
+    return style, (get_args(returns) or (Any,))[-1 if style == "await" else 0]
