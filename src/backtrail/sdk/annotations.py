@@ -1,4 +1,4 @@
-"""What an agent says about the run or call that it is in. Outside any, these do nothing."""
+"""Functions that add details to the current run or call. Outside a run they do nothing."""
 
 import math
 import re
@@ -13,7 +13,7 @@ from backtrail.sdk.span import ActiveSpan, parent_span
 from backtrail.trace.records import Brake, Kind, Rejection, Score
 from backtrail.trace.values import printable, snapshot
 
-_MOST_TOKENS = 10**12
+_MAX_TOKENS = 10**12
 _BRAKE_WORDS: dict[Brake, str] = {
     "turns": "turn|step|iter|round",
     "timeout": "time|deadline|second",
@@ -30,10 +30,10 @@ def usage(
     model: str | None = None,
     cost: float | None = None,
 ) -> None:
-    """Inside a model call. `input` includes the cached and cache-writing tokens; `cost` is in USD."""
-    try:  # as `harmless` would, at less cost to every model call
-        if frame := _nearest("model") or _other_tracers():
-            span = frame.span
+    """Record the current model call's usage. `input` includes cached tokens, and `cost` is in USD."""
+    try:  # cheaper than `suppress_internal_errors`, and every model call comes here
+        if active := _nearest("model") or _otel_span():
+            span = active.span
             if input is not None:
                 span.tokens_in = _count(input)
             if output is not None:
@@ -52,80 +52,80 @@ def usage(
 
 @suppress_internal_errors
 def retry(reason: object = "") -> None:
-    """Counts one retry on the current call."""
-    if frame := _nearest("tool", "model") or parent_span():
-        span = frame.span
+    """Count one retry on the current call."""
+    if active := _nearest("tool", "model") or parent_span():
+        span = active.span
         span.retries += 1
         span.retry_reasons = [*(span.retry_reasons or ())[:19], str(reason)]
 
 
 @suppress_internal_errors
 def reject(tool: str, arguments: Mapping[str, Any] | str | None, reason: str, kind: str = "refused") -> None:
-    """Records a call that the model asked for and the agent's loop refused to make."""
+    """Record a call that the model asked for and the agent's loop refused to make."""
     from backtrail.llm.messages import parse_embedded_json
     from backtrail.sdk.calls import masked_keys
 
-    frame = ActiveSpan("tool", str(tool), parent_span())
-    frame.meters = ()
-    frame.set("input", parse_embedded_json(arguments))
-    frame.span.instrumentation, frame.span.mask = "reported", masked_keys
-    frame.span.rejection = Rejection(str(kind), str(reason))
-    frame.open()
-    frame.end("rejected")
+    active = ActiveSpan("tool", str(tool), parent_span())
+    active.meters = ()
+    active.set("input", parse_embedded_json(arguments))
+    active.span.instrumentation, active.span.mask = "reported", masked_keys
+    active.span.rejection = Rejection(str(kind), str(reason))
+    active.open()
+    active.end("rejected")
 
 
 @suppress_internal_errors
 def stop(reason: Brake | str) -> None:
-    """Records that the agent's own loop forced the run to stop, and returns."""
+    """Record that the agent's own loop forced the run to stop, and returns."""
     if here := parent_span():
-        frame = here.nearest("run") or here.outermost()
+        active = here.nearest("run") or here.outermost()
         named = (brake for brake, words in _BRAKE_WORDS.items() if re.search(words, reason.lower()))
-        frame.span.brake = next(named, "loop")
-        if reason != frame.span.brake:
-            frame.notes = {**(frame.notes or {}), "stop": reason}
+        active.span.brake = next(named, "loop")
+        if reason != active.span.brake:
+            active.notes = {**(active.notes or {}), "stop": reason}
 
 
 @suppress_internal_errors
 def score(name: str, value: float, of: float | None = None) -> None:
-    """A mark for the current step or run, which replays and evals compare."""
-    if (frame := parent_span()) and math.isfinite(value) and math.isfinite(of or 0):
+    """Score the current step or run. Replays and evals compare scores."""
+    if (active := parent_span()) and math.isfinite(value) and math.isfinite(of or 0):
         mark = Score(float(value), None if of is None else float(of))
-        frame.span.scores = {**(frame.span.scores or {}), str(name): mark}
+        active.span.scores = {**(active.span.scores or {}), str(name): mark}
 
 
 @suppress_internal_errors
 def note(**fields: Any) -> None:
-    """Adds fields to the current span."""
-    if frame := parent_span():
-        frame.notes = {
-            **(frame.notes or {}),
+    """Add fields to the current span."""
+    if active := parent_span():
+        active.notes = {
+            **(active.notes or {}),
             **{key: Raw(snapshot(value)[0]) for key, value in fields.items()},
         }
 
 
 @suppress_internal_errors
 def sensitive(*values: object) -> None:
-    """Masks these values wherever they appear in this run from now on."""
-    if frame := parent_span():
-        frame.run.sensitive.extend(printable(str(value)) for value in values if value is not None)
+    """Mask these values wherever they appear in this run from now on."""
+    if active := parent_span():
+        active.run.sensitive.extend(printable(str(value)) for value in values if value is not None)
 
 
 def run_id() -> str | None:
-    """The id of the run that this code is in."""
-    frame = parent_span()
-    return frame.shown_run_id() if frame else None
+    """Return the id of the run that this code is in, or None."""
+    active = parent_span()
+    return active.shown_run_id() if active else None
 
 
 def _nearest(*kinds: Kind) -> ActiveSpan | None:
-    frame = parent_span()
-    return frame if frame is None or frame.span.kind in kinds else frame.nearest(*kinds)
+    active = parent_span()
+    return active if active is None or active.span.kind in kinds else active.nearest(*kinds)
 
 
-def _other_tracers() -> ActiveSpan | None:
-    """Such a span tells whether it is a model call only when it ends."""
-    frame = parent_span()
-    return frame if frame and frame.span.instrumentation == "otel" else None
+def _otel_span() -> ActiveSpan | None:
+    """Return the current span if it is OpenTelemetry's. Its kind is known only once it ends."""
+    active = parent_span()
+    return active if active and active.span.instrumentation == "otel" else None
 
 
 def _count(given: int) -> int | None:
-    return int(given) if 0 <= given < _MOST_TOKENS else None
+    return int(given) if 0 <= given < _MAX_TOKENS else None

@@ -1,4 +1,4 @@
-"""A call's arguments by name, at a fraction of the cost of `Signature.bind`."""
+"""Maps a call's arguments to their names, at a fraction of the cost of `Signature.bind`."""
 
 import inspect
 import re
@@ -7,7 +7,7 @@ from typing import Any
 
 from backtrail.trace.values import readable_bytes
 
-# What a framework passes to a tool by itself holds clients and whole histories, and no model chose it.
+# Arguments that a framework injects hold clients and whole histories, and no model chose them.
 _INJECTED = re.compile(r"RunContext|ToolContext|ToolRuntime|RunnableConfig|Injected[A-Z]")
 _Parameter = inspect.Parameter
 
@@ -28,7 +28,7 @@ class Arguments:
         self.defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
 
     def named(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-        """As passed, with no defaults, so that they equal what a model asked for."""
+        """Return the arguments by name. Defaults are left out, so they equal what a model asked for."""
         named = dict(zip(self._positional, args)) if args else {}  # noqa: B905
         if len(args) > len(named):
             named[self._rest] = args[len(named) :]
@@ -41,8 +41,8 @@ class Arguments:
                 named[name] = readable_bytes(value)
         return named
 
-    def misfit(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
-        """Why the function cannot take these, if so."""
+    def binding_error(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
+        """Return why the function cannot be called with these arguments, or None if it can."""
         try:
             if self._signature:
                 self._signature.bind(*args, **kwargs)

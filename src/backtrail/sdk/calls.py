@@ -1,4 +1,4 @@
-"""The `tool` and `model` decorators."""
+"""Defines the `tool` and `model` decorators."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, get_args, overload
@@ -9,7 +9,7 @@ from backtrail.sdk.traced import F, Traced, name_of, version_of
 from backtrail.trace.records import Effect
 
 masked_keys: tuple[str, ...] = ()
-"""All that any tool's `mask` names: a model's turn holds those arguments before the tool sees them."""
+"""The `mask` keys of every tool. A model's reply holds those arguments before the tool is called."""
 
 
 @overload
@@ -41,7 +41,7 @@ def tool(
     mask: str | Iterable[str] = (),
     confidential: bool = False,
 ) -> Any:
-    """Records each call of a function that the agent may use.
+    """Record each call of a function that the agent may use.
 
     `effect` is "read", "write" or "irreversible"; the last two are audited before they run. `mask` names
     further arguments or fields to mask, and `confidential` keeps only the size and hash of its values.
@@ -51,21 +51,21 @@ def tool(
         raise ValueError(f'effect is {effect!r}, but must be "read", "write" or "irreversible"')
     keys = (mask,) if isinstance(mask, str) else tuple(mask)
     masked_keys = tuple(dict.fromkeys(masked_keys + keys))
-    if isinstance(fn, str):  # named as `run` and `step` are
+    if isinstance(fn, str):  # tool("name"), as with `run` and `step`
         fn, name = None, fn
 
     def decorate(function: F) -> F:
-        own_name = str(name or name_of(function))
-        own_version = version_of(function) if version is None else str(version)
+        span_name = str(name or name_of(function))
+        span_version = version_of(function) if version is None else str(version)
         if confidential:
-            confidential_tools.add(own_name)
+            confidential_tools.add(span_name)
 
         def describe(parent: ActiveSpan | None, arguments: dict[str, Any]) -> ActiveSpan:
-            frame = ActiveSpan("tool", own_name, parent)
-            span = frame.span
-            span.effect, span.version, span.mask, span.confidential = effect, own_version, keys, confidential
-            frame.set("input", arguments)
-            return frame
+            active = ActiveSpan("tool", span_name, parent)
+            span = active.span
+            span.effect, span.version, span.mask, span.confidential = effect, span_version, keys, confidential
+            active.set("input", arguments)
+            return active
 
         return Traced(function, describe).wrapper(function)
 
@@ -77,7 +77,7 @@ def model(fn: F, *, name: str | None = None) -> F: ...
 @overload
 def model(fn: str | None = None, *, name: str | None = None) -> Callable[[F], F]: ...
 def model(fn: Callable[..., Any] | str | None = None, *, name: str | None = None) -> Any:
-    """Records each call of a function that asks a model.
+    """Record each call of a function that asks a model.
 
     The model is what `usage(model=...)` says, else the argument `model`, else `name`.
     """
@@ -85,19 +85,21 @@ def model(fn: Callable[..., Any] | str | None = None, *, name: str | None = None
         fn, name = None, fn
 
     def decorate(function: F) -> F:
-        own_name = str(name or name_of(function))
+        span_name = str(name or name_of(function))
 
         def describe(parent: ActiveSpan | None, arguments: dict[str, Any]) -> ActiveSpan:
-            frame = model_span(own_name, parent)
+            active = model_span(span_name, parent)
             requested = arguments.get("model") or traced.arguments.defaults.get("model")
-            frame.span.model = frame.span.requested_model = requested if isinstance(requested, str) else name
+            active.span.model = active.span.requested_model = (
+                requested if isinstance(requested, str) else name
+            )
             if context := _context_argument(arguments):
-                frame.set("input", arguments.pop(context))
+                active.set("input", arguments.pop(context))
                 if arguments:
-                    frame.set("request", arguments)
+                    active.set("request", arguments)
             else:
-                frame.set("input", arguments)
-            return frame
+                active.set("input", arguments)
+            return active
 
         traced = Traced(function, describe)
         return traced.wrapper(function)
@@ -106,13 +108,13 @@ def model(fn: Callable[..., Any] | str | None = None, *, name: str | None = None
 
 
 def model_span(name: str, parent: ActiveSpan | None) -> ActiveSpan:
-    frame = ActiveSpan("model", name, parent)
-    frame.span.mask = masked_keys
-    return frame
+    active = ActiveSpan("model", name, parent)
+    active.span.mask = masked_keys
+    return active
 
 
 def _context_argument(arguments: dict[str, Any]) -> str | None:
-    """Which argument holds what the model reads, where it is one."""
+    """Return the name of the argument that holds the model's input, if exactly one does."""
     if "messages" in arguments:
         return "messages"
     others = [name for name in arguments if name not in ("model", "tools", "system", "stop")]

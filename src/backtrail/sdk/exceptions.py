@@ -1,4 +1,4 @@
-"""The exceptions that mean something to a trace, and how any other is recorded."""
+"""Defines the exceptions that have a meaning in a trace, and describes any other for recording."""
 
 from traceback import walk_tb
 

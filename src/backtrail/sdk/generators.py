@@ -1,4 +1,4 @@
-"""Keeping a frame current and open while a coroutine runs or a generator is iterated."""
+"""Keeps a span current and open while a coroutine runs or a generator is iterated."""
 
 import weakref
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Generator, Iterator
@@ -11,47 +11,47 @@ from backtrail.trace.values import snapshot
 
 Begin = Callable[[tuple[Any, ...], dict[str, Any]], Awaitable[tuple[ActiveSpan | None, Any]]]
 
-_MOST_BYTES = 8 * 2**20  # of an endless generator's items
+_MAX_BYTES = 8 * 2**20  # of an endless generator's items
 
 
-def wrap_generator(follow: Callable[[ActiveSpan, Any], Any], frame: ActiveSpan, source: Any) -> Any:
-    """A follower that is dropped before its first turn runs none of its code, yet its frame must end."""
-    follower = follow(frame, source)
-    weakref.finalize(follower, _cancel_if_unread, frame).atexit = False
-    return follower
+def wrap_generator(trace: Callable[[ActiveSpan, Any], Any], active: ActiveSpan, source: Any) -> Any:
+    """Return `trace(active, source)`, and end the span even if that is dropped before it starts."""
+    wrapper = trace(active, source)
+    weakref.finalize(wrapper, _cancel_if_unread, active).atexit = False
+    return wrapper
 
 
-def _cancel_if_unread(frame: ActiveSpan) -> None:
-    if not frame.iterated:
-        frame.fail(GeneratorExit())
+def _cancel_if_unread(active: ActiveSpan) -> None:
+    if not active.iterated:
+        active.fail(GeneratorExit())
 
 
-async def trace_coroutine(frame: ActiveSpan, awaitable: Awaitable[Any]) -> Any:
-    frame.iterated = True
+async def trace_coroutine(active: ActiveSpan, awaitable: Awaitable[Any]) -> Any:
+    active.iterated = True
     outer = current.get()
-    current.set(frame)
+    current.set(active)
     try:
         result = await awaitable
     except BaseException as error:
-        frame.fail(error)
+        active.fail(error)
         raise
     finally:
         current.set(outer)  # not a reset: a coroutine that is collected closes in another context
-    frame.finish(result)
+    active.finish(result)
     return result
 
 
 class Iteration:
-    """One generator's turns. Between them, the consumer's own frame is current again."""
+    """Collects what a generator yields. Its span is current only while the generator itself runs."""
 
-    def __init__(self, frame: ActiveSpan) -> None:
-        frame.iterated = True
-        self._frame = frame
-        self._inner: ActiveSpan | None = frame  # a step inside the generator may stay open across a yield
+    def __init__(self, active: ActiveSpan) -> None:
+        active.iterated = True
+        self._active = active
+        self._inner: ActiveSpan | None = active  # a step inside the generator may stay open across a yield
         self._outer: ActiveSpan | None = None
         self._items: list[bytes] = []
         self._size = 0
-        self._stand_in = False
+        self._lossy = False
 
     def __enter__(self) -> None:
         self._outer = current.get()
@@ -62,32 +62,32 @@ class Iteration:
         current.set(self._outer)
 
     def keep(self, item: Any) -> Any:
-        if self._size < _MOST_BYTES:
-            is_response = type(item) is bytes and self._frame.span.kind == "run"
-            data, stand_in = snapshot(item.decode(errors="replace") if is_response else item)
+        if self._size < _MAX_BYTES:
+            is_response = type(item) is bytes and self._active.span.kind == "run"
+            data, lossy = snapshot(item.decode(errors="replace") if is_response else item)
             self._items.append(data)
             self._size += len(data) + 40
-            self._stand_in |= stand_in or self._size >= _MOST_BYTES
+            self._lossy |= lossy or self._size >= _MAX_BYTES
         return item
 
     @guard.suppress_internal_errors
     def end(self, error: BaseException | None) -> None:
-        """A model's or a run's pieces of text are one text; all else is a list of what was yielded."""
-        span, items = self._frame.span, self._items
+        """End the span. Text that a model or run yielded is joined, and anything else becomes a list."""
+        span, items = self._active.span, self._items
         if span.output is None:
             if span.kind in ("model", "run") and all(item.startswith(b'"') for item in items):
                 span.output = b'"%b"' % b"".join(item[1:-1] for item in items)
             else:
                 span.output = b"[%b]" % b",".join(items)
-            span.stand_ins += ("output",) * self._stand_in
+            span.stand_ins += ("output",) * self._lossy
         if error is not None:
-            self._frame.fail(error)
+            self._active.fail(error)
         else:
-            self._frame.end("ok")
+            self._active.end("ok")
 
 
-def trace_generator(frame: ActiveSpan, source: Iterator[Any]) -> Generator[Any, Any, Any]:
-    iteration = Iteration(frame)
+def trace_generator(active: ActiveSpan, source: Iterator[Any]) -> Generator[Any, Any, Any]:
+    iteration = Iteration(active)
     sent: Any = None
     thrown: BaseException | None = None
     while True:
@@ -127,11 +127,11 @@ async def _resume_async(source: Any, sent: Any, thrown: BaseException | None) ->
 
 
 def async_generator_wrapper(begin: Begin) -> Callable[..., AsyncGenerator[Any, Any]]:
-    """An async generator function. It takes `begin` because no async generator can delegate to another."""
+    """Return a traced async generator function. It takes `begin`, as there is no async `yield from`."""
 
-    async def follow(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        frame, source = await begin(args, kwargs)
-        iteration = Iteration(frame) if frame else _Unrecorded()
+    async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
+        active, source = await begin(args, kwargs)
+        iteration = Iteration(active) if active else _Unrecorded()
         sent: Any = None
         thrown: BaseException | None = None
         while True:
@@ -149,12 +149,12 @@ def async_generator_wrapper(begin: Begin) -> Callable[..., AsyncGenerator[Any, A
             except BaseException as error:
                 thrown = error
 
-    return follow
+    return wrapper
 
 
-def trace_async_generator(frame: ActiveSpan, source: AsyncIterator[Any]) -> AsyncGenerator[Any, Any]:
+def trace_async_generator(active: ActiveSpan, source: AsyncIterator[Any]) -> AsyncGenerator[Any, Any]:
     async def begun(*_: object) -> tuple[ActiveSpan, AsyncIterator[Any]]:
-        return frame, source
+        return active, source
 
     return async_generator_wrapper(begun)()
 

@@ -1,29 +1,29 @@
-"""The one place where calls pass from the SDK to the agent's tools and models, which a replay takes over."""
+"""Lets a replay take over the calls that pass from the SDK to the agent's tools and models."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol, TypeVar
 
-if TYPE_CHECKING:
-    from backtrail.sdk.span import ActiveSpan
-    from backtrail.trace.raw import RawSpan
+from backtrail.trace.raw import RawSpan
+
+SpanT = TypeVar("SpanT", contravariant=True)  # `ActiveSpan`, whose module imports this one
 
 
-class CallInterceptor(Protocol):
-    def body(self, frame: "ActiveSpan", function: Callable[..., Any]) -> Callable[..., Any]:
-        """What to call in place of a tool or model. Of the same sort: plain, async or generator."""
+class CallInterceptor(Protocol[SpanT]):
+    def body(self, span: SpanT, function: Callable[..., Any], /) -> Callable[..., Any]:
+        """Return what to call in place of a tool or model, of the same kind: plain, async or generator."""
 
     def prompt(self, name: str, version: str) -> tuple[str, str | None]:
-        """The version to use, and its text unless that is to be found as usual."""
+        """Return the prompt version to use, and its text, or None to load the text as usual."""
 
-    def run_id(self, frame: "ActiveSpan") -> str:
-        """What the agent is told that its run's id is."""
+    def run_id(self, span: SpanT, /) -> str:
+        """Return the run id that the agent is shown."""
 
     def idempotency_key(self) -> str | None:
-        """The next recorded key among those that were made outside any tool."""
+        """Return the next recorded key among those that were created outside any tool."""
 
-    def record(self, span: "RawSpan") -> None:
-        """Takes each ended span in place of the writer."""
+    def record(self, span: RawSpan) -> None:
+        """Receive an ended span, which is then not stored."""
 
 
-active: CallInterceptor | None = None
+active: CallInterceptor[Any] | None = None
 """Set for the whole process, so that no thread escapes it. It also overrides `BACKTRAIL_DISABLED`."""

@@ -1,4 +1,4 @@
-"""Prompts, kept as files and recorded by name and version."""
+"""Loads prompts from files, and records their names and versions."""
 
 from backtrail.errors import NotFound
 from backtrail.sdk import interceptor, runtime
@@ -6,14 +6,14 @@ from backtrail.sdk.span import parent_span
 
 
 def prompt(name: str, version: str, *, text: str | None = None) -> str:
-    """The text of `prompts/NAME/VERSION.txt`, or `text`. Later model calls of this step record it."""
+    """Return the text of `prompts/NAME/VERSION.txt`, or `text`. Later model calls of this step record it."""
     name, version = str(name), str(version)
     if interceptor.active:
         chosen, chosen_text = interceptor.active.prompt(name, version)
         if chosen != version or chosen_text is not None:
             version, text = chosen, chosen_text
-    if frame := parent_span():
-        frame.prompt = frame.span.prompt, frame.span.prompt_version = name, version
+    if active := parent_span():
+        active.prompt = active.span.prompt, active.span.prompt_version = name, version
     if text is not None:
         return text
     file = runtime.get().settings.project / "prompts" / name / f"{version}.txt"

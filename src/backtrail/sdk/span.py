@@ -1,4 +1,4 @@
-"""The live span. This is the code on the agent's thread, so it only takes snapshots and times."""
+"""Defines the open span. This code runs on the agent's thread, so it only takes snapshots and times."""
 
 import os
 import time
@@ -18,9 +18,9 @@ from backtrail.trace.values import snapshot
 current: ContextVar["ActiveSpan | None"] = ContextVar("backtrail", default=None)
 clock: Callable[[], float] = time.perf_counter
 choose_parent: Callable[["ActiveSpan | None"], "ActiveSpan | None"] | None = None
-"""Lets `instrument()` put a frame for another tracer's span between ours."""
+"""Lets `instrument()` choose another tracer's span as the parent."""
 
-_places = count(1)
+_order = count(1)
 _span_ids: list[str] = []  # drawn ahead from the system, so an agent's seed neither repeats nor feels them
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_span_ids.clear)
@@ -43,7 +43,7 @@ def parent_span() -> "ActiveSpan | None":
 
 
 class ActiveRun:
-    """What all frames of one run share."""
+    """Holds what all spans of one run share."""
 
     __slots__ = ("ended", "failed_calls", "handle", "id", "info", "sensitive")
 
@@ -56,14 +56,14 @@ class ActiveRun:
         self.failed_calls: dict[tuple[str, object], str] = {}  # their idempotency keys, for the retry
 
     @classmethod
-    def here(cls, run_id: str, agent: str, **facts: Any) -> "ActiveRun":
+    def here(cls, run_id: str, agent: str, **details: Any) -> "ActiveRun":
         own = runtime.get()
-        facts["version"] = facts.get("version") or own.version
-        return cls(run_id, RunInfo(agent=agent, env=own.settings.env, process=own.process, **facts))
+        details["version"] = details.get("version") or own.version
+        return cls(run_id, RunInfo(agent=agent, env=own.settings.env, process=own.process, **details))
 
 
 class ActiveSpan:
-    """Make one, fill in its span, `open` it, and end it with `finish` or `fail`."""
+    """Records one span. Create it, fill in `span`, call `open`, and end it with `finish` or `fail`."""
 
     __slots__ = (
         *("charged", "holds", "iterated", "keeps_output", "meters", "notes"),
@@ -73,7 +73,7 @@ class ActiveSpan:
     def __init__(
         self, kind: Kind, name: str, parent: "ActiveSpan | None", run: ActiveRun | None = None
     ) -> None:
-        """A step or call with no parent gets a run of its own, its `owner`."""
+        """Create the span. A step or call with no parent gets an implicit run, its `owner`."""
         self.owner: ActiveSpan | None = None
         if run is None:
             if parent is None:
@@ -101,19 +101,19 @@ class ActiveSpan:
         )
 
     def set(self, field: str, value: Any) -> None:
-        """Takes the snapshot of `input`, `output` or `request`."""
+        """Take the snapshot of `input`, `output` or `request`."""
         span = self.span
-        data, stand_in = snapshot(value, span.kind != "model")
+        data, lossy = snapshot(value, span.kind != "model")
         setattr(span, field, data)
-        if stand_in:
+        if lossy:
             span.stand_ins += (field,)
 
     def open(self) -> None:
-        """Raises `Braked` for a model or tool call that the run's limits forbid."""
+        """Start the span. Raises `Braked` for a model or tool call that the run's limits forbid."""
         span = self.span
         if self.prompt and span.kind == "model":
             span.prompt, span.prompt_version = self.prompt
-        if self.meters and span.kind in ("model", "tool") and not self._within_its_like():
+        if self.meters and span.kind in ("model", "tool") and not self._is_nested_model_call():
             for meter in self.meters:
                 meter.admit(span)
         if owner := self.owner:
@@ -124,7 +124,7 @@ class ActiveSpan:
             )
             owner.open()
         own = runtime.made or runtime.get()
-        span.order = next(_places)
+        span.order = next(_order)
         span.started_at = datetime.now(UTC)
         self.started = clock()
         if own.recording and not interceptor.active:
@@ -168,7 +168,7 @@ class ActiveSpan:
             owner.end(status if error is None else owner._note_failure(error))
 
     def idempotency_key(self) -> str:
-        """The same as that of this call's last attempt, if that failed; else a new one."""
+        """Return the key of this call's last attempt if that failed, and otherwise a new one."""
         span, run = self.span, self.run
         if span.idempotency_key is None:
             retried = run.failed_calls.pop((span.name, span.input), None)
@@ -180,16 +180,16 @@ class ActiveSpan:
         return interceptor.active.run_id(self) if interceptor.active else self.run.id
 
     def nearest(self, *kinds: Kind) -> "ActiveSpan | None":
-        frame: ActiveSpan | None = self
-        while frame and frame.span.kind not in kinds:
-            frame = frame.parent
-        return frame
+        active: ActiveSpan | None = self
+        while active and active.span.kind not in kinds:
+            active = active.parent
+        return active
 
     def outermost(self) -> "ActiveSpan":
-        frame = self
-        while frame.parent:
-            frame = frame.parent
-        return frame
+        active = self
+        while active.parent:
+            active = active.parent
+        return active
 
     def _hand_over(self) -> None:
         span, own = self.span, runtime.made or runtime.get()
@@ -202,15 +202,15 @@ class ActiveSpan:
             if not own.started:
                 runtime.start(own)
 
-    def _within_its_like(self) -> bool:
-        """A decorated function that calls a wrapped client makes one model call, not two."""
+    def _is_nested_model_call(self) -> bool:
+        """Tell whether a `@model` function made this call through a wrapped client. The two count once."""
         return self.span.kind == "model" and self.parent is not None and self.parent.span.kind == "model"
 
     def _charge(self) -> None:
         if not self.charged:
             for meter in self.meters:
                 meter.charge(self.span, runtime.get().pricing.price)
-        if self.parent and self._within_its_like() and (self.charged or self.span.tokens_in is not None):
+        if self.parent and self._is_nested_model_call() and (self.charged or self.span.tokens_in is not None):
             self.parent.charged = True
 
     def _note_failure(self, error: BaseException) -> Status:

@@ -1,4 +1,4 @@
-"""A thread pool copies no context, so the current frame is carried across `submit`. Nothing else is."""
+"""Carries the current span, and no other context, into the tasks of a `ThreadPoolExecutor`."""
 
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -9,21 +9,21 @@ from typing import Any
 from backtrail.sdk.span import ActiveSpan, current
 
 
-def _with_frame(submit: Callable[..., Future[Any]]) -> Callable[..., Future[Any]]:
+def _with_span(submit: Callable[..., Future[Any]]) -> Callable[..., Future[Any]]:
     @wraps(submit)
     def carry(pool: object, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        frame = current.get()
-        if frame is None:
+        active = current.get()
+        if active is None:
             return submit(pool, function, *args, **kwargs)
-        return submit(pool, _within, frame, function, args, kwargs)
+        return submit(pool, _within, active, function, args, kwargs)
 
     return carry
 
 
 def _within(
-    frame: ActiveSpan, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    active: ActiveSpan, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
-    token = current.set(frame)
+    token = current.set(active)
     try:
         return function(*args, **kwargs)
     finally:
@@ -33,4 +33,4 @@ def _within(
 with suppress(RuntimeError):  # once the main thread has ended, Python lets nobody load the pool
     from concurrent.futures import ThreadPoolExecutor
 
-    ThreadPoolExecutor.submit = _with_frame(ThreadPoolExecutor.submit)  # type: ignore[method-assign]
+    ThreadPoolExecutor.submit = _with_span(ThreadPoolExecutor.submit)  # type: ignore[method-assign]

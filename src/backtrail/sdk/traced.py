@@ -1,4 +1,4 @@
-"""Wrapping a function of any sort, so that each call of it is a span."""
+"""Wraps plain, async and generator functions so that each call is recorded as a span."""
 
 import inspect
 from collections.abc import Callable, Generator
@@ -7,7 +7,7 @@ from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any, TypeVar, cast
 
 from backtrail.errors import BacktrailError
-from backtrail.sdk import guard, interceptor, runtime, thread_pools  # noqa: F401  `pools` acts when imported
+from backtrail.sdk import guard, interceptor, runtime, thread_pools  # noqa: F401  patches when imported
 from backtrail.sdk.arguments import Arguments
 from backtrail.sdk.exceptions import Braked
 from backtrail.sdk.generators import (
@@ -25,9 +25,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
 Describe = Callable[[ActiveSpan | None, dict[str, Any]], ActiveSpan]
-"""Makes the frame of a call from its parent and its arguments."""
+"""Creates the span of a call from its parent and its arguments."""
 
-_FOLLOWERS: dict[type, Callable[[ActiveSpan, Any], Any]] = {
+_TRACERS: dict[type, Callable[[ActiveSpan, Any], Any]] = {
     CoroutineType: trace_coroutine,
     GeneratorType: trace_generator,
     AsyncGeneratorType: trace_async_generator,
@@ -44,16 +44,16 @@ def version_of(function: Callable[..., Any]) -> str | None:
 
 
 class Traced:
-    """The calls of one function."""
+    """Records the calls of one function."""
 
     def __init__(self, function: Callable[..., Any], describe: Describe, *, always: bool = False) -> None:
         self.arguments = Arguments(function)
         self._function = function
         self._describe = describe
-        self._always = always  # a run needs its frame even when nothing is recorded: limits still hold
+        self._always = always  # a run needs its span even when nothing is recorded: limits still apply
 
     def wrapper(self, function: F) -> F:
-        """Of the function's own sort, since frameworks ask."""
+        """Return a wrapper of the same kind (plain, async or generator), which frameworks inspect."""
         wrapper: Callable[..., Any]
         if inspect.isasyncgenfunction(function):
             wrapper = async_generator_wrapper(self._begin_async)
@@ -67,13 +67,13 @@ class Traced:
 
     def _plain_function(self) -> Callable[..., Any]:
         def call(*args: Any, **kwargs: Any) -> Any:
-            frame = self._open(args, kwargs)
-            if frame is None:
+            active = self._open(args, kwargs)
+            if active is None:
                 return self._function(*args, **kwargs)
-            result = self._enter(frame, args, kwargs)
-            if follow := _FOLLOWERS.get(type(result)):
-                return wrap_generator(follow, frame, result)
-            frame.finish(result)
+            result = self._enter(active, args, kwargs)
+            if trace := _TRACERS.get(type(result)):
+                return wrap_generator(trace, active, result)
+            active.finish(result)
             return result
 
         return call
@@ -88,25 +88,25 @@ class Traced:
 
     def _coroutine_function(self) -> Callable[..., Any]:
         async def call(*args: Any, **kwargs: Any) -> Any:
-            frame, coroutine = await self._begin_async(args, kwargs)
-            return await (trace_coroutine(frame, coroutine) if frame else coroutine)
+            active, coroutine = await self._begin_async(args, kwargs)
+            return await (trace_coroutine(active, coroutine) if active else coroutine)
 
         return call
 
     async def _begin_async(self, args: Args, kwargs: Kwargs) -> tuple[ActiveSpan | None, Any]:
-        frame = self._open(args, kwargs)
-        if frame is None:
+        active = self._open(args, kwargs)
+        if active is None:
             return None, self._function(*args, **kwargs)
-        if _needs_audit(frame):
+        if _needs_audit(active):
             try:
-                await _off_the_loop(_audit, frame)
+                await _off_the_loop(_audit, active)
             except BaseException as error:
-                frame.fail(error)
+                active.fail(error)
                 raise
-        return frame, self._enter(frame, args, kwargs)
+        return active, self._enter(active, args, kwargs)
 
     def _open(self, args: Args, kwargs: Kwargs) -> ActiveSpan | None:
-        """None where the call goes straight through."""
+        """Open the span of a call. Return None if the call is not recorded."""
         try:
             parent = parent_span()
             wanted = (
@@ -117,9 +117,9 @@ class Traced:
             )
             if not (wanted or (parent and parent.meters)):
                 return None
-            frame = self._describe(parent, self.arguments.named(args, kwargs))
-            frame.open()
-            return frame
+            active = self._describe(parent, self.arguments.named(args, kwargs))
+            active.open()
+            return active
         except Braked:
             raise
         except Exception as error:
@@ -128,52 +128,52 @@ class Traced:
             guard.on_error(error)
             return None
 
-    def _enter(self, frame: ActiveSpan, args: Args, kwargs: Kwargs) -> Any:
-        token = current.set(frame)
+    def _enter(self, active: ActiveSpan, args: Args, kwargs: Kwargs) -> Any:
+        token = current.set(active)
         try:
             function = self._function
-            if interceptor.active and frame.span.kind in ("tool", "model"):
-                function = interceptor.active.body(frame, function)
-            elif frame.span.effect in WRITES and _needs_audit(frame):
-                _audit(frame)
+            if interceptor.active and active.span.kind in ("tool", "model"):
+                function = interceptor.active.body(active, function)
+            elif active.span.effect in WRITES and _needs_audit(active):
+                _audit(active)
             return function(*args, **kwargs)
         except BaseException as error:
-            tool_type_error = isinstance(error, TypeError) and frame.span.kind == "tool"
-            if tool_type_error and (misfit := self.arguments.misfit(args, kwargs)):
-                frame.span.rejection = Rejection("invalid_arguments", misfit)
-            frame.fail(error)
+            tool_type_error = isinstance(error, TypeError) and active.span.kind == "tool"
+            if tool_type_error and (reason := self.arguments.binding_error(args, kwargs)):
+                active.span.rejection = Rejection("invalid_arguments", reason)
+            active.fail(error)
             raise
         finally:
             current.reset(token)
 
 
-def _needs_audit(frame: ActiveSpan) -> bool:
-    span = frame.span
+def _needs_audit(active: ActiveSpan) -> bool:
+    span = active.span
     return span.effect in WRITES and not (
         span.audited or interceptor.active or runtime.get().settings.disabled
     )
 
 
-def _audit(frame: ActiveSpan) -> None:
-    """Raises if the intent cannot be stored, and then the tool does not run."""
+def _audit(active: ActiveSpan) -> None:
+    """Store the audit intent of a write tool. If that fails, raise, so that the tool does not run."""
     from backtrail.sdk.audit_intent import record_intent
 
-    own, span = runtime.get(), frame.span
+    own, span = runtime.get(), active.span
     if runtime.settings_fault:
         raise BacktrailError(
             f"{span.name} did not run, as its audit entry cannot be stored: {runtime.settings_fault}"
         )
-    frame.idempotency_key()
-    record_intent(own.workspace, span, own.waiting(span.run, frame.run.info.session))
+    active.idempotency_key()
+    record_intent(own.workspace, span, own.waiting(span.run, active.run.info.session))
 
 
-async def _off_the_loop(work: Callable[[ActiveSpan], None], frame: ActiveSpan) -> None:
-    """A disk sync would hold up every other task."""
+async def _off_the_loop(work: Callable[[ActiveSpan], None], active: ActiveSpan) -> None:
+    """Run blocking work on a thread, because a disk sync would hold up every other task."""
     import asyncio
 
     try:
         asyncio.get_running_loop()
     except RuntimeError:  # another event loop, such as Trio's
-        work(frame)
+        work(active)
     else:
-        await asyncio.to_thread(work, frame)
+        await asyncio.to_thread(work, active)

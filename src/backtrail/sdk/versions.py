@@ -1,4 +1,4 @@
-"""Versions that nobody had to give: of a function's source, and of the project."""
+"""Derives default versions: a hash of a function's source, and the project's git commit."""
 
 import linecache
 from functools import lru_cache
@@ -17,7 +17,7 @@ def source_version(code: CodeType) -> str:
 
 
 def git_commit(project: Path) -> str | None:
-    """Read from git's files: a child process would be a side effect in the agent, and git may be absent."""
+    """Return the commit that is checked out. It is read from git's files, since git may be absent."""
     try:
         git = next(found for folder in (project, *project.parents) if (found := folder / ".git").exists())
         if git.is_file():  # a linked work tree or a submodule
