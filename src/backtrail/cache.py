@@ -1,4 +1,4 @@
-"""A cache that keeps what was used lately, bounded by weight."""
+"""A thread-safe cache of recently used values, bounded by their total weight."""
 
 from typing import Generic, TypeVar
 
@@ -7,7 +7,7 @@ V = TypeVar("V")
 
 
 class LRUCache(Generic[K, V]):
-    """Two generations instead of a linked list: a hit costs one lookup, and threads need no lock."""
+    """Keeps two generations instead of a linked list, so a hit costs one lookup and threads need no lock."""
 
     def __init__(self, capacity: int) -> None:
         self._half = capacity // 2

@@ -163,10 +163,10 @@ def test_a_number_too_large_for_a_float_does_not_stop_the_turn():
 
 
 def test_arguments_made_by_code():
-    witness = SeenValues()
-    witness.saw("user", b'{"account":"PL-77"}')
-    witness.saw("tool", b'{"batch":"B-2041"}', "find_batch", "00000000000000aa")
-    sources = witness.trace_call({"account": "PL-77", "batch": "B-2041", "start": "2026-09-19", "page": 2041})
+    seen = SeenValues()
+    seen.add("user", b'{"account":"PL-77"}')
+    seen.add("tool", b'{"batch":"B-2041"}', "find_batch", "00000000000000aa")
+    sources = seen.trace_call({"account": "PL-77", "batch": "B-2041", "start": "2026-09-19", "page": 2041})
     assert [(source.origin, source.tool) for source in sources] == [
         ("user", None),
         ("tool", "find_batch"),

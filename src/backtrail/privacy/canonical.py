@@ -1,6 +1,6 @@
-"""The one spelling of a value that is hashed, so that equal values get equal pseudonyms.
+"""Gives each value one canonical spelling, so that equal values get equal pseudonyms.
 
-The kind is no part of it: a search gives a raw value, and does not say how that value was found.
+The spelling does not include the kind, because a search gives a raw value without saying what kind it is.
 """
 
 import re
@@ -29,7 +29,7 @@ _LONGEST_NATIONAL = 10
 
 
 def words_of(text: str) -> list[str]:
-    """Without case and accents. Scripts with no capitals stay: many of their words sound alike."""
+    """Split a text into words without case or accents. Caseless scripts stay: many words sound alike."""
     return _WORDS((text if text.isascii() else "".join(map(_simplified, text))).lower())
 
 
@@ -65,7 +65,7 @@ def _national(phone: str) -> str:
 
 
 def parts_of_name(text: str) -> Iterator[str]:
-    """What else a name is indexed under: each word, and the name without its middle."""
+    """Yield the other spellings that a name is indexed under: each word, and the name without its middle."""
     words = [word for word in words_of(text) if len(word) > 1 and word not in NO_NAMES]
     if len(words) <= 6:
         yield from words
@@ -74,7 +74,7 @@ def parts_of_name(text: str) -> Iterator[str]:
 
 
 def spellings_to_search(raw: str) -> Iterator[str]:
-    """Every spelling that a typed value may have been hashed in, whatever it was found as."""
+    """Yield every spelling under which a typed value may have been hashed, whatever its kind."""
     plain = fold(raw)
     yield from (spelling(kind, raw) for kind in ("private", SECRET, "email", "phone", "birth_date"))
     if _CODE(plain):
@@ -85,7 +85,7 @@ def spellings_to_search(raw: str) -> Iterator[str]:
 
 
 def _declined(words: list[str]) -> Iterator[list[str]]:
-    """Polish cases of a name, less those that spell someone else's: Anna Smith is not Anne Smith."""
+    """Yield the Polish cases of a name, except those that spell another name (Anna and Anne Smith)."""
     for case in zip(*map(declensions, words), strict=True):
         changed = [form for form, word in zip(case, words, strict=True) if form != word]
         if len(changed) > 1 or not any(map(_is_another_name, changed)):

@@ -1,4 +1,4 @@
-"""Recognises a confidential tool's text when it comes back, in any escaping, whole or in part."""
+"""Recognises a confidential tool's text when it appears again, in any escaping, whole or in part."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -25,7 +25,7 @@ Phrase = tuple[str, ...]
 
 
 class Confidential:
-    """Keeps hashes of phrases, not the text."""
+    """Stores hashes of confidential phrases, never the text."""
 
     def __init__(self) -> None:
         self._anywhere: set[int] = set()
@@ -40,7 +40,7 @@ class Confidential:
             if len(self._anywhere) + len(words) > MOST_PHRASES:
                 self._overflowed = True
                 return
-            if tiny_too or _is_telling(words):
+            if tiny_too or _is_distinctive(words):
                 self._add_value(_words(key)[-1:] if key else (), words)
 
     def absorb(self, other: "Confidential") -> None:
@@ -56,7 +56,7 @@ class Confidential:
         if len(words) >= QUOTED_WORDS:
             rows = range(len(words) - QUOTED_WORDS + 1)
             self._anywhere.update(hash(words[at : at + QUOTED_WORDS]) for at in rows)
-        elif _is_telling(words):
+        elif _is_distinctive(words):
             self._anywhere.add(hash(words))
         elif key and key != ("type",) and key != ("role",):
             self._after_key.add(hash(key + words))
@@ -66,20 +66,20 @@ class Confidential:
     def find(self, view: NormalizedText) -> Iterator[Match]:
         found = list(_WORD.finditer(view.plain))
         words = tuple(word[0].lower() for word in found)
-        stretch: Match | None = None
+        current: Match | None = None
         for first, last in self._quoted(words, found, view.plain):
             start, end = found[first].start(), found[last].end()
-            if stretch and (start <= stretch.end or not view.plain[stretch.end : start].strip(" \n.,")):
-                stretch.end = max(stretch.end, end)
+            if current and (start <= current.end or not view.plain[current.end : start].strip(" \n.,")):
+                current.end = max(current.end, end)
                 continue
-            if stretch:
-                yield stretch
-            stretch = Match(start, end, CONFIDENTIAL)
-        if stretch:
-            yield stretch
+            if current:
+                yield current
+            current = Match(start, end, CONFIDENTIAL)
+        if current:
+            yield current
 
     def _quoted(self, words: Phrase, found: Sequence[re.Match[str]], plain: str) -> Iterator[tuple[int, int]]:
-        """The first and the last word of each known phrase."""
+        """Yield the indexes of the first and last word of each known phrase."""
         overflowed = self._overflowed
         for at, word in enumerate(words):
             if not overflowed and hash(word) not in self._words:
@@ -97,8 +97,8 @@ class Confidential:
                     yield at, last
 
 
-def _is_telling(words: Phrase) -> bool:
-    """Whether a field's value can be recognised without its key."""
+def _is_distinctive(words: Phrase) -> bool:
+    """Return whether a field's value is distinctive enough to be recognised without its key."""
     return len("".join(words)) >= _SHORTEST_VALUE and not _PROTOCOL.issuperset(words)
 
 
@@ -107,7 +107,7 @@ def _words(value: Any) -> Phrase:
 
 
 def _leaves(value: Any, key: str | None) -> Iterator[tuple[str | None, Any]]:
-    """Each string, number and truth value with its key. JSON in a string is opened."""
+    """Yield each string, number and boolean with its key. JSON inside a string is parsed too."""
     pending = [(key, value)]
     while pending:
         key, value = pending.pop()

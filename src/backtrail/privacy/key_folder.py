@@ -1,8 +1,8 @@
-"""The key folder. Looking into it loads no cryptography, which every command would otherwise wait for.
+"""Reads and writes the key folder, without importing `cryptography`, which would slow every command.
 
-It holds numbered sets: `1/` has the first key of each kind, and each rotation adds a set. A set appears by
-one rename, so it is whole or absent, and of processes that race one wins. `KIND-ID.key` is secret;
-`KIND-ID.pub` only seals. A reading key counts wherever in the folder it lies.
+The folder holds numbered sets: `1/` has the first key of each kind, and each rotation adds a set. A set
+appears by one rename, so it is complete or absent, and one of two racing processes wins. `KIND-ID.key` is
+secret, and `KIND-ID.pub` only seals. A reading key is found anywhere in the folder.
 """
 
 import os
@@ -16,7 +16,7 @@ KEY_BYTES = 32
 
 
 def missing_keys_notice(folder: Path, ids: Iterable[str]) -> str | None:
-    """What to say of a store whose data needs these keys. Makes none."""
+    """Return a warning if the folder lacks any of these keys. Never creates a key."""
     with using(folder):
         missing = sorted(set(ids) - {file.stem for file in key_files(folder, "*-*.*")})
     if not missing:
@@ -47,7 +47,7 @@ def sets_in(folder: Path) -> list[int]:
 
 
 def key_files(folder: Path, pattern: str) -> list[Path]:
-    """Hidden folders hold sets that are being made, or lost their race."""
+    """List matching key files. Hidden folders are skipped: they hold unfinished or abandoned sets."""
     places = [place for place in folder.glob("[!.]*") if place.is_dir()]
     return sorted([*folder.glob(pattern), *(file for place in places for file in place.rglob(pattern))])
 
@@ -69,7 +69,7 @@ def read_key(file: Path) -> bytes:
     try:
         key = bytes.fromhex(file.read_text(encoding="utf-8-sig"))
         if len(key) != KEY_BYTES:
-            raise ValueError(f"it holds {len(key)} bytes in place of {KEY_BYTES}")
+            raise ValueError(f"it holds {len(key)} bytes instead of {KEY_BYTES}")
     except (OSError, ValueError) as error:
         raise Denied(f"Cannot read the key {file}: {error}. Check its owner, or restore it.") from error
     return key

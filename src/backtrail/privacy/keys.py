@@ -1,4 +1,4 @@
-"""The keys that a process masks, seals and opens with. `key_folder.py` says how they lie on disk."""
+"""Loads the keys that mask, seal and open values. `key_folder.py` describes their layout on disk."""
 
 import os
 import shutil
@@ -33,7 +33,7 @@ class KeyInfo(NamedTuple):
 
 
 class ReadingKeys:
-    """Whatever keys a folder has to open sealed values with. Makes none."""
+    """Opens sealed values with whichever keys a folder has. Never creates a key."""
 
     def __init__(self, folder: Path | None) -> None:
         self.folder = folder
@@ -76,11 +76,11 @@ class Keys(ReadingKeys):
     @classmethod
     def of_writer(cls, packed: bytes) -> Self:
         if len(packed) != len(KINDS) * KEY_BYTES:
-            raise BacktrailError("The writer's token is cut short or altered. Copy it again, whole.")
+            raise BacktrailError("The writer's token is incomplete or was changed. Copy all of it again.")
         return cls({kind: packed[n * KEY_BYTES : (n + 1) * KEY_BYTES] for n, kind in enumerate(KINDS)})
 
     def for_writer(self) -> bytes:
-        """All that masking and sealing need, and nothing that opens a sealed value."""
+        """Pack the keys that masking and sealing need, and none that opens a sealed value."""
         self._follow_rotation()
         return b"".join(self._current[kind] for kind in KINDS)
 
@@ -89,7 +89,7 @@ class Keys(ReadingKeys):
         return [f"{kind}-{key_id(key)}" for kind, key in self._current.items()]
 
     def hash_secrets(self) -> list[bytes]:
-        """The current one, then those that older data may be indexed under."""
+        """Return the current hash secret, then older ones that stored data may be indexed under."""
         return list(dict.fromkeys([self.hash_secret, *map(read_key, self._files("hash-*.key"))]))
 
     def sealer(self, kind: SealingKind) -> Sealer:
@@ -97,7 +97,7 @@ class Keys(ReadingKeys):
         return Sealer(self._current[kind])
 
     def missing(self, ids: Iterable[str]) -> list[str]:
-        """Those unknown here. A key whose reading half was moved away on purpose is not missing."""
+        """Return the ids that this host does not know. A key whose reading half was moved is not missing."""
         return sorted(set(ids) - {f"{key.kind}-{key.id}" for key in self.listed()})
 
     def listed(self) -> list[KeyInfo]:
@@ -111,7 +111,7 @@ class Keys(ReadingKeys):
         ]
 
     def _follow_rotation(self) -> None:
-        """The hash secret stays: a process must not change its pseudonyms in the middle of a run."""
+        """Load rotated sealing keys. The hash secret stays, so that pseudonyms never change during a run."""
         if self.folder and (sets := sets_in(self.folder)) and sets != self._sets:
             self._current = _current_keys(self.folder) | {"hash": self.hash_secret}
             self._sets = sets
@@ -123,7 +123,7 @@ def holds_keys(folder: Path) -> bool:
 
 
 def rotate_key(folder: Path, kind: KeyKind) -> str:
-    """New data is written under a new key. The old one stays, to read what it sealed."""
+    """Add a key for new data and return its id. The old key stays, to read what it sealed."""
     before = Keys.open(folder).ids
     with using(folder):
         while Keys.open(folder).ids[KINDS.index(kind)] in before:  # another rotation may take the number
@@ -132,7 +132,7 @@ def rotate_key(folder: Path, kind: KeyKind) -> str:
 
 
 def move_reading_keys(folder: Path, target: Path) -> list[str]:
-    """Makes `target` a whole key folder, and leaves `folder` able to write but not to read."""
+    """Copy all keys to `target`, and delete the reading keys from `folder`, which can then only write."""
     if target.resolve().is_relative_to(folder.resolve()):
         raise BacktrailError(f"{target} is inside the key folder. Name a folder outside it.")
     own = Keys.open(folder)

@@ -1,4 +1,4 @@
-"""What one run or session has shown to be private, so that it is masked wherever else it appears."""
+"""Tracks the private values found in one run or session, so they are masked wherever else they appear."""
 
 import threading
 from collections.abc import Iterable
@@ -16,11 +16,13 @@ MOST_PATTERNS = 50_000
 
 class PatternSource(Protocol):
     @property
-    def lessons(self) -> Patterns: ...
+    def patterns(self) -> Patterns: ...
 
 
 class KnownValues:
-    """Bounded: when it is full it forgets the older half, but for credentials and `sensitive` values."""
+    """A bounded set of private values. When full, it drops the older half, credentials and `sensitive` values
+    last.
+    """
 
     __slots__ = ("_confidential", "_known", "_levels", "_lock", "_pending", "state", "withholds")
 
@@ -34,15 +36,15 @@ class KnownValues:
         self._lock = threading.Lock()
 
     def learn(self, scan: PatternSource) -> None:
-        if scan.lessons:
-            self._add(scan.lessons)
+        if scan.patterns:
+            self._add(scan.patterns)
 
     def add_sensitive(self, values: Iterable[str]) -> None:
         for value in values:
             self._add(patterns_of_sensitive(value))
 
     def withhold(self, snapshot: bytes, *, arguments: bool = False) -> None:
-        """A tiny argument, such as `number=3`, is let be: it came from the run, whose replay needs it."""
+        """Learn confidential text. A tiny argument such as `number=3` is skipped, because replay needs it."""
         with self._lock:
             self._withheld().add(snapshot, tiny_too=not arguments)
 
@@ -56,24 +58,24 @@ class KnownValues:
 
     def find(self, view: NormalizedText) -> list[Match]:
         with self._lock:
-            findings = list(self._confidential.find(view)) if self._confidential else []
+            matches = list(self._confidential.find(view)) if self._confidential else []
             if self._pending:
                 self._index_pending()
             text = as_pattern(view.plain) if self._levels else b""
             for level in self._levels:
                 for index, start, end in level.find(text):
-                    if finding := self._known[level.patterns[index]].confirm(view.plain, start, end):
-                        findings.append(finding)
-            return findings
+                    if match := self._known[level.patterns[index]].confirm(view.plain, start, end):
+                        matches.append(match)
+            return matches
 
     def _withheld(self) -> Confidential:
         self._confidential = self._confidential or Confidential()
         self.state, self.withholds = object(), True
         return self._confidential
 
-    def _add(self, lessons: Patterns) -> None:
+    def _add(self, patterns: Patterns) -> None:
         with self._lock:
-            for pattern, known in lessons.items():
+            for pattern, known in patterns.items():
                 before = self._known.get(pattern)
                 if before is None:
                     self._pending.append(pattern)
@@ -92,7 +94,7 @@ class KnownValues:
         self._levels, self._pending = [], list(self._known)
 
     def _index_pending(self) -> None:
-        """Levels of similar size merge, so that a pattern is indexed a logarithmic number of times."""
+        """Index new patterns. Levels of similar size merge, so each is indexed O(log n) times."""
         patterns, self._pending = self._pending, []
         while self._levels and len(self._levels[-1].patterns) <= 2 * len(patterns):
             patterns += self._levels.pop().patterns

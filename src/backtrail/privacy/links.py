@@ -1,4 +1,4 @@
-"""Feedback links. One names a run and carries a signature, so it can report that run and do nothing else."""
+"""Signs feedback links. A link names one run, and allows only a report about that run."""
 
 import hmac
 from collections.abc import Iterable

@@ -8,8 +8,10 @@ _WINDOW = 1 << 18  # hits come as a list, so a large text is searched in windows
 
 
 class Literals:
-    """Unlike Hyperscan and RE2, this engine gives all hits in one call. They take the GIL back for each
-    hit, and beside a busy agent every such time can cost the writer a whole switch interval.
+    """An Aho-Corasick search that returns all hits in one call.
+
+    Hyperscan and RE2 take the GIL again for each hit, which beside a busy thread costs a switch interval each
+    time.
     """
 
     def __init__(self, patterns: Sequence[bytes], *, lasting: bool = False) -> None:
@@ -18,7 +20,7 @@ class Literals:
         self._find = BytesAhoCorasick(patterns, implementation=kind).find_matches_as_indexes
 
     def find(self, text: bytes) -> Iterable[tuple[int, int, int]]:
-        """The index of the pattern, the start and the end of every hit, overlapping ones too."""
+        """Return the pattern index, start and end of every hit, including overlapping ones."""
         return self._find(text, True) if len(text) <= _WINDOW else self._find_in_windows(text)
 
     def _find_in_windows(self, text: bytes) -> Iterator[tuple[int, int, int]]:

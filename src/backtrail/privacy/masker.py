@@ -1,4 +1,4 @@
-"""Turns the personal data and credentials in a snapshot (compact JSON) into keyed pseudonyms."""
+"""Replaces the personal data and credentials in a snapshot (compact JSON) with keyed pseudonyms."""
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -34,7 +34,7 @@ class Masked(Struct, gc=False):
 
 
 class DetectedValue(Struct, frozen=True):
-    """One replaced stretch of a snapshot."""
+    """A part of a snapshot that masking replaces."""
 
     kind: str
     text: str  # with escapes undone
@@ -44,16 +44,16 @@ class DetectedValue(Struct, frozen=True):
 
 
 class Scan(Struct, gc=False):
-    """What a snapshot shows by itself, whatever run it is in."""
+    """The result of running the detectors on a snapshot. It does not depend on the run."""
 
     snapshot: bytes
     view: NormalizedText
-    findings: list[Match]
+    matches: list[Match]
     allowed: tuple[Match, ...]
-    lessons: Patterns
+    patterns: Patterns
     handles: frozenset[str]
     alone: Masked | None = None
-    latest: tuple[object, Masked] | None = None  # with the state of the memory it was masked under
+    latest: tuple[object, Masked] | None = None  # with the state of the known values that it was masked under
 
 
 class Masker:
@@ -66,151 +66,153 @@ class Masker:
         self._short_handles = lru_cache(maxsize=4096)(self._handles_of)
 
     def scan(self, snapshot: bytes, keys: tuple[str, ...] = ()) -> Scan:
-        """`keys` are further keys whose values are private."""
+        """Run the detectors. `keys` are extra keys whose values are private."""
         view = NormalizedText(snapshot)
-        findings = scanner_for(self._privacy.keys + keys, self._privacy.allow_keys).find(view)
+        matches = scanner_for(self._privacy.keys + keys, self._privacy.allow_keys).find(view)
         for start, end, text in encoded_texts(view):
-            findings += self._in_encoded(start, end, text, keys)
-        return self._scan(snapshot, view, findings)
+            matches += self._in_encoded(start, end, text, keys)
+        return self._scan(snapshot, view, matches)
 
-    def mask(self, scan: Scan, memory: KnownValues) -> Masked:
-        state = memory.state
+    def mask(self, scan: Scan, known: KnownValues) -> Masked:
+        state = known.state
         if state is None:
             return self._alone(scan)
         if (latest := scan.latest) and latest[0] is state:
             return latest[1]
-        known = self._known(scan, memory)
-        masked = self._masked(scan, scan.findings + known) if known else self._alone(scan)
+        more = self._known(scan, known)
+        masked = self._masked(scan, scan.matches + more) if more else self._alone(scan)
         scan.latest = state, masked
         return masked
 
-    def sealable(self, scan: Scan, memory: KnownValues) -> bytes:
-        """The raw snapshot, with only credentials and confidential text replaced."""
-        findings = scan.findings + self._known(scan, memory) if memory.withholds else scan.findings
-        withheld = [finding for finding in findings if finding.kind in _NEVER_SEALED]
+    def sealable(self, scan: Scan, known: KnownValues) -> bytes:
+        """Return the snapshot for the vault, with only credentials and confidential text replaced."""
+        matches = scan.matches + self._known(scan, known) if known.withholds else scan.matches
+        withheld = [match for match in matches if match.kind in _NEVER_SEALED]
         return self._masked(scan, withheld).json if withheld else scan.snapshot
 
-    def text(self, text: str, memory: KnownValues) -> tuple[str, Collection[str]]:
+    def text(self, text: str, known: KnownValues) -> tuple[str, Collection[str]]:
         scan = self._scan_short(text) if len(text) <= _SHORT else self._scan_text(text)
-        if memory.state is None and not scan.findings:
+        if known.state is None and not scan.matches:
             return text, _NONE
-        return self._as_text(text, scan, memory)
+        return self._as_text(text, scan, known)
 
-    def error_text(self, text: str, memory: KnownValues) -> tuple[str, Collection[str]]:
-        """Like `text`, and without paths and hosts. A `module:function:line` frame stays as it is."""
-        return (text, _NONE) if _FRAME(text) else self._as_text(text, self.scan_error(text), memory)
+    def error_text(self, text: str, known: KnownValues) -> tuple[str, Collection[str]]:
+        """Mask like `text`, and mask paths and hosts too. A `module:function:line` frame is kept."""
+        return (text, _NONE) if _FRAME(text) else self._as_text(text, self.scan_error(text), known)
 
     def scan_error(self, text: str) -> Scan:
-        """Learn this first, and the error's paths and hosts are also masked where a model is told of it."""
+        """Scan an error message, including its paths and hosts, so that they can be masked elsewhere too."""
         scan = self._scan_text(text)
-        return self._scan(scan.snapshot, scan.view, [*scan.findings, *paths_and_hosts(scan.view)])
+        return self._scan(scan.snapshot, scan.view, [*scan.matches, *paths_and_hosts(scan.view)])
 
-    def identity(self, value: str, memory: KnownValues) -> tuple[str, Collection[str]]:
-        """A run's user: always a pseudonym, and the same one as elsewhere if it is an email or a name."""
-        masked, handles = self.text(value, memory)
+    def identity(self, value: str, known: KnownValues) -> tuple[str, Collection[str]]:
+        """Return a pseudonym for a run's user. An email or a name gets the same one as anywhere else."""
+        masked, handles = self.text(value, known)
         if PSEUDONYM.fullmatch(masked):
             return masked, handles
         handle = self._hash(spelling("user", value))
         return pseudonym("user", handle), {handle, *handles}
 
     def handles(self, raw: str) -> list[str]:
-        """Every handle that a typed value may be indexed under. A pseudonym gives the start of its own."""
+        """Return every handle that a typed value may be indexed under. A pseudonym gives its own prefix."""
         raw = raw.strip()
         text = NormalizedText(quoted(raw)).text[1:-1]
         spellings = dict.fromkeys(spellings_to_search(text) if text.strip(MASKED) else ())
         shown = PSEUDONYM.fullmatch(f"<{raw.strip('<>')}>")  # a shell makes the brackets a nuisance
         return [*([shown[2]] if shown else []), *map(self._hash, spellings)]
 
-    def found(self, scan: Scan, memory: KnownValues) -> list[DetectedValue]:
-        """What `mask` replaces, in order."""
+    def found(self, scan: Scan, known: KnownValues) -> list[DetectedValue]:
+        """Return the values that `mask` would replace, in order."""
         view = scan.view
         return [
-            DetectedValue(finding.kind, view.text[finding.start : finding.end], *edit)
-            for finding in resolve_overlaps(scan.findings + self._known(scan, memory), view.plain)
-            for edit in self._edits(view, [finding])
+            DetectedValue(match.kind, view.text[match.start : match.end], *edit)
+            for match in resolve_overlaps(scan.matches + self._known(scan, known), view.plain)
+            for edit in self._edits(view, [match])
         ]
 
-    def substitute(self, scan: Scan, memory: KnownValues, stand_in: Callable[[DetectedValue], str]) -> bytes:
-        """Like `mask`, with other text in place of each pseudonym."""
-        edits = ((f.start, f.end, quoted(stand_in(f)).decode()[1:-1]) for f in self.found(scan, memory))
+    def substitute(
+        self, scan: Scan, known: KnownValues, replacement: Callable[[DetectedValue], str]
+    ) -> bytes:
+        """Mask like `mask`, with the text that `replacement` gives in place of each pseudonym."""
+        edits = ((f.start, f.end, quoted(replacement(f)).decode()[1:-1]) for f in self.found(scan, known))
         return splice(scan.view.raw, edits).encode()
 
     def _in_encoded(self, start: int, end: int, text: str, keys: tuple[str, ...]) -> list[Match]:
-        """All of the base64 goes, under the pseudonym of the gravest value in it."""
+        """Match a whole base64 string if it holds a private value, under that value's pseudonym."""
         inner = self.scan(quoted(text), keys)
-        if not inner.findings:
+        if not inner.matches:
             return []
-        gravest = max(inner.findings, key=lambda finding: finding.kind == SECRET)
-        spelt = gravest.spelling or spelling(gravest.kind, inner.view.text[gravest.start : gravest.end])
-        return [Match(start, end, gravest.kind, by_shape=True, spelling=spelt)]
+        worst = max(inner.matches, key=lambda match: match.kind == SECRET)
+        spelt = worst.spelling or spelling(worst.kind, inner.view.text[worst.start : worst.end])
+        return [Match(start, end, worst.kind, by_shape=True, spelling=spelt)]
 
     def _scan_text(self, text: str) -> Scan:
         return self.scan(quoted(text))
 
-    def _scan(self, snapshot: bytes, view: NormalizedText, findings: list[Match]) -> Scan:
+    def _scan(self, snapshot: bytes, view: NormalizedText, matches: list[Match]) -> Scan:
         if self._patterns:
-            findings += matches_of(self._patterns, view)
-        if not findings:
-            return Scan(snapshot, view, findings, (), {}, _NONE, Masked(snapshot, _NONE))
-        allowed = [f for f in findings if f.kind == ALLOWED] if self._privacy.allow_keys else []
-        findings = self._without_exceptions(view, findings, allowed)
-        by_shape = {(finding.start, finding.end) for finding in findings if finding.by_shape}
-        lessons: Patterns = {}
+            matches += matches_of(self._patterns, view)
+        if not matches:
+            return Scan(snapshot, view, matches, (), {}, _NONE, Masked(snapshot, _NONE))
+        allowed = [f for f in matches if f.kind == ALLOWED] if self._privacy.allow_keys else []
+        matches = self._without_exceptions(view, matches, allowed)
+        by_shape = {(match.start, match.end) for match in matches if match.by_shape}
+        patterns: Patterns = {}
         handles: set[str] = set()
-        for finding in findings:
-            text = view.text[finding.start : finding.end]
-            handles.update(self._handles(finding, text))
-            if (finding.start, finding.end) not in by_shape:
-                lessons |= patterns_of(finding.kind, text)
-        for name in split_names(findings, view):
+        for match in matches:
+            text = view.text[match.start : match.end]
+            handles.update(self._handles(match, text))
+            if (match.start, match.end) not in by_shape:
+                patterns |= patterns_of(match.kind, text)
+        for name in split_names(matches, view):
             handles.update(self._short_handles("name", name))
-            lessons |= patterns_of("name", name)
-        return Scan(snapshot, view, findings, tuple(allowed), lessons, frozenset(handles))
+            patterns |= patterns_of("name", name)
+        return Scan(snapshot, view, matches, tuple(allowed), patterns, frozenset(handles))
 
     def _without_exceptions(
-        self, view: NormalizedText, findings: list[Match], allowed: list[Match]
+        self, view: NormalizedText, matches: list[Match], allowed: list[Match]
     ) -> list[Match]:
         if self._privacy.allow_values:
-            allowed = allowed + [f for f in findings if self._is_allowed(view.text[f.start : f.end])]
+            allowed = allowed + [f for f in matches if self._is_allowed(view.text[f.start : f.end])]
         if not allowed:
-            return findings
-        vital = [f for f in findings if f.kind in _NEVER_SEALED]
-        return vital + outside(findings, allowed)
+            return matches
+        vital = [f for f in matches if f.kind in _NEVER_SEALED]
+        return vital + outside(matches, allowed)
 
-    def _known(self, scan: Scan, memory: KnownValues) -> list[Match]:
-        known = memory.find(scan.view) if memory.state else []
-        return known and self._without_exceptions(scan.view, known, list(scan.allowed))
+    def _known(self, scan: Scan, known: KnownValues) -> list[Match]:
+        found = known.find(scan.view) if known.state else []
+        return found and self._without_exceptions(scan.view, found, list(scan.allowed))
 
     def _alone(self, scan: Scan) -> Masked:
-        scan.alone = scan.alone or self._masked(scan, scan.findings)
+        scan.alone = scan.alone or self._masked(scan, scan.matches)
         return scan.alone
 
-    def _masked(self, scan: Scan, findings: list[Match]) -> Masked:
+    def _masked(self, scan: Scan, matches: list[Match]) -> Masked:
         view, handles = scan.view, scan.handles
-        stretches = resolve_overlaps(findings, view.plain)
-        if len(findings) > 1 or findings is not scan.findings:
-            more = (self._handles(f, view.text[f.start : f.end]) for f in stretches if f.kind != CONFIDENTIAL)
+        ranges = resolve_overlaps(matches, view.plain)
+        if len(matches) > 1 or matches is not scan.matches:
+            more = (self._handles(f, view.text[f.start : f.end]) for f in ranges if f.kind != CONFIDENTIAL)
             handles = handles.union(*more)
-        return Masked(splice(view.raw, self._edits(view, stretches)).encode(), handles)
+        return Masked(splice(view.raw, self._edits(view, ranges)).encode(), handles)
 
-    def _edits(self, view: NormalizedText, stretches: Iterable[Match]) -> Iterator[tuple[int, int, str]]:
-        for finding in stretches:
-            handle = self._handles(finding, view.text[finding.start : finding.end])[0]
-            yield view.in_raw(finding.start), view.in_raw(finding.end), pseudonym(finding.kind, handle)
+    def _edits(self, view: NormalizedText, ranges: Iterable[Match]) -> Iterator[tuple[int, int, str]]:
+        for match in ranges:
+            handle = self._handles(match, view.text[match.start : match.end])[0]
+            yield view.in_raw(match.start), view.in_raw(match.end), pseudonym(match.kind, handle)
 
-    def _handles(self, finding: Match, text: str) -> tuple[str, ...]:
-        if finding.spelling:
-            return (self._hash(finding.spelling),)
-        return (self._short_handles if len(text) <= _SHORT else self._handles_of)(finding.kind, text)
+    def _handles(self, match: Match, text: str) -> tuple[str, ...]:
+        if match.spelling:
+            return (self._hash(match.spelling),)
+        return (self._short_handles if len(text) <= _SHORT else self._handles_of)(match.kind, text)
 
     def _handles_of(self, kind: str, text: str) -> tuple[str, ...]:
-        """The value's own handle, then any others that should find it."""
+        """Return the value's own handle, then any others that a search should find it by."""
         own = self._hash(spelling(kind, text))
         return (own, *map(self._hash, parts_of_name(text))) if kind == "name" else (own,)
 
-    def _as_text(self, text: str, scan: Scan, memory: KnownValues) -> tuple[str, Collection[str]]:
-        memory.learn(scan)
-        masked = self.mask(scan, memory)
+    def _as_text(self, text: str, scan: Scan, known: KnownValues) -> tuple[str, Collection[str]]:
+        known.learn(scan)
+        masked = self.mask(scan, known)
         if masked.json is scan.snapshot:
             return text, _NONE
         return msgspec.json.decode(masked.json, type=str), masked.handles

@@ -1,4 +1,4 @@
-"""A snapshot as detectors read it: escapes undone and letters folded, with a way back to the original."""
+"""Normalises a snapshot for the detectors, undoing escapes and accents, and maps positions back."""
 
 import html
 import re
@@ -35,7 +35,7 @@ _HARMLESS = str.maketrans({'"': "'", "\\": " ", MASKED: " "})
 
 
 class NormalizedText:
-    """`text` and `plain` have the same length, so one position serves both.
+    """A snapshot without escapes (`text`) and also without accents (`plain`). Both have the same length.
 
     Quotes keep their backslashes, which tell how deep in nested JSON they are.
     """
@@ -73,7 +73,7 @@ class NormalizedText:
         return self._raw_ends[last] + position - self._ends[last]
 
     def _unescape(self, text: str) -> str:
-        """Undoes the escapes that shorten the text, noting where each ends here and in the original."""
+        """Undo the escapes that shorten the text, and record where each ends in both texts."""
         ends, raw_ends = self._ends, self._raw_ends = [0], [0]
 
         def undo(escape: re.Match[str]) -> str:
@@ -87,7 +87,7 @@ class NormalizedText:
 
 @lru_cache(maxsize=4096)
 def _meaning(escape: str) -> str:
-    """The character that an escape stands for, or none."""
+    """Return the character that an escape stands for, or an empty string."""
     parts = _ESCAPE.match(escape)
     assert parts is not None
     if parts["high"]:
@@ -105,12 +105,12 @@ def _meaning(escape: str) -> str:
 
 
 def quoted(text: str) -> bytes:
-    """The snapshot of a string."""
+    """Return the snapshot of a string."""
     return msgspec.json.encode(text if text.isascii() else text.encode(errors="replace").decode())
 
 
 def fold(text: str) -> str:
-    """One byte for each character: `Łukasz Işık` reads `Lukasz Isik`."""
+    """Reduce each character to one byte: `Łukasz Işık` becomes `Lukasz Isik`."""
     return text if text.isascii() else _fold_letters(text, {c for c in text if not c.isascii()})
 
 
@@ -124,7 +124,7 @@ def _fold_letters(text: str, foreign: set[str]) -> str:
 
 @lru_cache(maxsize=16384)
 def _folded(character: str) -> str:
-    """Scripts without capitals land above ASCII, where no word boundary is asked of them."""
+    """Fold one character. Caseless scripts map above ASCII, where no word boundary is required."""
     spelling = anyascii(character)
     if character.isalpha():
         if not (character.isupper() or character.islower()):

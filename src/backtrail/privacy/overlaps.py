@@ -1,4 +1,4 @@
-"""Turns findings that overlap or belong together into the stretches that are replaced."""
+"""Merges matches that overlap or belong together into the ranges that are replaced."""
 
 from bisect import bisect_right
 from collections.abc import Iterator
@@ -14,24 +14,24 @@ _FARTHEST_PART = 160  # between a first name and its surname
 _start = attrgetter("start")
 
 
-def resolve_overlaps(findings: list[Match], plain: str) -> list[Match]:
-    """In order and apart. The longer finding wins, then the one that knows best what it found."""
-    if len(findings) < 2:
-        return findings
+def resolve_overlaps(matches: list[Match], plain: str) -> list[Match]:
+    """Return sorted matches that do not overlap. The longer match wins, then the more specific one."""
+    if len(matches) < 2:
+        return matches
     # A cue takes in any digits that follow, where a checksum says exactly how far the number goes.
-    checked = {(f.start, f.kind) for f in findings if f.by_shape and f.kind in _EXACT}
-    findings = [f for f in findings if f.by_shape or (f.start, f.kind) not in checked]
+    checked = {(f.start, f.kind) for f in matches if f.by_shape and f.kind in _EXACT}
+    matches = [f for f in matches if f.by_shape or (f.start, f.kind) not in checked]
     kept: list[Match] = []
-    for finding in sorted(findings, key=lambda f: (f.start, -f.end, not f.by_shape, f.kind in _VAGUE)):
+    for match in sorted(matches, key=lambda f: (f.start, -f.end, not f.by_shape, f.kind in _VAGUE)):
         last = kept[-1] if kept else None
-        if last is None or finding.start > last.end + 1:
-            kept.append(finding)
-        elif finding.end <= last.end:
+        if last is None or match.start > last.end + 1:
+            kept.append(match)
+        elif match.end <= last.end:
             continue
-        elif last.kind == finding.kind and (finding.start < last.end or _is_one_name(last, finding, plain)):
-            kept[-1] = Match(last.start, finding.end, last.kind)
+        elif last.kind == match.kind and (match.start < last.end or _is_one_name(last, match, plain)):
+            kept[-1] = Match(last.start, match.end, last.kind)
         else:
-            kept.append(finding if finding.start >= last.end else Match(last.end, finding.end, finding.kind))
+            kept.append(match if match.start >= last.end else Match(last.end, match.end, match.kind))
     return kept
 
 
@@ -39,17 +39,17 @@ def _is_one_name(first: Match, second: Match, plain: str) -> bool:
     return first.kind == "name" and plain[first.end : second.start] in (" ", "-", "+")
 
 
-def outside(findings: list[Match], covers: list[Match]) -> list[Match]:
-    """The findings that lie within none of `covers`."""
+def outside(matches: list[Match], covers: list[Match]) -> list[Match]:
+    """Return the matches that lie within none of `covers`."""
     covers = sorted(covers, key=_start)
     starts = list(map(_start, covers))
     reach = [0, *accumulate((cover.end for cover in covers), max)]
-    return [finding for finding in findings if finding.end > reach[bisect_right(starts, finding.start)]]
+    return [match for match in matches if match.end > reach[bisect_right(starts, match.start)]]
 
 
-def split_names(findings: list[Match], view: NormalizedText) -> Iterator[str]:
-    """Whole names whose first name and surname stand under two keys of one record."""
-    parts = {finding.start: finding for finding in findings if finding.part}
+def split_names(matches: list[Match], view: NormalizedText) -> Iterator[str]:
+    """Yield full names whose first name and surname are under two keys of one record."""
+    parts = {match.start: match for match in matches if match.part}
     waiting: Match | None = None
     for _, part in sorted(parts.items()):
         close = waiting and part.start - waiting.end < _FARTHEST_PART

@@ -1,4 +1,4 @@
-"""A value that was found once, and the ways it may be written when it comes back."""
+"""Lists the spellings in which a value that was found once may appear again."""
 
 import html
 import re
@@ -35,7 +35,7 @@ class KnownValue(Struct, frozen=True):
 
     @property
     def rank(self) -> int:
-        """Which of two lessons of the same text holds, and which is forgotten last."""
+        """Priority of a known value. The higher one wins a conflict and is evicted last."""
         return 3 if self.kind == SECRET else 2 if self.kind == "private" else self.match != "declined"
 
     def confirm(self, plain: str, start: int, end: int) -> Match | None:
@@ -57,7 +57,7 @@ _NAME, _DECLINED, _WHOLE_NAME = (
 
 
 def as_pattern(plain: str) -> bytes:
-    """Case does not count, and a query string writes a space as a plus."""
+    """Normalise a text for comparison: lower case, and a space for a query string's plus sign."""
     return plain.encode("latin-1").translate(_AS_PATTERN)
 
 
@@ -68,7 +68,7 @@ def _is_inside_a_word(plain: str, start: int, end: int) -> bool:
 
 
 def _end_of_name(plain: str, start: int, end: int) -> int:
-    """0 where the letters are something else: the airport MIA, the verb "will", the id mia-li-3668."""
+    """Return where the name ends, or 0 if it is not a name: the airport MIA, "will", the id mia-li-3668."""
     word = plain[start:end]
     if not word.isascii():
         return end
@@ -89,7 +89,7 @@ def _is_word(text: str) -> bool:
 
 
 def _is_polish(word: str) -> bool:
-    """An ordinary word, such as "marka", though not "kowalski", which is a name first."""
+    """Return whether it is an ordinary Polish word, like "marka", and not mainly a name, like "kowalski"."""
     flags = look_up(word)
     return WordClass.POLISH in flags and (
         WordClass.DECLINED in flags or not flags & (WordClass.COMMON_GIVEN | WordClass.COMMON_SURNAME)
@@ -98,7 +98,7 @@ def _is_polish(word: str) -> bool:
 
 @lru_cache(maxsize=4096)
 def patterns_of(kind: str, text: str) -> Patterns:
-    """What to look for from now on, given a finding. A value too common to tell apart gives nothing."""
+    """Return the patterns by which to find a detected value again. A very common value has none."""
     plain = fold(text)
     if len(plain) > _LONGEST:
         return {}
@@ -119,7 +119,7 @@ def patterns_of(kind: str, text: str) -> Patterns:
 
 
 def _is_street(line: str) -> bool:
-    """A town or a postcode alone is also where a flight goes."""
+    """Return whether the line is a street address. A town or postcode alone may be a flight's destination."""
     return bool(re.search(r"\d", line) and re.search("[A-Za-z]{3}", line))
 
 
@@ -140,14 +140,14 @@ def _of_name(plain: str) -> Patterns:
 
 
 def patterns_of_sensitive(value: str) -> Patterns:
-    """A value that the agent's author named is masked however common it is."""
+    """Return the patterns of a value that the agent's author named. It is masked however common it is."""
     text = _viewed(value).strip()
     match: Literal["anywhere", "word"] = "anywhere" if len(text) >= _SHORTEST_ANYWHERE else "word"
     return _in_any_escaping(text, KnownValue("private", match, spelling("private", text)))
 
 
 def _in_any_escaping(text: str, known: KnownValue) -> Patterns:
-    """A quote, a backslash or a line break grows with each level of JSON around it."""
+    """Return a text's patterns at each level of escaping, which changes quotes, backslashes and newlines."""
     forms = {text}
     if re.search(r"[\\\n\t]", text):
         bare = re.sub(r"\\(.)| *(\n)| *(\t)", lambda found: found[found.lastindex or 0], text)

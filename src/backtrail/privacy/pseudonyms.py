@@ -1,4 +1,4 @@
-"""Keyed hashes of personal values, and the pseudonyms that show their start."""
+"""Computes keyed hashes of personal values, and the pseudonyms that show their first digits."""
 
 import re
 from collections.abc import Callable
@@ -13,7 +13,7 @@ def pseudonym(kind: str, handle: str) -> str:
 
 
 def keyed_hash(secret: bytes) -> Callable[[str], str]:
-    """The function from a value's canonical spelling to its handle: 32 hex digits."""
+    """Return a function that maps a value's canonical spelling to its handle of 32 hex digits."""
     keyed = blake2b(key=blake2b(secret).digest(), digest_size=16, person=b"pseudonym")
 
     def handle(spelling: str) -> str:

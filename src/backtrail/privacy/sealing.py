@@ -25,7 +25,7 @@ _NONCE_END = _HEADER_END + _NONCE_BYTES
 
 
 def key_id(key: bytes) -> str:
-    """Names a public key or a hash secret without giving it away."""
+    """Return an id for a public key or a hash secret that does not reveal it."""
     return hashlib.sha256(b"backtrail key id" + key).digest()[:_ID_BYTES].hex()
 
 
@@ -34,12 +34,12 @@ def public_key(private: bytes) -> bytes:
 
 
 def sealed_for(blob: bytes) -> str:
-    """The id of the key that opens it."""
+    """Return the id of the key that opens the blob."""
     return blob[len(_FORMAT) : _ID_END].hex()
 
 
 class Sealer:
-    """One key agreement, which is the costly part, for many values. Safe across threads and forks."""
+    """Seals many values with one key agreement, which is the slow part. Safe across threads and forks."""
 
     def __init__(self, public: bytes) -> None:
         one_time = X25519PrivateKey.generate()

@@ -1,4 +1,4 @@
-"""Replaces stretches of a JSON text so that it stays JSON."""
+"""Replaces parts of a JSON text so that it stays valid JSON."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -10,7 +10,7 @@ _NESTED_KEY_END = re.compile(r'(\\+")[:,] ?\[{0,2}$').search
 
 
 def splice(raw: str, edits: Iterable[tuple[int, int, str]]) -> str:
-    """`edits` are (start, end, text) in order, where the text needs no escaping."""
+    """Apply `edits`, which are sorted (start, end, text) triples whose text needs no escaping."""
     parts: list[str] = []
     done = 0
     strings: _Strings | None = None
@@ -32,7 +32,7 @@ def splice(raw: str, edits: Iterable[tuple[int, int, str]]) -> str:
 
 
 class _Strings:
-    """Knows where a JSON text's strings and escapes are. Asked about positions in rising order."""
+    """Locates the strings and escapes of a JSON text. Positions must be asked for in rising order."""
 
     def __init__(self, raw: str) -> None:
         self._raw = raw
@@ -49,7 +49,7 @@ class _Strings:
         return (start, end) if start >= 0 and end > position else (position, position)
 
     def pieces(self, start: int, end: int, text: str) -> Iterator[tuple[int, int, str]]:
-        """The edit, once for each string or bare value that it touches."""
+        """Split an edit into one for each string or bare value that it touches."""
         marked = self._marked
         start = max(start, self._position)
         self._inside ^= marked.count('"', self._position, start) % 2 == 1
@@ -75,6 +75,6 @@ class _Strings:
         return start, end
 
     def _quoted_if_nested(self, start: int, end: int, text: str) -> str:
-        """A number of JSON inside a string becomes a string of that JSON."""
+        """Quote the replacement of a number in nested JSON, so that the nested JSON stays valid."""
         key_end = _NESTED_KEY_END(self._raw, max(start - 20, 0), start)
         return f"{key_end[1]}{text}{key_end[1]}" if key_end and self._raw[end] in ",}]" else text

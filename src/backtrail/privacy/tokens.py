@@ -1,4 +1,4 @@
-"""How a token is spelt: `bt_SECRET`, and for one that writes, `bt_SECRET.KEYS`."""
+"""Parses and formats tokens: `bt_SECRET`, or `bt_SECRET.KEYS` for a token that writes."""
 
 import base64
 import hashlib
@@ -25,12 +25,14 @@ def new_secret() -> str:
 
 
 def fingerprint(secret: str) -> str:
-    """What a store keeps of a secret. 192 random bits need no salt and no slow hash."""
+    """Return the hash that a store keeps of a secret. 192 random bits need no salt or slow hash."""
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
 def parse_token(text: str) -> Token:
-    malformed = Denied("That is no whole token. Copy all that `backtrail token create` printed, from bt_ on.")
+    malformed = Denied(
+        "The token is incomplete. Copy all that `backtrail token create` printed, starting at bt_."
+    )
     if not (match := _TOKEN.fullmatch(text.strip())):
         raise malformed
     auth, keys = match.groups()

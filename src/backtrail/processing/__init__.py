@@ -1,1 +1,1 @@
-"""The only door to a store: price, trace sources, mask, cut, hash, seal."""
+"""Turns raw spans into stored records: parses, masks, prices and seals them."""

@@ -1,4 +1,4 @@
-"""Makes audit entries of write calls."""
+"""Builds audit entries for calls of write tools."""
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
@@ -30,7 +30,7 @@ _MAX_IDS_OF_INTENT = 8  # the agent waits for each
 
 
 class _Examined(Struct):
-    """What a whole value adds to an entry."""
+    """The parts of an audit entry that come from a whole value."""
 
     terms: set[str] = set()
     masked: Any = None
@@ -39,34 +39,34 @@ class _Examined(Struct):
 
 class Auditor:
     def __init__(
-        self, keys: Keys, masker: Masker, journal: Callable[[], AuditLog], reader: ValueParser
+        self, keys: Keys, masker: Masker, journal: Callable[[], AuditLog], parser: ValueParser
     ) -> None:
         self._keys, self._masker, self._journal = keys, masker, journal
-        self._reader = reader
+        self._parser = parser
         self._late: dict[str, Entry] = {}  # few, as no further write tool runs while the log is broken
         self._warned = False
 
-    def intend(self, raw: RawSpan, memory: KnownValues) -> None:
-        """On disk, synced, on return."""
-        arguments = self._examine(raw.input, raw, memory, _MAX_IDS_OF_INTENT, sealed=True)
+    def intend(self, raw: RawSpan, known: KnownValues) -> None:
+        """Store the intent to call a write tool. It is synced to disk on return."""
+        arguments = self._examine(raw.input, raw, known, _MAX_IDS_OF_INTENT, sealed=True)
         agent, user = (raw.info.agent, raw.info.user) if raw.info else (None, None)
-        facts = _facts(raw, _masked(self._masker.text, raw.name, memory), key=raw.idempotency_key)
-        facts.agent = agent and _masked(self._masker.text, agent, memory)
+        metadata = _metadata(raw, _masked(self._masker.text, raw.name, known), key=raw.idempotency_key)
+        metadata.agent = agent and _masked(self._masker.text, agent, known)
         line = AuditLine(
-            user=user and _masked(self._masker.identity, user, memory), input=_outline(arguments.masked)
+            user=user and _masked(self._masker.identity, user, known), input=_outline(arguments.masked)
         )
         sealed = _seal(self._keys.sealer("audit"), arguments)
-        self._journal().append([_entry("intent", raw, facts, line, arguments.terms, sealed)])
+        self._journal().append([_entry("intent", raw, metadata, line, arguments.terms, sealed)])
 
     def enter(self, pairs: Sequence[tuple[RawSpan, Span, KnownValues]]) -> None:
-        """Outcomes, and calls that are known only after the fact."""
+        """Store outcomes, and calls that are known only after they ran."""
         sealer, entries = self._keys.sealer("audit"), []
-        for raw, span, memory in pairs:
+        for raw, span, known in pairs:
             if span.kind == "tool" and span.effect in WRITES:
-                entries.append(self._of_tool(raw, span, memory, sealer))
+                entries.append(self._of_tool(raw, span, known, sealer))
             elif span.kind == "model":
-                entries += self._of_replies(raw, span, memory)
-                entries += self._of_asks(raw, span, memory, sealer)
+                entries += self._of_tool_results(raw, span, known)
+                entries += self._of_tool_calls(raw, span, known, sealer)
         # An outcome's call is on record already, so a log that broke in between need not hold up the traces.
         if all(entry.kind == "outcome" for entry in entries):
             self._late.update({entry.id: entry for entry in entries})
@@ -75,7 +75,7 @@ class Auditor:
             self._journal().append(entries)
 
     def catch_up(self) -> bool:
-        """Enters the outcomes that wait. False while the log cannot take them."""
+        """Store the waiting outcomes. Returns False while the log is unavailable."""
         if late := self._late.copy():
             try:
                 self._journal().append(list(late.values()))
@@ -88,61 +88,63 @@ class Auditor:
                 self._late.pop(entered, None)
         return True
 
-    def _of_tool(self, raw: RawSpan, span: Span, memory: KnownValues, sealer: Sealer) -> Entry:
-        arguments = self._examine(_whole(raw.input, span.input), raw, memory, sealed=not raw.audited)
-        result = self._examine(_whole(raw.output, span.output), raw, memory)
-        facts = _facts(span, span.name, key=span.idempotency_key, status=span.status, call_id=span.call_id)
-        facts.input_hash = span.input and span.input.hash
-        facts.agent = span.info and span.info.agent
+    def _of_tool(self, raw: RawSpan, span: Span, known: KnownValues, sealer: Sealer) -> Entry:
+        arguments = self._examine(_whole(raw.input, span.input), raw, known, sealed=not raw.audited)
+        result = self._examine(_whole(raw.output, span.output), raw, known)
+        metadata = _metadata(
+            span, span.name, key=span.idempotency_key, status=span.status, call_id=span.call_id
+        )
+        metadata.input_hash = span.input and span.input.hash
+        metadata.agent = span.info and span.info.agent
         line = AuditLine(user=span.info and span.info.user, input=_preview(span.input), output=_result(span))
         kind: EntryKind = "outcome" if raw.audited else "call"
-        return _entry(kind, span, facts, line, arguments.terms | result.terms, _seal(sealer, arguments))
+        return _entry(kind, span, metadata, line, arguments.terms | result.terms, _seal(sealer, arguments))
 
-    def _of_asks(self, raw: RawSpan, span: Span, memory: KnownValues, sealer: Sealer) -> Iterator[Entry]:
+    def _of_tool_calls(self, raw: RawSpan, span: Span, known: KnownValues, sealer: Sealer) -> Iterator[Entry]:
         writes = [(index, ask) for index, ask in enumerate(span.asks or ()) if ask.effect in WRITES]
         calls = read_reply(decode(raw.output)).calls if writes and isinstance(raw.output, bytes) else []
         for index, ask in writes:
             given = encode(calls[index].arguments) if len(calls) == len(span.asks or ()) else None
-            arguments = self._examine(_whole(given, ask.input), raw, memory, sealed=True)
-            facts = _facts(span, ask.name, effect=ask.effect, call_id=ask.call_id, index=index)
-            facts.input_hash = ask.input and ask.input.hash
-            facts.agent = span.info and span.info.agent
+            arguments = self._examine(_whole(given, ask.input), raw, known, sealed=True)
+            metadata = _metadata(span, ask.name, effect=ask.effect, call_id=ask.call_id, index=index)
+            metadata.input_hash = ask.input and ask.input.hash
+            metadata.agent = span.info and span.info.agent
             line = AuditLine(input=_preview(ask.input))
-            yield _entry("ask", span, facts, line, arguments.terms, _seal(sealer, arguments))
+            yield _entry("ask", span, metadata, line, arguments.terms, _seal(sealer, arguments))
 
-    def _of_replies(self, raw: RawSpan, span: Span, memory: KnownValues) -> Iterator[Entry]:
+    def _of_tool_results(self, raw: RawSpan, span: Span, known: KnownValues) -> Iterator[Entry]:
         writes = [(index, reply) for index, reply in enumerate(span.replies or ()) if reply.effect in WRITES]
         results = _new_results(raw) if writes else []
         for index, reply in writes:
             given = encode(results[index].content) if len(results) == len(span.replies or ()) else None
-            result = self._examine(_whole(given, reply.output), raw, memory)
+            result = self._examine(_whole(given, reply.output), raw, known)
             status = "rejected" if reply.rejection else "ok"
-            facts = _facts(span, reply.name or "", status=status, call_id=reply.call_id, index=index)
-            yield _entry("reply", span, facts, AuditLine(output=_preview(reply.output)), result.terms, b"")
+            metadata = _metadata(span, reply.name or "", status=status, call_id=reply.call_id, index=index)
+            yield _entry("reply", span, metadata, AuditLine(output=_preview(reply.output)), result.terms, b"")
 
     def _examine(
-        self, value: object, raw: RawSpan, memory: KnownValues, ids: int = _MAX_IDS, *, sealed: bool = False
+        self, value: object, raw: RawSpan, known: KnownValues, ids: int = _MAX_IDS, *, sealed: bool = False
     ) -> _Examined:
-        """`value` is a snapshot, or the preview of one that was cut elsewhere."""
+        """Mask and index `value`, which is a snapshot or the preview of a value that was cut elsewhere."""
         secret = self._keys.hash_secret
         if isinstance(value, str):
             return _Examined(handle_terms(_pseudonyms(value)) | id_terms(value, secret, ids))
         if raw.confidential or not isinstance(value, bytes):
             return _Examined()
-        if (scan := self._reader.part(value, raw.mask).scan) is None:
+        if (scan := self._parser.part(value, raw.mask).scan) is None:
             return _Examined()
         try:
-            masked = self._masker.mask(scan, memory)
-            sealable = self._masker.sealable(scan, memory) if sealed else None
+            masked = self._masker.mask(scan, known)
+            sealable = self._masker.sealable(scan, known) if sealed else None
             decoded = decode(masked.json)
         except Exception:  # what cannot be masked is not kept, but the call is entered all the same
             return _Examined()
         return _Examined(handle_terms(masked.handles) | id_terms(decoded, secret, ids), decoded, sealable)
 
 
-def _masked(how: TextMasker, text: str, memory: KnownValues) -> str:
+def _masked(how: TextMasker, text: str, known: KnownValues) -> str:
     try:
-        return how(printable(text), memory)[0]
+        return how(printable(text), known)[0]
     except Exception:
         return UNMASKABLE
 
@@ -154,7 +156,7 @@ def _whole(given: object, value: Value | None) -> bytes | str | None:
 
 
 def _new_results(raw: RawSpan) -> list[MessageResult]:
-    """Those after the history's last assistant message."""
+    """Return the tool results that follow the history's last assistant message."""
     history = decode(raw.input) if isinstance(raw.input, bytes) else raw.input
     results: list[MessageResult] = []
     for item in reversed(history) if isinstance(history, list) else ():
@@ -166,8 +168,7 @@ def _new_results(raw: RawSpan) -> list[MessageResult]:
 
 
 def _outline(masked: Any) -> str:
-    """Argument names and pseudonyms alone. The tool may yet call a value sensitive, so none shows until the
-    outcome."""
+    """Return only argument names and pseudonyms, because the tool may still mark a value as sensitive."""
     arguments = parse_embedded_json(masked)
     outline = {
         name: value if isinstance(value, str) and PSEUDONYM.fullmatch(value) else "…"
@@ -194,8 +195,8 @@ def _seal(sealer: Sealer, arguments: _Examined) -> bytes:
     return sealer.seal(compress(arguments.sealable)) if arguments.sealable else b""
 
 
-def _facts(span: SpanFields, tool: str, **of_call: Any) -> CallMetadata:
-    facts = CallMetadata(
+def _metadata(span: SpanFields, tool: str, **of_call: Any) -> CallMetadata:
+    metadata = CallMetadata(
         tool=tool,
         effect=span.effect,
         span=span.id,
@@ -206,21 +207,21 @@ def _facts(span: SpanFields, tool: str, **of_call: Any) -> CallMetadata:
         instrumentation=span.instrumentation,
         response_id=span.response_id,
     )
-    return structs.replace(facts, **of_call)
+    return structs.replace(metadata, **of_call)
 
 
 def _entry(
-    kind: EntryKind, span: SpanFields, facts: CallMetadata, line: AuditLine, terms: set[str], sealed: bytes
+    kind: EntryKind, span: SpanFields, metadata: CallMetadata, line: AuditLine, terms: set[str], sealed: bytes
 ) -> Entry:
     entered, terms = now(), terms | user_terms(_pseudonyms(line.user))
     return Entry(
-        id=blake2b(f"{span.run} {span.id} {kind} {facts.index}".encode(), digest_size=16).hexdigest(),
+        id=blake2b(f"{span.run} {span.id} {kind} {metadata.index}".encode(), digest_size=16).hexdigest(),
         kind=kind,
         run=span.run,
         at_us=to_us(span.started_at or entered),
         entered_us=to_us(entered),
-        facts=encode(facts).decode(),
+        facts=encode(metadata).decode(),
         line=encode(line).decode(),
         sealed=sealed,
-        terms=sorted(terms | {key_term(facts.key)} if facts.key else terms),
+        terms=sorted(terms | {key_term(metadata.key)} if metadata.key else terms),
     )

@@ -1,4 +1,4 @@
-"""Raw values, decoded, hashed and scanned once each."""
+"""Decodes, hashes and scans raw values, once each."""
 
 from contextlib import suppress
 from hashlib import blake2b
@@ -18,7 +18,7 @@ _MESSAGE_BYTES = 8_000_000
 _VALUE_BYTES = 300_000
 _PART_BYTES = 1200  # what a part weighs beside its snapshot
 _MANY_MESSAGES = 100
-_LONG_CHATS = 4
+_LONG_HISTORIES = 4
 _LONG_HISTORY = 4000  # bytes, from which a history within an object is worth storing message by message
 _split_list = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _split_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
@@ -42,7 +42,7 @@ class ParsedValue(msgspec.Struct, eq=False, gc=False):
 
 
 class ParsedHistory:
-    """A list of messages, perhaps as one `field` of an object, the `envelope`."""
+    """A list of messages. If the list is one `field` of an object, `envelope` is the rest of that object."""
 
     __slots__ = ("envelope", "field", "hash", "messages", "prefixes", "size")
 
@@ -59,15 +59,15 @@ class ParsedHistory:
         return [*self.messages, self.envelope] if self.envelope else self.messages
 
     @property
-    def news_from(self) -> int:
-        """Where the messages start that came after the model last spoke."""
+    def new_from(self) -> int:
+        """The index of the first message after the model's last turn."""
         place = len(self.messages)
         while place and self.messages[place - 1].message.role != "assistant":
             place -= 1
         return place
 
 
-class _Chat(NamedTuple):
+class _LongHistory(NamedTuple):
     snapshots: list[Snapshot]
     keys: tuple[str, ...]
     history: ParsedHistory
@@ -75,7 +75,7 @@ class _Chat(NamedTuple):
 
 class ValueParser:
     def __init__(self, secret: bytes, masker: Masker | None = None) -> None:
-        """With no masker it only hashes."""
+        """Without a masker, the parser only hashes."""
         self._masker = masker
         self._value_hash = blake2b(key=secret[:64], person=b"value", digest_size=HASH_BYTES).copy
         self._link_hash = blake2b(key=secret[:64], person=b"link", digest_size=HASH_BYTES).copy
@@ -83,7 +83,7 @@ class ValueParser:
         # longer they would only make work for the agent's garbage collector.
         self._messages: LRUCache[object, ParsedValue] = LRUCache(_MESSAGE_BYTES)
         self._values: LRUCache[object, ParsedValue] = LRUCache(_VALUE_BYTES)
-        self._long_chats: list[_Chat] = []
+        self._long_histories: list[_LongHistory] = []
 
     def part(self, snapshot: Snapshot, keys: tuple[str, ...] = (), *, lasting: bool = False) -> ParsedValue:
         cache = self._messages if lasting else self._values
@@ -98,7 +98,7 @@ class ValueParser:
     def whole(
         self, raw: Snapshot | list[Snapshot], keys: tuple[str, ...], *, context: bool
     ) -> ParsedValue | ParsedHistory:
-        """`context` says that this is a model's input, where any list is taken for messages."""
+        """Parse a value or a history. `context` marks a model's input, where any list counts as messages."""
         if isinstance(raw, list):
             return self._history(raw, keys) if raw else self.part(b"[]")
         if context or (len(raw) > _LONG_HISTORY and b'"role"' in raw):
@@ -108,10 +108,10 @@ class ValueParser:
                 pass
         return self.part(raw, keys)
 
-    def learn_error(self, message: str, memory: KnownValues) -> None:
+    def learn_error(self, message: str, known: KnownValues) -> None:
         with suppress(Exception):  # masking the message meets the same fault, and withholds it
             if self._masker:
-                memory.learn(self._masker.scan_error(printable(message)))
+                known.learn(self._masker.scan_error(printable(message)))
 
     def link(self, *hashes: bytes) -> bytes:
         link = self._link_hash()
@@ -147,13 +147,13 @@ class ValueParser:
             prefixes.append(prefix := self.link(prefix, message.hash))
         history = ParsedHistory(messages, prefixes)
         if is_long:
-            others = [chat for chat in self._long_chats if chat.history is not earlier]
-            self._long_chats = [_Chat(snapshots, keys, history), *others][:_LONG_CHATS]
+            others = [chat for chat in self._long_histories if chat.history is not earlier]
+            self._long_histories = [_LongHistory(snapshots, keys, history), *others][:_LONG_HISTORIES]
         return history
 
     def _continued(self, snapshots: list[Snapshot], keys: tuple[str, ...]) -> ParsedHistory | None:
-        """One comparison finds a long chat's last turn, where looking up each message would take longer."""
-        for chat in self._long_chats:
+        """Return the long history that this one extends. One comparison beats looking up each message."""
+        for chat in self._long_histories:
             if chat.keys == keys and snapshots[: len(chat.snapshots)] == chat.snapshots:
                 return chat.history
         return None

@@ -1,4 +1,4 @@
-"""Raw spans in, one masked and sealed batch out."""
+"""Turns a list of raw spans into one masked and sealed batch, and stores it."""
 
 import threading
 from collections import defaultdict
@@ -34,7 +34,7 @@ Written = tuple[RawSpan, Span, KnownValues]
 class _ParsedRun(NamedTuple):
     run: str
     state: RunState
-    readings: list[ParsedSpan]
+    spans: list[ParsedSpan]
     infos: list[RunInfo]
 
 
@@ -47,14 +47,14 @@ class Pipeline:
         self._masker = masker
         self._sink = sink
         self._pricing = Pricing(settings)
-        self._reader = ValueParser(keys.hash_secret, masker)
-        self.auditor = Auditor(keys, masker, journal, self._reader)
+        self._parser = ValueParser(keys.hash_secret, masker)
+        self.auditor = Auditor(keys, masker, journal, self._parser)
         self._vault = Vault(keys, sink)
         self._states = RunStates()
         self._lock = threading.Lock()
 
     def write(self, spans: Sequence[RawSpan], losses: Mapping[str, int] | None = None) -> None:
-        """Durable on return. After an error the same spans may be written again."""
+        """Mask and store the spans, durably. After an error the same spans may be written again."""
         runs = _by_run(spans)
         with self._lock:
             try:
@@ -64,8 +64,8 @@ class Pipeline:
                 raise
 
     def write_feedback(self, report: Feedback) -> Feedback:
-        """Masks a new report, or a triaged one, and stores it."""
-        redactor = self._redactor(report.run, self._states.known(report.run))
+        """Mask a new or triaged report, and store it."""
+        redactor = self._redactor(report.run, self._states.peek(report.run))
         masked = structs.replace(
             report,
             comment=report.comment and redactor.text(report.comment, COMMENT_CHARS),
@@ -76,12 +76,12 @@ class Pipeline:
         return masked
 
     def learn(self, spans: Iterable[RawSpan]) -> None:
-        """Lets the runs' memories know these spans ahead of their turn. Never waits for a write."""
+        """Learn the private values in spans that will be written later. Never waits for a write."""
         for run, own in _by_run(spans).items():
             self._read(run, own)
 
     def memory_of(self, raw: RawSpan) -> KnownValues:
-        return self._states.of(raw.run, raw.info and raw.info.session).memory
+        return self._states.of(raw.run, raw.info and raw.info.session).known
 
     def _write(self, runs: dict[str, list[RawSpan]], batch: Batch) -> None:
         self._vault.start_batch()
@@ -97,10 +97,10 @@ class Pipeline:
         self._sink.write(batch)
 
     def _roll_back_caches(self, runs: Iterable[str]) -> None:
-        """What a failed batch held is not in the store, so no later batch may count on it."""
+        """Clear the deduplication caches after a failed write, so the next batch stores the values again."""
         self._vault.forget_histories()
         for run in runs:
-            state = self._states.known(run)
+            state = self._states.peek(run)
             state.seen.clear()
             state.sealed.clear()
             state.private_sealed = 0
@@ -113,22 +113,22 @@ class Pipeline:
         state = self._states.of(run, next((info.session for info in infos if info.session), None))
         for info in infos:
             if info.tags:
-                read_object(info.tags, self._reader, state)
-        return _ParsedRun(run, state, [ParsedSpan(raw, self._reader, state) for raw in spans], infos)
+                read_object(info.tags, self._parser, state)
+        return _ParsedRun(run, state, [ParsedSpan(raw, self._parser, state) for raw in spans], infos)
 
     def _mask_run(
         self, read: _ParsedRun, losses: dict[str, int], writes: list[Written]
     ) -> tuple[ValueRedactor, list[Span]]:
-        run, state, readings, infos = read
+        run, state, spans, infos = read
         redactor = self._redactor(run, state)
         replayed = any(info.replay_of for info in infos)
         masked: list[Span] = []
         last_info, last_masked_info = None, None
-        for reading in readings:
-            raw = reading.raw
+        for parsed in spans:
+            raw = parsed.raw
             if raw.kind == "model":
                 self._pricing.price(raw)
-            span = mask_span(reading, redactor, self._settings, self._keys.hash_id)
+            span = mask_span(parsed, redactor, self._settings, self._keys.hash_id)
             # Facts that a source repeats on every span are stored once a batch.
             if raw.info and raw.info != last_info:
                 last_info = raw.info
@@ -136,7 +136,7 @@ class Pipeline:
             elif raw.info and (raw.parent is None or raw.kind == "run"):
                 span.info = last_masked_info
             if raw.status != "open" and not replayed and _touches_a_write(span):
-                writes.append((raw, span, state.memory))
+                writes.append((raw, span, state.known))
             masked.append(span)
         if any(span.parent is None and span.status != "open" for span in masked):
             self._states.end(run)
@@ -146,7 +146,7 @@ class Pipeline:
 
     def _redactor(self, run: str, state: RunState) -> ValueRedactor:
         return ValueRedactor(
-            run, state, self._masker, self._reader, self._vault, self._settings.privacy.previews
+            run, state, self._masker, self._parser, self._vault, self._settings.privacy.previews
         )
 
 

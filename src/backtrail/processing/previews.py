@@ -1,4 +1,4 @@
-"""Cutting values that are already masked."""
+"""Cuts masked values down to previews."""
 
 import re
 from typing import Any
@@ -20,14 +20,14 @@ def preview_of(masked: bytes) -> str:
 
 
 def arguments_preview(masked: bytes) -> str:
-    """A whole JSON object with every argument in it, the long ones shortened."""
+    """Return a valid JSON object that has every argument, with the long ones shortened."""
     if len(masked) <= PREVIEW_CHARS or not masked.startswith(b"{"):
         return preview_of(masked)
     return encode(fitted(decode(masked), PREVIEW_CHARS)).decode()
 
 
 def fitted(fields: dict[str, Any], room: int) -> dict[str, Any]:
-    """Short values stay whole, and the others share what room is left."""
+    """Shorten an object to about `room` characters. Short values stay whole, and long ones share the rest."""
     kept = {key[:_LONGEST_KEY]: value for key, value in list(fields.items())[:_MOST_FIELDS]}
     texts = {key: encode(value).decode() for key, value in kept.items()}
     room -= 1 + sum(len(key) + len('"":,') for key in kept)
@@ -43,7 +43,7 @@ def fitted(fields: dict[str, Any], room: int) -> dict[str, Any]:
 
 
 def _shortened(text: str, room: int) -> str:
-    """Takes at most `room` characters as JSON, where quotes and escapes count."""
+    """Shorten a text so that it takes at most `room` characters as JSON, quotes and escapes included."""
     text = text[: room - len('"…"')]
     while (excess := len(encode(text).decode()) + 1 - room) > 0:
         text = text[: -max(excess // 2, 1)]

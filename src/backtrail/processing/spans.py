@@ -1,4 +1,4 @@
-"""The second pass: a raw span becomes a masked one. Every string in it goes through the redactor."""
+"""Masks a parsed span. Every string in it goes through the redactor."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from msgspec import structs
 from backtrail.llm.messages import as_text
 from backtrail.processing.parsed_spans import ParsedSpan, read_object
 from backtrail.processing.parsed_values import ParsedValue
-from backtrail.processing.turns import argument_sources, carried_over, describe_turn, masked_rejection
+from backtrail.processing.turns import argument_sources, describe_turn, mask_given_calls, masked_rejection
 from backtrail.processing.values import ValueRedactor, withheld
 from backtrail.processing.vault import private_handle, why_handle
 from backtrail.provenance.code_arguments import SeenValues
@@ -22,8 +22,8 @@ _MOST_FRAMES = 30
 _MOST_REASONS = 20
 
 
-def mask_span(reading: ParsedSpan, redactor: ValueRedactor, settings: Settings, hash_key: str) -> Span:
-    raw, name = reading.raw, redactor.name
+def mask_span(parsed: ParsedSpan, redactor: ValueRedactor, settings: Settings, hash_key: str) -> Span:
+    raw, name = parsed.raw, redactor.name
     span = Span(
         run=raw.run,
         id=raw.id,
@@ -54,25 +54,25 @@ def mask_span(reading: ParsedSpan, redactor: ValueRedactor, settings: Settings, 
         idempotency_key=raw.idempotency_key and name(raw.idempotency_key),
         hash_key=name(raw.hash_key) if raw.hash_key else hash_key,
     )
-    _add_values(span, reading, redactor)
-    if raw.error or raw.rejection or raw.retry_reasons or raw.scores or reading.notes:
-        _add_remarks(span, reading, redactor)
+    _add_values(span, parsed, redactor)
+    if raw.error or raw.rejection or raw.retry_reasons or raw.scores or parsed.notes:
+        _add_annotations(span, parsed, redactor)
     if raw.asks is not None or raw.replies is not None or raw.sources is not None:
-        carried_over(span, reading, redactor)
+        mask_given_calls(span, parsed, redactor)
     if raw.kind == "model":
-        describe_turn(span, reading, redactor, settings)
+        describe_turn(span, parsed, redactor, settings)
     elif raw.kind == "tool" and raw.effect is None and settings.tools:
         span.effect = settings.effect_of(raw.name)
     if raw.mask or redactor.state.private:
-        _keep_private(raw, redactor)
+        _seal_private_values(raw, redactor)
     if raw.instrumentation in _SDK:
-        _witness(span, reading, redactor)
+        _trace_code_arguments(span, parsed, redactor)
     return span
 
 
 def mask_info(info: RunInfo, redactor: ValueRedactor) -> RunInfo:
     tags = (
-        redactor.fields(read_object(info.tags, redactor.reader, redactor.state), _TAGS_CHARS)
+        redactor.fields(read_object(info.tags, redactor.parser, redactor.state), _TAGS_CHARS)
         if info.tags
         else {}
     )
@@ -95,41 +95,41 @@ def _scalar(tag: Any) -> Any:
     return as_text(tag) if isinstance(tag, list | dict) else tag
 
 
-def _add_values(span: Span, reading: ParsedSpan, redactor: ValueRedactor) -> None:
-    raw = reading.raw
+def _add_values(span: Span, parsed: ParsedSpan, redactor: ValueRedactor) -> None:
+    raw = parsed.raw
     if raw.confidential:
-        span.input = withheld(reading.input, "confidential") if reading.input else None
-        span.output = withheld(reading.output, "confidential") if reading.output else None
+        span.input = withheld(parsed.input, "confidential") if parsed.input else None
+        span.output = withheld(parsed.output, "confidential") if parsed.output else None
         return
-    if reading.input is not None:
+    if parsed.input is not None:
         span.input = redactor.value(
-            reading.input, arguments=raw.kind != "model", stand_in="input" in raw.stand_ins
+            parsed.input, arguments=raw.kind != "model", stand_in="input" in raw.stand_ins
         )
-    if reading.output is not None:
-        span.output = redactor.value(reading.output, stand_in="output" in raw.stand_ins)
-    if reading.request is not None:
-        span.request = redactor.value(reading.request, arguments=True, stand_in="request" in raw.stand_ins)
+    if parsed.output is not None:
+        span.output = redactor.value(parsed.output, stand_in="output" in raw.stand_ins)
+    if parsed.request is not None:
+        span.request = redactor.value(parsed.request, arguments=True, stand_in="request" in raw.stand_ins)
 
 
-def _add_remarks(span: Span, reading: ParsedSpan, redactor: ValueRedactor) -> None:
-    raw = reading.raw
+def _add_annotations(span: Span, parsed: ParsedSpan, redactor: ValueRedactor) -> None:
+    raw = parsed.raw
     if raw.error:
         frames = [
             redactor.text(frame, how=redactor.masker.error_text) for frame in raw.error.frames[-_MOST_FRAMES:]
         ]
         span.error = Failure(redactor.text(raw.error.type), redactor.message(raw.error.message), frames)
     span.rejection = masked_rejection(raw.rejection, redactor)
-    _keep_why(span, raw, redactor)
+    _seal_error_text(span, raw, redactor)
     if raw.retry_reasons and not raw.confidential:
         span.retry_reasons = [redactor.message(reason) for reason in raw.retry_reasons[:_MOST_REASONS]]
     if raw.scores:
         span.scores = {redactor.text(name): score for name, score in raw.scores.items()}
-    if reading.notes and redactor.previews:
-        span.notes = redactor.fields(reading.notes, _NOTES_CHARS)
+    if parsed.notes and redactor.previews:
+        span.notes = redactor.fields(parsed.notes, _NOTES_CHARS)
 
 
-def _keep_why(span: Span, raw: RawSpan, redactor: ValueRedactor) -> None:
-    """A replay raises the same error again, so it needs the words that masking or cutting changed."""
+def _seal_error_text(span: Span, raw: RawSpan, redactor: ValueRedactor) -> None:
+    """Seal the original error text if masking or cutting changed it, so a replay can raise the same error."""
     if raw.confidential:
         span.error = span.error and structs.replace(span.error, message="")
         span.rejection = span.rejection and structs.replace(span.rejection, reason="")
@@ -137,7 +137,7 @@ def _keep_why(span: Span, raw: RawSpan, redactor: ValueRedactor) -> None:
         redactor.keep_aside(why_handle(raw.id), why)
 
 
-def _keep_private(raw: RawSpan, redactor: ValueRedactor) -> None:
+def _seal_private_values(raw: RawSpan, redactor: ValueRedactor) -> None:
     state = redactor.state
     values = state.private[state.private_sealed :]
     state.private_sealed += len(values)
@@ -151,23 +151,24 @@ def _why(span: SpanFields) -> str:
     return span.rejection.reason if span.rejection else span.error.message if span.error else ""
 
 
-def _witness(span: Span, reading: ParsedSpan, redactor: ValueRedactor) -> None:
-    """Only the SDK sees everything that a run's code saw, so only its calls are traced this way."""
-    raw, state = reading.raw, redactor.state
-    witness = state.witness = state.witness or SeenValues()
+def _trace_code_arguments(span: Span, parsed: ParsedSpan, redactor: ValueRedactor) -> None:
+    """Find the sources of arguments that the run's own code chose. Only the SDK records enough for this."""
+    raw, state = parsed.raw, redactor.state
+    seen_values = state.seen_values = state.seen_values or SeenValues()
     if raw.kind == "run" and isinstance(raw.input, bytes):
-        witness.saw("user", raw.input)
+        seen_values.add("user", raw.input)
     elif raw.kind == "model" and isinstance(raw.output, bytes):
-        witness.saw("code", raw.output)
+        seen_values.add("code", raw.output)
     elif raw.kind == "tool":
-        arguments = reading.input
+        arguments = parsed.input
         if (
             isinstance(arguments, ParsedValue)
             and not raw.confidential
             and (raw.name, arguments.hash) not in state.asked
         ):
             span.sources = (
-                argument_sources(witness.trace_call(arguments.value), arguments, raw.mask, redactor) or None
+                argument_sources(seen_values.trace_call(arguments.value), arguments, raw.mask, redactor)
+                or None
             )
         if isinstance(raw.output, bytes):
-            witness.saw("tool", raw.output, raw.name, raw.id)
+            seen_values.add("tool", raw.output, raw.name, raw.id)

@@ -1,4 +1,4 @@
-"""What a model call decided, which tool replies it was the first to see, and what its words rest on."""
+"""Describes a model call: its tool calls, the tool results it saw first, and the sources of its values."""
 
 import re
 
@@ -25,10 +25,10 @@ from backtrail.trace.values import decode, encode
 _FIRST_SENTENCE = re.compile(r".*?(?:[.!?](?=\s)|\n|$)", re.DOTALL)
 
 
-def describe_turn(span: Span, reading: ParsedSpan, redactor: ValueRedactor, settings: Settings) -> None:
-    raw, history, output = reading.raw, reading.input, reading.output
+def describe_turn(span: Span, parsed: ParsedSpan, redactor: ValueRedactor, settings: Settings) -> None:
+    raw, history, output = parsed.raw, parsed.input, parsed.output
     if isinstance(history, ParsedHistory) and raw.replies is None:
-        span.replies = _replies(history, raw.mask, redactor, settings) or None
+        span.replies = _tool_results(history, raw.mask, redactor, settings) or None
     if (
         not isinstance(output, ParsedValue)
         or span.output is None
@@ -37,10 +37,10 @@ def describe_turn(span: Span, reading: ParsedSpan, redactor: ValueRedactor, sett
         return
     reply = read_reply(output.value)
     said = reply.text if masked is output.snapshot else read_reply(decode(masked)).text
-    figures, arguments = _trace(reading, reply)
+    figures, arguments = _trace(parsed, reply)
     if raw.asks is None and reply.calls:
         span.asks = [
-            _ask(call, sources, raw.mask, redactor, settings)
+            _tool_call(call, sources, raw.mask, redactor, settings)
             for call, sources in zip(reply.calls, arguments, strict=True)
         ]
     if raw.sources is None and figures:
@@ -63,7 +63,7 @@ def argument_sources(
 def masked_sources(
     sources: list[Source], keys: tuple[str, ...], redactor: ValueRedactor, *, clean: bool = False
 ) -> list[Source]:
-    """`clean` says that the values come from a text in which nothing had to be masked."""
+    """Mask the sources. `clean` means that their values come from a text that needed no masking."""
     quotable = redactor.previews and not redactor.state.confidential  # a detail may quote a tool's reply
     return [
         Source(
@@ -92,9 +92,9 @@ def masked_rejection(rejection: Rejection | None, redactor: ValueRedactor) -> Re
     return Rejection(kind_of(whole), reason)
 
 
-def carried_over(span: Span, reading: ParsedSpan, redactor: ValueRedactor) -> None:
-    """Asks, replies and sources that came ready-made, as in an export, are masked like all else."""
-    raw = reading.raw
+def mask_given_calls(span: Span, parsed: ParsedSpan, redactor: ValueRedactor) -> None:
+    """Mask tool calls, tool results and sources that arrived ready-made, as they do in an export."""
+    raw = parsed.raw
     if raw.sources is not None:
         span.sources = masked_sources(raw.sources, raw.mask, redactor)
     if raw.asks is not None:
@@ -121,8 +121,8 @@ def carried_over(span: Span, reading: ParsedSpan, redactor: ValueRedactor) -> No
         ]
 
 
-def _trace(reading: ParsedSpan, reply: Message) -> tuple[list[Source], list[list[Source]]]:
-    given = reading.input
+def _trace(parsed: ParsedSpan, reply: Message) -> tuple[list[Source], list[list[Source]]]:
+    given = parsed.input
     if isinstance(given, ParsedHistory):
         around = [Message("system", as_text(given.envelope.value))] if given.envelope else []
         context = around + [part.message for part in given.messages]
@@ -130,18 +130,18 @@ def _trace(reading: ParsedSpan, reply: Message) -> tuple[list[Source], list[list
         context = [Message("user", as_text(given.value))]
     else:  # with its input unknown, no value can be said to come from nowhere
         return [], [[] for _ in reply.calls]
-    request = reading.request.snapshot if isinstance(reading.request, ParsedValue) else None
+    request = parsed.request.snapshot if isinstance(parsed.request, ParsedValue) else None
     return trace_turn(context, reply, request)
 
 
-def _ask(
+def _tool_call(
     call: MessageCall,
     sources: list[Source],
     keys: tuple[str, ...],
     redactor: ValueRedactor,
     settings: Settings,
 ) -> ToolCall:
-    arguments = read_object(call.arguments, redactor.reader, redactor.state, keys)
+    arguments = read_object(call.arguments, redactor.parser, redactor.state, keys)
     redactor.state.asked.add((call.name, arguments.hash))
     return ToolCall(
         redactor.name(call.id),
@@ -152,10 +152,10 @@ def _ask(
     )
 
 
-def _replies(
+def _tool_results(
     history: ParsedHistory, keys: tuple[str, ...], redactor: ValueRedactor, settings: Settings
 ) -> list[ToolResult]:
-    start = history.news_from
+    start = history.new_from
     results: list[MessageResult] = [
         result for part in history.messages[start:] for result in part.message.results
     ]
@@ -164,7 +164,7 @@ def _replies(
     for result in results:
         name = result.name or names.get(result.id)
         output: Value | None = redactor.value(
-            read_object(result.content, redactor.reader, redactor.state, keys)
+            read_object(result.content, redactor.parser, redactor.state, keys)
         )
         rejection = masked_rejection(rejection_in(result), redactor)
         effect = settings.effect_of(name) if name else None
@@ -173,7 +173,7 @@ def _replies(
 
 
 def _called_names(history: ParsedHistory, end: int) -> dict[str | None, str]:
-    """The calls of the model's last turn, which some formats spread over several messages."""
+    """Map call ids to tool names for the model's last turn, which may span several messages."""
     names: dict[str | None, str] = {}
     while end and (message := history.messages[end - 1].message).role == "assistant":
         names |= {call.id: call.name for call in message.calls}
@@ -190,14 +190,14 @@ def _decision(said: str, asks: list[ToolCall] | None) -> str:
 
 
 def _source_value(source: Source, keys: tuple[str, ...], redactor: ValueRedactor) -> str:
-    """Masked under its argument's keys, as in the call itself."""
+    """Mask a source's value under its argument's keys, as it is masked in the call itself."""
     if not source.argument:
         return redactor.text(source.value)
     nested: object = source.value
     path = re.findall(r"[^.\[\]]+(?![^\[]*\])", source.argument)
     for key in reversed(path):
         nested = {key: nested}
-    nested = decode(redactor.masked(redactor.reader.part(encode(nested), keys)) or b'""')
+    nested = decode(redactor.masked(redactor.parser.part(encode(nested), keys)) or b'""')
     for _ in path:
         if isinstance(nested, dict) and nested:
             nested = next(iter(nested.values()))

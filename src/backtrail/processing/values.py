@@ -1,4 +1,4 @@
-"""Turns one run's raw values and texts into masked ones, and sets the whole values aside for the vault."""
+"""Masks one run's values and texts, and collects the whole values for the vault."""
 
 import sys
 from collections.abc import Callable, Collection
@@ -11,7 +11,7 @@ from backtrail.llm.messages import as_text, read_message
 from backtrail.privacy.known_values import KnownValues
 from backtrail.privacy.masker import Masker
 from backtrail.privacy.pseudonyms import PSEUDONYM
-from backtrail.processing.parsed_spans import Whole
+from backtrail.processing.parsed_spans import Payload
 from backtrail.processing.parsed_values import ParsedHistory, ParsedValue, ValueParser
 from backtrail.processing.previews import arguments_preview, fitted, preview_of, shortened
 from backtrail.processing.state import RunState
@@ -32,14 +32,14 @@ class _Unmaskable(Exception):
 
 
 class ValueRedactor:
-    """Lives for one run in one batch. Everything is masked first and cut afterwards."""
+    """Masks the values of one run in one batch. Everything is masked first and cut afterwards."""
 
     def __init__(
-        self, run: str, state: RunState, masker: Masker, reader: ValueParser, vault: Vault, previews: bool
+        self, run: str, state: RunState, masker: Masker, parser: ValueParser, vault: Vault, previews: bool
     ) -> None:
         self.state = state
         self.masker = masker
-        self.reader = reader
+        self.parser = parser
         self.previews = previews
         self.mentions: set[str] = set()
         self.unmaskable = 0
@@ -52,7 +52,7 @@ class ValueRedactor:
 
     def text(self, text: str, most: int = NAME_CHARS, how: TextMasker | None = None) -> str:
         try:
-            masked, handles = (how or self.masker.text)(printable(text), self.state.memory)
+            masked, handles = (how or self.masker.text)(printable(text), self.state.known)
         except Exception:
             self.unmaskable += 1
             return UNMASKABLE
@@ -66,11 +66,11 @@ class ValueRedactor:
         return self._names[name]
 
     def message(self, text: str) -> str:
-        """The text of an error or a refusal."""
+        """Mask the text of an error or a rejection."""
         return self.text(text, PREVIEW_CHARS, self.masker.error_text) if self.previews else ""
 
     def masked(self, part: ParsedValue) -> bytes | None:
-        """None where masking failed."""
+        """Return the masked JSON, or None if masking failed."""
         if part not in self._masked:
             self._masked[part] = self._mask(part)
         return self._masked[part]
@@ -86,7 +86,7 @@ class ValueRedactor:
             return {key: as_text(value) for key, value in fields.items()}
         return fields
 
-    def value(self, whole: Whole, *, arguments: bool = False, stand_in: bool = False) -> Value | None:
+    def value(self, whole: Payload, *, arguments: bool = False, stand_in: bool = False) -> Value | None:
         if whole is None:
             return None
         if isinstance(whole, Value):
@@ -101,25 +101,25 @@ class ValueRedactor:
         return value
 
     def keep_aside(self, handle: str, value: object) -> None:
-        """Into the vault, with no place in the trace."""
+        """Store a value in the vault without giving it a place in the trace."""
         data, _ = snapshot(value)
         if len(data) < VAULT_LIMIT:
             with suppress(_Unmaskable):
-                self._kept[handle] = VaultValue(self._sealable(self.reader.part(data)))
+                self._kept[handle] = VaultValue(self._sealable(self.parser.part(data)))
 
     def part(self, spans: list[Span]) -> RunPart:
-        """The run's masked spans, with its whole values sealed."""
+        """Return the run's part of the batch: its masked spans and its sealed values."""
         entries = self._histories
         if self._kept:
             # Named by its content, so that a batch sent twice adds nothing.
-            entry_id = self.reader.link(*sorted(map(str.encode, self._kept))).hex()
+            entry_id = self.parser.link(*sorted(map(str.encode, self._kept))).hex()
             entries = [*entries, Unsealed(self._run, entry_id, self._kept)]
         return RunPart(self._run, spans, list(map(self._vault.seal, entries)), list(self.mentions))
 
     def _mask(self, part: ParsedValue) -> bytes | None:
         try:
             if part.scan is not None:
-                masked = self.masker.mask(part.scan, self.state.memory)
+                masked = self.masker.mask(part.scan, self.state.known)
                 if masked.handles:
                     self.mentions.update(masked.handles)
                 self.state.seen.add(part.hash)
@@ -132,7 +132,7 @@ class ValueRedactor:
     def _sealable(self, part: ParsedValue) -> bytes:
         try:
             if part.scan is not None:
-                return self.masker.sealable(part.scan, self.state.memory)
+                return self.masker.sealable(part.scan, self.state.known)
         except Exception:
             self.unmaskable += 1
         raise _Unmaskable
@@ -172,7 +172,7 @@ class ValueRedactor:
         seen = self.state.seen
         if None in [self.masked(part) for part in history.parts if part.hash not in seen]:
             raise _Unmaskable
-        preview = self._news(history) if self.previews else ""
+        preview = self._new_text(history) if self.previews else ""
         items: int | None = len(history.messages)
         if history.envelope:
             around = decode(self.masked(history.envelope) or b"{}")
@@ -199,9 +199,9 @@ class ValueRedactor:
                 history.hash, VaultValue(self._sealable(history.envelope), messages_hash.hex(), history.field)
             )
 
-    def _news(self, history: ParsedHistory) -> str:
-        """What is new since the model last spoke. A system prompt shows only where nothing else is."""
-        news = history.messages[history.news_from :] or history.messages[-1:]
+    def _new_text(self, history: ParsedHistory) -> str:
+        """Return the text of the messages since the model's last turn, or else of the system prompt."""
+        news = history.messages[history.new_from :] or history.messages[-1:]
         preview = ""
         for part in [part for part in news if part.message.role != "system"] or news:
             masked = self.masked(part) or b'""'

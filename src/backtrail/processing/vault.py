@@ -1,4 +1,4 @@
-"""Packing whole values into sealed entries, and opening them again.
+"""Packs whole values into sealed entries, and opens them again.
 
 An entry is a compressed, sealed map of hash to `VaultValue`. A run's plain values share one entry a batch.
 Each history has an entry of its own that holds only the messages added to its base, the longest history
@@ -34,13 +34,15 @@ _unpack = msgspec.msgpack.Decoder(dict[str, VaultValue]).decode
 
 
 def why_handle(span: str) -> str:
-    """Under which the vault has the whole text of a span's error or rejection."""
+    """Return the vault handle of the whole text of a span's error or rejection."""
     return f"{span}:why"
 
 
 def private_handle(mark: str) -> str:
-    """Under which the vault has the keys and values that the agent's author asked to mask: whatever is made
-    from whole values later, such as an eval case, must mask them too."""
+    """Return the vault handle of the keys and values that the agent's author asked to mask.
+
+    Anything made from whole values later, such as an eval case, must mask them too.
+    """
     return f"{mark}:private"
 
 
@@ -53,7 +55,7 @@ class Unsealed(NamedTuple):
 
 
 class Vault:
-    """Remembers which histories this process has stored."""
+    """Seals vault entries, and tracks which histories this process has stored."""
 
     def __init__(self, keys: "Keys", sink: Sink) -> None:
         self._keys = keys
@@ -69,12 +71,12 @@ class Vault:
         self._histories.clear()
 
     def base_for(self, prefixes: list[bytes]) -> tuple[int, str | None]:
-        """How many of a history's messages are stored already, and with which run."""
+        """Return how many of a history's messages are already stored, and under which run."""
         oldest = time.monotonic() - _BASE_TRUSTED_S
         for count in range(len(prefixes), 0, -1):
             prefix = prefixes[count - 1]
-            if known := self._histories.get(prefix):
-                run, stored = known
+            if found := self._histories.get(prefix):
+                run, stored = found
                 held = prefix in self._unwritten or (stored > oldest and self._sink.holds(run, prefix.hex()))
                 return (count, run) if held else (0, None)
         return 0, None
@@ -106,11 +108,11 @@ class _Values(Mapping[str, bytes]):
         if kept.field is not None:
             fields = msgspec.json.decode(kept.json, type=dict[str, msgspec.Raw])
             return encode(fields | {kept.field: msgspec.Raw(self[kept.base])})
-        stretches = [kept.json]
+        segments = [kept.json]
         while kept.base is not None:
             kept = self._kept[kept.base]
-            stretches.append(kept.json)
-        return b"[%b]" % b",".join(stretch[1:-1] for stretch in reversed(stretches))
+            segments.append(kept.json)
+        return b"[%b]" % b",".join(segment[1:-1] for segment in reversed(segments))
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._kept)
@@ -120,7 +122,7 @@ class _Values(Mapping[str, bytes]):
 
 
 def open_values(sealed: Iterable[Sealed], keys: "ReadingKeys") -> Mapping[str, bytes]:
-    """Snapshots by hash. A history is put together only when asked for."""
+    """Open sealed entries and return their snapshots by hash. A history is assembled only when read."""
     kept: dict[str, VaultValue] = {}
     for entry in sealed:
         kept |= _unpack(decompress(keys.unseal("vault", entry.blob)))

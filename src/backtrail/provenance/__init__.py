@@ -1,6 +1,6 @@
-"""Notes where each argument, and each figure of an answer, came from, while the raw text is in memory.
+"""Finds where each argument and each figure of an answer came from, while the raw text is in memory.
 
-A `Source.doubt` marks what the suspects should look at:
+A source's `doubt` flags a value for the diagnosis rules:
 
 | doubt | the value |
 |---|---|
@@ -35,7 +35,7 @@ _MOST_KEPT = 24
 def trace_turn(
     history: Sequence[Message], reply: Message, request: bytes | None
 ) -> tuple[list[Source], list[list[Source]]]:
-    """The sources of the answer's figures, and of each call's arguments."""
+    """Return the sources of the answer's figures, and of each tool call's arguments."""
     context = ModelContext(history, request)
     try:
         figures = _kept(trace_answer(reply.text, context), context) if reply.text else []
@@ -45,9 +45,9 @@ def trace_turn(
 
 
 def without_pieces(sources: list[Source], masked: str, arguments: Any = None) -> list[Source]:
-    """Drops the figures that masking took out of the text: alone, a piece of an IBAN would pass for a number.
+    """Drop figures that masking removed from the text, or a piece of an IBAN would be stored as a number.
 
-    An argument's whole value stays, since it is masked under its own key.
+    An argument's whole value stays, because it is masked under its own key.
     """
     if not (gone := [source for source in sources if source.value not in masked]):
         return sources

@@ -1,14 +1,13 @@
-"""Traces the figures in what a model said."""
+"""Finds the sources of the figures in a model's answer."""
 
 import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from backtrail.provenance.arithmetic import is_percentage, spelt_out_result
-from backtrail.provenance.calculations import LOOSELY, calculation_of
+from backtrail.provenance.arithmetic import LOOSELY, calculation_of, is_percentage, spelt_out_result
 from backtrail.provenance.context import ModelContext, source_in
 from backtrail.provenance.counts import WORDS, trace_count
-from backtrail.provenance.dates import doubt_reported_days, excuse_next_days, trace_day
+from backtrail.provenance.dates import excuse_next_days, flag_reported_days, trace_day
 from backtrail.provenance.figures import Figure, figures_in
 from backtrail.trace.records import Source
 
@@ -23,7 +22,7 @@ _EXAMPLE = re.compile(r"(?:e\.g\.|for example|such as|format|like|np\.)[^.\n]{0,
 
 
 def trace_answer(text: str, context: ModelContext, argument: str | None = None) -> list[Source]:
-    """Each figure once, in the order said. `argument` names the argument that holds the text, if one does."""
+    """Return each figure's source, in order. `argument` names the argument that holds the text, if any."""
     text = text[:_MOST_CHARS]
     figures = list(islice(figures_in(text), _MOST_FIGURES))
     lowered = text.lower()
@@ -39,7 +38,7 @@ def trace_answer(text: str, context: ModelContext, argument: str | None = None) 
     _explain(figures, traced, lowered, context)
     if not argument and (dates := [figure for figure in figures if figure.days]):
         excuse_next_days(dates, traced)
-        doubt_reported_days(dates, traced, context)
+        flag_reported_days(dates, traced, context)
     return [found[start] for start in sorted(found)]
 
 
@@ -55,14 +54,14 @@ def _counts(text: str, figures: Sequence[Figure], context: ModelContext) -> Iter
 def _look_up(figure: Figure, context: ModelContext, argument: str | None) -> Source:
     if figure.kind == "id":
         needle = figure.text.lower()
-        return source_in(context.first(lambda page: page.holds(needle)), argument, figure.text)
+        return source_in(context.first(lambda item: item.holds(needle)), argument, figure.text)
     if figure.kind == "date":
         return trace_day(figure.days, figure.text, context, argument)
     decimals = _decimals(figure)
-    page = context.latest(lambda page: any(page.holds_number(number, decimals) for number in figure.numbers))
-    if page is None and figure.kind == "number" and len(figure.text) >= 4:  # "the card ending in 1784"
-        page = context.first(lambda page: f'{figure.text}"' in page.text)
-    return source_in(page, argument, figure.text)
+    item = context.latest(lambda item: any(item.holds_number(number, decimals) for number in figure.numbers))
+    if item is None and figure.kind == "number" and len(figure.text) >= 4:  # "the card ending in 1784"
+        item = context.first(lambda item: f'{figure.text}"' in item.text)
+    return source_in(item, argument, figure.text)
 
 
 def _decimals(figure: Figure) -> int:
@@ -70,7 +69,7 @@ def _decimals(figure: Figure) -> int:
 
 
 def _explain(figures: Sequence[Figure], traced: dict[str, Source], text: str, context: ModelContext) -> None:
-    """Lifts the doubt from what was calculated, and casts it on what was calculated wrongly."""
+    """Clear the flag of figures that were calculated, and flag those that were calculated wrongly."""
     tries = _MOST_CALCULATIONS
     for figure in figures:
         if (source := traced.get(figure.text)) is None:
@@ -104,7 +103,7 @@ def _calculation(
     factors = [one.numbers[0] for one in sound if one.kind == "number" or text[one.end : one.end + 1] == "%"]
     if text[figure.end : figure.end + 2].lstrip().startswith("%"):
         number, decimals = figure.numbers[0], _decimals(figure)
-        is_known = context.latest(lambda page: page.holds_number(round(number / 100, 6), decimals + 2))
+        is_known = context.latest(lambda item: item.holds_number(round(number / 100, 6), decimals + 2))
         return "a percentage" if is_known or is_percentage(number, decimals, operands + factors) else None
     factors += [count for word, count in WORDS.items() if f"{word} " in text]
     named = [one.text for one in figures if one.kind == "id" and one.start < figure.start]

@@ -1,15 +1,15 @@
-"""Traces the arguments of a call that a model asked for."""
+"""Finds the sources of the arguments of a model's tool call."""
 
 import re
 from itertools import islice
 from typing import Any
 
 from backtrail.provenance.answers import trace_answer
-from backtrail.provenance.calculations import calculation_of
+from backtrail.provenance.arithmetic import calculation_of
 from backtrail.provenance.context import ModelContext, source_in
-from backtrail.provenance.dates import doubt_days, trace_day
+from backtrail.provenance.dates import flag_days, trace_day
 from backtrail.provenance.figures import ISO_DAY
-from backtrail.provenance.wrong_ids import doubt_ids
+from backtrail.provenance.wrong_ids import flag_ids
 from backtrail.trace.paths import last_key, leaves
 from backtrail.trace.records import Source
 
@@ -44,9 +44,9 @@ def trace_arguments(arguments: Any, context: ModelContext) -> list[Source]:
         else:
             sources += _trace_words(path, text, context)
     if ids:
-        doubt_ids(ids, context)
+        flag_ids(ids, context)
     if days:
-        doubt_days(days, ids, context)
+        flag_days(days, ids, context)
     return sources
 
 
@@ -59,18 +59,18 @@ def _is_id(path: str, text: str) -> bool:
 
 def _trace_text(path: str, text: str, context: ModelContext) -> Source:
     needle = text.lower().lstrip("#")
-    page = context.first(lambda page: page.holds(needle))
-    if page is None and len(digits := re.sub(r"^\D+", "", needle)) >= 4 and digits != needle:
+    item = context.first(lambda item: item.holds(needle))
+    if item is None and len(digits := re.sub(r"^\D+", "", needle)) >= 4 and digits != needle:
         # People leave out an id's prefix.
-        page = next((said for said in context.near if said.origin == "user" and said.holds(digits)), None)
-    return source_in(page, path, text)
+        item = next((said for said in context.near if said.origin == "user" and said.holds(digits)), None)
+    return source_in(item, path, text)
 
 
 def _trace_words(path: str, text: str, context: ModelContext) -> list[Source]:
-    """A model may word a choice or a query as it likes, so only the figures in it can be in doubt."""
+    """Trace free text. A model may word a choice or a query freely, so only its figures can be flagged."""
     spellings = {text.lower(), text.lower().replace("_", " "), text.lower().replace("_", "-")}
-    if page := context.first(lambda page: any(map(page.holds, spellings))):
-        return [source_in(page, path, text)]
+    if item := context.first(lambda item: any(map(item.holds, spellings))):
+        return [source_in(item, path, text)]
     return trace_answer(text, context, path) or [Source(path, text, "nowhere")]
 
 
@@ -78,10 +78,10 @@ def _trace_number(path: str, value: float, given: list[tuple[str, Any]], context
     number, text = min(abs(value), 1e18), str(value)
     if number < 10 and not number % 1:  # in any text by chance, so only a field of this name will do
         field = f'"{last_key(path).lower()}":{text}'
-        page = context.first(lambda page: page.holds(text if page.origin == "user" else field))
-        return source_in(page, path, text) if page else Source(path, text, "nowhere")
+        item = context.first(lambda item: item.holds(text if item.origin == "user" else field))
+        return source_in(item, path, text) if item else Source(path, text, "nowhere")
     source = source_in(
-        context.latest(lambda page: page.holds_number(number, 2 if number % 1 else 0)), path, text
+        context.latest(lambda item: item.holds_number(number, 2 if number % 1 else 0)), path, text
     )
     if not source.doubt or _PAGING.search(last_key(path)):
         source.doubt = None

@@ -1,6 +1,6 @@
-"""Explains a number that no page holds as a short calculation.
+"""Explains a number that is not in the model's context as a short calculation.
 
-With enough operands some formula fits any number, so these are the few that people do in their heads.
+With enough operands some formula fits any number, so only those that people do in their heads are tried.
 """
 
 import re
@@ -8,10 +8,15 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from itertools import accumulate, islice
 
+from backtrail.provenance.context import ModelContext
 from backtrail.provenance.context_items import ContextItem
 from backtrail.provenance.figures import readings
 from backtrail.trace.paths import leaves, unindexed
 
+LOOSELY = "perhaps calculated from earlier figures"
+_REPLIES = 8
+_RECORDS = 12
+_SHORT_REPLY = 200  # characters, as from a calculator or in a refusal
 _MOST_OPERANDS = 24
 _LONGEST_SUM = 8
 _TERM = r"[$€£₺]?([0-9][0-9,.]*[0-9]|[0-9])(?: \([^()=\n]{0,40}\))?"
@@ -19,12 +24,54 @@ _EQUATION = re.compile(rf"(?:^|[:=] ?)\** ?((?:{_TERM} [-+*x×] )+{_TERM}) = \**
 _STEP = re.compile(rf"(?:^| ([-+*x×]) ){_TERM}")
 
 
+def calculation_of(
+    number: float, operands: list[float], factors: list[float], named: list[str], context: ModelContext
+) -> str | None:
+    """Describe how a number was calculated, trying the nearest operands first.
+
+    `operands` and `factors` are the figures beside it, and `named` the ids.
+    """
+    return (
+        derive(number, operands, factors)
+        or _from_replies(number, factors, named, context)
+        or (LOOSELY if _is_plausible(number, operands, factors, context) else None)
+    )
+
+
+def _from_replies(number: float, factors: list[float], named: list[str], context: ModelContext) -> str | None:
+    has_cents = bool(number % 1)
+    for item in context.replies[:_REPLIES]:
+        for field, column in item.columns:
+            if abs(round(sum(column), 2)) == number or (has_cents and is_partial_sum(number, column)):
+                return f"a sum of {field} from {item.tool or 'a tool'}"
+        if has_cents and round(number * 100) in item.numbers:
+            return f"given in cents by {item.tool or 'a tool'}"
+    if any(derive(number, column, factors) for column in columns_of(named[-_RECORDS:], context.replies)):
+        return "from the figures of the records named"
+    return None
+
+
+def _is_plausible(number: float, operands: list[float], factors: list[float], context: ModelContext) -> bool:
+    replies = context.replies[:_REPLIES]
+    spoken = [
+        one.numbers[0] for item in context.said(4)[::-1] for one in item.figures if one.kind == "amount"
+    ]
+    short = [item for item in context.fresh_replies if len(item.text) < _SHORT_REPLY]
+    results = [one.numbers[0] for item in short for one in item.figures if one.numbers]
+    totals = [sum(column) for item in replies for _, column in item.columns][:4]
+    sizes = [len(found.items) for item in replies[:2] for found in item.collections[:4]]
+    if derive(number, spoken + results + totals + operands, factors + sizes):
+        return True
+    with_cents = [known for item in replies for known in item.numbers if known % 1] if number % 1 else []
+    return bool(with_cents) and is_one_step_from(number, with_cents + spoken + operands)
+
+
 def _cents(number: float) -> int:
     return round(min(abs(number), 1e15) * 100)
 
 
 def derive(number: float, operands: Sequence[float], factors: Sequence[float] = ()) -> str | None:
-    """How `number` follows from the operands, in words that quote none of them."""
+    """Describe how `number` follows from the operands, without quoting any of them."""
     target, parts = _cents(number), [_cents(operand) for operand in operands[-_MOST_OPERANDS:]]
     known = set(parts)
     sums = {total for start in range(len(parts)) for total in accumulate(parts[start : start + _LONGEST_SUM])}
@@ -83,10 +130,10 @@ def is_percentage(number: float, decimals: int, operands: Sequence[float]) -> bo
 
 
 def columns_of(ids: Sequence[str], replies: Sequence[ContextItem]) -> list[list[float]]:
-    """For each numeric field, its values in the records that have these ids."""
+    """Return the values of each numeric field in the records that have these ids."""
     columns: defaultdict[str, list[float]] = defaultdict(list)
     for name in ids:
-        records = (record for page in replies if name.lower() in page.text for record in page.records)
+        records = (record for item in replies if name.lower() in item.text for record in item.records)
         record = next((record for record in records if name in record.values()), None)
         for path, value in islice(leaves(record), _MOST_OPERANDS * 2):
             if type(value) in (int, float):
@@ -95,7 +142,7 @@ def columns_of(ids: Sequence[str], replies: Sequence[ContextItem]) -> list[list[
 
 
 def spelt_out_result(before: str) -> float | None:
-    """Where the text before a figure ends in `12 + 30 = `, what that comes to."""
+    """Return the result of the sum, if the text before a figure ends in one such as `12 + 30 = `."""
     equation = _EQUATION.search(before) if " = " in before[-8:] else None
     if not equation or equation.end() != len(before):
         return None

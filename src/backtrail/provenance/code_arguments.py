@@ -1,4 +1,4 @@
-"""Traces the arguments of calls that a run's code made, with no model asking."""
+"""Finds the sources of the arguments of calls that the run's code made without a model."""
 
 from collections import deque
 from itertools import islice
@@ -16,18 +16,18 @@ _MOST_MISSES = 20
 
 
 class SeenValues:
-    """What one run has seen: its input, and the latest replies."""
+    """Holds a run's input and its latest replies."""
 
     def __init__(self) -> None:
         self._input: list[tuple[Origin, bytes, str | None, str | None]] = []
         self._seen: deque[tuple[Origin, bytes, str | None, str | None]] = deque(maxlen=_MOST_SEEN)
 
-    def saw(self, origin: Origin, snapshot: bytes, tool: str | None = None, call: str | None = None) -> None:
-        sight = origin, snapshot[:_MOST_BYTES], tool, call
+    def add(self, origin: Origin, snapshot: bytes, tool: str | None = None, call: str | None = None) -> None:
+        entry = origin, snapshot[:_MOST_BYTES], tool, call
         if origin == "user":
-            self._input = [sight]
+            self._input = [entry]
         else:
-            self._seen.append(sight)
+            self._seen.append(entry)
 
     def trace_call(self, arguments: Any) -> list[Source]:
         given = islice(leaves(arguments), _MOST_ARGUMENTS) if type(arguments) is dict else ()

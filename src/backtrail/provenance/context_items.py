@@ -1,4 +1,4 @@
-"""One thing that a model read, and what can be looked up in it. Each index is made when first needed."""
+"""Indexes one message or tool result of a model's context. Each index is built when first needed."""
 
 import re
 from collections import defaultdict
@@ -46,7 +46,7 @@ class ContextItem:
         return self.origin in ("user", "nowhere") and self.tool is None
 
     def holds(self, needle: str) -> bool:
-        """As a whole word; `needle` is in lower case."""
+        """Return whether the text has `needle`, which is in lower case, as a whole word."""
         text, at = self.text, -1
         for _ in range(_MOST_MISSES):
             if (at := text.find(needle, at + 1)) < 0:
@@ -57,7 +57,7 @@ class ContextItem:
         return True
 
     def holds_number(self, number: float, decimals: int) -> bool:
-        """Or one that rounds to it."""
+        """Return whether the text has this number, or one that rounds to it."""
         plain = str(number).removesuffix(".0")
         if type(self.content) is not str and (f'":{plain},' in self.text or f'":{plain}}}' in self.text):
             return True  # the usual case, which needs no index

@@ -58,37 +58,37 @@ class Claim(NamedTuple):
 
 
 def trace_count(count: int, text: str, start: int, end: int, context: ModelContext) -> Source | None:
-    """None where the figure is no count, or one that somebody gave. `text` is in lower case."""
+    """Return a count's source, or None if it is not a count or someone stated it. `text` is in lower case."""
     claim = _claim(count, text, start, end)
     if claim is None:
         return None
     value = text[start:end]
     if (shown := _items_shown(claim, text[end:])) and shown != count:
         return Source(None, value, "nowhere", detail=f"it goes on to list {shown}", doubt="miscounted")
-    options = [(page, found, _counts(found, claim)) for page, found in _counted(claim, context)]
-    for page, collection, counts in options:
+    options = [(item, found, _counts(found, claim)) for item, found in _counted(claim, context)]
+    for item, collection, counts in options:
         if count in counts:
-            return Source(None, value, "tool", page.tool, page.call, f"the number of {collection.name}")
-    fetched = sum(claim.noun in (page.tool or "").lower() for page in context.replies)
+            return Source(None, value, "tool", item.tool, item.call, f"the number of {collection.name}")
+    fetched = sum(claim.noun in (item.tool or "").lower() for item in context.replies)
     across = {fetched, sum(counts[0] for *_, counts in options)}
     if not context.replies or count in across or _HEDGES.search(claim.before) or _is_given(claim, context):
         return None
     if options:
         # Of several lists, it may mean a part of any that is long enough.
-        page, collection, (expected, *_) = max(options, key=lambda option: option[2][0] > count)
+        item, collection, (expected, *_) = max(options, key=lambda option: option[2][0] > count)
         is_whole = expected == len(collection.items)
-        if not (is_whole and count < expected and _may_be_some(claim, page, collection)):
-            detail = f"{page.tool or 'a tool'} listed {expected}"
-            detail += "" if collection.name == page.tool else f" {collection.name}"
+        if not (is_whole and count < expected and _may_be_some(claim, item, collection)):
+            detail = f"{item.tool or 'a tool'} listed {expected}"
+            detail += "" if collection.name == item.tool else f" {collection.name}"
             detail += "" if is_whole else f" like that, of {len(collection.items)} in all"
-            return Source(None, value, "nowhere", page.tool, page.call, detail, "miscounted")
+            return Source(None, value, "nowhere", item.tool, item.call, detail, "miscounted")
     if any(count == len(marks.findall(text, end)) for marks in _ENUMERATIONS):
         return None
     return Source(None, value, "nowhere", detail="a count that no reply gives", doubt="loose")
 
 
 def _items_shown(claim: Claim, following: str) -> int:
-    """The length of the one numbered list that “there are three options:” brings in, else 0."""
+    """Return the length of the numbered list that "there are three options:" introduces, or 0."""
     intro, _, rest = following.partition("\n")
     marks = [int(mark) for mark in _NUMBERED.findall(rest)]
     is_one_list = _NUMBERED.match(rest.lstrip()) and marks == list(range(1, len(marks) + 1))
@@ -98,12 +98,12 @@ def _items_shown(claim: Claim, following: str) -> int:
     return len(marks) if is_one_list and is_intro and " some " not in intro else 0
 
 
-def _may_be_some(claim: Claim, page: ContextItem, collection: Collection) -> bool:
-    """Fewer than the list holds is wrong only where the words plainly mean all of it."""
+def _may_be_some(claim: Claim, item: ContextItem, collection: Collection) -> bool:
+    """Return whether the claim may mean only part of the list, so that a lower count is not wrong."""
     if len(collection.items) > _MOST_ITEMS or _NARROWS.match(claim.after) or not _asserts(claim):
         return True
     is_named = claim.noun[:4] in collection.name.lower() or any(_named_in(claim.sentence, collection.owner))
-    return not is_named or any(word not in _PLAIN and word not in page.text for word in claim.adjectives)
+    return not is_named or any(word not in _PLAIN and word not in item.text for word in claim.adjectives)
 
 
 def _asserts(claim: Claim) -> bool:
@@ -124,20 +124,20 @@ def _claim(count: int, text: str, start: int, end: int) -> Claim | None:
 
 
 def _counted(claim: Claim, context: ModelContext) -> list[tuple[ContextItem, Collection]]:
-    """The lists that the claim may be about: by their name, their owner's name, or as the news."""
-    lists = [(page, found) for page in context.replies[:_REPLIES] for found in page.collections]
+    """Return the lists that the claim may be about: by their name, their owner's name, or as the latest."""
+    lists = [(item, found) for item in context.replies[:_REPLIES] for found in item.collections]
     stem = claim.noun.removesuffix("ie").removesuffix("e")
-    if named := [(page, found) for page, found in lists if stem in found.name.lower()]:
-        return [(page, found) for page, found in named if page in context.fresh_replies] or named
+    if named := [(item, found) for item, found in lists if stem in found.name.lower()]:
+        return [(item, found) for item, found in named if item in context.fresh_replies] or named
     if not _asserts(claim):
         return []
-    tables = [(page, found) for page, found in lists if found.items and type(found.items[0]) in (dict, list)]
-    owned = [(page, found) for page, found in tables if any(_named_in(claim.sentence, found.owner))]
-    return owned or [(page, found) for page, found in tables if page in context.fresh_replies]
+    tables = [(item, found) for item, found in lists if found.items and type(found.items[0]) in (dict, list)]
+    owned = [(item, found) for item, found in tables if any(_named_in(claim.sentence, found.owner))]
+    return owned or [(item, found) for item, found in tables if item in context.fresh_replies]
 
 
 def _traits(record: dict[str, Any]) -> dict[str, Any]:
-    """Its scalars, and those of the objects in it, such as `options.colour`."""
+    """Return a record's scalar fields, including nested ones such as `options.colour`."""
     is_table = any(type(value) is dict and dict in map(type, value.values()) for value in record.values())
     own = {
         field: value
@@ -148,7 +148,7 @@ def _traits(record: dict[str, Any]) -> dict[str, Any]:
 
 
 def _named_in(sentence: str, record: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    """The fields that the sentence speaks of: a flag by its key, a word by itself."""
+    """Yield the fields that the sentence mentions: a boolean by its key, a string by its value."""
     for field, value in _traits(record).items():
         if type(value) is bool and last_key(field).lower().removeprefix("is_").replace("_", " ") in sentence:
             yield field, True
@@ -157,7 +157,7 @@ def _named_in(sentence: str, record: dict[str, Any]) -> Iterator[tuple[str, Any]
 
 
 def _counts(collection: Collection, claim: Claim) -> list[int]:
-    """What a true count could be, the likeliest first."""
+    """Return the counts that would be correct, the likeliest first."""
     if len(collection.items) > _MOST_ITEMS:
         return [len(collection.items)]
     records = [_traits(item) for item in collection.items if type(item) is dict]
@@ -174,15 +174,15 @@ def _counts(collection: Collection, claim: Claim) -> list[int]:
 
 
 def _is_given(claim: Claim, context: ModelContext) -> bool:
-    """Someone said so, or a field of that name holds this number."""
+    """Return whether someone stated the count, or a field of that name holds it."""
     spellings = "|".join(
         [str(claim.number), *(word for word, count in WORDS.items() if count == claim.number)]
     )
     stem = claim.noun[:4]
-    for page in context.near:
-        if stem in page.text:
+    for item in context.near:
+        if stem in item.text:
             said = rf"\b(?:{spellings}) (?:[a-z-]+ ){{0,3}}{re.escape(stem)}"
             held = rf'(?:{re.escape(stem)}|count|total|quantity)\w*":{claim.number}\b'
-            if re.search(held if type(page.content) is not str else said, page.text):
+            if re.search(held if type(item.content) is not str else said, item.text):
                 return True
     return False

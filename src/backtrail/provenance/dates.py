@@ -1,4 +1,4 @@
-"""Traces dates, and doubts those that have slipped."""
+"""Finds the sources of dates, and flags those that are a few days off."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -20,13 +20,13 @@ _RELATIVE = re.compile(
 
 
 def trace_day(days: Sequence[Day], text: str, context: ModelContext, argument: str | None) -> Source:
-    source = source_in(context.first(lambda page: any(map(page.holds_day, days))), argument, text)
+    source = source_in(context.first(lambda item: any(map(item.holds_day, days))), argument, text)
     if source.doubt and _describes_a_time(context):
         return Source(argument, text, "user", detail="worked out from the user's words", doubt="inferred")
     if source.doubt and (near := _nearest_day(days[0], context)):
-        gap, page = near
+        gap, item = near
         who = {"user": "the user gave", "prompt": "the prompt gives"}.get(
-            page.origin, f"{page.tool or 'a tool'} gave"
+            item.origin, f"{item.tool or 'a tool'} gave"
         )
         source.detail = f"{_apart(gap)} a date that {who}"
     return source
@@ -34,10 +34,10 @@ def trace_day(days: Sequence[Day], text: str, context: ModelContext, argument: s
 
 def _nearest_day(day: Day, context: ModelContext) -> tuple[int, ContextItem] | None:
     gaps = [
-        (gap, page)
-        for page in reversed(context.near)
-        if page.origin != "nowhere"
-        for known in page.days
+        (gap, item)
+        for item in reversed(context.near)
+        if item.origin != "nowhere"
+        for known in item.days
         if (gap := _between(known, day)) and abs(gap) <= 7
     ]
     return min(gaps, key=lambda pair: (pair[1].origin != "user", abs(pair[0])), default=None)
@@ -57,10 +57,10 @@ def _between(first: Day, second: Day) -> int | None:
 
 
 def _describes_a_time(context: ModelContext) -> bool:
-    return any(page.origin == "user" and _RELATIVE.search(page.text) for page in context.near)
+    return any(item.origin == "user" and _RELATIVE.search(item.text) for item in context.near)
 
 
-def doubt_days(days: Sequence[Source], ids: Sequence[Source], context: ModelContext) -> None:
+def flag_days(days: Sequence[Source], ids: Sequence[Source], context: ModelContext) -> None:
     given = [_day(source.value) for source in days]
     for source, day in zip(days, given, strict=True):
         if source.doubt == "unsourced":
@@ -76,16 +76,16 @@ def _day(text: str) -> Day:
 
 
 def _dated_otherwise(source: Source, ids: Sequence[Source], context: ModelContext) -> str | None:
-    """An item of a list pairs an id with a date, and the replies only ever showed that id with others."""
-    item, _, key = (source.argument or "").rpartition(".")
-    partner = next((one for one in ids if item and (one.argument or "").rpartition(".")[0] == item), None)
+    """Explain the mismatch if a call pairs an id with a date that the replies never showed with it."""
+    parent, _, key = (source.argument or "").rpartition(".")
+    partner = next((one for one in ids if parent and (one.argument or "").rpartition(".")[0] == parent), None)
     if partner is None:
         return None
     shown = {
-        str(record.get(key) or (page.asked.get(key) if type(page.asked) is dict else None))[:10]
-        for page in context.replies
-        if partner.value.lower() in page.text
-        for record in page.records
+        str(record.get(key) or (item.asked.get(key) if type(item.asked) is dict else None))[:10]
+        for item in context.replies
+        if partner.value.lower() in item.text
+        for record in item.records
         if partner.value in record.values()
     }
     if shown and source.value[:10] not in shown and all(map(ISO_DAY.match, shown)):
@@ -94,40 +94,40 @@ def _dated_otherwise(source: Source, ids: Sequence[Source], context: ModelContex
 
 
 def _slipped(day: Day, given: Sequence[Day], context: ModelContext) -> str | None:
-    """The date is a day or so off one that was just named, and for which no call has been made since."""
-    for page in context.said(2):
-        if page.holds_day(day):
+    """Explain the mismatch if the date is close to one that was just named and not used in a call since."""
+    for item in context.said(2):
+        if item.holds_day(day):
             return None
-        since = context.near[context.near.index(page) :]
+        since = context.near[context.near.index(item) :]
         asked = [day for later in since for day in _asked_about(later)]
-        for named in sorted(page.days, key=str):
+        for named in sorted(item.days, key=str):
             gap = _between(named, day)
             if gap and abs(gap) <= _SLIP_DAYS and not any(same_day(named, used) for used in (*given, *asked)):
-                who = "the user" if page.origin == "user" else "the agent"
+                who = "the user" if item.origin == "user" else "the agent"
                 return f"{who} had just named the date {_apart(-gap)} it"
     return None
 
 
-def _asked_about(page: ContextItem) -> list[Day]:
-    return [_day(found[0]) for found in ISO_DAY.finditer(as_text(page.asked)[:2000])] if page.asked else []
+def _asked_about(item: ContextItem) -> list[Day]:
+    return [_day(found[0]) for found in ISO_DAY.finditer(as_text(item.asked)[:2000])] if item.asked else []
 
 
 def excuse_next_days(dates: Sequence[Figure], traced: Mapping[str, Source]) -> None:
-    """A date that slipped takes the true one's place. One that follows it is an end, or the morning after."""
+    """Treat a date shortly after the previous one as inferred: it is an end date, or the next morning."""
     for before, figure in pairwise(dates):
         source, gap = traced.get(figure.text), _between(before.days[0], figure.days[0])
         if source and source.doubt and gap and 0 < gap <= 7:
             source.doubt, source.detail = "inferred", f"{_apart(gap)} the date before it"
 
 
-def doubt_reported_days(dates: Sequence[Figure], traced: Mapping[str, Source], context: ModelContext) -> None:
-    """A tool was just asked about a day that the answer never names, and it names one close by instead."""
-    asked = [(days[0], page) for page in context.fresh_replies if len(days := _asked_about(page)) == 1]
+def flag_reported_days(dates: Sequence[Figure], traced: Mapping[str, Source], context: ModelContext) -> None:
+    """Flag a date in the answer that is close to, but not, the one that a tool was just asked about."""
+    asked = [(days[0], item) for item in context.fresh_replies if len(days := _asked_about(item)) == 1]
     if not asked:
         return
     said = [figure for figure in dates if figure.days[0][1]]
     unasked = [figure for figure in said if not any(same_day(figure.days[0], day) for day, _ in asked)]
-    for day, page in asked:
+    for day, item in asked:
         if any(same_day(named, day) for figure in dates for named in figure.days):
             continue
         for figure in unasked:
@@ -135,10 +135,10 @@ def doubt_reported_days(dates: Sequence[Figure], traced: Mapping[str, Source], c
             if (
                 gap
                 and abs(gap) <= _SLIP_DAYS
-                and not page.holds_day(figure.days[0])
+                and not item.holds_day(figure.days[0])
                 and figure.text in traced
             ):
                 source = traced[figure.text]
-                source.doubt, source.tool, source.call = "asked_otherwise", page.tool, page.call
-                source.detail = f"{page.tool or 'the tool'} was asked about {_apart(gap)} it"
+                source.doubt, source.tool, source.call = "asked_otherwise", item.tool, item.call
+                source.detail = f"{item.tool or 'the tool'} was asked about {_apart(gap)} it"
                 break

@@ -1,4 +1,4 @@
-"""Ids that do have a source, but the wrong one."""
+"""Flags ids that have a source, but the wrong one."""
 
 import re
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ _SHAPE = str.maketrans(
 )
 
 
-def doubt_ids(ids: Sequence[Source], context: ModelContext) -> None:
+def flag_ids(ids: Sequence[Source], context: ModelContext) -> None:
     for source in ids:
         if source.doubt:
             continue
@@ -37,41 +37,41 @@ def _needle(source: Source) -> str:
 
 
 def _other_owner(part: Source, ids: Sequence[Source], context: ModelContext) -> str | None:
-    """The call names a record that was looked up, and a part that only another such look-up showed."""
+    """Explain the mismatch if the call names one record, and a part that only another record has."""
     for whole in ids:
-        own = [page for page in context.replies if whole is not part and _asked_for(page, whole)]
+        own = [item for item in context.replies if whole is not part and _asked_for(item, whole)]
         if not own or _needle(part) == _needle(whole):
             continue
-        holding = [page for page in context.near if page.origin != "nowhere" and page.holds(_needle(part))]
-        if holding and all(page.tool == own[0].tool and not _asked_for(page, whole) for page in holding):
+        holding = [item for item in context.near if item.origin != "nowhere" and item.holds(_needle(part))]
+        if holding and all(item.tool == own[0].tool and not _asked_for(item, whole) for item in holding):
             return f"{own[0].tool} showed it for another {last_key(whole.argument or '')} than {whole.value}"
     return None
 
 
-def _asked_for(page: ContextItem, source: Source) -> bool:
-    return type(page.asked) is dict and len(page.asked) == 1 and source.value in page.asked.values()
+def _asked_for(item: ContextItem, source: Source) -> bool:
+    return type(item.asked) is dict and len(item.asked) == 1 and source.value in item.asked.values()
 
 
 def _described_otherwise(
     source: Source, ids: Sequence[Source], context: ModelContext
 ) -> tuple[Doubt, str] | None:
-    """It is one of a list of variants, and the words just said fit another of them and not this one."""
-    pages = (page for page in context.replies if source.origin == "tool" and _needle(source) in page.text)
+    """Flag an id from a list of variants if the latest messages describe another variant."""
+    items = (item for item in context.replies if source.origin == "tool" and _needle(source) in item.text)
     lists = (
-        [item for item in found.items[:_MOST_VARIANTS] if type(item) is dict]
-        for page in pages
-        for found in page.collections
+        [row for row in found.items[:_MOST_VARIANTS] if type(row) is dict]
+        for item in items
+        for found in item.collections
     )
-    variants = next((items for items in lists if any(source.value in item.values() for item in items)), [])
+    variants = next((rows for rows in lists if any(source.value in row.values() for row in rows)), [])
     said = context.said(2)
-    if len(variants) < 2 or any(_needle(source) in page.text for page in said):
+    if len(variants) < 2 or any(_needle(source) in item.text for item in said):
         return None
 
     def fits(variant: dict[str, Any]) -> bool:
         traits = [
             value.lower() for _, value in leaves(variant) if type(value) is str and _TRAIT.fullmatch(value)
         ]
-        return len(traits) > 1 and all(any(page.holds(trait) for page in said) for trait in traits)
+        return len(traits) > 1 and all(any(item.holds(trait) for item in said) for trait in traits)
 
     chosen = [variant for variant in variants if any(other.value in variant.values() for other in ids)]
     if any(fits(variant) for variant in chosen) or not any(map(fits, variants)):
@@ -80,15 +80,15 @@ def _described_otherwise(
 
 
 def _unexamined(source: Source, context: ModelContext) -> tuple[Doubt, str] | None:
-    """Other records of this sort were looked up. This one was only ever an entry in a list."""
+    """Flag an id that only appeared in a list, while other records of its type were looked up."""
     looked_up = [
-        page.asked[source.argument]
-        for page in context.replies
-        if type(page.asked) is dict and page.asked.keys() == {source.argument}
+        item.asked[source.argument]
+        for item in context.replies
+        if type(item.asked) is dict and item.asked.keys() == {source.argument}
     ]
     if not looked_up or source.origin != "tool" or source.value in looked_up:
         return None
-    if any(page.origin != "tool" and _needle(source) in page.text for page in context.near):
+    if any(item.origin != "tool" and _needle(source) in item.text for item in context.near):
         return None
     return "unexamined", "nobody had named it, and the agent had looked up only others"
 
@@ -96,23 +96,23 @@ def _unexamined(source: Source, context: ModelContext) -> tuple[Doubt, str] | No
 def _discussed_instead(
     source: Source, ids: Sequence[Source], context: ModelContext
 ) -> tuple[Doubt, str] | None:
-    """The last id of this sort that the user or the agent named is another, and no call has had it since."""
+    """Flag an id if the user or the agent last named another of its type, which no call has used since."""
     needle, shape = _needle(source), source.value.translate(_SHAPE)
     used = {_needle(other) for other in ids}
-    for page in context.said(4):
-        if needle in page.text or needle.rpartition("_")[2] in page.text:
+    for item in context.said(4):
+        if needle in item.text or needle.rpartition("_")[2] in item.text:
             return None
-        named = [word for word in _WORD.findall(page.content) if word.translate(_SHAPE) == shape]
+        named = [word for word in _WORD.findall(item.content) if word.translate(_SHAPE) == shape]
         rivals = {
-            word for word in named if word.lower() not in used and _same_sort(word, source, page, context)
+            word for word in named if word.lower() not in used and _same_sort(word, source, item, context)
         }
-        if len(rivals) > 2 and page.origin != "user":  # a list of options, which settles nothing
+        if len(rivals) > 2 and item.origin != "user":  # a list of options, which settles nothing
             return None
         if rivals:
-            since = context.near[context.near.index(page) :]
+            since = context.near[context.near.index(item) :]
             if any(rival in as_text(later.asked) for later in since if later.asked for rival in rivals):
                 return None
-            who = "the user" if page.origin == "user" else "the agent"
+            who = "the user" if item.origin == "user" else "the agent"
             known = [
                 rival
                 for rival in sorted(rivals)
@@ -120,12 +120,12 @@ def _discussed_instead(
             ]
             detail = f"{who} had just named {known[0] if len(rivals) == 1 and known else 'another'}"
             is_new = not any(rival in as_text(reply.asked) for reply in context.replies for rival in rivals)
-            return "passed_over" if is_new and page.origin == "user" else "not_discussed", detail
+            return "passed_over" if is_new and item.origin == "user" else "not_discussed", detail
     return None
 
 
 def _same_sort(word: str, source: Source, said: ContextItem, context: ModelContext) -> bool:
-    """Alike in shape is not enough: a reply must hold both under one key, or the user have given this one."""
+    """Return whether two ids have one type: a reply holds both under one key, or the user gave this one."""
     if not (word.isupper() or any(map(str.isdigit, word))):
         return False
     keys = [_keys_holding(value, context) for value in (word, source.value.lstrip("#"))]
@@ -136,9 +136,9 @@ def _keys_holding(word: str, context: ModelContext) -> set[str]:
     spellings = (word, f"#{word}")
     return {
         key
-        for page in context.replies
-        if word.lower() in page.text
-        for record in page.records
+        for item in context.replies
+        if word.lower() in item.text
+        for record in item.records
         for key, value in record.items()
         if value in spellings or (type(value) is list and any(spelling in value for spelling in spellings))
     }
