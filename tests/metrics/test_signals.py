@@ -10,8 +10,10 @@ from hypothesis import strategies as st
 
 from backtrail.api.analysis import signals
 from backtrail.api.runs import runs
+from backtrail.metrics.totals import Totals
 from backtrail.settings import load_settings
-from backtrail.store.interface import Batch
+from backtrail.store.interface import Batch, RunQuery
+from backtrail.trace.counters import Signal
 from backtrail.trace.records import BRAKES, Rejection, ToolCall
 from backtrail.trace.run_metrics import run_metrics
 from backtrail.workspace import Workspace
@@ -186,3 +188,19 @@ def test_names_stay_text_in_the_terminal(cli, workspace):
     for printed in (cli("signals").stdout, cli("compare", first, second).stdout):
         assert "\x1b" not in printed
         assert "[bold]\\x1b[2Jx" in printed
+
+
+def test_a_mistyped_signal_is_an_error_and_never_zero():
+    totals = Totals([{"forced": 2, "stop\tturns": 2}])
+    assert (totals[Signal.FORCED], totals.count(Signal.STOP, "turns")) == (2, 2)
+    with pytest.raises(AttributeError):
+        totals["forcde"]
+    with pytest.raises(TypeError, match="reason"):
+        totals[Signal.STOP]
+
+
+def test_a_signal_with_a_caption_is_listed_with_its_runs(cli, workspace):
+    paid, _ = stored(workspace.store, run(tool("pay", fields={"effect": "irreversible"})), run(model()))
+    (row,) = signals(workspace).counts
+    assert [found.summary.id for found in workspace.store.runs(RunQuery(counted=row.counted))] == [paid]
+    assert "Irreversible calls" in cli("signals").stdout

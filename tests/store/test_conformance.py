@@ -11,7 +11,7 @@ from msgspec import structs
 from backtrail.store.interface import Batch, RunPart, RunQuery, RunScope, Sealed
 from backtrail.store.liveness import this_process
 from backtrail.store.periods import floor
-from backtrail.trace.counters import key
+from backtrail.trace.counters import Signal
 from backtrail.trace.records import Feedback
 from backtrail.trace.run_metrics import run_metrics
 from backtrail.trace.times import now
@@ -120,7 +120,7 @@ def test_runs_with_no_times_keep_the_order_in_which_they_came(store):
         ({"mentions": ["ab" * 16]}, [3]),
         ({"mentions": ["ab" * 5]}, [3]),
         ({"words": "zam-1", "mentions": ["ab" * 16]}, [3, 2]),
-        ({"counted": key("stop", "loop")}, [4]),
+        ({"counted": Signal.STOP.key("loop")}, [4]),
     ],
 )
 def test_queries(store, conditions, expected):

@@ -54,6 +54,7 @@ def print_signals(signals: Signals) -> None:
         (_spread(f"{name}", timing, seconds) for name, timing in signals.step_seconds.items()),
         ("", "p50", "p90", "p95", "max"),
     )
+    _section("Other counts", _bars({row.caption: row.count for row in signals.counts}))
     _tokens(signals)
     causes = reversed(signals.root_causes_by_month.items())
     _section("Root causes", ((month, _listed(counts)) for month, counts in causes))

@@ -8,7 +8,7 @@ from backtrail.metrics.results import Finding
 from backtrail.metrics.totals import Totals, percentiles, share
 from backtrail.render.formatting import counted, dollars, number, percent
 from backtrail.settings import Alerts
-from backtrail.trace.counters import key
+from backtrail.trace.counters import Signal
 
 
 class Gauge(NamedTuple):
@@ -18,29 +18,42 @@ class Gauge(NamedTuple):
     counted: Callable[[Totals], str]
 
 
-def _highest(family: str) -> Callable[[Totals], str]:
-    return lambda totals: key(family, max(map(int, totals.counts(family))))
+def _highest(family: Signal) -> Callable[[Totals], str]:
+    return lambda totals: family.key(max(map(int, totals.counts(family))))
 
 
 def _bad_arguments(totals: Totals) -> str:
-    return max(key("met", "invalid_arguments"), "triaged_arguments", key=totals.__getitem__)
+    keys = (Signal.WITH_REJECTION_KIND.key("invalid_arguments"), Signal.TRIAGED_ARGUMENTS.key())
+    return max(keys, key=lambda key: totals.by_key.get(key, 0))
 
 
 GAUGES = {
     "forced_share": Gauge(
-        "the share of forced stops", lambda t: share(t["forced"], t["runs"]), percent, lambda _: "forced"
+        "the share of forced stops",
+        lambda t: share(t[Signal.FORCED], t[Signal.RUNS]),
+        percent,
+        lambda _: Signal.FORCED.key(),
     ),
     "failed_share": Gauge(
-        "the share of failed runs", lambda t: share(t["failed"], t["runs"]), percent, lambda _: "failed"
+        "the share of failed runs",
+        lambda t: share(t[Signal.FAILED], t[Signal.RUNS]),
+        percent,
+        lambda _: Signal.FAILED.key(),
     ),
     "argument_error_rate": Gauge(
         "the rate of argument errors", lambda t: t.argument_error_rate, percent, _bad_arguments
     ),
     "cost_p90": Gauge(
-        "p90 cost", lambda t: percentiles(t.spread("cost")).get("p90"), dollars, _highest("cost_band")
+        "p90 cost",
+        lambda t: percentiles(t.spread(Signal.COST)).get("p90"),
+        dollars,
+        _highest(Signal.COST_BAND),
     ),
     "steps_p95": Gauge(
-        "p95 of steps", lambda t: percentiles(t.spread("steps")).get("p95"), number, _highest("steps")
+        "p95 of steps",
+        lambda t: percentiles(t.spread(Signal.STEPS)).get("p95"),
+        number,
+        _highest(Signal.STEPS),
     ),
 }
 
@@ -54,7 +67,7 @@ def crossed(traffic: AgentMetrics, alerts: Alerts) -> Iterator[Finding]:
         limit, value = getattr(alerts, setting), gauge.read(traffic.totals)
         if limit is not None and value is not None and value > limit:
             text = (
-                f"{gauge.name} is {gauge.worded(value)} over {counted(traffic.totals['runs'], 'run')}, "
+                f"{gauge.name} is {gauge.worded(value)} over {counted(traffic.totals[Signal.RUNS], 'run')}, "
                 f"above the alert at {gauge.worded(limit)}"
             )
             yield traffic.finding("alert", text, gauge.counted(traffic.totals), setting)

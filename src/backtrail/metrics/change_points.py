@@ -15,6 +15,7 @@ from backtrail.metrics.significance import Sample, g_test, p_value, t_test
 from backtrail.metrics.versions import VersionedPart, VersionHistory, VersionTotals, is_successor
 from backtrail.render.formatting import dollars, percent
 from backtrail.trace.buckets import bucket_of, middle_of
+from backtrail.trace.counters import Signal
 from backtrail.trace.run_metrics import Cohort
 
 MIN_RUNS = 10  # on each side
@@ -37,21 +38,23 @@ def share_matters(low: Sample, high: Sample) -> bool:
     return high.total >= 3 and high.mean - low.mean >= max(0.01, min(0.1, low.mean / 2))
 
 
-def _share(name: str, key: str, risk: float) -> Measure:
+def _share(name: str, key: Signal, risk: float) -> Measure:
     return Measure(
-        name, key, risk, lambda sums: Sample(sums["runs"], sums[key]), g_test, share_matters, percent
+        name, key, risk, lambda sums: Sample(sums[Signal.RUNS], sums[key]), g_test, share_matters, percent
     )
 
 
 MEASURES = (
-    _share("forced stops", "forced", 0.01),
-    _share("wrong answers", "wrong", 0.003),
-    _share("runs with a rejected call", "refused", 0.003),
+    _share("forced stops", Signal.FORCED, 0.01),
+    _share("wrong answers", Signal.WRONG, 0.003),
+    _share("runs with a rejected call", Signal.WITH_REJECTION, 0.003),
     Measure(
         "the typical cost of a run",
-        "runs",
+        Signal.RUNS,
         0.002,
-        lambda sums: Sample(sums["runs"] - sums["costless"], sums["cost_log"], sums["cost_log2"]),
+        lambda sums: Sample(
+            sums[Signal.RUNS] - sums[Signal.COSTLESS], sums[Signal.COST_LOG], sums[Signal.COST_LOG_SQUARES]
+        ),
         t_test,
         lambda low, high: high.mean - low.mean >= bucket_of(1.2),
         lambda bucket: dollars(middle_of(bucket)),

@@ -13,7 +13,7 @@ from backtrail.metrics.totals import Totals, percentiles, period_end
 from backtrail.metrics.versions import VersionHistory
 from backtrail.render.formatting import counted, dollars, listed, percent
 from backtrail.store.interface import Grain, Rollup, RunQuery, RunScope, Store
-from backtrail.trace.counters import CROWDED, LOOP_CALLS, key
+from backtrail.trace.counters import CROWDED, LOOP_CALLS, Signal
 from backtrail.trace.run_metrics import Cohort, RunMetrics
 
 EXAMPLES = 10
@@ -89,7 +89,11 @@ def _version_finding(traffic: AgentMetrics, shifts: Sequence[ChangePoint], worse
         f"with {listed([str(change) for change in changes])}, {listed(moves)} "
         f"({counted(split.before.size, 'run')} before, {split.after.size:,} after)"
     )
-    behind = key("with", split.part.name, split.later[0], measure.counted) if split.tool else measure.counted
+    behind = (
+        Signal.WITH_TOOL.key(split.part.name, split.later[0], measure.counted)
+        if split.tool
+        else measure.counted
+    )
     return traffic.finding(
         "change",
         text,
@@ -104,7 +108,7 @@ def _version_finding(traffic: AgentMetrics, shifts: Sequence[ChangePoint], worse
 def rising(traffic: AgentMetrics) -> Iterator[Finding]:
     """The last week, or the last third of a shorter range, against the two weeks before."""
     cells, grain = traffic.cells, traffic.grain
-    if not (traffic.totals.counts("met") or traffic.totals.counts("retried")):
+    if not (traffic.totals.counts(Signal.WITH_REJECTION_KIND) or traffic.totals.counts(Signal.WITH_RETRY)):
         return
     if grain == "month":
         newest = traffic.store.runs(RunQuery(**structs.asdict(traffic.scope), limit=1))
@@ -119,11 +123,16 @@ def rising(traffic: AgentMetrics) -> Iterator[Finding]:
     turn = end - min(LATELY, (end - cells[0].start) / 3)
     earlier = [cell.tally for cell in cells if turn - 2 * LATELY <= cell.start < turn]
     lately = [cell.tally for cell in cells if cell.start >= turn]
-    watched = {key("met", kind): f"a call rejected as “{kind}”" for kind in traffic.totals.counts("met")}
-    watched |= {key("retried", name): f"a retry of {name}" for name in traffic.totals.counts("retried")}
+    watched = {
+        Signal.WITH_REJECTION_KIND.key(kind): f"a call rejected as “{kind}”"
+        for kind in traffic.totals.counts(Signal.WITH_REJECTION_KIND)
+    }
+    watched |= {
+        Signal.WITH_RETRY.key(name): f"a retry of {name}" for name in traffic.totals.counts(Signal.WITH_RETRY)
+    }
     for name, what in watched.items():
         before, after = (
-            Sample(sum(tally["runs"] for tally in side), sum(tally.get(name, 0) for tally in side))
+            Sample(sum(tally[Signal.RUNS] for tally in side), sum(tally.get(name, 0) for tally in side))
             for side in (earlier, lately)
         )
         if min(before.size, after.size) < MIN_RUNS or not share_matters(before, after):
@@ -134,15 +143,15 @@ def rising(traffic: AgentMetrics) -> Iterator[Finding]:
 
 
 def loops(traffic: AgentMetrics) -> Iterator[Finding]:
-    if runs := traffic.totals["looped"]:
+    if runs := traffic.totals[Signal.LOOPED]:
         text = (
             f"{counted(runs, 'run')} made the same call {LOOP_CALLS} times or more, which looks like a loop"
         )
-        yield traffic.finding("loops", text, "looped")
+        yield traffic.finding("loops", text, Signal.LOOPED.key())
 
 
 def long_run(traffic: AgentMetrics) -> Iterator[Finding]:
-    for unit in ("steps", "turns"):
+    for unit in (Signal.STEPS, Signal.TURNS):
         lengths = percentiles(traffic.totals.spread(unit))
         median, longest = lengths["p50"], lengths["max"]
         if lengths["count"] >= _FEW_RUNS and median and longest >= max(3 * median, 5):
@@ -150,25 +159,25 @@ def long_run(traffic: AgentMetrics) -> Iterator[Finding]:
                 f"the longest run has {longest} {unit}, {longest / median:.3g} times the median of {median}, "
                 "so look for loops"
             )
-            yield traffic.finding("long_run", text, key(unit, longest))
+            yield traffic.finding("long_run", text, unit.key(longest))
             return
 
 
 def cost_tail(traffic: AgentMetrics) -> Iterator[Finding]:
-    cost = percentiles(traffic.totals.spread("cost"))
+    cost = percentiles(traffic.totals.spread(Signal.COST))
     if cost and cost["count"] >= _FEW_RUNS and cost["p90"] >= 3 * cost["p50"] > 0:
         text = (
             f"p90 cost is {dollars(cost['p90'])}, {cost['p90'] / cost['p50']:.2g} times the median of "
             f"{dollars(cost['p50'])}, so a few runs make much of the bill"
         )
-        dearest = max(map(int, traffic.totals.counts("cost_band")))
-        yield traffic.finding("cost_tail", text, key("cost_band", dearest))
+        dearest = max(map(int, traffic.totals.counts(Signal.COST_BAND)))
+        yield traffic.finding("cost_tail", text, Signal.COST_BAND.key(dearest))
 
 
 def crowded_context(traffic: AgentMetrics) -> Iterator[Finding]:
-    if runs := traffic.totals["crowded"]:
+    if runs := traffic.totals[Signal.CROWDED]:
         text = f"{counted(runs, 'run')} filled more than {percent(CROWDED)} of the model's context window"
-        yield traffic.finding("context", text, "crowded")
+        yield traffic.finding("context", text, Signal.CROWDED.key())
 
 
 PATTERNS: tuple[Callable[[AgentMetrics], Iterator[Finding]], ...] = (

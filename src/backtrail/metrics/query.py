@@ -12,6 +12,7 @@ from backtrail.metrics.totals import grouped, ranked, summed
 from backtrail.settings import Settings
 from backtrail.store.interface import Grain, RunQuery, RunScope, Store
 from backtrail.store.loss_files import noted_losses
+from backtrail.trace.counters import Signal
 from backtrail.trace.times import EPOCH, now
 
 _LONGEST_WINDOW_HOURS = 100_000
@@ -21,7 +22,7 @@ class MetricsQuery:
     def __init__(self, store: Store, scope: RunScope, settings: Settings, grain: Grain | None = None) -> None:
         self.store, self.scope, self.settings = store, scope, settings
         self.grain = grain or _grain_for(store, scope)
-        self.cells = [cell for cell in store.rollups(scope, self.grain) if cell.tally.get("runs")]
+        self.cells = [cell for cell in store.rollups(scope, self.grain) if cell.tally.get(Signal.RUNS)]
         groups = grouped(self.cells, lambda cell: (cell.cohort.agent, cell.cohort.env or ""))
         self.traffic = [AgentMetrics(store, scope, self.grain, groups[who]) for who in sorted(groups)]
 

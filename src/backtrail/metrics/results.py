@@ -65,6 +65,14 @@ class Retries(Struct):
     counted: str
 
 
+class Count(Struct):
+    """A signal that is listed as it is, under its caption."""
+
+    caption: str
+    count: int
+    counted: str
+
+
 class Storage(Struct):
     """Of the whole store, but for `losses`, which start with the range."""
 
@@ -154,6 +162,7 @@ class Signals(Struct, kw_only=True):
     argument_error_rate: float | None
     root_causes: dict[str, int]
     root_causes_by_month: dict[str, dict[str, int]]
+    counts: list[Count]
     storage: Storage
     findings: list[Finding]
     improvements: list[Finding]  # changes for the better, which fail no check

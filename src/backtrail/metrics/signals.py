@@ -9,6 +9,7 @@ from backtrail.metrics.query import MetricsQuery
 from backtrail.metrics.results import (
     Bar,
     Cost,
+    Count,
     Distribution,
     Histogram,
     Period,
@@ -23,41 +24,50 @@ from backtrail.metrics.results import (
 from backtrail.metrics.totals import Spread, Totals, grouped, percentiles, period_end, ranked, share
 from backtrail.store.interface import Rollup
 from backtrail.trace.buckets import ends_of
-from backtrail.trace.counters import NANO, TURN_GROUPS, key
+from backtrail.trace.counters import NANO, TURN_GROUPS, Signal
 from backtrail.trace.records import BRAKES
 from backtrail.trace.run_metrics import Cohort
 
 _DEAREST = 0.05
+_TOKENS = {"in": Signal.TOKENS_IN, "cached": Signal.TOKENS_CACHED, "out": Signal.TOKENS_OUT}
+_BY_PERIOD = {
+    *(Signal.RUNS, Signal.FAILED, Signal.WRONG, Signal.FORCED, Signal.STEPS, Signal.COST, Signal.RETRIES),
+    *(Signal.TOOL_CALLS, Signal.REJECTIONS, Signal.REJECTED, Signal.TRIAGED_ARGUMENTS),
+}
 
 
 def read_signals(survey: MetricsQuery) -> Signals:
-    totals = Totals(traffic.totals.tally for traffic in survey.traffic)
-    stops, rejections = totals.counts("stop"), _rejections(totals)
-    windows = {model: int(size) for model, size in (both.split("\t") for both in totals.counts("window"))}
+    totals = Totals(traffic.totals.by_key for traffic in survey.traffic)
+    stops, rejections = totals.counts(Signal.STOP), _rejections(totals)
+    windows = {
+        model: int(size)
+        for model, size in (both.split("\t") for both in totals.counts(Signal.CONTEXT_WINDOW))
+    }
     return Signals(
-        runs=totals["runs"],
-        failed=totals["failed"],
-        wrong=totals["wrong"],
-        steps=_lengths(totals, "steps"),
-        turns=_lengths(totals, "turns"),
+        runs=totals[Signal.RUNS],
+        failed=totals[Signal.FAILED],
+        wrong=totals[Signal.WRONG],
+        steps=_lengths(totals, Signal.STEPS),
+        turns=_lengths(totals, Signal.TURNS),
         cost=_cost(totals),
-        tokens={kind: totals.tally.get(f"tokens_{kind}") for kind in ("in", "cached", "out")},
+        tokens={kind: totals[signal] or None for kind, signal in _TOKENS.items()},
         tokens_by_turn=_tokens_by_turn(totals, min(windows.values(), default=0)),
         context_windows=windows,
         stops=stops,
-        forced_share=share(totals["forced"], totals["runs"]),
+        forced_share=share(totals[Signal.FORCED], totals[Signal.RUNS]),
         brakes={stop: runs for stop, runs in stops.items() if stop in BRAKES},
-        tool_calls=totals["tool_calls"],
-        tool_errors=totals.counts("errored"),
+        tool_calls=totals[Signal.TOOL_CALLS],
+        tool_errors=totals.counts(Signal.ERRORED),
         rejections=_rejected_by(rejections, lambda row: row.kind),
         rejections_by_tool=_rejected_by(rejections, lambda row: row.tool),
         rejection_rows=rejections,
-        retries=totals.counts("retries"),
+        retries=totals.counts(Signal.RETRIES),
         retry_rows=_retries(totals),
         step_seconds=_timings(totals),
         argument_error_rate=totals.argument_error_rate,
-        root_causes=totals.counts("cause"),
+        root_causes=totals.counts(Signal.CAUSE),
         root_causes_by_month=_causes_by_month(survey.cells, totals),
+        counts=_listed_counts(totals),
         storage=_storage(survey),
         findings=survey.findings(),
         improvements=survey.improvements(),
@@ -70,21 +80,31 @@ def read_signals(survey: MetricsQuery) -> Signals:
     )
 
 
-def _lengths(totals: Totals, unit: str) -> Histogram:
+def _listed_counts(totals: Totals) -> list[Count]:
+    """Return a row for each key of each signal that is declared with a caption."""
+    rows = []
+    for signal in Signal:
+        for joined, count in totals.counts(signal).items() if signal.caption else ():
+            labels = joined.split("\t") if signal.labels else []
+            rows.append(Count(": ".join([signal.caption or "", *labels]), count, signal.key(*labels)))
+    return rows
+
+
+def _lengths(totals: Totals, unit: Signal) -> Histogram:
     spread = totals.spread(unit)
-    bars = [Bar(length, length, spread[length], key(unit, length)) for length in sorted(spread)]
+    bars = [Bar(length, length, spread[length], unit.key(length)) for length in sorted(spread)]
     total = sum(length * runs for length, runs in spread.items())
     return Histogram(**percentiles(spread), total=total, bars=bars)
 
 
 def _cost(totals: Totals) -> Cost:
-    spread, bands = totals.spread("cost"), totals.spread("cost_band")
+    spread, bands = totals.spread(Signal.COST), totals.spread(Signal.COST_BAND)
     return Cost(
         **percentiles(spread),
-        total=totals["nanodollars"] / NANO if spread else None,
-        bars=[Bar(*ends_of(int(band)), bands[band], key("cost_band", band)) for band in sorted(bands)],
+        total=totals[Signal.NANODOLLARS] / NANO if spread else None,
+        bars=[Bar(*ends_of(int(band)), bands[band], Signal.COST_BAND.key(band)) for band in sorted(bands)],
         top_share=_top_share(spread),
-        unpriced_runs=totals["unpriced"],
+        unpriced_runs=totals[Signal.UNPRICED],
     )
 
 
@@ -97,7 +117,7 @@ def _top_share(costs: Spread) -> float | None:
 
 
 def _tokens_by_turn(totals: Totals, window: int) -> list[TurnTokens]:
-    spreads = totals.spreads("context")
+    spreads = totals.spreads(Signal.CONTEXT_TOKENS)
     last_turns = {first: following - 1 for first, following in pairwise(TURN_GROUPS)}
     rows = []
     for turn in sorted(map(int, spreads)):
@@ -110,8 +130,8 @@ def _tokens_by_turn(totals: Totals, window: int) -> list[TurnTokens]:
 
 
 def _rejections(totals: Totals) -> list[Rejections]:
-    rows = ((both.partition("\t"), calls) for both, calls in totals.counts("rejected").items())
-    return [Rejections(kind, tool, calls, key("rejected", kind, tool)) for (kind, _, tool), calls in rows]
+    rows = ((both.partition("\t"), calls) for both, calls in totals.counts(Signal.REJECTED).items())
+    return [Rejections(kind, tool, calls, Signal.REJECTED.key(kind, tool)) for (kind, _, tool), calls in rows]
 
 
 def _rejected_by(rows: Sequence[Rejections], label: Callable[[Rejections], str]) -> dict[str, int]:
@@ -126,21 +146,22 @@ def _retries(totals: Totals) -> list[Retries]:
         Retries(
             name,
             retries,
-            totals[key("retried", name)],
-            totals[key("retry_nanodollars", name)] / NANO or None,
-            totals[key("retry_ms", name)] / 1000 or None,
-            key("retried", name),
+            totals.count(Signal.WITH_RETRY, name),
+            totals.count(Signal.RETRY_NANODOLLARS, name) / NANO or None,
+            totals.count(Signal.RETRY_MS, name) / 1000 or None,
+            Signal.WITH_RETRY.key(name),
         )
-        for name, retries in totals.counts("retries").items()
+        for name, retries in totals.counts(Signal.RETRIES).items()
     ]
 
 
 def _timings(totals: Totals) -> dict[str, Timing]:
     """The slowest first."""
     timings = {
-        name: Timing(**percentiles(times), kind="step") for name, times in totals.spreads("step").items()
+        name: Timing(**percentiles(times), kind="step")
+        for name, times in totals.spreads(Signal.STEP_SECONDS).items()
     }
-    for name, times in totals.spreads("tool").items():
+    for name, times in totals.spreads(Signal.TOOL_SECONDS).items():
         timings[f"{name} (tool)" if name in timings else name] = Timing(**percentiles(times), kind="tool")
     return dict(sorted(timings.items(), key=lambda item: (-(item[1].p95 or 0), item[0])))
 
@@ -151,35 +172,37 @@ def _among(cells: Sequence[Rollup], keys: set[str]) -> Totals:
 
 
 def _causes_by_month(cells: Sequence[Rollup], totals: Totals) -> dict[str, dict[str, int]]:
-    causes = {key("cause", cause) for cause in totals.counts("cause")}
+    causes = {Signal.CAUSE.key(cause) for cause in totals.counts(Signal.CAUSE)}
     months = grouped(cells, lambda cell: f"{cell.start:%Y-%m}")
-    return {month: found for month, some in months.items() if (found := _among(some, causes).counts("cause"))}
+    return {
+        month: found for month, some in months.items() if (found := _among(some, causes).counts(Signal.CAUSE))
+    }
 
 
 def _runs_by(cells: Sequence[Rollup], label: Callable[[Cohort], str | None]) -> dict[str, int]:
     groups = grouped(cells, lambda cell: label(cell.cohort))
-    return ranked({name: sum(cell.tally["runs"] for cell in some) for name, some in groups.items() if name})
+    return ranked(
+        {name: sum(cell.tally[Signal.RUNS] for cell in some) for name, some in groups.items() if name}
+    )
 
 
 def _periods(survey: MetricsQuery, totals: Totals) -> list[Period]:
-    wanted = {"runs", "failed", "wrong", "forced", "rejections", "tool_calls", "triaged_arguments"}
-    for family in ("steps", "cost", "retries", "rejected"):
-        wanted |= {key(family, label) for label in totals.counts(family)}
+    wanted = {key for key in totals.by_key if key.partition("\t")[0] in _BY_PERIOD}
     periods = []
     for start, cells in grouped(survey.cells, lambda cell: cell.start).items():
         sums = _among(cells, wanted)
         period = Period(
             start=start,
             end=period_end(start, survey.grain),
-            runs=sums["runs"],
-            failed=sums["failed"],
-            wrong=sums["wrong"],
-            forced_share=share(sums["forced"], sums["runs"]),
-            rejections=sums["rejections"],
-            retries=sum(sums.counts("retries").values()),
+            runs=sums[Signal.RUNS],
+            failed=sums[Signal.FAILED],
+            wrong=sums[Signal.WRONG],
+            forced_share=share(sums[Signal.FORCED], sums[Signal.RUNS]),
+            rejections=sums[Signal.REJECTIONS],
+            retries=sum(sums.counts(Signal.RETRIES).values()),
             argument_error_rate=sums.argument_error_rate,
-            steps=Distribution(**percentiles(sums.spread("steps"))),
-            cost=Distribution(**percentiles(sums.spread("cost"))),
+            steps=Distribution(**percentiles(sums.spread(Signal.STEPS))),
+            cost=Distribution(**percentiles(sums.spread(Signal.COST))),
         )
         periods.append(period)
     return periods

@@ -1,4 +1,4 @@
-"""Sums of tallies, read back as counts and distributions."""
+"""Sums the counters of runs, and reads the sums as counts and distributions."""
 
 from bisect import bisect_left
 from collections import defaultdict
@@ -10,18 +10,18 @@ from typing import Any, TypeVar
 
 from backtrail.store.interface import Grain, Rollup
 from backtrail.trace.buckets import middle_of
+from backtrail.trace.counters import Signal
 
 Group = TypeVar("Group")
 Spread = Mapping[float, int]  # how often each value was met
-_BUCKETED = ("cost", "step", "tool", "context")
 
 
-def summed(tallies: Iterable[Mapping[str, int]]) -> dict[str, int]:
-    rest = iter(tallies)
+def summed(counters: Iterable[Mapping[str, int]]) -> dict[str, int]:
+    rest = iter(counters)
     total = dict(next(rest, {}))
     known = total.get
-    for tally in rest:
-        for name, count in tally.items():
+    for some in rest:
+        for name, count in some.items():
             total[name] = known(name, 0) + count
     return total
 
@@ -44,7 +44,7 @@ def share(part: float, whole: float) -> float | None:
 
 
 def percentiles(spread: Spread) -> dict[str, Any]:
-    """The fields of a `Distribution`."""
+    """Return the fields of a `Distribution`."""
     if not spread:
         return {}
     values = sorted(spread)
@@ -54,44 +54,48 @@ def percentiles(spread: Spread) -> dict[str, Any]:
 
 
 class Totals:
-    """The summed tallies of some runs: see `trace/tally.py` for the keys."""
+    """Holds the summed counters of some runs. They are read by `Signal`, so a mistyped name is an error."""
 
-    def __init__(self, tallies: Iterable[Mapping[str, int]]) -> None:
-        self.tally = summed(tallies)
+    def __init__(self, counters: Iterable[Mapping[str, int]]) -> None:
+        self.by_key = summed(counters)
 
-    def __getitem__(self, name: str) -> int:
-        return self.tally.get(name, 0)
+    def __getitem__(self, signal: Signal) -> int:
+        return self.count(signal)
+
+    def count(self, signal: Signal, *labels: object) -> int:
+        return self.by_key.get(signal.key(*labels), 0)
 
     @cached_property
-    def _families(self) -> dict[str, dict[str, int]]:
-        families: defaultdict[str, dict[str, int]] = defaultdict(dict)
-        for name, count in self.tally.items():
+    def _by_signal(self) -> dict[str, dict[str, int]]:
+        signals: defaultdict[str, dict[str, int]] = defaultdict(dict)
+        for key, count in self.by_key.items():
             if count:
-                family, _, labels = name.partition("\t")
-                families[family][labels] = count
-        return families
+                name, _, labels = key.partition("\t")
+                signals[name][labels] = count
+        return signals
 
-    def counts(self, family: str) -> dict[str, int]:
-        """By the rest of the key, the most frequent first."""
-        return ranked(self._families[family])
+    def counts(self, signal: Signal) -> dict[str, int]:
+        """Return a signal's counts by their labels, the most frequent first."""
+        return ranked(self._by_signal[signal.value])
 
-    def spread(self, family: str) -> dict[float, int]:
-        value: Callable[[int], float] = middle_of if family in _BUCKETED else int
-        return {value(int(label)): count for label, count in self._families[family].items()}
+    def spread(self, signal: Signal) -> dict[float, int]:
+        """Return the distribution of a signal whose label is a number or a bucket."""
+        value: Callable[[int], float] = middle_of if signal.labels == ("bucket",) else int
+        return {value(int(label)): count for label, count in self._by_signal[signal.value].items()}
 
-    def spreads(self, family: str) -> dict[str, dict[float, int]]:
-        """For a family whose keys hold a name and then a bucket."""
+    def spreads(self, signal: Signal) -> dict[str, dict[float, int]]:
+        """Return a distribution for each name, of a signal whose labels are a name and a bucket."""
         spreads: defaultdict[str, dict[float, int]] = defaultdict(dict)
-        for labels, count in self._families[family].items():
+        for labels, count in self._by_signal[signal.value].items():
             name, _, bucket = labels.rpartition("\t")
             spreads[name][middle_of(int(bucket))] = count
         return spreads
 
     @property
     def argument_error_rate(self) -> float | None:
-        rejected = self._families["rejected"].items()
+        rejected = self._by_signal[Signal.REJECTED].items()
         invalid = sum(count for labels, count in rejected if labels.startswith("invalid_arguments\t"))
-        return share(invalid + self["triaged_arguments"], self["tool_calls"])
+        return share(invalid + self[Signal.TRIAGED_ARGUMENTS], self[Signal.TOOL_CALLS])
 
 
 def ranked(counts: Mapping[str, int]) -> dict[str, int]:

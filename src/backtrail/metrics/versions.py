@@ -9,7 +9,7 @@ from typing import NamedTuple
 from backtrail.metrics.results import Change, Subject
 from backtrail.metrics.totals import Totals
 from backtrail.store.interface import Rollup
-from backtrail.trace.counters import EPOCH, MILLISECOND, OUTCOMES, key
+from backtrail.trace.counters import EPOCH, MILLISECOND, OUTCOMES, Signal
 from backtrail.trace.run_metrics import Cohort
 
 _BOTH = " + "
@@ -54,7 +54,7 @@ class VersionHistory:
         self._arms: dict[tuple[Cohort, VersionedPart | None, str], VersionTotals] = {}
         # The first period of each version, then the sum and number of its runs' start times there.
         self._debuts: defaultdict[VersionedPart, dict[str, tuple[datetime, int, int]]] = defaultdict(dict)
-        of_tools = {key("with", labels) for labels in totals.counts("with")}
+        of_tools = {Signal.WITH_TOOL.key(*labels.split("\t")) for labels in totals.counts(Signal.WITH_TOOL)}
         for cell in cells:
             for tool, version, outcomes in _outcomes(cell.tally, of_tools):
                 self._add(cell, tool, version, outcomes)
@@ -69,11 +69,11 @@ class VersionHistory:
             arm = VersionTotals(cohort, versions | ({tool: version} if tool else {}), Counter())
             self._arms[cohort, tool, version] = arm
         arm.outcomes.update(outcomes)
-        dated = outcomes.get("runs", 0) - outcomes.get("undated", 0)
+        dated = outcomes.get(Signal.RUNS, 0) - outcomes.get(Signal.UNDATED, 0)
         for part, label in [(tool, version)] if tool else arm.versions.items():
             start, times, runs = self._debuts[part].get(label, (cell.start, 0, 0))
             if start == cell.start:
-                self._debuts[part][label] = (start, times + outcomes.get("started", 0), runs + dated)
+                self._debuts[part][label] = (start, times + outcomes.get(Signal.STARTED, 0), runs + dated)
 
     def arms(self) -> dict[VersionedPart | None, list[VersionTotals]]:
         """By the tool that divides them further, if that ever changed. Under None, each run is once."""
@@ -103,5 +103,5 @@ def _outcomes(
         _, tool, version, outcome = name.split("\t")
         tools[tool, version][outcome] = tally[name]
     for (tool, version), outcomes in tools.items():
-        if outcomes.get("runs"):
+        if outcomes.get(Signal.RUNS):
             yield VersionedPart("tool", tool), version, outcomes

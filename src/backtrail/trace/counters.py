@@ -1,22 +1,8 @@
-"""A run as whole numbers that add up over runs. All signals and findings are read from their sums.
+"""Declares the signals, and counts them for one run.
 
-A key is a family and its labels, joined by tabs. A count of zero is left out.
-
-| key | counts |
-|---|---|
-| runs, tool_calls, tool_errors, rejections, irreversible, tokens_in, tokens_cached, tokens_out | the sum |
-| nanodollars, unpriced | the known cost; runs with a model call and no known cost |
-| started, undated | the sum of start times, which orders versions; runs without one |
-| cost_log, cost_log2, costless | the sum of cost buckets, and of their squares; runs in neither |
-| stop STOP, steps N, turns N, cost BUCKET, cost_band BAND | runs |
-| forced, refused, looped, crowded | runs with a brake, a rejection, a loop, a nearly full context |
-| rejected KIND TOOL, errored TOOL, retries NAME | calls |
-| met KIND, retried NAME | runs with such a rejection or retry |
-| retry_nanodollars NAME, retry_ms NAME | what those retries took |
-| step NAME BUCKET, tool NAME BUCKET | spans, by their seconds |
-| context TURN BUCKET, window MODEL TOKENS | model calls, by their input tokens and their model's window |
-| wrong, cause CAUSE, triaged_arguments | from feedback |
-| with TOOL VERSION OUTCOME | each of `OUTCOMES` again, for the runs that called this version |
+A run's counters are whole numbers that add up over runs, and every figure and finding is read from their
+sums. To add a signal, add a row to `Signal` and count it below. If the row has a caption, the command, the
+API and the page list it with no further change. A figure derived from it goes in `metrics/signals.py`.
 """
 
 import math
@@ -25,7 +11,9 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
+from enum import StrEnum
 from functools import lru_cache
+from typing import Self
 
 from backtrail.trace.buckets import band_of, bucket_of
 from backtrail.trace.records import BRAKES, Feedback, Span, Summary
@@ -36,37 +24,107 @@ NANO = 10**9
 LOOP_CALLS = 3  # the same call this often is a loop
 CROWDED = 0.8  # of the context window
 TURN_GROUPS = (1, 2, 3, 4, 5, 6, 8, 11, 16, 21, 31, 51, 101)  # the first turn of each
-OUTCOMES = ("runs", "started", "undated", "forced", "refused", "wrong", "cost_log", "cost_log2", "costless")
 MAX_NAMES = 60
 OTHER = "(other)"
 _MAX_AMOUNT = 10**15
 _ID = re.compile(r"<\w+:[0-9a-f]+>|\b[0-9a-f]{8}-[0-9a-f-]{27}\b|\b[0-9a-f]{12,}\b|\d{3,}")
 
 
-def key(*parts: object) -> str:
-    return "\t".join(map(str, parts))
+class Signal(StrEnum):
+    """Every counter: its stored name, the labels that its keys carry, and a caption if it is listed as it is.
+
+    A key is the stored name and the labels, joined by tabs. A count of zero is not stored.
+    """
+
+    labels: tuple[str, ...]
+    caption: str | None
+
+    def __new__(cls, stored_name: str, labels: str = "", caption: str | None = None) -> Self:
+        signal = str.__new__(cls, stored_name)
+        signal._value_, signal.labels, signal.caption = stored_name, tuple(labels.split()), caption
+        return signal
+
+    # Runs
+    RUNS = "runs"
+    FAILED = "failed"
+    WRONG = "wrong"
+    FORCED = "forced"
+    WITH_REJECTION = "refused"
+    UNPRICED = "unpriced"  # called a model, and its cost is unknown
+    LOOPED = "looped", "", "Runs that repeated a call"
+    CROWDED = "crowded", "", "Runs with a nearly full context"
+    STOP = "stop", "reason"
+    STEPS = "steps", "count"
+    TURNS = "turns", "count"
+    COST = "cost", "bucket"
+    COST_BAND = "cost_band", "band"
+    CAUSE = "cause", "cause"
+    WITH_REJECTION_KIND = "met", "kind"
+    WITH_RETRY = "retried", "name"
+    # Calls and spans
+    TOOL_CALLS = "tool_calls"
+    TOOL_ERRORS = "tool_errors"
+    REJECTIONS = "rejections"
+    IRREVERSIBLE = "irreversible", "", "Irreversible calls"
+    SPAN_ERRORS = "errors"
+    TRIAGED_ARGUMENTS = "triaged_arguments"
+    REJECTED = "rejected", "kind tool"
+    ERRORED = "errored", "tool"
+    RETRIES = "retries", "name"
+    STEP_SECONDS = "step", "name bucket"
+    TOOL_SECONDS = "tool", "name bucket"
+    CONTEXT_TOKENS = "context", "turn bucket"
+    CONTEXT_WINDOW = "window", "model tokens"
+    # Amounts
+    TOKENS_IN = "tokens_in"
+    TOKENS_CACHED = "tokens_cached"
+    TOKENS_OUT = "tokens_out"
+    NANODOLLARS = "nanodollars"
+    RETRY_NANODOLLARS = "retry_nanodollars", "name"
+    RETRY_MS = "retry_ms", "name"
+    # For comparing versions
+    STARTED = "started"  # the sum of start times
+    UNDATED = "undated"  # runs with no start time
+    COST_LOG = "cost_log"  # the sum of cost buckets
+    COST_LOG_SQUARES = "cost_log2"
+    COSTLESS = "costless"  # runs in neither of those sums
+    WITH_TOOL = "with", "tool version outcome"  # each of `OUTCOMES`, for the runs that called this version
+
+    def key(self, *labels: object) -> str:
+        """Return the stored key for these labels."""
+        if len(labels) != len(self.labels):
+            raise TypeError(f"{self.name} takes the labels {self.labels}, but was given {labels}.")
+        return "\t".join([self._value_, *map(str, labels)]) if labels else self._value_
+
+
+# What a change of version is tested for.
+OUTCOMES = (
+    *(Signal.RUNS, Signal.STARTED, Signal.UNDATED, Signal.FORCED, Signal.WITH_REJECTION, Signal.WRONG),
+    *(Signal.COST_LOG, Signal.COST_LOG_SQUARES, Signal.COSTLESS),
+)
 
 
 def count_run(summary: Summary, tree: Sequence[Span]) -> dict[str, int]:
-    sheet = _Counters(summary)
+    """Return the counters of one run, by key."""
+    counter = _RunCounter(summary)
     for span in tree:
-        sheet.add(span)
-    return sheet.close()
+        counter.add_span(span)
+    return counter.finish()
 
 
 def feedback_counts(counts: Mapping[str, int], reports: Sequence[Feedback]) -> dict[str, int]:
-    """What the reports of a wrong answer add to a run's tally, or take from it when they have changed."""
+    """Return the counters that reports of a wrong answer set. A zero clears one that they set before."""
     wrong = int(bool(reports))
-    tools = [
-        name.removesuffix("runs") for name in counts if name.startswith("with\t") and name.endswith("\truns")
-    ]
-    return {
-        **{name: 0 for name in counts if name.startswith("cause\t")},
-        **{f"{tool}wrong": wrong for tool in tools},
-        **{key("cause", _label(report.cause)): 1 for report in reports if report.cause},
-        "wrong": wrong,
-        "triaged_arguments": len({report.span for report in reports if report.cause == "tool_argument"}),
+    changes = {
+        Signal.WRONG.key(): wrong,
+        Signal.TRIAGED_ARGUMENTS.key(): len({r.span for r in reports if r.cause == "tool_argument"}),
     }
+    for name, *labels in (key.split("\t") for key in counts):
+        if name == Signal.CAUSE:
+            changes[Signal.CAUSE.key(*labels)] = 0
+        elif name == Signal.WITH_TOOL:
+            changes[Signal.WITH_TOOL.key(*labels[:2], Signal.WRONG)] = wrong
+    return changes | {Signal.CAUSE.key(_label(report.cause)): 1 for report in reports if report.cause}
 
 
 def _label(text: str) -> str:
@@ -75,16 +133,18 @@ def _label(text: str) -> str:
 
 @lru_cache(maxsize=4096)
 def _without_ids(name: str) -> str:
-    """`order 1041` and `order 1042` are one step."""
+    """Replace ids in a name, so that `order 1041` and `order 1042` are one step."""
     return _label(_ID.sub("#", name))
 
 
 def _whole(amount: float | None, unit: int = 1) -> int:
-    """Bounded, so that one absurd figure cannot overflow a sum."""
+    """Round an amount to a bounded whole number, so that one absurd figure cannot overflow a sum."""
     return round(min(amount * unit, _MAX_AMOUNT)) if amount and amount > 0 and math.isfinite(amount) else 0
 
 
-class _Counters:
+class _RunCounter:
+    """Counts a run's spans one by one, and then its summary."""
+
     def __init__(self, run: Summary) -> None:
         self.run = run
         self.counts: defaultdict[str, int] = defaultdict(int)
@@ -94,13 +154,20 @@ class _Counters:
         self.turn_costs: dict[int | None, float | None] = {}
         self.failed_in: dict[str, int | None] = {}  # by tool: the turn of its last call, if that failed
 
-    def add(self, span: Span) -> None:
+    def _count(self, signal: Signal, *labels: object, amount: int = 1) -> None:
+        self.counts[signal.key(*labels)] += amount
+
+    def _mark(self, signal: Signal, *labels: object) -> None:
+        """Count the run once, however often this is called."""
+        self.counts[signal.key(*labels)] = 1
+
+    def add_span(self, span: Span) -> None:
         if span.kind == "model":
             self._add_model(span)
         elif span.kind == "tool":
             self._add_tool(span)
         elif span.kind == "step" and span.duration_s is not None:
-            self.counts[f"step\t{self._name(span.name)}\t{bucket_of(span.duration_s)}"] += 1
+            self._count(Signal.STEP_SECONDS, self._name(span.name), bucket_of(span.duration_s))
 
     def _name(self, name: str) -> str:
         name = _without_ids(name)
@@ -115,16 +182,16 @@ class _Counters:
         if span.tokens_in is None:
             return
         group = TURN_GROUPS[bisect_right(TURN_GROUPS, span.turn or 1) - 1]
-        self.counts[f"context\t{group}\t{bucket_of(span.tokens_in)}"] += 1
+        self._count(Signal.CONTEXT_TOKENS, group, bucket_of(span.tokens_in))
         if window := span.context_window:
-            self.counts[f"window\t{_label(span.model or span.name)}\t{window}"] += 1
+            self._count(Signal.CONTEXT_WINDOW, _label(span.model or span.name), window)
             if span.tokens_in > CROWDED * window:
-                self.counts["crowded"] = 1
+                self._mark(Signal.CROWDED)
 
     def _add_tool(self, span: Span) -> None:
-        name, counts = self._name(span.name), self.counts
+        name = self._name(span.name)
         if span.duration_s is not None:
-            counts[f"tool\t{name}\t{bucket_of(span.duration_s)}"] += 1
+            self._count(Signal.TOOL_SECONDS, name, bucket_of(span.duration_s))
         if span.version and name != OTHER:
             self.versions[name] = span.version
         if span.input and span.input.hash:
@@ -136,56 +203,55 @@ class _Counters:
         self.failed_in.pop(name, None)
         if span.status == "rejected":
             kind = self._name(span.rejection.kind) if span.rejection else "rejected"
-            counts[key("rejected", kind, name)] += 1
-            counts[key("met", kind)] = 1
+            self._count(Signal.REJECTED, kind, name)
+            self._mark(Signal.WITH_REJECTION_KIND, kind)
         elif span.status == "error":
-            counts[key("errored", name)] += 1
+            self._count(Signal.ERRORED, name)
             self.failed_in[name] = span.turn
 
     def _add_retries(self, span: Span, name: str, cost: float | None) -> None:
-        self.counts[key("retries", name)] += _whole(span.retries)
-        self.counts[key("retried", name)] = 1
-        self.counts[key("retry_nanodollars", name)] += _whole(cost, NANO)
-        self.counts[key("retry_ms", name)] += _whole(span.duration_s, 1000)
+        self._mark(Signal.WITH_RETRY, name)
+        self._count(Signal.RETRIES, name, amount=_whole(span.retries))
+        self._count(Signal.RETRY_NANODOLLARS, name, amount=_whole(cost, NANO))
+        self._count(Signal.RETRY_MS, name, amount=_whole(span.duration_s, 1000))
 
-    def close(self) -> dict[str, int]:
-        run, counts = self.run, self.counts
-        outcomes = _outcomes(run)
-        counts |= outcomes
-        counts |= {
-            f"stop\t{run.stop}": 1,
-            f"steps\t{run.steps}": 1,
-            f"turns\t{run.turns}": 1,
-            "looped": int(max(self.calls.values(), default=0) >= LOOP_CALLS),
-            "tool_calls": run.tool_calls,
-            "tool_errors": run.tool_errors,
-            "rejections": run.rejections,
-            "irreversible": run.irreversible,
-            "tokens_in": _whole(run.tokens_in),
-            "tokens_cached": _whole(run.tokens_cached),
-            "tokens_out": _whole(run.tokens_out),
-            "nanodollars": _whole(run.cost, NANO),
-            "unpriced": int(run.cost is None and run.turns > 0),
+    def finish(self) -> dict[str, int]:
+        run, outcomes = self.run, _outcomes(self.run)
+        amounts = outcomes | {
+            Signal.FAILED: int(run.failed),
+            Signal.LOOPED: int(max(self.calls.values(), default=0) >= LOOP_CALLS),
+            Signal.TOOL_CALLS: run.tool_calls,
+            Signal.TOOL_ERRORS: run.tool_errors,
+            Signal.REJECTIONS: run.rejections,
+            Signal.IRREVERSIBLE: run.irreversible,
+            Signal.TOKENS_IN: _whole(run.tokens_in),
+            Signal.TOKENS_CACHED: _whole(run.tokens_cached),
+            Signal.TOKENS_OUT: _whole(run.tokens_out),
+            Signal.NANODOLLARS: _whole(run.cost, NANO),
+            Signal.UNPRICED: int(run.cost is None and run.turns > 0),
         }
+        self.counts.update({signal.key(): amount for signal, amount in amounts.items() if amount})
+        self._mark(Signal.STOP, run.stop)
+        self._mark(Signal.STEPS, run.steps)
+        self._mark(Signal.TURNS, run.turns)
         if run.cost is not None:
-            counts[f"cost\t{bucket_of(run.cost)}"] = counts[f"cost_band\t{band_of(run.cost)}"] = 1
+            self._mark(Signal.COST, bucket_of(run.cost))
+            self._mark(Signal.COST_BAND, band_of(run.cost))
         for name, version in self.versions.items():
-            tool = f"with\t{name}\t{_label(version)}\t"
-            counts |= {tool + outcome: count for outcome, count in outcomes.items()}
-        return {name: count for name, count in counts.items() if count}
+            for outcome, amount in outcomes.items():
+                self._count(Signal.WITH_TOOL, name, _label(version), outcome, amount=amount)
+        return {key: count for key, count in self.counts.items() if count}
 
 
-def _outcomes(run: Summary) -> dict[str, int]:
-    """What a change of version is tested for."""
+def _outcomes(run: Summary) -> dict[Signal, int]:
     bucket = bucket_of(run.cost) if run.cost else 0
-    outcomes = {
-        "runs": 1,
-        "started": (run.started_at - EPOCH) // MILLISECOND if run.started_at else 0,
-        "undated": int(run.started_at is None),
-        "forced": int(run.stop in BRAKES),
-        "refused": int(run.rejections > 0),
-        "cost_log": bucket,
-        "cost_log2": bucket * bucket,
-        "costless": int(not run.cost),
+    return {
+        Signal.RUNS: 1,
+        Signal.STARTED: (run.started_at - EPOCH) // MILLISECOND if run.started_at else 0,
+        Signal.UNDATED: int(run.started_at is None),
+        Signal.FORCED: int(run.stop in BRAKES),
+        Signal.WITH_REJECTION: int(run.rejections > 0),
+        Signal.COST_LOG: bucket,
+        Signal.COST_LOG_SQUARES: bucket * bucket,
+        Signal.COSTLESS: int(not run.cost),
     }
-    return {name: count for name, count in outcomes.items() if count}

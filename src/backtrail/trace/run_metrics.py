@@ -1,11 +1,11 @@
-"""Everything that a store derives from a run's spans and keeps for longer than them."""
+"""Derives a run's summary and counters, which a store keeps for longer than its spans."""
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from msgspec import Struct, structs
 
-from backtrail.trace.counters import count_run, feedback_counts
+from backtrail.trace.counters import Signal, count_run, feedback_counts
 from backtrail.trace.records import Feedback, Span, Summary
 from backtrail.trace.summary import has_failed, summarise
 from backtrail.trace.tree import build_tree
@@ -23,7 +23,7 @@ class Cohort(Struct, frozen=True, array_like=True):
 
 class RunMetrics(Struct):
     summary: Summary
-    tally: dict[str, int]  # counts that add up over runs: see `trace/tally.py`
+    tally: dict[str, int]  # counts that add up over runs: see `trace/counters.py`
 
     @property
     def cohort(self) -> Cohort:
@@ -32,29 +32,27 @@ class RunMetrics(Struct):
 
     @property
     def notable(self) -> bool:
-        """It failed, wrote or met an error, so sampling keeps it."""
-        run = self.summary
-        return bool(run.failed or run.writes or run.tool_errors or run.rejections or self.tally.get("errors"))
+        """Whether the run failed, wrote or met an error, so that sampling keeps it."""
+        run, errors = self.summary, self.tally.get(Signal.SPAN_ERRORS)
+        return bool(run.failed or run.writes or run.tool_errors or run.rejections or errors)
 
 
 def run_metrics(spans: Sequence[Span], stored_at: datetime, *, silent: bool = False) -> RunMetrics | None:
-    """None for a trace that is no run. `silent` says that no more spans are expected."""
+    """Return a run's metrics, or None if the trace is not a run. `silent`: no more spans are expected."""
     if all(span.kind == "other" for span in spans):
         return None
     tree = build_tree(spans)
     summary = summarise(tree, stored_at, silent=silent)
     counts = count_run(summary, tree)
     if errors := sum(span.status == "error" for span in spans):
-        counts["errors"] = errors
-    if summary.failed:
-        counts["failed"] = 1
+        counts[Signal.SPAN_ERRORS.key()] = errors
     return RunMetrics(summary, counts)
 
 
 def with_feedback(run: RunMetrics, feedback: Iterable[Feedback]) -> RunMetrics:
-    """Needs no spans, so it also serves a frozen summary."""
+    """Apply feedback to a run's metrics. It needs no spans, so it works after they have expired."""
     reports = [report for report in feedback if report.verdict == "wrong"]
     wrong = bool(reports)
     summary = structs.replace(run.summary, wrong=wrong, failed=has_failed(run.summary.stop, wrong))
-    counts = run.tally | feedback_counts(run.tally, reports) | {"failed": int(summary.failed)}
+    counts = run.tally | feedback_counts(run.tally, reports) | {Signal.FAILED.key(): int(summary.failed)}
     return RunMetrics(summary, {key: count for key, count in counts.items() if count})

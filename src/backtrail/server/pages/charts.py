@@ -10,6 +10,7 @@ from typing import NamedTuple
 from backtrail.metrics.results import Bar, Histogram, Period, Release, Signals
 from backtrail.render.formatting import counted, dollars, number, percent
 from backtrail.server.pages.rendering import url
+from backtrail.trace.counters import Signal
 
 Wording = Callable[[float | None], str]
 _FEWEST_SLOTS = 10
@@ -53,8 +54,8 @@ _SERIES = (
         tone="failing",
         part=("failed", lambda period: period.failed),
     ),
-    Series("Forced stops", lambda period: period.forced_share, percent, "forced"),
-    Series("Reported wrong", lambda period: period.wrong, number, "wrong"),
+    Series("Forced stops", lambda period: period.forced_share, percent, Signal.FORCED),
+    Series("Reported wrong", lambda period: period.wrong, number, Signal.WRONG),
     Series(
         "Steps, p95",
         lambda period: period.steps.p95,
@@ -69,7 +70,7 @@ _SERIES = (
         tone="plain",
         part=("median", lambda period: period.cost.p50),
     ),
-    Series("Rejected calls", lambda period: period.rejections, number, "refused"),
+    Series("Rejected calls", lambda period: period.rejections, number, Signal.WITH_REJECTION),
     Series("Retries", lambda period: period.retries, number),
     Series("Argument error rate", lambda period: period.argument_error_rate, percent),
 )

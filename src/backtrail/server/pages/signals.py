@@ -8,7 +8,7 @@ from backtrail.api.analysis import signals
 from backtrail.server.auth import needs, workspace_of
 from backtrail.server.pages import charts
 from backtrail.server.pages.rendering import parameters, render
-from backtrail.trace.counters import key
+from backtrail.trace.counters import Signal
 
 
 @needs("reader")
@@ -23,7 +23,7 @@ def show_signals(request: Request) -> Response:
         over_time=charts.time_charts(found, filters) if found.periods else [],
         histograms=charts.histograms(found, filters),
         releases=charts.releases_by_period(found),
-        key=key,
+        Signal=Signal,
     )
 
 
