@@ -89,6 +89,17 @@ def test_too_many_spans_are_refused_before_they_are_read():
             read_traces(body, json=is_json)
 
 
+def test_commas_in_text_are_not_counted_as_values():
+    spans = [otlp_span(number, {"note": 'a\\",' * 10_000}) for number in range(1, 202)]
+    assert len(read_traces(otlp_request(*spans), json=True).spans) == 201
+
+
+def test_a_span_past_the_size_limit_is_left_out(monkeypatch):
+    monkeypatch.setattr(requests, "MAX_TEXT", 2**20)
+    received = read_traces(as_protobuf(otlp_span(1), otlp_span(2, {"note": "x" * 2**20})), json=False)
+    assert (len(received.spans), received.why) == (1, "a span was left out: it is larger than 1 MiB")
+
+
 def test_a_calls_log_records_may_be_split_over_requests_and_sent_twice(workspace):
     def send(*records):
         logged = [

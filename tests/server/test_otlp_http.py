@@ -187,6 +187,32 @@ def test_an_empty_request_succeeds(shared_server, path, body, headers):
     assert post(shared_server, body, headers, path).status_code == 200
 
 
+@pytest.mark.parametrize(("body", "headers", "reply"), [(b"\n\x00", PROTOBUF, b""), (b"{}", JSON, b"{}")])
+def test_metrics_are_accepted_and_dropped(shared_server, body, headers, reply):
+    answer = post(shared_server, body, headers, "/v1/metrics")
+    assert (answer.status_code, answer.content) == (200, reply)
+
+
+def test_a_stock_exporters_default_batch_is_stored(server):
+    trace = os.urandom(16)
+    request, scope = new_request()
+    for number in range(512):
+        reply = f"{number} " + "was shipped " * 6000
+        add_span(scope, trace, b"", "tool", TOOL | {"gen_ai.tool.call.result": reply})
+    assert request.ByteSize() > 32 * 2**20
+    assert post(server, request).status_code == 200
+    assert shown(server, trace.hex())["run"]["tool_calls"] == 512
+    assert server.peak_megabytes() < 400
+
+
+def test_doctor_counts_what_was_refused(server, cli):
+    assert post(server, bytes(MAX_BODY + 1)).status_code == 413
+    assert post(server, b"{", JSON).status_code == 400
+    assert post(server, json_request(json_span("no id"), json_span("no id")), JSON).status_code == 200
+    lost = {"requests_too_large": 1, "requests_unreadable": 1, "spans_unreadable": 2}
+    assert cli("doctor", "--json")["lost"] == lost
+
+
 def test_one_bad_span_is_a_partial_success(shared_server):
     request, scope = new_request()
     good = add_span(scope, os.urandom(16), b"", "tool", TOOL)
@@ -235,7 +261,7 @@ def test_a_body_over_the_limit_is_a_413_within_a_memory_cap(data_dir):
             reply = post(server, body, PROTOBUF | {"Content-Encoding": encoding})
             assert reply.status_code == 413 and "MiB" in Status.FromString(reply.content).message
         assert server.client().post("/signin", data={"token": "x" * 2**21}).status_code == 413
-        assert server.peak_megabytes() < 200 and "Unexpected" not in server.log
+        assert server.peak_megabytes() < 250 and "Unexpected" not in server.log
         assert post(server, standard_request(1)[0]).status_code == 200
 
 

@@ -36,6 +36,10 @@ class RoleChoice(StrEnum):
 def serve(
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = DEFAULT_PORT,
+    grpc_port: Annotated[
+        int | None,
+        typer.Option(min=0, max=65535, help="For OTLP over gRPC. By default 4317, if --port is 4318."),
+    ] = None,
     allow_host: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="A further host name to answer to.")
     ] = None,
@@ -43,7 +47,7 @@ def serve(
     """Receive OTLP, and serve the pages and the API."""
     # BACKTRAIL_URL may be set for the agents on this machine, and then it names this very server.
     with Workspace(replace(load_settings(), url=None)) as workspace:
-        serve_workspace(workspace, host=host, port=port, other_names=allow_host or ())
+        serve_workspace(workspace, host=host, port=port, grpc_port=grpc_port, other_names=allow_host or ())
 
 
 def serve_workspace(
@@ -51,6 +55,7 @@ def serve_workspace(
     *,
     host: str = "127.0.0.1",
     port: int = DEFAULT_PORT,
+    grpc_port: int | None = None,
     other_names: Sequence[str] = (),
     page: str = "/",
     extra_routes: "Sequence[BaseRoute]" = (),
@@ -60,13 +65,15 @@ def serve_workspace(
         from backtrail.server import sessions
         from backtrail.server.serve import serve as run_server
 
-    def announce(site: "Site") -> None:
+    def announce(site: "Site", grpc_address: str | None) -> None:
         code = sessions.issue(workspace, "links", sessions.OWNER)
         say("Sign in: ", (sessions.sign_in_link(site.public_url or site.url, code, page), "bold cyan"))
         say(("The link works for an hour; `backtrail open` prints a new one.", "dim"))
+        if grpc_address:
+            say(f"Receiving OTLP over gRPC on {grpc_address}.")
         say(f"Listening on {site.url} for OTLP", "" if site.private else " with a writer's token", ".")
 
-    run_server(workspace, host, port, other_names, announce, extra_routes)
+    run_server(workspace, host, port, other_names, announce, extra_routes, grpc_port)
 
 
 @app.command("open")

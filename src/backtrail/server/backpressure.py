@@ -1,4 +1,4 @@
-"""Takes in large bodies within a fixed amount of memory, and turns overload into a quick refusal."""
+"""Receives large request bodies within a fixed amount of memory, and refuses quickly when overloaded."""
 
 import asyncio
 import gzip
@@ -6,9 +6,8 @@ import io
 import sys
 import threading
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
 from typing import IO, Any, TypeVar, cast
 
 import zstandard
@@ -21,49 +20,52 @@ from backtrail.server.errors import Overloaded
 
 T = TypeVar("T")
 
-MAX_BODY = 32 * 2**20  # as sent, and again once unpacked
-MAX_HELD = 48 * 2**20  # of all the bodies that are arriving, waiting or being stored
-LARGE_BODY = 4 * 2**20  # decoded, a body takes many times its size, so these take turns
+MAX_BODY = 64 * 2**20  # as sent, and again once decompressed
+MAX_HELD = 80 * 2**20  # the total of the bodies that are arriving, waiting or being stored
+LARGE_BODY = 4 * 2**20  # larger bodies are handled one at a time, since decoding multiplies their size
 WORKERS = 2  # one masks while the other waits for the disk; more would only share the interpreter
 WAIT_SECONDS = 4  # exporters give up after ten, and need time for a second try
 UPLOAD_SECONDS = 60
+_CHUNK = 2**18
 
-_UNPACKERS: dict[str, Callable[[bytes], IO[bytes] | gzip.GzipFile]] = {
-    "gzip": lambda packed: gzip.GzipFile(fileobj=io.BytesIO(packed)),
-    "deflate": lambda packed: io.BytesIO(_inflate(packed)),
-    "zstd": lambda packed: zstandard.ZstdDecompressor(max_window_size=MAX_BODY).stream_reader(
-        packed, read_across_frames=True
+_DECOMPRESSORS: dict[str, Callable[[bytes], Iterator[bytes]]] = {
+    "gzip": lambda packed: _chunks(gzip.GzipFile(fileobj=io.BytesIO(packed))),
+    "deflate": lambda packed: _inflated(packed),
+    "zstd": lambda packed: _chunks(
+        zstandard.ZstdDecompressor(max_window_size=MAX_BODY).stream_reader(packed, read_across_frames=True)
     ),
 }
 
 
-def _too_large() -> TooLarge:
-    return TooLarge(f"The body is over the limit of {MAX_BODY >> 20} MiB, unpacked. Send smaller batches.")
+def too_large() -> TooLarge:
+    return TooLarge(
+        f"The body is over the limit of {MAX_BODY >> 20} MiB, uncompressed. Send smaller batches."
+    )
 
 
-def _overloaded() -> Overloaded:
-    return Overloaded("The server has more to store than it can take. Send this again shortly.")
+def overloaded() -> Overloaded:
+    return Overloaded("The server is overloaded. Send this request again shortly.")
 
 
 class UploadRoute(Route):
-    """Lifts the application's small limit on bodies. Its endpoint must read through `UploadLimiter`."""
+    """A route without the usual limit on a body's size. Its endpoint must read through `UploadLimiter`."""
 
     def __init__(self, path: str, endpoint: Callable[..., Any]) -> None:
         super().__init__(path, endpoint, methods=["POST"], max_body_size=sys.maxsize)
 
 
 class UploadLimiter:
-    """Its counters are touched on the event loop alone."""
+    """Limits the size of uploads and how many are handled at once. Only the event loop may use it."""
 
     def __init__(self) -> None:
         self.held = 0
         self.outcomes = {"stored": 0, "deferred": 0, "refused": 0}
         self._free_workers = asyncio.Semaphore(WORKERS)
         self._one_large_body = threading.Lock()
-        self._workers = ThreadPoolExecutor(WORKERS, "backtrail-intake")
+        self._workers = ThreadPoolExecutor(WORKERS, "backtrail-ingest")
 
     async def take(self, request: Request, store: Callable[[bytes], T]) -> T:
-        """Gives the unpacked body to `store`, in a worker's thread."""
+        """Receive and decompress the body, and call `store` with it in a worker thread."""
         outcome = "refused"
         try:
             stored = await self._take(request, store)
@@ -77,14 +79,16 @@ class UploadLimiter:
 
     async def _take(self, request: Request, store: Callable[[bytes], T]) -> T:
         encoding = request.headers.get("content-encoding", "").strip().lower()
-        if encoding not in ("", "identity", *_UNPACKERS):
-            raise HTTPException(415, "That Content-Encoding is not read here. Use gzip or none.")
+        if encoding not in ("", "identity", *_DECOMPRESSORS):
+            raise HTTPException(
+                415, "This Content-Encoding is not supported. Use gzip, deflate, zstd or none."
+            )
         if int(request.headers.get("content-length", 0)) > MAX_BODY:
-            raise _too_large()
+            raise too_large()
         body = io.BytesIO()
         try:
             await self._receive(request, body)
-            return await self._work(lambda: self._store(_unpack(body.getvalue(), encoding), store))
+            return await self._work(lambda: self._store(body.getvalue(), encoding, store))
         finally:
             self.held -= body.tell()
 
@@ -93,9 +97,9 @@ class UploadLimiter:
             async with asyncio.timeout(UPLOAD_SECONDS):
                 async for chunk in request.stream():
                     if body.tell() + len(chunk) > MAX_BODY:
-                        raise _too_large()
+                        raise too_large()
                     if self.held + len(chunk) > MAX_HELD:
-                        raise _overloaded()
+                        raise overloaded()
                     self.held += body.write(chunk)
         except TimeoutError:
             raise HTTPException(408, f"The body took over {UPLOAD_SECONDS} seconds to arrive.") from None
@@ -104,16 +108,21 @@ class UploadLimiter:
         try:
             await asyncio.wait_for(self._free_workers.acquire(), WAIT_SECONDS)
         except TimeoutError:
-            raise _overloaded() from None
+            raise overloaded() from None
         try:
             return await asyncio.get_running_loop().run_in_executor(self._workers, job)
         finally:
             self._free_workers.release()
 
-    def _store(self, body: bytes, store: Callable[[bytes], T]) -> T:
+    def _store(self, body: bytes, encoding: str, store: Callable[[bytes], T]) -> T:
+        encoding = encoding or _sniffed_encoding(body)
         try:
-            with self._one_large_body if len(body) > LARGE_BODY else nullcontext():
-                return store(body)
+            if (plain := _decompressed(body, encoding, LARGE_BODY)) is not None:
+                return store(plain)
+            with self._one_large_body:
+                if (plain := _decompressed(body, encoding, MAX_BODY)) is None:
+                    raise too_large()
+                return store(plain)
         except MemoryError:
             raise TooLarge("The body needs more memory than the server has. Send smaller batches.") from None
 
@@ -125,25 +134,37 @@ def limiter_of(request: Request) -> UploadLimiter:
     return cast(UploadLimiter, request.app.state.admission)
 
 
-def _inflate(packed: bytes) -> bytes:
-    """Up to one byte over the limit."""
-    inflater = zlib.decompressobj()
-    plain = inflater.decompress(packed, MAX_BODY + 1)
-    if not inflater.eof and len(plain) <= MAX_BODY:
-        raise EOFError
-    return plain
+def _sniffed_encoding(body: bytes) -> str:
+    """Return the compression that a body starts like. gRPC hands a message over without saying which."""
+    return "gzip" if body.startswith(b"\x1f\x8b") else "deflate" if body.startswith(b"\x78") else ""
 
 
-def _unpack(body: bytes, encoding: str) -> bytes:
-    if encoding not in _UNPACKERS:
-        return body
+def _inflated(packed: bytes) -> Iterator[bytes]:
+    inflater, rest = zlib.decompressobj(), io.BytesIO(packed)
+    while not inflater.eof:
+        more = inflater.unconsumed_tail or rest.read(_CHUNK)
+        chunk = inflater.decompress(more, _CHUNK)
+        if not (more or chunk):
+            raise EOFError
+        yield chunk
+
+
+def _chunks(reader: IO[bytes] | gzip.GzipFile) -> Iterator[bytes]:
+    with reader:
+        while chunk := reader.read(_CHUNK):
+            yield chunk
+
+
+def _decompressed(body: bytes, encoding: str, limit: int) -> bytes | None:
+    """Return the body uncompressed, or None as soon as it turns out longer than `limit`."""
+    if encoding not in _DECOMPRESSORS:
+        return body if len(body) <= limit else None
     plain = io.BytesIO()
     try:
-        with _UNPACKERS[encoding](body) as reader:
-            while chunk := reader.read(2**18):
-                if plain.tell() + len(chunk) > MAX_BODY:
-                    raise _too_large()
-                plain.write(chunk)
+        for chunk in _DECOMPRESSORS[encoding](body):
+            if plain.tell() + len(chunk) > limit:
+                return None
+            plain.write(chunk)
     except (OSError, EOFError, zlib.error, zstandard.ZstdError):
         raise BacktrailError(f"The body is not valid {encoding}. Check its Content-Encoding.") from None
     return plain.getvalue()

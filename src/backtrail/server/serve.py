@@ -1,5 +1,6 @@
 """The server's process: listening, serving, and draining on SIGTERM or Ctrl+C."""
 
+import asyncio
 import gc
 import logging
 import signal
@@ -7,19 +8,23 @@ import socket
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
+from importlib.util import find_spec
 
 import uvicorn
 from starlette.routing import BaseRoute
+from starlette.types import ASGIApp
 
 from backtrail.api.tokens import grants
 from backtrail.errors import BacktrailError
+from backtrail.extras import needing_extra
 from backtrail.server.app import create_app
 from backtrail.server.background import background_jobs
 from backtrail.server.backpressure import UploadLimiter
 from backtrail.server.site import Site, is_loopback
-from backtrail.workspace import Workspace
+from backtrail.workspace import DEFAULT_PORT, Workspace
 
 DRAIN_SECONDS = 20
+DEFAULT_GRPC_PORT = 4317
 
 
 def serve(
@@ -27,10 +32,11 @@ def serve(
     host: str,
     port: int,
     other_names: Sequence[str],
-    announce: Callable[[Site], None],
+    announce: Callable[[Site, str | None], None],
     extra_routes: Sequence[BaseRoute] = (),
+    grpc_port: int | None = None,
 ) -> None:
-    """Returns once it has drained. `announce` is called when connections are accepted."""
+    """Returns once it has drained. `announce` gets the site and the gRPC address when both listen."""
     if not is_loopback(host) and not grants(workspace):
         raise BacktrailError(
             f"Listening on {host} would let other machines in, and no token exists yet. "
@@ -41,9 +47,10 @@ def serve(
         listener = stack.enter_context(_listen(host, port))
         site = Site(host, listener.getsockname()[1], workspace.settings.public_url, tuple(other_names))
         admission = stack.enter_context(closing(UploadLimiter()))
+        app = create_app(workspace, site, admission, extra_routes)
         server = uvicorn.Server(
             uvicorn.Config(
-                create_app(workspace, site, admission, extra_routes),
+                app,
                 access_log=False,  # a query string may hold a raw value or a sign-in code
                 log_config=None,
                 server_header=False,
@@ -58,17 +65,39 @@ def serve(
         for number in (signal.SIGINT, signal.SIGTERM):
             stack.callback(signal.signal, number, signal.signal(number, server.handle_exit))
         workspace.store.check()
+        loop = stack.enter_context(asyncio.Runner())
+        grpc_address = _start_grpc(app, site, grpc_port, loop, stack)
         workspace.address_file.parent.mkdir(parents=True, exist_ok=True)
         workspace.address_file.write_text(site.url)
         stack.callback(workspace.address_file.unlink, missing_ok=True)
-        announce(site)
+        announce(site, grpc_address)
         stack.enter_context(background_jobs(workspace, busy=lambda: admission.held > 0))
         # A request makes thousands of objects and hardly a cycle, so looking for cycles can be rare.
         gc.freeze()
         gc.set_threshold(50_000)
         # A read gives up the GIL at each query, and beside an upload would wait 5 ms to get it back.
         sys.setswitchinterval(0.001)
-        server.run([listener])
+        loop.run(server.serve([listener]))
+
+
+def _start_grpc(
+    app: ASGIApp, site: Site, port: int | None, loop: asyncio.Runner, stack: ExitStack
+) -> str | None:
+    """Listen for gRPC on `port`. Without one, use the standard port if HTTP does and the extra is there."""
+    if port is None and not (site.port == DEFAULT_PORT and find_spec("grpc")):
+        return None
+    with needing_extra("grpc"):
+        from backtrail.server.grpc import GrpcServer
+    server = GrpcServer(app)
+    try:
+        address = loop.run(server.start(site.host, DEFAULT_GRPC_PORT if port is None else port))
+    except BacktrailError as error:
+        if port is not None:
+            raise
+        logging.getLogger("backtrail.server").warning("%s", error)
+        return None
+    stack.callback(lambda: loop.run(server.stop(DRAIN_SECONDS)))
+    return address
 
 
 def _listen(host: str, port: int) -> socket.socket:

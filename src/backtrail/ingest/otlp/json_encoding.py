@@ -1,22 +1,23 @@
-"""OTLP's JSON encoding. It also takes the base64 ids, named enums and old field names found in files."""
+"""Decodes OTLP's JSON encoding, with the base64 ids, named enums and old field names found in files."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Raw, Struct
 
+from backtrail.ingest.json_size import size_problem
 from backtrail.ingest.span_data import Attributes, OtelSpanData, Unreadable, bounded, check_nesting, hex_id
 from backtrail.llm.messages import repaired
 
 T = TypeVar("T")
 
-_ENTRIES = (2, 5, "SPAN_KIND_SERVER", "SPAN_KIND_CONSUMER")
+_ENTRY_KINDS = (2, 5, "SPAN_KIND_SERVER", "SPAN_KIND_CONSUMER")
 _ERROR = (2, "STATUS_CODE_ERROR")
 
 
 class _OtlpMessage(Struct, rename="camel", gc=False):
-    """In protobuf's JSON form any field may be null."""
+    """Base class of the messages. Every field is optional, since protobuf's JSON form allows null."""
 
 
 class _AnyValue(_OtlpMessage):
@@ -77,7 +78,7 @@ class _Scope(_OtlpMessage):
     log_records: list[Raw] | None = None
 
 
-class _Holder(_OtlpMessage):
+class _ResourceGroup(_OtlpMessage):
     resource: _Attributed | None = None
     scope_spans: list[_Scope] | None = None
     instrumentation_library_spans: list[_Scope] | None = None
@@ -85,8 +86,8 @@ class _Holder(_OtlpMessage):
 
 
 class _ExportRequest(_OtlpMessage):
-    resource_spans: list[_Holder] | None = None
-    resource_logs: list[_Holder] | None = None
+    resource_spans: list[_ResourceGroup] | None = None
+    resource_logs: list[_ResourceGroup] | None = None
 
 
 # Not strict, so that integers may come as strings.
@@ -95,18 +96,20 @@ _SPAN = msgspec.json.Decoder(_OtlpSpan, strict=False)
 _LOG = msgspec.json.Decoder(_Log, strict=False)
 
 
-def groups(body: bytes, *, logs: bool) -> Iterator[tuple[Attributes, Any]]:
-    """Each scope's encoded spans or log records, with their resource. Raises `Unreadable`."""
+def groups(body: bytes, *, logs: bool) -> Iterator[tuple[Attributes, Iterable[Any]]]:
+    """Yield each scope's encoded spans or log records, with their resource. Raises `Unreadable`."""
     try:
-        request = _decode(_REQUEST, body if body.strip() else b"{}")
+        request = _decode(_REQUEST, b"{}" if not body or body.isspace() else body)
     except Unreadable as error:
+        if size_problem(body):
+            raise
         try:
             request = _decode(_REQUEST, repaired(body))
         except (RecursionError, ValueError):
             raise error from None
-    for holder in (request.resource_logs if logs else request.resource_spans) or ():
-        resource = _attributes(holder.resource.attributes if holder.resource else None)
-        for scope in holder.scope_logs or holder.scope_spans or holder.instrumentation_library_spans or ():
+    for group in (request.resource_logs if logs else request.resource_spans) or ():
+        resource = _attributes(group.resource.attributes if group.resource else None)
+        for scope in group.scope_logs or group.scope_spans or group.instrumentation_library_spans or ():
             yield resource, (scope.log_records if logs else scope.spans) or ()
 
 
@@ -124,13 +127,13 @@ def span(encoded: bytes, resource: Attributes) -> OtelSpanData:
         events=[(event.name or "", _attributes(event.attributes)) for event in bounded(sent.events or ())],
         failed=status.code in _ERROR,
         status_message=status.message or "",
-        is_entry=sent.kind in _ENTRIES,
+        is_entry=sent.kind in _ENTRY_KINDS,
         resource=resource,
     )
 
 
 def log(encoded: bytes) -> tuple[str, str, int, str, Attributes, Any]:
-    """Trace id, span id, time, event name, attributes and body."""
+    """Return a log record's trace id, span id, time, event name, attributes and body."""
     sent = _decode(_LOG, encoded)
     time = sent.time_unix_nano or sent.observed_time_unix_nano or 0
     trace, span_id = hex_id(sent.trace_id, 32), hex_id(sent.span_id, 16)
@@ -145,7 +148,7 @@ def _decode(decoder: msgspec.json.Decoder[T], encoded: bytes) -> T:
     except UnicodeDecodeError:
         raise Unreadable("it is not UTF-8") from None
     except RecursionError:
-        raise Unreadable("it is nested too deep") from None
+        raise Unreadable("it is nested too deeply") from None
 
 
 def _attributes(pairs: list[_Pair] | None, depth: int = 0) -> Attributes:

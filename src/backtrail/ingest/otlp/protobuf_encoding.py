@@ -1,10 +1,9 @@
-"""OTLP's binary encoding."""
+"""Decodes OTLP's protobuf encoding."""
 
 import base64
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue
 from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
@@ -13,47 +12,65 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from backtrail.ingest.span_data import Attributes, OtelSpanData, Unreadable, bounded, check_nesting
 
-_ENTRIES = (Span.SPAN_KIND_SERVER, Span.SPAN_KIND_CONSUMER)
+Encoded = Any  # a view of the request's bytes, which the protobuf library takes in place of bytes
+
+_ENTRY_KINDS = (Span.SPAN_KIND_SERVER, Span.SPAN_KIND_CONSUMER)
 _ERROR = Status.STATUS_CODE_ERROR
+_MALFORMED = "it is not an OTLP protobuf message"
+_VARINT, _LENGTH_PREFIXED = 0, 2
+_FIXED_BYTES = {1: 8, 5: 4}  # by wire type
 
 
-def _envelope_type() -> Any:
-    """A message whose fields 1 and 2 are left as bytes, which fits every level above a span or log record.
+def count_fields(body: bytes) -> int:
+    """Estimate the number of short fields, which swell most when parsed, from the bytes of their lengths.
 
-    Spans are then parsed one at a time: a bad one fails alone, and they can be counted before they take
-    up memory.
+    Text has no bytes below 9.
     """
-    field = descriptor_pb2.FieldDescriptorProto
-    file = descriptor_pb2.FileDescriptorProto(name="envelope.proto", syntax="proto3")
-    envelope = file.message_type.add(name="Envelope")
-    for number, name in enumerate(("first", "second"), 1):
-        envelope.field.add(name=name, number=number, type=field.TYPE_BYTES, label=field.LABEL_REPEATED)
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Envelope"))
+    return sum(map(body.count, range(9)))
 
 
-_Envelope = _envelope_type()
-
-
-def has_more_fields_than(most: int, body: bytes) -> bool:
-    """Counts short fields, the ones that swell when parsed, by their lengths: text has no such bytes."""
-    return len(body) > 2 * most and len(body) - len(body.translate(None, bytes(range(9)))) > most
-
-
-def groups(body: bytes) -> Iterator[tuple[Attributes, Any]]:
-    """Each scope's encoded spans or log records, with their resource. Raises `Unreadable`."""
+def groups(body: bytes) -> Iterator[tuple[Attributes, Iterable[Encoded]]]:
+    """Yield each scope's encoded spans or log records, with their resource. Raises `Unreadable`."""
     try:
-        for encoded in _Envelope.FromString(body).first:
-            holder = _Envelope.FromString(encoded)
-            resource = _attributes(Resource.FromString(b"".join(holder.first)).attributes)
-            for scope in holder.second or [b""]:
-                yield resource, _Envelope.FromString(scope).second
+        for group in _fields(memoryview(body), 1):
+            resource = _attributes(Resource.FromString(b"".join(_fields(group, 1))).attributes)
+            yield resource, (item for scope in _fields(group, 2) for item in _fields(scope, 2))
     except DecodeError:
-        raise Unreadable("it is not an OTLP protobuf message") from None
+        raise Unreadable(_MALFORMED) from None
 
 
-def span(encoded: bytes, resource: Attributes) -> OtelSpanData:
+def _fields(message: memoryview, number: int) -> Iterator[memoryview]:
+    """Yield the nested messages that have this field number, still encoded.
+
+    The protobuf library would copy the request at every level, and fail all spans for one bad one.
+    """
+    position = 0
+    while position < len(message):
+        tag, start = _varint(message, position)
+        if tag & 7 == _LENGTH_PREFIXED:
+            length, start = _varint(message, start)
+            position = start + length
+        elif tag & 7 == _VARINT:
+            position = _varint(message, start)[1]
+        else:
+            position = start + _FIXED_BYTES.get(tag & 7, len(message))
+        if tag < 8 or position > len(message):
+            raise Unreadable(_MALFORMED)
+        if tag == number << 3 | _LENGTH_PREFIXED:
+            yield message[start:position]
+
+
+def _varint(message: memoryview, start: int) -> tuple[int, int]:
+    """Return the variable-length integer at `start`, and the position after it."""
+    value = 0
+    for index, byte in enumerate(message[start : start + 10]):
+        value |= (byte & 0x7F) << 7 * index
+        if byte < 0x80:
+            return value, start + index + 1
+    raise Unreadable(_MALFORMED)
+
+
+def span(encoded: Encoded, resource: Attributes) -> OtelSpanData:
     try:
         sent = Span.FromString(encoded)
     except DecodeError:
@@ -70,13 +87,13 @@ def span(encoded: bytes, resource: Attributes) -> OtelSpanData:
         events=[(event.name, _attributes(event.attributes)) for event in bounded(events)] if events else [],
         failed=status.code == _ERROR,
         status_message=status.message,
-        is_entry=sent.kind in _ENTRIES,
+        is_entry=sent.kind in _ENTRY_KINDS,
         resource=resource,
     )
 
 
-def log(encoded: bytes) -> tuple[str, str, int, str, Attributes, Any]:
-    """Trace id, span id, time, event name, attributes and body."""
+def log(encoded: Encoded) -> tuple[str, str, int, str, Attributes, Any]:
+    """Return a log record's trace id, span id, time, event name, attributes and body."""
     try:
         sent = LogRecord.FromString(encoded)
     except DecodeError:

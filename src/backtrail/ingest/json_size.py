@@ -1,0 +1,55 @@
+"""Measures JSON text without decoding it, because a few megabytes of text can decode to gigabytes."""
+
+import re
+
+MAX_DECODED = 160 * 2**20
+"""The most memory, in bytes, that one span or one conversation may take once it is decoded."""
+
+MAX_TEXT = 32 * 2**20
+"""The most bytes in one span, or in one string of a conversation."""
+
+STRING = rb'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"'
+
+_VALUE_BYTES = 64
+_OBJECT_BYTES = 128  # in addition to its values
+_CHUNK = re.compile(rb"(?s).{0,1048576}+(?:(?<=\\).)*+")  # never ends inside an escape
+_STRINGS = re.compile(STRING)
+_EMOJI = re.compile(rb"[\xf0-\xf4]|\\u[dD][89abAB]")
+_BEYOND_LATIN_1 = re.compile(rb"[\xc4-\xef]|\\u(?!00)")
+_SHORT_STRING = 64
+
+
+def count_outside_strings(text: bytes, marks: bytes) -> list[int]:
+    """Count each of the given punctuation marks, except where it is part of a string."""
+    counts, in_string = [0] * len(marks), False
+    for chunk in _CHUNK.finditer(text):
+        pieces = chunk[0].replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"')
+        outside = b"".join(pieces[in_string::2])
+        counts = [count + outside.count(mark) for count, mark in zip(counts, marks, strict=True)]
+        in_string ^= len(pieces) % 2 == 0
+    return counts
+
+
+def size_problem(text: bytes) -> str | None:
+    """Return why this JSON is too large to decode at once, or None if it is not."""
+    if len(text) * (_VALUE_BYTES + _OBJECT_BYTES) // 2 < MAX_DECODED:
+        return None
+    commas, arrays, objects = count_outside_strings(text, b",[{")
+    size = len(text) + _VALUE_BYTES * (commas + arrays) + _OBJECT_BYTES * objects
+    if size <= MAX_DECODED and (len(text) > MAX_TEXT or size + 3 * len(text) > MAX_DECODED):
+        for string in _STRINGS.finditer(text):
+            start, end = string.span()
+            if end - start > MAX_TEXT:
+                return f"it has a text of over {MAX_TEXT >> 20} MB"
+            if end - start > _SHORT_STRING:
+                size += (end - start) * (_character_bytes(text, start, end) - 1)
+    if size > MAX_DECODED:
+        return f"it would take over {MAX_DECODED >> 20} MB of memory once decoded"
+    return None
+
+
+def _character_bytes(text: bytes, start: int, end: int) -> int:
+    """Return the width of the string's widest character, which Python uses for all of its characters."""
+    if _EMOJI.search(text, start, end):
+        return 4
+    return 2 if _BEYOND_LATIN_1.search(text, start, end) else 1
