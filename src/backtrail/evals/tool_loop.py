@@ -10,10 +10,10 @@ from backtrail.errors import BacktrailError
 from backtrail.evals.case import Case, CaseReply, Round
 from backtrail.evals.recordings import nearest_of, recording_of
 from backtrail.evals.trajectory import Trajectory, TrajectoryCall
-from backtrail.ingest.files.conversations import usage_in
 from backtrail.llm.messages import Message, as_text, read_reply
 from backtrail.llm.messages import MessageCall as Asked
 from backtrail.llm.requests import Object
+from backtrail.llm.usage import read_usage
 from backtrail.processing.pricing import Pricing
 from backtrail.replay.endpoint import Endpoint
 from backtrail.replay.prompts import read_choices
@@ -46,9 +46,7 @@ class LiveModel:
             has_one = messages and messages[0].get("role") in ("system", "developer")
             messages = [{"role": "system", "content": self._prompt}, *(messages[1:] if has_one else messages)]
         completion = self._endpoint.complete(body | {"model": model, "messages": messages})
-        span = RawSpan(
-            run="", id="", kind="model", name=model, model=model, **usage_in(completion.get("usage"))
-        )
+        span = RawSpan(run="", id="", kind="model", name=model, model=model, **read_usage(completion))
         self._pricing.price(span)
         return read_reply(completion), span.cost
 

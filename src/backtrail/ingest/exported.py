@@ -8,11 +8,12 @@ from typing import Any
 
 import msgspec
 
-from backtrail.ingest.conventions.attributes import amount, count, present
+from backtrail.ingest.conventions.attributes import present
 from backtrail.ingest.conventions.native import EXPORTED
 from backtrail.ingest.payloads import to_json
 from backtrail.ingest.span_data import OtelSpanData, Unreadable
-from backtrail.trace.raw import RawSpan
+from backtrail.llm.usage import amount, count
+from backtrail.trace.raw import UNLISTED_PROVIDER, RawSpan
 from backtrail.trace.records import Feedback, Span, SpanFields, Summary
 from backtrail.trace.times import to_us
 from backtrail.trace.values import as_dict, encode, objects
@@ -101,6 +102,7 @@ def restored(observed: OtelSpanData) -> RawSpan:
     raw.input, raw.output, raw.request, raw.hash_key = span.input, span.output, span.request, span.hash_key
     raw.notes = to_json(span.notes) if span.notes else None
     raw.started_at = observed.started_at
+    raw.provider = UNLISTED_PROVIDER  # it was priced when first stored, with details that are not exported
     if any(getattr(raw, field) != count(getattr(raw, field)) for field in _COUNTS) or raw.cost != amount(
         raw.cost
     ):

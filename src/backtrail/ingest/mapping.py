@@ -2,13 +2,14 @@
 
 from typing import Any, Literal
 
-from backtrail.ingest.conventions.attributes import SpanAttributes, amount, count, text
+from backtrail.ingest.conventions.attributes import SpanAttributes, text
 from backtrail.ingest.conventions.native import EXPORTED
 from backtrail.ingest.conventions.routing import read_attributes
 from backtrail.ingest.exported import restored
 from backtrail.ingest.failures import mark_failure
 from backtrail.ingest.payloads import add_model_values, add_tool_values, add_values, scalars, to_json
 from backtrail.ingest.span_data import Attributes, OtelSpanData
+from backtrail.llm.usage import amount, count
 from backtrail.trace.raw import RawSpan
 from backtrail.trace.records import Rejection, RunInfo
 from backtrail.trace.repair import ENTRY_NOTE

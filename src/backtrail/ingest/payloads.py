@@ -8,19 +8,17 @@ from typing import Any
 
 from backtrail.ingest.conventions.attributes import SpanAttributes
 from backtrail.llm.messages import (
-    MessageResult,
     is_history,
     parse_embedded_json,
     read_message,
     read_reply,
-    rejection_in,
 )
+from backtrail.llm.tool_results import read_tool_result, rejection_in
 from backtrail.trace.raw import RawSpan, Snapshot
 from backtrail.trace.turns import BARE_ARGUMENT
 from backtrail.trace.values import as_dict, decode, snapshot
 
 Scalar = str | int | float | bool | None
-_ENVELOPE_KEYS = frozenset(("role", "type"))
 
 
 def to_json(value: Any) -> Snapshot:
@@ -68,7 +66,7 @@ def add_tool_values(raw: RawSpan, facts: SpanAttributes) -> None:
     output = facts.get("output", facts.get("reply"))
     if output is None:
         return
-    result = _tool_result(_decoded(output))
+    result = read_tool_result(_decoded(output))
     raw.output = to_json(result.content)
     raw.call_id = raw.call_id or result.id
     if raw.status == "ok" and (rejection := rejection_in(result)):
@@ -81,18 +79,6 @@ def _decoded(value: Any) -> Any:
         with suppress(ValueError):
             value = decode(value)
     return parse_embedded_json(value)
-
-
-def _tool_result(output: Any) -> MessageResult:
-    """Some frameworks record the message that carries a tool's result, in place of the result."""
-    item = output[0] if type(output) is list and len(output) == 1 else output
-    if type(item) is dict and not _ENVELOPE_KEYS.isdisjoint(item) and is_history([item]):
-        message = read_message(item)
-        if message.results and message.results[0].id:
-            return message.results[0]
-        if message.role == "assistant" and item.keys() == {"role", "content"} and message.text:
-            return MessageResult(None, None, parse_embedded_json(message.text))
-    return MessageResult(None, None, output, is_error=as_dict(output).get("isError") is True)
 
 
 def add_values(raw: RawSpan, facts: SpanAttributes) -> None:

@@ -126,7 +126,7 @@ class Pipeline:
         last_info, last_masked_info = None, None
         for parsed in spans:
             raw = parsed.raw
-            if raw.kind == "model":
+            if raw.tokens_in is not None:  # a model call, or a run of which only the totals are known
                 self._pricing.price(raw)
             span = mask_span(parsed, redactor, self._settings, self._keys.hash_id)
             # Facts that a source repeats on every span are stored once a batch.

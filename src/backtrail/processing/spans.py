@@ -44,6 +44,7 @@ def mask_span(parsed: ParsedSpan, redactor: ValueRedactor, settings: Settings, h
         tokens_out=raw.tokens_out,
         cost=raw.cost,
         context_window=raw.context_window,
+        finish_reason=raw.finish_reason,
         model=raw.model and name(raw.model),
         requested_model=raw.requested_model and name(raw.requested_model),
         response_id=raw.response_id and name(raw.response_id),
@@ -57,7 +58,7 @@ def mask_span(parsed: ParsedSpan, redactor: ValueRedactor, settings: Settings, h
     _add_values(span, parsed, redactor)
     if raw.error or raw.rejection or raw.retry_reasons or raw.scores or parsed.notes:
         _add_annotations(span, parsed, redactor)
-    if raw.asks is not None or raw.replies is not None or raw.sources is not None:
+    if raw.asks is not None or raw.replies is not None or raw.sources is not None or raw.hosted_calls:
         mask_given_calls(span, parsed, redactor)
     if raw.kind == "model":
         describe_turn(span, parsed, redactor, settings)

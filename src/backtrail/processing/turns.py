@@ -4,22 +4,23 @@ import re
 
 from msgspec import structs
 
+from backtrail.llm.finish import read_finish_reason
 from backtrail.llm.messages import (
     Message,
     MessageCall,
     MessageResult,
     as_text,
-    kind_of,
+    pair_results,
     read_reply,
-    rejection_in,
 )
+from backtrail.llm.tool_results import kind_of, rejection_in
 from backtrail.processing.parsed_spans import ParsedSpan, read_object
 from backtrail.processing.parsed_values import ParsedHistory, ParsedValue
 from backtrail.processing.previews import preview_of, shortened
 from backtrail.processing.values import NAME_CHARS, ValueRedactor
 from backtrail.provenance import trace_turn, without_pieces
 from backtrail.settings import Settings
-from backtrail.trace.records import PREVIEW_CHARS, Rejection, Source, Span, ToolCall, ToolResult, Value
+from backtrail.trace.records import PREVIEW_CHARS, HostedCall, Rejection, Source, Span, ToolCall, ToolResult
 from backtrail.trace.values import decode, encode
 
 _FIRST_SENTENCE = re.compile(r".*?(?:[.!?](?=\s)|\n|$)", re.DOTALL)
@@ -43,7 +44,10 @@ def describe_turn(span: Span, parsed: ParsedSpan, redactor: ValueRedactor, setti
             _tool_call(call, sources, raw.mask, redactor, settings)
             for call, sources in zip(reply.calls, arguments, strict=True)
         ]
-    if raw.sources is None and figures:
+    span.finish_reason = span.finish_reason or read_finish_reason(output.value)
+    if reply.hosted_calls:  # what they found is mostly hidden from us, so no figure can be called unsourced
+        span.hosted_calls = _hosted_calls(reply, raw.mask, redactor, settings)
+    elif raw.sources is None and figures:
         span.sources = masked_sources(without_pieces(figures, said), raw.mask, redactor) or None
     if redactor.previews:
         span.output.preview = _decision(said, span.asks)[:PREVIEW_CHARS] or preview_of(masked)
@@ -98,27 +102,37 @@ def mask_given_calls(span: Span, parsed: ParsedSpan, redactor: ValueRedactor) ->
     if raw.sources is not None:
         span.sources = masked_sources(raw.sources, raw.mask, redactor)
     if raw.asks is not None:
-        span.asks = [
-            structs.replace(
-                ask,
-                call_id=redactor.name(ask.call_id),
-                name=redactor.text(ask.name),
-                input=redactor.value(ask.input, arguments=True),
-                sources=masked_sources(ask.sources, raw.mask, redactor),
-            )
-            for ask in raw.asks
-        ]
+        span.asks = [_masked_call(call, raw.mask, redactor) for call in raw.asks]
     if raw.replies is not None:
-        span.replies = [
-            structs.replace(
-                reply,
-                call_id=redactor.name(reply.call_id),
-                name=redactor.name(reply.name),
-                output=redactor.value(reply.output),
-                rejection=masked_rejection(reply.rejection, redactor),
+        span.replies = [_masked_result(result, redactor) for result in raw.replies]
+    if raw.hosted_calls:
+        span.hosted_calls = [
+            HostedCall(
+                _masked_call(hosted.call, raw.mask, redactor),
+                hosted.result and _masked_result(hosted.result, redactor),
             )
-            for reply in raw.replies
+            for hosted in raw.hosted_calls
         ]
+
+
+def _masked_call(call: ToolCall, keys: tuple[str, ...], redactor: ValueRedactor) -> ToolCall:
+    return structs.replace(
+        call,
+        call_id=redactor.name(call.call_id),
+        name=redactor.text(call.name),
+        input=redactor.value(call.input, arguments=True),
+        sources=masked_sources(call.sources, keys, redactor),
+    )
+
+
+def _masked_result(result: ToolResult, redactor: ValueRedactor) -> ToolResult:
+    return structs.replace(
+        result,
+        call_id=redactor.name(result.call_id),
+        name=redactor.name(result.name),
+        output=redactor.value(result.output),
+        rejection=masked_rejection(result.rejection, redactor),
+    )
 
 
 def _trace(parsed: ParsedSpan, reply: Message) -> tuple[list[Source], list[list[Source]]]:
@@ -156,29 +170,49 @@ def _tool_results(
     history: ParsedHistory, keys: tuple[str, ...], redactor: ValueRedactor, settings: Settings
 ) -> list[ToolResult]:
     start = history.new_from
-    results: list[MessageResult] = [
-        result for part in history.messages[start:] for result in part.message.results
+    results = [result for part in history.messages[start:] for result in part.message.results]
+    if not results:
+        return []
+    while start and history.messages[start - 1].message.role == "assistant":
+        start -= 1
+    pairs = pair_results(part.message for part in history.messages[start:])
+    names = {id(result): call.name for call, result in pairs}
+    return [
+        _tool_result(result, result.name or names.get(id(result)), keys, redactor, settings)
+        for result in results
     ]
-    names = _called_names(history, start) if results else {}
-    replies = []
-    for result in results:
-        name = result.name or names.get(result.id)
-        output: Value | None = redactor.value(
-            read_object(result.content, redactor.parser, redactor.state, keys)
+
+
+def _tool_result(
+    result: MessageResult,
+    name: str | None,
+    keys: tuple[str, ...],
+    redactor: ValueRedactor,
+    settings: Settings,
+) -> ToolResult:
+    return ToolResult(
+        redactor.name(result.id),
+        redactor.name(name),
+        redactor.value(read_object(result.content, redactor.parser, redactor.state, keys)),
+        masked_rejection(rejection_in(result), redactor),
+        settings.effect_of(name) if name else None,
+    )
+
+
+def _hosted_calls(
+    reply: Message, keys: tuple[str, ...], redactor: ValueRedactor, settings: Settings
+) -> list[HostedCall]:
+    exchange = Message("assistant", calls=reply.hosted_calls), Message("tool", results=reply.hosted_results)
+    results = {id(call): result for call, result in pair_results(exchange)}
+    return [
+        HostedCall(
+            _tool_call(call, [], keys, redactor, settings),
+            _tool_result(results[id(call)], call.name, keys, redactor, settings)
+            if id(call) in results
+            else None,
         )
-        rejection = masked_rejection(rejection_in(result), redactor)
-        effect = settings.effect_of(name) if name else None
-        replies.append(ToolResult(redactor.name(result.id), redactor.name(name), output, rejection, effect))
-    return replies
-
-
-def _called_names(history: ParsedHistory, end: int) -> dict[str | None, str]:
-    """Map call ids to tool names for the model's last turn, which may span several messages."""
-    names: dict[str | None, str] = {}
-    while end and (message := history.messages[end - 1].message).role == "assistant":
-        names |= {call.id: call.name for call in message.calls}
-        end -= 1
-    return names
+        for call in reply.hosted_calls
+    ]
 
 
 def _decision(said: str, asks: list[ToolCall] | None) -> str:

@@ -5,7 +5,8 @@ from functools import cached_property
 from itertools import islice
 
 from backtrail.cache import LRUCache
-from backtrail.llm.messages import Message, rejection_in
+from backtrail.llm.messages import Message, calls_answered
+from backtrail.llm.tool_results import rejection_in
 from backtrail.provenance.context_items import ContextItem
 from backtrail.trace.paths import leaves
 from backtrail.trace.records import Origin, Source
@@ -85,9 +86,9 @@ class ModelContext:
             return known[1]
         items = [ContextItem(_ORIGINS[message.role], message.text)] if message.text else []
         items += [ContextItem("nowhere", call.arguments, call.name) for call in message.calls]
+        calls = calls_answered(self._history, place) if message.results else {}
         for result in message.results:
-            earlier = reversed(self._history[max(place - _CALL_REACH, 0) : place])
-            call = next((call for said in earlier for call in said.calls if call.id == result.id), None)
+            call = calls.get(id(result))
             name, asked = (call.name, call.arguments) if call else (None, None)
             item = ContextItem("tool", result.content, result.name or name, result.id, asked)
             if rejection_in(result):

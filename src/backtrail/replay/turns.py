@@ -6,9 +6,9 @@ from typing import Any
 
 from backtrail.errors import BacktrailError
 from backtrail.ingest.conventions.attributes import text
-from backtrail.ingest.files.conversations import usage_in
 from backtrail.llm.messages import read_reply
 from backtrail.llm.requests import Object, chat_body, recorded_tools
+from backtrail.llm.usage import set_usage
 from backtrail.processing.pricing import Pricing
 from backtrail.replay.decisions import other_decision
 from backtrail.replay.endpoint import Endpoint
@@ -111,8 +111,7 @@ class Turns:
         span.duration_s = round(time.perf_counter() - started, 6)
         span.input, span.request, span.output = map(encode, (body.pop("messages"), body, completion))
         span.model = text(completion.get("model")) or model
-        for field, amount in usage_in(completion.get("usage")).items():
-            setattr(span, field, amount)
+        set_usage(span, completion)
         self._pricing.price(span)
         return span
 

@@ -7,7 +7,7 @@ from backtrail.trace.records import Span
 from backtrail.trace.repair import adjust
 
 _USAGE = ("tokens_in", "tokens_cached", "tokens_cache_write", "tokens_out", "cost")
-_COUNTED = (*_USAGE, "asks", "replies", "sources", "rejection", "effect")
+_COUNTED = (*_USAGE, "asks", "replies", "hosted_calls", "sources", "rejection", "effect", "finish_reason")
 _SHARED = (
     *_COUNTED,
     *("model", "requested_model", "response_id", "call_id", "prompt", "prompt_version", "context_window"),

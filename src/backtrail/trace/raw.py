@@ -1,9 +1,26 @@
 """The unmasked span. It lives in memory only: no store accepts this type."""
 
+from typing import Any
+
+from msgspec import Struct
+
 from backtrail.trace.records import SpanFields, Value
 
 Snapshot = bytes
 """A value as UTF-8 JSON, keys in their own order: see `trace/values.py`."""
+
+UNLISTED_PROVIDER = "unlisted"
+"""As a span's `provider`, says that only `[prices]` may price it."""
+
+
+class Billing(Struct, omit_defaults=True):
+    """What a model call's price depends on, besides its model and the span's four token counts."""
+
+    units: dict[str, int] = {}  # further usage, under the names of genai-prices: `input_audio_tokens`
+    options: dict[str, str] = {}  # what selects other rates: `{"service_tier": "flex"}`
+    usage: dict[str, Any] | None = (
+        None  # the provider's usage object, if it holds counts that we did not read
+    )
 
 
 class RawSpan(SpanFields, kw_only=True):
@@ -24,3 +41,6 @@ class RawSpan(SpanFields, kw_only=True):
     confidential: bool = False
     sensitive: list[str] | None = None  # values to mask throughout the run
     audited: bool = False  # the audit log needs no entry after the fact
+    provider: str | None = None  # who served a model call, such as "groq"
+    provider_url: str | None = None  # the address of its API, which is better evidence
+    billing: Billing | None = None

@@ -7,6 +7,7 @@ from msgspec import Struct, field
 
 Kind = Literal["run", "step", "tool", "model", "other"]
 Status = Literal["ok", "error", "rejected", "cancelled", "open"]
+FinishReason = Literal["length", "refusal"]  # why a model's reply is not a complete answer
 Effect = Literal["read", "write", "irreversible"]
 Trigger = Literal["user", "event", "schedule"]
 Brake = Literal["turns", "budget", "timeout", "loop"]
@@ -96,6 +97,13 @@ class ToolResult(Struct):
     effect: Effect | None = None
 
 
+class HostedCall(Struct):
+    """A call that the provider ran itself during a model turn, such as a web search."""
+
+    call: ToolCall
+    result: ToolResult | None
+
+
 @final
 class RunInfo(Struct, kw_only=True, gc=False):
     """Facts about the whole run. Any span may carry some; the root's win."""
@@ -151,6 +159,8 @@ class SpanFields(Struct, kw_only=True, gc=False):
     replies: list[ToolResult] | None = None
     sources: list[Source] | None = None
     context_window: int | None = None
+    finish_reason: FinishReason | None = None
+    hosted_calls: list[HostedCall] | None = None
 
 
 class Span(SpanFields, kw_only=True):

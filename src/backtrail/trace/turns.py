@@ -1,16 +1,13 @@
 """Numbers the turns, ties each tool call to the turn that asked for it, and rebuilds those with no span."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Iterator
 
 from msgspec import Struct
 
 from backtrail.trace.framework_errors import refusal_of
-from backtrail.trace.records import Span, ToolCall, ToolResult
+from backtrail.trace.pairing import Key, pair_up
+from backtrail.trace.records import Span, ToolCall, ToolResult, Value
 from backtrail.trace.repair import derived_id
-
-T = TypeVar("T", Span, ToolResult)
-Key = Callable[[Any], object]
 
 BARE_ARGUMENT = "input"  # names an argument that a framework recorded without its name
 
@@ -18,6 +15,10 @@ BARE_ARGUMENT = "input"  # names an argument that a framework recorded without i
 class _RequestedCall(Struct, eq=False):
     turn: Span
     ask: ToolCall
+    # Copied from `ask`, so that one key function reads both a request and its answer.
+    call_id: str | None
+    name: str
+    input: Value | None
     tool: Span | None = None
     reply: ToolResult | None = None
 
@@ -42,9 +43,27 @@ def tie_turns(timeline: list[Span]) -> list[Span]:
     for number, turn in enumerate([span for span in timeline if span.kind == "model"], 1):
         turn.turn = number
         if turn.asks:
-            requests[turn.id] = [_RequestedCall(turn, ask) for ask in turn.asks]
-    if not requests:
-        return timeline
+            requests[turn.id] = [
+                _RequestedCall(turn, ask, ask.call_id, ask.name, ask.input) for ask in turn.asks
+            ]
+    if requests:
+        timeline = _with_requested_calls(timeline, requests)
+    if any(span.hosted_calls for span in timeline):
+        timeline = [each for span in timeline for each in (span, *_hosted_spans(span))]
+    return timeline
+
+
+def _hosted_spans(turn: Span) -> Iterator[Span]:
+    for index, hosted in enumerate(turn.hosted_calls or ()):
+        call = hosted.call
+        request = _RequestedCall(turn, call, call.call_id, call.name, call.input, reply=hosted.result)
+        tool = _rebuilt(request, len(turn.asks or ()) + index)
+        tool.status = "rejected" if tool.rejection else "ok"
+        tool.instrumentation, tool.adjusted = "reported", "run by the provider"
+        yield tool
+
+
+def _with_requested_calls(timeline: list[Span], requests: dict[str, list[_RequestedCall]]) -> list[Span]:
     _find_answers(timeline, requests)
     # Where tools report themselves, a call with neither span nor reply was never made.
     tools_report = any(span.kind == "tool" for span in timeline)
@@ -74,9 +93,9 @@ def _find_answers(timeline: list[Span], requests: dict[str, list[_RequestedCall]
             tools += asked
             replies += span.replies or ()
             replies += asked
-    for request, tool in _pairs(tools, _TOOL_KEYS):
+    for request, tool in pair_up(tools, _RequestedCall, _TOOL_KEYS):
         request.tool = tool
-    for request, reply in _pairs(replies, _REPLY_KEYS):
+    for request, reply in pair_up(replies, _RequestedCall, _REPLY_KEYS):
         request.reply = reply
     # A clock that is off can put a call before the turn that asked for it.
     unanswered = {
@@ -87,29 +106,6 @@ def _find_answers(timeline: list[Span], requests: dict[str, list[_RequestedCall]
         for span in timeline:
             if span.kind == "tool" and span.call_id in unanswered and span.id not in tied:
                 unanswered.pop(span.call_id).tool = span
-
-
-def _pairs(events: Sequence[_RequestedCall | T], keys: Sequence[Key]) -> Iterator[tuple[_RequestedCall, T]]:
-    """Gives each answer the latest request before it that is still free, since call ids get reused."""
-    for key in keys:
-        waiting: dict[object, list[_RequestedCall]] = {}
-        paired: set[int] = set()
-        unpaired = 0
-        for event in events:
-            if isinstance(event, _RequestedCall):
-                if evidence := key(event.ask):
-                    waiting.setdefault(evidence, []).append(event)
-            elif free := waiting.get(key(event)):
-                request = free.pop()
-                paired.add(id(request))
-                paired.add(id(event))
-                yield request, event
-            else:
-                unpaired += 1
-        if not unpaired:
-            return
-        if paired:
-            events = [event for event in events if id(event) not in paired]
 
 
 def _complete(tool: Span, request: _RequestedCall) -> None:

@@ -13,14 +13,12 @@ Every convention may state these facts about a span, and any others for its own 
     notes                                   an object of whatever else is worth keeping
 """
 
-import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from backtrail.ingest.span_data import OtelSpanData
 
 SpanAttributes = dict[str, Any]
-_MAX_COUNT = 2**40
 
 
 class Convention(NamedTuple):
@@ -61,19 +59,3 @@ def text(value: Any) -> str | None:
     if type(value) is str:
         return value or None
     return str(value) if type(value) in (int, float) else None
-
-
-def amount(value: Any) -> float | None:
-    """A number that can be a count or a cost, also when written as a string."""
-    if value is None or type(value) is bool:
-        return None
-    try:
-        number = float(value)
-    except (TypeError, ValueError, OverflowError):
-        return None
-    return number if math.isfinite(number) and 0 <= number < _MAX_COUNT else None
-
-
-def count(value: Any) -> int | None:
-    number = amount(value)
-    return None if number is None else int(number)

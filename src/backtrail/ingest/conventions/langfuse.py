@@ -1,9 +1,10 @@
 """The attributes of Langfuse's SDKs. Its export files are put into the same terms."""
 
-from backtrail.ingest.conventions.attributes import Convention, SpanAttributes, amount, count, present, text
+from backtrail.ingest.conventions.attributes import Convention, SpanAttributes, present, text
 from backtrail.ingest.conventions.vercel import kind_of_operation
 from backtrail.ingest.span_data import OtelSpanData
 from backtrail.llm.messages import parse_embedded_json
+from backtrail.llm.usage import amount, count
 from backtrail.trace.values import as_dict
 
 _KINDS = {"generation": "model", "tool": "tool", "agent": "run"}

@@ -7,9 +7,10 @@ from typing import Any
 from msgspec import Struct
 
 from backtrail.errors import BacktrailError
-from backtrail.ingest.conventions.attributes import amount, count, present, text
+from backtrail.ingest.conventions.attributes import present, text
 from backtrail.ingest.payloads import Scalar, scalars
 from backtrail.llm.messages import is_history, parse_embedded_json, read_message, read_reply
+from backtrail.llm.usage import read_usage
 from backtrail.trace.records import BRAKES, Stop
 from backtrail.trace.times import from_us, parse_time
 from backtrail.trace.values import as_dict
@@ -72,7 +73,7 @@ def conversation_in(record: Any) -> FoundConversation | None:
         started_at=next(filter(None, (time_in(stated.get(name)) for name in _TIME_KEYS)), None),
         stop=_stop(outcome | stated) or ("error" if error else "answered"),
         error=error,
-        usage=usage_in(stated.get("usage") or outcome.get("model_stats")),
+        usage=read_usage(stated.get("usage") or outcome.get("model_stats")),
     )
 
 
@@ -100,30 +101,6 @@ def _logged_response(response: Any, messages: list[Any]) -> dict[str, Any] | Non
 def _stop(stated: dict[str, Any]) -> Stop | None:
     said = (text(stated.get(name)) for name in _STOP_KEYS)
     return next((_STOPS[word] for word in map(str.lower, filter(None, said)) if word in _STOPS), None)
-
-
-def usage_in(usage: Any) -> dict[str, Any]:
-    """Usage as OpenAI, Anthropic or SWE-agent write it, as fields of a span."""
-    usage = as_dict(usage)
-
-    def first(*names: str) -> int | None:
-        return next((tokens for name in names if (tokens := count(usage.get(name))) is not None), None)
-
-    tokens_in = first("input_tokens", "prompt_tokens", "tokens_sent")
-    tokens_out = first("output_tokens", "completion_tokens", "tokens_received")
-    if not (tokens_in or tokens_out):
-        return {}  # no real call takes nothing: these are zeros that stand for unknown
-    read, written = first("cache_read_input_tokens"), first("cache_creation_input_tokens")
-    details = as_dict(usage.get("prompt_tokens_details") or usage.get("input_tokens_details"))
-    if tokens_in is not None and "input_tokens" in usage:
-        tokens_in += (read or 0) + (written or 0)  # Anthropic's count leaves them out
-    return present(
-        tokens_in=tokens_in,
-        tokens_out=tokens_out,
-        tokens_cached=count(details.get("cached_tokens")) if read is None else read,
-        tokens_cache_write=count(details.get("cache_write_tokens")) if written is None else written,
-        cost=amount(usage.get("cost", usage.get("instance_cost"))),
-    )
 
 
 def time_in(value: Any) -> datetime | None:

@@ -5,9 +5,11 @@ from itertools import count
 from typing import Any
 
 from backtrail.ingest.conventions.attributes import text
-from backtrail.ingest.files.conversations import FoundConversation, usage_in
+from backtrail.ingest.files.conversations import FoundConversation
 from backtrail.ingest.payloads import as_arguments, to_json
-from backtrail.llm.messages import Message, MessageResult, read_message, rejection_in
+from backtrail.llm.messages import Message, MessageResult, read_message
+from backtrail.llm.tool_results import rejection_in
+from backtrail.llm.usage import read_usage
 from backtrail.trace.raw import RawSpan
 from backtrail.trace.records import BRAKES, Failure, Kind, RunInfo
 from backtrail.trace.repair import derived_id
@@ -77,7 +79,7 @@ class Transcript:
             model=model,
             output=made[0] if len(made) == 1 else b"[%b]" % b",".join(made),
             request=self._request,
-            **usage_in(item.get("usage")),
+            **read_usage(item),
         )
         self._add_history(turn, start)
         self._unanswered = [

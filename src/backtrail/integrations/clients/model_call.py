@@ -8,9 +8,9 @@ from typing import Any
 import msgspec
 
 from backtrail.ingest.conventions.attributes import text
-from backtrail.ingest.files.conversations import usage_in
 from backtrail.integrations.clients.response_capture import capture_response
 from backtrail.llm.providers import ProviderApi
+from backtrail.llm.usage import set_usage
 from backtrail.sdk import annotations, guard
 from backtrail.sdk.calls import model_span
 from backtrail.sdk.exceptions import Braked
@@ -73,6 +73,7 @@ class ModelCall:
         span, dialect = frame.span, self._dialect
         span.instrumentation = "wrap"
         span.model = span.requested_model = self._model
+        span.provider_url = str(self._client.base_url)
         given = bytes(body.pop(dialect.context, b"null"))
         messages = [given[1:-1].strip()] if given.startswith(b"[") else [_message("user", given)]
         messages.insert(0, _message("system", bytes(body.pop(dialect.system, b"null"))))
@@ -128,8 +129,8 @@ def _end(frame: ActiveSpan, response: Any, error: BaseException | None) -> None:
     span, stated = frame.span, as_dict(response)
     span.model = text(stated.get("model")) or span.model
     span.response_id = text(stated.get("id"))
-    for field, amount in usage_in(stated.get("usage")).items():
-        setattr(span, field, amount)
+    request = span.request if isinstance(span.request, bytes) else b""
+    set_usage(span, stated, decode(request) if b'"service_tier"' in request else None)
     if response is not None:
         span.output = encode(response)
     if error:

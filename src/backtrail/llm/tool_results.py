@@ -1,0 +1,57 @@
+"""Decides whether a tool's reply reports a failure. Every integration and importer uses these rules."""
+
+import re
+from typing import Any
+
+from backtrail.llm.messages import (
+    MessageResult,
+    as_text,
+    is_history,
+    is_mcp_result,
+    parse_embedded_json,
+    read_message,
+    read_result,
+)
+from backtrail.trace.framework_errors import refusal_in
+from backtrail.trace.records import Rejection
+
+_ERROR = re.compile(r"\s*Error(?![a-z])[\s:!-]*|\s*ERROR\b[\s:!-]*")
+_VARYING = re.compile(r"""(?<!\w)'[^']*'|"[^"]*"|<\w+:\w+>|[^\s,;()\[\]{}]+""")
+_IDENTIFIES = re.compile(r"""(?<!\w)'|["<\d@]|^[A-Z]{6}\W?$""")
+_KIND_CHARS = 80
+_ENVELOPE_KEYS = frozenset(("role", "type"))
+
+
+def read_tool_result(output: Any) -> MessageResult:
+    """Return the result in a tool's output, which may be an MCP result or a whole tool message."""
+    item = output[0] if type(output) is list and len(output) == 1 else output
+    if type(item) is dict and not _ENVELOPE_KEYS.isdisjoint(item) and is_history([item]):
+        message = read_message(item)
+        if message.results and message.results[0].id:
+            return message.results[0]
+        if message.role == "assistant" and item.keys() == {"role", "content"} and message.text:
+            return MessageResult(None, None, parse_embedded_json(message.text))
+    return read_result({}, output) if is_mcp_result(output) else MessageResult(None, None, output)
+
+
+def rejection_in(result: MessageResult) -> Rejection | None:
+    """Return a rejection if the reply is flagged as an error, starts with "Error" or is a known refusal."""
+    content = result.content
+    if type(content) is str and (kind := refusal_in(content)):
+        return Rejection(kind, content)
+    opening = _ERROR.match(content) if type(content) is str else None
+    if not (opening or result.is_error):
+        return None
+    reason = (content[opening.end() :] if opening else as_text(content or "")).strip() or "error"
+    return Rejection(kind_of(reason), reason)
+
+
+def kind_of(reason: str) -> str:
+    """Return the reason's first line without numbers, ids and quoted values, to group similar rejections."""
+    line = reason.partition("\n")[0]
+    # Cut between words: half of a personal value would get past the masking.
+    words = line if len(line) <= 1000 else line[:1000].rpartition(" ")[0]
+    kind = _VARYING.sub(lambda word: "#" if _IDENTIFIES.search(word[0]) else word[0], words)
+    if len(kind) > _KIND_CHARS:
+        kind = kind[: _KIND_CHARS + 1].rpartition(" ")[0]
+    return kind.strip(" .") or "error"
