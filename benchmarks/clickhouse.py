@@ -193,9 +193,9 @@ def time_ageing(store):
 def print_sizing(cpu_a_span, sizes):
     """With the default retention, and one run in five keeping its detail past 48 hours."""
     keep = Retention()
-    early = keep.sample_after_hours / 24
+    early = 4  # the most that 48 weekday hours come to
     days = {
-        "vault": keep.vault_hours / 24,
+        "vault": early,
         "detail": early + (keep.detail_days - early) / 5,
         "summary": keep.summary_months * 30.4,
     }

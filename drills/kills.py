@@ -113,7 +113,7 @@ def prune_drill(folder, kills, runs=1500):
     before = filled(original, runs)
     with opened(original) as workspace:
         workspace.store.pin(pinned := next(iter(before[0])), True)
-    prune = [*COMMAND, "prune", "--now", (now() + timedelta(hours=49)).isoformat()]
+    prune = [*COMMAND, "prune", "--now", (now() + timedelta(days=5)).isoformat()]
     whole = seconds_to_finish(prune, shutil.copytree(original, copy))
     for _ in range(kills):
         shutil.rmtree(copy)

@@ -36,8 +36,8 @@ class Price(Section, frozen=True):
 
 
 class Retention(Section, frozen=True):
-    vault_hours: Amount = 48
-    sample_after_hours: Amount = 48
+    vault_hours: Amount | None = None  # unset, both are 48 hours that leave out Saturday and Sunday
+    sample_after_hours: Amount | None = None
     sample_rate: Share = 0.1
     keep_first_per_day: Annotated[int, Meta(ge=0)] = 100
     detail_days: Amount = 14

@@ -13,6 +13,7 @@ from backtrail.api import retention
 from backtrail.api.audit import audit_list, audit_show, open_arguments
 from backtrail.api.vault import reveal, whole_values
 from backtrail.errors import Expired, NotFound
+from backtrail.settings import load_settings
 from backtrail.trace.times import now
 from tests.agents import look_up, send_mail, serve
 
@@ -48,7 +49,7 @@ def test_a_replays_read_is_audited_apart_and_ends_with_the_vault(workspace, prun
     assert any(ANNA.encode() in value for value in whole_values(workspace, run, "replay").values())
     assert audit_list(workspace) == []
     assert [row.tool for row in audit_list(workspace, everything=True)] == ["backtrail read"]
-    prune(hours=49)
+    prune(days=5)
     with pytest.raises(Expired, match="48 hours"):
         whole_values(workspace, run, "replay")
 
@@ -114,6 +115,7 @@ def test_a_long_chat_grows_with_its_new_text(workspace):
 
 
 def test_a_shared_history_lives_as_long_as_its_newest_or_pinned_user(workspace, prune, stored_bytes):
+    workspace.settings = load_settings({"retention": {"vault_hours": 48, "sample_after_hours": 48}})
     history, runs = [], []
     for hours_ago in (30, 20, 0):
         with time_machine.travel(now() - timedelta(hours=hours_ago)):
@@ -135,7 +137,7 @@ def test_a_shared_history_lives_as_long_as_its_newest_or_pinned_user(workspace, 
     prune(days=500)
     assert sees_the_start(third)
     retention.pin(workspace, third, False)
-    prune(hours=49)
+    prune(days=5)
     assert start.blob[-24:] not in stored_bytes()
 
 

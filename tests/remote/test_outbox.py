@@ -10,7 +10,7 @@ import pytest
 
 from backtrail.audit.entries import AuditQuery, Entry
 from backtrail.remote.status import problems_of, read_status
-from backtrail.remote.wire import PIECE_BYTES
+from backtrail.remote.wire import CHUNK_BYTES
 from backtrail.settings import load_settings
 from backtrail.store.interface import Batch, RunPart, Sealed
 from backtrail.trace.records import Span, Value
@@ -104,7 +104,7 @@ def test_a_server_that_hangs_holds_up_no_write_and_is_given_up_on(host, caplog):
 
 def test_waiting_goes_on_for_as_long_as_there_is_progress(host, shared_server, down):
     with host(down) as first:
-        first.sink.write(Batch([part(sealed_bytes=PIECE_BYTES // 2) for _ in range(10)]))
+        first.sink.write(Batch([part(sealed_bytes=CHUNK_BYTES // 2) for _ in range(10)]))
     with Relay(shared_server, lambda *_: time.sleep(0.25)) as slow, host(slow.url) as second:
         assert second.deliver(math.inf, stall=2)
 
@@ -136,7 +136,7 @@ def test_a_large_batch_travels_in_pieces_and_arrives_whole(host, store, shared_s
     with Relay(shared_server) as relay, host(relay.url) as agent:
         agent.sink.write(Batch([large, part()]))
         assert agent.deliver(60)
-    assert max(len(body) for _, _, body in relay.requests) <= PIECE_BYTES
+    assert max(len(body) for _, _, body in relay.requests) <= CHUNK_BYTES
     assert len(store.spans(large.id)) == 6000 and store.sealed(large.id) == large.sealed
 
 
@@ -171,3 +171,37 @@ def test_a_revoked_token_is_reported_at_once_and_a_new_one_sends_the_backlog(hos
         assert "revoked" in problems_of(read_status(first.outbox_folder))[0]
     with host() as second:
         assert second.deliver(30) and store.spans(waiting.id)
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        lambda _, body: (200, b"<html>Back soon \xe9</html>"),
+        lambda _, body: (200, b""),
+        lambda _, body: (200, b"{}"),
+        lambda _, body: (200, b'{"stored": []}'),
+        lambda _, body: (200, b'{"stored": ["%s"]}' % (b"0" * 32)),
+        lambda _, body: (200, body),
+        lambda _, body: (202, b"{}"),
+        lambda _, body: (302, b""),
+        lambda _, body: (400, b'{"message": "No such route"}'),
+        lambda _, body: (403, b'{"message": "Forbidden"}'),
+    ],
+)
+@pytest.mark.parametrize("path", ["/v1/batches", "/v1/audit"])
+def test_only_the_servers_acknowledgement_empties_the_outbox(host, store, shared_server, answer, path):
+    sent = part()
+    with (
+        Relay(shared_server, lambda asked, body: answer(asked, body) if asked == path else None) as proxy,
+        host(proxy.url) as agent,
+    ):
+        agent.journal.append([entry(sent.id)])
+        agent.sink.write(Batch([sent]))
+        while sum(asked == path for asked, *_ in proxy.requests) < 1:
+            time.sleep(0.005)
+        assert not agent.deliver(0.05)
+        status = read_status(agent.outbox_folder)
+        assert (status.batches, status.audit_entries, status.refused_batches) == (1, path == "/v1/audit", 0)
+        proxy.answer = lambda *_: None
+        assert agent.deliver(30)
+    assert store.spans(sent.id) and store.audit.find(AuditQuery(runs=[sent.id]))

@@ -4,20 +4,23 @@ from datetime import timedelta
 
 import pytest
 import time_machine
+from msgspec import structs
 
 import backtrail
 from backtrail.api import retention as keeping
 from backtrail.api.audit import audit_list, audit_verify
-from backtrail.api.vault import reveal
 from backtrail.errors import BacktrailError, Expired
-from backtrail.retention.policy import age_when_due, in_sample
-from backtrail.sdk import background_retention
-from backtrail.settings import load_settings
+from backtrail.retention import policy
+from backtrail.retention.policy import Pruned, ageing, in_sample, prune_when_due
+from backtrail.settings import Retention, load_settings
 from backtrail.store.interface import Batch, RunQuery
 from backtrail.trace.records import Feedback
-from backtrail.trace.times import now
+from backtrail.trace.times import now, parse_time
 from backtrail.workspace import Workspace
 from tests.agents import serve
+from tests.diagnosis.made import run as run_of
+from tests.diagnosis.made import tool
+from tests.store.samples import batch_of
 
 NO_SAMPLE = "[retention]\nkeep_first_per_day = 0\nsample_rate = 0\n"
 
@@ -55,7 +58,7 @@ def test_each_age_leaves_exactly_what_the_table_says(unsampled, workspace, prune
     everything = "summary spans vault"
     prune(hours=47)
     assert left() == [everything] * 5
-    assert cli("prune", "--now", (now() + timedelta(hours=49)).isoformat(), "--json")["values"] == 3
+    assert cli("prune", "--now", (now() + timedelta(days=5)).isoformat(), "--json")["values"] == 3
     assert left() == ["summary", *["summary spans"] * 3, everything]
     prune(days=13)
     assert left() == ["summary", *["summary spans"] * 3, everything]
@@ -80,7 +83,7 @@ def test_sampling_changes_no_figure(tmp_path, cli):
     good, braked = [serve() for _ in range(100)], [serve(brake="loop") for _ in range(5)]
     assert backtrail.flush(30)
     before = cli("signals", "--json")
-    cli("prune", "--now", (now() + timedelta(hours=49)).isoformat())
+    cli("prune", "--now", (now() + timedelta(days=5)).isoformat())
     after = cli("signals", "--json")
     assert (after["runs"], round(after["forced_share"], 3)) == (105, 0.048)
     assert {**before, "storage": None} == {**after, "storage": None}
@@ -110,7 +113,7 @@ def test_each_agents_first_runs_of_a_day_are_kept_at_every_pass(tmp_path):
     runs = [serve(agent=agent) for agent in ("a", "a", "a", "b", "a", "b")]
     assert backtrail.flush(30)
     with Workspace() as workspace:
-        for hours in (49, 50):
+        for hours in (120, 121):
             keeping.prune(workspace, (now() + timedelta(hours=hours)).isoformat())
             assert [bool(workspace.store.spans(run)) for run in runs] == [
                 True,
@@ -127,11 +130,11 @@ def test_a_run_marked_wrong_is_whole_until_triaged_or_for_14_days(unsampled, wor
     assert backtrail.flush(30)
     reports = [Feedback(id=run, run=run, verdict="wrong", at=now()) for run in (triaged, waiting)]
     workspace.store.write(Batch(feedback=reports))
-    prune(days=3)
+    prune(days=5)
     assert held(workspace, triaged) == held(workspace, waiting) == "summary spans vault"
     reports[0].triaged_at = now()
     workspace.store.write(Batch(feedback=reports))
-    prune(days=3)
+    prune(days=5)
     assert (held(workspace, triaged), held(workspace, waiting)) == ("summary spans", "summary spans vault")
     prune(days=15)
     assert held(workspace, waiting) == "summary"
@@ -139,7 +142,7 @@ def test_a_run_marked_wrong_is_whole_until_triaged_or_for_14_days(unsampled, wor
 
 def test_a_run_whose_detail_is_gone_shows_its_summary_and_says_why(unsampled, workspace, prune, cli):
     run = serve()
-    prune(hours=49)
+    prune(days=5)
     shown = cli("show", run, "--json")
     assert (shown["spans"], shown["run"]["tool_calls"], shown["run"]["question"]) == ([], 1, None)
     assert "sampled out" in cli("show", run).stdout
@@ -161,34 +164,66 @@ def test_a_prune_shrinks_the_files_and_leaves_no_byte(workspace, prune, data_dir
     assert b"okkamarker" not in stored_bytes()
 
 
-def test_a_script_that_ends_at_once_ages_the_store_by_itself(workspace, script):
-    with time_machine.travel(now() - timedelta(days=3)):
-        old = serve()
-        assert backtrail.flush(30)
-    assert reveal(workspace, old)
+def test_a_script_that_ends_at_once_prunes_the_store_by_itself(workspace, script, tmp_path):
+    workspace.store.write(batch_of(old := run_of(tool("find"))))
+    (tmp_path / "backtrail.toml").write_text("[retention]\ndetail_days = 0\n")
     done = script("import backtrail\nwith backtrail.run('nightly'): pass")
-    assert (held(workspace, old), done.stderr) == ("summary spans", "")
+    assert (held(workspace, old[0].run), done.stderr) == ("summary", "")
 
 
-def test_an_agent_ages_a_slice_at_a_time(monkeypatch):
+def test_pruning_can_pause_between_slices(workspace):
     runs = [serve() for _ in range(5)]
     assert backtrail.flush(30)
-    monkeypatch.setattr(background_retention, "_SLICE_RUNS", 2)
-    monkeypatch.setattr(background_retention, "_WORK_S", -1)
-    with time_machine.travel(time.time() + 3 * 86400), Workspace() as workspace:
-        for left in (3, 1, 0):
-            background_retention.run_retention_slice(workspace)
-            assert sum(workspace.store.run(run).vault for run in runs) == left
+    slices = ageing(workspace.store, Retention(vault_hours=0), timedelta(0), slice_runs=2)
+    for left in (3, 1, 0):
+        next(slices, None)
+        assert sum(workspace.store.run(run).vault for run in runs) == left
 
 
-def test_processes_share_one_schedule():
-    run = serve()
+@pytest.mark.parametrize(
+    ("stored", "expires"),
+    [
+        ("2026-09-21T10:00", "2026-09-23T10:00"),  # Monday
+        ("2026-09-24T10:00", "2026-09-28T10:00"),
+        ("2026-09-25T23:00", "2026-09-29T23:00"),
+        ("2026-09-26T10:00", "2026-09-30T00:00"),
+        ("2026-09-27T23:59", "2026-09-30T00:00"),
+    ],
+)
+@pytest.mark.parametrize("setting", [{}, {"vault_hours": 48, "sample_after_hours": 48}])
+def test_the_default_hours_leave_out_the_weekend_and_a_users_do_not(workspace, stored, expires, setting):
+    with time_machine.travel(start := parse_time(stored), tick=False):
+        workspace.store.write(batch_of(run_of(tool("find")), run_of(tool("find"), root={"brake": "loop"})))
+    end = start + timedelta(hours=48) if setting else parse_time(expires)
+    retention = Retention(keep_first_per_day=0, sample_rate=0, **setting)
+    assert policy.prune(workspace.store, retention, end - timedelta(seconds=1)) == Pruned()
+    assert policy.prune(workspace.store, retention, end + timedelta(seconds=1)) == Pruned(values=1, sampled=1)
+
+
+def test_a_wrong_run_keeps_its_session_and_an_eval_case_its_values(unsampled, workspace, prune):
+    before, wrong, after, other = (serve(session=session) for session in "aaab")
     assert backtrail.flush(30)
-    with Workspace(load_settings({"retention": {"vault_hours": 1}})) as workspace:
-        for minutes, vault in ((50, True), (70, True), (81, False)):
-            with time_machine.travel(time.time() + minutes * 60):
-                age_when_due(workspace.store, workspace.settings.retention)
-            assert workspace.store.run(run).vault == vault
+    report = Feedback(id="r", run=wrong, verdict="wrong", at=now())
+
+    def left_after(**changes):
+        workspace.store.write(Batch(feedback=[structs.replace(report, **changes)]))
+        prune(days=6)
+        return {held(workspace, run) for run in (before, wrong, after)}
+
+    assert left_after() == left_after(triaged_at=now(), action="eval_case") == {"summary spans vault"}
+    assert held(workspace, other) == "summary"
+    assert left_after(triaged_at=now(), action="none") == {"summary spans"}
+
+
+def test_an_eval_case_triaged_on_the_last_day_has_time_to_be_made(workspace, prune):
+    run, late = serve(), now() + timedelta(days=13, hours=23)
+    assert backtrail.flush(30)
+    report = Feedback(id="r", run=run, verdict="wrong", at=now(), triaged_at=late, action="eval_case")
+    workspace.store.write(Batch(feedback=[report]))
+    prune(days=15)
+    assert held(workspace, run) == "summary spans vault"
+    prune(days=19)
+    assert held(workspace, run) == "summary"
 
 
 def test_a_pass_that_ended_before_it_compacted_is_finished_by_the_next(workspace, stored_bytes):
@@ -196,9 +231,9 @@ def test_a_pass_that_ended_before_it_compacted_is_finished_by_the_next(workspace
     assert backtrail.flush(30)
     store, retention = workspace.store, workspace.settings.retention
     assert store.runs(RunQuery(words="quokkamarker"))  # which builds the index
-    age_when_due(store, retention)
+    prune_when_due(store, retention)
     store.eraser.drop_detail([run], "expired")
     assert b"okkamarker" in stored_bytes()
     with time_machine.travel(time.time() + 3600):
-        age_when_due(store, retention)
+        prune_when_due(store, retention)
     assert b"okkamarker" not in stored_bytes()

@@ -131,8 +131,8 @@ def test_a_finding_is_posted_once_even_across_restarts_and_again_after_a_failure
 def test_the_server_ages_its_store_by_itself(data_dir):
     body, (run,) = standard_request(1)
     with Workspace() as workspace:
-        with time_machine.travel(now() - timedelta(days=15)):
-            workspace.pipeline.write(read_traces(body, json=False).spans)
+        workspace.pipeline.write(read_traces(body, json=False).spans)
+        (data_dir.parent / "backtrail.toml").write_text("[retention]\ndetail_days = 0\n")
         with Server(data_dir):
             deadline = time.monotonic() + 30
             while workspace.store.spans(run) and time.monotonic() < deadline:

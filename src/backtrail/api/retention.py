@@ -11,7 +11,6 @@ from backtrail.retention import policy
 from backtrail.retention.forget import Mentions, erase_mentions, find_mentions
 from backtrail.retention.policy import Pruned
 from backtrail.store.interface import StoredRun
-from backtrail.trace.times import now as present
 from backtrail.trace.times import parse_time
 from backtrail.workspace import Workspace
 
@@ -43,7 +42,7 @@ def pin(workspace: Workspace, run: str, pinned: bool = True) -> StoredRun:
 def prune(workspace: Workspace, now: str | None = None) -> Pruned:
     if now and now.strip()[-1:] in tuple("smhdw"):  # elsewhere that is a time ago, which would prune nothing
         raise BacktrailError("Give the time to prune at as a date, such as 2026-09-21 or 2026-09-21T02:00.")
-    return policy.prune(workspace.store, workspace.settings.retention, parse_time(now) if now else present())
+    return policy.prune(workspace.store, workspace.settings.retention, parse_time(now) if now else None)
 
 
 @operation("admin", changes=True)

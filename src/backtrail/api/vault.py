@@ -10,7 +10,7 @@ from backtrail.api.registry import operation
 from backtrail.api.runs import find_run, find_span
 from backtrail.errors import Expired
 from backtrail.processing.vault import open_values
-from backtrail.retention.policy import why_gone
+from backtrail.retention.policy import describe_hours, why_gone
 from backtrail.store.interface import Sealed
 from backtrail.trace.records import Span
 from backtrail.trace.tree import build_tree
@@ -50,7 +50,7 @@ def sealed_values(workspace: Workspace, run: str, purpose: Purpose, span: str | 
     run_id, name = found.summary.id, found.summary.name
     if not found.vault:
         reason = why_gone(found, retention) or (
-            f"They are kept for {retention.vault_hours:g} hours; `backtrail pin RUN` keeps them longer."
+            f"They are kept for {describe_hours(retention.vault_hours)}. `backtrail pin RUN` keeps them."
         )
         raise Expired(f"The whole values of {name} have expired. {reason}")
     spans = _chosen(build_tree(workspace.store.spans(run_id)), span) if purpose == "reveal" else []

@@ -5,8 +5,7 @@ Expiry and erasure are entered before they are done, so a loss that no entry acc
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from datetime import datetime
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import takewhile
 
 import msgspec
@@ -67,13 +66,12 @@ def is_sound(link: ChainEntry) -> bool:
     return intact and link_hash(link) == link.hash
 
 
-def expire(log: AuditLog, entered_before: datetime) -> int:
-    """Drops the old start of each chain. Returns how many entries went."""
-    cutoff, count, ends = to_us(entered_before), 0, {}
+def expire(log: AuditLog, is_due: Callable[[ChainEntry], bool]) -> int:
+    """Delete the start of each chain, up to its first entry that is not due. Return how many went."""
+    count, ends = 0, {}
     for head in log.heads():
-        # Nearly always nothing is due, which one link tells.
-        if any(link.entry.entered_us < cutoff for link in log.read(head.chain, 0, 1)):
-            for link in takewhile(lambda link: link.entry.entered_us < cutoff, walk(log, head.chain)):
+        if any(map(is_due, log.read(head.chain, 0, 1))):  # nearly always nothing is, which one entry tells
+            for link in takewhile(is_due, walk(log, head.chain)):
                 count, ends[link.chain] = count + 1, link.head
     if ends:
         expired = list((_expired(log) | ends).values())

@@ -1,9 +1,11 @@
 """Loads the keys that mask, seal and open values. `key_folder.py` describes their layout on disk."""
 
+import logging
 import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
@@ -65,6 +67,7 @@ class Keys(ReadingKeys):
         self.hash_id = key_id(self.hash_secret)
         self._current = dict(current)
         self._sets = sets_in(folder) if folder else []
+        self._files_in_use = self._find_files_in_use()
 
     @classmethod
     def open(cls, folder: Path) -> Self:
@@ -112,9 +115,33 @@ class Keys(ReadingKeys):
 
     def _follow_rotation(self) -> None:
         """Load rotated sealing keys. The hash secret stays, so that pseudonyms never change during a run."""
-        if self.folder and (sets := sets_in(self.folder)) and sets != self._sets:
-            self._current = _current_keys(self.folder) | {"hash": self.hash_secret}
-            self._sets = sets
+        if not self.folder:
+            return
+        with using(self.folder):
+            removed = not all(file.exists() for file in self._files_in_use)
+            if removed:
+                self._start_anew(self.folder)
+            if (sets := sets_in(self.folder)) != self._sets or removed:
+                self._current = _current_keys(self.folder) | {"hash": self.hash_secret}
+                self._sets, self._files_in_use = sets, self._find_files_in_use()
+
+    def _find_files_in_use(self) -> list[Path]:
+        names = (f"{name}.{'key' if name.startswith('hash') else 'pub'}" for name in self.ids)
+        return [file for name in names for file in self._files(name)]
+
+    def _start_anew(self, folder: Path) -> None:
+        """Make new keys, since nobody could open what the removed ones would go on sealing."""
+        if not sets_in(folder):
+            _add_set(folder, 1, KINDS)
+        # This process goes on masking with its hash secret, so readers need it to search.
+        if not self._files(name := f"hash-{self.hash_id}.key"):
+            with suppress(FileExistsError):  # another process was first
+                write_key(folder / name, self.hash_secret)
+        logging.getLogger("backtrail").warning(
+            "Backtrail: the keys in %s were removed while in use. New values are sealed under new keys. "
+            "Earlier values can be opened only with a copy of the old ones.",
+            folder,
+        )
 
 
 def holds_keys(folder: Path) -> bool:

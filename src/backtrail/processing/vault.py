@@ -59,12 +59,16 @@ class Vault:
 
     def __init__(self, keys: "Keys", sink: Sink) -> None:
         self._keys = keys
+        self._key_ids = keys.ids
         self._sink = sink
         self._histories: LRUCache[bytes, tuple[str, float]] = LRUCache(_KNOWN_HISTORIES)
         self._unwritten: set[bytes] = set()
 
     def start_batch(self) -> None:
         self._seal = self._keys.sealer("vault").seal
+        if self._key_ids != (key_ids := self._keys.ids):  # the old keys may be lost, so build on nothing old
+            self._key_ids = key_ids
+            self.forget_histories()
         self._unwritten = set()
 
     def forget_histories(self) -> None:

@@ -2,6 +2,7 @@
 
 import encodings.idna  # noqa: F401  Else the first connection imports it, which a fork could interrupt.
 import os
+from contextlib import suppress
 
 import msgspec
 import urllib3
@@ -9,6 +10,7 @@ import urllib3
 from backtrail.errors import BacktrailError, Denied, StoreUnavailable, TooLarge
 from backtrail.privacy.tokens import parse_token
 from backtrail.remote.statuses import STATUSES
+from backtrail.remote.wire import HEADERS, REFUSED_BY, Acknowledgement, ids_in
 
 _ERRORS = {status: kind for kind, status in STATUSES.items()} | {401: Denied}
 CONNECT_SECONDS = 3
@@ -16,6 +18,7 @@ CONNECT_SECONDS = 3
 
 class _ErrorBody(msgspec.Struct):
     message: str
+    source: str | None = None
 
 
 class ServerClient:
@@ -34,31 +37,49 @@ class ServerClient:
         return self._pools.get(pid) or self._pools.setdefault(pid, urllib3.PoolManager(retries=False))
 
     def post(self, path: str, body: bytes, headers: dict[str, str], seconds: float) -> bytes:
-        """Raises the error that the server raised. Anything that may pass is `StoreUnavailable`."""
+        """Return the reply, or raise the server's error. A failure that may pass is `StoreUnavailable`."""
+        response = self._request(path, body, headers, seconds)
+        if response.status != 200:
+            raise self._error_in(response)
+        return response.data
+
+    def upload(self, path: str, frames: bytes, seconds: float) -> None:
+        """Send lines to be stored, and raise unless the server acknowledges each one by its id."""
+        ids, response = ids_in(frames), self._request(path, frames, HEADERS, seconds)
+        if response.status != 200:
+            raise self._error_in(response, source=REFUSED_BY)
+        with suppress(msgspec.DecodeError, UnicodeDecodeError):
+            if set(ids) <= set(msgspec.json.decode(response.data, type=Acknowledgement).stored):
+                return
+        raise StoreUnavailable(
+            f"{self.url} answered 200, but did not acknowledge what was sent. Check BACKTRAIL_URL and any "
+            "proxy in front of the server, and that the server's Backtrail is no older than this one."
+        )
+
+    def _request(
+        self, path: str, body: bytes, headers: dict[str, str], seconds: float
+    ) -> urllib3.BaseHTTPResponse:
         timeout = urllib3.Timeout(connect=CONNECT_SECONDS, read=seconds)
         try:
-            response = self._pool.request(
+            return self._pool.request(
                 "POST", self.url + path, body=body, headers=self._headers | headers, timeout=timeout
             )
         except urllib3.exceptions.HTTPError as error:
             raise StoreUnavailable(
                 f"The server at {self.url} is out of reach: {error.__cause__ or error}. "
-                "Check that it runs, and BACKTRAIL_URL."
+                "Check that it is running, and that BACKTRAIL_URL is right."
             ) from error
-        if response.status != 200:
-            raise self._error_in(response)
-        return response.data
 
-    def _error_in(self, response: urllib3.BaseHTTPResponse) -> BacktrailError:
-        try:
-            message = msgspec.json.decode(response.data, type=_ErrorBody).message
-        except msgspec.DecodeError:
-            kind = TooLarge if response.status == 413 else StoreUnavailable
-            return kind(
-                f"Something other than Backtrail answered {response.status} at {self.url}. "
-                "Check BACKTRAIL_URL, and any proxy in front of the server."
-            )
-        return _ERRORS.get(response.status, StoreUnavailable)(message)
+    def _error_in(self, response: urllib3.BaseHTTPResponse, source: str | None = None) -> BacktrailError:
+        with suppress(msgspec.DecodeError, UnicodeDecodeError):
+            body = msgspec.json.decode(response.data, type=_ErrorBody)
+            if body.source == source:
+                return _ERRORS.get(response.status, StoreUnavailable)(body.message)
+        kind = TooLarge if response.status == 413 else StoreUnavailable
+        return kind(
+            f"Something other than Backtrail answered {response.status} at {self.url}. "
+            "Check BACKTRAIL_URL, and any proxy in front of the server."
+        )
 
     def close(self) -> None:
         self._pool.clear()

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from backtrail.remote.wire import PIECE_BYTES, UploadBatch, UploadChunk, pieces
+from backtrail.remote.wire import CHUNK_BYTES, UploadBatch, UploadChunk, split_batch
 from backtrail.store.interface import Batch
 from backtrail.store.sqlite.database import Connection, SQLiteDatabase
 
@@ -59,7 +59,7 @@ class OutboxQueue:
             return int(pages * connection.pragma("page_size"))
 
     def put(self, batch: Batch, losses: Mapping[str, int]) -> None:
-        parts = list(pieces(batch)) if batch.runs or batch.feedback else []
+        parts = list(split_batch(batch)) if batch.runs or batch.feedback else []
         with self._database.write() as connection:
             _insert(connection, parts)
             connection.executemany(_LOSE, losses.items())
@@ -68,7 +68,7 @@ class OutboxQueue:
         if self._ask("SELECT count(*) FROM losses"):
             with self._database.write() as connection:
                 if losses := dict(connection.execute("DELETE FROM losses RETURNING reason, count")):
-                    _insert(connection, pieces(UploadBatch(losses=losses, report=os.urandom(8).hex())))
+                    _insert(connection, split_batch(UploadBatch(losses=losses, report=os.urandom(8).hex())))
 
     def is_empty(self) -> bool:
         return not self._ask("SELECT EXISTS (SELECT 1 FROM pieces) OR EXISTS (SELECT 1 FROM losses)")
@@ -83,7 +83,7 @@ class OutboxQueue:
     def claim(self, through: int) -> list[Queued]:
         """The oldest pieces that nobody is sending, as many as fit in one request."""
         claimed: list[Queued] = []
-        now, room = time.time(), PIECE_BYTES
+        now, room = time.time(), CHUNK_BYTES
         with self._database.write(synced=False) as connection:
             connection.execute("DELETE FROM claims WHERE abs(? - at) > ?", (now, CLAIM_SECONDS))
             free = connection.execute(
@@ -104,7 +104,8 @@ class OutboxQueue:
         self._change("DELETE FROM claims WHERE id = ?", [(each.id,) for each in claimed])
 
     def remove(self, sent: Sequence[Queued]) -> None:
-        self._change("DELETE FROM pieces WHERE id = ?", [(each.id,) for each in sent])
+        # Ids start again in a new file, so an id alone could name a chunk that was never sent.
+        self._change("DELETE FROM pieces WHERE id = ? AND frame = ?", sent)
 
     def set_aside(self, refused: Queued, why: str) -> None:
         self._change("UPDATE pieces SET refused = ? WHERE id = ?", [(why, refused.id)])
@@ -156,7 +157,7 @@ class OutboxQueue:
         with self._database.read() as connection:
             return int(connection.execute(query, values).get)
 
-    def _change(self, statement: str, rows: Sequence[tuple[int | str, ...]]) -> None:
+    def _change(self, statement: str, rows: Sequence[tuple[int | str | bytes, ...]]) -> None:
         with self._database.write(synced=False) as connection:
             connection.executemany(statement, rows)
 

@@ -12,7 +12,7 @@ from backtrail.audit import entries
 from backtrail.errors import BacktrailError, Denied, TooLarge
 from backtrail.remote.client import ServerClient
 from backtrail.remote.queue import OutboxQueue, Queued
-from backtrail.remote.wire import AUDIT_PATH, BATCHES_PATH, HEADERS, audit_frames
+from backtrail.remote.wire import AUDIT_PATH, BATCHES_PATH, audit_frames
 from backtrail.store.sqlite.audit import Journal
 
 IDLE_SECONDS = 1.0  # the journal, and what other processes left, are looked at this often
@@ -159,7 +159,7 @@ class Sender:
             self._queue.remove(claimed)
 
     def _post(self, path: str, frames: bytes) -> None:
-        self._link.post(path, frames, HEADERS, REPLY_SECONDS)
+        self._link.upload(path, frames, REPLY_SECONDS)
         self._progress_at = time.monotonic()
 
     def _report(self, error: Exception) -> None:

@@ -1,5 +1,9 @@
-"""Batches as they wait and travel: a line of JSON in a zstd frame, so that joining them is concatenation."""
+"""Defines how batches are queued and uploaded, and how the server acknowledges them.
 
+A batch is a line of JSON in a zstd frame, so batches are joined by concatenation. A line's id is its hash.
+"""
+
+import hashlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -12,12 +16,13 @@ from backtrail.store.interface import Batch, RunPart
 
 BATCHES_PATH = "/v1/batches"
 AUDIT_PATH = "/v1/audit"
+REFUSED_BY = "backtrail"  # marks the server's own refusal of an upload, as against a proxy's
 HEADERS = {"Content-Type": "application/jsonl", "Content-Encoding": "zstd"}
-PIECE_BYTES = 1_000_000  # unpacked; what a proxy lets through unless it is told otherwise
+CHUNK_BYTES = 1_000_000  # unpacked; what a proxy lets through unless it is told otherwise
 
 
 class UploadBatch(Batch):
-    """Spans that come again replace themselves, but losses would add up, so a report of those has an id."""
+    """A batch on its way. Resent spans replace themselves, but losses would add up, so those have an id."""
 
     report: str | None = None
 
@@ -28,26 +33,40 @@ class UploadChunk(NamedTuple):
     spans: int
 
 
+class Acknowledgement(msgspec.Struct):
+    """The server's reply to an upload: the ids of the lines that it has stored."""
+
+    stored: list[str]
+
+
+def line_ids(lines: bytes) -> list[str]:
+    return [hashlib.sha256(line).hexdigest()[:32] for line in lines.splitlines()]
+
+
+def ids_in(frames: bytes) -> list[str]:
+    return line_ids(zstandard.ZstdDecompressor().stream_reader(frames, read_across_frames=True).read())
+
+
 def _pack(lines: bytes) -> bytes:
     return zstandard.ZstdCompressor(level=1, write_checksum=True).compress(lines)
 
 
 def audit_frames(links: list[ChainEntry]) -> Iterator[bytes]:
     lines = msgspec.json.Encoder().encode_lines(links)
-    if len(lines) > PIECE_BYTES and (middle := len(links) // 2):
+    if len(lines) > CHUNK_BYTES and (middle := len(links) // 2):
         yield from audit_frames(links[:middle])
         yield from audit_frames(links[middle:])
     else:
         yield _pack(lines)
 
 
-def pieces(batch: Batch) -> Iterator[UploadChunk]:
-    """Each within `PIECE_BYTES`, unless one span or one sealed entry is larger."""
+def split_batch(batch: Batch) -> Iterator[UploadChunk]:
+    """Split a batch into chunks within `CHUNK_BYTES`, unless one span or sealed entry is larger."""
     line = msgspec.json.encode(batch) + b"\n"
-    if len(line) > PIECE_BYTES and (halves := _halves(batch.runs)):
+    if len(line) > CHUNK_BYTES and (halves := _halves(batch.runs)):
         del line
-        yield from pieces(replace(batch, runs=halves[0]))
-        yield from pieces(Batch(halves[1], key_ids=batch.key_ids))
+        yield from split_batch(replace(batch, runs=halves[0]))
+        yield from split_batch(Batch(halves[1], key_ids=batch.key_ids))
     else:
         yield UploadChunk(_pack(line), len(line), sum(len(part.spans) for part in batch.runs))
 

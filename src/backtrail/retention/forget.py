@@ -3,7 +3,7 @@
 import re
 from collections import deque
 from collections.abc import Iterator, Sequence
-from datetime import timedelta
+from datetime import UTC, datetime
 
 from msgspec import Struct, structs
 
@@ -17,10 +17,10 @@ from backtrail.privacy.pseudonyms import PSEUDONYM
 from backtrail.store.codec import decompress
 from backtrail.store.interface import Batch, RetentionRow, RunQuery, Sealed, Store, StoredRun
 from backtrail.trace.records import Feedback, Summary
-from backtrail.trace.times import now
 from backtrail.trace.values import encode
 
 _PAGE = 5000
+_END_OF_TIME = datetime(9999, 1, 1, tzinfo=UTC)
 MOST_OPENED = 10_000  # traces that are not pinned; each takes a query, and its whole values soon go anyway
 
 
@@ -99,9 +99,7 @@ def _beyond_the_index(
     pinned: list[RetentionRow] = []
     newest: deque[RetentionRow] = deque(maxlen=MOST_OPENED)
     count = 0
-    for trace in store.eraser.retention_rows(
-        now() + timedelta(days=1)
-    ):  # another server's clock may be ahead
+    for trace in store.eraser.retention_rows(_END_OF_TIME):  # a writer's clock may have been ahead
         if trace.id not in found and (not trace.is_run or (whole and trace.vault)):
             (pinned if trace.pinned else newest).append(trace)
             count += 1

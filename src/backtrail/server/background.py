@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from backtrail.errors import BacktrailError
-from backtrail.retention.policy import age_when_due
+from backtrail.retention.policy import prune_when_due
 from backtrail.server.alerts import post_new_findings
 from backtrail.server.errors import log, log_crash
 from backtrail.workspace import Workspace
@@ -32,7 +32,7 @@ def background_jobs(workspace: Workspace, busy: Callable[[], bool]) -> Iterator[
     chores: list[tuple[Callable[[], object], float]] = [
         (tidy, TIDY_SECONDS),
         (lambda: post_new_findings(workspace), ALERT_SECONDS),
-        (lambda: age_when_due(workspace.store, workspace.settings.retention), AGEING_SECONDS),
+        (lambda: prune_when_due(workspace.store, workspace.settings.retention), AGEING_SECONDS),
     ]
     threads = [threading.Thread(target=_repeat, args=(*chore, stopping), daemon=True) for chore in chores]
     threads.append(threading.Thread(target=_warm_up, args=(workspace,), daemon=True))

@@ -15,7 +15,7 @@ from starlette.routing import Route
 from backtrail.audit.chain import is_sound
 from backtrail.audit.entries import ChainEntry
 from backtrail.errors import BacktrailError, Denied, TooLarge
-from backtrail.remote.wire import AUDIT_PATH, BATCHES_PATH, UploadBatch
+from backtrail.remote.wire import AUDIT_PATH, BATCHES_PATH, Acknowledgement, UploadBatch, line_ids
 from backtrail.server.auth import caller_of, needs, workspace_of
 from backtrail.server.backpressure import UploadRoute, limiter_of
 from backtrail.server.errors import Document
@@ -50,7 +50,7 @@ async def receive_batches(request: Request) -> Response:
         batch.feedback = list(_new_reports(batch.feedback, store))
         store.write(batch)
         _count_once([parcel for parcel in parcels if parcel.losses], store)
-        return Document({})
+        return Document(Acknowledgement(line_ids(body)))
 
     return await limiter_of(request).take(request, keep)
 
@@ -61,7 +61,7 @@ async def receive_audit(request: Request) -> Response:
         links = _decode(body, ChainEntry)
         _insist(all(map(_is_valid_link, links)), "an audit entry is altered, or is not about a call")
         workspace_of(request).store.audit.receive(links)
-        return Document({})
+        return Document(Acknowledgement(line_ids(body)))
 
     return await limiter_of(request).take(request, keep)
 

@@ -13,6 +13,7 @@ from starlette.responses import JSONResponse, Response
 
 from backtrail.errors import BacktrailError, Denied, StoreUnavailable
 from backtrail.remote.statuses import STATUSES
+from backtrail.remote.wire import AUDIT_PATH, BATCHES_PATH, REFUSED_BY
 
 PROTOBUF = "application/x-protobuf"
 RETRY_AFTER_SECONDS = 1
@@ -85,4 +86,5 @@ def _render(request: Request, status: int, message: str) -> Response:
         from google.rpc.status_pb2 import Status
 
         return Response(Status(message=message).SerializeToString(), status, media_type=PROTOBUF)
-    return Document({"message": message}, status)
+    source = {"source": REFUSED_BY} if path in (BATCHES_PATH, AUDIT_PATH) else {}
+    return Document({"message": message} | source, status)

@@ -12,7 +12,7 @@ from backtrail.trace.records import Span
 
 
 def this_process() -> str:
-    return f"{_process_table()}:{os.getpid()}"
+    return f"{process_table()}:{os.getpid()}"
 
 
 def process_of(spans: Iterable[Span]) -> str:
@@ -23,7 +23,7 @@ def process_of(spans: Iterable[Span]) -> str:
 def has_died(process: str | None) -> bool:
     """False for a process elsewhere, whose run is abandoned only once it falls silent."""
     table, _, pid = (process or "").partition(":")
-    if table != _process_table() or not pid.isdecimal():
+    if table != process_table() or not pid.isdecimal():
         return False
     import psutil
 
@@ -34,7 +34,7 @@ def has_died(process: str | None) -> bool:
 
 
 @cache
-def _process_table() -> str:
+def process_table() -> str:
     """Names the place within which a process id means one thing: this boot of this host or container."""
     parts = [socket.gethostname()]
     with suppress(OSError):

@@ -21,6 +21,7 @@ from backtrail.store.clickhouse.rollups import count_runs, read_rollups
 from backtrail.store.clickhouse.schema import FORMAT
 from backtrail.store.clickhouse.vault import read_entries
 from backtrail.store.clickhouse.writing import write_batch
+from backtrail.store.clock import StoreClock
 from backtrail.store.interface import Batch, DiskUsage, Grain, Rollup, RunQuery, RunScope, Sealed, StoredRun
 from backtrail.store.periods import floor
 from backtrail.trace.records import Feedback, Span
@@ -35,10 +36,12 @@ class ClickHouseStore:
         self.audit = ClickHouseAudit(self.database)
         self.eraser = ClickHouseEraser(self.database, self._catch_up)
         self._silence = timedelta(minutes=retention.silence_minutes)
+        self.clock = StoreClock(self)
         self._key_ids: set[str] = set()
         self._next_tidy = self._settled_at = -math.inf
 
     def write(self, batch: Batch) -> None:
+        self.clock.before_write()
         self.database.insert("key_ids", ["id"], zip(set(batch.key_ids) - self._key_ids))
         self._key_ids.update(batch.key_ids)
         write_batch(self.database, batch)

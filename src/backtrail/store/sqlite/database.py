@@ -1,5 +1,6 @@
 """One SQLite file: its format version, one writing connection, a pool of readers, and forks."""
 
+import logging
 import threading
 import time
 import weakref
@@ -12,6 +13,7 @@ import apsw
 
 from backtrail.errors import StoreUnavailable
 from backtrail.forks import on_fork
+from backtrail.store.sqlite.network import refuse_network_folder
 
 Connection = apsw.Connection
 Rows = list[Any]  # what a query gives is known from its SQL alone
@@ -42,6 +44,7 @@ class SQLiteDatabase:
         self.path = path
         self._migrations = migrations
         self._patience_s = patience_s
+        self._inode: int | None = None  # of the file that the connections have open
         self._start_closed()
         _databases.add(self)
 
@@ -63,6 +66,8 @@ class SQLiteDatabase:
             try:
                 yield connection
                 connection.execute("COMMIT")
+                if self._was_removed():
+                    raise FileNotFoundError("it was removed during a write")
             finally:
                 if connection.in_transaction:
                     connection.execute("ROLLBACK")
@@ -71,12 +76,15 @@ class SQLiteDatabase:
     def read(self) -> Iterator[Connection]:
         """All queries within see one state of the file."""
         with self._explained():
-            connection = self._borrow()
+            connection, inode = self._borrow(), self._inode
             try:
                 with connection:
                     yield connection
             finally:
-                self._idle.append(connection)
+                if self._inode == inode:
+                    self._idle.append(connection)
+                else:
+                    connection.close(force=True)
                 self._lent.discard(connection)
 
     def compact(self) -> None:
@@ -117,6 +125,7 @@ class SQLiteDatabase:
             # The wait for other processes comes in slices, between which a fork can take this lock.
             with self._write_lock:
                 try:
+                    self._close_if_removed()
                     connection = self._writer = self._writer or self._open_writer()
                     first(connection)
                 except apsw.BusyError:
@@ -127,15 +136,35 @@ class SQLiteDatabase:
                     return
             time.sleep(0.001)
 
+    def _was_removed(self) -> bool:
+        """Return whether the open file has been deleted or replaced. Writes to it would still succeed."""
+        try:
+            return self._writer is not None and self.path.stat().st_ino != self._inode
+        except FileNotFoundError:
+            return True
+
+    def _close_if_removed(self) -> None:
+        if self._was_removed():
+            with self._pool_lock:
+                self._close_connections()
+            logging.getLogger("backtrail").warning(
+                "Backtrail: %s was removed or replaced while in use, with all that it held. "
+                "Recording goes on in a new file.",
+                self.path,
+            )
+
     def _open_writer(self) -> Connection:
+        refuse_network_folder(self.path.parent)
         self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         connection = Connection(str(self.path))
         connection.set_busy_timeout(_BUSY_SLICE_MS)
+        self._inode = self.path.stat().st_ino
         if self._version(connection) < len(self._migrations) or connection.pragma("journal_mode") != "wal":
             self._migrate(connection)
         connection.execute(
             "PRAGMA secure_delete = ON; PRAGMA journal_size_limit = 33554432; PRAGMA cache_size = -4000;"
-            "PRAGMA wal_autocheckpoint = 2000; PRAGMA temp_store = MEMORY"
+            "PRAGMA wal_autocheckpoint = 2000; PRAGMA temp_store = MEMORY;"
+            "PRAGMA fullfsync = ON"  # on macOS, a plain fsync leaves the data in the drive's cache
         ).fetchall()
         return connection
 
@@ -163,7 +192,7 @@ class SQLiteDatabase:
         return version
 
     def _borrow(self) -> Connection:
-        if self._writer is None:
+        if self._writer is None or self._was_removed():
             with self._writer_after(lambda writer: None):  # which makes or migrates the file
                 pass
         with self._pool_lock:

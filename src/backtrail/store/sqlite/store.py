@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from backtrail.errors import StoreUnavailable
 from backtrail.settings import Retention
+from backtrail.store.clock import StoreClock
 from backtrail.store.codec import unpack_feedback, unpack_spans
 from backtrail.store.interface import (
     Batch,
@@ -43,6 +44,7 @@ class SQLiteStore:
     def __init__(self, folder: Path, retention: Retention) -> None:
         self.database = SQLiteDatabase(folder / "traces.db", MIGRATIONS)
         self._silence = timedelta(minutes=retention.silence_minutes)
+        self.clock = StoreClock(self)
 
     @cached_property
     def audit(self) -> "SQLiteAudit":
@@ -57,6 +59,7 @@ class SQLiteStore:
         return SQLiteEraser(self.database)
 
     def write(self, batch: Batch) -> None:
+        self.clock.before_write()
         start = now()
         # A microsecond apart, runs that have no times of their own keep the order in which they came.
         arrivals = [Arrival(part, start + timedelta(0, 0, place)) for place, part in enumerate(batch.runs)]
