@@ -1,8 +1,10 @@
 """Recognises a confidential tool's text when it appears again, in any escaping, whole or in part."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from hashlib import blake2b
 from typing import Any
+from zlib import crc32
 
 import msgspec
 
@@ -20,48 +22,34 @@ _PROTOCOL = word_set("""
     text true false none null user tool assistant system function error success result content
 """)
 _SHORTEST_VALUE = 4
+# The last two bits of a phrase's hash say where it counts. A very short value counts only after its key, or,
+# if it has none, as a whole string.
+_ANYWHERE, _AFTER_KEY, _WHOLE = 1, 2, 3
+_OVERFLOWED = -1
 
 Phrase = tuple[str, ...]
 
 
 class Confidential:
-    """Stores hashes of confidential phrases, never the text."""
+    """Stores hashes of confidential phrases, never the text. They are the same in every process."""
 
     def __init__(self) -> None:
-        self._anywhere: set[int] = set()
-        self._after_key: set[int] = set()  # values too short to recognise without their key
-        self._whole: set[int] = set()  # or with none: these count only as a whole string
-        self._words: set[int] = set()  # all that a phrase may start with
-        self._overflowed = False
+        self.hashes: set[int] = set()
+        self.unsaved: list[int] = []
 
     def add(self, snapshot: bytes, *, tiny_too: bool) -> None:
         for key, value in _leaves(msgspec.json.decode(snapshot), None):
             words = _words(value)
-            if len(self._anywhere) + len(words) > MOST_PHRASES:
-                self._overflowed = True
+            if len(self.hashes) + len(words) > MOST_PHRASES:
+                self.learn([_OVERFLOWED])
                 return
             if tiny_too or _is_distinctive(words):
-                self._add_value(_words(key)[-1:] if key else (), words)
+                self.learn(_hashes_of(_words(key)[-1:] if key else (), words))
 
-    def absorb(self, other: "Confidential") -> None:
-        self._anywhere |= other._anywhere
-        self._after_key |= other._after_key
-        self._whole |= other._whole
-        self._words |= other._words
-        self._overflowed |= other._overflowed
-
-    def _add_value(self, key: Phrase, words: Phrase) -> None:
-        self._words.update(map(hash, key + words))
-        self._anywhere.update(hash((word,)) for word in words if _CODE(word))
-        if len(words) >= QUOTED_WORDS:
-            rows = range(len(words) - QUOTED_WORDS + 1)
-            self._anywhere.update(hash(words[at : at + QUOTED_WORDS]) for at in rows)
-        elif _is_distinctive(words):
-            self._anywhere.add(hash(words))
-        elif key and key != ("type",) and key != ("role",):
-            self._after_key.add(hash(key + words))
-        elif not key:
-            self._whole.add(hash(words))
+    def learn(self, hashes: Iterable[int]) -> None:
+        new = set(hashes) - self.hashes
+        self.hashes |= new
+        self.unsaved += new
 
     def find(self, view: NormalizedText) -> Iterator[Match]:
         found = list(_WORD.finditer(view.plain))
@@ -80,21 +68,45 @@ class Confidential:
 
     def _quoted(self, words: Phrase, found: Sequence[re.Match[str]], plain: str) -> Iterator[tuple[int, int]]:
         """Yield the indexes of the first and last word of each known phrase."""
-        overflowed = self._overflowed
+        hashes = self.hashes
+        overflowed = _OVERFLOWED in hashes
         for at, word in enumerate(words):
-            if not overflowed and hash(word) not in self._words:
+            if not overflowed and _word_filter(word) not in hashes:
                 continue
             for last in range(at, min(at + QUOTED_WORDS, len(words))):
-                phrase = hash(words[at : last + 1])
+                phrase = _hash(words[at : last + 1])
                 start, end = found[at].start(), found[last].end()
-                if phrase in self._anywhere or (
+                if phrase | _ANYWHERE in hashes or (
                     overflowed and last - at == QUOTED_WORDS - 1 and '"' not in plain[start:end]
                 ):
                     yield at, last
-                elif phrase in self._after_key and last > at:
+                elif phrase | _AFTER_KEY in hashes and last > at:
                     yield at + 1, last
-                elif phrase in self._whole and plain[start - 1] == plain[end : end + 1] == '"':
+                elif phrase | _WHOLE in hashes and plain[start - 1] == plain[end : end + 1] == '"':
                     yield at, last
+
+
+def _hashes_of(key: Phrase, words: Phrase) -> Iterator[int]:
+    yield from map(_word_filter, key + words)
+    yield from (_hash((word,)) | _ANYWHERE for word in words if _CODE(word))
+    if len(words) >= QUOTED_WORDS:
+        rows = range(len(words) - QUOTED_WORDS + 1)
+        yield from (_hash(words[at : at + QUOTED_WORDS]) | _ANYWHERE for at in rows)
+    elif _is_distinctive(words):
+        yield _hash(words) | _ANYWHERE
+    elif key and key != ("type",) and key != ("role",):
+        yield _hash(key + words) | _AFTER_KEY
+    elif not key:
+        yield _hash(words) | _WHOLE
+
+
+def _hash(words: Phrase) -> int:
+    return int.from_bytes(blake2b(" ".join(words).encode(), digest_size=7).digest()) << 2
+
+
+def _word_filter(word: str) -> int:
+    """Return a few bits of a word: enough to skip most others, and too few to tell which it is."""
+    return crc32(word.encode()) % 4096
 
 
 def _is_distinctive(words: Phrase) -> bool:

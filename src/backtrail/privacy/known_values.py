@@ -7,11 +7,14 @@ from typing import Protocol
 
 from backtrail.privacy.confidential import Confidential
 from backtrail.privacy.detect.match import SECRET, Match
+from backtrail.privacy.hashed_values import HashedValues, Hashes
 from backtrail.privacy.literals import Literals
 from backtrail.privacy.normalized_text import NormalizedText
 from backtrail.privacy.patterns import Patterns, as_pattern, patterns_of_sensitive
 
 MOST_PATTERNS = 50_000
+# The memory that a pattern, a hash and each character of a pattern take.
+_PATTERN_BYTES, _HASH_BYTES, _INDEX_BYTES = 200, 100, 16
 
 
 class PatternSource(Protocol):
@@ -24,16 +27,23 @@ class KnownValues:
     last.
     """
 
-    __slots__ = ("_confidential", "_known", "_levels", "_lock", "_pending", "state", "withholds")
-
     def __init__(self) -> None:
         self.state: object = None  # None while empty, and another object after each change
         self.withholds = False  # whether it knows of something that even the vault must not hold
         self._known: Patterns = {}
         self._pending: list[bytes] = []
         self._levels: list[Literals] = []
-        self._confidential: Confidential | None = None
+        self._unsaved: Patterns = {}
+        self._characters = 0
+        self._hashed = HashedValues()  # what was loaded from the store
+        self._confidential = Confidential()
         self._lock = threading.Lock()
+
+    @property
+    def size(self) -> int:
+        """About how many bytes of memory it takes."""
+        patterns = (len(self._known) + len(self._hashed)) * _PATTERN_BYTES + self._characters * _INDEX_BYTES
+        return patterns + len(self._confidential.hashes) * _HASH_BYTES
 
     def learn(self, scan: PatternSource) -> None:
         if scan.patterns:
@@ -52,24 +62,57 @@ class KnownValues:
         if other is self:
             return
         self._add(other._known.copy())
-        if other._confidential:
+        if other._confidential.hashes:
             with self._lock:
-                self._withheld().absorb(other._confidential)
+                self._withheld().learn(other._confidential.hashes)
+
+    def load(self, hashes: Hashes) -> None:
+        """Add values that were stored, perhaps by another process."""
+        with self._lock:
+            self._hashed.add(hashes)
+            self._confidential.hashes.update(hashes.phrases)
+            self.state = object()
+            self.withholds |= hashes.withholds
+
+    def take_unsaved(self, *, only_vital: bool = False) -> Hashes | None:
+        """Return the hashes of the values learnt since the last call, if there are any.
+
+        `only_vital` leaves out all but credentials and the text that the agent's author asked to mask.
+        """
+        if not (self._unsaved or self._confidential.unsaved):
+            return None
+        with self._lock:
+            new, self._unsaved = self._unsaved, {}
+            hashes = self._hashed.missing({k: v for k, v in new.items() if v.rank > 1} if only_vital else new)
+            hashes.phrases, self._confidential.unsaved = self._confidential.unsaved, []
+        return hashes if hashes.values or hashes.phrases else None
+
+    def mark_unsaved(self) -> None:
+        """Make `take_unsaved` return every value again, after a write has failed."""
+        with self._lock:
+            self._unsaved = self._known.copy()
+            self._confidential.unsaved = list(self._confidential.hashes)
+
+    def unfinished(self, view: NormalizedText) -> int | None:
+        """Return where a loaded value may start that the end of this snapshot of a string cuts off."""
+        with self._lock:
+            return self._hashed.unfinished(as_pattern(view.plain[:-1]))
 
     def find(self, view: NormalizedText) -> list[Match]:
         with self._lock:
-            matches = list(self._confidential.find(view)) if self._confidential else []
+            matches = list(self._confidential.find(view)) if self._confidential.hashes else []
             if self._pending:
                 self._index_pending()
-            text = as_pattern(view.plain) if self._levels else b""
+            text = as_pattern(view.plain) if self._levels or self._hashed else b""
             for level in self._levels:
                 for index, start, end in level.find(text):
                     if match := self._known[level.patterns[index]].confirm(view.plain, start, end):
                         matches.append(match)
+            if self._hashed:
+                matches += self._hashed.find(view.plain, text)
             return matches
 
     def _withheld(self) -> Confidential:
-        self._confidential = self._confidential or Confidential()
         self.state, self.withholds = object(), True
         return self._confidential
 
@@ -79,9 +122,10 @@ class KnownValues:
                 before = self._known.get(pattern)
                 if before is None:
                     self._pending.append(pattern)
+                    self._characters += len(pattern)
                 elif known is before or known.rank <= before.rank:
                     continue
-                self._known[pattern] = known
+                self._known[pattern] = self._unsaved[pattern] = known
                 self.state = object()
                 self.withholds |= known.kind == SECRET
             if len(self._known) > MOST_PATTERNS:
@@ -92,6 +136,8 @@ class KnownValues:
         kept = islice(sorted(newest_first, key=lambda item: -item[1].rank), MOST_PATTERNS // 2)
         self._known = dict(reversed(list(kept)))
         self._levels, self._pending = [], list(self._known)
+        self._characters = sum(map(len, self._known))
+        self._unsaved = dict(islice(self._unsaved.items(), 2 * MOST_PATTERNS))
 
     def _index_pending(self) -> None:
         """Index new patterns. Levels of similar size merge, so each is indexed O(log n) times."""

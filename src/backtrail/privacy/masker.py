@@ -1,6 +1,7 @@
 """Replaces the personal data and credentials in a snapshot (compact JSON) with keyed pseudonyms."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from fnmatch import translate
 from functools import lru_cache
@@ -20,6 +21,7 @@ from backtrail.privacy.overlaps import outside, resolve_overlaps, split_names
 from backtrail.privacy.patterns import Patterns, patterns_of
 from backtrail.privacy.pseudonyms import PSEUDONYM, keyed_hash, pseudonym
 from backtrail.privacy.splice import splice
+from backtrail.privacy.streams import Streamed, join_stream
 from backtrail.settings import Privacy
 
 _NEVER_SEALED = (SECRET, CONFIDENTIAL)
@@ -53,6 +55,8 @@ class Scan(Struct, gc=False):
     patterns: Patterns
     handles: frozenset[str]
     alone: Masked | None = None
+    joined: "Scan | None" = None  # of the same value with its streamed text joined
+    streamed: Streamed = Streamed.NO
     latest: tuple[object, Masked] | None = None  # with the state of the known values that it was masked under
 
 
@@ -67,13 +71,34 @@ class Masker:
 
     def scan(self, snapshot: bytes, keys: tuple[str, ...] = ()) -> Scan:
         """Run the detectors. `keys` are extra keys whose values are private."""
-        view = NormalizedText(snapshot)
-        matches = scanner_for(self._privacy.keys + keys, self._privacy.allow_keys).find(view)
-        for start, end, text in encoded_texts(view):
-            matches += self._in_encoded(start, end, text, keys)
-        return self._scan(snapshot, view, matches)
+        return _with_joined(snapshot, lambda json: self._detect(json, keys))
+
+    def scan_stored(self, snapshot: bytes) -> Scan:
+        """Prepare text that was masked before. Only known values are looked for in it."""
+
+        def blank(json: bytes) -> Scan:
+            allowed = self._detect(json, ()).allowed if self._privacy.allow_keys else ()
+            return Scan(json, NormalizedText(json), [], allowed, {}, _NONE, Masked(json, _NONE))
+
+        return _with_joined(snapshot, blank)
+
+    def joined(self, scan: Scan, known: KnownValues, *, sealing: bool = False) -> Scan:
+        """Return the scan to mask by: the joined one if the value is a stream, else `scan` itself.
+
+        What only may be a stream, and what goes to the vault, is joined only if that masks more.
+        """
+        if scan.joined is None:
+            return scan
+        apart, together = (self._found_texts(each, known, sealing) for each in (scan, scan.joined))
+        if scan.streamed is Streamed.SURELY:
+            is_better = bool(together - apart) or not (sealing or apart - together)
+        else:
+            is_better = _letters(together) > _letters(apart)
+        return scan.joined if is_better else scan
 
     def mask(self, scan: Scan, known: KnownValues) -> Masked:
+        if scan.joined:
+            scan = self.joined(scan, known)
         state = known.state
         if state is None:
             return self._alone(scan)
@@ -86,13 +111,15 @@ class Masker:
 
     def sealable(self, scan: Scan, known: KnownValues) -> bytes:
         """Return the snapshot for the vault, with only credentials and confidential text replaced."""
+        if scan.joined:
+            scan = self.joined(scan, known, sealing=True)
         matches = scan.matches + self._known(scan, known) if known.withholds else scan.matches
         withheld = [match for match in matches if match.kind in _NEVER_SEALED]
         return self._masked(scan, withheld).json if withheld else scan.snapshot
 
     def text(self, text: str, known: KnownValues) -> tuple[str, Collection[str]]:
         scan = self._scan_short(text) if len(text) <= _SHORT else self._scan_text(text)
-        if known.state is None and not scan.matches:
+        if known.state is None and not (scan.matches or scan.joined):
             return text, _NONE
         return self._as_text(text, scan, known)
 
@@ -134,12 +161,26 @@ class Masker:
         self, scan: Scan, known: KnownValues, replacement: Callable[[DetectedValue], str]
     ) -> bytes:
         """Mask like `mask`, with the text that `replacement` gives in place of each pseudonym."""
+        scan = self.joined(scan, known)
         edits = ((f.start, f.end, quoted(replacement(f)).decode()[1:-1]) for f in self.found(scan, known))
         return splice(scan.view.raw, edits).encode()
 
+    def _detect(self, snapshot: bytes, keys: tuple[str, ...]) -> Scan:
+        view = NormalizedText(snapshot)
+        matches = scanner_for(self._privacy.keys + keys, self._privacy.allow_keys).find(view)
+        for start, end, text in encoded_texts(view):
+            matches += self._in_encoded(start, end, text, keys)
+        return self._scan(snapshot, view, matches)
+
+    def _found_texts(self, scan: Scan, known: KnownValues, sealing: bool) -> Counter[str]:
+        matches = [
+            m for m in scan.matches + self._known(scan, known) if not sealing or m.kind in _NEVER_SEALED
+        ]
+        return Counter(scan.view.plain[m.start : m.end] for m in resolve_overlaps(matches, scan.view.plain))
+
     def _in_encoded(self, start: int, end: int, text: str, keys: tuple[str, ...]) -> list[Match]:
         """Match a whole base64 string if it holds a private value, under that value's pseudonym."""
-        inner = self.scan(quoted(text), keys)
+        inner = self._detect(quoted(text), keys)
         if not inner.matches:
             return []
         worst = max(inner.matches, key=lambda match: match.kind == SECRET)
@@ -216,6 +257,20 @@ class Masker:
         if masked.json is scan.snapshot:
             return text, _NONE
         return msgspec.json.decode(masked.json, type=str), masked.handles
+
+
+def _with_joined(snapshot: bytes, scan_one: Callable[[bytes], Scan]) -> Scan:
+    scan = scan_one(snapshot)
+    joined, scan.streamed = join_stream(snapshot)
+    if scan.streamed:
+        scan.joined = scan_one(joined)
+        apart = {} if scan.streamed is Streamed.SURELY else scan.patterns  # half a name is not a name
+        scan.patterns = apart | scan.joined.patterns
+    return scan
+
+
+def _letters(texts: Counter[str]) -> int:
+    return sum(sum(map(str.isalnum, text)) * count for text, count in texts.items())
 
 
 def _as_kind(name: str) -> str:

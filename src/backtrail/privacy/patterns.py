@@ -15,7 +15,7 @@ from backtrail.privacy.canonical import NUMBERS, spelling
 from backtrail.privacy.detect.dates import parse_date, spellings
 from backtrail.privacy.detect.inflection import SUFFIX, declensions
 from backtrail.privacy.detect.lexicon import WordClass, look_up
-from backtrail.privacy.detect.match import SECRET, Match
+from backtrail.privacy.detect.match import SECRET, Match, word_set
 from backtrail.privacy.detect.weights import NO_NAMES, weigh
 from backtrail.privacy.normalized_text import MASKED, NormalizedText, fold, quoted
 
@@ -24,6 +24,13 @@ _NAME_WORDS = re.compile(r"[A-Za-z]{2,}|[\x80-\xff]{2,}").findall
 _IN_A_WORD = frozenset(string.ascii_letters + string.digits + "_" + MASKED)
 _LETTERS = re.compile("[A-Za-z]{0,8}").match
 _IN_AN_ID = re.compile(r"[\w.-]{0,40}?\d").match
+_AMOUNT = re.compile(r"[1-9][0-9]{3,11}").fullmatch
+# What a private field holds when it has no value, and the words that messages are built from.
+_SAYS_NOTHING = word_set("""
+    none null true false yes n/a unknown missing empty hidden redacted required optional invalid expired
+    revoked default string password secret bearer token the and text type role name user tool assistant
+    system function arguments content message error success result
+""")
 _SHORTEST_ANYWHERE = 5
 _LONGEST = 2000
 
@@ -112,8 +119,11 @@ def patterns_of(kind: str, text: str) -> Patterns:
         forms = [plain, fold(canonical[1:])] if sum(map(str.isdigit, plain)) > 5 else []
     elif kind == "address":
         forms = [line.strip() for line in (plain, *re.split("[,\n]", plain)) if _is_street(line)]
-    elif len(bare := canonical if kind == SECRET else text) > 3 and not _is_common(fold(bare), kind):
-        return _in_any_escaping(bare, KnownValue(kind, "anywhere" if len(bare) > 7 else "word", canonical))
+    elif not _is_common(fold(bare := canonical if kind == SECRET else text), kind):
+        anywhere = len(bare) > 7 and not _is_word(bare)
+        value = KnownValue(kind, "anywhere" if anywhere else "word", canonical)
+        grouped = {f"{int(bare):,}".encode(): value} if kind == "private" and _AMOUNT(bare) else {}
+        return grouped | _in_any_escaping(bare, value)
     whole = KnownValue(kind, "word", None if kind == "address" else canonical)
     return {as_pattern(form).strip(): whole for form in forms}
 
@@ -124,9 +134,17 @@ def _is_street(line: str) -> bool:
 
 
 def _is_common(text: str, kind: str) -> bool:
+    """Return whether a value would turn up in other text by chance.
+
+    A credential or a field that the agent's author named is looked for even if it is an ordinary word.
+    """
     if text.isdigit():
-        return len(text) < 6
-    return text.isalpha() and (text.islower() or kind == SECRET) and _is_word(text)
+        return len(text) < (4 if kind in (SECRET, "private") else 6)
+    if kind == "private":
+        return len(text) < 3 or text.lower() in _SAYS_NOTHING
+    if kind == SECRET:
+        return len(text) < (6 if _is_word(text) else 4) or text.lower() in _SAYS_NOTHING
+    return len(text) < 4 or (text.isalpha() and text.islower() and _is_word(text))
 
 
 def _of_name(plain: str) -> Patterns:

@@ -103,10 +103,13 @@ class Anonymizer:
         return sorted({name for run in real for name in name_like(run)})
 
     def _all_found(self) -> list[DetectedValue]:
-        return [each for scan in self._scans.values() for each in self._masker.found(scan, self._memory)]
+        scans = (self._masker.joined(scan, self._memory) for scan in self._scans.values())
+        return [each for scan in scans for each in self._masker.found(scan, self._memory)]
 
     def _disguised(self, value: bytes, *, given: bool) -> bytes:
-        scan = self._scans.get(value) or self._masker.scan(value, self._keys)
+        scan = self._masker.joined(
+            self._scans.get(value) or self._masker.scan(value, self._keys), self._memory
+        )
         raw = scan.view.raw
         numbers: list[Edit] = []
         texts: list[Edit] = []

@@ -1,0 +1,133 @@
+"""Joins the pieces of a streamed text, so that a value that is split over several chunks can be masked.
+
+A stream is a list of chunks in any shape, server-sent events, or JSON lines. Joining moves the whole text
+into the first chunk, and leaves the other chunks empty but otherwise as they were.
+"""
+
+import re
+from collections import defaultdict
+from contextlib import suppress
+from enum import IntEnum
+from itertools import pairwise
+
+import msgspec
+
+from backtrail.privacy.detect.match import word_set
+from backtrail.privacy.literals import Literals
+
+_TEXT_KEYS = word_set("""
+    content text response delta token chunk data completion output answer message value arguments args
+    partial_json thinking reasoning reasoning_content textDelta content_delta utf8_bytes
+""")
+# Signs of a stream: a text field, an event, or a string that starts or ends with a space.
+_SIGNS = Literals(
+    [
+        sign.replace('"', quote).encode()
+        for sign in (
+            "data:",
+            ':" ',
+            ': " ',
+            '," ',
+            ', " ',
+            ' "}',
+            ' ",',
+            *(f'"{key}":' for key in _TEXT_KEYS),
+        )
+        for quote in (('"', '\\"') if '"' in sign else ('"',))
+    ],
+    lasting=True,
+)
+_LIST_OF_STRINGS = (b'["', b'"[\\"')
+_STRING = re.compile(r'"((?:[^"\\]++|\\.?)*+)(?:"( ?: ?)?|\Z)', re.DOTALL)  # a preview may cut the last one
+_EVENT_FIELD = re.compile(r"(?:data|event|id|retry):").match
+_NEXT_EVENT = re.compile(r"\r?\n\r?\n(?:(?:id|event|retry):.*\n)*data: ?+(?!\[DONE\])")
+_JSON_EVENT = re.compile(r'^data: ?(?:\{"|".*"\r?$)', re.MULTILINE).search
+_SPACE_AT_AN_END = re.compile(r" [^ ]|.*[^ ] \Z", re.DOTALL).match
+_TINY_PIECE, _LONG_PIECE = 4, 200  # mean characters
+_NESTING = 2  # levels of JSON inside a string
+
+
+class Streamed(IntEnum):
+    """How sure it is that some pieces are one text."""
+
+    NO = 0
+    PERHAPS = 1
+    SURELY = 2
+
+
+def join_stream(snapshot: bytes) -> tuple[bytes, Streamed]:
+    """Return the snapshot with its streamed texts joined."""
+    if not _may_be_streamed(snapshot):
+        return snapshot, Streamed.NO
+    joined, streamed = _join_strings(snapshot.decode(), _NESTING)
+    return joined.encode(), streamed
+
+
+def _may_be_streamed(json: bytes) -> bool:
+    signs = iter(_SIGNS.find(json))
+    return bool(next(signs, None) and next(signs, None)) or json.startswith(_LIST_OF_STRINGS)
+
+
+def _join_strings(json: str, nesting: int) -> tuple[str, Streamed]:
+    """Join the strings that are under the same key, and then the streams that are inside a string."""
+    by_key: defaultdict[str, list[re.Match[str]]] = defaultdict(list)
+    key, key_end = "", -1
+    for string in _STRING.finditer(json):
+        if string[2]:
+            key, key_end = string[1], string.end()
+        elif string[1]:
+            by_key[key if string.start() == key_end else ""].append(string)
+    edits: dict[tuple[int, int], str] = {}
+    surest = Streamed.NO
+    for key, strings in by_key.items():
+        pieces = [string[1] for string in strings]
+        if streamed := _rate(pieces, key, _are_alike(strings, json)):
+            pieces = ["".join(pieces)] + [""] * (len(pieces) - 1)
+        for string, piece in zip(strings, pieces, strict=True):
+            inner, inside = _join_inside(piece, nesting - 1) if nesting else (piece, Streamed.NO)
+            if streamed or inside:
+                edits[string.span(1)], surest = inner, max(surest, streamed, inside)
+    parts: list[str] = []
+    done = 0
+    for (start, end), text in sorted(edits.items()):
+        parts += json[done:start], text
+        done = end
+    return "".join([*parts, json[done:]]), surest
+
+
+def _join_inside(escaped: str, nesting: int) -> tuple[str, Streamed]:
+    string = f'"{escaped}"'.encode()
+    if escaped and _may_be_streamed(string):
+        with suppress(msgspec.DecodeError):  # a string of a preview may end in half an escape
+            text = msgspec.json.decode(string, type=str)
+            if _EVENT_FIELD(text) and not _JSON_EVENT(text):
+                pieces = _NEXT_EVENT.split(text)
+                text, streamed = "".join(pieces), _rate(pieces, "data", alike=True)
+            else:
+                text, streamed = _join_strings(text, nesting)
+            if streamed:
+                return msgspec.json.encode(text).decode()[1:-1], streamed
+    return escaped, Streamed.NO
+
+
+def _are_alike(strings: list[re.Match[str]], json: str) -> bool:
+    """Return whether the chunks around these strings are all the same."""
+    gaps = {json[one.end() : other.start()] for one, other in pairwise(strings)}
+    return len(gaps) == 1 and (len(strings) > 2 or gaps.pop().endswith(json[1 : strings[0].start()]))
+
+
+def _rate(pieces: list[str], key: str, alike: bool) -> Streamed:
+    """Judge whether the strings under one key are a stream. `alike` means that their chunks are the same.
+
+    A model's tokens often start or end with one space, and the fields of records seldom do.
+    """
+    count = len(pieces)
+    if count < 2 or ((mean := sum(map(len, pieces)) / count) > _LONG_PIECE and not _EVENT_FIELD(pieces[0])):
+        return Streamed.NO
+    spaced = sum(1 for piece in pieces if _SPACE_AT_AN_END(piece))
+    if spaced > 1 and spaced >= count / 5 and (key in _TEXT_KEYS or not key):
+        return Streamed.SURELY
+    is_text = key in _TEXT_KEYS and (alike or mean <= 2 * _TINY_PIECE)
+    if spaced >= count / 10 or is_text or (alike and mean <= _TINY_PIECE) or _EVENT_FIELD(pieces[0]):
+        return Streamed.PERHAPS
+    return Streamed.NO

@@ -1,0 +1,75 @@
+import json
+import re
+
+import pytest
+
+from backtrail.privacy.known_values import KnownValues
+from backtrail.trace.values import decode, encode
+from tests.privacy.masks import MASKER
+
+KEY = "sk-proj-Zx81kQpL0v7TnW3aYb5cD9eF2gH4"
+TEXT = f"Mail jkowal@firma.pl, card 4111111111111111, or call me with {KEY} if you like it so."
+CUTS = {
+    "tokens": re.findall(r" ?[a-zA-Z]{1,4}| ?\d{1,3}| ?[^ ]", TEXT),
+    "characters": list(TEXT),
+    "slices": [TEXT[at : at + 7] for at in range(0, len(TEXT), 7)],
+    "three parts": [TEXT[:9], TEXT[9:70], TEXT[70:]],
+}
+SHAPES = {
+    "ollama": lambda pieces: [{"response": piece, "done": False} for piece in pieces],
+    "openai": lambda pieces: [
+        {"id": "c", "choices": [{"index": 0, "delta": {"content": piece}}]} for piece in pieces
+    ],
+    "anthropic": lambda pieces: [{"delta": {"type": "text_delta", "text": piece}} for piece in pieces],
+    "events": lambda pieces: "".join(f"data: {piece}\n\n" for piece in pieces) + "data: [DONE]\n\n",
+    "named events": lambda pieces: "".join(f"event: part\r\ndata: {piece}\r\n\r\n" for piece in pieces),
+    "events of JSON": lambda pieces: "".join(f"data: {json.dumps({'text': p})}\n\n" for p in pieces),
+    "a list of events": lambda pieces: [f"data: {piece}\n\n" for piece in pieces],
+    "JSON lines": lambda pieces: "".join(json.dumps({"delta": piece}) + "\n" for piece in pieces),
+    "inside an object": lambda pieces: {"chunks": [{"content": piece} for piece in pieces]},
+}
+
+
+def masked_and_sealable(value):
+    scan, known = MASKER.scan(encode(value)), KnownValues()
+    known.learn(scan)
+    return MASKER.mask(scan, known).json, MASKER.sealable(scan, known)
+
+
+@pytest.mark.parametrize("cut", CUTS)
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_value_that_is_split_over_chunks_is_masked(shape, cut):
+    masked, sealable = masked_and_sealable(SHAPES[shape](CUTS[cut]))
+    assert re.search(rb"Mail <email:\w+>, card <card:\w+>, or call me with <secret:\w+> if you", masked)
+    assert re.search(rb"Mail jkowal@firma.pl, card 4111111111111111, or call me with <secret:\w+>", sealable)
+    assert type(decode(masked)) is type(decode(sealable)) is type(SHAPES[shape](CUTS[cut]))
+
+
+@pytest.mark.parametrize("shape", [lambda pieces: pieces, lambda pieces: [{"t": p} for p in pieces]])
+def test_tokens_are_recognised_under_any_key(shape):
+    assert b"Mail <email:" in masked_and_sealable(shape(CUTS["tokens"]))[0]
+
+
+def test_the_vault_keeps_the_chunks_of_a_stream_with_no_credential():
+    chunks = SHAPES["ollama"](["Mail", " j", "kowal", "@", "firma", ".pl", " now", " please"])
+    masked, sealable = masked_and_sealable(chunks)
+    assert decode(sealable) == chunks
+    assert len(decode(masked)) == len(chunks)
+
+
+@pytest.mark.parametrize(
+    "records",
+    [
+        ["a@example.com", "b@example.com", "c@example.com"],
+        [{"email": "a@example.com"}, {"email": "b@example.com"}],
+        [{"role": "user", "content": "I am at a@example.com"}, {"role": "assistant", "content": "Thank you"}],
+        [
+            {"id": 1, "text": "Write to a@example.com"},
+            {"id": 2, "text": "Refunds"},
+            {"id": 3, "text": "Ships"},
+        ],
+    ],
+)
+def test_records_are_not_taken_for_a_stream(records):
+    masked = masked_and_sealable(records)[0].decode()
+    assert re.sub(r"<email:\w+>", "@", masked) == re.sub(r"\w@example.com", "@", encode(records).decode())
