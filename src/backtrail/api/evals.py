@@ -11,8 +11,8 @@ from backtrail.api.registry import operation
 from backtrail.settings import Privacy
 from backtrail.workspace import Workspace
 
-SHELF = "evals"
-KEPT = 100  # results, of all suites together
+NAMESPACE = "evals"
+MAX_RESULTS = 100  # results, of all suites together
 _REASONS, _REASON_CHARS = 3, 400
 
 
@@ -46,19 +46,17 @@ class EvalResult(Struct, kw_only=True):
 @operation()
 def eval_results(workspace: Workspace, suite: str | None = None, limit: int = 20) -> list[EvalResult]:
     """Newest first. A `limit` of 0 is all."""
-    documents = workspace.store.kv_items(SHELF)
-    results = (
-        msgspec.json.decode(documents[key], type=EvalResult) for key in sorted(documents, reverse=True)
-    )
+    stored = workspace.store.kv_items(NAMESPACE)
+    results = (msgspec.json.decode(stored[key], type=EvalResult) for key in sorted(stored, reverse=True))
     return [result for result in results if suite in (None, result.suite)][: limit or None]
 
 
 @operation("reader", "writer", changes=True)
 def keep_eval_result(workspace: Workspace, result: EvalResult) -> None:
     store, masked = workspace.store, masked_result(result, workspace.settings.privacy)
-    store.kv_put(SHELF, f"{result.at.timestamp():020.6f}", msgspec.json.encode(masked))
-    for key in sorted(store.kv_items(SHELF))[:-KEPT]:
-        store.kv_put(SHELF, key, None)
+    store.kv_put(NAMESPACE, f"{result.at.timestamp():020.6f}", msgspec.json.encode(masked))
+    for key in sorted(store.kv_items(NAMESPACE))[:-MAX_RESULTS]:
+        store.kv_put(NAMESPACE, key, None)
 
 
 def masked_result(result: EvalResult, privacy: Privacy) -> EvalResult:

@@ -11,7 +11,7 @@ from backtrail.privacy.tokens import Token, fingerprint, new_secret
 from backtrail.trace.times import now
 from backtrail.workspace import Workspace
 
-SHELF = "tokens"
+NAMESPACE = "tokens"
 MAX_NAME = 64
 
 
@@ -32,8 +32,8 @@ class NewToken(Struct):
 
 def grants(workspace: Workspace) -> dict[str, Grant]:
     """By fingerprint. Never cached, so that revoking takes effect at once on every server."""
-    documents = workspace.store.kv_items(SHELF)
-    return {key: msgspec.json.decode(document, type=Grant) for key, document in documents.items()}
+    stored = workspace.store.kv_items(NAMESPACE)
+    return {key: msgspec.json.decode(value, type=Grant) for key, value in stored.items()}
 
 
 @operation("admin", changes=True)
@@ -45,7 +45,7 @@ def create_token(workspace: Workspace, name: str, role: Role) -> NewToken:
     if any(grant.name == name for grant in grants(workspace).values()):
         raise BacktrailError(f"A token named {name} exists. Choose another name, or revoke that one first.")
     token = Token(new_secret(), workspace.keys.for_writer() if role in ("writer", "admin") else None)
-    workspace.store.kv_put(SHELF, fingerprint(token.auth), msgspec.json.encode(Grant(name, role, now())))
+    workspace.store.kv_put(NAMESPACE, fingerprint(token.auth), msgspec.json.encode(Grant(name, role, now())))
     return NewToken(token.spelt(), token.auth, name, role)
 
 
@@ -60,5 +60,5 @@ def revoke_token(workspace: Workspace, name: str) -> Grant:
     if not named:
         raise NotFound(f"No token is named {name}. `backtrail token list` shows those that exist.")
     for key in named:
-        workspace.store.kv_put(SHELF, key, None)
+        workspace.store.kv_put(NAMESPACE, key, None)
     return named.popitem()[1]

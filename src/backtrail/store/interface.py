@@ -205,10 +205,10 @@ class Store(Sink, Protocol):
     def key_ids(self) -> list[str]:
         """The keys under which anything here was written."""
 
-    def kv_put(self, shelf: str, key: str, document: bytes | None) -> None:
+    def kv_put(self, namespace: str, key: str, value: bytes | None) -> None:
         """Small records with no customer data, such as hashed tokens. None deletes."""
 
-    def kv_items(self, shelf: str) -> dict[str, bytes]: ...
+    def kv_items(self, namespace: str) -> dict[str, bytes]: ...
 
     def kv_namespaces(self) -> list[str]: ...
 

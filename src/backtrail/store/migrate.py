@@ -12,7 +12,7 @@ from msgspec import Struct, structs
 
 from backtrail.audit.entries import PAGE, ChainEntry, Head, walk
 from backtrail.store.clickhouse.key_values import read_namespace
-from backtrail.store.clickhouse.loading import load_bases, load_runs, read_whole
+from backtrail.store.clickhouse.loading import load_bases, load_runs, read_dumps
 from backtrail.store.clickhouse.reconcile import finish_writes
 from backtrail.store.clickhouse.store import ClickHouseStore
 from backtrail.store.clickhouse.vault import own_entries
@@ -20,14 +20,14 @@ from backtrail.store.clickhouse.writing import add_losses
 from backtrail.store.codec import pack
 from backtrail.store.interface import Batch, RunQuery
 from backtrail.store.run_dump import RunDump
-from backtrail.store.sqlite.dump import borrowed_entries, hourly_losses, whole_runs
+from backtrail.store.sqlite.dump import borrowed_entries, dump_runs, hourly_losses
 from backtrail.store.sqlite.store import SQLiteStore
 from backtrail.trace.records import Feedback
 from backtrail.trace.times import EPOCH, from_us
 
 T = TypeVar("T")
 
-_MOST_PROBLEMS = 20
+_MAX_PROBLEMS = 20
 
 
 class Count(Struct):
@@ -48,7 +48,7 @@ def migrate(
     finish_writes(target.database)
     source.runs(RunQuery(limit=1))
     copier = _Copier(source, target, progress)
-    copier.copy_keys_and_documents()
+    copier.copy_keys_and_key_values()
     copier.copy_feedback()
     copier.copy_runs()
     copier.copy_audit_log()
@@ -65,7 +65,7 @@ class _Copier:
         self._source, self._target, self._progress = source, target, progress
         self.report = Migration()
 
-    def copy_keys_and_documents(self) -> None:
+    def copy_keys_and_key_values(self) -> None:
         source, target = self._source, self._target
         self._copy(
             "key_ids",
@@ -73,8 +73,8 @@ class _Copier:
             lambda _: {key: key for key in target.key_ids()},
             lambda keys: target.write(Batch(key_ids=keys)),
         )
-        for shelf in source.kv_namespaces():
-            self._copy_shelf(shelf)
+        for namespace in source.kv_namespaces():
+            self._copy_namespace(namespace)
 
     def copy_feedback(self) -> None:
         def held(_: object = None) -> dict[str, Feedback]:
@@ -90,11 +90,11 @@ class _Copier:
 
     def copy_runs(self) -> None:
         database = self._target.database
-        for page in whole_runs(self._source.database):
+        for page in dump_runs(self._source.database):
             self._copy(
                 "runs",
                 {run.id: run for run in page},
-                lambda ids: read_whole(database, ids),
+                lambda ids: read_dumps(database, ids),
                 lambda runs: load_runs(database, runs),
                 _is_same_run,
             )
@@ -109,47 +109,50 @@ class _Copier:
     def copy_audit_log(self) -> None:
         for head in self._source.audit.heads():
             for page in _pages(walk(self._source.audit, head.chain)):
-                self._copy_links(page)
+                self._copy_audit_entries(page)
 
     def copy_losses(self) -> None:
         """Under one name, so that a second copy replaces the first."""
         for hour, losses in hourly_losses(self._source.database).items():
             add_losses(self._target.database, from_us(hour), losses, "migrated")
         arrived = self._target.losses()
-        self._complain("losses", (why for why, n in self._source.losses().items() if arrived.get(why, 0) < n))
+        self._report_differences(
+            "losses", (why for why, n in self._source.losses().items() if arrived.get(why, 0) < n)
+        )
 
-    def _copy_shelf(self, shelf: str) -> None:
-        def put(documents: list[tuple[str, bytes]]) -> None:
-            for key, document in documents:
-                self._target.kv_put(shelf, key, document)
+    def _copy_namespace(self, namespace: str) -> None:
+        def put(items: list[tuple[str, bytes]]) -> None:
+            for key, value in items:
+                self._target.kv_put(namespace, key, value)
 
         self._copy(
             "documents",
-            {item[0]: item for item in self._source.kv_items(shelf).items()},
+            {item[0]: item for item in self._source.kv_items(namespace).items()},
             lambda _: {
-                item[0]: item for item in read_namespace(self._target.database, shelf, deleted=True).items()
+                item[0]: item
+                for item in read_namespace(self._target.database, namespace, deleted=True).items()
             },
             put,
             lambda ours, theirs: theirs[1] in (ours[1], b""),  # a token revoked there stays revoked
         )
 
-    def _copy_links(self, page: Sequence[ChainEntry]) -> None:
+    def _copy_audit_entries(self, page: Sequence[ChainEntry]) -> None:
         log, first = self._target.audit, page[0]
 
         def held(_: object = None) -> dict[Head, ChainEntry]:
-            return {link.head: link for link in log.read(first.chain, first.seq - 1, 2 * len(page))}
+            return {record.head: record for record in log.read(first.chain, first.seq - 1, 2 * len(page))}
 
-        def put(links: list[ChainEntry]) -> None:
+        def put(records: list[ChainEntry]) -> None:
             earlier = held()
-            log.receive(links)
+            log.receive(records)
             if forgotten := [
-                link.hash for link in links if link.head in earlier and not link.entry.has_content
+                record.hash for record in records if record.head in earlier and not record.entry.has_content
             ]:
                 log.erase(forgotten)
 
         self._copy(
             "audit_entries",
-            {link.head: link for link in page},
+            {record.head: record for record in page},
             held,
             put,
             lambda ours, theirs: ours == theirs or not theirs.entry.has_content,
@@ -169,16 +172,16 @@ class _Copier:
 
         if missing := lacking(list(items)):
             write([items[name] for name in missing])
-            self._complain(what, lacking(missing))
+            self._report_differences(what, lacking(missing))
         count = self.report.counts.setdefault(what, Count())
         count.found += len(items)
         count.copied += len(missing)
         self._progress(self.report)
 
-    def _complain(self, what: str, names: Iterable[object]) -> None:
+    def _report_differences(self, what: str, names: Iterable[object]) -> None:
         for name in names:
             self.report.ok = False
-            if len(self.report.problems) < _MOST_PROBLEMS:
+            if len(self.report.problems) < _MAX_PROBLEMS:
                 self.report.problems.append(f"{what.replace('_', ' ')}: {name} differs in the target")
 
 
@@ -190,7 +193,7 @@ def _merged(ours: Feedback, theirs: Feedback) -> Feedback:
 
 def _is_same_run(ours: RunDump, theirs: RunDump) -> bool:
     """What the target has since aged or forgotten is not brought back."""
-    if theirs.detail != "kept" and theirs.digest:
+    if theirs.detail != "kept" and theirs.metrics:
         return ours.detail != theirs.detail or _figures(ours) == _figures(theirs)
     if not theirs.vault:
         ours = structs.replace(ours, vault=False, sealed=[])
@@ -199,9 +202,9 @@ def _is_same_run(ours: RunDump, theirs: RunDump) -> bool:
 
 
 def _figures(run: RunDump) -> object:
-    return run.stored_at, run.pinned, run.digest
+    return run.stored_at, run.pinned, run.metrics
 
 
-def _pages(links: Iterator[ChainEntry]) -> Iterator[list[ChainEntry]]:
-    while page := list(islice(links, PAGE)):
+def _pages(records: Iterator[ChainEntry]) -> Iterator[list[ChainEntry]]:
+    while page := list(islice(records, PAGE)):
         yield page

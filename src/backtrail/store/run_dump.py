@@ -17,7 +17,7 @@ class RunDump(Struct, kw_only=True):
     detail: Detail
     vault: bool
     process: str
-    digest: RunMetrics | None
+    metrics: RunMetrics | None
     spans: list[Span]
     mentions: list[str]
     sealed: list[Sealed]  # its own entries, without those that they build on

@@ -10,7 +10,7 @@ from backtrail.api.runs import runs, show
 from backtrail.settings import load_settings
 from backtrail.store.interface import Batch, RunPart
 from backtrail.store.migrate import migrate
-from backtrail.store.sqlite.dump import whole_runs
+from backtrail.store.sqlite.dump import dump_runs
 from backtrail.trace.times import now
 from backtrail.workspace import Workspace
 from tests.ingest.reading import import_bytes
@@ -48,7 +48,7 @@ def test_the_demo_whether_migrated_or_written(demo, workspace, url):
         assert migrate(workspace.store, migrated.store, lambda so_far: None).ok
         assert answers(migrated, shown) == expected
     with fresh_url() as second, on_clickhouse(second) as written:
-        for page in whole_runs(workspace.store.database):
+        for page in dump_runs(workspace.store.database):
             written.store.write(Batch([RunPart(run.id, run.spans, run.sealed, run.mentions) for run in page]))
         written.store.write(Batch(feedback=workspace.store.feedback()))
         assert answers(written, shown) == expected

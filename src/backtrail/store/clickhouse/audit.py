@@ -8,8 +8,8 @@ from typing import Any
 from backtrail.audit.entries import AuditQuery, ChainEntry, Entry, Head, chained, new_chain
 from backtrail.store.clickhouse.database import ClickHouseDatabase, slices
 
-_LINK_FIELDS, _ENTRY_FIELDS = ChainEntry.__struct_fields__[:-1], Entry.__struct_fields__
-_SELECT = f"SELECT {', '.join(_LINK_FIELDS + _ENTRY_FIELDS)} FROM audit_links"
+_CHAIN_FIELDS, _ENTRY_FIELDS = ChainEntry.__struct_fields__[:-1], Entry.__struct_fields__
+_SELECT = f"SELECT {', '.join(_CHAIN_FIELDS + _ENTRY_FIELDS)} FROM audit_links"
 _ONCE = "LIMIT 1 BY chain, seq, hash"
 _CONDITIONS = {
     "runs": "run IN :runs",
@@ -33,19 +33,19 @@ class ClickHouseAudit:
             held = {tuple(row) for row in self._database.rows_among(sql, (entry.id for entry in entries))}
             if new := [entry for entry in entries if (entry.run, entry.id) not in held]:
                 # After an insert of unknown fate the chain's end is unknown too, and a new chain starts.
-                links = chained(self._heads.pop(process, new_chain()), new)
-                self._insert(links)
-                self._heads[process] = links[-1].head
+                records = chained(self._heads.pop(process, new_chain()), new)
+                self._insert(records)
+                self._heads[process] = records[-1].head
 
-    def receive(self, links: Sequence[ChainEntry]) -> None:
-        for some in slices(links):
+    def receive(self, records: Sequence[ChainEntry]) -> None:
+        for some in slices(records):
             rows = self._database.rows(
                 "SELECT chain, seq, hash FROM audit_links WHERE (chain, seq) IN arrayZip(:chains, :places)",
-                chains=[link.chain for link in some],
-                places=[link.seq for link in some],
+                chains=[record.chain for record in some],
+                places=[record.seq for record in some],
             )
             held = {Head(*row) for row in rows}
-            self._insert([link for link in some if link.head not in held])
+            self._insert([record for record in some if record.head not in held])
 
     def heads(self) -> list[Head]:
         sql = "SELECT chain, max(seq), argMax(hash, seq) FROM audit_links GROUP BY chain ORDER BY chain"
@@ -55,22 +55,22 @@ class ClickHouseAudit:
         sql = (
             f"{_SELECT} WHERE chain = :chain AND seq > :after ORDER BY chain, seq, hash {_ONCE} LIMIT :limit"
         )
-        return [_link(row) for row in self._database.rows(sql, chain=chain, after=after, limit=limit)]
+        return [_chain_entry(row) for row in self._database.rows(sql, chain=chain, after=after, limit=limit)]
 
     def find(self, query: AuditQuery) -> list[ChainEntry]:
         given = {name: value for name in _CONDITIONS if (value := getattr(query, name)) or value == 0}
         where = " AND ".join(_CONDITIONS[name] for name in given) or "1"
         sql = f"{_SELECT} WHERE {where} ORDER BY at_us DESC, seq DESC {_ONCE}"
         found = {
-            link.head: link
+            record.head: record
             for runs in list(slices(query.runs)) or [[]]
             for terms in list(slices(query.terms)) or [[]]
-            for link in self._links(
+            for record in self._chain_entries(
                 sql + (" LIMIT :limit" if query.limit else ""),
                 given | {"runs": runs, "terms": terms, "kinds": list(query.kinds), "limit": query.limit},
             )
         }
-        return sorted(found.values(), key=lambda link: -link.entry.at_us)[: query.limit or None]
+        return sorted(found.values(), key=lambda record: -record.entry.at_us)[: query.limit or None]
 
     def erase(self, hashes: Sequence[str]) -> None:
         emptied = "UPDATE line = '', sealed = '', terms = [] WHERE hash IN :hashes"
@@ -82,18 +82,19 @@ class ClickHouseAudit:
         self._database.mutate("audit_links", start, [{"chain": chain, "through": through}])
         self._database.await_removal(["audit_links"])
 
-    def _links(self, sql: str, values: dict[str, Any]) -> list[ChainEntry]:
-        return [_link(row) for row in self._database.rows(sql, **values)]
+    def _chain_entries(self, sql: str, values: dict[str, Any]) -> list[ChainEntry]:
+        return [_chain_entry(row) for row in self._database.rows(sql, **values)]
 
-    def _insert(self, links: Sequence[ChainEntry]) -> None:
+    def _insert(self, records: Sequence[ChainEntry]) -> None:
         rows = (
-            [getattr(link, name) for name in _LINK_FIELDS] + [getattr(link.entry, n) for n in _ENTRY_FIELDS]
-            for link in links
+            [getattr(record, name) for name in _CHAIN_FIELDS]
+            + [getattr(record.entry, n) for n in _ENTRY_FIELDS]
+            for record in records
         )
-        self._database.insert("audit_links", _LINK_FIELDS + _ENTRY_FIELDS, rows)
+        self._database.insert("audit_links", _CHAIN_FIELDS + _ENTRY_FIELDS, rows)
 
 
-def _link(row: Sequence[Any]) -> ChainEntry:
+def _chain_entry(row: Sequence[Any]) -> ChainEntry:
     chain, seq, previous, content_hash, own_hash, *fields = row
     entry = Entry(**dict(zip(_ENTRY_FIELDS, fields, strict=True)))
     return ChainEntry(chain, seq, previous, content_hash, own_hash, entry)

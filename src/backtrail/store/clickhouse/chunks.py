@@ -31,7 +31,7 @@ class Chunk(NamedTuple):
     terms: list[str]
 
     @property
-    def fact(self) -> RunEvent:
+    def event(self) -> RunEvent:
         return RunEvent(self.run, "spans", self.time, self.key, self.size)
 
 
@@ -56,17 +56,17 @@ def held_spans(database: ClickHouseDatabase, run: str) -> list[Span]:
 
 
 def read_spans(
-    database: ClickHouseDatabase, ledgers: Sequence[RunEvents]
+    database: ClickHouseDatabase, logs: Sequence[RunEvents]
 ) -> tuple[dict[str, list[Span]], set[str]]:
     """Of exactly the arrivals in these ledgers. Also gives the runs of which some chunk is missing."""
     sql = "SELECT run, time, key, spans FROM chunks WHERE run IN :ids"
-    held = {row[:3]: row[3] for row in database.rows_among(sql, (ledger.run for ledger in ledgers))}
+    held = {row[:3]: row[3] for row in database.rows_among(sql, (log.run for log in logs))}
     found, incomplete = {}, set()
-    for ledger in ledgers:
-        wanted = [(fact.run, fact.time, fact.key) for fact in ledger.arrivals if fact.size]
-        found[ledger.run] = latest(span for name in wanted if name in held for span in _unpack(held[name]))
+    for log in logs:
+        wanted = [(event.run, event.time, event.key) for event in log.arrivals if event.size]
+        found[log.run] = latest(span for name in wanted if name in held for span in _unpack(held[name]))
         if not all(name in held for name in wanted):
-            incomplete.add(ledger.run)
+            incomplete.add(log.run)
     return found, incomplete
 
 

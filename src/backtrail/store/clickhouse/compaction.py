@@ -16,26 +16,26 @@ _ERASED_FROM = ("vault", "chunks", "feedback", "runs")
 
 
 def sweep(database: ClickHouseDatabase) -> None:
-    chores = open_jobs(database, "job IN ('values', 'spans', 'feedback', 'rows', 'run')")
-    ledgers = read_many_events(database, (chore.run for chore in chores))
+    jobs = open_jobs(database, "job IN ('values', 'spans', 'feedback', 'rows', 'run')")
+    logs = read_many_events(database, (job.run for job in jobs))
     due: defaultdict[str, dict[str, int]] = defaultdict(dict)
-    for chore, times in chores.items():
-        if times > 0 and not _was_stored_anew(ledgers[chore.run], chore):
-            due[chore.job][chore.run] = max(chore.number, due[chore.job].get(chore.run, 0))
+    for job, times in jobs.items():
+        if times > 0 and not _was_stored_anew(logs[job.run], job):
+            due[job.job][job.run] = max(job.number, due[job.job].get(job.run, 0))
     still_needed = _sweep_vault(database, due["values"])
     _delete(database, "chunks", due["spans"])
     _delete(database, "feedback", due["feedback"])
-    _sweep_rows(database, due["rows"], due["run"], ledgers)
+    _sweep_rows(database, due["rows"], due["run"], logs)
     if database.rows("SELECT 1 FROM feedback GROUP BY run, id HAVING count() > 1 LIMIT 1"):
         database.run_locally("OPTIMIZE TABLE", "feedback", "FINAL")
-    done = {c: times for c, times in chores.items() if c.job != "values" or c.run not in still_needed}
+    done = {c: times for c, times in jobs.items() if c.job != "values" or c.run not in still_needed}
     change_jobs(database, closing(done))
     database.await_removal(_ERASED_FROM)
 
 
-def _was_stored_anew(ledger: RunEvents, chore: Job) -> bool:
+def _was_stored_anew(log: RunEvents, job: Job) -> bool:
     """The id of a run that went altogether may come again, as when an old file is imported."""
-    return bool(ledger.arrivals) and ledger.stored_at > chore.time
+    return bool(log.arrivals) and log.stored_at > job.time
 
 
 def _sweep_vault(database: ClickHouseDatabase, runs: Mapping[str, int]) -> set[str]:
@@ -59,16 +59,16 @@ def _sweep_rows(
     database: ClickHouseDatabase,
     replaced: Mapping[str, int],
     gone: Mapping[str, int],
-    ledgers: Mapping[str, RunEvents],
+    logs: Mapping[str, RunEvents],
 ) -> None:
     """In this order, no void row goes before the row that it hides, and no fact before the rows it finds."""
 
     def named(runs: list[str]) -> dict[str, object]:
-        places = [place for run in runs for place in ledgers[run].places] or [0]
+        places = [place for run in runs for place in logs[run].places] or [0]
         return {"runs": runs, "first": min(places), "last": max(places)}
 
     def by_time(runs: Iterable[str]) -> Iterator[list[str]]:
-        return slices(sorted(runs, key=lambda run: min(ledgers[run].places, default=0)))
+        return slices(sorted(runs, key=lambda run: min(logs[run].places, default=0)))
 
     theirs = "DELETE WHERE at >= :first AND at <= :last AND run IN :runs"
     each = (named(some) | {"revisions": [replaced[run] for run in some]} for some in by_time(replaced))

@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 SLICE = 1500  # ids or hashes that fit a parameter: the server takes 128 KiB
 _CONNECT_S = 5
-_PATIENT_S = 6 * 3600  # for schema changes and mutations
+_SLOW_TIMEOUT_S = 6 * 3600  # for schema changes and mutations
 _REMOVAL_S = 120
 _QUEUED_MUTATIONS = 100  # the server slows down at 500
 _ALL_REPLICAS = 2
@@ -34,7 +34,7 @@ _BLOBS: dict[str, Any] = dict.fromkeys(
     ("spans", "blob", "summary", "cohort", "totals", "record", "sealed", "document"), "bytes"
 )
 _UNKNOWN_TABLE, _UNKNOWN_DATABASE = 60, 81
-_CURES = {
+_HINTS = {
     **dict.fromkeys((192, 193, 194, 516), "Check the user and password in the store's URL."),
     159: "Narrow the question, or raise `timeout` in the store's URL.",
     243: "Free some disk space, for example with `backtrail prune`.",
@@ -56,7 +56,7 @@ _CLUSTER_SETTINGS = {
     "load_balancing": "in_order",
     "prefer_localhost_replica": 0,
     "distributed_product_mode": "local",
-    "distributed_ddl_task_timeout": _PATIENT_S,
+    "distributed_ddl_task_timeout": _SLOW_TIMEOUT_S,
 }
 
 # The driver logs what it also raises, and a healthy or patient SDK prints nothing.
@@ -99,7 +99,7 @@ class ClickHouseDatabase:
         """
         sql = f"ALTER TABLE {self.layout.local(table)}{self.layout.everywhere} {change}"
         for queue in slices(each, _QUEUED_MUTATIONS):
-            with self._client(patient=True) as client:
+            with self._client(slow=True) as client:
                 for values in queue:
                     wait = _ALL_REPLICAS if values is queue[-1] else 0
                     client.command(f"{_typed(sql, values)} SETTINGS mutations_sync = {wait}", values)
@@ -107,7 +107,7 @@ class ClickHouseDatabase:
     def run_locally(self, verb: str, table: str, rest: str, /, **values: Any) -> None:
         """For OPTIMIZE and DELETE, which a Distributed table does not pass on."""
         sql = f"{verb} {self.layout.local(table)}{self.layout.everywhere} {rest}"
-        with self._client(patient=True) as client:
+        with self._client(slow=True) as client:
             client.command(_typed(sql, values), values)
 
     def await_removal(self, tables: Sequence[str]) -> None:
@@ -124,14 +124,14 @@ class ClickHouseDatabase:
                     f"{self.address.shown} has erased the data, but still holds old copies of it for a query "
                     "or backup that is running. Run this again once that has ended."
                 )
-            self._hasten_removal(tables)
+            self._speed_up_removal(tables)
             waiting.intersection_update(self.rows(replaced, **values))
 
     def close(self) -> None:
         while self._idle and self._pid == os.getpid():
             self._idle.pop().close()
 
-    def _hasten_removal(self, tables: Sequence[str]) -> None:
+    def _speed_up_removal(self, tables: Sequence[str]) -> None:
         time.sleep(0.01 if self.address.embedded else 0.2)
         # A server cleans up every few seconds. Dropping a partition, even one that is not there, does so now.
         for table in tables if self.address.embedded else ():
@@ -139,16 +139,16 @@ class ClickHouseDatabase:
                 client.command(f"ALTER TABLE {self.layout.local(table)} DROP PARTITION ID '{_NO_PARTITION}'")
 
     @contextmanager
-    def _client(self, *, patient: bool = False) -> Iterator[Client]:
+    def _client(self, *, slow: bool = False) -> Iterator[Client]:
         self._notice_fork()
         try:
             if not self._ready:
                 self._prepare()
-            client = self._connect(_PATIENT_S) if patient else self._borrow()
+            client = self._connect(_SLOW_TIMEOUT_S) if slow else self._borrow()
             try:
                 yield client
             finally:
-                if patient:
+                if slow:
                     client.close()
                 else:
                     self._idle.append(client)
@@ -227,7 +227,7 @@ class ClickHouseDatabase:
     def _migrate(self, version: int) -> None:
         """Create the missing tables and change the old ones. The new format is recorded last."""
         changes = self.layout.migration_statements(version) if version else []
-        with closing(self._connect(_PATIENT_S)) as client:
+        with closing(self._connect(_SLOW_TIMEOUT_S)) as client:
             for statement in self.layout.table_statements() + changes:
                 client.command(statement)
             client.raw_insert(f"`{self.layout.database}`.format", ["version"], pack(FORMAT), fmt="MsgPack")
@@ -241,8 +241,8 @@ class ClickHouseDatabase:
             if self.address.embedded
             else "Check that ClickHouse is up, and that the store's URL names its HTTP port."
         )
-        cure = _CURES.get(getattr(error, "code", None) or 0, usual)
-        return f"Cannot use {self.address.shown}: {cause[:300].rstrip('.')}. {cure}"
+        hint = _HINTS.get(getattr(error, "code", None) or 0, usual)
+        return f"Cannot use {self.address.shown}: {cause[:300].rstrip('.')}. {hint}"
 
 
 def _typed(sql: str, values: dict[str, Any]) -> str:

@@ -8,7 +8,7 @@ from backtrail.store.clickhouse.compaction import sweep
 from backtrail.store.clickhouse.database import ClickHouseDatabase, slices
 from backtrail.store.clickhouse.events import RunEvent, RunEvents, read_many_events
 from backtrail.store.clickhouse.jobs import Job, change_jobs
-from backtrail.store.clickhouse.reconcile import amend, erasable
+from backtrail.store.clickhouse.reconcile import append_events, erasable
 from backtrail.store.clickhouse.rows import read_rows
 from backtrail.store.interface import Detail, RetentionRow
 from backtrail.trace.records import Summary
@@ -29,7 +29,9 @@ class ClickHouseEraser:
             yield RetentionRow(run, agent, from_us(stored_at), is_run, notable, pinned, "kept", vault)
 
     def drop_values(self, runs: Sequence[str]) -> None:
-        amend(self._database, runs, lambda run: [run.next("values")] if run.vault and not run.pinned else [])
+        append_events(
+            self._database, runs, lambda run: [run.next("values")] if run.vault and not run.pinned else []
+        )
 
     def drop_detail(self, runs: Sequence[str], why: Detail) -> None:
         frozen: list[RunEvents] = []
@@ -40,7 +42,7 @@ class ClickHouseEraser:
             frozen.append(run)
             return [run.next("frozen", why)]
 
-        amend(self._database, runs, freeze)
+        append_events(self._database, runs, freeze)
         self._drop_runs(
             [run for run, row in read_rows(self._database, frozen).items() if row.state == "trace"]
         )
@@ -54,7 +56,7 @@ class ClickHouseEraser:
             erased = {
                 summary.id: erasable(old.summary) - erasable(summary)
                 for summary in some
-                if summary.id in stored and (old := stored[summary.id].digest)
+                if summary.id in stored and (old := stored[summary.id].metrics)
             }
             self._erase_fields(erased)
 
@@ -65,8 +67,8 @@ class ClickHouseEraser:
         if database.rows("SELECT 1 FROM losses WHERE hour < :cutoff LIMIT 1", cutoff=cutoff):
             database.mutate("losses", "DELETE WHERE hour < :cutoff", [{"cutoff": cutoff}])
         reported = database.rows("SELECT run FROM feedback GROUP BY run HAVING max(at) < :end", end=cutoff)
-        ledgers = read_many_events(database, (run for (run,) in reported)).values()
-        change_jobs(database, [(Job("feedback", each.run, 0), 1) for each in ledgers if not each.arrivals])
+        logs = read_many_events(database, (run for (run,) in reported)).values()
+        change_jobs(database, [(Job("feedback", each.run, 0), 1) for each in logs if not each.arrivals])
         return sum(old.values())
 
     def compact(self) -> None:
@@ -74,10 +76,12 @@ class ClickHouseEraser:
         sweep(self._database)
 
     def _erase_fields(self, erased: dict[str, set[str]]) -> None:
-        amend(self._database, erased, lambda run: [run.next("scrub", field) for field in erased[run.run]])
+        append_events(
+            self._database, erased, lambda run: [run.next("scrub", field) for field in erased[run.run]]
+        )
 
     def _drop_runs(self, runs: list[str]) -> None:
-        amend(self._database, runs, lambda run: [] if run.pinned else [run.next("gone")])
+        append_events(self._database, runs, lambda run: [] if run.pinned else [run.next("gone")])
 
     def _stored_before(self, end: datetime, columns: str, condition: str) -> Iterator[Sequence[Any]]:
         """Rows of `stored_at`, `run` and these columns, in the order stored."""

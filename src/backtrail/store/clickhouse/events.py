@@ -38,14 +38,14 @@ class RunEvent(NamedTuple):
 class RunEvents:
     """One run's facts, as of one moment."""
 
-    def __init__(self, run: str, facts: Iterable[RunEvent] = ()) -> None:
-        known = sorted(set(facts), key=lambda fact: (fact.time, fact))
+    def __init__(self, run: str, events: Iterable[RunEvent] = ()) -> None:
+        known = sorted(set(events), key=lambda event: (event.time, event))
         self.run = run
         self.revision = len(known)
-        self.places = {fact.time for fact in known if fact.kind == "place"}
-        self.arrivals = [fact for fact in known if fact.kind == "spans"]
-        self._marks = [fact for fact in known if fact.kind not in ("place", "spans")]
-        self._clock = max((fact.time for fact in self.arrivals + self._marks), default=0)
+        self.places = {event.time for event in known if event.kind == "place"}
+        self.arrivals = [event for event in known if event.kind == "spans"]
+        self._marks = [event for event in known if event.kind not in ("place", "spans")]
+        self._clock = max((event.time for event in self.arrivals + self._marks), default=0)
 
     @property
     def stored_at(self) -> int:
@@ -58,7 +58,7 @@ class RunEvents:
     @property
     def received(self) -> int:
         """Spans, repeats included."""
-        return sum(fact.size for fact in self.arrivals)
+        return sum(event.size for event in self.arrivals)
 
     @property
     def gone(self) -> bool:
@@ -74,14 +74,16 @@ class RunEvents:
 
     @property
     def pinned(self) -> bool:
-        return [fact.kind for fact in self._marks if fact.kind in ("pin", "unpin", "frozen")][-1:] == ["pin"]
+        return [event.kind for event in self._marks if event.kind in ("pin", "unpin", "frozen")][-1:] == [
+            "pin"
+        ]
 
     @property
     def silent(self) -> bool:
         return self.detail != "kept" or str(len(self.arrivals)) in self.keys("silent")
 
     def keys(self, kind: Kind) -> list[str]:
-        return [fact.key for fact in self._marks if fact.kind == kind]
+        return [event.key for event in self._marks if event.kind == kind]
 
     def next(self, kind: Kind, key: str = "", size: int = 0, time: int | None = None) -> RunEvent:
         """A fact that sorts after all those known, even where this host's clock is behind another's."""
@@ -95,17 +97,17 @@ class RunEvents:
 def read_many_events(database: ClickHouseDatabase, runs: Iterable[str]) -> dict[str, RunEvents]:
     """One for each run, empty if it is unknown."""
     wanted = dict.fromkeys(runs)
-    facts = defaultdict(list)
+    events = defaultdict(list)
     for row in database.rows_among(
         f"SELECT {', '.join(RunEvent._fields)} FROM facts WHERE run IN :ids", wanted
     ):
-        facts[row[0]].append(RunEvent(*row))
-    return {run: RunEvents(run, facts[run]) for run in wanted}
+        events[row[0]].append(RunEvent(*row))
+    return {run: RunEvents(run, events[run]) for run in wanted}
 
 
 def read_events(database: ClickHouseDatabase, run: str) -> RunEvents:
     return read_many_events(database, [run])[run]
 
 
-def add_events(database: ClickHouseDatabase, facts: Iterable[RunEvent]) -> None:
-    database.insert("facts", RunEvent._fields, facts)
+def add_events(database: ClickHouseDatabase, events: Iterable[RunEvent]) -> None:
+    database.insert("facts", RunEvent._fields, events)

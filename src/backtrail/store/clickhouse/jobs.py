@@ -43,12 +43,12 @@ def open_jobs(database: ClickHouseDatabase, where: str, /, **values: object) -> 
     return {Job(*row[:-1]): row[-1] for row in rows}
 
 
-def closing(chores: Mapping[Job, int]) -> Changes:
-    return [(chore, -times) for chore, times in chores.items()]
+def closing(jobs: Mapping[Job, int]) -> Changes:
+    return [(job, -times) for job, times in jobs.items()]
 
 
 def change_jobs(database: ClickHouseDatabase, changes: Changes) -> None:
-    database.insert("chores", (*Job._fields, "open"), [(*chore, times) for chore, times in changes])
+    database.insert("chores", (*Job._fields, "open"), [(*job, times) for job, times in changes])
 
 
 @contextmanager
@@ -58,8 +58,8 @@ def changing(database: ClickHouseDatabase, runs: Iterable[str]) -> Iterator[Chan
     Gives a list for the chores that the change leaves behind.
     """
     began, nonce, process = to_us(now()), int.from_bytes(os.urandom(6)), this_process()
-    tickets = {Job("write", run, began, nonce, process): 1 for run in runs}
-    change_jobs(database, list(tickets.items()))
+    markers = {Job("write", run, began, nonce, process): 1 for run in runs}
+    change_jobs(database, list(markers.items()))
     left: Changes = []
     yield left
-    change_jobs(database, left + closing(tickets))
+    change_jobs(database, left + closing(markers))

@@ -3,21 +3,23 @@
 from backtrail.store.clickhouse.database import ClickHouseDatabase
 
 
-def kv_put(database: ClickHouseDatabase, shelf: str, key: str, document: bytes | None) -> None:
-    database.insert("documents", ("shelf", "key", "document"), [(shelf, key, document)])
+def kv_put(database: ClickHouseDatabase, namespace: str, key: str, value: bytes | None) -> None:
+    database.insert("documents", ("shelf", "key", "document"), [(namespace, key, value)])
 
 
-def read_namespace(database: ClickHouseDatabase, shelf: str, *, deleted: bool = False) -> dict[str, bytes]:
+def read_namespace(
+    database: ClickHouseDatabase, namespace: str, *, deleted: bool = False
+) -> dict[str, bytes]:
     """`deleted` gives those too, as empty."""
     rows = database.rows(
         "SELECT key, document FROM documents FINAL "
         "WHERE shelf = :shelf AND (document IS NOT NULL OR :deleted) ORDER BY key",
-        shelf=shelf,
+        namespace=namespace,
         deleted=int(deleted),
     )
-    return {key: document or b"" for key, document in rows}
+    return {key: value or b"" for key, value in rows}
 
 
 def read_namespaces(database: ClickHouseDatabase) -> list[str]:
     sql = "SELECT DISTINCT shelf FROM documents FINAL WHERE document IS NOT NULL ORDER BY shelf"
-    return [shelf for (shelf,) in database.rows(sql)]
+    return [namespace for (namespace,) in database.rows(sql)]

@@ -7,7 +7,7 @@ from typing import Any
 
 from backtrail.store.clickhouse.chunks import Search
 from backtrail.store.clickhouse.database import SLICE, ClickHouseDatabase
-from backtrail.store.clickhouse.rows import RUN_COLUMNS, as_columns, as_run, placed
+from backtrail.store.clickhouse.rows import RUN_COLUMNS, as_columns, as_run, by_run_id
 from backtrail.store.interface import RunQuery, StoredRun, read_cursor
 from backtrail.trace.times import to_us
 
@@ -17,7 +17,7 @@ _CONDITIONS = {
     "since": "at >= :since",
     "until": "at < :until",
     "counted": "mapContains(tally, :counted)",
-    "id_prefix": placed("startsWith(run, :id_prefix)"),
+    "id_prefix": by_run_id("startsWith(run, :id_prefix)"),
 }
 _FEWEST_CANDIDATES = 16
 _SELECT = f"SELECT at, run, revision, {RUN_COLUMNS} FROM runs"
@@ -25,7 +25,7 @@ _SELECT = f"SELECT at, run, revision, {RUN_COLUMNS} FROM runs"
 
 def find_run(database: ClickHouseDatabase, run: str) -> StoredRun | None:
     rows = database.rows(
-        f"SELECT {RUN_COLUMNS} FROM runs FINAL WHERE {placed('run = :run')} AND state = 'run' "
+        f"SELECT {RUN_COLUMNS} FROM runs FINAL WHERE {by_run_id('run = :run')} AND state = 'run' "
         "ORDER BY revision DESC LIMIT 1",
         run=run,
     )
@@ -43,7 +43,7 @@ def _walk(database: ClickHouseDatabase, query: RunQuery, upwards: bool) -> Itera
     search = Search(database, query) if query.words is not None or query.mentions else None
     narrowed = where
     if search and (narrowing := search.narrowing()):
-        narrowed, values = f"{where} AND {placed(narrowing[0])}", values | narrowing[1]
+        narrowed, values = f"{where} AND {by_run_id(narrowing[0])}", values | narrowing[1]
     way, sign = ("ASC", ">") if upwards else ("DESC", "<")
     size, onwards = min(max(query.limit or SLICE, _FEWEST_CANDIDATES), SLICE), "1"
     while found := database.rows(

@@ -16,54 +16,54 @@ from backtrail.store.run_dump import RunDump
 def load_runs(database: ClickHouseDatabase, runs: Sequence[RunDump]) -> None:
     """Feedback must be there already. What this store has dropped stays dropped."""
     with changing(database, (run.id for run in runs)) as left:
-        ledgers = read_many_events(database, (run.id for run in runs))
+        logs = read_many_events(database, (run.id for run in runs))
         chunks: list[Chunk] = []
-        facts: list[RunEvent] = []
-        bases = {}
+        events: list[RunEvent] = []
+        summaries = {}
         for run in runs:
-            ledger = ledgers[run.id]
+            log = logs[run.id]
             own = [make_chunk(run.id, run.seen_at, run.spans, run.mentions)] if run.spans else []
-            chunks += own if ledger.detail == "kept" else []
+            chunks += own if log.detail == "kept" else []
             # An arrival with no spans keeps the time from which the run's age counts.
             arrivals = {
-                *ledger.arrivals,
+                *log.arrivals,
                 RunEvent(run.id, "spans", run.stored_at),
-                *(chunk.fact for chunk in own),
+                *(chunk.event for chunk in own),
             }
-            bases[run.id] = basis = ComputedSummary(len(arrivals), run.digest, run.process)
-            facts += [*arrivals, RunEvent(run.id, "place", basis.place(run.stored_at)), *_marks(run, ledger)]
+            summaries[run.id] = computed = ComputedSummary(len(arrivals), run.metrics, run.process)
+            events += [*arrivals, RunEvent(run.id, "place", computed.place(run.stored_at)), *_marks(run, log)]
         add_chunks(database, chunks)
-        add_events(database, facts)
-        add_entries(database, (entry for run in runs if ledgers[run.id].vault for entry in run.sealed))
-        chores = reconcile(database, bases, bases)
+        add_events(database, events)
+        add_entries(database, (entry for run in runs if logs[run.id].vault for entry in run.sealed))
+        jobs = reconcile(database, summaries, summaries)
         # A run that is new here came without what it has dropped, so there is nothing of it to sweep.
-        left += [each for each in chores if each[0].job == "running" or ledgers[each[0].run].arrivals]
+        left += [each for each in jobs if each[0].job == "running" or logs[each[0].run].arrivals]
 
 
-def _marks(run: RunDump, ledger: RunEvents) -> list[RunEvent]:
-    marks = [ledger.touch()]
-    if run.detail != "kept" and ledger.detail == "kept":
-        marks.append(ledger.next("frozen", run.detail))
-    elif not run.vault and ledger.vault:
-        marks.append(ledger.next("values"))
-    if run.pinned or ledger.pinned:
-        marks.append(ledger.next("pin" if run.pinned else "unpin"))
+def _marks(run: RunDump, log: RunEvents) -> list[RunEvent]:
+    marks = [log.touch()]
+    if run.detail != "kept" and log.detail == "kept":
+        marks.append(log.next("frozen", run.detail))
+    elif not run.vault and log.vault:
+        marks.append(log.next("values"))
+    if run.pinned or log.pinned:
+        marks.append(log.next("pin" if run.pinned else "unpin"))
     return marks
 
 
 def load_bases(database: ClickHouseDatabase, entries: Sequence[Sealed]) -> None:
     """Entries of runs whose values are dropped, which stay only while a held history builds on them."""
     add_entries(database, entries)
-    ledgers = read_many_events(database, (entry.run for entry in entries)).values()
-    chores = [Job("values", ledger.run, ledger.stored_at if ledger.arrivals else 0) for ledger in ledgers]
-    change_jobs(database, [(chore, 1) for chore in chores])
+    logs = read_many_events(database, (entry.run for entry in entries)).values()
+    jobs = [Job("values", log.run, log.stored_at if log.arrivals else 0) for log in logs]
+    change_jobs(database, [(job, 1) for job in jobs])
 
 
-def read_whole(database: ClickHouseDatabase, runs: Sequence[str]) -> dict[str, RunDump]:
-    ledgers = read_many_events(database, runs)
-    rows = read_rows(database, ledgers.values())
+def read_dumps(database: ClickHouseDatabase, runs: Sequence[str]) -> dict[str, RunDump]:
+    logs = read_many_events(database, runs)
+    rows = read_rows(database, logs.values())
     detailed = [run for run, row in rows.items() if row.detail == "kept"]
-    spans, _ = read_spans(database, [ledgers[run] for run in detailed])
+    spans, _ = read_spans(database, [logs[run] for run in detailed])
     mentions = read_mentions(database, detailed)
     sealed: dict[str, list[Sealed]] = {run: [] for run in rows}
     for entry in own_entries(database, (run for run, row in rows.items() if row.vault)).values():
@@ -77,7 +77,7 @@ def read_whole(database: ClickHouseDatabase, runs: Sequence[str]) -> dict[str, R
             detail=row.detail,
             vault=bool(row.vault),
             process=row.process,
-            digest=row.digest,
+            metrics=row.metrics,
             spans=spans.get(run, []),
             mentions=list(mentions[run]),
             sealed=sealed[run],

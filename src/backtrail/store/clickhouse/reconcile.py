@@ -33,23 +33,23 @@ def reconcile(
     database: ClickHouseDatabase, runs: Iterable[str], known: Mapping[str, ComputedSummary] | None = None
 ) -> Changes:
     """Call it within `changing`, and leave the chores that it returns. `known` saves reading spans back."""
-    settling, waiting = _Reconciler(database, dict(known or {})), list(runs)
+    reconciler, waiting = _Reconciler(database, dict(known or {})), list(runs)
     for _ in range(_ROUNDS):
-        if not (waiting := settling.round(waiting)):
-            return settling.finish()
+        if not (waiting := reconciler.round(waiting)):
+            return reconciler.finish()
     raise StoreUnavailable(f"Too many servers are changing the run {waiting[0]} at once. Try again.")
 
 
-def amend(
+def append_events(
     database: ClickHouseDatabase, runs: Iterable[str], decide: Callable[[RunEvents], list[RunEvent]]
 ) -> None:
     """Adds the facts that `decide` gives for each stored run, and brings those runs' rows up to them."""
     for some in slices(runs):
-        ledgers = read_many_events(database, some).values()
-        facts = [fact for ledger in ledgers if ledger.arrivals for fact in decide(ledger)]
-        changed = {fact.run for fact in facts}
+        logs = read_many_events(database, some).values()
+        events = [event for log in logs if log.arrivals for event in decide(log)]
+        changed = {event.run for event in events}
         with changing(database, changed) as left:
-            add_events(database, facts)
+            add_events(database, events)
             left += reconcile(database, changed)
 
 
@@ -58,23 +58,23 @@ def catch_up(database: ClickHouseDatabase, silence: timedelta) -> None:
     for _ in range(2):  # a run that has caught up may turn out to be silent
         if not (due := _due(database, silence)):
             return
-        _do_all(database, due)
+        _run_all_jobs(database, due)
 
 
 def finish_writes(database: ClickHouseDatabase) -> None:
     """Without waiting to see whether their writers do."""
-    _do_all(database, open_jobs(database, "job = 'write'"))
+    _run_all_jobs(database, open_jobs(database, "job = 'write'"))
 
 
-def _do_all(database: ClickHouseDatabase, due: Mapping[Job, int]) -> None:
+def _run_all_jobs(database: ClickHouseDatabase, due: Mapping[Job, int]) -> None:
     for some in slices(due):
-        _do(database, {chore: due[chore] for chore in some})
+        _run_jobs(database, {job: due[job] for job in some})
 
 
 def _due(database: ClickHouseDatabase, silence: timedelta) -> dict[Job, int]:
     started = now()
     limits = {"write": to_us(started - _WRITE_TIME), "running": to_us(started - silence)}
-    chores = open_jobs(
+    jobs = open_jobs(
         database,
         "job IN ('behind', 'write', 'running') AND (job = 'behind' OR startsWith(process, :host) "
         "OR time < if(job = 'write', :write, :running))",
@@ -83,35 +83,35 @@ def _due(database: ClickHouseDatabase, silence: timedelta) -> dict[Job, int]:
     )
     died = cache(has_died)
     return {
-        chore: times
-        for chore, times in chores.items()
-        if chore.job == "behind" or chore.time < limits[chore.job] or died(chore.process)
+        job: times
+        for job, times in jobs.items()
+        if job.job == "behind" or job.time < limits[job.job] or died(job.process)
     }
 
 
-def _do(database: ClickHouseDatabase, due: Mapping[Job, int]) -> None:
-    chores = [chore for chore, times in due.items() if times > 0]
-    cut_short = {chore.run for chore in chores if chore.job == "write"}
+def _run_jobs(database: ClickHouseDatabase, due: Mapping[Job, int]) -> None:
+    jobs = [job for job, times in due.items() if times > 0]
+    cut_short = {job.run for job in jobs if job.job == "write"}
     add_events(database, stored_arrivals(database, cut_short))  # or no ageing would ever find their chunks
-    ledgers = read_many_events(database, (chore.run for chore in chores))
-    facts = []
-    for chore in chores:
-        ledger = ledgers[chore.run]
-        if ledger.arrivals and chore.job == "write":
-            facts.append(ledger.touch())
-        elif ledger.arrivals and chore.job == "running" and chore.time == ledger.seen_at:
-            facts.append(ledger.next("silent", str(len(ledger.arrivals))))
-    add_events(database, facts)
-    left = reconcile(database, ledgers)
+    logs = read_many_events(database, (job.run for job in jobs))
+    events = []
+    for job in jobs:
+        log = logs[job.run]
+        if log.arrivals and job.job == "write":
+            events.append(log.touch())
+        elif log.arrivals and job.job == "running" and job.time == log.seen_at:
+            events.append(log.next("silent", str(len(log.arrivals))))
+    add_events(database, events)
+    left = reconcile(database, logs)
     # A chore that is being closed here must not be closed once more on top of that.
-    left = [(chore, times) for chore, times in left if times > 0 or chore not in due]
+    left = [(job, times) for job, times in left if times > 0 or job not in due]
     change_jobs(database, left + closing(due))
 
 
 class _Reconciler:
-    def __init__(self, database: ClickHouseDatabase, bases: dict[str, ComputedSummary]) -> None:
+    def __init__(self, database: ClickHouseDatabase, summaries: dict[str, ComputedSummary]) -> None:
         self._database = database
-        self._bases = bases
+        self._summaries = summaries
         self._stored: dict[str, RunRow] = {}
         self._ready: list[RunEvents] = []
         self._touched: list[int] = []
@@ -119,68 +119,68 @@ class _Reconciler:
 
     def round(self, runs: list[str]) -> list[str]:
         """Returns the runs that need another."""
-        ledgers = [ledger for ledger in read_many_events(self._database, runs).values() if ledger.arrivals]
-        self._stored |= read_rows(self._database, (each for each in ledgers if not self._fits(each)))
-        ledgers = [ledger for ledger in ledgers if not self._is_overtaken(ledger)]
-        self._work_out([ledger for ledger in ledgers if not self._fits(ledger)])
+        logs = [log for log in read_many_events(self._database, runs).values() if log.arrivals]
+        self._stored |= read_rows(self._database, (each for each in logs if not self._is_current(each)))
+        logs = [log for log in logs if not self._is_overtaken(log)]
+        self._compute([log for log in logs if not self._is_current(log)])
         again, places = [], []
-        for ledger in ledgers:
-            if not self._fits(ledger):
-                again.append(ledger.run)
-            elif (place := self._bases[ledger.run].place(ledger.stored_at)) in ledger.places:
-                self._ready.append(ledger)
+        for log in logs:
+            if not self._is_current(log):
+                again.append(log.run)
+            elif (place := self._summaries[log.run].place(log.stored_at)) in log.places:
+                self._ready.append(log)
             else:
-                again.append(ledger.run)
-                places.append(RunEvent(ledger.run, "place", place))
+                again.append(log.run)
+                places.append(RunEvent(log.run, "place", place))
         add_events(self._database, places)
         return again
 
     def finish(self) -> Changes:
-        reports = feedback_on(self._database, (ledger.run for ledger in self._ready))
+        reports = feedback_on(self._database, (log.run for log in self._ready))
         rows: list[RunRow] = []
-        chores: Changes = []
-        for ledger in self._ready:
-            basis = self._bases[ledger.run]
-            final = basis.digest and _finished(basis.digest, ledger, reports[ledger.run])
-            row = make_row(ledger, basis._replace(digest=final))
+        jobs: Changes = []
+        for log in self._ready:
+            computed = self._summaries[log.run]
+            final = computed.metrics and _finished(computed.metrics, log, reports[log.run])
+            row = make_row(log, computed._replace(metrics=final))
             rows += [
-                row if place == row.at and not ledger.gone else RunRow(place, ledger.run, ledger.revision)
-                for place in ledger.places
+                row if place == row.at and not log.gone else RunRow(place, log.run, log.revision)
+                for place in log.places
             ]
-            chores += _watching(self._stored.get(ledger.run), row) + _sweeping(ledger)
+            jobs += _watch_jobs(self._stored.get(log.run), row) + _sweep_jobs(log)
         self._database.insert("runs", RunRow._fields, rows)
         note_changes(self._database, self._touched + [row.at for row in rows])
-        return chores
+        return jobs
 
-    def _is_overtaken(self, ledger: RunEvents) -> bool:
+    def _is_overtaken(self, log: RunEvents) -> bool:
         """Another server wrote a newer row. It may not have told the rollups yet, so that is still done."""
-        stored = self._stored.get(ledger.run)
-        if overtaken := stored is not None and stored.revision > ledger.revision:
-            self._touched += {*ledger.places, self._stored[ledger.run].at}
+        stored = self._stored.get(log.run)
+        if overtaken := stored is not None and stored.revision > log.revision:
+            self._touched += {*log.places, self._stored[log.run].at}
         return overtaken
 
-    def _fits(self, ledger: RunEvents) -> bool:
-        basis = self._bases.get(ledger.run)
-        if basis is None or basis.arrivals != len(ledger.arrivals):
+    def _is_current(self, log: RunEvents) -> bool:
+        computed = self._summaries.get(log.run)
+        if computed is None or computed.arrivals != len(log.arrivals):
             return False
-        return not (ledger.silent and basis.digest and basis.digest.summary.stop == "running")
+        return not (log.silent and computed.metrics and computed.metrics.summary.stop == "running")
 
-    def _work_out(self, ledgers: list[RunEvents]) -> None:
-        for ledger in ledgers:
-            if stored := self._stored.get(ledger.run):
-                covered = stored.arrivals if stored.detail == "kept" else len(ledger.arrivals)
-                self._bases[ledger.run] = ComputedSummary(covered, stored.digest, stored.process)
-            if ledger.gone:
-                self._bases[ledger.run] = ComputedSummary(len(ledger.arrivals), None, "")
-        unknown = {ledger.run: ledger for ledger in ledgers if not self._fits(ledger)}
+    def _compute(self, logs: list[RunEvents]) -> None:
+        for log in logs:
+            if stored := self._stored.get(log.run):
+                covered = stored.arrivals if stored.detail == "kept" else len(log.arrivals)
+                self._summaries[log.run] = ComputedSummary(covered, stored.metrics, stored.process)
+            if log.gone:
+                self._summaries[log.run] = ComputedSummary(len(log.arrivals), None, "")
+        unknown = {log.run: log for log in logs if not self._is_current(log)}
         found, incomplete = read_spans(self._database, list(unknown.values()))
         # Chunks that a sweep has just taken leave a frozen row, which the next round finds. Only if they are
         # missing then too were they lost, as to a power cut, and what is left must do.
         doubtful, self._incomplete = incomplete - self._incomplete, self._incomplete | incomplete
         for run in found.keys() - doubtful:
-            ledger, spans = unknown[run], found[run]
-            worked = run_metrics(spans, from_us(ledger.stored_at), silent=ledger.silent)
-            self._bases[run] = ComputedSummary(len(ledger.arrivals), worked, process_of(spans))
+            log, spans = unknown[run], found[run]
+            metrics = run_metrics(spans, from_us(log.stored_at), silent=log.silent)
+            self._summaries[run] = ComputedSummary(len(log.arrivals), metrics, process_of(spans))
 
 
 def erasable(summary: Summary) -> set[str]:
@@ -193,18 +193,18 @@ def _tag_field(name: str) -> str:
     return blake2b(name.encode(), digest_size=4).hexdigest()
 
 
-def _finished(run: RunMetrics, ledger: RunEvents, reports: list[Feedback]) -> RunMetrics:
+def _finished(run: RunMetrics, log: RunEvents, reports: list[Feedback]) -> RunMetrics:
     summary = run.summary
-    if ledger.detail != "kept":
+    if log.detail != "kept":
         summary = structs.replace(summary, question=None)
-    if erased := ledger.keys("scrub"):
+    if erased := log.keys("scrub"):
         tags = {name: tag for name, tag in summary.tags.items() if _tag_field(name) not in erased}
         summary = structs.replace(summary, tags=tags, **{n: None for n in ("user", "session") if n in erased})
     run = RunMetrics(summary, run.tally)
     return with_feedback(run, reports) if reports else run
 
 
-def _watching(old: RunRow | None, new: RunRow) -> Changes:
+def _watch_jobs(old: RunRow | None, new: RunRow) -> Changes:
     """Only a higher revision closes a watch, and it opens its own if one is still needed."""
     rows = [(old, -1)] if old and old.revision < new.revision else []
     return [
@@ -214,13 +214,13 @@ def _watching(old: RunRow | None, new: RunRow) -> Changes:
     ]
 
 
-def _sweeping(ledger: RunEvents) -> Changes:
-    frozen = ledger.detail != "kept"
+def _sweep_jobs(log: RunEvents) -> Changes:
+    frozen = log.detail != "kept"
     jobs: dict[JobKind, bool] = {
-        "values": not ledger.vault,
+        "values": not log.vault,
         "spans": frozen,
-        "rows": frozen or bool(ledger.keys("scrub")),
-        "feedback": ledger.gone,
-        "run": ledger.gone,
+        "rows": frozen or bool(log.keys("scrub")),
+        "feedback": log.gone,
+        "run": log.gone,
     }
-    return [(Job(job, ledger.run, ledger.stored_at, ledger.revision), 1) for job in jobs if jobs[job]]
+    return [(Job(job, log.run, log.stored_at, log.revision), 1) for job in jobs if jobs[job]]

@@ -36,7 +36,7 @@ class RunRow(NamedTuple):
     tally: dict[str, int] = {}  # noqa: RUF012
 
     @property
-    def digest(self) -> RunMetrics | None:
+    def metrics(self) -> RunMetrics | None:
         return RunMetrics(unpack_summary(self.summary), self.tally) if self.state == "run" else None
 
 
@@ -44,11 +44,11 @@ class ComputedSummary(NamedTuple):
     """What was worked out from a run's first so many arrivals."""
 
     arrivals: int
-    digest: RunMetrics | None
+    metrics: RunMetrics | None
     process: str
 
     def place(self, stored_at: int) -> int:
-        started = self.digest.summary.started_at if self.digest else None
+        started = self.metrics.summary.started_at if self.metrics else None
         return to_us(started) if started else stored_at
 
 
@@ -61,24 +61,24 @@ def as_run(summary: bytes, at: int, stored_at: int, pinned: int, detail: Detail,
     )
 
 
-def make_row(ledger: RunEvents, basis: ComputedSummary) -> RunRow:
+def make_row(log: RunEvents, computed: ComputedSummary) -> RunRow:
     row = RunRow(
-        at=basis.place(ledger.stored_at),
-        run=ledger.run,
-        revision=ledger.revision,
+        at=computed.place(log.stored_at),
+        run=log.run,
+        revision=log.revision,
         state="trace",
-        stored_at=ledger.stored_at,
-        seen_at=ledger.seen_at,
-        arrivals=basis.arrivals,
-        process=basis.process if ledger.detail == "kept" else "",
-        pinned=int(ledger.pinned),
-        detail=ledger.detail,
-        vault=int(ledger.vault),
+        stored_at=log.stored_at,
+        seen_at=log.seen_at,
+        arrivals=computed.arrivals,
+        process=computed.process if log.detail == "kept" else "",
+        pinned=int(log.pinned),
+        detail=log.detail,
+        vault=int(log.vault),
     )
-    return _with_digest(row, basis.digest) if basis.digest else row
+    return _with_metrics(row, computed.metrics) if computed.metrics else row
 
 
-def _with_digest(row: RunRow, run: RunMetrics) -> RunRow:
+def _with_metrics(row: RunRow, run: RunMetrics) -> RunRow:
     summary = run.summary
     return row._replace(
         state="run",
@@ -96,18 +96,18 @@ def _with_digest(row: RunRow, run: RunMetrics) -> RunRow:
     )
 
 
-def placed(condition: str) -> str:
+def by_run_id(condition: str) -> str:
     """Picks rows by a condition on their ids, without reading the table through."""
     return f"(at, run) IN (SELECT time, run FROM facts WHERE kind = 'place' AND {condition})"
 
 
-def read_rows(database: ClickHouseDatabase, ledgers: Iterable[RunEvents]) -> dict[str, RunRow]:
+def read_rows(database: ClickHouseDatabase, logs: Iterable[RunEvents]) -> dict[str, RunRow]:
     """Leaves out a run that has no row at any place that its ledger knows."""
     sql = (
         f"SELECT {', '.join(RunRow._fields)} FROM runs FINAL "
         "WHERE at IN :times AND run IN :ids AND state != 'void'"
     )
-    places = sorted((place, ledger.run) for ledger in ledgers for place in ledger.places)
+    places = sorted((place, log.run) for log in logs for place in log.places)
     rows = [RunRow(*row) for some in slices(places) for row in database.rows(sql, **as_columns(some))]
     return {row.run: row for row in sorted(rows, key=lambda row: row.revision)}
 

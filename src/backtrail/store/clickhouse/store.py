@@ -16,7 +16,7 @@ from backtrail.store.clickhouse.events import read_events
 from backtrail.store.clickhouse.feedback import all_feedback, feedback_on
 from backtrail.store.clickhouse.key_values import kv_put, read_namespace, read_namespaces
 from backtrail.store.clickhouse.listing import find_run, list_runs
-from backtrail.store.clickhouse.reconcile import amend, catch_up
+from backtrail.store.clickhouse.reconcile import append_events, catch_up
 from backtrail.store.clickhouse.rollups import count_runs, read_rollups
 from backtrail.store.clickhouse.schema import FORMAT
 from backtrail.store.clickhouse.vault import read_entries
@@ -38,7 +38,7 @@ class ClickHouseStore:
         self._silence = timedelta(minutes=retention.silence_minutes)
         self.clock = StoreClock(self)
         self._key_ids: set[str] = set()
-        self._next_tidy = self._settled_at = -math.inf
+        self._next_tidy = self._refreshed_at = -math.inf
 
     def write(self, batch: Batch) -> None:
         self.clock.before_write()
@@ -55,30 +55,30 @@ class ClickHouseStore:
 
     def runs(self, query: RunQuery) -> list[StoredRun]:
         # Findings ask for dozens of examples straight after the cells, which have settled them.
-        if not query.counted or time.monotonic() > self._settled_at + 1:
-            self._settle()
+        if not query.counted or time.monotonic() > self._refreshed_at + 1:
+            self._refresh_summaries()
         return list_runs(self.database, query)
 
     def run(self, run: str) -> StoredRun | None:
-        self._settle()
+        self._refresh_summaries()
         return find_run(self.database, run)
 
     def spans(self, run: str) -> list[Span]:
         return held_spans(self.database, run)
 
     def sealed(self, run: str) -> list[Sealed]:
-        ledger = read_events(self.database, run)
-        return read_entries(self.database, run) if ledger.arrivals and ledger.vault else []
+        log = read_events(self.database, run)
+        return read_entries(self.database, run) if log.arrivals and log.vault else []
 
     def rollups(self, scope: RunScope, grain: Grain) -> list[Rollup]:
-        self._settle()
+        self._refresh_summaries()
         return read_rollups(self.database, scope, grain)
 
     def feedback(self, run: str | None = None) -> list[Feedback]:
         return all_feedback(self.database) if run is None else feedback_on(self.database, [run])[run]
 
     def pin(self, run: str, pinned: bool) -> None:
-        amend(self.database, [run], lambda ledger: [ledger.next("pin" if pinned else "unpin")])
+        append_events(self.database, [run], lambda log: [log.next("pin" if pinned else "unpin")])
 
     def losses(self, since: datetime | None = None) -> dict[str, int]:
         sql = "SELECT reason, sum(count) FROM losses FINAL WHERE hour >= :since GROUP BY reason"
@@ -100,11 +100,11 @@ class ClickHouseStore:
     def key_ids(self) -> list[str]:
         return [key for (key,) in self.database.rows("SELECT DISTINCT id FROM key_ids ORDER BY id")]
 
-    def kv_put(self, shelf: str, key: str, document: bytes | None) -> None:
-        kv_put(self.database, shelf, key, document)
+    def kv_put(self, namespace: str, key: str, value: bytes | None) -> None:
+        kv_put(self.database, namespace, key, value)
 
-    def kv_items(self, shelf: str) -> dict[str, bytes]:
-        return read_namespace(self.database, shelf)
+    def kv_items(self, namespace: str) -> dict[str, bytes]:
+        return read_namespace(self.database, namespace)
 
     def kv_namespaces(self) -> list[str]:
         return read_namespaces(self.database)
@@ -127,8 +127,8 @@ class ClickHouseStore:
     def _catch_up(self) -> None:
         catch_up(self.database, self._silence)
 
-    def _settle(self) -> None:
+    def _refresh_summaries(self) -> None:
         # A store that cannot be written, such as one on a full disk, must still be readable.
         with suppress(StoreUnavailable):
             self._catch_up()
-        self._settled_at = time.monotonic()
+        self._refreshed_at = time.monotonic()

@@ -31,20 +31,18 @@ def write_batch(database: ClickHouseDatabase, batch: Batch) -> None:
     with changing(database, runs) as left:
         # Before the facts are read: then either this sees the run, or the run's writer sees the feedback.
         add_feedback(database, batch.feedback)
-        ledgers = read_many_events(database, runs)
-        arriving = _Arriving()
+        logs = read_many_events(database, runs)
+        pending = _PendingWrites()
         # A microsecond apart, runs that have no times of their own keep the order in which they came.
         for time, part in enumerate(batch.runs, to_us(now())):
-            if ledgers[part.id].detail == "kept":
-                arriving.add(part, ledgers[part.id], time)
-        add_chunks(database, arriving.chunks)
-        add_events(
-            database, arriving.facts + [ledgers[run].touch() for run in reported if ledgers[run].arrivals]
-        )
-        add_entries(database, arriving.sealed)
-        left += reconcile(database, arriving.due | reported, arriving.bases)
-        left += [(chore, 1) for chore in arriving.behind]
-    add_losses(database, now(), Counter(batch.losses) + Counter(spans_run_too_large=arriving.lost))
+            if logs[part.id].detail == "kept":
+                pending.add(part, logs[part.id], time)
+        add_chunks(database, pending.chunks)
+        add_events(database, pending.events + [logs[run].touch() for run in reported if logs[run].arrivals])
+        add_entries(database, pending.sealed)
+        left += reconcile(database, pending.due | reported, pending.summaries)
+        left += [(job, 1) for job in pending.behind]
+    add_losses(database, now(), Counter(batch.losses) + Counter(spans_run_too_large=pending.lost))
 
 
 def add_losses(
@@ -56,33 +54,33 @@ def add_losses(
     database.insert("losses", ("hour", "reason", "batch", "count"), rows)
 
 
-class _Arriving:
+class _PendingWrites:
     def __init__(self) -> None:
         self.chunks: list[Chunk] = []
-        self.facts: list[RunEvent] = []
-        self.bases: dict[str, ComputedSummary] = {}
+        self.events: list[RunEvent] = []
+        self.summaries: dict[str, ComputedSummary] = {}
         self.due: set[str] = set()
         self.behind: list[Job] = []
         self.sealed: list[Sealed] = []
         self.lost = 0  # spans past a run's limit
 
-    def add(self, sent: RunPart, ledger: RunEvents, time: int) -> None:
-        part = within_limit(sent, ledger.received)
+    def add(self, sent: RunPart, log: RunEvents, time: int) -> None:
+        part = within_limit(sent, log.received)
         self.lost += len(sent.spans) - len(part.spans)
-        self.sealed += part.sealed if ledger.vault else []
+        self.sealed += part.sealed if log.vault else []
         if sent.spans and not part.spans:
             return
         spans = latest(part.spans)
-        chunk = make_chunk(part.id, ledger.next("spans", time=time).time, spans, part.mentions)
-        if not (ledger.arrivals and ledger.arrivals[-1].key == chunk.key):
+        chunk = make_chunk(part.id, log.next("spans", time=time).time, spans, part.mentions)
+        if not (log.arrivals and log.arrivals[-1].key == chunk.key):
             self.chunks.append(chunk)
-            self.facts.append(chunk.fact)
-        if not ledger.arrivals:
-            basis = self.bases[part.id] = ComputedSummary(
+            self.events.append(chunk.event)
+        if not log.arrivals:
+            computed = self.summaries[part.id] = ComputedSummary(
                 1, run_metrics(spans, from_us(chunk.time)), process_of(spans)
             )
-            self.facts.append(RunEvent(part.id, "place", basis.place(chunk.time)))
-        if _may_lag(ledger.received, chunk.size):
+            self.events.append(RunEvent(part.id, "place", computed.place(chunk.time)))
+        if _may_lag(log.received, chunk.size):
             self.behind.append(Job("behind", part.id, chunk.time))
         else:
             self.due.add(part.id)

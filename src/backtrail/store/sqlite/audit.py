@@ -32,12 +32,12 @@ MIGRATIONS = (
     """,
 )
 
-_LINK_FIELDS = ChainEntry.__struct_fields__[:-1]
+_CHAIN_FIELDS = ChainEntry.__struct_fields__[:-1]
 _ENTRY_FIELDS = Entry.__struct_fields__[:-1]
-_COLUMNS = ", ".join(_LINK_FIELDS + _ENTRY_FIELDS)
+_COLUMNS = ", ".join(_CHAIN_FIELDS + _ENTRY_FIELDS)
 _INSERT = (
     f"INSERT OR IGNORE INTO audit_links ({_COLUMNS}, terms) "
-    f"VALUES ({'?, ' * len(_LINK_FIELDS + _ENTRY_FIELDS)}?) RETURNING n"
+    f"VALUES ({'?, ' * len(_CHAIN_FIELDS + _ENTRY_FIELDS)}?) RETURNING n"
 )
 _TERMS = "json_each(iif(json_valid(terms), terms, '[]'))"
 # Terms are read through their index, so that a link hidden from `why` no longer matches its hash.
@@ -69,16 +69,16 @@ class SQLiteAudit:
             held = "SELECT 1 FROM audit_links WHERE run = ? AND id = ? LIMIT 1"
             new = [entry for entry in entries if not connection.execute(held, (entry.run, entry.id)).get]
             own = list(connection.execute("SELECT chain, seq, hash FROM own_chain"))
-            if links := chained(Head(*own[0]) if own else new_chain(), new):
-                _insert(connection, links)
-                last = links[-1]
+            if records := chained(Head(*own[0]) if own else new_chain(), new):
+                _insert(connection, records)
+                last = records[-1]
                 connection.execute(
                     "REPLACE INTO own_chain VALUES (?, ?, ?)", (last.chain, last.seq, last.hash)
                 )
 
-    def receive(self, links: Sequence[ChainEntry]) -> None:
+    def receive(self, records: Sequence[ChainEntry]) -> None:
         with self.database.write() as connection:
-            _insert(connection, links)
+            _insert(connection, records)
 
     def heads(self) -> list[Head]:
         # Hops from chain to chain along the index, where GROUP BY would read every link.
@@ -98,7 +98,7 @@ class SQLiteAudit:
 
     def read(self, chain: str, after: int, limit: int) -> list[ChainEntry]:
         sql = f"{_SELECT} WHERE chain = ? AND seq > ? ORDER BY seq LIMIT ?"
-        return [_link(row) for row in self._rows(sql, (chain, after, limit))]
+        return [_chain_entry(row) for row in self._rows(sql, (chain, after, limit))]
 
     def find(self, query: AuditQuery) -> list[ChainEntry]:
         given = {name: getattr(query, name) for name in _CONDITIONS}
@@ -109,7 +109,7 @@ class SQLiteAudit:
         }
         where = " AND ".join(_CONDITIONS[name] for name in values) or "1"
         sql = f"{_SELECT} WHERE {where} ORDER BY at_us DESC LIMIT :limit"
-        return [_link(row) for row in self._rows(sql, values | {"limit": query.limit or -1})]
+        return [_chain_entry(row) for row in self._rows(sql, values | {"limit": query.limit or -1})]
 
     def erase(self, hashes: Sequence[str]) -> None:
         emptied = "UPDATE audit_links SET line = '', sealed = x'', terms = '[]'"
@@ -125,16 +125,16 @@ class SQLiteAudit:
 
     def _remove(self, change: str, where: str, values: tuple[Any, ...]) -> None:
         """A page a transaction, since an agent may be waiting to enter an intent."""
-        links = self._rows(f"SELECT n, hash FROM audit_links WHERE {where} ORDER BY n", values)
-        for start in range(0, len(links), PAGE):
+        records = self._rows(f"SELECT n, hash FROM audit_links WHERE {where} ORDER BY n", values)
+        for start in range(0, len(records), PAGE):
             with self.database.write() as connection:
                 # Another process may have removed the link, and its number been taken again.
                 connection.executemany(
                     "DELETE FROM audit_terms WHERE link = ?1 AND term IN "
                     f"(SELECT value FROM audit_links, {_TERMS} WHERE n = ?1 AND hash = ?2)",
-                    links[start : start + PAGE],
+                    records[start : start + PAGE],
                 )
-                connection.executemany(f"{change} WHERE n = ? AND hash = ?", links[start : start + PAGE])
+                connection.executemany(f"{change} WHERE n = ? AND hash = ?", records[start : start + PAGE])
 
     def _rows(self, sql: str, values: Any = ()) -> list[tuple[Any, ...]]:
         if not self.database.path.exists():
@@ -163,17 +163,17 @@ class Journal(SQLiteAudit):
         ignores repeats."""
         sent, waiting = 0, self.pending()
         while sent < waiting and (rows := self._rows(f"{_SELECT} ORDER BY n LIMIT ?", (page,))):
-            links = [_link(row) for row in rows]
-            deliver(links)
-            self._remove(_DELETE, _CHAIN_START, (links[-1].chain, links[-1].seq))
-            sent += len(links)
+            records = [_chain_entry(row) for row in rows]
+            deliver(records)
+            self._remove(_DELETE, _CHAIN_START, (records[-1].chain, records[-1].seq))
+            sent += len(records)
         return sent
 
 
-def _insert(connection: Connection, links: Sequence[ChainEntry]) -> None:
-    for link in links:
-        entry = link.entry
-        row = [getattr(link, name) for name in _LINK_FIELDS] + [
+def _insert(connection: Connection, records: Sequence[ChainEntry]) -> None:
+    for record in records:
+        entry = record.entry
+        row = [getattr(record, name) for name in _CHAIN_FIELDS] + [
             getattr(entry, name) for name in _ENTRY_FIELDS
         ]
         terms = _as_json(entry.terms)
@@ -183,7 +183,7 @@ def _insert(connection: Connection, links: Sequence[ChainEntry]) -> None:
             )
 
 
-def _link(row: tuple[Any, ...]) -> ChainEntry:
+def _chain_entry(row: tuple[Any, ...]) -> ChainEntry:
     chain, seq, previous, content_hash, own_hash, *fields, terms = row
     entry = Entry(**dict(zip(_ENTRY_FIELDS, fields, strict=True)), terms=(terms or "").split())
     return ChainEntry(chain, seq, previous, content_hash, own_hash, entry)

@@ -21,14 +21,14 @@ Rows = list[Any]  # what a query gives is known from its SQL alone
 _BUSY_SLICE_MS = 50
 _READ_DEADLINE_MS = 5000
 _FORK_WAIT_S = 5.0
-_CURES: dict[type[Exception], str] = {
+_HINTS: dict[type[Exception], str] = {
     apsw.BusyError: "Another process holds it; try again when that one is done.",
     apsw.FullError: "Free some disk space, for example with `backtrail prune`.",
     apsw.CorruptError: "Move it aside and restore a backup, or let Backtrail start a new one.",
     apsw.NotADBError: "Move it aside and restore a backup, or let Backtrail start a new one.",
 }
-_FAULTS: tuple[type[Exception], ...] = (
-    *_CURES,
+_STORAGE_ERRORS: tuple[type[Exception], ...] = (
+    *_HINTS,
     apsw.IOError,
     apsw.CantOpenError,
     apsw.ReadOnlyError,
@@ -208,9 +208,9 @@ class SQLiteDatabase:
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except _FAULTS as error:
-            cure = _CURES.get(type(error), "Check the folder's permissions and free space, or BACKTRAIL_DIR.")
-            raise StoreUnavailable(f"Cannot use {self.path}: {error}. {cure}") from error
+        except _STORAGE_ERRORS as error:
+            hint = _HINTS.get(type(error), "Check the folder's permissions and free space, or BACKTRAIL_DIR.")
+            raise StoreUnavailable(f"Cannot use {self.path}: {error}. {hint}") from error
 
     def _hold_for_fork(self) -> bool:
         """SQLite's locks do not survive a fork, so no connection may be open across one."""

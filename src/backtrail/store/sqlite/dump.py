@@ -16,7 +16,7 @@ _RUN_OF = "coalesce((SELECT id FROM runs WHERE seq = {0}), 'gone-' || {0})"
 _ENTRIES = f"SELECT {_RUN_OF.format('vault.run')}, id, blob, {_RUN_OF.format('base_run')}, base_id FROM vault"
 
 
-def whole_runs(database: SQLiteDatabase) -> Iterator[list[RunDump]]:
+def dump_runs(database: SQLiteDatabase) -> Iterator[list[RunDump]]:
     last = 0
     while True:
         page: list[RunDump] = []
@@ -28,7 +28,7 @@ def whole_runs(database: SQLiteDatabase) -> Iterator[list[RunDump]]:
                 (last,),
             ).fetchall()
             for last, *row in rows:
-                run, run_size = _whole_run(connection, last, row)
+                run, run_size = _dump_run(connection, last, row)
                 page.append(run)
                 if (size := size + run_size) > _PAGE_BYTES:
                     break
@@ -57,7 +57,7 @@ def hourly_losses(database: SQLiteDatabase) -> dict[int, dict[str, int]]:
     return losses
 
 
-def _whole_run(connection: Connection, seq: int, row: list[Any]) -> tuple[RunDump, int]:
+def _dump_run(connection: Connection, seq: int, row: list[Any]) -> tuple[RunDump, int]:
     """With its size as stored."""
     run, stored_at, seen_at, pinned, detail, vault, process, summary, tally = row
     sql = "SELECT mentions, spans FROM chunks WHERE run = ? ORDER BY rowid"
@@ -71,7 +71,7 @@ def _whole_run(connection: Connection, seq: int, row: list[Any]) -> tuple[RunDum
         detail=detail,
         vault=bool(vault),
         process=process or "",
-        digest=RunMetrics(unpack_summary(summary), unpack_tally(tally)) if summary else None,
+        metrics=RunMetrics(unpack_summary(summary), unpack_tally(tally)) if summary else None,
         spans=unpack_spans(spans for _, spans in chunks),
         mentions=list({mention for mentions, _ in chunks for mention in mentions.split()}),
         sealed=sealed,

@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 _SLICE = 250
 _MERGE_PAGES = 500
-_UNSETTLED = "(received != digested OR stop = 'running')"
+_STALE = "(received != digested OR stop = 'running')"
 
 # An entry goes if it belongs to these runs, or lay under their histories and belongs to no run that is held,
 # unless an entry that stays builds on it.
@@ -50,7 +50,7 @@ class SQLiteEraser:
             with self._database.read() as connection:
                 rows: Rows = connection.execute(
                     "SELECT id, agent, stored_at, at IS NOT NULL, "
-                    f"notable OR {_UNSETTLED}, pinned, vault "
+                    f"notable OR {_STALE}, pinned, vault "
                     f"FROM runs WHERE seq {AMONG} AND stored_at < ? AND detail = 'kept' ORDER BY seq",
                     (str(seqs), to_us(stored_before)),
                 ).fetchall()
@@ -115,9 +115,9 @@ def _freeze(editor: RunEditor, ids: list[str], why: Detail) -> None:
     unpinned = "" if why == "forgotten" else "AND NOT pinned"
     due = f"FROM runs WHERE id {AMONG} AND +detail = 'kept' {unpinned}"
     # No more spans will count, so a summary must first catch up, and a run still going never ends.
-    unsettled = f"SELECT id {due} AND {_UNSETTLED}"
+    unsettled = f"SELECT id {due} AND {_STALE}"
     for (run,) in list(connection.execute(unsettled, (pack_ids(ids),))):
-        editor.redigest(run, silent=True)
+        editor.summarise_again(run, silent=True)
     rows: Rows = connection.execute(f"SELECT seq, summary {due}", (pack_ids(ids),)).fetchall()
     _drop_spans(connection, [seq for seq, _ in rows])
     connection.executemany(

@@ -56,14 +56,14 @@ def _change_row(
 
 
 def read_rollups(connection: Connection, scope: RunScope, grain: Grain) -> list[Rollup]:
-    cells: dict[tuple[datetime, Cohort], Rollup] = {}
+    rollups: dict[tuple[datetime, Cohort], Rollup] = {}
     for at, cohort, tally in _pieces(connection, scope, grain):
         start = floor(from_us(at), grain)
-        if cell := cells.get((start, cohort)):
-            add_counters(cell.tally, tally)
+        if rollup := rollups.get((start, cohort)):
+            add_counters(rollup.tally, tally)
         else:
-            cells[start, cohort] = Rollup(start, cohort, tally)
-    return sorted(cells.values(), key=lambda cell: cell.start)
+            rollups[start, cohort] = Rollup(start, cohort, tally)
+    return sorted(rollups.values(), key=lambda rollup: rollup.start)
 
 
 def _pieces(

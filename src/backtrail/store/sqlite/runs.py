@@ -34,15 +34,15 @@ _DIGEST_MARKS = ", ".join("?" * 11)
 class Arrival:
     """A part of a run, with the work done that needs no lock, on the guess that the run is new."""
 
-    __slots__ = ("at", "chunk", "columns", "digest", "part", "process")
+    __slots__ = ("at", "chunk", "columns", "metrics", "part", "process")
 
     def __init__(self, part: RunPart, at: datetime) -> None:
         spans = latest(part.spans)
         self.part = part
         self.at = to_us(at)
         self.chunk = pack_spans(spans)
-        self.digest = run_metrics(spans, at)
-        self.columns = metrics_columns(self.digest, self.at)
+        self.metrics = run_metrics(spans, at)
+        self.columns = metrics_columns(self.metrics, self.at)
         self.process = process_of(spans) or None
 
 
@@ -59,7 +59,7 @@ class _Row(Struct):
     tally: bytes | None
 
     @property
-    def digest(self) -> RunMetrics | None:
+    def metrics(self) -> RunMetrics | None:
         if self.summary is None or self.tally is None:
             return None
         return RunMetrics(unpack_summary(self.summary), unpack_tally(self.tally))
@@ -115,7 +115,7 @@ class RunEditor:
         )
         self._apply_feedback(report.run)
 
-    def redigest(self, run: str, *, silent: bool = False) -> None:
+    def summarise_again(self, run: str, *, silent: bool = False) -> None:
         """Also merges the run's chunks into one, which drops spans that were sent twice."""
         row = self._row(run)
         if row is None or row.detail != "kept":
@@ -129,7 +129,7 @@ class RunEditor:
             self._execute("DELETE FROM chunks WHERE run = ?", (row.seq,))
             self._execute("INSERT INTO chunks VALUES (?, ?, ?)", (row.seq, mentions, pack_spans(spans)))
         self._execute("UPDATE runs SET digested = received WHERE seq = ?", (row.seq,))
-        self._replace_digest(row, run_metrics(spans, from_us(row.stored_at), silent=silent))
+        self._replace_metrics(row, run_metrics(spans, from_us(row.stored_at), silent=silent))
 
     def _add_new(self, arrivals: list[Arrival]) -> None:
         last = self._execute("SELECT seq FROM sqlite_sequence WHERE name = 'runs'").get or 0
@@ -148,8 +148,8 @@ class RunEditor:
         )
         self._execute("INSERT INTO unindexed SELECT seq FROM runs WHERE seq > ?", (last,))
         for new in arrivals:
-            if new.digest:
-                self.rollups.count(new.columns[0], new.digest, +1)
+            if new.metrics:
+                self.rollups.count(new.columns[0], new.metrics, +1)
 
     def _extend(self, arrival: Arrival) -> None:
         part = arrival.part
@@ -170,20 +170,20 @@ class RunEditor:
             (*(row.seq, " ".join(part.mentions), arrival.chunk), row.seq, *seen, row.seq),
         )
         if received <= _ALWAYS_DIGEST or received * 4 >= row.digested * 5:
-            self.redigest(part.id)
+            self.summarise_again(part.id)
 
     def _apply_feedback(self, run: str) -> None:
         if row := self._row(run):
-            self._replace_digest(row, row.digest)
+            self._replace_metrics(row, row.metrics)
 
-    def _replace_digest(self, row: _Row, new: RunMetrics | None) -> None:
+    def _replace_metrics(self, row: _Row, new: RunMetrics | None) -> None:
         reports: Rows = self._execute(
             "SELECT record FROM feedback WHERE run = ? ORDER BY at", (row.id,)
         ).fetchall()
         if new and reports:
             new = with_feedback(new, (unpack_feedback(report) for (report,) in reports))
         columns = metrics_columns(new, row.stored_at)
-        if (old := row.digest) and row.at is not None:
+        if (old := row.metrics) and row.at is not None:
             self.rollups.count(row.at, old, -1)
         if new:
             self.rollups.count(columns[0], new, +1)

@@ -82,14 +82,14 @@ class SQLiteStore:
             return bool(connection.execute(sql, (run, sealed_id)).get)
 
     def runs(self, query: RunQuery) -> list[StoredRun]:
-        self._settle()
+        self._refresh_summaries()
         while (query.words or query.mentions) and index_slice(self.database):
             pass
         with self.database.read() as connection:
             return list_runs(connection, query)
 
     def run(self, run: str) -> StoredRun | None:
-        self._settle()
+        self._refresh_summaries()
         with self.database.read() as connection:
             return find_run(connection, run)
 
@@ -115,7 +115,7 @@ class SQLiteStore:
             return [Sealed(*row) for row in rows]
 
     def rollups(self, scope: RunScope, grain: Grain) -> list[Rollup]:
-        self._settle()
+        self._refresh_summaries()
         with self.database.read() as connection:
             return read_rollups(connection, scope, grain)
 
@@ -155,24 +155,24 @@ class SQLiteStore:
         with self.database.read() as connection:
             return [key for (key,) in connection.execute("SELECT id FROM key_ids")]
 
-    def kv_put(self, shelf: str, key: str, document: bytes | None) -> None:
+    def kv_put(self, namespace: str, key: str, value: bytes | None) -> None:
         with self.database.write() as connection:
-            if document is None:
-                connection.execute("DELETE FROM documents WHERE shelf = ? AND key = ?", (shelf, key))
+            if value is None:
+                connection.execute("DELETE FROM documents WHERE shelf = ? AND key = ?", (namespace, key))
             else:
-                connection.execute("REPLACE INTO documents VALUES (?, ?, ?)", (shelf, key, document))
+                connection.execute("REPLACE INTO documents VALUES (?, ?, ?)", (namespace, key, value))
 
-    def kv_items(self, shelf: str) -> dict[str, bytes]:
+    def kv_items(self, namespace: str) -> dict[str, bytes]:
         with self.database.read() as connection:
             sql = "SELECT key, document FROM documents WHERE shelf = ? ORDER BY key"
-            return dict(connection.execute(sql, (shelf,)))
+            return dict(connection.execute(sql, (namespace,)))
 
     def kv_namespaces(self) -> list[str]:
         with self.database.read() as connection:
-            return [shelf for (shelf,) in connection.execute("SELECT DISTINCT shelf FROM documents")]
+            return [namespace for (namespace,) in connection.execute("SELECT DISTINCT shelf FROM documents")]
 
     def tidy(self) -> bool:
-        self._settle()
+        self._refresh_summaries()
         return index_slice(self.database)
 
     def check(self) -> None:
@@ -187,17 +187,17 @@ class SQLiteStore:
         if "audit" in vars(self):
             self.audit.close()
 
-    def _settle(self) -> None:
+    def _refresh_summaries(self) -> None:
         """Brings up to date the summaries that lag behind their spans, or whose process has gone."""
         with self.database.read() as connection:
-            if not self._unsettled(connection):
+            if not self._stale_runs(connection):
                 return
         # A store that cannot be written, such as one on a full disk, must still be readable.
         with suppress(StoreUnavailable), editing_runs(self.database) as editor:
-            for run, silent in self._unsettled(editor.connection).items():
-                editor.redigest(run, silent=silent)
+            for run, silent in self._stale_runs(editor.connection).items():
+                editor.summarise_again(run, silent=silent)
 
-    def _unsettled(self, connection: Connection) -> dict[str, bool]:
+    def _stale_runs(self, connection: Connection) -> dict[str, bool]:
         silent_before = to_us(now() - self._silence)
         died = cache(has_died)
         rows = connection.execute(
