@@ -13,7 +13,7 @@ def read_namespace(
     """`deleted` gives those too, as empty."""
     rows = database.rows(
         "SELECT key, document FROM documents FINAL "
-        "WHERE shelf = :shelf AND (document IS NOT NULL OR :deleted) ORDER BY key",
+        "WHERE shelf = :namespace AND (document IS NOT NULL OR :deleted) ORDER BY key",
         namespace=namespace,
         deleted=int(deleted),
     )
