@@ -40,8 +40,12 @@ def pack_spans(spans: list[Span]) -> bytes:
     return compress(pack(spans))
 
 
+def unpack_chunk(chunk: bytes) -> list[Span]:
+    return _unpack_spans(decompress(chunk))
+
+
 def unpack_spans(chunks: Iterable[bytes]) -> list[Span]:
-    return latest(span for chunk in chunks for span in _unpack_spans(decompress(chunk)))
+    return latest(span for chunk in chunks for span in unpack_chunk(chunk))
 
 
 def latest(spans: Iterable[Span]) -> list[Span]:

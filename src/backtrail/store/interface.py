@@ -3,7 +3,7 @@
 A method that cannot reach its data raises `StoreUnavailable`. All may be called from any thread.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Literal, Protocol
 
@@ -37,6 +37,7 @@ class RunPart(Struct):
     spans: list[Span]
     sealed: list[Sealed] = []
     mentions: list[str] = []  # long hashes of the personal values found anywhere in these spans
+    masked_with: str = ""  # the `fingerprint` of the known values that its writer had: see `store/known.py`
 
 
 def within_limit(part: RunPart, received: int) -> RunPart:
@@ -50,11 +51,35 @@ def within_limit(part: RunPart, received: int) -> RunPart:
     )
 
 
+class KnownRecord(Struct, gc=False):
+    """Private values that a run has found, as encrypted hashes. Each writer of a run stores at least one."""
+
+    run: str
+    id: str
+    session: str = ""  # a keyed hash
+    holds: Literal["nothing", "personal", "withheld"] = "nothing"  # withheld values stay out of the vault too
+    blob: bytes = b""
+
+
+class RemaskTask(Struct, frozen=True):
+    """Stored text that may hold a value which was not known when it was written."""
+
+    run: str
+    whole_session: bool
+    sealed_too: bool
+    nonce: int  # so that finishing a task does not remove the same one added meanwhile
+
+
+# Takes spans, and returns their masked copies with the hashes that those mention, or None if nothing changes.
+SpanEditor = Callable[[list[Span]], tuple[list[Span], set[str]] | None]
+
+
 class Batch(Struct):
     runs: list[RunPart] = []
     feedback: list[Feedback] = []  # replaces feedback of the same id; may come before its run
     losses: dict[str, int] = {}  # what a writer gave up, by reason
     key_ids: list[str] = []  # the keys that this data needs, as `kind-id`
+    known: list[KnownRecord] = []  # one that comes again is ignored
 
 
 class StoredRun(Struct):
@@ -173,7 +198,47 @@ class Eraser(Protocol):
         """Makes what was dropped leave the disk."""
 
 
+class KnownStore(Protocol):
+    """Keeps the values that runs have found, and rewrites what was stored before they were found."""
+
+    def records(self, runs: Collection[str]) -> list[KnownRecord]:
+        """Return the records of these runs, oldest first and without their blobs."""
+
+    def blobs(self, records: Sequence[KnownRecord]) -> list[KnownRecord]:
+        """Return these records with their blobs."""
+
+    def runs_in(self, sessions: Collection[str], most: int) -> list[str]:
+        """Return the runs of the newest `most` records of each session."""
+
+    def pages(self) -> Iterator[list[KnownRecord]]:
+        """Yield all records, with their blobs."""
+
+    def drop(self, runs: Collection[str]) -> None: ...
+
+    def expire(self, stored_before: datetime) -> None:
+        """Delete old records, except those of runs that still have their detail."""
+
+    def add_tasks(self, tasks: Collection[RemaskTask]) -> None: ...
+
+    def tasks(self) -> list[RemaskTask]: ...
+
+    def finish(self, tasks: Collection[RemaskTask]) -> None:
+        """Make all replaced text leave the disk, and then remove these tasks."""
+
+    def rewrite(self, editors: Mapping[str, SpanEditor]) -> None:
+        """Edit every stored version of each run's spans, and bring its summary and index up to date."""
+
+    def reseal(self, entries: Sequence[Sealed]) -> None:
+        """Replace the blobs of vault entries that are stored."""
+
+    def commented(self, runs: Collection[str]) -> list[Feedback]:
+        """Return the feedback on these runs that has a comment."""
+
+
 class Store(Sink, Protocol):
+    @property
+    def known(self) -> KnownStore: ...
+
     @property
     def audit(self) -> AuditLog: ...
 

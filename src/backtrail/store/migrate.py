@@ -51,6 +51,7 @@ def migrate(
     copier.copy_keys_and_key_values()
     copier.copy_feedback()
     copier.copy_runs()
+    copier.copy_known_values()
     copier.copy_audit_log()
     copier.copy_losses()
     target.eraser.compact()  # of what the source has dropped since an earlier copy
@@ -105,6 +106,13 @@ class _Copier:
                 lambda names: own_entries(database, {run for run, _ in names}),
                 lambda missing: load_bases(database, missing),
             )
+
+    def copy_known_values(self) -> None:
+        source, target = self._source.known, self._target.known
+        for page in source.pages():
+            held = {record.id for record in target.records({record.run for record in page})}
+            self._target.write(Batch(known=[record for record in page if record.id not in held]))
+        target.add_tasks(source.tasks())
 
     def copy_audit_log(self) -> None:
         for head in self._source.audit.heads():

@@ -13,6 +13,7 @@ JobKind = Literal[
     "write",  # a change began at `time`; if `process` never finishes it, another does
     "behind",  # the run's row lags behind its spans
     "running",  # `process` last sent spans at `time`
+    "remask",  # a `RemaskTask`: `time` is its nonce, and `number` holds its flags
     # What a sweep must remove of the run that was stored at `time`:
     "values",
     "spans",

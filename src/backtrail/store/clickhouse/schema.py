@@ -94,6 +94,14 @@ TABLES = {
         "ORDER BY (run, id)",
         "written",
     ),
+    "known": Table(
+        f"{_RUN}, id String, session String CODEC(ZSTD(1)), holds LowCardinality(String), "
+        f"blob String CODEC(NONE), time Int64 CODEC(ZSTD(1)), {_FINDS_RUN}, "
+        "INDEX by_session session TYPE bloom_filter(0.001) GRANULARITY 1",
+        "ReplacingMergeTree",
+        f"PARTITION BY intDiv(time, {_DAY_US}) PRIMARY KEY run ORDER BY (run, id)",
+        granule=256,
+    ),
     "audit_links": Table(
         "chain String, seq UInt64, previous String, content_hash String, hash String, id String, "
         f"kind LowCardinality(String), {_RUN}, at_us Int64, entered_us Int64, facts String CODEC(ZSTD(1)), "

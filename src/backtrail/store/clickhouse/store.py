@@ -15,6 +15,7 @@ from backtrail.store.clickhouse.eraser import ClickHouseEraser
 from backtrail.store.clickhouse.events import read_events
 from backtrail.store.clickhouse.feedback import all_feedback, feedback_on
 from backtrail.store.clickhouse.key_values import kv_put, read_namespace, read_namespaces
+from backtrail.store.clickhouse.known import ClickHouseKnown, add_records
 from backtrail.store.clickhouse.listing import find_run, list_runs
 from backtrail.store.clickhouse.reconcile import append_events, catch_up
 from backtrail.store.clickhouse.rollups import count_runs, read_rollups
@@ -35,6 +36,7 @@ class ClickHouseStore:
         self.database = ClickHouseDatabase(parse_address(url))
         self.audit = ClickHouseAudit(self.database)
         self.eraser = ClickHouseEraser(self.database, self._catch_up)
+        self.known = ClickHouseKnown(self.database)
         self._silence = timedelta(minutes=retention.silence_minutes)
         self.clock = StoreClock(self)
         self._key_ids: set[str] = set()
@@ -44,6 +46,7 @@ class ClickHouseStore:
         self.clock.before_write()
         self.database.insert("key_ids", ["id"], zip(set(batch.key_ids) - self._key_ids))
         self._key_ids.update(batch.key_ids)
+        add_records(self.database, batch.known)
         write_batch(self.database, batch)
 
     def holds(self, run: str, sealed_id: str) -> bool:

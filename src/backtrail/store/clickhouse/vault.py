@@ -10,8 +10,8 @@ EntryName = tuple[str, str]  # run and id
 _COLUMNS = Sealed.__struct_fields__
 
 
-def add_entries(database: ClickHouseDatabase, entries: Iterable[Sealed]) -> None:
-    time = to_us(now())
+def add_entries(database: ClickHouseDatabase, entries: Iterable[Sealed], time: int | None = None) -> None:
+    time = time or to_us(now())
     rows = [(entry.run, entry.id, entry.blob, entry.base_run, entry.base_id, time) for entry in entries]
     database.insert("vault", (*_COLUMNS, "time"), rows)
 
@@ -28,7 +28,7 @@ def read_entries(database: ClickHouseDatabase, run: str) -> list[Sealed]:
         (entry.base_run, entry.base_id) for entry in entries.values() if entry.base_run and entry.base_id
     }
     borrowed = with_bases(database, bases - entries.keys())
-    sql = f"SELECT {', '.join(_COLUMNS)} FROM vault WHERE run IN :runs AND id IN :ids"
+    sql = f"SELECT {', '.join(_COLUMNS)} FROM vault WHERE run IN :runs AND id IN :ids ORDER BY time"
     for some in slices(borrowed):
         rows = database.rows(sql, runs=[name[0] for name in some], ids=[name[1] for name in some])
         entries |= {(row[0], row[1]): Sealed(*row) for row in rows if (row[0], row[1]) in borrowed}

@@ -94,6 +94,10 @@ class SQLiteDatabase:
             with self.write(synced=False) as connection:
                 connection.execute("PRAGMA incremental_vacuum(2000)").fetchall()
                 more = bool(connection.pragma("freelist_count"))
+        self.truncate_log()
+
+    def truncate_log(self) -> None:
+        """Empty the write-ahead log, the only place where overwritten or deleted bytes remain."""
         with self._explained(), self._writer_after(_truncate_log):
             pass
 

@@ -63,5 +63,16 @@ MIGRATIONS = (
     """,
     """
     -- Format 2.
+
+    -- See `KnownRecord` and `RemaskTask`.
+    CREATE TABLE known (
+        run TEXT NOT NULL, id TEXT NOT NULL, session TEXT NOT NULL, holds TEXT NOT NULL,
+        stored_at INTEGER NOT NULL, blob BLOB NOT NULL, UNIQUE (run, id)
+    );
+    CREATE INDEX known_by_session ON known (session) WHERE session != '';
+    CREATE INDEX known_by_age ON known (stored_at);
+    CREATE TABLE remask_tasks (
+        run TEXT, whole_session INTEGER, sealed_too INTEGER, nonce INTEGER, PRIMARY KEY (run, nonce)
+    ) WITHOUT ROWID;
     """,
 )

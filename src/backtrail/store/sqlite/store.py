@@ -25,6 +25,7 @@ from backtrail.store.interface import (
 from backtrail.store.liveness import has_died
 from backtrail.store.periods import floor
 from backtrail.store.sqlite.database import Connection, SQLiteDatabase
+from backtrail.store.sqlite.known import SQLiteKnown, add_records
 from backtrail.store.sqlite.listing import find_run, list_runs
 from backtrail.store.sqlite.rollups import read_rollups
 from backtrail.store.sqlite.runs import Arrival, editing_runs
@@ -45,6 +46,7 @@ class SQLiteStore:
         self.database = SQLiteDatabase(folder / "traces.db", MIGRATIONS)
         self._silence = timedelta(minutes=retention.silence_minutes)
         self.clock = StoreClock(self)
+        self.known = SQLiteKnown(self.database)
 
     @cached_property
     def audit(self) -> "SQLiteAudit":
@@ -65,6 +67,7 @@ class SQLiteStore:
         arrivals = [Arrival(part, start + timedelta(0, 0, place)) for place, part in enumerate(batch.runs)]
         with editing_runs(self.database) as editor:
             editor.add(arrivals)
+            add_records(editor.connection, batch.known, start)
             for report in batch.feedback:
                 editor.add_feedback(report)
             losses = Counter(batch.losses) + Counter(spans_run_too_large=editor.lost)

@@ -1,0 +1,110 @@
+"""Keeps known values in traces.db, and rewrites spans and vault entries in place."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from datetime import datetime
+
+from backtrail.store.codec import pack_spans, unpack_chunk, unpack_feedback
+from backtrail.store.interface import KnownRecord, RemaskTask, Sealed, SpanEditor
+from backtrail.store.sqlite.database import Connection, Rows, SQLiteDatabase
+from backtrail.store.sqlite.runs import AMONG, editing_runs, pack_ids
+from backtrail.trace.records import Feedback
+from backtrail.trace.times import to_us
+
+_PAGE = 500
+_HEADER = "run, id, session, holds"
+_SEQ = "(SELECT seq FROM runs WHERE id = ?)"
+
+
+def add_records(connection: Connection, records: Sequence[KnownRecord], at: datetime) -> None:
+    stored_at = to_us(at)
+    connection.executemany(
+        f"INSERT OR IGNORE INTO known ({_HEADER}, blob, stored_at) VALUES (?, ?, ?, ?, ?, ?)",
+        [(each.run, each.id, each.session, each.holds, each.blob, stored_at) for each in records],
+    )
+
+
+class SQLiteKnown:
+    def __init__(self, database: SQLiteDatabase) -> None:
+        self._database = database
+
+    def records(self, runs: Collection[str]) -> list[KnownRecord]:
+        sql = f"SELECT {_HEADER} FROM known WHERE run {AMONG} ORDER BY +rowid"
+        return [KnownRecord(*row) for row in self._rows(sql, [(pack_ids(list(runs)),)])] if runs else []
+
+    def blobs(self, records: Sequence[KnownRecord]) -> list[KnownRecord]:
+        sql = f"SELECT {_HEADER}, blob FROM known WHERE run = ? AND id = ?"
+        return [KnownRecord(*row) for row in self._rows(sql, [(each.run, each.id) for each in records])]
+
+    def runs_in(self, sessions: Collection[str], most: int) -> list[str]:
+        sql = "SELECT run FROM known WHERE session = ? AND session != '' ORDER BY rowid DESC LIMIT ?"
+        return [run for (run,) in self._rows(sql, [(session, most) for session in sessions])]
+
+    def pages(self) -> Iterator[list[KnownRecord]]:
+        sql, last = (
+            f"SELECT rowid, {_HEADER}, blob FROM known WHERE rowid > ? ORDER BY rowid LIMIT {_PAGE}",
+            0,
+        )
+        while rows := self._rows(sql, [(last,)]):
+            yield [KnownRecord(*row[1:]) for row in rows]
+            last = rows[-1][0]
+
+    def drop(self, runs: Collection[str]) -> None:
+        with self._database.write() as connection:
+            connection.execute(f"DELETE FROM known WHERE run {AMONG}", (pack_ids(list(runs)),))
+
+    def expire(self, stored_before: datetime) -> None:
+        sql = (
+            "DELETE FROM known WHERE rowid IN (SELECT rowid FROM known WHERE stored_at < ? AND NOT EXISTS "
+            f"(SELECT 1 FROM runs WHERE runs.id = known.run AND +detail = 'kept') LIMIT {_PAGE})"
+        )
+        more = True
+        while more:  # in short transactions, so that writers get their turn
+            with self._database.write(synced=False) as connection:
+                connection.execute(sql, (to_us(stored_before),))
+                more = connection.changes() == _PAGE
+
+    def add_tasks(self, tasks: Collection[RemaskTask]) -> None:
+        rows = [(task.run, task.whole_session, task.sealed_too, task.nonce) for task in tasks]
+        with self._database.write() as connection:
+            connection.executemany("INSERT OR IGNORE INTO remask_tasks VALUES (?, ?, ?, ?)", rows)
+
+    def tasks(self) -> list[RemaskTask]:
+        rows = self._rows("SELECT run, whole_session, sealed_too, nonce FROM remask_tasks", [()])
+        return [RemaskTask(run, bool(session), bool(sealed), nonce) for run, session, sealed, nonce in rows]
+
+    def finish(self, tasks: Collection[RemaskTask]) -> None:
+        self._database.truncate_log()  # `secure_delete` has cleared the file itself
+        with self._database.write(synced=False) as connection:
+            sql = "DELETE FROM remask_tasks WHERE run = ? AND nonce = ?"
+            connection.executemany(sql, [(task.run, task.nonce) for task in tasks])
+
+    def rewrite(self, editors: Mapping[str, SpanEditor]) -> None:
+        sql = f"SELECT rowid, run, mentions, spans FROM chunks WHERE run = {_SEQ}"
+        for run, edit in editors.items():
+            # Look first without the write lock. Most runs do not change, and the editor caches its work.
+            if not any(edit(unpack_chunk(row[-1])) for row in self._rows(sql, [(run,)])):
+                continue
+            with editing_runs(self._database) as editor:
+                chunks: Rows = editor.connection.execute(sql, (run,)).fetchall()
+                for rowid, seq, mentions, chunk in chunks:
+                    if edited := edit(unpack_chunk(chunk)):
+                        spans, added = edited
+                        editor.connection.execute(
+                            "UPDATE chunks SET mentions = ?, spans = ? WHERE rowid = ?;"
+                            "INSERT OR IGNORE INTO unindexed VALUES (?)",
+                            (" ".join(added.union(mentions.split())), pack_spans(spans), rowid, seq),
+                        )
+                editor.summarise_again(run)
+
+    def reseal(self, entries: Sequence[Sealed]) -> None:
+        with self._database.write() as connection:
+            sql = f"UPDATE vault SET blob = ? WHERE run = {_SEQ} AND id = ?"
+            connection.executemany(sql, [(entry.blob, entry.run, entry.id) for entry in entries])
+
+    def commented(self, runs: Collection[str]) -> list[Feedback]:
+        rows = self._rows(f"SELECT record FROM feedback WHERE run {AMONG}", [(pack_ids(list(runs)),)])
+        return [report for (record,) in rows if (report := unpack_feedback(record)).comment]
+
+    def _rows(self, sql: str, values: Rows) -> Rows:
+        with self._database.read() as connection:
+            return connection.executemany(sql, values).fetchall()
