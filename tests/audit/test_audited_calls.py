@@ -225,3 +225,41 @@ def test_a_journal_is_forwarded_once_though_an_acknowledgement_is_lost(tmp_path)
     journal.append([entry(4)])
     journal.forward(log.receive)
     assert [link.seq for link in log.find(AuditQuery())] == [4, 3, 2, 1]
+
+
+def test_why_takes_a_value_as_people_copy_it(workspace, prune):
+    serve(mail_to="olaf@example.com")
+    with backtrail.run("support") as run:
+        sent = send_mail(ANNA, "Hello")
+    prune(days=500)
+    for text in (
+        *(f"Anna Nowak <{ANNA}>", f'To: "Nowak, Anna" <{ANNA}>;', f"{ANNA},", f"({ANNA}).", f"'{ANNA}'"),
+        *(f"mailto:{ANNA}", "MAILTO:anna%40example.com?cc=olaf@example.com", f"{ANNA}, nobody@example.com"),
+        *(f"{sent['message_id']},", f"`{sent['key']}`", run.id[:8], f"run {run.id[:8].upper()}."),
+        *(f"support-2026-09-21-{run.id[:8]}", f"https://traces.example.com/runs/{run.id}?span=1"),
+    ):
+        assert [cause.run for cause in why(workspace, text)] == [run.id], text
+    assert len(why(workspace, f"{ANNA}; olaf@example.com")) == 2
+    assert [call.run for call in audit_list(workspace, run.id[:8])] == [run.id]
+
+
+def test_why_finds_a_confidential_call_by_its_recipient_but_confirms_no_guess(workspace, stored_bytes):
+    @backtrail.tool(effect="irreversible", confidential=True)
+    def send_offer(to, terms, price):
+        return {"envelope": "ENV-90417"}
+
+    send_offer(ANNA, "forty-one a share", 4100)
+    assert calls(workspace)[0].input is None
+    found = [len(why(workspace, text)) for text in (ANNA, "ENV-90417", "forty-one a share", "4100")]
+    assert found == [1, 1, 0, 0]
+    assert not any(text in stored_bytes() for text in (b"anna@", b"ENV-90417", b"forty-one"))
+
+
+def test_the_commands_say_when_there_is_more_and_what_is_not_a_write(cli):
+    for _ in range(3):
+        serve(mail_to=ANNA)
+    backtrail.tool(lambda address: "found", name="find_customer")("olaf@example.com")
+    assert backtrail.flush(30)
+    for command in (("why", ANNA), ("audit", "list")):
+        assert "there are more" in cli(*command, "--limit", 2).stdout
+    assert "may only have read" in cli("why", "olaf@example.com").stdout

@@ -8,9 +8,12 @@ from msgspec import structs
 from backtrail.audit.chain import AdminEvent, expire, record_admin_event, verify
 from backtrail.audit.entries import AuditQuery, Entry, Head, chained, walk
 from backtrail.errors import BacktrailError
-from backtrail.trace.times import from_us
 
 CHAIN = "0123456789ab"
+
+
+def entered_before(cutoff):
+    return lambda chained: chained.entry.entered_us < cutoff
 
 
 def entry(n, **fields):
@@ -103,7 +106,7 @@ def test_an_earlier_head_finds_a_cut_tail_a_rewritten_chain_and_a_missing_one(lo
     assert "the tail was cut" in verify(log, head(links[4])).problems[0]
     log.receive(chained(links[2].head, [entry(7), entry(8)]))
     assert "rewritten" in verify(log, head(links[4])).problems[0]
-    with pytest.raises(BacktrailError, match="no head"):
+    with pytest.raises(BacktrailError, match="not a valid head"):
         verify(log, head(links[4])[:-1])
 
 
@@ -129,11 +132,11 @@ def test_expiry_keeps_old_heads_good_and_chains_going(log, links):
     log.receive(links)
     log.append([entry(2, id="a" * 32)])
     head = verify(log).head
-    assert [expire(log, from_us(cutoff)) for cutoff in (1, 3, 3, 6)] == [0, 3, 0, 3]
+    assert [expire(log, entered_before(cutoff)) for cutoff in (1, 3, 3, 6)] == [0, 3, 0, 3]
     assert log.find(AuditQuery(kinds=["call"])) == []
     assert verify(log, head).ok
     log.receive(chained(links[-1].head, [entry(7)]))
     log.append([entry(8)])
     assert verify(log, head).ok
-    assert expire(log, from_us(2**55)) == 4  # the earlier notes of expiry too
+    assert expire(log, entered_before(2**55)) == 4  # the earlier notes of expiry too
     assert verify(log, head).ok

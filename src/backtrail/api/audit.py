@@ -1,6 +1,7 @@
-"""Reading the audit log."""
+"""Lists, opens and verifies the audit log."""
 
 import getpass
+import re
 from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
@@ -9,20 +10,21 @@ from msgspec import Struct
 
 from backtrail.api.registry import operation
 from backtrail.api.runs import find_run
-from backtrail.audit.calls import AuditedCall, CallEntries, accounts
-from backtrail.audit.chain import AdminEvent, ChainVerdict, admin_events, record_admin_event, verify
-from backtrail.audit.entries import AuditQuery, Entry, EntryKind
+from backtrail.audit.calls import AuditedCall, CallEntries, find_calls, read_rows
+from backtrail.audit.chain import AdminEvent, ChainVerdict, record_admin_event, verify
+from backtrail.audit.entries import CALL_KINDS, AuditLog, AuditQuery, EntryKind
 from backtrail.audit.terms import key_term
-from backtrail.errors import NotFound
+from backtrail.errors import BacktrailError, NotFound
 from backtrail.store.codec import decompress
-from backtrail.trace.times import from_us, parse_time, to_us
+from backtrail.trace.times import parse_time, to_us
 from backtrail.trace.values import decode
 from backtrail.workspace import Workspace
 
 asker: ContextVar[str | None] = ContextVar("asker", default=None)
 """A server sets it to the name of the token that asks."""
 
-_RUN_ID_DIGITS = 32
+_RUN_PREFIX = re.compile(r"(?:run |.*-\d{4}-\d\d-\d\d-|https?://\S+/runs/)?([0-9a-f]{8,32})(?:[?#]\S*)?")
+_ENTRY_NUMBER = re.compile(r"(?P<chain>[0-9a-f]+)-(?P<seq>[0-9]{1,18})")
 
 
 class SealedCall(Struct):
@@ -45,40 +47,56 @@ def audit_list(
     until: str | None = None,
     limit: int = 50,
     everything: bool = False,
+    entry: str | None = None,
 ) -> list[AuditedCall]:
-    """Write calls and reveals, newest first. `everything` adds reads by replays, erasures and expiry."""
+    """List write calls and reveals, newest first.
+
+    `everything` adds reads by replays, erasures and expiry. `entry` lists the row of one numbered entry.
+    """
+    log = workspace.store.audit
+    if entry:
+        return _rows_of_entry(log, entry)
     query = AuditQuery(
-        runs=[_run_id(workspace, run)] if run else (),
+        run_prefix=_run_prefix(workspace, run) if run else None,
         kinds=("reveal", "read", "forget", "expiry") if everything else ("reveal",),
         since_us=to_us(parse_time(since)) if since else None,
         until_us=to_us(parse_time(until)) if until else None,
         limit=max(limit, 0),
     )
-    log = workspace.store.audit
-    rows = [account.call for account in accounts(log, query, tool)]
-    rows += [
-        row for row in (_deed_row(*deed) for deed in admin_events(log, query)) if tool in (None, row.tool)
-    ]
+    admin = [row for row in read_rows(log, log.find(query)) if tool in (None, row.call.tool)]
+    rows = [row.call for row in find_calls(log, query, tool) + admin]
     return sorted(rows, key=lambda row: row.at, reverse=True)[: query.limit or None]
+
+
+def _rows_of_entry(log: AuditLog, number: str) -> list[AuditedCall]:
+    if not (named := _ENTRY_NUMBER.fullmatch(number.strip())):
+        raise BacktrailError(
+            f"{number!r} is not an entry's number. Write it as CHAIN-N, such as 9f3a61c07b2e-40."
+        )
+    found = log.read(named["chain"], int(named["seq"]) - 1, 1)
+    if found and found[0].entry.kind in CALL_KINDS:
+        found = log.find(AuditQuery(runs=[found[0].entry.run], kinds=CALL_KINDS))
+    return [row.call for row in read_rows(log, found) if named[0] in row.call.entries]
 
 
 @operation("auditor", changes=True)
 def audit_show(workspace: Workspace, call: str | None = None, span: str | None = None) -> list[SealedCall]:
-    """The calls of a run or with an idempotency key, else the newest call. This is entered as a reveal."""
+    """Return the calls of a run or an idempotency key, or else the newest call. This is audited."""
     log = workspace.store.audit
-    found = accounts(log, AuditQuery(terms=[key_term(call)]) if call else AuditQuery(limit=1))
+    found = find_calls(log, AuditQuery(terms=[key_term(call)]) if call else AuditQuery(limit=1))
     if call and not found:
-        found = accounts(log, AuditQuery(runs=[_run_id(workspace, call)]))
-    found = [account for account in found[::-1] if (account.call.span or "").startswith((span or "").lower())]
+        found = find_calls(log, AuditQuery(run_prefix=_run_prefix(workspace, call)))
+    found = [row for row in found[::-1] if (row.call.span or "").startswith((span or "").lower())]
     if not found:
         raise NotFound("The audit log has no such write call. `backtrail audit list` shows those it has.")
     only = found[0].call.span if len(found) == 1 else None
-    record(workspace, "reveal", "audited arguments", found[0].entries[0].run, only)
-    return [SealedCall(account.call, _sealed(account)) for account in found]
+    for run in dict.fromkeys(row.entries[0].entry.run for row in found):
+        record(workspace, "reveal", "audited arguments", run, only)
+    return [SealedCall(row.call, _sealed(row)) for row in found]
 
 
 def open_arguments(workspace: Workspace, call: SealedCall) -> Any:
-    """With the asker's own key: a server never needs the one that reads."""
+    """Decrypt a call's arguments with the caller's own key, so that a server never needs it."""
     return decode(decompress(workspace.reading_keys.unseal("audit", call.sealed))) if call.sealed else None
 
 
@@ -91,26 +109,16 @@ def record(workspace: Workspace, kind: EntryKind, what: str, run: str, span: str
     record_admin_event(workspace.store.audit, kind, AdminEvent(what, who(), span), run)
 
 
-def _run_id(workspace: Workspace, name: str) -> str:
-    """The audit log outlives summaries, so a whole id needs none."""
-    return (
-        name.lower()
-        if len(name) == _RUN_ID_DIGITS and name.isalnum()
-        else find_run(workspace, name).summary.id
-    )
+def run_prefix_in(text: str) -> str | None:
+    """Return the run id, or its first eight digits or more, in an id, a run's name or a link to a run."""
+    found = _RUN_PREFIX.fullmatch(text.strip().lower())
+    return found[1] if found else None
 
 
-def _sealed(account: CallEntries) -> bytes | None:
-    return next((entry.sealed for entry in account.entries if entry.sealed), None)
+def _run_prefix(workspace: Workspace, name: str) -> str:
+    """Resolve a run's name without its summary where possible, since the audit log outlives summaries."""
+    return run_prefix_in(name) or find_run(workspace, name).summary.id
 
 
-def _deed_row(entry: Entry, deed: AdminEvent) -> AuditedCall:
-    return AuditedCall(
-        run=entry.run or None,
-        span=deed.span,
-        tool=f"backtrail {entry.kind}",
-        outcome="ok",
-        at=from_us(entry.at_us),
-        user=deed.by,
-        input=deed.what,
-    )
+def _sealed(row: CallEntries) -> bytes | None:
+    return next((chained.entry.sealed for chained in row.entries if chained.entry.sealed), None)

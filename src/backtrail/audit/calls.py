@@ -1,61 +1,37 @@
-"""Write calls, folded from the audit entries that tell of them, in whatever order and however often.
-
-An entry holds a sketch of its span. The code that builds a run's tree then ties asks to tool spans and
-replies and merges duplicates, so the audit log counts calls as the trace does, long after the trace is gone.
-"""
+"""Reads audit entries as write calls, whatever their order and however often they were sent."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import datetime
+from functools import cache, partial
 from itertools import count
 from typing import Literal
 
 import msgspec
 from msgspec import Struct, structs
 
-from backtrail.audit.entries import AuditLog, AuditQuery, ChainEntry, Entry, EntryKind
-from backtrail.errors import BacktrailError
-from backtrail.trace.records import Effect, Rejection, Span, Status, ToolCall, ToolResult, Value
+from backtrail.audit.chain import AdminEvent, forgotten_hashes, is_sound, lost_its_content
+from backtrail.audit.entries import CALL_KINDS, AuditLine, AuditLog, AuditQuery, CallMetadata, ChainEntry
+from backtrail.audit.merging import Report, Reports, merge_reports, status_of
+from backtrail.trace.records import Effect
+from backtrail.trace.repair import derived_id
 from backtrail.trace.times import from_us
-from backtrail.trace.tree import build_tree
-from backtrail.trace.turns import rebuilt_id
 
-Outcome = Literal["unknown", "ok", "error", "rejected", "cancelled"]
-CALL_KINDS: tuple[EntryKind, ...] = ("intent", "outcome", "call", "ask", "reply")
-
-
-class CallMetadata(Struct, kw_only=True, omit_defaults=True):
-    """`Entry.facts` of a call."""
-
-    tool: str
-    effect: Effect | None = None
-    key: str | None = None
-    status: Status = "open"
-    agent: str | None = None
-    call_id: str | None = None
-    input_hash: str | None = None
-    index: int = 0  # of an ask or reply in its turn
-    # Of the span that tells of the call: the tool's, or a turn's.
-    span: str
-    parent: str | None = None
-    started_at: datetime | None = None
-    duration_s: float | None = None
-    order: int = 0
-    instrumentation: str = msgspec.field(default="decorator", name="via")
-    response_id: str | None = None
-
-
-class AuditLine(Struct, kw_only=True, omit_defaults=True):
-    """`Entry.line` of a call: masked previews."""
-
-    user: str | None = None
-    input: str | None = None
-    output: str | None = None
+Outcome = Literal["unknown", "ok", "error", "rejected", "cancelled", "paused"]
+Damage = Literal["edited", "wiped", "unreadable"]
+DAMAGE_NOTES: dict[Damage, str] = {
+    "edited": "Edited after it was written: it does not match its hash.",
+    "wiped": "Its content was removed, and no erasure is on record for it.",
+    "unreadable": "Damaged or edited: this entry cannot be read.",
+}
+_LATEST_US = 250_000_000_000_000_000  # in the year 9892: an edited time may be past what a datetime holds
 
 
 class AuditedCall(Struct, kw_only=True):
+    """A row of the audit log: a write call, or something that was done to the stores."""
+
     run: str | None
-    span: str | None
+    span: str | None = None
     tool: str
     key: str | None = None
     outcome: Outcome
@@ -67,114 +43,113 @@ class AuditedCall(Struct, kw_only=True):
     input: str | None = None
     output: str | None = None
     erased: bool = False  # by `forget --audit`
+    entries: list[str] = []  # their numbers, as `CHAIN-SEQ`
+    damage: Damage | None = None
 
 
 class CallEntries(Struct):
-    """A call, with the entries that it was folded from, the most telling first."""
+    """A row, with the entries that it was read from, the most reliable first."""
 
     call: AuditedCall
-    entries: list[Entry]
+    entries: list[ChainEntry]
 
 
-class _CallPart(Struct):
-    entry: Entry
-    facts: CallMetadata
-    line: AuditLine
-
-
-def accounts(log: AuditLog, query: AuditQuery, tool: str | None = None) -> list[CallEntries]:
-    """The calls of which some entry meets the query, newest first."""
-    # A call has several entries and `tool` is no condition of a store, so ask for more until enough are in.
+def find_calls(log: AuditLog, query: AuditQuery, tool: str | None = None) -> list[CallEntries]:
+    """Return the calls in the query's range of which some entry matches it, newest first."""
+    # A call has several entries and stores cannot filter by tool, so ask for more until there are enough.
     for attempt in count(1):
         limit = query.limit * 4**attempt
         found = log.find(structs.replace(query, kinds=CALL_KINDS, limit=limit))
-        runs, ids = list({link.entry.run for link in found}), {link.entry.id for link in found}
+        runs, ids = list({chained.entry.run for chained in found}), {chained.entry.id for chained in found}
         related = log.find(AuditQuery(runs=runs, kinds=CALL_KINDS)) if runs else []
-        met = [
-            account
-            for account in fold(related)
-            if tool in (None, account.call.tool) and any(entry.id in ids for entry in account.entries)
+        matching = [
+            row
+            for row in read_rows(log, related)
+            if tool in (None, row.call.tool)
+            and _is_in_range(row.entries[0].entry.at_us, query)
+            and any(chained.entry.id in ids for chained in row.entries)
         ]
-        if not limit or len(found) < limit or len(met) >= query.limit:
+        if not limit or len(found) < limit or len(matching) >= query.limit:
             break
-    return met[: query.limit or None]
+    return matching[: query.limit or None]
 
 
-def fold(links: Iterable[ChainEntry]) -> list[CallEntries]:
-    """Newest first."""
-    runs: dict[str, dict[str, _CallPart]] = defaultdict(dict)
-    for link in links:
-        runs[link.entry.run][link.entry.id] = _part(link.entry)
-    folded = [account for parts in runs.values() for account in _accounts_of_run(parts)]
-    return sorted(folded, key=lambda account: account.call.at)[::-1]
+def read_rows(log: AuditLog, entries: Iterable[ChainEntry]) -> list[CallEntries]:
+    """Return the rows that these entries make, newest first. A damaged entry marks its row and no other."""
+    rows: list[CallEntries] = []
+    runs: defaultdict[str, dict[str, Report]] = defaultdict(dict)
+    for chained in entries:
+        entry = chained.entry
+        try:
+            if entry.kind in CALL_KINDS:
+                metadata = msgspec.json.decode(entry.facts, type=CallMetadata)
+                line = msgspec.json.decode(entry.line or "{}", type=AuditLine)
+                runs[entry.run][entry.id] = Report(chained, metadata, line)
+            else:
+                rows.append(_admin_row(chained, msgspec.json.decode(entry.facts, type=AdminEvent)))
+        except (msgspec.DecodeError, RecursionError):
+            rows.append(_bare_row(chained, "(unreadable entry)", "unreadable"))
+    rows += [row for reports in runs.values() for row in _rows_of_run(list(reports.values()))]
+    forgotten = cache(partial(forgotten_hashes, log))
+    for row in rows:
+        emptied = {chained.hash for chained in row.entries if lost_its_content(chained)}
+        row.call.entries = [each.number for each in sorted(row.entries, key=lambda each: each.seq)]
+        if not all(map(is_sound, row.entries)):
+            row.call.damage = row.call.damage or "edited"
+        elif emptied and not emptied <= forgotten():
+            row.call.damage = "wiped"
+        else:
+            row.call.erased = bool(emptied)
+    return sorted(rows, key=lambda row: (row.call.at, row.entries[0].seq), reverse=True)
 
 
-def _part(entry: Entry) -> _CallPart:
-    try:
-        facts = msgspec.json.decode(entry.facts, type=CallMetadata)
-        return _CallPart(entry, facts, msgspec.json.decode(entry.line or "{}", type=AuditLine))
-    except msgspec.DecodeError as error:
-        raise BacktrailError("An audit entry is damaged: `backtrail audit verify` says which.") from error
+def _is_in_range(at_us: int, query: AuditQuery) -> bool:
+    started = query.since_us is None or at_us >= query.since_us
+    return started and (query.until_us is None or at_us < query.until_us)
 
 
-def _accounts_of_run(parts: dict[str, _CallPart]) -> Iterator[CallEntries]:
-    by_span: dict[str, list[_CallPart]] = defaultdict(list)
-    for part in sorted(parts.values(), key=lambda part: (part.entry.kind == "intent", part.facts.index)):
-        by_span[part.facts.span].append(part)
-    for tool in build_tree([_sketch(of_span) for of_span in by_span.values()]):
-        if tool.kind == "tool":
-            own = by_span.get(tool.id, [])
-            drawn_on = [parts[value.preview] for value in (tool.input, tool.output) if value]
-            yield _account(tool, own + [part for part in drawn_on if part not in own])
+def _rows_of_run(reports: Reports) -> Iterator[CallEntries]:
+    calls = merge_reports(reports)
+    yield from map(_call_row, calls)
+    # An edit may be the very reason why an entry belongs to no call.
+    for report in set(reports).difference(*calls):
+        if not is_sound(report.chained):
+            yield _bare_row(report.chained, report.metadata.tool, "edited")
 
 
-def _sketch(parts: list[_CallPart]) -> Span:
-    """Its previews are entry ids, to find the entries again wherever the tree puts their values."""
-    entry, facts, line = parts[0].entry, parts[0].facts, parts[0].line
-    span = Span(run=entry.run, id=facts.span, kind="model", name="turn")
-    for field in ("parent", "started_at", "duration_s", "order", "instrumentation", "response_id"):
-        setattr(span, field, getattr(facts, field))
-    if entry.kind in ("ask", "reply"):
-        span.asks = [_ask(part) for part in parts if part.entry.kind == "ask"]
-        span.replies = [_reply(part) for part in parts if part.entry.kind == "reply"]
-    else:
-        span.kind, span.name, span.status, span.call_id = "tool", facts.tool, facts.status, facts.call_id
-        span.input = None if line.input is None else _value(parts[0])
-        span.output = None if line.output is None else _value(parts[0])
-    return span
-
-
-def _ask(part: _CallPart) -> ToolCall:
-    return ToolCall(part.facts.call_id, part.facts.tool, _value(part))
-
-
-def _reply(part: _CallPart) -> ToolResult:
-    rejection = Rejection("", "") if part.facts.status == "rejected" else None
-    return ToolResult(part.facts.call_id, part.facts.tool, _value(part), rejection)
-
-
-def _value(part: _CallPart) -> Value:
-    return Value(part.entry.id, 0, part.facts.input_hash)
-
-
-def _account(tool: Span, parts: list[_CallPart]) -> CallEntries:
-    entry, facts = parts[0].entry, parts[0].facts
+def _call_row(reports: Reports) -> CallEntries:
+    first, status = reports[0], status_of(reports)
+    metadata = first.metadata
     call = AuditedCall(
-        run=entry.run,
-        span=rebuilt_id(facts.span, facts.index) if entry.kind == "ask" else facts.span,
-        tool=facts.tool,
-        key=_first(part.facts.key for part in reversed(parts)),  # an intent's has met no masker
-        outcome="unknown" if tool.status == "open" else tool.status,
-        at=from_us(entry.at_us),
-        effect=facts.effect,
-        after_the_fact=entry.kind not in ("intent", "outcome"),
-        agent=_first(part.facts.agent for part in parts),
-        user=_first(part.line.user for part in parts),
-        input=_first(part.line.input for part in parts),
-        output=_first(part.line.output for part in parts),
-        erased=not entry.has_content,
+        run=first.chained.entry.run,
+        span=derived_id(metadata.span, metadata.index) if first.kind == "ask" else metadata.span,
+        tool=metadata.tool,
+        key=_first(report.metadata.key for report in reversed(reports)),  # an intent's key is never masked
+        outcome="unknown" if status == "open" else status,
+        at=_time_of(first.chained),
+        effect=metadata.effect,
+        after_the_fact=first.kind not in ("intent", "outcome"),
+        agent=_first(report.metadata.agent for report in reports),
+        user=_first(report.line.user for report in reports),
+        input=_first(report.line.input for report in reports),
+        output=_first(report.line.output for report in reports),
     )
-    return CallEntries(call, [part.entry for part in parts])
+    return CallEntries(call, [report.chained for report in reports])
+
+
+def _admin_row(chained: ChainEntry, event: AdminEvent) -> CallEntries:
+    row = _bare_row(chained, f"backtrail {chained.entry.kind}", None)
+    row.call = structs.replace(row.call, span=event.span, outcome="ok", user=event.by, input=event.what)
+    return row
+
+
+def _bare_row(chained: ChainEntry, tool: str, damage: Damage | None) -> CallEntries:
+    run, at = chained.entry.run or None, _time_of(chained)
+    return CallEntries(AuditedCall(run=run, tool=tool, outcome="unknown", at=at, damage=damage), [chained])
+
+
+def _time_of(chained: ChainEntry) -> datetime:
+    return from_us(min(max(chained.entry.at_us, 0), _LATEST_US))
 
 
 def _first(texts: Iterable[str | None]) -> str | None:

@@ -1,11 +1,12 @@
-"""Checking the audit log's chains, and the two ways in which it may lawfully lose something.
+"""Verifies the audit log's chains, and expires their oldest entries.
 
-Expiry and erasure are entered before they are done, so a loss that no entry accounts for is tampering.
+Expiry and erasure are recorded before they are done, so a loss that no entry accounts for is tampering.
 """
 
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import takewhile
 
 import msgspec
@@ -32,13 +33,13 @@ _NO_CHAINS = "empty"
 
 
 class AdminEvent(Struct, omit_defaults=True):
-    """The facts of an entry about the stores themselves."""
+    """What `Entry.facts` holds for something that was done to the stores."""
 
     what: str
     by: str | None = None
     span: str | None = None
-    erased: list[str] = []  # hashes of the links whose content went
-    expired: list[Head] = []  # for every chain that ever lost links to age, the last one lost
+    erased: list[str] = []  # hashes of the entries whose content was erased
+    expired: list[Head] = []  # the last expired entry of every chain that has one
 
 
 class ChainVerdict(Struct):
@@ -47,23 +48,34 @@ class ChainVerdict(Struct):
     chains: int
     head: str  # keep it elsewhere: with it, a later check also finds a cut tail or a rewritten chain
     problems: list[str]
+    entries_at_fault: list[str] = []  # the numbers of those named in `problems` that are still there
 
 
-def record_admin_event(log: AuditLog, kind: EntryKind, deed: AdminEvent, run: str = "") -> None:
-    at, facts = to_us(now()), msgspec.json.encode(deed).decode()
+def record_admin_event(log: AuditLog, kind: EntryKind, event: AdminEvent, run: str = "") -> None:
+    at, facts = to_us(now()), msgspec.json.encode(event).decode()
     log.append([Entry(id=os.urandom(16).hex(), kind=kind, run=run, at_us=at, entered_us=at, facts=facts)])
 
 
-def admin_events(log: AuditLog, query: AuditQuery) -> Iterator[tuple[Entry, AdminEvent]]:
-    """An altered entry vouches for nothing."""
-    sound = (link.entry for link in log.find(query) if is_sound(link))
-    return ((entry, msgspec.json.decode(entry.facts, type=AdminEvent)) for entry in sound)
+def _admin_events(log: AuditLog, kind: EntryKind) -> Iterator[AdminEvent]:
+    """Yield the events of one kind, except those that were altered, which vouch for nothing."""
+    for chained in filter(is_sound, log.find(AuditQuery(kinds=[kind]))):
+        with suppress(msgspec.DecodeError):
+            yield msgspec.json.decode(chained.entry.facts, type=AdminEvent)
 
 
-def is_sound(link: ChainEntry) -> bool:
-    """Whether it matches its own hashes."""
-    intact = not link.entry.has_content or content_hash(link.entry) == link.content_hash
-    return intact and link_hash(link) == link.hash
+def forgotten_hashes(log: AuditLog) -> set[str]:
+    """Return the hashes of the entries whose content `forget` has erased."""
+    return {erased for event in _admin_events(log, "forget") for erased in event.erased}
+
+
+def lost_its_content(chained: ChainEntry) -> bool:
+    return not chained.entry.has_content and content_hash(chained.entry) != chained.content_hash
+
+
+def is_sound(chained: ChainEntry) -> bool:
+    """Return whether an entry matches its own hashes. One with no content left may."""
+    intact = not chained.entry.has_content or content_hash(chained.entry) == chained.content_hash
+    return intact and link_hash(chained) == chained.hash
 
 
 def expire(log: AuditLog, is_due: Callable[[ChainEntry], bool]) -> int:
@@ -71,8 +83,8 @@ def expire(log: AuditLog, is_due: Callable[[ChainEntry], bool]) -> int:
     count, ends = 0, {}
     for head in log.heads():
         if any(map(is_due, log.read(head.chain, 0, 1))):  # nearly always nothing is, which one entry tells
-            for link in takewhile(is_due, walk(log, head.chain)):
-                count, ends[link.chain] = count + 1, link.head
+            for chained in takewhile(is_due, walk(log, head.chain)):
+                count, ends[chained.chain] = count + 1, chained.head
     if ends:
         expired = list((_expired(log) | ends).values())
         record_admin_event(log, "expiry", AdminEvent(f"{count} entries expired", expired=expired))
@@ -91,41 +103,46 @@ def verify(log: AuditLog, earlier_head: str | None = None) -> ChainVerdict:
 
 def _verify(log: AuditLog, earlier: list[Head]) -> ChainVerdict:
     ends, expired = log.heads(), _expired(log)
-    erased = {link for _, deed in admin_events(log, AuditQuery(kinds=["forget"])) for link in deed.erased}
-    entries, heads, problems = 0, [], []
+    erased = forgotten_hashes(log)
+    entries, heads, problems, at_fault = 0, [], [], []
     for chain in sorted({head.chain for head in (*ends, *earlier)}):
         known = [head for head in (*ends, *earlier) if head.chain == chain and head.seq]
         check = _ChainCheck(expired.get(chain, Head(chain)), known, erased)
-        for link in walk(log, chain):
-            check.take(link)
+        for chained in walk(log, chain):
+            check.take(chained)
             entries += 1
         problems += [f"chain {chain}: {problem}" for problem in check.finish()]
+        at_fault += check.at_fault
         heads += [check.last] if check.last.seq else []
-    return ChainVerdict(not problems, entries, len(heads), _format_head(heads), problems)
+    return ChainVerdict(not problems, entries, len(heads), _format_head(heads), problems, at_fault)
 
 
 class _ChainCheck:
+    """Checks one chain, entry by entry, against itself and against heads that are known from elsewhere."""
+
     def __init__(self, start: Head, known: Sequence[Head], erased: set[str]) -> None:
         self.last = self._start = start
         self._known, self._erased = known, erased
         self._problems: list[str] = []
+        self.at_fault: list[str] = []
         self._compare_with_known()
 
-    def take(self, link: ChainEntry) -> None:
-        entry = link.entry
-        if not is_sound(link):
-            self._problems.append(f"entry {link.seq} was edited")
-        elif content_hash(entry) != link.content_hash and link.hash not in self._erased:
-            self._problems.append(f"the content of entry {link.seq} was removed")
-        if 0 < link.seq <= self._start.seq:
-            return  # its expiry was entered, and then cut short
-        if link.seq > self.last.seq + 1:
-            self._problems.append(f"{_entries(self.last.seq + 1, link.seq - 1)} removed")
-        elif link.seq <= self.last.seq:
-            self._problems.append(f"entry {link.seq} exists twice: two copies of a data folder wrote on")
-        elif link.previous != self.last.hash:
-            self._problems.append(f"entry {link.seq} does not follow from the one before it")
-        self.last = link.head
+    def take(self, chained: ChainEntry) -> None:
+        if not is_sound(chained):
+            self._blame(chained, f"entry {chained.seq} was edited")
+        elif lost_its_content(chained) and chained.hash not in self._erased:
+            self._blame(chained, f"the content of entry {chained.seq} was removed")
+        if 0 < chained.seq <= self._start.seq:
+            return  # its expiry was recorded, and then interrupted
+        if chained.seq > self.last.seq + 1:
+            self._problems.append(f"{_entries(self.last.seq + 1, chained.seq - 1)} removed")
+        elif chained.seq <= self.last.seq:
+            self._blame(
+                chained, f"entry {chained.seq} exists twice: two copies of a data folder were written to"
+            )
+        elif chained.previous != self.last.hash:
+            self._blame(chained, f"entry {chained.seq} does not follow from the one before it")
+        self.last = chained.head
         self._compare_with_known()
 
     def finish(self) -> list[str]:
@@ -133,6 +150,10 @@ class _ChainCheck:
         if end > self.last.seq:
             self._problems.append(f"the tail was cut: {_entries(self.last.seq + 1, end)} removed")
         return self._problems
+
+    def _blame(self, chained: ChainEntry, problem: str) -> None:
+        self._problems.append(problem)
+        self.at_fault.append(chained.number)
 
     def _compare_with_known(self) -> None:
         if any(
@@ -146,7 +167,7 @@ def _entries(first: int, last: int) -> str:
 
 
 def _expired(log: AuditLog) -> dict[str, Head]:
-    heads = [head for _, deed in admin_events(log, AuditQuery(kinds=["expiry"])) for head in deed.expired]
+    heads = [head for event in _admin_events(log, "expiry") for head in event.expired]
     return {head.chain: head for head in sorted(heads, key=lambda head: head.seq)}
 
 
@@ -158,5 +179,5 @@ def _parse_head(text: str) -> list[Head]:
     text = "".join(text.lower().split())
     parts = [] if text == _NO_CHAINS else [_HEAD.fullmatch(part) for part in text.split(".")]
     if not all(parts):
-        raise BacktrailError("That is no head. Give the whole of one that `backtrail audit verify` printed.")
+        raise BacktrailError("This is not a valid head. Give all of one that an earlier check printed.")
     return [Head(part[1], int(part[2]), part[3]) for part in parts if part]

@@ -1,4 +1,4 @@
-"""The hashes by which `why` and `forget` find an audit entry."""
+"""Makes the hashes by which `why` and `forget` find an audit entry."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -11,11 +11,12 @@ from backtrail.llm.messages import parse_embedded_json
 _SHOWN_DIGITS = 10  # of a handle, in its pseudonym
 _LONGEST_ID = 200
 _WORD = re.compile(r"\w+(?:[-.]\w+)*")
+_HARD_TO_GUESS = re.compile(r"(?=.*[\d@#_-])(?=.*\D|.{9})\S{6,}")
 _ID_LIKE = re.compile(r"\d|^[A-Z]{5}|[_-]")
 
 
 def key_term(key: str) -> str:
-    """Made with no secret, so an idempotency key finds its call even where the keys are lost."""
+    """Hash an idempotency key with no secret, so that it finds its call even if the keys are lost."""
     return _term(key, b"")
 
 
@@ -24,13 +25,17 @@ def handle_terms(handles: Iterable[str]) -> set[str]:
 
 
 def user_terms(handles: Iterable[str]) -> set[str]:
-    """Apart from the others: `forget` looks for the user that a call was made for, and `why` does not."""
+    """Hash the user that a call was made for. `forget` looks for these terms, and `why` does not."""
     return {_term(handle[:_SHOWN_DIGITS], b"user") for handle in handles}
 
 
-def id_terms(masked: Any, secret: bytes, limit: int) -> set[str]:
-    """For a decoded value's short strings, its numbers and the id-like words in its text."""
-    return {_term(text, secret) for text in islice(_ids(masked), limit)}
+def id_terms(masked: Any, secret: bytes, limit: int, *, confidential: bool = False) -> set[str]:
+    """Hash a decoded value's short strings, its numbers and the id-like words in its text.
+
+    Of a confidential value only long ids are taken, or `why` could confirm a guess at an amount or a phrase.
+    """
+    ids = (text for text in _ids(masked) if not confidential or _HARD_TO_GUESS.fullmatch(text))
+    return {_term(text, secret) for text in islice(ids, limit)}
 
 
 def query_terms(text: str, handles: Iterable[str], secrets: Iterable[bytes]) -> list[str]:
@@ -38,7 +43,7 @@ def query_terms(text: str, handles: Iterable[str], secrets: Iterable[bytes]) -> 
 
 
 def _ids(value: Any) -> Iterator[str]:
-    """Level by level: the id of what was made is near the top, and must not fall to the limit."""
+    """Yield ids level by level, since the one that matters most is near the top."""
     waiting = [value]
     for part in map(parse_embedded_json, waiting):
         if isinstance(part, dict | list):

@@ -1,4 +1,4 @@
-"""Commands that read the audit log."""
+"""Defines the commands that read the audit log."""
 
 from datetime import datetime
 from textwrap import indent
@@ -31,21 +31,27 @@ def why(
     from backtrail.api import why as asking
 
     with Workspace() as workspace:
-        causes = asking.why(workspace, text, limit)
+        causes = asking.why(workspace, text, limit and limit + 1)
+    causes, more = causes[: limit or None], 0 < limit < len(causes)
     if as_json:
         print_json(causes)
     elif not causes:
         say("No write call had that key, id or value. `backtrail runs --search` looks through whole runs.")
     else:
+        if not causes[0].audited:
+            say("No write call matches. These calls in traces held it, and may only have read it:")
         for cause in causes:
             _say_call(cause.at, cause.outcome, cause.tool, f"run {cause.run}  span {cause.span}")
         say(("Next: ", "dim"), f"backtrail show {causes[0].run}")
+    if more:
+        _say_more(limit, as_json)
 
 
 @audit_app.command("list")
 def list_calls(
     run: Annotated[str | None, typer.Option(help="Only this run.")] = None,
     tool: Annotated[str | None, typer.Option(help="Only this tool.")] = None,
+    entry: Annotated[str | None, typer.Option(help="Only the row of this entry, as CHAIN-N.")] = None,
     since: Since = None,
     until: Until = None,
     everything: Annotated[
@@ -58,14 +64,21 @@ def list_calls(
     from backtrail.api.audit import audit_list
 
     with Workspace() as workspace:
-        calls = audit_list(workspace, run, tool, since, until, limit, everything)
+        calls = audit_list(workspace, run, tool, since, until, limit and limit + 1, everything, entry)
+    calls, more = calls[: limit or None], 0 < limit < len(calls)
     if as_json:
         print_json(calls)
-        return
-    for call in calls:
-        _say_line(call)
-    if not calls:
-        say('No write call is entered. Tools declare one with effect="write", or under [tools].')
+    elif calls:
+        for call in calls:
+            _say_line(call)
+    elif any((run, tool, since, until, entry)):
+        say("No write call matches these filters.")
+    else:
+        say(
+            'No write call is recorded. A tool declares that it writes with effect="write", or under [tools].'
+        )
+    if more:
+        _say_more(limit, as_json)
 
 
 @audit_app.command()
@@ -119,6 +132,8 @@ def verify(
         say(("Broken. ", "red"), "Keep this store as evidence, and compare it with a backup.")
         for problem in verdict.problems:
             say(f"  {problem}")
+        if verdict.entries_at_fault:
+            say(("Next: ", "dim"), f"backtrail audit list --entry {verdict.entries_at_fault[0]}")
     raise typer.Exit(0 if verdict.ok else 1)
 
 
@@ -127,13 +142,22 @@ def say_whole(label: str, value: Any) -> None:
     say((f"  {label}: ", "dim"), indent(text, "  ").removeprefix("  "), lines=True)
 
 
+def _say_more(limit: int, as_json: bool) -> None:
+    say((f"These are the newest {limit:,}, and there are more. --limit 0 lists all.", "dim"), stderr=as_json)
+
+
 def _say_line(call: "AuditedCall") -> None:
+    from backtrail.audit.calls import DAMAGE_NOTES
+
     remarks = [
         f"run {call.run}" if call.run else "",
-        "" if call.effect else f"by {call.user or 'ageing'}",
+        "" if call.effect or call.damage else f"by {call.user or 'retention'}",
         "after the fact" if call.after_the_fact else "",
+        f"entry {' '.join(call.entries)}",
     ]
     _say_call(call.at, call.outcome, call.tool, "  ".join(filter(None, remarks)))
+    if call.damage:
+        say((f"  {DAMAGE_NOTES[call.damage]}", "bold red"))
     if line := "(erased)" if call.erased else call.input:
         say(f"  {line}")
 

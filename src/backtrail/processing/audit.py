@@ -7,8 +7,7 @@ from typing import Any
 
 from msgspec import Struct, structs
 
-from backtrail.audit.calls import AuditLine, CallMetadata
-from backtrail.audit.entries import AuditLog, Entry, EntryKind
+from backtrail.audit.entries import AuditLine, AuditLog, CallMetadata, Entry, EntryKind
 from backtrail.audit.terms import handle_terms, id_terms, key_term, user_terms
 from backtrail.errors import StoreUnavailable
 from backtrail.llm.messages import MessageResult, parse_embedded_json, read_message, read_reply
@@ -27,6 +26,10 @@ from backtrail.trace.values import decode, encode, printable
 
 _MAX_IDS = 2000
 _MAX_IDS_OF_INTENT = 8  # the agent waits for each
+
+
+class _Confidential(bytes):
+    """A snapshot of which an entry keeps nothing but keyed hashes to find the call by."""
 
 
 class _Examined(Struct):
@@ -129,17 +132,20 @@ class Auditor:
         secret = self._keys.hash_secret
         if isinstance(value, str):
             return _Examined(handle_terms(_pseudonyms(value)) | id_terms(value, secret, ids))
-        if raw.confidential or not isinstance(value, bytes):
+        confidential = raw.confidential or isinstance(value, _Confidential)
+        if not isinstance(value, bytes):
             return _Examined()
-        if (scan := self._parser.part(value, raw.mask).scan) is None:
+        if (scan := self._parser.part(bytes(value), raw.mask).scan) is None:
             return _Examined()
         try:
-            masked = self._masker.mask(scan, known)
-            sealable = self._masker.sealable(scan, known) if sealed else None
+            # What the run knows would mask confidential text whole, with the recipient in it.
+            masked = self._masker.mask(scan, KnownValues() if confidential else known)
+            sealable = self._masker.sealable(scan, known) if sealed and not confidential else None
             decoded = decode(masked.json)
         except Exception:  # what cannot be masked is not kept, but the call is entered all the same
             return _Examined()
-        return _Examined(handle_terms(masked.handles) | id_terms(decoded, secret, ids), decoded, sealable)
+        terms = handle_terms(masked.handles) | id_terms(decoded, secret, ids, confidential=confidential)
+        return _Examined(terms) if confidential else _Examined(terms, decoded, sealable)
 
 
 def _masked(how: TextMasker, text: str, known: KnownValues) -> str:
@@ -150,8 +156,10 @@ def _masked(how: TextMasker, text: str, known: KnownValues) -> str:
 
 
 def _whole(given: object, value: Value | None) -> bytes | str | None:
-    if value is None or value.not_kept in ("confidential", "masking"):
+    if value is None or value.not_kept == "masking":
         return None
+    if value.not_kept == "confidential":
+        return _Confidential(given) if isinstance(given, bytes) else None
     return given if isinstance(given, bytes) else value.preview
 
 

@@ -1,4 +1,4 @@
-"""Finding what mentions a person, and erasing it."""
+"""Finds what mentions a person, and erases it."""
 
 import re
 from collections import deque
@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 
 from msgspec import Struct, structs
 
-from backtrail.audit.calls import CALL_KINDS, fold
+from backtrail.audit.calls import read_rows
 from backtrail.audit.chain import AdminEvent, record_admin_event
-from backtrail.audit.entries import AuditQuery, ChainEntry
+from backtrail.audit.entries import CALL_KINDS, AuditQuery, ChainEntry
 from backtrail.audit.terms import user_terms
 from backtrail.errors import BacktrailError
 from backtrail.privacy.keys import ReadingKeys
@@ -25,7 +25,7 @@ MOST_OPENED = 10_000  # traces that are not pinned; each takes a query, and its 
 
 
 class Person:
-    """A value, as it may be stored: readable, as a pseudonym, or as a term of the audit log."""
+    """Matches a personal value in each form that is stored: readable, as a pseudonym or as an audit term."""
 
     def __init__(self, value: str, handles: Sequence[str], terms: Sequence[str]) -> None:
         self.value, self.handles, self.terms = value, handles, terms
@@ -42,9 +42,9 @@ class Person:
 
 class Mentions(Struct):
     traces: list[StoredRun]
-    other_traces: list[str]  # that are no run
+    other_traces: list[str]  # that are not runs
     unopened: int  # traces that were looked up in the index alone, if they are runs, and else not at all
-    summaries: list[Summary]  # as they will be
+    summaries: list[Summary]  # as they will be after the erasure
     comments: list[Feedback]
     audit: list[ChainEntry]
 
@@ -62,18 +62,18 @@ def find_mentions(store: Store, person: Person, keys: ReadingKeys) -> Mentions:
         summaries=[new for old in _summaries(store) if (new := _without(old, person)) != old],
         # A comment on such a run speaks of the person even where it does not name them.
         comments=[r for r in store.feedback() if r.comment and (r.run in erased or person.is_in(r.comment))],
-        audit=_audit_links(store, person),
+        audit=_audit_entries(store, person),
     )
 
 
 def erase_mentions(store: Store, found: Mentions, *, audit: bool, by: str) -> None:
-    """Each step can be repeated, so after a crash the same command finishes the job."""
-    links = [link.hash for link in found.audit] if audit else []
+    """Erase what was found. Each step can be repeated, so after a crash a second try finishes."""
+    hashes = [chained.hash for chained in found.audit] if audit else []
     traces = [*(run.summary.id for run in found.traces), *found.other_traces]
-    what = f"erased {len(traces)} traces and the content of {len(links)} audit entries"
-    record_admin_event(store.audit, "forget", AdminEvent(what, by, erased=links))
-    if links:
-        store.audit.erase(links)
+    what = f"erased {len(traces)} traces and the content of {len(hashes)} audit entries"
+    record_admin_event(store.audit, "forget", AdminEvent(what, by, erased=hashes))
+    if hashes:
+        store.audit.erase(hashes)
     store.write(Batch(feedback=[structs.replace(report, comment=None) for report in found.comments]))
     store.eraser.drop_detail(traces, "forgotten")
     store.eraser.scrub(found.summaries)
@@ -94,8 +94,10 @@ def _indexed_runs(store: Store, person: Person) -> dict[str, StoredRun]:
 def _beyond_the_index(
     store: Store, found: dict[str, StoredRun], *, whole: bool
 ) -> tuple[list[RetentionRow], int]:
-    """No search finds a trace that is no run, or a value that stays readable and lies past its preview.
-    Gives the traces to open for those, and how many more there are."""
+    """Return the traces that must be opened to be searched, and how many more there are.
+
+    The index covers neither traces that are not runs, nor unmasked values past the end of a preview.
+    """
     pinned: list[RetentionRow] = []
     newest: deque[RetentionRow] = deque(maxlen=MOST_OPENED)
     count = 0
@@ -113,7 +115,7 @@ def _mentions(store: Store, trace: RetentionRow, person: Person, keys: ReadingKe
 
 
 def _text_of(entry: Sealed, keys: ReadingKeys) -> str:
-    """Its values are JSON, between bytes that are not text."""
+    """Return a sealed entry as text. Its values are JSON, with binary framing between them."""
     try:
         return decompress(keys.unseal("vault", entry.blob)).decode(errors="replace")
     except BacktrailError:  # under a key that is elsewhere, or damaged: neither may stop the erasure
@@ -121,7 +123,7 @@ def _text_of(entry: Sealed, keys: ReadingKeys) -> str:
 
 
 def _summaries(store: Store) -> Iterator[Summary]:
-    """All of them: a summary outlives the index of what its run mentions."""
+    """Yield every summary, since a summary outlives the index of what its run mentions."""
     query = RunQuery(replays=True, limit=_PAGE)
     while page := store.runs(query):
         yield from (run.summary for run in page)
@@ -139,12 +141,12 @@ def _without(summary: Summary, person: Person) -> Summary:
     )
 
 
-def _audit_links(store: Store, person: Person) -> list[ChainEntry]:
-    """With the other entries of the same calls: an intent may seal what only its outcome is indexed under."""
+def _audit_entries(store: Store, person: Person) -> list[ChainEntry]:
+    """Return all entries of the calls that mention a person: an intent may seal what its outcome indexes."""
     found = store.audit.find(AuditQuery(terms=[*person.terms, *user_terms(person.handles)]))
-    ids, runs = {link.entry.id for link in found}, list({link.entry.run for link in found})
+    ids, runs = {chained.entry.id for chained in found}, list({chained.entry.run for chained in found})
     related = store.audit.find(AuditQuery(runs=runs, kinds=CALL_KINDS)) if runs else []
-    for account in fold(related):
-        if any(entry.id in ids for entry in account.entries):
-            ids.update(entry.id for entry in account.entries)
-    return [link for link in related if link.entry.id in ids and link.entry.has_content]
+    for row in read_rows(store.audit, related):
+        if any(chained.entry.id in ids for chained in row.entries):
+            ids.update(chained.entry.id for chained in row.entries)
+    return [chained for chained in related if chained.entry.id in ids and chained.entry.has_content]

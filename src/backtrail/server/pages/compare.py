@@ -9,14 +9,14 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
 from backtrail.api.analysis import compare
-from backtrail.api.runs import runs
 from backtrail.diagnosis.compare import Comparison, ComparisonRow, Difference
-from backtrail.errors import NotFound
+from backtrail.errors import Expired, NotFound
 from backtrail.server.auth import needs, workspace_of
 from backtrail.server.pages.markup import Highlight
 from backtrail.server.pages.outline import is_implicit_step
 from backtrail.server.pages.pagination import windowed
 from backtrail.server.pages.rendering import number_in, parameters, render
+from backtrail.store.interface import RunQuery
 
 _RUNS_LISTED, _DIFFERENCES_LISTED = 20, 5
 _QUOTATION = re.compile(r"((?<= differs): |(?<= is added) |(?<= is missing) ).*", re.DOTALL)
@@ -31,12 +31,13 @@ def compare_runs(request: Request) -> Response:
             "compare.html",
             asked=asked,
             comparison=None,
-            failed=runs(workspace, failed=True, limit=_RUNS_LISTED),
+            failed=workspace.store.runs(RunQuery(failed=True, with_detail=True, limit=_RUNS_LISTED)),
         )
     try:
         comparison = compare(workspace, asked["run"], asked.get("other"))
-    except NotFound as error:  # the form stays, so that another run can be named
-        return render(request, "compare.html", 404, asked=asked, comparison=None, problem=str(error))
+    except (NotFound, Expired) as error:  # the form stays, so that another run can be named
+        status = 410 if isinstance(error, Expired) else 404
+        return render(request, "compare.html", status, asked=asked, comparison=None, problem=str(error))
     rows = list(_without_implicit_steps(comparison.rows))
     homes = {
         number: place

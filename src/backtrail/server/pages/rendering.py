@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from datetime import datetime
+from datetime import UTC, date, datetime, timedelta
 from functools import cache
 from typing import Any
 from urllib.parse import urlencode
@@ -18,9 +18,10 @@ from backtrail.server.auth import caller_of, workspace_of
 from backtrail.server.pages import conversation, markup
 from backtrail.server.pages.assets import asset_url
 from backtrail.trace.records import BRAKES, PREVIEW_CHARS, WRITES
-from backtrail.trace.times import now
+from backtrail.trace.times import now, parse_time
 from backtrail.workspace import Workspace
 
+_LAST_DAY = datetime(9998, 1, 1, tzinfo=UTC)
 _AGES = (("d", 86400), ("h", 3600), ("min", 60))
 
 
@@ -45,6 +46,24 @@ def url(path: str, given: Mapping[str, object] | None = None, /, **changes: obje
 def parameters(given: Mapping[str, Any], *names: str) -> dict[str, str]:
     """Those of a query or a form that were filled in."""
     return {name: text for name in names if (text := str(given.get(name, "")).strip())}
+
+
+def date_range(given: Mapping[str, Any]) -> dict[str, str]:
+    """Return `since` and `until`. The date fields `from` and `to` override them, and include both days."""
+    found, days = parameters(given, "since", "until"), parameters(given, "from", "to")
+    if "from" in days:
+        found["since"] = days["from"]
+    if "to" in days:
+        found["until"] = (min(parse_time(days["to"]), _LAST_DAY) + timedelta(days=1)).date().isoformat()
+    return found
+
+
+def _day(time: str | None, shift: int = 0) -> str:
+    """Return a plain date moved by some days, for a date field, or "" for any other time."""
+    try:
+        return (date.fromisoformat(time or "") + timedelta(days=shift)).isoformat()
+    except (ValueError, OverflowError):
+        return ""
 
 
 def number_in(given: Mapping[str, str], name: str) -> int | None:
@@ -90,6 +109,7 @@ def _templates() -> Environment:
     }
     templates.filters |= {
         "ago": _ago,
+        "day": _day,
         "size": outline.size,
         "answer": outline.answer,
         "span_title": outline.title,

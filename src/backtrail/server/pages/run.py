@@ -10,8 +10,10 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
 from backtrail.api import feedback
+from backtrail.api.audit import run_prefix_in
 from backtrail.api.retention import pin
 from backtrail.api.runs import RunView, find_run, runs, show
+from backtrail.audit.entries import AuditQuery
 from backtrail.errors import Expired, NotFound, StoreUnavailable
 from backtrail.server.auth import needs, workspace_of
 from backtrail.server.pages.conversation import Conversation
@@ -75,8 +77,24 @@ class LongRun:
 _long_run = LongRun()
 
 
+def _find(workspace: Workspace, name: str) -> StoredRun:
+    """Find the run that a link names, or explain what may have become of it."""
+    try:
+        return find_run(workspace, name)
+    except NotFound:
+        if not (prefix := run_prefix_in(name)):
+            raise
+    kept = f"A run is kept for {workspace.settings.retention.summary_months} months"
+    if workspace.store.audit.find(AuditQuery(run_prefix=prefix, limit=1)):
+        raise Expired(
+            f"This run has expired, or its trace never arrived. {kept}. Its audit entries are still there: "
+            f"see the Audit page, or `backtrail audit list --run {prefix}`."
+        )
+    raise NotFound(f"No run is called {prefix}. It may have expired, or not have arrived yet. {kept}.")
+
+
 def _read(request: Request, view_of: Callable[[Workspace, StoredRun], RunView]) -> dict[str, Any]:
-    found = find_run(workspace_of(request), request.path_params["run"])
+    found = _find(workspace_of(request), request.path_params["run"])
     view = view_of(workspace_of(request), found)
     focus = Focus(view, request.query_params)
     return {"kept": found, "view": view, "run": view.run, "focus": focus, "trail": focus.trail}

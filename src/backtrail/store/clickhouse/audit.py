@@ -13,6 +13,7 @@ _SELECT = f"SELECT {', '.join(_CHAIN_FIELDS + _ENTRY_FIELDS)} FROM audit_links"
 _ONCE = "LIMIT 1 BY chain, seq, hash"
 _CONDITIONS = {
     "runs": "run IN :runs",
+    "run_prefix": "startsWith(run, :run_prefix)",
     "kinds": "kind IN :kinds",
     "terms": "hasAny(terms, :terms)",
     "since_us": "at_us >= :since_us",

@@ -35,6 +35,11 @@ MIGRATIONS = (
 _CHAIN_FIELDS = ChainEntry.__struct_fields__[:-1]
 _ENTRY_FIELDS = Entry.__struct_fields__[:-1]
 _COLUMNS = ", ".join(_CHAIN_FIELDS + _ENTRY_FIELDS)
+# Text is read as bytes, so that one entry with invalid UTF-8 does not fail the query for all the others.
+_READ_COLUMNS = ", ".join(
+    name if name in ("seq", "at_us", "entered_us") else f"CAST({name} AS BLOB)"
+    for name in _CHAIN_FIELDS + _ENTRY_FIELDS
+)
 _INSERT = (
     f"INSERT OR IGNORE INTO audit_links ({_COLUMNS}, terms) "
     f"VALUES ({'?, ' * len(_CHAIN_FIELDS + _ENTRY_FIELDS)}?) RETURNING n"
@@ -42,13 +47,14 @@ _INSERT = (
 _TERMS = "json_each(iif(json_valid(terms), terms, '[]'))"
 # Terms are read through their index, so that a link hidden from `why` no longer matches its hash.
 _SELECT = (
-    f"SELECT {_COLUMNS}, (SELECT group_concat(term, ' ') FROM {_TERMS} "
+    f"SELECT {_READ_COLUMNS}, (SELECT group_concat(term, ' ') FROM {_TERMS} "
     "CROSS JOIN audit_terms ON term = value AND link = n) FROM audit_links"
 )
 _DELETE, _CHAIN_START = "DELETE FROM audit_links", "chain = ? AND seq <= ?"
 _DAMAGE = (apsw.CorruptError, apsw.NotADBError, apsw.SQLError, UnicodeDecodeError)
 _CONDITIONS = {
     "runs": "run IN (SELECT value FROM json_each(:runs))",
+    "run_prefix": "run >= :run_prefix AND run < :run_prefix || 'g'",  # ids are hexadecimal
     "kinds": "kind IN (SELECT value FROM json_each(:kinds))",
     "terms": "n IN (SELECT link FROM audit_terms WHERE term IN (SELECT value FROM json_each(:terms)))",
     "since_us": "at_us >= :since_us",
@@ -103,7 +109,7 @@ class SQLiteAudit:
     def find(self, query: AuditQuery) -> list[ChainEntry]:
         given = {name: getattr(query, name) for name in _CONDITIONS}
         values = {
-            name: value if isinstance(value, int) else _as_json(value)
+            name: value if isinstance(value, int | str) else _as_json(value)
             for name, value in given.items()
             if value or value == 0
         }
@@ -184,7 +190,10 @@ def _insert(connection: Connection, records: Sequence[ChainEntry]) -> None:
 
 
 def _chain_entry(row: tuple[Any, ...]) -> ChainEntry:
-    chain, seq, previous, content_hash, own_hash, *fields, terms = row
+    *columns, sealed, terms = row
+    decoded = (value.decode(errors="replace") if isinstance(value, bytes) else value for value in columns)
+    values: list[Any] = [*decoded, sealed]
+    chain, seq, previous, content_hash, own_hash, *fields = values
     entry = Entry(**dict(zip(_ENTRY_FIELDS, fields, strict=True)), terms=(terms or "").split())
     return ChainEntry(chain, seq, previous, content_hash, own_hash, entry)
 
