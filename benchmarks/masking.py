@@ -1,6 +1,6 @@
 """How much masking finds, how much it wrongly takes, and what it costs.
 
-python -m benchmarks.masking [--texts 2000] [--seed 1] [--misses]
+python -m benchmarks.masking [--texts 2000] [--seed 1] [--misses] [--presidio WHEEL]
 """
 
 import argparse
@@ -17,10 +17,12 @@ import msgspec
 from backtrail.privacy.known_values import KnownValues
 from backtrail.privacy.masker import Masker
 from backtrail.settings import Privacy
+from benchmarks import masking_presidio
 from benchmarks.masking_texts import generate
 
 PUBLIC = Path(__file__).parents[2] / "shared" / "data" / "pii" / "pl-pii-bench.jsonl.gz"
 DECOYS = "decoys masked"
+HELD_OUT = "held out"
 
 
 @dataclass
@@ -107,12 +109,19 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--public", type=Path, default=PUBLIC, help="a labelled file like pl-pii-bench")
     parser.add_argument("--misses", action="store_true", help="list each mistake")
+    parser.add_argument("--presidio", type=Path, help="the wheel of presidio-evaluator, for more English")
     options = parser.parse_args()
     scores = {"pl-pii-bench": score(public_records(options.public))} if options.public.is_file() else {}
     for language in ("en", "pl", "tr"):
         scores[language] = score(generate(language, options.texts, options.seed))
     scores["unlisted names"] = score(generate("en", options.texts, options.seed, unlisted=True))
+    for name in ("Presidio", HELD_OUT) if options.presidio else ():
+        texts = masking_presidio.generate(
+            options.presidio, options.texts, options.seed, held_out=name == HELD_OUT
+        )
+        scores[name] = score(texts)
     print_scores(scores)
+    scores.pop(HELD_OUT, None)
     print_costs(options.texts, options.seed)
     for name, result in scores.items() if options.misses else ():
         print(*(f"{name}  {mistake}" for mistake in sorted(set(result.mistakes))), sep="\n")

@@ -21,7 +21,7 @@ from anyascii import anyascii
 from faker.providers.address import en_US, pl_PL
 
 from backtrail.privacy.detect.inflection import declensions
-from backtrail.privacy.detect.lexicon import FILE, STEM_LENGTH, WordClass
+from backtrail.privacy.detect.lexicon import FILE, GIVEN_NAMES_FILE, STEM_LENGTH, WordClass
 from backtrail.privacy.normalized_text import fold
 
 DICTIONARIES = Path("/usr/share/dict")
@@ -126,6 +126,14 @@ def other_words() -> Iterator[tuple[WordClass, set[str]]]:
     yield WordClass.PLACE, words([place for place in places if place.isalpha()] + MOSTLY_NOT_PEOPLE.split())
 
 
+def write_given_names(lexicon: dict[str, WordClass]) -> None:
+    doubts = WordClass.ENGLISH | WordClass.POLISH | WordClass.PLACE | WordClass.DECLINED
+    common = (
+        word for word, flags in lexicon.items() if WordClass.COMMON_GIVEN in flags and not flags & doubts
+    )
+    GIVEN_NAMES_FILE.write_text("".join(f"{word}\n" for word in sorted(common) if len(word) > 2))
+
+
 def main() -> None:
     lexicon: defaultdict[str, WordClass] = defaultdict(lambda: WordClass(0))
     for flag, entries in (*names(), *other_words()):
@@ -148,6 +156,7 @@ def main() -> None:
         lexicon[stem] |= WordClass.POLISH_STEM
     lines = "".join(f"{word} {flags.value}\n" for word, flags in sorted(lexicon.items()))
     FILE.write_bytes(gzip.compress(f"\n{lines}".encode(), mtime=0))
+    write_given_names(lexicon)
     for flag in WordClass:
         print(f"{flag.name:15} {sum(flag in flags for flags in lexicon.values()):7,}")
 

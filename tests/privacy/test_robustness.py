@@ -53,7 +53,26 @@ def test_values_on_the_edges_of_search_windows_are_found():
         assert kinds("." * padding + " 90071523179").endswith(" <pesel>")
 
 
-@pytest.mark.parametrize("piece", ["email:['", "token=", "sk-", "Mr ", "\\", "name,tel\n", "%40", "1234 "])
+@pytest.mark.parametrize(
+    "piece",
+    [
+        "email:['",
+        "token=",
+        "sk-",
+        "Mr ",
+        "\\",
+        "name,tel\n",
+        "%40",
+        "1234 ",
+        "eyJ",
+        "?key=",
+        "anna ",
+        "Anna, ",
+        "1.",
+        "2a00:",
+        "a,name\n\n",
+    ],
+)
 def test_a_long_repetition_hides_nothing_after_it(piece):
     assert "a@b.pl" not in json.dumps(masked([piece * 5000, "a@b.pl"]))
 

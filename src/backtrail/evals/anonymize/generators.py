@@ -51,6 +51,8 @@ class Generators:
                     text, self._days.get(found.pseudonym) or parse_date(fold(text)), self.chance
                 )
             )
+        if kind == "ip":
+            return [(0, len(text), _ip_address(text, self.chance(spelling(kind, text))))]
         if kind == "phone":
             return list(shapes.phone_edits(text, self.chance))
         if kind == "email" and "@" in text:
@@ -79,3 +81,10 @@ class Generators:
             if not (is_region or is_suffix or is_prefix or folded(word[0]) in kept):
                 made = self.names.of(word[0]) if word[0].isalpha() else shapes.scrambled(word[0], self.chance)
                 yield *word.span(), made
+
+
+def _ip_address(original: str, chance: Random) -> str:
+    """Return an address of the same version, from the ranges that are reserved for documentation."""
+    if ":" in original:
+        return f"2001:db8::{chance.randrange(1, 2**16):x}"
+    return f"{chance.choice(['192.0.2', '198.51.100', '203.0.113'])}.{chance.randrange(1, 255)}"

@@ -1,1 +1,1 @@
-"""Finds personal data and credentials in a view of a snapshot. Knows nothing of keys or runs."""
+"""Finds personal data and credentials in the normalised text of a snapshot."""

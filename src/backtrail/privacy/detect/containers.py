@@ -1,11 +1,11 @@
-"""Strings, lists and objects as JSON at any depth of escaping and Python's reprs write them."""
+"""Reads strings, lists and objects in Python reprs, and in JSON at any depth of escaping."""
 
 import re
 from collections.abc import Iterator
 
 from msgspec import structs
 
-from backtrail.privacy.detect.labels import OTHER_MATTERS, Label, Labels
+from backtrail.privacy.detect.labels import NEUTRAL_WORDS, Label, Labels
 from backtrail.privacy.detect.match import Match
 from backtrail.privacy.detect.values import value_of
 from backtrail.privacy.normalized_text import NormalizedText
@@ -25,7 +25,7 @@ _PARTS_OF_A_NAME = {
 
 
 def end_of_string(plain: str, at: int, quote: str) -> tuple[int, int]:
-    """Where the content ends, and where its closing quote does. A string cut short ends with its holder."""
+    """Return where the content and the closing quote end. A truncated string ends with the one around it."""
     if quote[-1] == "'":
         found = _END_OF_SINGLE_QUOTED(plain, at, at + _LONGEST_SINGLE_QUOTED)
         return found.span() if found else (at, at)
@@ -38,7 +38,7 @@ def end_of_string(plain: str, at: int, quote: str) -> tuple[int, int]:
 
 
 def contained(view: NormalizedText, at: int, label: Label, labels: Labels, depth: int) -> Iterator[Match]:
-    """The values in the list or object at `at`, whose quotes are at least `depth` long."""
+    """Yield the values in the list or object at `at`, whose quotes are at least `depth` long."""
     plain = view.plain
     holders: list[Label | None] = []
     current: Label | None = label
@@ -64,7 +64,7 @@ def contained(view: NormalizedText, at: int, label: Label, labels: Labels, depth
 
 
 def _inherited(holder: Label | None, outermost: Label, key: str, labels: Labels) -> Label | None:
-    """What a field is to the object that holds it. One with another label of its own is found by that."""
+    """Return the label that a field inherits from its object, unless it has another label of its own."""
     own = labels.of(key)
     if own == outermost:
         return own
@@ -72,7 +72,7 @@ def _inherited(holder: Label | None, outermost: Label, key: str, labels: Labels)
         return None
     if holder.kind == "private":
         return holder
-    if key.lower() in OTHER_MATTERS or holder.about_person:
+    if key.lower() in NEUTRAL_WORDS or holder.about_person:
         return None
     if holder.kind == "name":
         return _PARTS_OF_A_NAME.get(key.lower(), holder)

@@ -1,4 +1,4 @@
-"""Whether the record around a value is about a person or a thing."""
+"""Tells whether the record around a value is about a person or a thing."""
 
 from backtrail.privacy.detect.match import Pattern
 
@@ -27,13 +27,13 @@ def is_about_person(plain: str, at: int) -> bool:
 
 
 def names_a_thing(plain: str, at: int) -> bool:
-    """Whether the text at `at` is in the name of a product or a tool."""
+    """Return whether the text at `at` is in the name of a product or a tool."""
     key = _KEY_OF_A_NAME.regex.search(plain, max(at - 60, 0), at)
     return bool(key and (key[1] or _OF_THING.regex.search(_record_around(plain, at))))
 
 
 def _record_around(plain: str, at: int) -> str:
-    """The fields beside a value, and the key of the object that holds them."""
+    """Return the fields beside a value, and the key of the object that holds them."""
     before = plain[max(at - _REACH, 0) : at].rpartition("}")[2]
     after = plain[at : at + _REACH].partition("}")[0].partition("{")[0]
     return before[max(before.rfind("{") - _PARENT_KEY, 0) :] + after

@@ -1,75 +1,101 @@
-"""Credentials that show what they are, and the two things an @ can end: a password or a mailbox."""
+"""Finds credentials that can be told by their shape, or by their place in a URL."""
 
 import re
 from collections.abc import Iterable
 
-from backtrail.privacy.detect.match import SECRET, Detector, Match, shape
+from backtrail.privacy.detect.match import SECRET, Detector, Match, Pattern, shape, split
 from backtrail.privacy.normalized_text import NormalizedText
 
-_DOMAIN = re.compile(r"(?:[A-Za-z0-9-]{1,63}+\.){1,12}(?!png\b|jpe?g\b|webp\b|svg\b)[A-Za-z]{2,24}").match
-_MAILBOX_BACKWARDS = re.compile(r"[\w.%+'-]*\w", re.ASCII).match
-_URL_PASSWORD = re.compile(r'://[^\s:/"]{0,128}+:(?!\d{1,5}[/?])([^\s"\x01]{1,256})@').match
 _PRIVATE_KEY = re.compile(
     r'-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,6}-----(?:[^"-]|-(?!----))*+(?:-----END [A-Z ]{0,40}-----)?'
 ).match
-_SPELT_OUT = shape(
-    "email",
-    " at | malpa ",
-    r"\b[\w.+-]{1,64} ?[\[(](?i:at|malpa)[\])] ?"
-    r"(?:[\w-]{1,63}(?:\.| ?[\[(](?i:dot|kropka)[\])] ?)){1,4}[A-Za-z]{2,24}",
-    back=70,
-)
-_LONGEST_MAILBOX = 128
-
-
-def _at_sign(view: NormalizedText, at: int, end: int) -> Iterable[Match]:
-    plain = view.plain
-    if at < view.reached.get(_at_sign, 0):
-        return ()
-    scheme = plain.rfind("://", max(at - 400, 0), at)
-    if scheme >= 0 and (password := _URL_PASSWORD(plain, scheme)) and password.end() > at:
-        view.reached[_at_sign] = password.end()
-        return (Match(*password.span(1), SECRET),)
-    domain = _DOMAIN(plain, end)
-    mailbox = domain and _MAILBOX_BACKWARDS(plain[max(at - _LONGEST_MAILBOX, 0) : at][::-1])
-    return (Match(at - mailbox.end(), domain.end(), "email", True),) if domain and mailbox else ()
-
-
-def _spelt_out_email(view: NormalizedText, at: int, end: int) -> Iterable[Match]:
-    return _SPELT_OUT.detect(view, at, end) if view.plain[at - 1] in "[(" else ()
+_LONGEST_KEY = 200  # a longer match is read once, however many prefixes it holds
+_BASE64_RUN = 64  # so many letters and digits in a row are encoded data, such as an image
+_IS_BASE64 = re.compile(rf"[\w+/-]{{{_BASE64_RUN}}}", re.ASCII).fullmatch
+_IS_PROSE_IN_A_QUERY = re.compile(r"(?:\+[A-Za-z]?[a-z]{1,12}){2}\+$").search
+_LONG_PARTS = re.compile(r"[A-Za-z0-9]{12,}").findall
+_IS_UUID = re.compile(r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}").fullmatch
+_QUERY_KEYS = "key|appid|app_id|appkey|app_key|sig|signature|hmac|code|jwt|sas|ak|sk|sid|sessionid|wstoken"
 
 
 def _private_key(view: NormalizedText, at: int, end: int) -> Iterable[Match]:
-    """To its last line, or as far as it goes if it was cut short."""
+    """Match a PEM key up to its last line, or as far as it goes if it was cut short."""
     found = _PRIVATE_KEY(view.plain, max(at - 5, 0))
     return (Match(*found.span(), SECRET, True),) if found else ()
 
 
 def _is_random(text: str) -> bool:
-    """Tells a token from the next word of a sentence, or a name in code."""
+    """Tell a token from the next word of a sentence, or from a name in code."""
     tail = text[3:]
     return any(map(str.isdigit, tail)) or not (tail.islower() or tail.isupper()) or len(tail) > 32
 
 
+def _has_random_part(text: str) -> bool:
+    """Tell a generated value from a record number, a file name or words joined by hyphens."""
+    return any(
+        not part.isdigit() and len(re.findall(r"\d\D|[a-z][A-Z](?![a-z]{2})|\d$", part)) >= 2
+        for part in _LONG_PARTS(text)
+    )
+
+
+def _vendor_key(prefixes: str, rest: str) -> Detector:
+    """Match one of the prefixes and then `rest`, whatever stands before it.
+
+    Removing a colour code joins a key to the word before it, so no word boundary is required. Many words end
+    in "sk", so there a joined key must look random: "task-2026-09-21" is none.
+    """
+    lazy = Pattern(f"(?:{'|'.join(map(re.escape, split(prefixes)))}){rest}")
+
+    def detect(view: NormalizedText, at: int, end: int) -> Iterable[Match]:
+        plain = view.plain
+        if at < view.reached.get(lazy, 0) or _is_inside_base64(plain, at):
+            return ()
+        if not (found := lazy.regex.match(plain, at)):
+            return ()
+        key, before = found[0], plain[at - 1 : at]
+        view.reached[lazy] = found.end() if len(key) > _LONGEST_KEY else 0
+        if before.isascii() and before.isalpha() and key.startswith("sk"):
+            is_key = _has_random_part(key) and not (key.islower() and len(key) < 35)
+        else:
+            is_key = _is_random(key) or (key.startswith("sk") and len(key) > 18)
+        return (Match(at, found.end(), SECRET, True),) if is_key else ()
+
+    triggers = {re.sub(r"\d", "0", re.sub(r"[_.-]", " ", prefix.lower())) for prefix in split(prefixes)}
+    return Detector(sorted(triggers), detect)
+
+
+def _is_inside_base64(plain: str, at: int) -> bool:
+    before = plain[max(at - _BASE64_RUN, 0) : at]
+    return bool(_IS_BASE64(before)) and not _IS_PROSE_IN_A_QUERY(before) and not before.islower()
+
+
 DETECTORS = [
-    Detector(["@"], _at_sign),
-    Detector(_SPELT_OUT.triggers, _spelt_out_email),
-    shape(SECRET, " sk | rk ", r"(?:sk-|[sr]k_)[\w-]{8,}+", lambda key: _is_random(key) or len(key) > 18),
+    _vendor_key("sk-|sk_|rk_live_|rk_test_", r"[\w-]{8,}+"),
+    _vendor_key(
+        "ghp_|gho_|ghu_|ghs_|ghr_|github_pat_|glpat-|hf_|npm_|gsk_|csk-|whsec_|pypi-|xai-|pplx-|tvly-|lsv2_|"
+        "nvapi-|pcsk_|dop_v1_|shpat_|shpss_|figd_|ntn_|lin_api_|sntrys_|GOCSPX-|hvs.",
+        r"[\w-]{16,}+",
+    ),
+    _vendor_key("bt_", r"[0-9a-f]{48}(?:\.[A-Z2-7]++)?"),  # our own tokens
+    _vendor_key("xoxa-|xoxb-|xoxc-|xoxd-|xoxe-|xoxo-|xoxp-|xoxr-|xoxs-|xapp-", r"[\w-]{10,}+"),
+    _vendor_key("AKIA|ASIA", r"(?=[A-Z0-9]{16}(?![A-Z0-9]))\w{16}"),
+    _vendor_key("AIza", r"[\w-]{30,}+"),
+    _vendor_key("ya29.", r"[\w.-]{20,}+"),
+    _vendor_key("SG.", r"[\w-]{16,}+\.[\w-]{16,}+"),
+    _vendor_key("eyJ", r"[\w-]{6,4000}+(?:\.[\w-]*+){1,3}\.[\w-]*+"),
+    shape(SECRET, "bearer ", r"(?i:bearer)[ +]+(?P<value>[\w.~+/-]{6,}+=*)", _is_random, by_shape=False),
+    shape(SECRET, "basic ", r"Basic +(?P<value>(?=\w*[a-z]\w?[A-Z0-9])(?:[A-Za-z0-9+/=]{4}){3,}+)(?![\w-])"),
+    shape(SECRET, "hooks slack com", r"hooks\.slack\.com/services/(?P<value>[\w/]{16,}+)"),
+    shape(SECRET, " api webhooks 0", r"api/webhooks/\d{15,22}/(?P<value>[\w-]{32,}+)"),  # Discord
+    shape(SECRET, "00000000 aa", r"\d{8}:AA[\w-]{33}"),  # Telegram
+    shape(SECRET, " sig ", r"(?<=[?&])sig=(?P<value>[\w+/=-]{16,}+)"),
     shape(
         SECRET,
-        " ghp | gho | ghu | ghs | ghr | github pat | glpat | hf | npm | gsk | whsec | pypi "
-        "| xai | pplx | tvly ",
-        r"(?:gh[pousr]_|github_pat_|glpat-|hf_|npm_|gsk_|whsec_|pypi-|xai-|pplx-|tvly-)[\w-]{16,}+",
-        _is_random,
+        "|".join(f" {key.replace('_', ' ')} " for key in split(_QUERY_KEYS)),
+        rf"(?:(?<=[?&;#\"])|(?<=(?i:amz|oss)-)|(?<=(?i:goog)-)|(?<=oauth_))"
+        rf"(?i:{_QUERY_KEYS})=(?P<value>[\w+/=.~-]{{11,}}[\w=])",
+        lambda value: _has_random_part(value) or bool(_IS_UUID(value)),
+        by_shape=False,
     ),
-    shape(SECRET, " bt ", r"bt_[0-9a-f]{48}(?:\.[A-Z2-7]++)?"),  # our own tokens
-    shape(SECRET, " xox| xapp ", r"(?:xox[a-z]|xapp)-[\w-]{10,}+"),
-    shape(SECRET, " akia| asia", r"A[KS]IA[A-Z0-9]{16}\b"),
-    shape(SECRET, " aiza| ya00 | sg ", r"AIza[\w-]{30,}+|ya29\.[\w.-]{20,}+|SG\.[\w-]{16,}+\.[\w-]{16,}+"),
-    shape(SECRET, " eyj", r"(?<![\w-])eyJ[\w-]{6,}+(?:\.[\w-]*+){1,3}\.[\w-]*+"),
-    shape(SECRET, " bearer ", r"(?i:bearer) +(?P<value>[\w.~+/-]{6,}+=*)", _is_random, by_shape=False),
-    shape(SECRET, " basic ", r"Basic +(?P<value>(?=\w*[a-z]\w?[A-Z0-9])(?:[A-Za-z0-9+/=]{4}){3,}+)(?![\w-])"),
-    shape(SECRET, "hooks slack com", r"hooks\.slack\.com/services/(?P<value>[\w/]{16,}+)"),
-    shape(SECRET, " sig ", r"(?<=[?&])sig=(?P<value>[\w+/=-]{16,}+)"),
     Detector(["     begin "], _private_key),
 ]

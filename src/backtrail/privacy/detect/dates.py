@@ -1,4 +1,4 @@
-"""The ways people write a birth date."""
+"""Parses and spells birth dates in the formats that people use."""
 
 import re
 from datetime import date
@@ -18,7 +18,7 @@ DATE = (
 
 
 def parse_date(text: str) -> date | None:
-    """The day comes before the month unless that is impossible. `text` is folded."""
+    """Parse a folded text, reading the day before the month unless that is impossible."""
     numbers = [int(number) for number in re.findall(r"\d{1,4}", text[:40])]
     words = re.findall(r"(?<![a-z0-9])[a-z]{3}", text[:40].lower())
     month = next((_MONTHS[word] for word in words if word in _MONTHS), None)
@@ -34,7 +34,7 @@ def parse_date(text: str) -> date | None:
 
 
 def spellings(day: date) -> list[str]:
-    """In lower case."""
+    """Return the usual spellings of a date, in lower case."""
     english = LANGUAGES[0][day.month - 1]
     ordinal = {1: "st", 2: "nd", 3: "rd"}.get(day.day % 10 if day.day // 10 != 1 else 0, "th")
     numeric = ["%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y"]

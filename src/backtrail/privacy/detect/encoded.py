@@ -1,4 +1,4 @@
-"""Text that is carried as base64, which is how JSON holds bytes."""
+"""Finds text that is encoded as base64, which is how JSON holds bytes."""
 
 import binascii
 import re
@@ -11,7 +11,7 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0e-\x1f]").search
 
 
 def encoded_texts(view: NormalizedText) -> Iterator[tuple[int, int, str]]:
-    """Each string that is wholly base64 of a text: its start, its end and that text."""
+    """Yield the start, the end and the decoded text of each string that is base64 as a whole."""
     for found in _WHOLE_STRING(view.plain):
         if len(found[1]) % 4 == 0:
             try:

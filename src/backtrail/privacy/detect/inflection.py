@@ -1,4 +1,4 @@
-"""The forms that a name takes in Polish and Turkish. All words here are folded and in lower case."""
+"""Inflects names in Polish and Turkish. All words here are folded and in lower case."""
 
 import re
 
@@ -37,7 +37,7 @@ CASES = 6
 
 
 def declensions(word: str) -> list[str]:
-    """The word in each Polish case but the nominative."""
+    """Return the word in each Polish case but the nominative."""
     found = _ENDING(word, len(word) - 2) if len(word) > 2 else None
     if not found or not found.lastindex:
         return [word] * CASES

@@ -1,4 +1,4 @@
-"""Values found by what stands before them: a key in JSON, a repr or `Key: value` text, or a cue word."""
+"""Finds values by what stands before them: a key in JSON, a repr or `Key: value` text, or a cue word."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -68,11 +68,11 @@ def detectors(labels: Labels) -> Iterator[Detector]:
 
 
 def _keyed(view: NormalizedText, at: int, rest: re.Match[str], labels: Labels) -> list[Match] | None:
-    """None if the word at `at` may be part of a sentence after all."""
+    """Return the values under the key at `at`, or None if that word may be part of a sentence."""
     plain, sign = view.plain, rest[3]
     if sign in SEPARATORS:
-        in_list = column_in_lists(plain, at, labels) if rest[2] and sign == "," else None
-        column = in_list or column_under(plain, at, sign, labels)
+        in_list = column_in_lists(view, at, labels) if rest[2] and sign == "," else None
+        column = in_list or column_under(view, at, sign, labels)
         if column is not None or sign != "|":
             return column
     before = _KEY_BACKWARDS(plain[max(at - 48, 0) : at][::-1])
@@ -108,13 +108,13 @@ def _unquoted(view: NormalizedText, at: int, label: Label, *, in_prose: bool) ->
     text = found[0].rstrip(",;.)") if label.kind == SECRET else found[0]
     if not _is_plausible(label.kind, text, plain[found.end() : found.end() + 2], in_prose=in_prose):
         return []
-    findings = value_of(label, plain, at, at + len(text))
-    view.reached[lazy] = at + len(text) if findings else 0
-    return findings
+    matches = value_of(label, plain, at, at + len(text))
+    view.reached[lazy] = at + len(text) if matches else 0
+    return matches
 
 
 def _is_plausible(kind: str, text: str, following: str, *, in_prose: bool) -> bool:
-    """With no quotes to mark it, what follows a key may be just more of the sentence, or code."""
+    """Return whether unquoted text after a key is its value, and not code or more of the sentence."""
     starts_a_sentence = in_prose and following[:1] == " " and following[1:].isalpha()
     if kind == SECRET:
         is_word = (
@@ -133,9 +133,9 @@ def _is_plausible(kind: str, text: str, following: str, *, in_prose: bool) -> bo
 
 
 def _cued(kind: str, view: NormalizedText, at: int, end: int) -> list[Match]:
-    """A value of the right shape a few words after a cue: "my phone number is 510070905"."""
+    """Match a value of the right shape a few words after a cue: "my phone number is 510070905"."""
     plain = view.plain
-    if plain[at - 1].isalpha() or plain[end : end + 1] == "_":
+    if (plain[at - 1].isalpha() and plain[at - 1].isascii()) or plain[end : end + 1] == "_":
         return []
     if kind == SECRET:
         found = _SPOKEN_SECRET.regex.match(plain, end)

@@ -1,4 +1,4 @@
-"""What a key, a column or a word in a sentence says of the value after it."""
+"""Classifies a key, a column header or a cue word by the kind of value that follows it."""
 
 import re
 from collections.abc import Container, Iterable
@@ -22,7 +22,7 @@ class Label(Struct, frozen=True):
 
 
 class LabelRow(Struct):
-    """In `keys` and `hints`, * ends a stem. A hint labels only a value that looks the part."""
+    """The keys of one label, where * ends a stem. A hint labels only a value that has the right shape."""
 
     label: Label
     keys: str
@@ -131,7 +131,7 @@ NEAR = {row.label.kind: Pattern(rf"(?<![\w/+-])(?<!\d\.)(?:{row.near})") for row
 CUED = {SECRET, *NEAR}
 
 # Words that make a key about something else: `token_count`, `max_token`, `ip_address`, `tool_name`.
-OTHER_MATTERS = word_set("""
+NEUTRAL_WORDS = word_set("""
     id ids count type types kind status state verified valid enabled required format length size limit
     usage url uri endpoint provider template subject body title description label policy method brand
     model role at expires expiry ttl time ms index path file field country province currency source typ
@@ -197,7 +197,7 @@ class Labels:
         }
 
     def _classify(self, key: str) -> Label | None:
-        """By the longest known phrase in the key, and the words on either side of it."""
+        """Classify a key by the longest known phrase in it, and the words on either side."""
         words = _words(key).split()
         spans = [
             (start, start + length)
@@ -238,7 +238,7 @@ def _holds_another(trigger: str, triggers: Container[str]) -> bool:
 
 def _in_context(label: Label, before: list[str], after: list[str]) -> Label | None:
     about_a_thing = before and before[-1] in _NOT_AFTER.get(label.kind, ())
-    if (about_a_thing and not (label.kind == "name" and label.sure)) or OTHER_MATTERS.intersection(
+    if (about_a_thing and not (label.kind == "name" and label.sure)) or NEUTRAL_WORDS.intersection(
         after[-1:]
     ):
         return None

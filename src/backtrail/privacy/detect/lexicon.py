@@ -1,4 +1,7 @@
-"""What is known of a word. The list is made by scripts/build_lexicon.py; lexicon.NOTICE has the credits."""
+"""Looks up whether a word is a name or an ordinary word.
+
+scripts/build_lexicon.py makes the list, and lexicon.NOTICE has the credits.
+"""
 
 import zlib
 from bisect import bisect_left
@@ -7,6 +10,7 @@ from functools import cache, lru_cache
 from pathlib import Path
 
 FILE = Path(__file__).with_name("lexicon.txt.gz")
+GIVEN_NAMES_FILE = FILE.with_name("given_names.txt")  # the common ones that mean nothing else
 STEM_LENGTH = 6
 _PAGE = 2048
 
@@ -26,7 +30,7 @@ class WordClass(Flag):
 
 @lru_cache(maxsize=16384)
 def look_up(word: str) -> WordClass:
-    """`word` is folded and in lower case."""
+    """Return the classes of a word that is folded and in lower case."""
     flags = _listed(word) & ~WordClass.POLISH_STEM
     if not flags and WordClass.POLISH_STEM in _listed(word[:STEM_LENGTH]):
         return WordClass.POLISH_STEM
@@ -43,7 +47,7 @@ def _listed(word: str) -> WordClass:
 
 @cache
 def _load() -> tuple[str, list[str], list[int]]:
-    """Sorted lines with a sparse index: a tenth of a dict's memory and loading time."""
+    """Load the sorted lines with a sparse index, which takes a tenth of a dict's memory and time."""
     lines = zlib.decompress(FILE.read_bytes(), wbits=31).decode()
     offsets = [lines.rindex("\n", 0, end) for end in range(1, len(lines) - 1, _PAGE)]
     first_words = [lines[offset : lines.index(" ", offset) + 1] for offset in offsets]

@@ -1,4 +1,4 @@
-"""What detectors give, and the table row that most of them are."""
+"""Defines matches and detectors, and builds the detectors that are a single pattern."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -16,10 +16,10 @@ _LONGEST_TAIL = 30
 
 
 class Match(Struct, gc=False):
-    start: int  # in the view
+    start: int  # in the normalised text
     end: int
     kind: str
-    by_shape: bool = False  # it would be found anywhere, so nothing need remember it
+    by_shape: bool = False  # it would be found anywhere, so it need not be remembered
     part: Literal["first", "last"] | None = None  # of a name that is split over two keys
     spelling: str | None = None  # the one to hash, where the text would not give it
 
@@ -29,7 +29,7 @@ Detect = Callable[[NormalizedText, int, int], Iterable[Match]]
 
 
 class Detector(Struct):
-    """Triggers are in lower case, with 0 for any digit and a space for any mark but @ and +."""
+    """A function and its triggers, which are in lower case, with 0 for a digit and a space for a mark."""
 
     triggers: Iterable[str]
     detect: Detect
@@ -47,7 +47,7 @@ class Pattern:
 
 
 def split(phrases: str) -> list[str]:
-    """A table's list, written with | between its items. Spaces count."""
+    """Split a list that is written with | between its items. Spaces are kept."""
     return phrases.split("|")
 
 
@@ -64,7 +64,7 @@ def shape(
     back: int = 0,
     by_shape: bool = True,
 ) -> Detector:
-    """A value that fits `pattern` (or its group `value`), which starts at most `back` before a trigger."""
+    """Detect `pattern`, or its group `value`, starting at most `back` characters before a trigger."""
     lazy = Pattern(pattern)
 
     def detect(view: NormalizedText, at: int, end: int) -> Iterable[Match]:

@@ -1,7 +1,8 @@
-"""Names that a title, a greeting or an introduction gives away, whether or not they are listed."""
+"""Finds names after a title, a greeting, an introduction or a question, whether or not they are listed."""
 
 from collections.abc import Iterable
 
+from backtrail.privacy.detect.lower_case_names import end_of_surnames
 from backtrail.privacy.detect.match import Detector, Match, Pattern, split
 from backtrail.privacy.detect.names import MOST_WORDS, RUN, WORD, WORDS
 from backtrail.privacy.detect.weights import TITLES, weigh
@@ -9,9 +10,10 @@ from backtrail.privacy.normalized_text import NormalizedText
 
 
 def _after_cue(triggers: str, weight: int) -> Detector:
-    """The capitalised words after a cue are a name if the first weighs this much."""
+    """Match the capitalised words after a cue, if the first has at least this weight."""
     lazy = Pattern(
-        rf"[.,:!]?\s{{1,6}}(?:(?i:{'|'.join(sorted(TITLES))})\.? ){{0,4}}+((?:[A-Z]\. ?){{0,2}}{RUN})"
+        rf"[.,:!]?\s{{1,6}}(?:(?i:{'|'.join(sorted(TITLES))})\.? ){{0,4}}+"
+        rf"((?:[A-Z]\. ?){{0,2}}(?:(?:van|von|de)(?: de[rn]?)? )?{RUN})"
     )
 
     def detect(view: NormalizedText, at: int, end: int) -> Iterable[Match]:
@@ -28,7 +30,14 @@ def _after_cue(triggers: str, weight: int) -> Detector:
     return Detector([f" {cue} " for cue in split(triggers)], detect)
 
 
-_LOWER_CASE_NAME = Pattern(r" ([a-z]{2,24}+)(?: ([a-z-]{2,24}+))?\b")
+_LOWER_CASE_NAME = Pattern(r"\.? ([a-z]{2,24}+)\b")
+# The answer follows in the same text, perhaps under a speaker's label, or in the next chat message.
+_ANSWER = Pattern(
+    r"""(?:,? please| again| (?:on|for) (?:the|your|this) \w{3,12})?\?[^\w"]{0,12}+"""
+    r"""(?:\w{1,12}: +|\\*"[^?]{0,80}?"content\\*": ?\\*"|\\*" ?)?"""
+    r"(?:(?i:it'?s|it is|that'?s|sure,|i'?m) )?"
+    r"""([A-Za-z][A-Za-z'-]{1,24}+(?: [A-Za-z][A-Za-z'.-]{0,24}+){0,2})(?<!\.)(?= *(?:[.,!"\\\n]|$))"""
+)
 _BEFORE_TITLE = Pattern(rf"\b{WORD}(?= (?:Bey|Hanim))")
 
 
@@ -36,8 +45,14 @@ def _typed_in_lower_case(view: NormalizedText, at: int, end: int) -> Iterable[Ma
     found = _LOWER_CASE_NAME.regex.match(view.plain, end)
     if not found or weigh(found[1]).first < 3:
         return ()
-    both = found[2] and weigh(found[2]).later >= 3
-    return (Match(found.start(1), found.end(2 if both else 1), "name"),)
+    return (Match(found.start(1), end_of_surnames(view.plain, found.end(), expected=True), "name"),)
+
+
+def _answer_to_question(view: NormalizedText, at: int, end: int) -> Iterable[Match]:
+    found = _ANSWER.regex.match(view.plain, end)
+    if not found or any(weigh(word.title()).later < 2 for word in found[1].split() if len(word) > 3):
+        return ()
+    return (Match(*found.span(1), "name"),) if weigh(found[1].split()[0].title()).later >= 2 else ()
 
 
 def _before_title(view: NormalizedText, at: int, end: int) -> Iterable[Match]:
@@ -47,6 +62,7 @@ def _before_title(view: NormalizedText, at: int, end: int) -> Iterable[Match]:
 
 _INTRODUCTIONS = (
     "my name is|my name s|his name is|her name is|first name is|last name is|surname is|full name is|"
+    "maiden name is|maiden name was|middle name is|family name is|given name is|nickname is|nee|"
     "nazywam sie|nazywa sie|na imie|na nazwisko|benim adim|adim|ismim|soyadim"
 )
 DETECTORS = [
@@ -54,10 +70,18 @@ DETECTORS = [
         f"{_INTRODUCTIONS}|mr|mrs|dr|prof|mec|mgr|inz|pan|pani|pana|panu|panem|panie|sayin|herr|frau|mme", 1
     ),
     _after_cue(
-        "ms|miss|dear|hi|hello|hey|thanks|thank you|regards|sincerely|cheers|i am|i m|this is|signed by|"
+        "ms|miss|mx|call me|calls me|s name is|their name is|under the name|in the name of|i go by", 2
+    ),
+    _after_cue(
+        "dear|hi|hello|hey|thanks|thank you|regards|sincerely|cheers|i am|i m|this is|signed by|"
         "czesc|witaj|pozdrawiam|powazaniem|jestem|mowi|merhaba|sevgili|saygilarimla",
         3,
     ),
-    Detector([f" {cue} " for cue in split(_INTRODUCTIONS)], _typed_in_lower_case),
+    Detector([f" {cue} " for cue in split(f"{_INTRODUCTIONS}|mr|mrs|call me")], _typed_in_lower_case),
+    Detector(
+        [f" {whose} name " for whose in split("your|his|her|the|first|last|full|maiden|family")],
+        _answer_to_question,
+    ),
+    Detector([" surname "], _answer_to_question),
     Detector([" bey", " hanim"], _before_title),
 ]

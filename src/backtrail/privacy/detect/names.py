@@ -1,17 +1,25 @@
-"""People's names in running text: capitalised words weighed by the lexicon."""
+"""Finds people's names in running text, by weighing capitalised words with the lexicon."""
 
 import re
 import string
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from backtrail.privacy.detect.context import names_a_thing
 from backtrail.privacy.detect.lexicon import WordClass
 from backtrail.privacy.detect.match import Match
+from backtrail.privacy.detect.name_context import (
+    is_a_company,
+    is_a_person,
+    is_a_place,
+    is_english,
+    is_in_a_sentence,
+)
 from backtrail.privacy.detect.weights import (
     COMMON,
+    FOREIGN_SURNAME_ENDING,
     LISTED,
     NO_NAMES,
     PARTICLES,
@@ -39,12 +47,20 @@ _RUNS = re.compile(
 _CAPITALS_ALIKE = bytes.maketrans(string.ascii_uppercase.encode(), b"A" * 26)
 WORDS = re.compile(WORD, re.ASCII)
 _INITIALS_BEFORE = re.compile(r"(?<![\w.])(?:[A-Z]\. ?){1,2}$").search
-_MID_SENTENCE = re.compile(r"(?<=[a-z] )|(?<=[a-z], )\w+(?![\w ])").match
 _IN_CODE_OR_DATE = re.compile(r"(?<=[/+.])\w|\w+[/+(=]|\w+\.[A-Za-z]|Jan\.? \d|(?<=\d.)Jan\b").match
 _NOT_IN_A_NAME = re.compile(r"[\d_/:@]|[a-z]\.[a-z]").search
 _TITLED = re.compile(rf"(?i:{'|'.join(sorted(TITLES))})\.? |[A-Z]\. ").match
 _SYLLABLE = re.compile(r"-([a-z]{2,5})\b").match
 _BEFORE_COMMA = re.compile(r"\b([A-Z][a-z]{2,24}), $").search
+_INITIAL = re.compile(r" [A-HJ-Z]\.? | [AI]\. ").fullmatch
+_PARTICLE_BEFORE = re.compile(r"\b(?:van|von|de|da|di|du|del|ter|bin|al)(?: de[rn]?| la)?[ -]$").search
+_LIST_JOIN = r"(?:,? (?:and|or|&) |, )"
+_NEXT_IN_LIST = re.compile(rf"({_LIST_JOIN})({WORD})(?! [A-Z][a-z])", re.ASCII).match
+_PREVIOUS_IN_LIST = re.compile(rf"(?<![\w-])(?<![A-Z][a-z][a-z] )({WORD})({_LIST_JOIN})$", re.ASCII).search
+_PLACES = re.compile(
+    r"Costa Rica|Sierra Leone|El Salvador|Burkina Faso|Tel Aviv|Abu Dhabi|Kuala Lumpur"
+).fullmatch
+_LONGEST_LIST = 12
 _NAME = 6  # what two neighbouring words must weigh together
 MOST_WORDS = 4
 
@@ -53,29 +69,44 @@ class Name(NamedTuple):
     start: int
     end: int
     first: Word
-    alone: bool  # one word, so its surroundings have a say
+    # What its surroundings must show: nothing more, a sentence, or that a person is meant.
+    needs: Literal["nothing", "sentence", "person"]
+    alone: bool = True
 
 
-@lru_cache(maxsize=8192)
-def names_in(run: str) -> tuple[Name, ...]:
-    """The names in a run of capitalised words."""
+def _names_in(run: str, in_english: bool) -> tuple[Name, ...]:
+    """Return the names, and the possible names, in a run of capitalised words."""
     found = list(WORDS.finditer(run))
-    words = [weigh(word[0]) for word in found]
+    words = [weigh(word[0], in_english) for word in found]
     names = []
     at = 0
     while at < len(words):
-        count = _length_of_name(words[at:])
-        start = found[at].start()
+        count = _length_of_name(words[at:]) or 2 * _surround_an_initial(
+            run, found[at : at + 2], words[at : at + 2]
+        )
+        start, word = found[at].start(), words[at]
         initials = _INITIALS_BEFORE(run, 0, start)
         if at and found[at - 1][0].lower() in STARTS_A_PLACE:
             count = 0
-        elif count or (initials and words[at].later >= 3):
+        elif count or (initials and word.later >= 3):
             end = found[at + max(count, 1) - 1].end()
-            names.append(Name(initials.start() if initials else start, end, words[at], alone=False))
-        elif _stands_alone(found[at][0], words[at], len(words) == 1):
-            names.append(Name(start, found[at].end(), words[at], alone=True))
+            names.append(Name(initials.start() if initials else start, end, word, "nothing", alone=False))
+        else:
+            if len(words) - at == 2 and word.first >= 2 and word.first + words[-1].later == _NAME - 1:
+                names.append(Name(start, len(run), word, "person", alone=False))
+            # After ordinary words, as in "Producer Santoro", the last word of a run stands by itself too.
+            by_itself = at + 1 == len(words) and (not at or (words[at - 1].ordinary and not word.ordinary))
+            if needs := _evidence_needed(found[at][0], word, by_itself):
+                names.append(Name(start, found[at].end(), word, needs))
         at += count or 1
     return tuple(names)
+
+
+def _surround_an_initial(run: str, pair: list[re.Match[str]], words: list[Word]) -> bool:
+    """Return whether two words have a middle initial between them, which makes up for a low weight."""
+    if len(pair) < 2 or not _INITIAL(run, pair[0].end(), pair[1].start()):
+        return False
+    return min(words[0].first, words[1].later) >= 2
 
 
 def _is_pair(words: list[Word]) -> bool:
@@ -103,56 +134,122 @@ def _length_of_name(words: list[Word]) -> int:
     return count
 
 
-def _stands_alone(text: str, word: Word, only_word: bool) -> bool:
-    is_place = WordClass.PLACE in word.flags or text.lower() in STARTS_A_PLACE
-    if is_place or text.isupper() or len(text) < 3 or not word.later:
-        return False
-    if WordClass.COMMON_GIVEN in word.flags:
-        return only_word or not word.ordinary
+def _evidence_needed(
+    text: str, word: Word, only_word: bool
+) -> Literal["nothing", "sentence", "person"] | None:
+    """Return what the surroundings must show for a single word to be a name, or None if it cannot be one."""
+    flags = word.flags
+    if text.isupper() or len(text) < 3 or not word.later or text.lower() in STARTS_A_PLACE:
+        return None
+    if WordClass.PLACE not in flags:
+        has_ending = bool(SURNAME_ENDING.search(text))
+        if flags & COMMON and not word.ordinary:
+            return "nothing"
+        if only_word and WordClass.COMMON_SURNAME in flags and has_ending and WordClass.ENGLISH not in flags:
+            return "nothing"
+        if only_word and _is_name_in_a_sentence(text, word, has_ending):
+            return "sentence"
+    is_just_a_word = flags == WordClass.PROPER or (WordClass.ENGLISH in flags and not flags & COMMON)
+    return "person" if word.later >= 2 and not is_just_a_word else None
+
+
+def _is_name_in_a_sentence(text: str, word: Word, has_ending: bool) -> bool:
+    flags = word.flags
+    if WordClass.COMMON_GIVEN in flags:
+        return True
     if word.ordinary:
-        return only_word and WordClass.COMMON_SURNAME in word.flags and WordClass.ENGLISH not in word.flags
-    listed = word.flags & LISTED and WordClass.PROPER not in word.flags and len(text) > 3
-    return WordClass.COMMON_SURNAME in word.flags or bool(
-        only_word and (listed or SURNAME_ENDING.search(text))
-    )
+        return WordClass.COMMON_SURNAME in flags and WordClass.ENGLISH not in flags
+    if flags & LISTED:
+        return has_ending or (len(text) > 3 and WordClass.PROPER not in flags)
+    return has_ending or (not flags and bool(FOREIGN_SURNAME_ENDING.search(text)))
 
 
 def _runs(plain: str) -> Iterator[re.Match[bytes]]:
     return _RUNS(plain.encode("latin-1").translate(_CAPITALS_ALIKE))
 
 
+@lru_cache(maxsize=8192)
+def _readings(run: str) -> tuple[tuple[Name, ...], tuple[Name, ...] | None]:
+    """Return the names in a run, and those in an English text if they differ."""
+    if _PLACES(run):
+        return (), None
+    usual, in_english = _names_in(run, False), _names_in(run, True)
+    words = [weigh(word) for word in WORDS.findall(run)]
+    if len(words) > 1 and all(word.ordinary for word in words):
+        return usual, None  # more likely the name of a Polish firm
+    return usual, in_english if in_english != usual else None
+
+
 def capitalised_names(view: NormalizedText) -> list[Match]:
     plain = view.plain
-    findings: list[Match] = []
+    matches: list[Match] = []
     for run in _runs(plain):
         at = run.start()
-        for name in names_in(plain[at : run.end()]):
-            if _is_used_as_name(plain, at + name.start, name):
-                findings += _with_neighbours(plain, at + name.start, at + name.end, name.alone)
-    return findings
+        names, if_english = _readings(plain[at : run.end()])
+        for name in if_english if if_english is not None and is_english(plain, *run.span()) else names:
+            start, end = at + name.start, at + name.end
+            if _is_used_as_name(plain, start, end, name):
+                matches += _with_neighbours(plain, start, end, name.alone)
+    return matches
 
 
 def _with_neighbours(plain: str, start: int, end: int, alone: bool) -> Iterator[Match]:
-    """Also the end of "Kim Min-jun", and the other half of "Baker, John"."""
+    """Yield a name, the end of "Kim Min-jun", the other half of "Baker, John" and the rest of a list."""
     syllable = _SYLLABLE(plain, end)
-    yield Match(start, syllable.end() if syllable and weigh(syllable[1]).later > 1 else end, "name")
+    particle = alone and _PARTICLE_BEFORE(plain, max(start - 10, 0), start)
+    yield Match(
+        particle.start() if particle else start,
+        syllable.end() if syllable and weigh(syllable[1]).later > 1 else end,
+        "name",
+    )
     if alone and plain[start - 2 : start] == ", ":
         before = _BEFORE_COMMA(plain, max(start - 30, 0), start)
         if before and weigh(before[1]).later >= 3:
             yield Match(*before.span(1), "name")
+    yield from _rest_of_list(plain, start, end)
 
 
-def _is_used_as_name(plain: str, start: int, name: Name) -> bool:
-    if name.alone:
-        surname = SURNAME_ENDING.search(plain, start, start + name.end - name.start)
-        common = name.first.flags & COMMON and (surname or not name.first.ordinary)
-        if _IN_CODE_OR_DATE(plain, start) or not (common or _MID_SENTENCE(plain, start)):
-            return False
-    return (name.first.first == SURELY_GIVEN and not name.alone) or not names_a_thing(plain, start)
+def _rest_of_list(plain: str, start: int, end: int) -> list[Match]:
+    """Return the single words that are listed with a name. After one comma alone there may be a town."""
+    matches, joins = [], []
+    while len(joins) < _LONGEST_LIST and (item := _NEXT_IN_LIST(plain, end)) and _may_be_listed(item[2]):
+        matches.append(Match(*item.span(2), "name"))
+        joins.append(item[1])
+        end = item.end()
+    while len(joins) < _LONGEST_LIST and plain[start - 2 : start] in (", ", "d ", "r ", "& "):
+        if not ((item := _PREVIOUS_IN_LIST(plain, max(start - 40, 0), start)) and _may_be_listed(item[1])):
+            break
+        matches.append(Match(*item.span(1), "name"))
+        joins.append(item[2])
+        start = item.start()
+    return [] if joins == [", "] else matches
+
+
+def _may_be_listed(text: str) -> bool:
+    word = weigh(text)
+    is_doubtful = WordClass.PLACE in word.flags or (word.ordinary and not word.flags & LISTED)
+    return not is_doubtful and _evidence_needed(text, word, True) is not None
+
+
+def _is_used_as_name(plain: str, start: int, end: int, name: Name) -> bool:
+    word, needs = name.first, name.needs
+    if word.first == SURELY_GIVEN and needs == "nothing" and not name.alone:
+        return True
+    if name.alone and _IN_CODE_OR_DATE(plain, start):
+        return False
+    if needs == "nothing":
+        is_name = not is_a_company(plain, end) and (
+            word.first == SURELY_GIVEN or not is_a_place(plain, start, end)
+        )
+    elif needs == "sentence" and is_in_a_sentence(plain, start, end, word.ordinary):
+        is_name = not is_a_company(plain, end) and (word.ordinary or not is_a_place(plain, start, end))
+    else:
+        is_name = is_a_person(plain, start, end)
+    return is_name and not names_a_thing(plain, start)
 
 
 def is_person(text: str, *, expected: bool) -> bool:
-    """Whether a whole value is a name. `expected` says that its context is about a person."""
+    """Return whether a whole value is a name. `expected` says that its context is about a person."""
     if len(text) > 100 or _NOT_IN_A_NAME(text):
         return False
     if not text.isascii():  # a script without capitals: the lexicon cannot tell
@@ -176,7 +273,7 @@ def is_person(text: str, *, expected: bool) -> bool:
 
 
 def name_like(text: str) -> list[str]:
-    """Capitalised words that may be a name, though nothing showed it: for a person to look over."""
+    """Return the capitalised words that may be undetected names, for a person to look over."""
     view = NormalizedText(quoted(text))
     spans = (run.span() for run in _runs(view.plain))
     runs = (run for run in spans if any(map(_is_doubtful, WORDS.findall(view.plain, *run))))

@@ -1,4 +1,4 @@
-"""Numbers that a checksum or a numbering plan gives away. Libraries load when a candidate turns up."""
+"""Finds numbers by their checksum or numbering plan. Libraries are loaded at the first candidate."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -55,7 +55,7 @@ def _is_card(text: str) -> bool:
 
 
 def _iban(view: NormalizedText, at: int, end: int) -> Iterable[Match]:
-    """Spaces do not say where an IBAN ends, so each group is tried as its last."""
+    """Match an IBAN. Spaces do not say where it ends, so each group is tried as the last."""
     found = _IBAN.regex.match(view.plain, at)
     number = ""
     for group in _GROUP.finditer(view.plain, at, found.end() + 1) if found else ():
@@ -67,7 +67,7 @@ def _iban(view: NormalizedText, at: int, end: int) -> Iterable[Match]:
 
 @lru_cache(maxsize=4096)
 def national_number(phone: str) -> str | None:
-    """The digits after the country code, if `phone` starts with one and has a possible length."""
+    """Return the digits after the country code, if `phone` starts with one and has a possible length."""
     import phonenumbers
 
     try:
@@ -104,6 +104,7 @@ _INTERNATIONAL = Pattern(
 EXTENSION = r"(?: ?(?:x|ext\.? ?|wew\.? ?)\d{1,5})"
 RECORD_WORDS = "order|invoice|ticket|booking|ref|serial|tracking|amount|zamowi|faktur|przesyl|kwot|siparis"
 _AFTER_RECORD_WORD = Pattern(rf"(?i:\b(?:{RECORD_WORDS})\w*(?: (?:number|no|nr|id))?)[\\\"':#. ]{{1,6}}$")
+_PHONE_LABELS = ("office", "mobile", "cell", "home", "work", "fax")
 _EXTENSION = Pattern(EXTENSION)
 
 
@@ -164,6 +165,14 @@ DETECTORS = [
         " numarasi| numarali tel| nolu tel",
         r"(?P<value>[(+]?\d[\d ()-]{8,16}\d) n",
         back=20,
+        by_shape=False,
+    ),
+    shape(  # and so it does in a signature
+        "phone",
+        "|".join(f"0{gap}{label}" for label in _PHONE_LABELS for gap in (" ", "  ")),
+        rf"(?<![\w.-])(?P<value>[(+]?\d(?:[ ().-]{{0,2}}\d){{8,13}})"
+        rf"[ -]\(?(?i:{'|'.join(_PHONE_LABELS)})\b(?! [a-z])",
+        back=24,
         by_shape=False,
     ),
     _phone(_SOLID + " ", _NO_PESEL + r"0[57]\d{9}", "TR", "GB"),

@@ -1,4 +1,4 @@
-"""Street addresses in running text, each with its flat, postcode and town where they follow."""
+"""Finds street addresses in running text, with the flat, postcode and town where they follow."""
 
 from collections.abc import Iterable
 
@@ -56,7 +56,7 @@ def _street(triggers: str, pattern: str, back: int = 0) -> Detector:
 
 
 def _english_street() -> Detector:
-    """Most of its triggers are common words, so their capital is looked at first."""
+    """Detect English streets. Most triggers are common words, so the capital letter is checked first."""
     street = _street(_as_words(_ENGLISH_STREETS), _ENGLISH, back=60)
 
     def detect(view: NormalizedText, at: int, end: int) -> Iterable[Match]:

@@ -1,90 +1,146 @@
-"""Values found by the head of their column, in CSV, tab-separated and Markdown tables, and lists of rows."""
+"""Finds values by the header of their column: in CSV, tab-separated and Markdown tables, or lists of rows."""
 
 import re
 from collections.abc import Iterator
 from functools import cache
+from itertools import takewhile
 
 from msgspec import structs
 
 from backtrail.privacy.detect.labels import Label, Labels
 from backtrail.privacy.detect.match import Match, Pattern
 from backtrail.privacy.detect.values import value_of
+from backtrail.privacy.normalized_text import NormalizedText
 
 SEPARATORS = (",", ";", "\t", "|", "\n")
 
-_REST_OF_HEAD = re.compile(
+_REST_OF_HEADER = re.compile(
     r'(?:[\w .()/#*-]{0,40}+(?:[,;\t|]|\\+")){0,150}+[\w .()/#*-]{0,40}+(?<![a-z]\. )\n'
 ).match
 _START_OF_LINE = re.compile(r'.*(?:\n|(?<!\\)"|: ?\\+")', re.DOTALL).match
-_HEAD = re.compile(r"[*#]*(?:[A-Za-z][\w .()/#-]{0,39})?\**").fullmatch
-_QUOTED_HEAD = r"""\\*+["'][A-Za-z][\w .-]{0,39}+\\*+["']"""
-_LIST_OF_HEADS = Pattern(
-    rf"""\[(?:{_QUOTED_HEAD}, ?)++{_QUOTED_HEAD}\], ?(?:\\*+["']\w{{1,12}}\\*+["']: ?\[)?(?=[\[(])"""
+_START_OF_STRING = re.compile(r'.*(?:(?<!\\)"|: ?\\+")', re.DOTALL).match
+_START_OF_ROWS = re.compile(r".*(?:\[|\[\], ?)\[", re.DOTALL).match  # the first row, or one after a blank
+_HEADER = re.compile(r"[*#]*(?:[A-Za-z][\w .()/#-]{0,39})?\**").fullmatch
+_SENTENCE = re.compile(r"[a-z]+ [A-Za-z]+ .*[a-z][.?!:] *$").search
+_QUOTED_HEADER = r"""(?:\\*+["'](?:[A-Za-z][\w .()/#-]{0,39}+)?\\*+["']|null|None)"""
+_LIST_OF_HEADERS = Pattern(
+    rf"""\[(?:{_QUOTED_HEADER}, ?)++{_QUOTED_HEADER}\], ?(?:\[\], ?)*+"""
+    r"""(?:\\*+["']\w{1,12}\\*+["']: ?\[)?(?=[\[(])"""
 )
-_ITEM = Pattern(r"""(?:\\*+"([^"]*?)\\*+"|'([^'"]*+)'|([\w.+-]++))(?:, ?|([\])])(?:, ?[\[(])?)""")
-_LONGEST_HEAD = 1000
+_ITEM = Pattern(
+    r"""(?:\\*+"([^"]*?)\\*+"|'([^'"]*+)'|([\w.+-]++))(?:, ?|([\])])(?:, ?\[\])*+(?:, ?[\[(])?)"""
+)
+_NO_CELLS = ("", "null", "None")
+_LONGEST_HEADER = 1000
+_MOST_ROWS_ABOVE = 6  # titles and group headers
+_MOST_ODD_ROWS = 2  # in a row: subtotals and section titles
 
 Cells = list[tuple[int, int]]
 
 
-def column_under(plain: str, at: int, after: str, labels: Labels) -> list[Match] | None:
-    """None unless the word at `at` is in the first line of a table. `after` is what ends its cell."""
-    if not _REST_OF_HEAD(plain, at):
+def column_under(view: NormalizedText, at: int, after: str, labels: Labels) -> list[Match] | None:
+    """Return the values below the header at `at`, or None if it is not a header. `after` ends its cell."""
+    plain = view.plain
+    if not _REST_OF_HEADER(plain, at):
         return None
-    line = _START_OF_LINE(plain, max(at - _LONGEST_HEAD, 0), at)
+    line = _START_OF_LINE(plain, max(at - _LONGEST_HEADER, 0), at)
     if not line:
         return None
     start = line.end()
     separator = after if after != "\n" else max(SEPARATORS[:-1], key=plain[start:at].count)
+    before = plain[max(start - _LONGEST_HEADER, 0) : start]
+    if string := _START_OF_STRING(before):
+        before = before[string.end() :]
+    lines = takewhile(str.strip, reversed(before.split("\n")[:-1]))
+    above = [[cell.strip(' \\"') for cell in each.split(separator)] for each in lines]
     rows = _rows(plain, start, separator)
-    heads = next(rows)
-    above = plain[max(start - _LONGEST_HEAD, 0) : start].split("\n")[-2:-1]
-    if above and above[0].count(separator) >= len(heads) - 1:
-        return None
-    return _column_at(plain, at, heads, rows, labels)
+    return _column_at(view, at, above, next(rows), rows, labels)
 
 
-def column_in_lists(plain: str, at: int, labels: Labels) -> list[Match] | None:
-    """The same for `[["id", "surname"], [1, "Li"]]` and `{"columns": [...], "rows": [[...]]}`."""
-    start = plain.rfind("[", max(at - _LONGEST_HEAD, 0), at)
-    if start < 0 or plain[max(start - 3, 0) : start].rstrip().endswith("],"):  # not the first row
+def column_in_lists(view: NormalizedText, at: int, labels: Labels) -> list[Match] | None:
+    """Do the same for `[["id", "surname"], [1, "Li"]]` and `{"columns": [...], "rows": [[...]]}`."""
+    plain = view.plain
+    start = plain.rfind("[", max(at - _LONGEST_HEADER, 0), at)
+    if start < 0 or not (found := _LIST_OF_HEADERS.regex.match(plain, start)):
         return None
-    if not (found := _LIST_OF_HEADS.regex.match(plain, start)):
-        return None
-    heads = next(_listed_rows(plain, start + 1), [])
-    return _column_at(plain, at, heads, _listed_rows(plain, found.end() + 1), labels)
+    above = []
+    if plain[max(start - 3, 0) : start].rstrip().endswith("],"):
+        if not (table := _START_OF_ROWS(plain, max(start - _LONGEST_HEADER, 0), start + 1)):
+            return None
+        earlier = takewhile(lambda row: row[0][0] < start, _listed_rows(plain, table.end()))
+        above = [_texts(plain, row) for row in earlier][::-1]
+    headers = next(_listed_rows(plain, start + 1), [])
+    return _column_at(view, at, above, headers, _listed_rows(plain, found.end() + 1), labels)
 
 
 def _column_at(
-    plain: str, at: int, heads: Cells, rows: Iterator[Cells], labels: Labels
+    view: NormalizedText, at: int, above: list[list[str]], cells: Cells, rows: Iterator[Cells], labels: Labels
 ) -> list[Match] | None:
-    column = next((index for index, (first, last) in enumerate(heads) if first <= at < last), None)
-    if column is None or len(heads) < 2 or not all(_HEAD(plain[first:last].strip()) for first, last in heads):
+    """Return the values of the column that `at` is in. `above` has the rows above, nearest first."""
+    plain = view.plain
+    column = next((index for index, (first, last) in enumerate(cells) if first <= at < last), None)
+    headers = _texts(plain, cells)
+    above = [row for row in above if len(row) == len(headers)]
+    if column is None or len(headers) < 2 or len(above) > _MOST_ROWS_ABOVE or not all(map(_HEADER, headers)):
         return None
-    if not (label := labels.of(plain[slice(*heads[column])])):
+    over = above[0] if above else [""] * len(headers)
+    if not (label := _label(over[column], headers[column], labels)):
         return None
-    if label.kind == "name" and any(_is_personal(labels.of(plain[slice(*head)])) for head in heads):
+    personal = sum(_is_personal(_label(*pair, labels)) for pair in zip(over, headers, strict=True))
+    if above and personal < 2 and not all(map(_is_title, above)):
+        # This may be a row of data that holds the word "email", so a value must look the part.
+        label = structs.replace(label, sure=False, about_person=label.sure)
+    if label.kind == "name" and personal:
         label = structs.replace(label, about_person=True)
-    return _column(plain, rows, len(heads), column, label, labels)
+    if at < view.reached.get((label, column, len(headers)), 0):
+        return []  # a repeated header, whose column has been read
+    # A merged cell covers the empty ones to its right.
+    merged = len(list(takewhile(lambda header: not header, headers[column + 1 :])))
+    return _values(view, rows, len(headers), range(column, column + 1 + merged), label, labels)
+
+
+def _label(over: str, header: str, labels: Labels) -> Label | None:
+    """Return the label of a header, which may take two rows: "First" over "Name"."""
+    own = labels.of(header)
+    return own if _is_personal(own) or not over else labels.of(f"{over} {header}") or own
+
+
+def _texts(plain: str, cells: Cells) -> list[str]:
+    return ["" if (text := plain[first:last].strip()) in _NO_CELLS else text for first, last in cells]
+
+
+def _is_title(row: list[str]) -> bool:
+    """Return whether a row is a title or a group header, whose merged cells are empty or repeated."""
+    cells = row[1:-1] if not row[0] and not row[-1] else row  # Markdown has a separator at each end
+    return not any(re.fullmatch(r"[\d.]+|:?-+:?", cell) for cell in cells) and len({"", *cells}) <= len(cells)
 
 
 def _is_personal(label: Label | None) -> bool:
     return bool(label and label.sure)
 
 
-def _column(
-    plain: str, rows: Iterator[Cells], width: int, column: int, label: Label, labels: Labels
+def _values(
+    view: NormalizedText, rows: Iterator[Cells], width: int, columns: range, label: Label, labels: Labels
 ) -> list[Match] | None:
     found: list[Match] | None = None
+    plain, odd_rows, after_gap = view.plain, 0, False
     for cells in rows:
+        line = plain[cells[0][0] : cells[-1][1]]
         if len(cells) != width:
+            odd_rows, after_gap = odd_rows + bool(line.strip()), True
+            if odd_rows > _MOST_ODD_ROWS:
+                break
+            continue
+        if after_gap and _SENTENCE(line[-200:]):
             break
-        if found is None:
-            below = plain[slice(*cells[column])].strip()
-            if _HEAD(below) and _is_personal(labels.of(below)):
-                break  # labels down the side, not along the top
-            found = []
-        found += value_of(label, plain, *cells[column])
+        text = plain[slice(*cells[columns[0]])].strip()
+        # The next table's header ends this one. Just below the header, it means labels down the side.
+        if (found is None or after_gap) and _HEADER(text) and _is_personal(labels.of(text)):
+            break
+        found, odd_rows, after_gap = found or [], 0, False
+        view.reached[label, columns[0], width] = cells[-1][1]
+        for column in columns:
+            found += value_of(label, plain, *cells[column])
     return found
 
 

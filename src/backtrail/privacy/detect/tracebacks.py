@@ -1,4 +1,4 @@
-"""Paths and hosts, which are masked in errors, and in a traceback wherever it is quoted."""
+"""Finds paths and hosts in error messages, and paths in a traceback wherever it is quoted."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""Whether a value is what its label says."""
+"""Checks whether a value is what its label says."""
 
 import re
 
@@ -20,7 +20,7 @@ _LOOKS_LIKE = NEAR | {
 
 
 def value_of(label: Label, plain: str, start: int, end: int) -> list[Match]:
-    """The text between these positions as a finding, if it is one under this label."""
+    """Return the text between these positions as a match, if it fits the label."""
     text = plain[start:end]
     value = text.strip(" \t\n")
     if not (label.sure or _looks_like(label, value, plain, start)) or _NO_VALUE(value):
@@ -35,7 +35,7 @@ def _looks_like(label: Label, value: str, plain: str, at: int) -> bool:
     if len(value) > 160:
         return False
     if label.kind != "name":
-        return bool(_LOOKS_LIKE[label.kind].regex.fullmatch(value))
+        return label.kind in _LOOKS_LIKE and bool(_LOOKS_LIKE[label.kind].regex.fullmatch(value))
     if "_" in value or not is_person(value, expected=True):
         return False
     if (

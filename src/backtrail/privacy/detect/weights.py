@@ -1,4 +1,4 @@
-"""How much a capitalised word speaks for a name. Two neighbours that weigh 6 together make one."""
+"""Weighs how likely a capitalised word is part of a name. Two neighbours that add up to 6 make a name."""
 
 import re
 from functools import cache, lru_cache
@@ -18,51 +18,58 @@ NO_NAMES = TITLES | PARTICLES
 _NEVER = TITLES | word_set("""
     i a an the and or of to in on at is it if as my we you your he she they this that for from with
     please thank thanks hi hello hey dear yes no not ok sorry team support customer user agent assistant
-    there all everyone again world sp sa inc ltd llc gmbh pesel nip regon iban tel ul nr jest sie czy
-    ale dane data dzien witam prosze polska
+    there all everyone again world sp sa co corp plc ag nv spa inc ltd
+    llc gmbh pesel nip regon iban tel ul nr jest sie czy ale dane data dzien witam prosze polska
     polski polskie polskiej merhaba ve bir bu
 """)
 STARTS_A_PLACE = word_set("""
-    san santa sao los las new fort port saint st lake mount rio hong sri
+    san santa santo sao puerto punta cite vila los las new fort port saint st lake mount rio hong sri
 """)
 SURNAME_ENDING = re.compile(
     r"(?:[scz]k(?:i|a|iego|iej|iemu|im)|(?:wicz|czyk|czuk|iak|iuk)(?:a|owi|i?em)?|oglu|enko|[oe]va|escu)$"
+)
+# These also end English words and towns, so they count only for a word that no list knows.
+FOREIGN_SURNAME_ENDING = re.compile(
+    r".{3}(?:sson|ssen|dottir|[oe]v|[vnclr]ic|ez|berg|strom|[qk]vist|mann|akis|poulos|yan|shvili|dze|nen|sen|"
+    r"mura|sawa|moto|yama|kawa|shima|hiko|guchi)$"
 )
 _CAMEL_CASE = re.compile(r"(?!Ma?c|D[aeiu][A-Z]|L[ae][A-Z]|Van|Fitz)[A-Z]*[a-z]{3,}[A-Z]").match
 LISTED = WordClass.GIVEN | WordClass.SURNAME
 COMMON = WordClass.COMMON_GIVEN | WordClass.COMMON_SURNAME
 SURELY_GIVEN = 5
+_POLISH = WordClass.POLISH | WordClass.POLISH_STEM
+_ORDINARY = WordClass.ENGLISH | _POLISH
 
 
 class Word(NamedTuple):
     first: int  # weight as the first word of a name
     later: int  # and as a later one
     flags: WordClass
-
-    @property
-    def ordinary(self) -> bool:
-        return bool(self.flags & (WordClass.ENGLISH | WordClass.POLISH | WordClass.POLISH_STEM))
+    ordinary: bool  # it is also an English or a Polish word
 
 
 @lru_cache(maxsize=16384)
-def weigh(word: str) -> Word:
+def weigh(word: str, in_english: bool = False) -> Word:
+    """Weigh a word. In an English text, that it is also a Polish word says nothing against it."""
     lower = word.lower().rpartition("'")[2]
     if "-" in lower:
-        parts = [weigh(part) for part in word.split("-")]
+        parts = [weigh(part, in_english) for part in word.split("-")]
+        shared = parts[0].flags & parts[-1].flags
         return Word(
             min(part.first for part in parts[:2]),
             max(part.later for part in parts),
-            parts[0].flags & parts[-1].flags,
+            shared,
+            bool(shared & _ORDINARY),
         )
     if lower in _NEVER or _CAMEL_CASE(word):
-        return Word(0, 0, WordClass.ENGLISH)
-    flags = look_up(lower)
+        return Word(0, 0, WordClass.ENGLISH, True)
+    flags = look_up(lower) & ~_POLISH if in_english else look_up(lower)
     first, later = _as_first(flags), _as_later(flags)
     if SURNAME_ENDING.search(lower) and WordClass.ENGLISH not in flags:
         later = max(later, 3)
     if word.isupper() and (len(word) <= 3 or not flags & LISTED):  # likelier an acronym
         first, later = (first if WordClass.COMMON_GIVEN in flags and len(word) > 2 else 0), min(later, 2)
-    return Word(0 if lower in STARTS_A_PLACE else first, later, flags)
+    return Word(0 if lower in STARTS_A_PLACE else first, later, flags, bool(flags & _ORDINARY))
 
 
 @cache

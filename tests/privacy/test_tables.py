@@ -1,0 +1,62 @@
+import csv
+import io
+import json
+
+import pytest
+
+from tests.privacy.masks import masked
+
+HEADER = ["order", "surname", "password", "amount"]
+ROWS = [["ZAM-1", "Qzxvath", "sunshine", "12"], ["ZAM-2", "Wvurtle", "moonbeam", "34"]]
+LAYOUTS = {
+    "clean": [HEADER, *ROWS],
+    "title": [["Customer export"], HEADER, *ROWS],
+    "padded title": [["Customer export", "", "", ""], HEADER, *ROWS],
+    "title with commas": [["Exported on 2 May", " 2026", " EU", " all", " final"], HEADER, *ROWS],
+    "title and blank line": [["Customer export", "", "", ""], [], HEADER, *ROWS],
+    "title and empty cells": [["Customer export", "", "", ""], ["", "", "", ""], HEADER, *ROWS],
+    "merged group header": [["Sale", "Account", "", "Sale total"], HEADER, *ROWS],
+    "repeated group header": [["Sale", "Account", "Account", "Sale"], HEADER, *ROWS],
+    "full group header": [["Sale", "Who", "Login", "Total"], HEADER, *ROWS],
+    "units below": [HEADER, ["", "", "", "EUR"], *ROWS],
+    "split header": [["Order", "Last", "Login", "Amount"], ["Id", "Name", "Password", "EUR"], *ROWS],
+    "blank below the header": [HEADER, [], *ROWS],
+    "blank between rows": [HEADER, ROWS[0], [], ROWS[1]],
+    "section title between rows": [HEADER, ROWS[0], ["Returns"], ROWS[1]],
+    "second table": [["sku", "colour", "size", "stock"], *[["A1", "red", "M", "3"]] * 9, [], HEADER, *ROWS],
+}
+
+
+def as_csv(rows, **dialect):
+    text = io.StringIO()
+    csv.writer(text, **dialect).writerows(rows)
+    return text.getvalue()
+
+
+FORMATS = {
+    "csv": lambda rows: as_csv(rows, lineterminator="\n"),
+    "excel": lambda rows: "\ufeff" + as_csv(rows, delimiter=";"),
+    "quoted": lambda rows: as_csv(rows, quoting=csv.QUOTE_ALL),
+    "tabs": lambda rows: as_csv(rows, delimiter="\t"),
+    "markdown": lambda rows: "\n".join(f"| {' | '.join(row)} |" if row else "" for row in rows) + "\n",
+    "csv in json": lambda rows: json.dumps({"file": as_csv(rows)}),
+    "lists": lambda rows: {"values": rows},
+}
+
+
+@pytest.mark.parametrize("form", FORMATS)
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_columns_are_masked_in_any_layout(layout, form):
+    stored = json.dumps(masked(FORMATS[form](LAYOUTS[layout])))
+    assert [cell for row in ROWS for cell in row if cell in stored] == ["ZAM-1", "12", "ZAM-2", "34"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "channel,note\nemail,hello\nchat,bye\nphone,later\nchat,again\n",
+        "sku,password\n\nThanks for waiting, that is all I could find.\n",
+    ],
+)
+def test_data_and_prose_are_not_taken_for_a_column(text):
+    assert masked(text) == text
