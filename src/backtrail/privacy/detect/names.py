@@ -211,7 +211,8 @@ def _with_neighbours(plain: str, start: int, end: int, alone: bool) -> Iterator[
 
 def _rest_of_list(plain: str, start: int, end: int) -> list[Match]:
     """Return the single words that are listed with a name. After one comma alone there may be a town."""
-    matches, joins = [], []
+    matches: list[Match] = []
+    joins: list[str] = []
     while len(joins) < _LONGEST_LIST and (item := _NEXT_IN_LIST(plain, end)) and _may_be_listed(item[2]):
         matches.append(Match(*item.span(2), "name"))
         joins.append(item[1])
