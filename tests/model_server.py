@@ -22,6 +22,7 @@ class Say:
     tokens_out: int = 20
     cached: int = 0
     cache_write: int = 0
+    finish: str | None = None  # Chat Completions' `finish_reason`, if it is not the usual one
     status: int = 200  # any other sends `text` as an error
 
 
@@ -121,7 +122,11 @@ def _chat(say, calls, number):
             {"id": call_id, "type": "function", "function": {"name": name, "arguments": json.dumps(given)}}
             for name, given, call_id in calls
         ]
-    choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if calls else "stop"}
+    choice = {
+        "index": 0,
+        "message": message,
+        "finish_reason": say.finish or ("tool_calls" if calls else "stop"),
+    }
     response = {"id": f"chatcmpl-{number}", "object": "chat.completion", "created": 1, "choices": [choice]}
     if say.tokens_in is not None:
         response["usage"] = {

@@ -8,7 +8,7 @@ import msgspec
 from backtrail.ingest.conventions.attributes import SpanAttributes, text
 from backtrail.ingest.span_data import OtelSpanData
 from backtrail.llm.messages import parse_embedded_json
-from backtrail.trace.framework_errors import refusal_in, refusal_of
+from backtrail.trace.framework_errors import control_flow_status, refusal_in, refusal_of
 from backtrail.trace.raw import RawSpan
 from backtrail.trace.records import Failure, Rejection
 from backtrail.trace.values import as_dict
@@ -18,14 +18,23 @@ MAX_FRAMES = 20
 _UNNAMED = "Error"
 _TYPES = {"string": str, "integer": int, "number": float, "array": list, "object": dict}
 _CANCELLED = re.compile(r"(?:CancelledError|GeneratorExit|KeyboardInterrupt|AbortError)$")
-_TYPE_IN_MESSAGE = re.compile(r"([A-Za-z_][\w.]{0,100}(?:Error|Exception|Exceeded))(?:: |\(|$)")
+_TYPE_IN_MESSAGE = re.compile(
+    r"([A-Za-z_][\w.]{0,100}(?:Error|Exception|Exceeded|Interrupt)|ParentCommand)(?:: |\(|$)"
+)
 _PYTHON_FRAME = re.compile(r'^ *File "([^"\n]{1,500})", line (\d{1,9}), in (\S+)', re.MULTILINE)
 _JS_FRAME = re.compile(r"^ *at (?:(?:async )?(\S+) \()?([^\s()]{1,500}):(\d{1,9}):\d+", re.MULTILINE)
 _STACK_START = re.compile(r"Traceback \(most recent call last\)|\n {2,8}at ")
 
 
-def mark_failure(raw: RawSpan, span: OtelSpanData, facts: SpanAttributes) -> None:
-    raw.status, raw.error = "error", _failure(span, facts)
+def set_status(raw: RawSpan, span: OtelSpanData, facts: SpanAttributes) -> None:
+    """Set the status, and the error or rejection, of a span that failed or has events."""
+    failure = _failure(span, facts)
+    if status := control_flow_status(failure.type):  # some instrumentations call these errors, and some not
+        raw.status = status
+        return
+    if not (span.failed or "error_type" in facts):
+        return
+    raw.status, raw.error = "error", failure
     if _CANCELLED.search(raw.error.type):
         raw.status, raw.error = "cancelled", None
     elif raw.kind == "tool" and (rejection := refusal_of(raw.error) or _hidden_refusal(raw.error, facts)):

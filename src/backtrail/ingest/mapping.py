@@ -2,15 +2,19 @@
 
 from typing import Any, Literal
 
-from backtrail.ingest.conventions.attributes import SpanAttributes, text
+from msgspec import structs
+
+from backtrail.ingest.conventions.attributes import SpanAttributes, present, text
 from backtrail.ingest.conventions.native import EXPORTED
 from backtrail.ingest.conventions.routing import read_attributes
 from backtrail.ingest.exported import restored
-from backtrail.ingest.failures import mark_failure
+from backtrail.ingest.failures import set_status
 from backtrail.ingest.payloads import add_model_values, add_tool_values, add_values, scalars, to_json
 from backtrail.ingest.span_data import Attributes, OtelSpanData
-from backtrail.llm.usage import amount, count
-from backtrail.trace.raw import RawSpan
+from backtrail.llm.finish import finish_reason, read_finish_reason
+from backtrail.llm.messages import parse_embedded_json
+from backtrail.llm.usage import amount, count, find_usage, set_usage
+from backtrail.trace.raw import Billing, RawSpan
 from backtrail.trace.records import Rejection, RunInfo
 from backtrail.trace.repair import ENTRY_NOTE
 from backtrail.trace.summary import SERVICE_TAG
@@ -20,6 +24,18 @@ MAX_NOTES = 32
 MAX_NOTE_CHARS = 300
 _RUN_FACTS = frozenset(("agent", "trigger", "user", "session", "conversation", "env", "version", "tags"))
 _USAGE = ("tokens_in", "tokens_cached", "tokens_out", "cost")
+
+# Facts about usage, each with a name that `set_usage` reads.
+_COUNTS = {
+    "tokens_in": "prompt_tokens",
+    "tokens_out": "completion_tokens",
+    "tokens_total": "total_tokens",
+    "tokens_cached": "cached_tokens",
+    "tokens_cache_write": "cache_write_tokens",
+    "tokens_reasoning": "reasoning_tokens",
+    **{name: name for name in ("input_audio_tokens", "output_audio_tokens", "cache_audio_read_tokens")},
+    **{name: name for name in ("cache_write_1h_tokens", "web_searches")},
+}
 
 _last_resource: tuple[Attributes, SpanAttributes] = {}, {}
 
@@ -39,8 +55,8 @@ def to_raw(span: OtelSpanData, instrumentation: Literal["otel", "log"] = "otel")
         duration_s=(span.end_ns - span.start_ns) / 1e9 if span.start_ns and span.end_ns else None,
         instrumentation=instrumentation,
     )
-    if span.failed or "error_type" in facts:
-        mark_failure(raw, span, facts)
+    if span.failed or "error_type" in facts or span.events:
+        set_status(raw, span, facts)
     _add_content(raw, facts)
     if "own" in facts:
         _add_stated(raw, facts)
@@ -70,13 +86,24 @@ def _add_model_facts(raw: RawSpan, facts: SpanAttributes) -> None:
     raw.requested_model = text(facts.get("requested_model"))
     raw.model = text(facts.get("model")) or raw.requested_model
     raw.response_id = text(facts.get("response_id"))
-    raw.tokens_in, raw.tokens_out = count(facts.get("tokens_in")), count(facts.get("tokens_out"))
-    raw.tokens_cached = count(facts.get("tokens_cached"))
-    raw.tokens_cache_write = count(facts.get("tokens_cache_write"))
-    raw.cost = amount(facts.get("cost"))
-    cache = (raw.tokens_cached or 0) + (raw.tokens_cache_write or 0)
-    if raw.tokens_in is not None and raw.tokens_in < cache:
-        raw.tokens_in += cache  # Anthropic's own count, passed on as it came
+    raw.provider = text(facts.get("provider") or facts.get("api"))
+    host = text(facts.get("host"))
+    request = as_dict(facts.get("request"))
+    raw.provider_url = text(facts.get("url") or request.get("base_url")) or (host and f"https://{host}/")
+    # A whole response has details that attributes leave out, such as a cache's lifetime.
+    response = facts.get("response") or parse_embedded_json(facts.get("output"))
+    raw.finish_reason = finish_reason(facts.get("finish_reason")) or read_finish_reason(response)
+    asked = request | present(service_tier=facts.get("service_tier") or facts.get("requested_tier"))
+    if find_usage(response):
+        set_usage(raw, response, asked)
+    if raw.tokens_in is None:
+        set_usage(raw, {name: facts[fact] for fact, name in _COUNTS.items() if fact in facts}, asked)
+        if raw.billing:
+            raw.billing.usage = None  # the attributes are not in any provider's form
+    if (cost := amount(facts.get("cost"))) is not None and raw.cost != 0:
+        raw.cost = cost
+    if (estimate := amount(facts.get("estimated_cost"))) is not None:
+        raw.billing = structs.replace(raw.billing or Billing(), estimate=estimate)
 
 
 def _add_stated(raw: RawSpan, facts: SpanAttributes) -> None:

@@ -21,7 +21,7 @@ from backtrail.trace.records import RunInfo
 from backtrail.trace.values import as_dict, decode, printable
 
 _AGENT_MARKS = ("gen_ai.operation.name", "openinference.span.kind", "traceloop.span.kind", "backtrail.kind")
-_USAGE = ("tokens_in", "tokens_cached", "tokens_cache_write", "tokens_out", "model", "cost")
+_USAGE = ("tokens_in", "tokens_cached", "tokens_cache_write", "tokens_out", "model", "provider", "cost")
 _ENTRIES = (trace.SpanKind.SERVER, trace.SpanKind.CONSUMER)
 
 _live: dict[int, "OtelSpan"] = {}  # by span id

@@ -80,6 +80,7 @@ _IDS = ("call_id", "tool_call_id", "tool_use_id", "toolCallId", "toolUseId", "ca
 _NAMES = ("name", "toolName", "tool_name", "function")
 _BODIES = {"content", "parts", "tool_calls", "function_call", "value", "text"}
 _ALTERNATIVES = ("choices", "candidates", "generations")
+_RESPONSES = ("response", "chat.completion")
 _MAX_WRAPPERS = 8
 MAX_JSON_VALUES = 2_000_000
 
@@ -454,6 +455,8 @@ def _reply_body(output: Any) -> Any:
             output = output[0]
         elif type(output) is list and output and type(output[0]) is dict and "message" in output[0]:
             output = output[0]["message"]
+        elif type(output) is list and len(output) == 1 and as_dict(output[0]).get("object") in _RESPONSES:
+            output = output[0]  # the Agents SDK records a streamed reply so
         elif type(output) is not dict or "role" in output:
             break
         elif (inner := _inside(output)) is not None:

@@ -1,10 +1,10 @@
-"""The three model APIs: where each keeps its messages, and how its stream adds up to a whole response."""
+"""Describes three model APIs: where each keeps its messages, and how to assemble its streamed response."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from backtrail.llm.messages import parse_embedded_json
-from backtrail.trace.values import as_dict
+from backtrail.trace.values import as_dict, decode, encode, objects
 
 Object = dict[str, Any]
 
@@ -18,14 +18,14 @@ class ProviderApi(NamedTuple):
 
 
 class _StreamedText(list[str]):
-    """Pieces, joined once at the end."""
+    """Holds the pieces of a streamed text, which are joined once at the end."""
 
 
 _NAMING = {"role", "id", "type", "name", "finish_reason", "format"}  # some servers repeat these in each delta
 
 
 def _add(whole: Object, delta: Object) -> None:
-    """Text is appended, objects are merged, and so are the items of a list that have the same `index`."""
+    """Merge a delta into the whole. Text is appended, and list items with the same `index` are merged."""
     for key, value in delta.items():
         known = whole.get(key)
         if type(value) is str and key not in _NAMING:
@@ -138,3 +138,21 @@ DIALECTS = (CHAT, RESPONSES, MESSAGES)
 def api_at(path: str) -> ProviderApi | None:
     path = path.partition("?")[0]
     return next((dialect for dialect in DIALECTS if path == dialect.path), None)
+
+
+def whole_response(output: Any) -> Any:
+    """Return the response that a list of stream events adds up to, and any other value unchanged."""
+    events = objects(output)
+    first = events[0] if events else {}
+    if first.get("object") == "chat.completion.chunk" or "prompt_filter_results" in first:
+        api = CHAT
+    elif first.get("type") == "response.created":
+        api = RESPONSES
+    elif first.get("type") == "message_start":
+        api = MESSAGES
+    else:
+        return output
+    try:
+        return api.assemble(decode(encode(events)))[0]  # a copy, since assembling changes the events
+    except (TypeError, AttributeError):
+        return output

@@ -14,10 +14,12 @@ from backtrail.llm.messages import (
 )
 from backtrail.trace.framework_errors import refusal_in
 from backtrail.trace.records import Rejection
+from backtrail.trace.values import as_dict, decode
 
 _ERROR = re.compile(r"\s*Error(?![a-z])[\s:!-]*|\s*ERROR\b[\s:!-]*")
 _VARYING = re.compile(r"""(?<!\w)'[^']*'|"[^"]*"|<\w+:\w+>|[^\s,;()\[\]{}]+""")
 _IDENTIFIES = re.compile(r"""(?<!\w)'|["<\d@]|^[A-Z]{6}\W?$""")
+_FLAG = re.compile(rb'rror\\?": ?true')
 _KIND_CHARS = 80
 _ENVELOPE_KEYS = frozenset(("role", "type"))
 
@@ -32,6 +34,23 @@ def read_tool_result(output: Any) -> MessageResult:
         if message.role == "assistant" and item.keys() == {"role", "content"} and message.text:
             return MessageResult(None, None, parse_embedded_json(message.text))
     return read_result({}, output) if is_mcp_result(output) else MessageResult(None, None, output)
+
+
+def item_count(value: Any) -> int | None:
+    """Return how many items a value lists. Content blocks around a text are not items."""
+    is_one_block = type(value) is list and len(value) == 1 and as_dict(value[0]).get("type") == "text"
+    if is_one_block or is_mcp_result(value):
+        value = read_result({}, value).content
+    return len(value) if type(value) is list else None
+
+
+def flagged_rejection(output: bytes) -> Rejection | None:
+    """Return a rejection if a tool's output, as JSON, is an MCP result that is flagged as an error."""
+    if not _FLAG.search(output):
+        return None
+    value = parse_embedded_json(decode(output))
+    result = read_result({}, value) if is_mcp_result(value) else None
+    return rejection_in(result) if result and result.is_error else None
 
 
 def rejection_in(result: MessageResult) -> Rejection | None:

@@ -4,8 +4,9 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+from backtrail.llm.providers import whole_response
 from backtrail.trace.raw import Billing, RawSpan
-from backtrail.trace.values import as_dict, objects
+from backtrail.trace.values import as_dict, decode, objects
 
 _MAX_COUNT = 2**40
 _MAX_DEPTH = 6
@@ -88,6 +89,24 @@ def set_usage(span: RawSpan, source: Any, request: Any = None) -> None:
         setattr(span, field, value)
 
 
+def set_returned_usage(span: RawSpan) -> None:
+    """Set the usage of a `@model` function that returned a provider's response, or yielded its stream.
+
+    If `usage()` stated other counts, those stand.
+    """
+    if span.instrumentation != "decorator" or type(span.output) is not bytes or b'"usage' not in span.output:
+        return
+    response = whole_response(decode(span.output))
+    fields = read_usage(response) if find_usage(response) else {}
+    if not fields or span.tokens_in not in (None, fields.get("tokens_in")):
+        return
+    for field, value in fields.items():
+        if field == "tokens_out" or getattr(span, field) is None:  # the output may lack the reasoning
+            setattr(span, field, value)
+    if span.model in (None, span.requested_model) and type(model := as_dict(response).get("model")) is str:
+        span.model = model
+
+
 def read_usage(source: Any, request: Any = None) -> dict[str, Any]:
     """Return the usage in a response, a message or a usage object, as fields of a `RawSpan`.
 
@@ -110,11 +129,16 @@ def read_usage(source: Any, request: Any = None) -> dict[str, Any]:
     if cost is not None:
         fields["cost"] = cost
     counts.update(_hosted_searches(holder))
+    # LangChain's own counts leave out web searches and the tier, but it keeps the provider's beside them.
+    metadata = as_dict(holder.get("response_metadata"))
+    original = as_dict(metadata.get("usage"))
+    if searches := count(as_dict(original.get("server_tool_use")).get("web_search_requests")):
+        counts["web_searches"] = searches
     billing = Billing(
         units={
             unit: number for unit, number in counts.items() if number and unit not in ("total", "implied")
         },
-        options=billing_options(as_dict(request), holder, as_dict(holder.get("response_metadata")), usage),
+        options=billing_options(as_dict(request), holder, metadata, original, usage),
     )
     if not certain or any(map(_is_unread, stated.items())):
         billing.usage = usage

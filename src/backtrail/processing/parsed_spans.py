@@ -28,7 +28,11 @@ class ParsedSpan:
             state.private += [value for value in added if value not in state.private[-_REPEATS:]]
         self.raw = raw
         self.input = _read(raw.input, raw, parser, state, raw.kind == "model")
-        self.output = _read(raw.output, raw, parser, state)
+        self.output: Payload = (  # a model's reply is one value, even if it looks like a long history
+            learn(parser.part(raw.output, raw.mask), state)
+            if raw.kind == "model" and isinstance(raw.output, bytes)
+            else _read(raw.output, raw, parser, state)
+        )
         self.request: Payload = (  # the same tool definitions, turn after turn
             learn(parser.part(raw.request, raw.mask, lasting=True), state)
             if isinstance(raw.request, bytes)

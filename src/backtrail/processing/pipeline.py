@@ -10,6 +10,7 @@ from typing import NamedTuple
 from msgspec import structs
 
 from backtrail.audit.entries import AuditLog
+from backtrail.llm.usage import set_returned_usage
 from backtrail.privacy.keys import Keys
 from backtrail.privacy.known_values import KnownValues
 from backtrail.privacy.masker import Masker
@@ -126,6 +127,8 @@ class Pipeline:
         last_info, last_masked_info = None, None
         for parsed in spans:
             raw = parsed.raw
+            if raw.kind == "model":
+                set_returned_usage(raw)
             if raw.tokens_in is not None:  # a model call, or a run of which only the totals are known
                 self._pricing.price(raw)
             span = mask_span(parsed, redactor, self._settings, self._keys.hash_id)

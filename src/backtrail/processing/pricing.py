@@ -47,7 +47,9 @@ class Pricing:
             return
         billing, at = call.billing or _ORDINARY, call.started_at or now()
         units = billing.units | units_of(call)
-        if own or (not (billing.options or billing.usage) and rates.cover(units, at.date())):
+        if billing.estimate is not None and not (own or billing.options):
+            call.cost = billing.estimate
+        elif own or (not (billing.options or billing.usage) and rates.cover(units, at.date())):
             call.cost = rates.cost(units)
         else:
             from backtrail.processing.price_table import price_call

@@ -13,6 +13,7 @@ from backtrail.llm.messages import (
     pair_results,
     read_reply,
 )
+from backtrail.llm.providers import whole_response
 from backtrail.llm.tool_results import kind_of, rejection_in
 from backtrail.processing.parsed_spans import ParsedSpan, read_object
 from backtrail.processing.parsed_values import ParsedHistory, ParsedValue
@@ -36,15 +37,16 @@ def describe_turn(span: Span, parsed: ParsedSpan, redactor: ValueRedactor, setti
         or (masked := redactor.masked(output)) is None
     ):
         return
-    reply = read_reply(output.value)
-    said = reply.text if masked is output.snapshot else read_reply(decode(masked)).text
+    response = whole_response(output.value)
+    reply = read_reply(response)
+    said = reply.text if masked is output.snapshot else read_reply(whole_response(decode(masked))).text
     figures, arguments = _trace(parsed, reply)
     if raw.asks is None and reply.calls:
         span.asks = [
             _tool_call(call, sources, raw.mask, redactor, settings)
             for call, sources in zip(reply.calls, arguments, strict=True)
         ]
-    span.finish_reason = span.finish_reason or read_finish_reason(output.value)
+    span.finish_reason = span.finish_reason or read_finish_reason(response)
     if reply.hosted_calls:  # what they found is mostly hidden from us, so no figure can be called unsourced
         span.hosted_calls = _hosted_calls(reply, raw.mask, redactor, settings)
     elif raw.sources is None and figures:

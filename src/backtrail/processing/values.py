@@ -8,6 +8,7 @@ from typing import Any, Literal
 from msgspec import structs
 
 from backtrail.llm.messages import as_text, read_message
+from backtrail.llm.tool_results import item_count
 from backtrail.privacy.known_values import KnownValues
 from backtrail.privacy.masker import Masker
 from backtrail.privacy.pseudonyms import PSEUDONYM
@@ -142,9 +143,7 @@ class ValueRedactor:
         if masked is None:
             raise _Unmaskable
         preview = (arguments_preview if arguments else preview_of)(masked) if self.previews else ""
-        value = Value(
-            preview, part.size, part.hash.hex(), len(part.value) if type(part.value) is list else None
-        )
+        value = Value(preview, part.size, part.hash.hex(), item_count(part.value))
         if part.size > VAULT_LIMIT:
             value.not_kept = "size"
         elif part.hash not in self.state.sealed:

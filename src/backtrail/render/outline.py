@@ -128,15 +128,17 @@ def flags(span: Span) -> Iterator[Flag]:
         yield Flag(f"REJECTED {span.rejection.kind}", "warn")
     elif span.status == "error":
         yield Flag(f"ERROR {span.error.type}" if span.error else "ERROR", "bad")
-    elif span.status in ("open", "cancelled") and not span.brake:
+    elif span.status in ("open", "cancelled", "paused") and not span.brake:
         yield Flag(
             "NO REPLY" if span.instrumentation in ("derived", "transcript") else span.status.upper(), "warn"
         )
+    if span.finish_reason:
+        yield Flag("CUT OFF by length" if span.finish_reason == "length" else "REFUSED by the model", "warn")
     if span.brake:
         yield Flag(f"BRAKE {span.brake}", "bad")
     if span.retries:
         yield Flag(f"RETRIED {span.retries}×", "warn")
-    if span.effect in ("write", "irreversible") and not span.rejection:
+    if span.effect in ("write", "irreversible") and span.status not in ("rejected", "paused"):
         yield Flag(span.effect.upper(), "note")
 
 
@@ -150,7 +152,5 @@ def stop_flag(run: Summary) -> Flag | None:
 
 
 def run_facts(run: Summary) -> list[str]:
-    cost = (
-        [dollars(run.cost) if run.cost is not None else "cost unknown"] if run.tokens_in is not None else []
-    )
+    cost = [dollars(run.cost)] if run.cost is not None else [] if run.tokens_in is None else ["cost unknown"]
     return [*([] if run.duration_s is None else [seconds(run.duration_s)]), *tokens(run), *cost]

@@ -29,6 +29,7 @@ def usage(
     cache_write: int | None = None,
     model: str | None = None,
     cost: float | None = None,
+    provider: str | None = None,
 ) -> None:
     """Record the current model call's usage. `input` includes cached tokens, and `cost` is in USD."""
     try:  # cheaper than `suppress_internal_errors`, and every model call comes here
@@ -44,6 +45,8 @@ def usage(
                 span.tokens_cache_write = _count(cache_write)
             if model:
                 span.model = str(model)
+            if provider:
+                span.provider = str(provider)
             if cost is not None and math.isfinite(cost):
                 span.cost = float(cost)
     except Exception as error:

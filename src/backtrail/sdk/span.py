@@ -11,6 +11,7 @@ from typing import Any
 from backtrail.sdk import guard, interceptor, runtime
 from backtrail.sdk.exceptions import Braked, Rejected, describe
 from backtrail.sdk.limits import Meter
+from backtrail.trace.framework_errors import control_flow_status
 from backtrail.trace.raw import RawSpan
 from backtrail.trace.records import Kind, Rejection, RunInfo, Status
 from backtrail.trace.values import snapshot
@@ -152,6 +153,11 @@ class ActiveSpan:
         if span.status != "open" or (self.holds and status == "ok"):
             return
         span.duration_s = (clock() - self.started) * 1e6 // 1 / 1e6
+        if status == "ok" and span.kind == "tool" and type(span.output) is bytes and b"rror" in span.output:
+            from backtrail.llm.tool_results import flagged_rejection
+
+            span.rejection = flagged_rejection(span.output)
+            status = "rejected" if span.rejection else status
         span.status = status
         if self.notes:
             span.notes = snapshot(self.notes)[0]
@@ -208,6 +214,9 @@ class ActiveSpan:
 
     def _charge(self) -> None:
         if not self.charged:
+            from backtrail.llm.usage import set_returned_usage
+
+            set_returned_usage(self.span)
             for meter in self.meters:
                 meter.charge(self.span, runtime.get().pricing.price)
         if self.parent and self._is_nested_model_call() and (self.charged or self.span.tokens_in is not None):
@@ -227,5 +236,7 @@ class ActiveSpan:
             return "ok"
         if not isinstance(error, Exception | SystemExit):  # a cancelled task, a closed generator, Ctrl-C
             return "cancelled"
+        if status := control_flow_status(type(error).__name__):
+            return status
         span.error = describe(error)
         return "error"

@@ -53,6 +53,8 @@ class Signal(StrEnum):
     UNPRICED = "unpriced"  # called a model, and its cost is unknown
     LOOPED = "looped", "", "Runs that repeated a call"
     CROWDED = "crowded", "", "Runs with a nearly full context"
+    CUT_OFF = "cut_off", "", "Runs with a reply cut off by length"
+    MODEL_REFUSED = "model_refused", "", "Runs in which the model refused"
     STOP = "stop", "reason"
     STEPS = "steps", "count"
     TURNS = "turns", "count"
@@ -164,7 +166,7 @@ class _RunCounter:
     def add_span(self, span: Span) -> None:
         if span.kind == "model":
             self._add_model(span)
-        elif span.kind == "tool":
+        elif span.kind == "tool" and span.status != "paused":
             self._add_tool(span)
         elif span.kind == "step" and span.duration_s is not None:
             self._count(Signal.STEP_SECONDS, self._name(span.name), bucket_of(span.duration_s))
@@ -177,6 +179,8 @@ class _RunCounter:
 
     def _add_model(self, span: Span) -> None:
         self.turn_costs[span.turn] = span.cost
+        if span.finish_reason:
+            self._mark(Signal.CUT_OFF if span.finish_reason == "length" else Signal.MODEL_REFUSED)
         if span.retries:
             self._add_retries(span, _label(span.model or span.requested_model or span.name), span.cost)
         if span.tokens_in is None:

@@ -15,7 +15,7 @@ _SHARED = (
 )
 # The SDK's own report is the one that a replay can use; a log record has no times.
 _RANKS = {"decorator": 0, "reported": 0, "wrap": 1, "log": 3}
-_PARALLEL_CALLS = 16
+_PARALLEL_CALLS = 64
 _NEARLY_ALL = 0.95
 
 
@@ -113,11 +113,18 @@ def _encloses(outer: Span, inner: Span) -> bool:
     assert outer.started_at and inner.started_at
     whole, part = outer.duration_s or 0.0, inner.duration_s or 0.0
     shorter, longer = sorted((outer.model or "", inner.model or ""), key=len)
-    if (inner.started_at - outer.started_at).total_seconds() + part > whole or shorter not in longer:
+    if shorter not in longer:
         return False
+    ends_inside = (inner.started_at - outer.started_at).total_seconds() + part <= whole
+    # Without usage, as in many streams, the reply tells. A stream's two spans may end in either order.
+    same_reply = bool(outer.output and inner.output and outer.output.preview == inner.output.preview != "")
+    is_wrapped = inner.instrumentation != outer.instrumentation
     if outer.tokens_in is None or inner.tokens_in is None:
-        return part > _NEARLY_ALL * whole
-    return (outer.tokens_in, outer.tokens_out) == (inner.tokens_in, inner.tokens_out)
+        return same_reply or (
+            ends_inside and (part > _NEARLY_ALL * whole or (is_wrapped and not outer.output))
+        )
+    same_usage = (outer.tokens_in, outer.tokens_out) == (inner.tokens_in, inner.tokens_out)
+    return same_usage and (ends_inside or (same_reply and is_wrapped))
 
 
 def _is_repeat(earlier: Span, later: Span) -> bool:
@@ -157,20 +164,27 @@ def _merge(first: Span, second: Span) -> Span:
     if saw_more and kept.instrumentation == spare.instrumentation == "otel" and spare.input and spare.output:
         # The other is a wrapper's, whose values are its Python arguments and not the messages.
         kept.input, kept.output, kept.sources = spare.input, spare.output, spare.sources
-    if _known_usage(spare) > _known_usage(kept):
+    # A wrapped client saw the provider's own usage, so a cost that it left unknown is unknown.
+    is_exact = kept.instrumentation == "wrap" and kept.tokens_in is not None
+    if _known_usage(spare) > _known_usage(kept) and not is_exact:
         for field in _USAGE:
             setattr(kept, field, getattr(spare, field))
     if spare.model and kept.model in (None, kept.requested_model):
         kept.model = spare.model
     if spare.instrumentation == "log" and kept.replies and spare.replies:
         kept.replies = kept.replies + spare.replies
-    failed = kept.instrumentation == "otel" and kept.status == "ok" and spare.status in ("error", "rejected")
+    failed = (
+        kept.instrumentation == "otel"
+        and kept.status == "ok"
+        and spare.status in ("error", "rejected", "paused")
+    )
     if failed or (spare.status == "rejected" and kept.status == "error"):
         kept.status = spare.status
     for field in _SHARED:
-        if getattr(kept, field) in (None, []) and (
-            field not in ("error", "rejection") or kept.status != "ok"
-        ):
+        is_settled = (field == "cost" and is_exact) or (
+            field in ("error", "rejection") and kept.status == "ok"
+        )
+        if getattr(kept, field) in (None, []) and not is_settled:
             setattr(kept, field, getattr(spare, field))
     kept.retries = max(kept.retries, spare.retries)
     _fold(spare, f"the same call as {kept.id}")

@@ -2,8 +2,13 @@
 
 import re
 
-from backtrail.trace.records import Brake, Failure, Rejection
+from backtrail.trace.records import Brake, Failure, Rejection, Status
 
+_CONTROL_FLOW: dict[str, Status] = {
+    # LangGraph and Pydantic AI wait for a person's approval, and then make the call again.
+    **dict.fromkeys(("GraphInterrupt", "NodeInterrupt", "ApprovalRequired", "CallDeferred"), "paused"),
+    "ParentCommand": "ok",  # LangGraph hands over to the parent graph
+}
 _LIMITS: tuple[tuple[Brake, str], ...] = (
     ("turns", r"UsageLimitExceeded\b.{0,80}(?:request|tool_calls)_limit"),
     ("budget", r"(?:UsageLimit|Budget)Exceeded"),
@@ -44,3 +49,8 @@ def refusal_of(failure: Failure) -> Rejection | None:
 def brake_in(failure: Failure) -> Brake | None:
     headline = f"{failure.type}: {failure.message[:300]}"
     return next((brake for brake, pattern in _LIMITS if re.search(pattern, headline)), None)
+
+
+def control_flow_status(exception_type: str) -> Status | None:
+    """Return a span's status, if a framework raises this exception only to steer a run."""
+    return _CONTROL_FLOW.get(exception_type)

@@ -18,9 +18,8 @@ class Billing(Struct, omit_defaults=True):
 
     units: dict[str, int] = {}  # further usage, under the names of genai-prices: `input_audio_tokens`
     options: dict[str, str] = {}  # what selects other rates: `{"service_tier": "flex"}`
-    usage: dict[str, Any] | None = (
-        None  # the provider's usage object, if it holds counts that we did not read
-    )
+    usage: dict[str, Any] | None = None  # the provider's usage object, if it holds further counts
+    estimate: float | None = None  # the library's price, if the source asked it with details that we lack
 
 
 class RawSpan(SpanFields, kw_only=True):

@@ -6,7 +6,7 @@ from typing import Any, Literal, final
 from msgspec import Struct, field
 
 Kind = Literal["run", "step", "tool", "model", "other"]
-Status = Literal["ok", "error", "rejected", "cancelled", "open"]
+Status = Literal["ok", "error", "rejected", "cancelled", "paused", "open"]
 FinishReason = Literal["length", "refusal"]  # why a model's reply is not a complete answer
 Effect = Literal["read", "write", "irreversible"]
 Trigger = Literal["user", "event", "schedule"]

@@ -1,5 +1,6 @@
 """A run's figures, from its tree."""
 
+import re
 from collections.abc import Sequence
 from datetime import datetime
 
@@ -7,11 +8,25 @@ from backtrail.trace.records import WRITES, RunInfo, Span, Stop, Summary
 
 SERVICE_TAG = "service.name"
 QUESTION_CHARS = 200
+_NOT_IN_A_WORD = re.compile(r"[^\w.-]+")
+_REQUEST = re.compile(r"(?:HTTP )?(?:GET|POST|PUT|PATCH|DELETE|HTTP|WEBSOCKET)(?: (/\S*))?")
+_ROUTE_PARAMETER = re.compile(r"/(?:[{<:][^/]*|\d+(?![^/]))")
 _NO_INFO = RunInfo()
 
 
 def run_name(agent: str, day: datetime, run_id: str) -> str:
-    return f"{agent}-{day.date().isoformat()}-{run_id[:8]}"
+    """Return a run's name, which can be pasted into a command or an address without quoting."""
+    return f"{_as_word(agent) or 'run'}-{day.date().isoformat()}-{run_id[:8]}"
+
+
+def _as_word(name: str) -> str:
+    return _NOT_IN_A_WORD.sub("-", name).strip("-")
+
+
+def _agent_name(root: Span) -> str:
+    """Return the root's name. If the root is a web request, return its route as a word: `chat`."""
+    request = _REQUEST.fullmatch(root.name) if root.instrumentation in ("otel", "derived") else None
+    return (_as_word(_ROUTE_PARAMETER.sub("", request[1] or "")) or "agent") if request else root.name
 
 
 def has_failed(stop: Stop, wrong: bool) -> bool:
@@ -23,7 +38,7 @@ def summarise(tree: Sequence[Span], stored_at: datetime, *, silent: bool = False
     """`silent` says that no more spans are expected, which makes an open run an abandoned one."""
     root = tree[0]
     info = root.info or _NO_INFO
-    agent = info.agent or str(info.tags.get(SERVICE_TAG) or root.name)
+    agent = info.agent or str(info.tags.get(SERVICE_TAG) or _agent_name(root))
     stop = _stop(root, silent)
     turns = [span for span in tree if span.kind == "model"]
     inputs = (span.input for span in (root, *turns[:1]) if span.input and span.input.preview != "{}")
@@ -51,9 +66,7 @@ def summarise(tree: Sequence[Span], stored_at: datetime, *, silent: bool = False
         lost=info.lost,
     )
     _count(summary, tree)
-    _add_usage(summary, turns)
-    if summary.tokens_in is None and summary.tokens_out is None and root.tokens_in is not None:
-        _add_usage(summary, [root])  # a transcript may give nothing but totals
+    _add_usage(summary, turns, root)
     return summary
 
 
@@ -62,7 +75,7 @@ def _stop(root: Span, silent: bool) -> Stop:
         return (root.brake or "abandoned") if silent else "running"
     if root.brake:
         return root.brake
-    if root.status == "cancelled":
+    if root.status in ("cancelled", "paused"):
         return "cancelled"
     return "answered" if root.status == "ok" else "error"
 
@@ -76,7 +89,7 @@ def _count(summary: Summary, tree: Sequence[Span]) -> None:
         summary.retries += span.retries
         if span.kind == "step":
             summary.steps += 1
-        elif span.kind == "tool":
+        elif span.kind == "tool" and span.status != "paused":  # a paused call counts when it is made again
             summary.tool_calls += 1
             if span.status == "rejected":
                 summary.rejections += 1
@@ -87,18 +100,27 @@ def _count(summary: Summary, tree: Sequence[Span]) -> None:
                 summary.irreversible += span.effect == "irreversible"
 
 
-def _add_usage(summary: Summary, calls: Sequence[Span]) -> None:
-    costs = []
-    unpriced = False
-    for call in calls:
-        if call.tokens_in is not None:
-            summary.tokens_in = (summary.tokens_in or 0) + call.tokens_in
-        if call.tokens_cached is not None:
-            summary.tokens_cached = (summary.tokens_cached or 0) + call.tokens_cached
-        if call.tokens_out is not None:
-            summary.tokens_out = (summary.tokens_out or 0) + call.tokens_out
-        if call.cost is not None:
-            costs.append(call.cost)
-        elif call.status in ("ok", "cancelled") or call.tokens_in is not None:
-            unpriced = True  # whereas a call that failed outright is not billed
-    summary.cost = round(sum(costs), 12) if costs and not unpriced else None
+def _add_usage(summary: Summary, turns: Sequence[Span], root: Span) -> None:
+    """Add up tokens and cost. If a call's are unknown, so are the run's, unless its source gave totals."""
+    # A call that failed outright is not billed, nor is one that is stated to be free, such as a scripted one.
+    billed = [
+        call
+        for call in turns
+        if call.tokens_in is not None or (call.status in ("ok", "cancelled") and call.cost != 0)
+    ]
+    summary.tokens_in = _total([call.tokens_in for call in billed], root.tokens_in)
+    summary.tokens_out = _total([call.tokens_out for call in billed], root.tokens_out)
+    if all(
+        call.tokens_in is not None for call in billed
+    ):  # no count of cached tokens beside one of input is 0
+        cached = [call.tokens_cached for call in billed if call.tokens_cached is not None]
+        summary.tokens_cached = _total(cached, root.tokens_cached)
+    else:
+        summary.tokens_cached = root.tokens_cached
+    costs = [call.cost for call in turns if call.cost is not None]
+    is_whole = costs and all(call.cost is not None for call in billed)
+    summary.cost = round(sum(costs), 12) if is_whole else root.cost
+
+
+def _total(counts: Sequence[int | None], stated: int | None) -> int | None:
+    return stated if not counts or None in counts else sum(filter(None, counts))

@@ -9,6 +9,7 @@ from backtrail.trace.pairing import Key, pair_up
 from backtrail.trace.records import Span, ToolCall, ToolResult, Value
 from backtrail.trace.repair import derived_id
 
+HANDOFF_PREFIX = "transfer_to_"
 BARE_ARGUMENT = "input"  # names an argument that a framework recorded without its name
 
 
@@ -69,6 +70,7 @@ def _with_requested_calls(timeline: list[Span], requests: dict[str, list[_Reques
     tools_report = any(span.kind == "tool" for span in timeline)
     # Some frameworks refuse a call before its span begins, and fail the span around its turn instead.
     refusals = {span.id: refusal_of(span.error) for span in timeline if span.error and span.kind == "other"}
+    is_paused = any(span.status == "paused" for span in timeline)
     whole = []
     for span in timeline:
         whole.append(span)
@@ -77,7 +79,7 @@ def _with_requested_calls(timeline: list[Span], requests: dict[str, list[_Reques
                 request.reply = ToolResult(None, None, None, refusal)
             if request.tool:
                 _complete(request.tool, request)
-            elif request.reply or not tools_report:
+            elif request.reply or not (tools_report or is_paused):
                 whole.append(_rebuilt(request, index))
     return whole
 
@@ -97,6 +99,15 @@ def _find_answers(timeline: list[Span], requests: dict[str, list[_RequestedCall]
         request.tool = tool
     for request, reply in pair_up(replies, _RequestedCall, _REPLY_KEYS):
         request.reply = reply
+    # A handoff's span does not say what its tool was renamed to, so it answers a request that is left over.
+    paired = {request.tool.id for request in tools if isinstance(request, _RequestedCall) and request.tool}
+    left = [
+        each
+        for each in tools
+        if (not each.tool if isinstance(each, _RequestedCall) else each.id not in paired)
+    ]
+    for request, tool in pair_up(left, _RequestedCall, [lambda each: True], _is_handoff):
+        request.tool, tool.name = tool, request.name
     # A clock that is off can put a call before the turn that asked for it.
     unanswered = {
         r.ask.call_id: r for r in tools if isinstance(r, _RequestedCall) and r.ask.call_id and not r.tool
@@ -106,6 +117,10 @@ def _find_answers(timeline: list[Span], requests: dict[str, list[_RequestedCall]
         for span in timeline:
             if span.kind == "tool" and span.call_id in unanswered and span.id not in tied:
                 unanswered.pop(span.call_id).tool = span
+
+
+def _is_handoff(request: _RequestedCall, tool: Span) -> bool:
+    return tool.instrumentation == "otel" and tool.name.startswith(HANDOFF_PREFIX) and not tool.input
 
 
 def _complete(tool: Span, request: _RequestedCall) -> None:

@@ -11,6 +11,7 @@ RULES: tuple[Rule, ...] = (
     statements.reported_otherwise,
     statements.claimed_action,
     statements.low_score,
+    statements.incomplete_reply,
     replies.empty_reply,
     replies.unusual_reply,
     replies.reply_about_another,

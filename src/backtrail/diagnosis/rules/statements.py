@@ -114,3 +114,15 @@ def low_score(case: RuleContext) -> Iterator[Evidence]:
 def _worst_good_score(case: RuleContext, name: str) -> float:
     scores = (span.scores.get(name) for good in case.good for span in good.tree if span.scores)
     return min((score.value / score.of for score in scores if score and score.of), default=1)
+
+
+def incomplete_reply(case: RuleContext) -> Iterator[Evidence]:
+    """Suspect a reply that reached the output limit, or that the model or its provider refused."""
+    for turn in case.turns:
+        if turn.finish_reason == "length":
+            after = f" after {turn.tokens_out:,} tokens" if turn.tokens_out else ""
+            yield Evidence(turn, "cut_off", 0.8, f"its reply was cut off by the length limit{after}")
+        elif turn.finish_reason == "refusal":
+            yield Evidence(
+                turn, "model_refusal", 0.8, "the model, or its provider's filter, refused to answer"
+            )

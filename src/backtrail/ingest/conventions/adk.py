@@ -9,11 +9,13 @@ from backtrail.trace.values import as_dict
 def _refine(facts: SpanAttributes, span: OtelSpanData) -> None:
     request = as_dict(parse_embedded_json(facts["adk.request"]))
     config = as_dict(request.get("config"))
+    response = as_dict(parse_embedded_json(facts.get("adk.response")))
     found = present(
+        response=response,
         messages=request.get("contents"),
         system=config.get("system_instruction"),
         tools=config.get("tools"),
-        reply=as_dict(parse_embedded_json(facts.get("adk.response"))).get("content"),
+        reply=response.get("content"),
     )
     for fact, value in found.items():
         facts.setdefault(fact, value)

@@ -8,7 +8,10 @@ Every convention may state these facts about a span, and any others for its own 
     messages, reply, system, tools          of a model call
     request                                 its other parameters, as an object
     model, requested_model, response_id, prompt, prompt_version
-    tokens_in, tokens_cached, tokens_cache_write, tokens_out, cost
+    provider, api, host, url                who served it, whose API it used, and where
+    response, finish_reason                 the provider's whole response; why the reply ended
+    tokens_in, tokens_out, cost             and further counts: see `_COUNTS` in `ingest/mapping.py`
+    service_tier, requested_tier, estimated_cost
     agent, user, session, conversation, trigger, env, version, service, tags
     notes                                   an object of whatever else is worth keeping
 """

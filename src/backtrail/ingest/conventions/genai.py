@@ -12,7 +12,7 @@ _KINDS = {
     "execute_tool": "tool",
     "agent_step": "step",
 }
-_SIGNS_OF_A_CALL = ("tokens_in", "tokens_out", "messages", "reply", "response_id", "provider")
+_SIGNS_OF_A_CALL = ("tokens_in", "tokens_out", "messages", "reply", "response_id", "provider", "api")
 _MERGED_CALLS = "(merged tools)"  # Google ADK's summary of parallel calls that have spans of their own
 
 
@@ -70,7 +70,21 @@ CONVENTION = Convention(
             "gen_ai.usage.cache_write_input_tokens",
             "gen_ai.usage.details.cache_write_tokens",
         ],
+        "tokens_total": ["gen_ai.usage.total_tokens", "llm.usage.total_tokens"],
+        "tokens_reasoning": ["gen_ai.usage.reasoning.output_tokens", "gen_ai.usage.reasoning_tokens"],
+        "input_audio_tokens": ["gen_ai.usage.audio.input_tokens", "gen_ai.usage.details.input_audio_tokens"],
+        "output_audio_tokens": [
+            "gen_ai.usage.audio.output_tokens",
+            "gen_ai.usage.details.output_audio_tokens",
+        ],
+        "cache_audio_read_tokens": ["gen_ai.usage.details.cache_audio_read_tokens"],
+        "cache_write_1h_tokens": ["gen_ai.usage.details.cache_write_1h_tokens"],
+        "web_searches": ["gen_ai.usage.details.web_searches", "gen_ai.usage.details.web_search_requests"],
+        "service_tier": ["openai.response.service_tier", "gen_ai.openai.response.service_tier"],
+        "requested_tier": ["openai.request.service_tier", "gen_ai.openai.request.service_tier"],
+        "finish_reason": ["gen_ai.response.finish_reasons", "gen_ai.response.finish_reason"],
         "cost": ["gen_ai.usage.cost"],
+        "estimated_cost": ["operation.cost"],  # Pydantic AI's, from genai-prices
         "messages": ["gen_ai.input.messages", "gen_ai.prompt", "gen_ai.request.messages"],
         "reply": ["gen_ai.output.messages", "gen_ai.completion"],
         "system": ["gen_ai.system_instructions"],
@@ -95,7 +109,6 @@ CONVENTION = Convention(
             "pydantic_ai.",
             "model_request_parameters",
             "model_name",
-            "operation.cost",
         ),
     ),
     markers=("operation", "tool", "model", "requested_model", "all_messages"),

@@ -33,6 +33,7 @@ def _refine(facts: SpanAttributes, span: OtelSpanData) -> None:
         if name in _ROLES:
             messages.append(_message(_ROLES[name], content))
         elif name == _CHOICE:
+            facts.setdefault("finish_reason", content.get("finish_reason"))
             message = parse_embedded_json(content.get("message", content.get("content")))
             choices.append(_message("assistant", content | (as_dict(message) or {"content": message})))
     if facts.get("operation") == "execute_tool":

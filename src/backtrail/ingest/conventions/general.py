@@ -10,6 +10,7 @@ CONVENTION = Convention(
         "env": ["deployment.environment.name", "deployment.environment"],
         "version": ["service.version", "vcs.ref.head.revision"],
         "error_type": ["error.type"],
+        "host": ["server.address"],
     },
     # Hosts, paths and headers say nothing of a decision, and are better not stored.
     ignored=(

@@ -8,7 +8,13 @@ from backtrail.ingest.span_data import OtelSpanData
 
 
 def refine(facts: SpanAttributes, span: OtelSpanData, metadata: Mapping[str, Any]) -> None:
-    stated = present(conversation=metadata.get("thread_id"), agent=metadata.get("lc_agent_name"))
+    stated = present(
+        conversation=metadata.get("thread_id") or metadata.get("conversation_id"),
+        session=metadata.get("session_id") or metadata.get("langfuse_session_id"),
+        user=metadata.get("user_id") or metadata.get("userId") or metadata.get("langfuse_user_id"),
+        agent=metadata.get("lc_agent_name"),
+        api=metadata.get("ls_provider"),
+    )
     for fact, value in stated.items():
         facts.setdefault(fact, value)
     if facts.get("kind") in ("model", "tool"):

@@ -7,11 +7,12 @@ from backtrail.ingest.conventions import langgraph
 from backtrail.ingest.conventions.attributes import Convention, SpanAttributes, indexed, listed, present, text
 from backtrail.ingest.span_data import OtelSpanData
 from backtrail.llm.messages import is_history, parse_embedded_json
+from backtrail.trace.turns import HANDOFF_PREFIX
 from backtrail.trace.values import as_dict
 
 _KINDS = {"LLM": "model", "TOOL": "tool", "AGENT": "run"}
 _HIDDEN = "__REDACTED__"
-_RESPONSE_ID = re.compile(r'\{\s*"id":\s*"([^"\\]{1,200})"')
+_RESPONSE_ID = re.compile(r'\[?\{\s*"id":\s*"([^"\\]{1,200})"')
 # Some instrumentations list the whole response among the parameters, which would make every request unique.
 _NOT_PARAMETERS = {"id", "created_at", "completed_at", "usage", "output", "messages", "tools", "instructions"}
 
@@ -28,6 +29,8 @@ def _refine(facts: SpanAttributes, span: OtelSpanData) -> None:
             facts["kind"] = "other"
     elif facts["kind"] == "tool":
         _tool_call(facts)
+        if "tool" not in facts and span.name.startswith("handoff"):
+            _handoff(facts, span.name)
     elif facts["kind"] == "run" and "openinference.node" in facts:
         facts.setdefault("agent", facts["openinference.node"])
     if facts["kind"] == "run" or span.parent is None:
@@ -97,6 +100,13 @@ def _tool_call(facts: SpanAttributes) -> None:
         facts["output"] = result["raw_output"]
 
 
+def _handoff(facts: SpanAttributes, name: str) -> None:
+    """Name an Agents SDK handoff after the tool that the model calls for it, so that the two count once."""
+    facts["input"] = None  # the agent that hands off, and not the call's arguments
+    if target := name.partition(" to ")[2]:
+        facts["tool"] = HANDOFF_PREFIX + re.sub(r"[^a-z0-9_]", "_", target.lower())
+
+
 def _agent_call(facts: SpanAttributes) -> None:
     """The question, out of the Python call that started the agent."""
     call = as_dict(parse_embedded_json(facts.get("input")))
@@ -117,7 +127,13 @@ CONVENTION = Convention(
         "output": ["output.value"],
         "model": ["llm.model_name", "llm.response.model_name"],
         "requested_model": ["llm.request.model_name"],
-        "provider": ["llm.provider", "llm.system"],
+        "provider": ["llm.provider"],
+        "api": ["llm.system"],
+        "finish_reason": ["llm.finish_reason"],
+        "tokens_total": ["llm.token_count.total"],
+        "tokens_reasoning": ["llm.token_count.completion_details.reasoning"],
+        "input_audio_tokens": ["llm.token_count.prompt_details.audio"],
+        "output_audio_tokens": ["llm.token_count.completion_details.audio"],
         "tokens_in": ["llm.token_count.prompt"],
         "tokens_out": ["llm.token_count.completion"],
         "tokens_cached": ["llm.token_count.prompt_details.cache_read"],

@@ -23,6 +23,7 @@ def _refine(facts: SpanAttributes, span: OtelSpanData) -> None:
         agent=name if entity == "agent" else None,
         messages=[_message(item, "user") for item in indexed(facts.get("traceloop.prompts")).values()],
         reply=[_message(item, "assistant") for item in indexed(facts.get("traceloop.completions")).values()],
+        finish_reason=as_dict(facts.get("traceloop.completions")).get("0.finish_reason"),
         tools=list(indexed(facts.get("traceloop.functions")).values()),
         user=properties.get("user_id"),
         session=properties.get("session_id"),
@@ -80,6 +81,7 @@ CONVENTION = Convention(
         "output": ["traceloop.entity.output"],
         "prompt": ["traceloop.prompt.key"],
         "prompt_version": ["traceloop.prompt.version"],
+        "url": ["gen_ai.openai.api_base"],
         "user": ["llm.user", "gen_ai.user"],
     },
     families={
@@ -88,7 +90,7 @@ CONVENTION = Convention(
         "llm.request.functions.": "traceloop.functions",
         "traceloop.association.properties.": "traceloop.properties",
     },
-    ignored=("llm.usage.", "llm.headers", "gen_ai.openai.api_base", "gen_ai.task.", "traceloop."),
+    ignored=("llm.usage.", "llm.headers", "gen_ai.task.", "traceloop."),
     markers=("traceloop.kind", "traceloop.request", "traceloop.prompts", "traceloop.completions"),
     refine=_refine,
 )

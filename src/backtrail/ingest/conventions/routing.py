@@ -4,6 +4,7 @@ from functools import lru_cache
 
 from backtrail.ingest.conventions import (
     adk,
+    crewai,
     genai,
     genai_events,
     general,
@@ -17,7 +18,7 @@ from backtrail.ingest.conventions.attributes import SpanAttributes
 from backtrail.ingest.span_data import Attributes, OtelSpanData
 
 # In the order that they refine a span: the first to state a fact wins, except that `own` overrides.
-_MODULES = (genai_events, openinference, vercel, openllmetry, adk, langfuse, genai, general, native)
+_MODULES = (genai_events, openinference, crewai, vercel, openllmetry, adk, langfuse, genai, general, native)
 _CONVENTIONS = [module.CONVENTION for module in _MODULES]
 _NAMES = {name: fact for known in _CONVENTIONS for fact, names in known.names.items() for name in names}
 _FAMILIES = [family for known in _CONVENTIONS for family in known.families.items()]

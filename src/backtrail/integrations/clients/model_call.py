@@ -131,6 +131,8 @@ def _end(frame: ActiveSpan, response: Any, error: BaseException | None) -> None:
     span.response_id = text(stated.get("id"))
     request = span.request if isinstance(span.request, bytes) else b""
     set_usage(span, stated, decode(request) if b'"service_tier"' in request else None)
+    if frame.parent and (outer := frame.parent.span).kind == "model":  # a `@model` function around this call
+        outer.provider_url, outer.billing = span.provider_url, span.billing
     if response is not None:
         span.output = encode(response)
     if error:
