@@ -20,6 +20,7 @@ from backtrail.privacy.normalized_text import MASKED, NormalizedText, quoted
 from backtrail.privacy.overlaps import outside, resolve_overlaps, split_names
 from backtrail.privacy.patterns import Patterns, patterns_of
 from backtrail.privacy.pseudonyms import PSEUDONYM, keyed_hash, pseudonym
+from backtrail.privacy.record_numbers import HASH_DIGITS
 from backtrail.privacy.splice import splice
 from backtrail.privacy.streams import Streamed, join_stream
 from backtrail.settings import Privacy
@@ -133,12 +134,22 @@ class Masker:
         return self._scan(scan.snapshot, scan.view, [*scan.matches, *paths_and_hosts(scan.view)])
 
     def identity(self, value: str, known: KnownValues) -> tuple[str, Collection[str]]:
-        """Return a pseudonym for a run's user. An email or a name gets the same one as anywhere else."""
+        """Return a pseudonym for a run's user. An email or a name gets the same one as anywhere else.
+
+        With `user` among `allow_keys` it stays readable, unless it is a credential.
+        """
+        handle = self._hash(spelling("user", value))
+        if "user" in map(str.lower, self._privacy.allow_keys):
+            readable = self.mask(self.scan(msgspec.json.encode({"user": value})), known)
+            return msgspec.json.decode(readable.json)["user"], {handle, *readable.handles}
         masked, handles = self.text(value, known)
         if PSEUDONYM.fullmatch(masked):
             return masked, handles
-        handle = self._hash(spelling("user", value))
         return pseudonym("user", handle), {handle, *handles}
+
+    def record_handle(self, number: str) -> str:
+        """Return the keyed hash under which a record number is indexed."""
+        return self._hash(f"record {number.lower()}")[:HASH_DIGITS]
 
     def handles(self, raw: str) -> list[str]:
         """Return every handle that a typed value may be indexed under. A pseudonym gives its own prefix."""

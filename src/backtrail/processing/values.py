@@ -12,6 +12,7 @@ from backtrail.llm.tool_results import item_count
 from backtrail.privacy.known_values import KnownValues
 from backtrail.privacy.masker import Masker
 from backtrail.privacy.pseudonyms import PSEUDONYM
+from backtrail.privacy.record_numbers import record_numbers
 from backtrail.processing.parsed_spans import Payload
 from backtrail.processing.parsed_values import ParsedHistory, ParsedValue, ValueParser
 from backtrail.processing.previews import arguments_preview, fitted, preview_of, shortened
@@ -123,6 +124,8 @@ class ValueRedactor:
                 masked = self.masker.mask(part.scan, self.state.known)
                 if masked.handles:
                     self.mentions.update(masked.handles)
+                if part.hash not in self.state.seen:
+                    self.mentions.update(map(self.masker.record_handle, record_numbers(masked.json)))
                 self.state.seen.add(part.hash)
                 return masked.json
         except Exception:

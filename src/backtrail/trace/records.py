@@ -208,6 +208,8 @@ class Summary(Struct, kw_only=True):
     parent: str | None = None
     replay_of: str | None = None
     lost: int = 0
+    tools: list[str] = []  # the names of the tools that it called
+    scores: dict[str, float] = {}  # the latest value of each
 
 
 class Feedback(Struct, kw_only=True):

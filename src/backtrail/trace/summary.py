@@ -1,5 +1,6 @@
 """A run's figures, from its tree."""
 
+import math
 import re
 from collections.abc import Sequence
 from datetime import datetime
@@ -8,6 +9,7 @@ from backtrail.trace.records import WRITES, RunInfo, Span, Stop, Summary
 
 SERVICE_TAG = "service.name"
 QUESTION_CHARS = 200
+MAX_LISTED = 500  # tools, and scores, in one summary
 _NOT_IN_A_WORD = re.compile(r"[^\w.-]+")
 _REQUEST = re.compile(r"(?:HTTP )?(?:GET|POST|PUT|PATCH|DELETE|HTTP|WEBSOCKET)(?: (/\S*))?")
 _ROUTE_PARAMETER = re.compile(r"/(?:[{<:][^/]*|\d+(?![^/]))")
@@ -64,6 +66,8 @@ def summarise(tree: Sequence[Span], stored_at: datetime, *, silent: bool = False
         parent=info.parent,
         replay_of=info.replay_of,
         lost=info.lost,
+        tools=sorted({span.name for span in tree if span.kind == "tool"})[:MAX_LISTED],
+        scores=_scores(tree),
     )
     _count(summary, tree)
     _add_usage(summary, turns, root)
@@ -78,6 +82,17 @@ def _stop(root: Span, silent: bool) -> Stop:
     if root.status in ("cancelled", "paused"):
         return "cancelled"
     return "answered" if root.status == "ok" else "error"
+
+
+def _scores(tree: Sequence[Span]) -> dict[str, float]:
+    """Return each score's value. Where several spans give one, the span that ended last wins."""
+
+    def end(span: Span) -> tuple[float, int]:
+        return (span.started_at.timestamp() if span.started_at else 0) + (span.duration_s or 0), -span.depth
+
+    scored = sorted((span for span in tree if span.scores), key=end)
+    latest = {name: score.value for span in scored for name, score in (span.scores or {}).items()}
+    return {name: latest[name] for name in sorted(latest)[:MAX_LISTED] if math.isfinite(latest[name])}
 
 
 def _prompt(span: Span) -> str:

@@ -1,0 +1,34 @@
+"""Finds record numbers, such as order and booking ids, so that search can reach them past a preview's end.
+
+They are indexed by keyed hash, because the text that they stand in is readable only in the vault.
+"""
+
+import re
+import string
+
+HASH_DIGITS = 12
+
+_KEPT = (string.ascii_letters + string.digits + "-_.").encode()
+_OTHERS_TO_SPACES = bytes(byte if byte in _KEPT else ord(" ") for byte in range(256))
+# JSON's escapes, pseudonyms, and the T within a timestamp.
+_BREAKS = re.compile(rb"\\(?:u[0-9a-fA-F]{4}|.)|<\w{1,40}:[0-9a-f]{10}>|T(?=\d\d:)")
+_DATE_OR_DECIMAL = re.compile(rb"\d{4}-\d\d-\d\d|\d+\.\d+(?:[eE]-?\d+)?").fullmatch
+_HAS_DIGIT = re.compile(rb"\d").search
+_PARTS = re.compile(rb"[^-_.]+").findall
+_SHORTEST, _LONGEST = 4, 100
+
+
+def record_numbers(json: bytes) -> set[str]:
+    """Return the words that have a digit or are all capitals, whole and in parts, in lower case."""
+    found: set[bytes] = set()
+    for token in set(_BREAKS.sub(b" ", json).translate(_OTHERS_TO_SPACES).split()):
+        if token.isalpha() and not token.isupper():  # most words, so this is tested first
+            continue
+        word = token.strip(b"-_.")
+        if not _DATE_OR_DECIMAL(word):
+            found.update(filter(_is_record_number, {word, *word.split(b"."), *_PARTS(word)}))
+    return {word.decode().lower() for word in found}
+
+
+def _is_record_number(word: bytes) -> bool:
+    return _SHORTEST <= len(word) <= _LONGEST and bool(word.isupper() or _HAS_DIGIT(word))
