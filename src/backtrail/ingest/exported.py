@@ -77,7 +77,7 @@ def _attributes(values: Mapping[str, Any]) -> list[dict[str, Any]]:
 
 
 def feedback_in(record: Any) -> list[Feedback]:
-    """The reports in a record of an exported file. The server takes none this way."""
+    """Return the feedback in a record of an exported file. The server accepts none this way."""
     written = [
         as_dict(attribute.get("value")).get("stringValue", "")
         for holder in objects(as_dict(record).get("resourceSpans"))
@@ -87,16 +87,16 @@ def feedback_in(record: Any) -> list[Feedback]:
     try:
         return [report for reports in written for report in msgspec.json.decode(reports, type=list[Feedback])]
     except (msgspec.DecodeError, TypeError, ValueError, RecursionError):
-        raise Unreadable(f"its {FEEDBACK} attribute is not as `backtrail export` writes it") from None
+        raise Unreadable(f"its {FEEDBACK} attribute was not written by `backtrail export`") from None
 
 
 def restored(observed: OtelSpanData) -> RawSpan:
-    """Anyone may have written the attribute, so it goes through the pipeline like any other span."""
+    """Restore an exported span as a raw one. It is masked again, since anyone may have written it."""
     try:
         stated = msgspec.json.decode(observed.attributes[EXPORTED], type=dict[str, Any])
         span = msgspec.convert({"name": ""} | stated, Span)
     except (msgspec.DecodeError, TypeError, ValueError, RecursionError):
-        raise Unreadable(f"its {EXPORTED} attribute is not as `backtrail export` writes it") from None
+        raise Unreadable(f"its {EXPORTED} attribute was not written by `backtrail export`") from None
     raw = RawSpan(**{field: getattr(span, field) for field in SpanFields.__struct_fields__})
     raw.run, raw.id, raw.parent = observed.trace, observed.id, observed.parent
     raw.input, raw.output, raw.request, raw.hash_key = span.input, span.output, span.request, span.hash_key

@@ -1,4 +1,4 @@
-"""How another tracer's span ended."""
+"""Works out how another tracer's span ended."""
 
 import re
 from pathlib import PureWindowsPath
@@ -42,22 +42,22 @@ def set_status(raw: RawSpan, span: OtelSpanData, facts: SpanAttributes) -> None:
 
 
 def _hidden_refusal(failure: Failure, facts: SpanAttributes) -> Rejection | None:
-    """Some hide the exception, and name it only in what they tell the model, or nowhere."""
+    """Detect a refused call whose exception the framework hid, or named only in its message to the model."""
     told = text(facts.get("output")) or ""
     if kind := refusal_in(told):
         return Rejection(kind, told)
     # Any other named exception came from the tool's body, which has therefore run.
-    if failure.type in (_UNNAMED, "TypeError") and (reason := _misfit(facts)):
+    if failure.type in (_UNNAMED, "TypeError") and (reason := _schema_violation(facts)):
         return Rejection("invalid_arguments", reason)
     return None
 
 
-def _misfit(facts: SpanAttributes) -> str | None:
-    """Why the tool's own schema refuses its arguments, where even a lenient framework would."""
+def _schema_violation(facts: SpanAttributes) -> str | None:
+    """Return why the tool's schema refuses its arguments, if even a lenient framework would refuse them."""
     schema, given = as_dict(parse_embedded_json(facts.get("schema"))), parse_embedded_json(facts.get("input"))
     parameters = {name: as_dict(each) for name, each in as_dict(schema.get("properties")).items()}
     if type(given) is not dict:
-        return "the arguments are not JSON" if parameters and str(given).startswith("{") else None
+        return "the arguments are not valid JSON" if parameters and str(given).startswith("{") else None
     required = schema.get("required")
     for name, parameter in parameters.items():
         if name in given and (wanted := _TYPES.get(str(parameter.get("type")))):
@@ -91,7 +91,7 @@ def _frames(stack: str) -> list[str]:
 
 
 def _module(path: str) -> str:
-    """An installed module's dotted name, or else the file's: the folders above may name a person."""
+    """Return an installed module's dotted name, or else the file's name, since folders may name a person."""
     file = PureWindowsPath(path)  # it takes either kind of slash
     folders = file.parts[:-1]
     packages = folders[folders.index("site-packages") + 1 :] if "site-packages" in folders else ()

@@ -41,7 +41,7 @@ _last_resource: tuple[Attributes, SpanAttributes] = {}, {}
 
 
 def to_raw(span: OtelSpanData, instrumentation: Literal["otel", "log"] = "otel") -> RawSpan:
-    """Raises `Unreadable`."""
+    """Convert the span. Raises `Unreadable`."""
     if EXPORTED in span.attributes:
         return restored(span)
     facts = read_attributes(span)
@@ -121,7 +121,7 @@ def _add_stated(raw: RawSpan, facts: SpanAttributes) -> None:
 
 
 def _resource_facts(resource: Attributes) -> SpanAttributes:
-    """Spans come in runs with one resource, so the last one's facts are kept."""
+    """Return the facts about a resource. The last one's are cached, since spans in a row share it."""
     global _last_resource
     known, facts = _last_resource
     if known is not resource:

@@ -1,4 +1,4 @@
-"""Snapshots of the inputs and outputs that another tracer recorded, in the shapes that the pipeline takes."""
+"""Converts the inputs and outputs that another tracer recorded to the snapshots that the pipeline takes."""
 
 import math
 from collections.abc import Mapping
@@ -30,7 +30,7 @@ def as_arguments(value: Any) -> Snapshot:
 
 
 def scalars(values: Mapping[str, Any], most: int, longest: int) -> dict[str, Scalar]:
-    """A long string is left out, not cut: half of a personal value would get past the masking."""
+    """Return the scalar values. A long string is dropped, not cut, since half a value would escape masking."""
     fitting = ((name, value) for name, value in values.items() if _is_scalar(value, longest))
     return dict(islice(fitting, most))
 
@@ -74,7 +74,7 @@ def add_tool_values(raw: RawSpan, facts: SpanAttributes) -> None:
 
 
 def _decoded(value: Any) -> Any:
-    """Instrumentations that write every value as JSON put quotes around a string."""
+    """Decode a value, including a string that an instrumentation wrote as JSON, in quotes."""
     if type(value) is str and value.startswith('"'):
         with suppress(ValueError):
             value = decode(value)
@@ -82,7 +82,7 @@ def _decoded(value: Any) -> Any:
 
 
 def add_values(raw: RawSpan, facts: SpanAttributes) -> None:
-    """An agent's input and output. Of a whole conversation, only the question and the answer are kept."""
+    """Set an agent's input and output. From a whole conversation, keep only the question and the answer."""
     given = _decoded(facts.get("input", facts.get("messages")))
     if history := _history_in(given):
         questions = (

@@ -1,4 +1,4 @@
-"""Another tracer's span, whatever its encoding was, before any convention is applied."""
+"""Holds another tracer's span, decoded from any encoding, before a convention is applied."""
 
 import base64
 import re
@@ -21,7 +21,7 @@ Event = tuple[str, Attributes]
 
 
 class Unreadable(Exception):
-    """One span or record is bad, and the rest can be stored. The message never quotes the input."""
+    """Raised for one bad span or record. The rest can be stored. The message never quotes the input."""
 
 
 class OtelSpanData(Struct, kw_only=True):
@@ -59,7 +59,7 @@ _HEX = re.compile("(?:0[xX])?([0-9a-fA-F]*)")
 
 
 def hex_id(written: object, digits: int) -> str:
-    """An id written in hex, in base64 or as an integer, as lower-case hex. Its length is checked later."""
+    """Convert an id in hex, base64 or an integer to lower-case hex. Its length is checked later."""
     if type(written) is int and written >= 0:
         return f"{written:0{digits}x}"
     if written is None:
@@ -71,17 +71,17 @@ def hex_id(written: object, digits: int) -> str:
             return base64.b64decode(written, altchars=b"-_", validate=True).hex()
         except ValueError:
             pass
-    raise Unreadable("an id of its is neither hex nor base64")
+    raise Unreadable("one of its ids is neither hex nor base64")
 
 
 def nanoseconds(written: Any, unit: int = 1) -> int:
-    """A time written as a number of units or in ISO 8601. 0 is unknown."""
+    """Convert a time, written as a number of units or in ISO 8601, to nanoseconds. 0 means unknown."""
     try:
         if type(written) is str and not written.strip().isdecimal():
             return to_us(parse_time(written)) * 1000 if written else 0
         return int(written or 0) * unit
     except (BacktrailError, TypeError, ValueError, OverflowError):
-        raise Unreadable("a time of its is neither ISO 8601 nor a number") from None
+        raise Unreadable("one of its times is neither ISO 8601 nor a number") from None
 
 
 def bounded(items: Sequence[T]) -> Sequence[T]:
@@ -92,4 +92,4 @@ def bounded(items: Sequence[T]) -> Sequence[T]:
 
 def check_nesting(depth: int) -> None:
     if depth > MAX_NESTING:
-        raise Unreadable(f"a value of its is nested more than {MAX_NESTING} deep")
+        raise Unreadable(f"one of its values is nested more than {MAX_NESTING} levels deep")

@@ -1,4 +1,4 @@
-"""Figures as people read them. Unknown is never shown as 0."""
+"""Formats figures for people. An unknown figure is never shown as 0."""
 
 import re
 from collections.abc import Sequence
@@ -52,7 +52,7 @@ def clipped(text: str, limit: int = 80) -> str:
 
 
 def quoted(value: Any) -> str:
-    """An argument's value: bare where that is plain, else as JSON, so that 5 and "5" differ."""
+    """Format an argument's value: bare if that is unambiguous, else as JSON, so that 5 and "5" differ."""
     bare = type(value) is str and _BARE.fullmatch(value) and not _JSON_SCALAR.fullmatch(value)
     return value if bare else encode(value).decode()
 

@@ -1,4 +1,4 @@
-"""A tree as people read it: which spans show, and the words for each. Terminal and pages share these."""
+"""Decides which spans of a tree are shown, and the words for each, for both the terminal and the pages."""
 
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
@@ -26,14 +26,14 @@ class OutlineLine(NamedTuple):
 
 
 class Flag(NamedTuple):
-    """Something about a span that must stand out."""
+    """A label for something about a span that must stand out."""
 
     text: str
     tone: Tone
 
 
 def folded(tree: Sequence[Span], *, everything: bool = False) -> list[OutlineLine]:
-    """Spans of kind `other` give their place to their children, unless they failed."""
+    """Return the lines to show. A span of kind `other` is replaced by its children, unless it failed."""
     with_calls: set[str | None] = set()
     for span in reversed(tree):
         if span.kind in ("tool", "model") or span.id in with_calls:
@@ -58,7 +58,7 @@ def title(span: Span) -> str:
 
 
 def answer(tree: Sequence[Span]) -> Value | None:
-    """What the run returned, or else the last thing that a model said without asking for a tool."""
+    """Return the run's output, or else the last reply in which a model requested no tool."""
     if tree and tree[0].output:
         return tree[0].output
     said = [span for span in tree if span.kind == "model" and span.output and not span.asks]
@@ -67,7 +67,7 @@ def answer(tree: Sequence[Span]) -> Value | None:
 
 
 def arguments(span: Span) -> list[tuple[str, str]]:
-    """A tool call's, as (name, value). Arguments that are no object have the name ""."""
+    """Return a tool call's arguments as (name, value). Input that is not an object has the name ""."""
     if span.kind != "tool" or span.input is None:
         return []
     given = parse_embedded_json(span.input.preview)
@@ -84,7 +84,7 @@ def size(count: float) -> str:
 
 
 def outcome(value: Value) -> str:
-    """How much came back, and the start of its hash, by which equal replies are told at a glance."""
+    """Return a reply's size and the start of its hash, which shows at a glance when replies are equal."""
     amount = size(value.size) if value.items is None else counted(value.items, "item")
     return f"{amount} #{value.hash[:4]}" if value.hash else amount
 
@@ -99,7 +99,7 @@ def tokens(counts: Span | Summary) -> list[str]:
 
 
 def facts(line: OutlineLine) -> list[str]:
-    """What follows a span's title, other than its duration, arguments and flags."""
+    """Return the details after a span's title, other than its duration, arguments and flags."""
     span = line.span
     if span.kind == "model":
         prompt = [f"prompt {span.prompt_version}"] if span.prompt_version else []
@@ -119,7 +119,7 @@ def scores(span: Span) -> list[str]:
 
 
 def short_version(version: str) -> str:
-    """A git commit goes by its first seven digits."""
+    """Shorten a git commit to its first seven digits."""
     return version[:7] if len(version) in (40, 64) and version.isalnum() else version
 
 
@@ -143,7 +143,7 @@ def flags(span: Span) -> Iterator[Flag]:
 
 
 def stop_flag(run: Summary) -> Flag | None:
-    """None for a run that simply answered."""
+    """Return a flag for how the run stopped, or None if it answered."""
     if run.stop in BRAKES:
         return Flag(f"BRAKE {run.stop}", "bad")
     if run.stop != "answered":

@@ -1,4 +1,4 @@
-"""Logarithmic buckets: distributions that add up over runs and keep percentiles within 1%."""
+"""Defines logarithmic buckets, which add up over runs and keep percentiles within 1%."""
 
 import math
 from functools import lru_cache

@@ -19,20 +19,20 @@ _PARALLEL_CALLS = 64
 _NEARLY_ALL = 0.95
 
 
-def fold_duplicates(timeline: Sequence[Span], ordered: Sequence[Span]) -> None:
-    """Turns all reports of a call but one into kind `other`. That one learns what the others knew."""
-    _fold_nested(ordered)
+def merge_duplicates(timeline: Sequence[Span], ordered: Sequence[Span]) -> None:
+    """Keep one span for each call, filled in from its duplicates, and change their kind to `other`."""
+    _merge_nested(ordered)
     if len({span.instrumentation for span in timeline}) > 1 or timeline[0].instrumentation == "otel":
-        _fold_side_by_side(timeline)
+        _merge_siblings(timeline)
 
 
-def _fold_nested(ordered: Sequence[Span]) -> None:
-    """Goes from the leaves up, handing each span the calls that are next beneath it."""
+def _merge_nested(ordered: Sequence[Span]) -> None:
+    """Merge calls with the duplicates nested in them, working from the leaves up."""
     beneath: dict[str | None, list[Span]] = {}
     for span in reversed(ordered):
         calls = beneath.pop(span.id, None)
         if span.kind == "model":
-            calls = _fold_model(span, calls[::-1]) if calls else [span]
+            calls = _merge_model_calls(span, calls[::-1]) if calls else [span]
         elif span.kind == "tool":
             twin = calls and next((call for call in calls if _is_same_tool_call(span, call)), None)
             calls = [_merge(span, twin) if twin else span]
@@ -46,7 +46,7 @@ def _fold_nested(ordered: Sequence[Span]) -> None:
             beneath[span.parent] = calls
 
 
-def _fold_model(outer: Span, beneath: list[Span]) -> list[Span]:
+def _merge_model_calls(outer: Span, beneath: list[Span]) -> list[Span]:
     inner = [call for call in beneath if call.kind == "model"]
     holds_an_agent = (
         outer.instrumentation == "otel" and outer.tokens_in is None and any(s.kind == "run" for s in beneath)
@@ -55,7 +55,7 @@ def _fold_model(outer: Span, beneath: list[Span]) -> list[Span]:
         holds_an_agent
         or len({call.response_id or call.id for call in inner if call.instrumentation != "log"}) > 1
     ):
-        _fold(outer, "it repeats the calls beneath it")
+        _demote(outer, "it repeats the calls beneath it")
         return inner[::-1]
     for call in inner:
         outer = _merge(outer, call)
@@ -76,7 +76,7 @@ def _same_input(one: Span, other: Span) -> bool:
     return bool(one.input and other.input and one.input.hash == other.input.hash)
 
 
-def _fold_side_by_side(timeline: Sequence[Span]) -> None:
+def _merge_siblings(timeline: Sequence[Span]) -> None:
     latest: dict[tuple[str, str], Span] = {}
     unmatched: dict[str, list[Span]] = {}
     recent: deque[Span] = deque(maxlen=_PARALLEL_CALLS)
@@ -90,7 +90,7 @@ def _fold_side_by_side(timeline: Sequence[Span]) -> None:
                 continue
             latest[span.kind, identity] = span
         if span.kind == "tool":
-            _fold_into_framework_call(span, unmatched)
+            _merge_into_framework_call(span, unmatched)
         elif twin := next(
             (call for call in recent if call.name != span.name and _encloses(call, span)), None
         ):
@@ -101,7 +101,7 @@ def _fold_side_by_side(timeline: Sequence[Span]) -> None:
 
 
 def _encloses(outer: Span, inner: Span) -> bool:
-    """With no id in common, two instrumentations' reports of a call still agree in model, time and usage."""
+    """Return whether two spans with no id in common are one call, by model, time, usage and reply."""
     if (
         outer.kind != "model"
         or "otel" not in (outer.instrumentation, inner.instrumentation)
@@ -128,7 +128,7 @@ def _encloses(outer: Span, inner: Span) -> bool:
 
 
 def _is_repeat(earlier: Span, later: Span) -> bool:
-    """An id alone is too little: some servers hand out the same few again and again."""
+    """Return whether two spans with the same id are one call. Some servers reuse a few ids."""
     if earlier.instrumentation == later.instrumentation != "otel":
         return False
     if _starts_during(earlier, later):
@@ -137,8 +137,8 @@ def _is_repeat(earlier: Span, later: Span) -> bool:
     return later.kind == "model" and same_usage and earlier.name != later.name
 
 
-def _fold_into_framework_call(tool: Span, unmatched: dict[str, list[Span]]) -> None:
-    """Some frameworks do not make their span current, so a decorated tool's span lands beside it."""
+def _merge_into_framework_call(tool: Span, unmatched: dict[str, list[Span]]) -> None:
+    """Merge a decorated tool's span with the framework's, which is its sibling if it was not made current."""
     if tool.instrumentation == "otel":
         unmatched.setdefault(tool.name, []).append(tool)
     elif tool.instrumentation == "decorator" and (calls := unmatched.get(tool.name)):
@@ -155,39 +155,39 @@ def _starts_during(earlier: Span, later: Span) -> bool:
 
 
 def _merge(first: Span, second: Span) -> Span:
-    kept, spare = (
+    kept, duplicate = (
         (second, first)
         if _RANKS.get(second.instrumentation, 2) < _RANKS.get(first.instrumentation, 2)
         else (first, second)
     )
-    saw_more = (spare.asks and not kept.asks) or _known_usage(spare) > _known_usage(kept) == 0
-    if saw_more and kept.instrumentation == spare.instrumentation == "otel" and spare.input and spare.output:
+    saw_more = (duplicate.asks and not kept.asks) or _known_usage(duplicate) > _known_usage(kept) == 0
+    if saw_more and kept.instrumentation == duplicate.instrumentation == "otel" and duplicate.input and duplicate.output:
         # The other is a wrapper's, whose values are its Python arguments and not the messages.
-        kept.input, kept.output, kept.sources = spare.input, spare.output, spare.sources
+        kept.input, kept.output, kept.sources = duplicate.input, duplicate.output, duplicate.sources
     # A wrapped client saw the provider's own usage, so a cost that it left unknown is unknown.
     is_exact = kept.instrumentation == "wrap" and kept.tokens_in is not None
-    if _known_usage(spare) > _known_usage(kept) and not is_exact:
+    if _known_usage(duplicate) > _known_usage(kept) and not is_exact:
         for field in _USAGE:
-            setattr(kept, field, getattr(spare, field))
-    if spare.model and kept.model in (None, kept.requested_model):
-        kept.model = spare.model
-    if spare.instrumentation == "log" and kept.replies and spare.replies:
-        kept.replies = kept.replies + spare.replies
+            setattr(kept, field, getattr(duplicate, field))
+    if duplicate.model and kept.model in (None, kept.requested_model):
+        kept.model = duplicate.model
+    if duplicate.instrumentation == "log" and kept.replies and duplicate.replies:
+        kept.replies = kept.replies + duplicate.replies
     failed = (
         kept.instrumentation == "otel"
         and kept.status == "ok"
-        and spare.status in ("error", "rejected", "paused")
+        and duplicate.status in ("error", "rejected", "paused")
     )
-    if failed or (spare.status == "rejected" and kept.status == "error"):
-        kept.status = spare.status
+    if failed or (duplicate.status == "rejected" and kept.status == "error"):
+        kept.status = duplicate.status
     for field in _SHARED:
         is_settled = (field == "cost" and is_exact) or (
             field in ("error", "rejection") and kept.status == "ok"
         )
         if getattr(kept, field) in (None, []) and not is_settled:
-            setattr(kept, field, getattr(spare, field))
-    kept.retries = max(kept.retries, spare.retries)
-    _fold(spare, f"the same call as {kept.id}")
+            setattr(kept, field, getattr(duplicate, field))
+    kept.retries = max(kept.retries, duplicate.retries)
+    _demote(duplicate, f"the same call as {kept.id}")
     return kept
 
 
@@ -195,7 +195,7 @@ def _known_usage(span: Span) -> int:
     return sum(getattr(span, field) is not None for field in _USAGE)
 
 
-def _fold(span: Span, why: str) -> None:
+def _demote(span: Span, why: str) -> None:
     span.kind, span.retries = "other", 0
     for field in _COUNTED:
         setattr(span, field, None)

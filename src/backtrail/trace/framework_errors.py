@@ -1,4 +1,4 @@
-"""Frameworks report their limits and refusals as plain exceptions, or only in what they tell the model."""
+"""Recognises frameworks' limits, refusals and pauses, which they report as exceptions or plain text."""
 
 import re
 
@@ -36,7 +36,7 @@ _REFUSAL = re.compile(
 
 
 def refusal_in(text: str) -> str | None:
-    """The kind of rejection, if the text opens as a framework's refusal of a tool call does."""
+    """Return the kind of rejection, if the text starts like a framework's refusal of a tool call."""
     match = _REFUSAL.match(text)
     return match.lastgroup if match else None
 

@@ -9,7 +9,7 @@ _MAX_DEPTH = 12
 
 
 def leaves(value: Any, path: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
-    """Each scalar or empty container with its path, in order. What lies too deep is one leaf."""
+    """Yield each scalar or empty container with its path. A value nested too deeply is one leaf."""
     if value and type(value) is dict and depth < _MAX_DEPTH:
         for name, part in value.items():
             yield from leaves(part, f"{path}.{name}" if path else name, depth + 1)

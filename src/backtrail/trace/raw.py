@@ -1,4 +1,4 @@
-"""The unmasked span. It lives in memory only: no store accepts this type."""
+"""Defines the unmasked span. It exists only in memory: no store accepts this type."""
 
 from typing import Any
 

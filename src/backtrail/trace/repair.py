@@ -1,4 +1,4 @@
-"""Hangs any set of spans from one root, and says on each span what had to be repaired."""
+"""Arranges any set of spans under one root, and notes on each span what had to be repaired."""
 
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
@@ -14,7 +14,7 @@ ENTRY_NOTE = "span.kind"  # is "server" or "consumer" where a trace enters a pro
 
 
 def derived_id(*seeds: object) -> str:
-    """An id that is the same whenever it is derived."""
+    """Return an id that is always the same for these seeds."""
     return blake2b(repr(seeds).encode(), digest_size=8).hexdigest()
 
 
@@ -23,7 +23,7 @@ def adjust(span: Span, what: str) -> None:
 
 
 def extent(spans: Iterable[Span]) -> tuple[datetime | None, float | None]:
-    """When the first of these spans, given in time order, started, and how long it was until all ended."""
+    """Return the start of the first span, and the time until all had ended. They must be in time order."""
     start = duration = None
     for span in spans:
         if span.started_at:
@@ -34,7 +34,7 @@ def extent(spans: Iterable[Span]) -> tuple[datetime | None, float | None]:
 
 
 def walk(spans: Sequence[Span]) -> list[Span]:
-    """The first span and all under it, parents first and siblings as given. Sets `depth`."""
+    """Return the first span and its descendants, parents first and siblings as given. Sets `depth`."""
     children: dict[str | None, list[Span]] = {}
     for span in spans[:0:-1]:
         children.setdefault(span.parent, []).append(span)
@@ -51,11 +51,11 @@ def walk(spans: Sequence[Span]) -> list[Span]:
 
 
 def rooted(stored: Sequence[Span]) -> tuple[list[Span], list[Span]]:
-    """Copies of the spans under one root, which comes first: in time order, and in tree order."""
+    """Return copies of the spans under one root, which comes first: in time order, and in tree order."""
     by_id = _copies(stored)
     spans = sorted(by_id.values(), key=_place)
     tops = [span for span in spans if span.parent not in by_id]
-    root = _real_root(tops) or _stand_in_root(spans, tops)
+    root = _real_root(tops) or _placeholder_root(spans, tops)
     for span in tops:
         if span.parent is not None:
             adjust(span, "its parent is missing")
@@ -74,7 +74,7 @@ def _copies(stored: Sequence[Span]) -> dict[str, Span]:
     by_id: dict[str, Span] = {}
     for span in stored:
         earlier = by_id.get(span.id)
-        if earlier is None or _finality(span) > _finality(earlier):
+        if earlier is None or _precedence(span) > _precedence(earlier):
             by_id[span.id] = span
     for span_id, span in by_id.items():
         by_id[span_id] = copy = structs.replace(span)
@@ -84,7 +84,7 @@ def _copies(stored: Sequence[Span]) -> dict[str, Span]:
     return by_id
 
 
-def _finality(span: Span) -> tuple[bool, bytes]:
+def _precedence(span: Span) -> tuple[bool, bytes]:
     return span.status != "open", encode(span)
 
 
@@ -102,7 +102,7 @@ def _real_root(tops: list[Span]) -> Span | None:
     return None
 
 
-def _stand_in_root(spans: list[Span], tops: list[Span]) -> Span:
+def _placeholder_root(spans: list[Span], tops: list[Span]) -> Span:
     start, duration = extent(spans)
     first = tops[0] if tops else spans[0]
     root = Span(

@@ -1,4 +1,4 @@
-"""Times are UTC throughout."""
+"""Converts and parses times, which are always in UTC."""
 
 import re
 from datetime import UTC, datetime, timedelta
@@ -27,7 +27,7 @@ def to_us(time: datetime) -> int:
 
 
 def parse_time(text: str | datetime) -> datetime:
-    """An ISO 8601 date or time, in UTC unless it says otherwise, or a time ago such as `48h`."""
+    """Parse an ISO 8601 date or time (in UTC unless it says otherwise), or a time ago such as `48h`."""
     try:
         if isinstance(text, datetime):
             time = text
@@ -38,5 +38,5 @@ def parse_time(text: str | datetime) -> datetime:
         return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
     except (ValueError, OverflowError):
         raise BacktrailError(
-            f"{text!r} is not a time. Write 2026-09-21, 2026-09-21T02:00, or a time ago such as 48h or 7d."
+            f"{text!r} is not a valid time. Use 2026-09-21, 2026-09-21T02:00, or a time ago such as 48h or 7d."
         ) from None

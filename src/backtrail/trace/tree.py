@@ -1,35 +1,35 @@
-"""A run's tree: a pure function of its set of spans, so a late span corrects it."""
+"""Builds a run's tree. It depends only on the set of spans, so a span that arrives late corrects it."""
 
 from collections.abc import Sequence
 
 from msgspec import structs
 
-from backtrail.trace.duplicates import fold_duplicates
+from backtrail.trace.duplicates import merge_duplicates
 from backtrail.trace.framework_errors import brake_in
 from backtrail.trace.records import RunInfo, Span
 from backtrail.trace.repair import adjust, derived_id, extent, rooted, walk
-from backtrail.trace.turns import tie_turns
+from backtrail.trace.turns import link_turns
 
 Owners = dict[str | None, Span]
-"""For a parent's id, the run, step or tool that its children work for."""
+"""Maps a parent's id to the nearest run, step or tool at or above it."""
 
 
 def build_tree(spans: Sequence[Span]) -> list[Span]:
-    """Copies of the spans and those derived from them, in tree order, with one root first."""
+    """Return copies of the spans, and the spans derived from them, in tree order with one root first."""
     if not spans:
         return []
     timeline, ordered = rooted(spans)
     root = timeline[0]
-    fold_duplicates(timeline, ordered)
+    merge_duplicates(timeline, ordered)
     _gather_info(ordered)
     owners = _owners(ordered)
     if agents := [span for span in ordered[1:] if span.kind == "run"]:
-        _fold_wrappers(agents, ordered, owners)
+        _hide_wrapper_agents(agents, ordered, owners)
         owners = _owners(ordered)
-    _lift_brake(ordered, owners)
+    _copy_brake_to_root(ordered, owners)
     root.kind = "run"
-    timeline = tie_turns(timeline)
-    _follow_calls(timeline, owners)
+    timeline = link_turns(timeline)
+    _mark_retries_and_turns(timeline, owners)
     if any(span.kind == "step" and owners[span.parent] is root for span in timeline):
         _join_declared_steps(timeline, owners)
     else:
@@ -48,7 +48,7 @@ def _owners(ordered: Sequence[Span]) -> Owners:
 
 
 def _gather_info(ordered: Sequence[Span]) -> None:
-    """Puts on the root what any span says of the run. The nearer the root, the more a span counts."""
+    """Collect on the root what the spans say about the run. The span nearest to the root wins."""
     root = ordered[0]
     others = [span for span in ordered[1:] if span.info]
     if not others:
@@ -63,14 +63,13 @@ def _gather_info(ordered: Sequence[Span]) -> None:
         root.name = whole.agent
 
 
-def _fold_wrappers(agents: Sequence[Span], ordered: Sequence[Span], owners: Owners) -> None:
-    """A framework's agent span that holds all the turns around it is the run itself, and no sub-agent."""
+def _hide_wrapper_agents(agents: Sequence[Span], ordered: Sequence[Span], owners: Owners) -> None:
+    """Hide an agent span that holds all of its parent's turns. It is the run itself, not a sub-agent."""
     root = ordered[0]
     busy = {owners[span.parent].id for span in ordered[1:] if span.kind != "other"}
     for agent in agents:
-        if (
-            agent.instrumentation == "otel" and agent.id not in busy
-        ):  # LangChain labels any part named "agent" one
+        # LangChain reports any component named "agent" as an agent.
+        if agent.instrumentation == "otel" and agent.id not in busy:
             agent.kind = "other"
     shares: dict[str, int] = {}
     for span in ordered[1:]:
@@ -89,17 +88,17 @@ def _fold_wrappers(agents: Sequence[Span], ordered: Sequence[Span], owners: Owne
             agent.kind = "other"
             if around.id in whole_run and root.instrumentation == "otel":
                 whole_run.add(agent.id)
-                _speak_for_run(agent, root)
+                _copy_outcome_to_run(agent, root)
 
 
-def _speak_for_run(agent: Span, root: Span) -> None:
+def _copy_outcome_to_run(agent: Span, root: Span) -> None:
     root.input, root.output = root.input or agent.input, root.output or agent.output
     if root.status == "ok" and agent.status in ("error", "cancelled"):
         root.status, root.error = agent.status, agent.error
 
 
-def _lift_brake(ordered: Sequence[Span], owners: Owners) -> None:
-    """A framework reports its limit on whichever span was open. Only a sub-agent's is not the run's."""
+def _copy_brake_to_root(ordered: Sequence[Span], owners: Owners) -> None:
+    """Copy a framework's limit to the root from whichever span reported it, unless it is a sub-agent's."""
     root = ordered[0]
     for span in ordered:
         if (
@@ -118,8 +117,8 @@ def _lift_brake(ordered: Sequence[Span], owners: Owners) -> None:
                 root.brake = span.brake
 
 
-def _follow_calls(timeline: Sequence[Span], owners: Owners) -> None:
-    """Counts a call repeated straight after its failure, and gives a turn to calls asked for in prose."""
+def _mark_retries_and_turns(timeline: Sequence[Span], owners: Owners) -> None:
+    """Count a call repeated after its failure as a retry, and give a turn to calls requested in prose."""
     last_turn: dict[str, Span] = {}
     last_call: dict[tuple[str, str | None], Span] = {}
     for span in timeline:
@@ -145,7 +144,7 @@ def _repeats(before: Span, span: Span) -> bool:
 
 
 def _join_declared_steps(timeline: Sequence[Span], owners: Owners) -> None:
-    """Graphs run tools in a node of their own. Such a call belongs with the turn that asked for it."""
+    """Move a tool call to the step of the turn that requested it. Graphs run tools in a separate node."""
     steps: dict[int | None, Span] = {}
     for span in timeline:
         if span.kind == "model" and owners[span.parent].kind == "step":

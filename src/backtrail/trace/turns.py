@@ -1,4 +1,4 @@
-"""Numbers the turns, ties each tool call to the turn that asked for it, and rebuilds those with no span."""
+"""Numbers the turns, links each tool call to the turn that requested it, and rebuilds calls with no span."""
 
 from collections.abc import Iterator
 
@@ -24,7 +24,7 @@ class _RequestedCall(Struct, eq=False):
     reply: ToolResult | None = None
 
 
-# From the surest evidence to the weakest. The SDK's tool spans have no call id.
+# From the strongest evidence to the weakest. The SDK's tool spans have no call id.
 _TOOL_KEYS: tuple[Key, ...] = (
     lambda call: call.call_id,
     lambda call: call.input and (call.name, call.input.hash),
@@ -38,8 +38,8 @@ _REPLY_KEYS: tuple[Key, ...] = (
 )
 
 
-def tie_turns(timeline: list[Span]) -> list[Span]:
-    """The timeline with rebuilt calls added, each after its turn."""
+def link_turns(timeline: list[Span]) -> list[Span]:
+    """Return the timeline with rebuilt calls added, each after its turn."""
     requests: dict[str, list[_RequestedCall]] = {}
     for number, turn in enumerate([span for span in timeline if span.kind == "model"], 1):
         turn.turn = number

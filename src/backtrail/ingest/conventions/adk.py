@@ -1,4 +1,4 @@
-"""Google's Agent Development Kit, which sends GenAI attributes but keeps content under names of its own."""
+"""Reads the content that Google's Agent Development Kit sends beside its GenAI attributes."""
 
 from backtrail.ingest.conventions.attributes import Convention, SpanAttributes, present
 from backtrail.ingest.span_data import OtelSpanData

@@ -1,4 +1,4 @@
-"""The vocabulary that all conventions are translated into.
+"""Defines the facts that all attribute conventions are translated into.
 
 Every convention may state these facts about a span, and any others for its own use:
 
@@ -26,11 +26,11 @@ SpanAttributes = dict[str, Any]
 
 class Convention(NamedTuple):
     names: Mapping[str, Iterable[str]]
-    """For each fact, the attributes that state it."""
+    """Maps each fact to the attributes that state it."""
     families: Mapping[str, str] = {}
-    """For each prefix, the fact under which its attributes are gathered, keyed by the rest of the name."""
+    """Maps a prefix to the fact that collects its attributes, keyed by the rest of their names."""
     ignored: tuple[str, ...] = ()
-    """Prefixes of attributes that are not worth a note."""
+    """Prefixes of attributes that are not kept as notes."""
     markers: tuple[str, ...] = ()
     """Facts that show the convention to be in use."""
     refine: Callable[[SpanAttributes, OtelSpanData], None] | None = None
@@ -38,7 +38,7 @@ class Convention(NamedTuple):
 
 
 def indexed(family: Mapping[str, Any] | None) -> dict[int, dict[str, Any]]:
-    """`{"1.role": ...}` as `{1: {"role": ...}}`, in the order of the numbers."""
+    """Convert `{"1.role": ...}` to `{1: {"role": ...}}`, in numerical order."""
     items: dict[int, dict[str, Any]] = {}
     for key, value in (family or {}).items():
         number, _, rest = key.partition(".")
@@ -48,7 +48,7 @@ def indexed(family: Mapping[str, Any] | None) -> dict[int, dict[str, Any]]:
 
 
 def listed(item: Mapping[str, Any], prefix: str) -> list[dict[str, Any]]:
-    """The numbered list that is flattened under a prefix."""
+    """Return the numbered list that is flattened under a prefix."""
     start = len(prefix)
     family = {key[start:]: value for key, value in item.items() if key.startswith(prefix)}
     return list(indexed(family).values()) if family else []

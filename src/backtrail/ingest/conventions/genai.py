@@ -1,4 +1,4 @@
-"""OpenTelemetry's GenAI attributes, old and new, with those that Pydantic AI and any-agent add."""
+"""Reads OpenTelemetry's GenAI attributes, old and new, and those that Pydantic AI and any-agent add."""
 
 from backtrail.ingest.conventions.attributes import Convention, SpanAttributes, text
 from backtrail.ingest.span_data import OtelSpanData
@@ -32,7 +32,7 @@ def _refine(facts: SpanAttributes, span: OtelSpanData) -> None:
 
 
 def _kind_by_content(facts: SpanAttributes) -> str:
-    """For instrumentations older than `gen_ai.operation.name`, or with operations of their own."""
+    """Infer the kind of a span that has no `gen_ai.operation.name`, or a non-standard one."""
     if "tool" in facts:
         return "tool"
     if ("model" in facts or "requested_model" in facts) and not facts.keys().isdisjoint(_SIGNS_OF_A_CALL):

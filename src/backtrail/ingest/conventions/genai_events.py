@@ -1,4 +1,4 @@
-"""GenAI content that is sent as events: on the span, as log records, or as a list in one attribute."""
+"""Reads GenAI content that is sent as events: on the span, as log records, or as a list in one attribute."""
 
 from typing import Any
 
@@ -14,11 +14,11 @@ ATTRIBUTE_EVENTS = (
     "gen_ai.content.prompt",
     "gen_ai.content.completion",
 )
-"""Events whose attributes are as good as the span's own."""
+"""Events whose attributes count as the span's own."""
 
 
 def log_event(name: str, attributes: Attributes, body: Any) -> Event | None:
-    """A log record as an event, if it holds a model call's content."""
+    """Convert a log record to an event, if it holds a model call's content."""
     name = name or text(attributes.get("event.name")) or ""
     if name in _ROLES or name == _CHOICE or name in ATTRIBUTE_EVENTS:
         content = parse_embedded_json(body)

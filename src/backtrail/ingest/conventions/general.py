@@ -1,4 +1,4 @@
-"""OpenTelemetry's general attributes, of spans and of resources."""
+"""Reads OpenTelemetry's general attributes, of spans and of resources."""
 
 from backtrail.ingest.conventions.attributes import Convention
 
@@ -12,7 +12,7 @@ CONVENTION = Convention(
         "error_type": ["error.type"],
         "host": ["server.address"],
     },
-    # Hosts, paths and headers say nothing of a decision, and are better not stored.
+    # Hosts, paths and headers do not explain a decision and may be private, so they are not stored.
     ignored=(
         *("server.", "client.", "net.", "network.", "host.", "process.", "thread.", "code.", "otel."),
         *("http.request.header.", "http.response.header.", "http.host", "http.server_name", "http.flavor"),

@@ -1,4 +1,4 @@
-"""The attributes of Langfuse's SDKs. Its export files are put into the same terms."""
+"""Reads the attributes of Langfuse's SDKs. Its export files are converted to the same attributes."""
 
 from backtrail.ingest.conventions.attributes import Convention, SpanAttributes, present, text
 from backtrail.ingest.conventions.vercel import kind_of_operation
@@ -25,7 +25,7 @@ def _refine(facts: SpanAttributes, span: OtelSpanData) -> None:
 
 
 def _usage(details: SpanAttributes) -> dict[str, int]:
-    """Langfuse's kinds of usage do not overlap: `input` leaves out `input_cached_tokens`."""
+    """Add up Langfuse's kinds of usage, which do not overlap: `input` leaves out `input_cached_tokens`."""
     usage: dict[str, int] = {}
     for name, value in details.items():
         totals = []

@@ -1,4 +1,4 @@
-"""LangGraph's nodes are steps. Every instrumentation passes the graph's metadata on, each in its own way."""
+"""Reads LangChain's metadata, which each instrumentation passes on, and makes LangGraph's nodes steps."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -33,5 +33,5 @@ def refine(facts: SpanAttributes, span: OtelSpanData, metadata: Mapping[str, Any
 
 
 def _decides(node: str) -> bool:
-    """The stock `tools` node only carries out calls, and middleware and `__start__` are plumbing."""
+    """Return whether a node makes decisions. The stock `tools` node, middleware and `__start__` do not."""
     return node != "tools" and "." not in node and not node.startswith("__")

@@ -1,4 +1,4 @@
-"""`backtrail.*` attributes, with which an agent in any language states what no convention has a name for."""
+"""Reads `backtrail.*` attributes, which let an agent in any language state what no convention covers."""
 
 from typing import get_args
 
@@ -23,7 +23,7 @@ _CHOICES = {"kind": Kind, "trigger": Trigger, "effect": Effect, "brake": Brake}
 
 
 def _refine(facts: SpanAttributes, span: OtelSpanData) -> None:
-    """They win over any other convention. One that is misspelt becomes a note, where its author sees it."""
+    """Apply them over all other conventions. A misspelt one becomes a note, where its author sees it."""
     for name, value in facts["own"].items():
         if name in _CHOICES:
             value = (text(value) or "").strip().lower()

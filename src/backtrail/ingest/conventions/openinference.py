@@ -1,4 +1,4 @@
-"""OpenInference, as Phoenix's instrumentations send it."""
+"""Reads OpenInference attributes, as Phoenix's instrumentations send them."""
 
 import re
 from typing import Any
@@ -108,7 +108,7 @@ def _handoff(facts: SpanAttributes, name: str) -> None:
 
 
 def _agent_call(facts: SpanAttributes) -> None:
-    """The question, out of the Python call that started the agent."""
+    """Extract the question from the Python call that started the agent."""
     call = as_dict(parse_embedded_json(facts.get("input")))
     if call.keys() >= {"task", "max_steps"}:  # smolagents
         facts["input"] = call["task"]

@@ -1,4 +1,4 @@
-"""OpenLLMetry (Traceloop): numbered prompts and completions, and its decorators' entities."""
+"""Reads OpenLLMetry (Traceloop) attributes: numbered prompts and completions, and its decorators' entities."""
 
 from typing import Any
 
@@ -59,7 +59,7 @@ def _message(item: dict[str, Any], role: str) -> dict[str, Any]:
 
 
 def _unwrap_tool_call(facts: SpanAttributes) -> None:
-    """Its decorators record the Python call, and its LangChain callback the callback's arguments."""
+    """Extract the arguments and result from the Python call or LangChain callback that it recorded."""
     call, result = (
         as_dict(parse_embedded_json(facts.get("input"))),
         as_dict(parse_embedded_json(facts.get("output"))),

@@ -42,7 +42,7 @@ def read_attributes(span: OtelSpanData) -> SpanAttributes:
 
 
 def stated(attributes: Attributes) -> SpanAttributes:
-    """What the conventions' tables make of these attributes."""
+    """Translate attributes into facts, using only the conventions' tables."""
     facts: SpanAttributes = {}
     for name, value in attributes.items():
         if value is None:
@@ -60,7 +60,7 @@ def stated(attributes: Attributes) -> SpanAttributes:
 
 @lru_cache(maxsize=8192)
 def _place(name: str) -> tuple[str, str] | None:
-    """The fact that gathers this attribute, and its key there."""
+    """Return the fact that collects this attribute, and its key there."""
     for prefix, fact in _FAMILIES:
         if name.startswith(prefix):
             return fact, name.removeprefix(prefix)

@@ -1,4 +1,4 @@
-"""The Vercel AI SDK's `ai.*` attributes. From version 7 it sends GenAI attributes instead."""
+"""Reads the Vercel AI SDK's `ai.*` attributes. From version 7 it sends GenAI attributes instead."""
 
 from typing import Any
 
