@@ -55,11 +55,7 @@ def _print_row(row: ComparisonRow, comparison: Comparison) -> None:
     if mark == " " and not all(difference.minor for difference in differences):
         mark, colour = "≠", "yellow"
     indent = "  " * min(row.depth, 12)
-    name = (
-        f"{span.name} {span.turn}"
-        if span.kind == "step" and span.instrumentation == "derived"
-        else title(span)
-    )
+    name = f"{span.name} {span.turn}" if span.is_implicit_step else title(span)
     say((f"{mark} {indent}{name}", colour), (f"  {_DATA[row.data]}".rstrip(), "dim"))
     for difference in differences[:_MOST_NOTES]:
         style = "bold" if difference == comparison.first_difference else "dim" if difference.minor else ""

@@ -85,15 +85,10 @@ def _walk(rows: list[ComparisonRow], differ: Differ) -> Iterator[tuple[Compariso
 
 def _speaks_alone(span: Span, parent: ComparisonRow) -> bool:
     """An added step is one difference, not one for each child. An implicit one is known by its calls."""
-    if span.kind == "step" and span.instrumentation == "derived":
+    if span.is_implicit_step:
         return False
     around = parent.left or parent.right
-    if (
-        around
-        and around.kind == "step"
-        and around.instrumentation == "derived"
-        and not (parent.left and parent.right)
-    ):
+    if around and around.is_implicit_step and not (parent.left and parent.right):
         return not span.asks
     return bool(parent.left and parent.right)
 

@@ -1,1 +1,1 @@
-"""Other programs' traces and transcripts, turned into raw spans."""
+"""Converts other programs' traces and transcripts to raw spans."""

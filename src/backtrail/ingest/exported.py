@@ -1,4 +1,4 @@
-"""Masked spans as OTLP JSON, and back.
+"""Writes masked spans as OTLP JSON, and reads them back.
 
 Other tools read the GenAI attributes. One more attribute holds the whole span, so that nothing is lost.
 """

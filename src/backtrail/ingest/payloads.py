@@ -30,7 +30,7 @@ def as_arguments(value: Any) -> Snapshot:
 
 
 def scalars(values: Mapping[str, Any], most: int, longest: int) -> dict[str, Scalar]:
-    """Return the scalar values. A long string is dropped, not cut, since half a value would escape masking."""
+    """Return the scalar values. A long string is dropped, not cut, as half a value would escape masking."""
     fitting = ((name, value) for name, value in values.items() if _is_scalar(value, longest))
     return dict(islice(fitting, most))
 

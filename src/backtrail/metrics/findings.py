@@ -9,10 +9,11 @@ from msgspec import structs
 from backtrail.metrics.change_points import MIN_RUNS, ChangePoint, find_change_points, share_matters
 from backtrail.metrics.results import Change, Finding
 from backtrail.metrics.significance import Sample, g_test, p_value
-from backtrail.metrics.totals import Totals, percentiles, period_end
+from backtrail.metrics.totals import Totals, percentiles
 from backtrail.metrics.versions import VersionHistory
 from backtrail.render.formatting import counted, dollars, listed, percent
 from backtrail.store.interface import Grain, Rollup, RunQuery, RunScope, Store
+from backtrail.store.periods import period_end
 from backtrail.trace.counters import CROWDED, LOOP_CALLS, Signal
 from backtrail.trace.run_metrics import Cohort, RunMetrics
 

@@ -21,8 +21,9 @@ from backtrail.metrics.results import (
     Timing,
     TurnTokens,
 )
-from backtrail.metrics.totals import Spread, Totals, grouped, percentiles, period_end, ranked, share
+from backtrail.metrics.totals import Spread, Totals, grouped, percentiles, ranked, share
 from backtrail.store.interface import Rollup
+from backtrail.store.periods import period_end
 from backtrail.trace.buckets import ends_of
 from backtrail.trace.counters import NANO, TURN_GROUPS, Signal
 from backtrail.trace.records import BRAKES

@@ -3,12 +3,12 @@
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from datetime import datetime, timedelta
 from functools import cached_property
 from itertools import accumulate
 from typing import Any, TypeVar
 
-from backtrail.store.interface import Grain, Rollup
+from backtrail.store.interface import Rollup
+from backtrail.store.periods import add_counters
 from backtrail.trace.buckets import middle_of
 from backtrail.trace.counters import Signal
 
@@ -19,10 +19,8 @@ Spread = Mapping[float, int]  # how often each value was met
 def summed(counters: Iterable[Mapping[str, int]]) -> dict[str, int]:
     rest = iter(counters)
     total = dict(next(rest, {}))
-    known = total.get
     for some in rest:
-        for name, count in some.items():
-            total[name] = known(name, 0) + count
+        add_counters(total, some)
     return total
 
 
@@ -31,12 +29,6 @@ def grouped(cells: Iterable[Rollup], by: Callable[[Rollup], Group]) -> dict[Grou
     for cell in cells:
         groups[by(cell)].append(cell)
     return groups
-
-
-def period_end(start: datetime, grain: Grain) -> datetime:
-    if grain == "month":
-        return (start + timedelta(days=32)).replace(day=1)
-    return start + (timedelta(days=1) if grain == "day" else timedelta(hours=1))
 
 
 def share(part: float, whole: float) -> float | None:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from backtrail.processing.previews import shortened
 from backtrail.trace.values import encode
 
 UNKNOWN = "unknown"
@@ -47,8 +48,8 @@ def listed(parts: Sequence[str]) -> str:
 
 
 def clipped(text: str, limit: int = 80) -> str:
-    text = " ".join(text.split())
-    return text if len(text) <= limit else text[: limit - 1] + "…"
+    """Return the text on one line, shortened to the limit."""
+    return shortened(" ".join(text.split()), limit)
 
 
 def quoted(value: Any) -> str:

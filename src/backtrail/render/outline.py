@@ -129,9 +129,7 @@ def flags(span: Span) -> Iterator[Flag]:
     elif span.status == "error":
         yield Flag(f"ERROR {span.error.type}" if span.error else "ERROR", "bad")
     elif span.status in ("open", "cancelled", "paused") and not span.brake:
-        yield Flag(
-            "NO REPLY" if span.instrumentation in ("derived", "transcript") else span.status.upper(), "warn"
-        )
+        yield Flag("NO REPLY" if span.is_unanswered else span.status.upper(), "warn")
     if span.finish_reason:
         yield Flag("CUT OFF by length" if span.finish_reason == "length" else "REFUSED by the model", "warn")
     if span.brake:

@@ -13,10 +13,14 @@ def floor(time: datetime, grain: Grain) -> datetime:
     return datetime(time.year, time.month, day, time.hour if grain == "hour" else 0, tzinfo=time.tzinfo)
 
 
-def ceiling(time: datetime, grain: Grain) -> datetime:
-    start = floor(time, grain)
+def period_end(time: datetime, grain: Grain) -> datetime:
+    """Return the end of the period that holds this time."""
     longest = {"hour": timedelta(hours=1), "day": timedelta(days=1), "month": timedelta(days=31)}[grain]
-    return start if start == time else floor(start + longest, grain)
+    return floor(floor(time, grain) + longest, grain)
+
+
+def ceiling(time: datetime, grain: Grain) -> datetime:
+    return time if floor(time, grain) == time else period_end(time, grain)
 
 
 def cover(

@@ -1,1 +1,1 @@
-"""Records of a run, and the pure functions that derive its tree, summary and tally."""
+"""Defines the records of a run, and the pure functions that derive its tree, summary and counters."""

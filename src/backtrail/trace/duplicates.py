@@ -161,7 +161,12 @@ def _merge(first: Span, second: Span) -> Span:
         else (first, second)
     )
     saw_more = (duplicate.asks and not kept.asks) or _known_usage(duplicate) > _known_usage(kept) == 0
-    if saw_more and kept.instrumentation == duplicate.instrumentation == "otel" and duplicate.input and duplicate.output:
+    if (
+        saw_more
+        and kept.instrumentation == duplicate.instrumentation == "otel"
+        and duplicate.input
+        and duplicate.output
+    ):
         # The other is a wrapper's, whose values are its Python arguments and not the messages.
         kept.input, kept.output, kept.sources = duplicate.input, duplicate.output, duplicate.sources
     # A wrapped client saw the provider's own usage, so a cost that it left unknown is unknown.

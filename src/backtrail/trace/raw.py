@@ -23,8 +23,10 @@ class Billing(Struct, omit_defaults=True):
 
 
 class RawSpan(SpanFields, kw_only=True):
-    """A model call's `input` is its message list in any provider's format, whole or as one snapshot a
-    message, and its `output` the reply in any format. A tool's `input` is an object of its arguments.
+    """Holds a span before it is masked.
+
+    A model call's `input` is its message list in any provider's format, whole or as one snapshot for each
+    message, and its `output` is the reply in any format. A tool's `input` is an object of its arguments.
 
     A `Value` stands for one that was cut elsewhere; its preview is masked again, as are any `asks`,
     `replies` and `sources` given. Left unset, those three are worked out from the values.
@@ -35,7 +37,7 @@ class RawSpan(SpanFields, kw_only=True):
     request: Snapshot | Value | None = None
     notes: Snapshot | None = None  # an object
     hash_key: str | None = None  # of the values that were cut elsewhere
-    stand_ins: tuple[str, ...] = ()  # which of `input`, `output` and `request` needed one
+    stand_ins: tuple[str, ...] = ()  # which of `input`, `output` and `request` hold a placeholder
     mask: tuple[str, ...] = ()  # further keys to mask
     confidential: bool = False
     sensitive: list[str] | None = None  # values to mask throughout the run

@@ -1,4 +1,4 @@
-"""Masked records: what stores keep and readers see. Only the pipeline makes them from raw spans."""
+"""Defines the masked records that stores keep and readers see. Only the pipeline makes them."""
 
 from datetime import datetime
 from typing import Any, Literal, final
@@ -37,13 +37,13 @@ PREVIEW_CHARS = 500
 
 @final
 class Value(Struct, gc=False):
-    """What a trace holds in place of an input or output."""
+    """Describes an input or output. The whole value is in the vault."""
 
     preview: str  # masked. A string's own text, else JSON; a tool's arguments are always a whole JSON object
     size: int  # bytes of the whole canonical value
     hash: str | None  # the handle into the vault; None only where the SDK gave the value up
     items: int | None = None
-    stand_in: bool = False  # some part had no JSON form
+    stand_in: bool = False  # some part had no JSON form, and is shown by a placeholder
     not_kept: Literal["size", "confidential", "pressure", "masking", "source"] | None = None
 
 
@@ -106,7 +106,7 @@ class HostedCall(Struct):
 
 @final
 class RunInfo(Struct, kw_only=True, gc=False):
-    """Facts about the whole run. Any span may carry some; the root's win."""
+    """Facts about the whole run. Any span may carry some, and the root's take precedence."""
 
     agent: str | None = None
     trigger: Trigger | None = None
@@ -122,7 +122,7 @@ class RunInfo(Struct, kw_only=True, gc=False):
 
 
 class SpanFields(Struct, kw_only=True, gc=False):
-    """What raw and masked spans have in common."""
+    """The fields that raw and masked spans have in common."""
 
     run: str  # 32 lower-case hex digits
     id: str  # 16 lower-case hex digits
@@ -161,6 +161,25 @@ class SpanFields(Struct, kw_only=True, gc=False):
     context_window: int | None = None
     finish_reason: FinishReason | None = None
     hosted_calls: list[HostedCall] | None = None
+
+    @property
+    def is_from_sdk(self) -> bool:
+        """Whether a decorator or a wrapped client recorded it. Only such a call can be replayed."""
+        return self.instrumentation in ("decorator", "wrap")
+
+    @property
+    def is_implicit_step(self) -> bool:
+        """Whether the tree made this step to hold one turn, in a run that declares no steps."""
+        return self.kind == "step" and self.instrumentation == "derived"
+
+    @property
+    def is_unanswered(self) -> bool:
+        """Whether this call is known only from messages, which hold no reply to it."""
+        return (
+            self.status == "open"
+            and self.kind == "tool"
+            and self.instrumentation in ("derived", "transcript")
+        )
 
 
 class Span(SpanFields, kw_only=True):

@@ -1,4 +1,4 @@
-"""A run's figures, from its tree."""
+"""Computes a run's summary from its tree."""
 
 import math
 import re
@@ -32,12 +32,12 @@ def _agent_name(root: Span) -> str:
 
 
 def has_failed(stop: Stop, wrong: bool) -> bool:
-    """A run that is still going has not ended in anything yet."""
+    """Return whether a run failed. One that is still running has not."""
     return wrong or stop not in ("answered", "cancelled", "running")
 
 
 def summarise(tree: Sequence[Span], stored_at: datetime, *, silent: bool = False) -> Summary:
-    """`silent` says that no more spans are expected, which makes an open run an abandoned one."""
+    """Return the summary. `silent` means that no more spans are expected, so an open run is abandoned."""
     root = tree[0]
     info = root.info or _NO_INFO
     agent = info.agent or str(info.tags.get(SERVICE_TAG) or _agent_name(root))

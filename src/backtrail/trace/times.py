@@ -38,5 +38,5 @@ def parse_time(text: str | datetime) -> datetime:
         return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
     except (ValueError, OverflowError):
         raise BacktrailError(
-            f"{text!r} is not a valid time. Use 2026-09-21, 2026-09-21T02:00, or a time ago such as 48h or 7d."
+            f"{text!r} is not a valid time. Use 2026-09-21, 2026-09-21T02:00, or a time ago: 48h, 7d."
         ) from None

@@ -1,1 +1,1 @@
-"""One module for each way of describing an agent in span attributes: see `facts.Convention`."""
+"""Has one module for each way of describing an agent in span attributes: see `attributes.Convention`."""

@@ -1,4 +1,4 @@
-"""Reads OpenLLMetry (Traceloop) attributes: numbered prompts and completions, and its decorators' entities."""
+"""Reads OpenLLMetry (Traceloop) attributes: numbered prompts, completions and entities."""
 
 from typing import Any
 

@@ -13,7 +13,6 @@ from backtrail.diagnosis.compare import Comparison, ComparisonRow, Difference
 from backtrail.errors import Expired, NotFound
 from backtrail.server.auth import needs, workspace_of
 from backtrail.server.pages.markup import Highlight
-from backtrail.server.pages.outline import is_implicit_step
 from backtrail.server.pages.pagination import windowed
 from backtrail.server.pages.rendering import number_in, parameters, render
 from backtrail.store.interface import RunQuery
@@ -65,7 +64,7 @@ def _without_implicit_steps(rows: Sequence[ComparisonRow]) -> Iterator[Compariso
     vacant = False
     for row in rows:
         spans = [span for span in (row.left, row.right) if span]
-        if all(map(is_implicit_step, spans)) and not row.differences:
+        if all(span.is_implicit_step for span in spans) and not row.differences:
             vacant = True
         else:
             yield structs.replace(row, depth=row.depth - 1) if vacant and spans[0].kind == "model" else row

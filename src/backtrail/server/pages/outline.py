@@ -38,15 +38,11 @@ class Outline:
         return round(left, 2), round(max(width, 1.5), 2)
 
 
-def is_implicit_step(span: Span) -> bool:
-    return span.kind == "step" and span.instrumentation == "derived"
-
-
 def _without_implicit_steps(lines: Sequence[OutlineLine], in_view: Collection[str]) -> Iterator[OutlineLine]:
     """Its model call takes such a step's row, with the tool calls that it asked for below it."""
     step: Span | None = None
     for line in lines:
-        if is_implicit_step(line.span) and line.span.id not in in_view:
+        if line.span.is_implicit_step and line.span.id not in in_view:
             step = line.span
         elif step and line.span.kind == "model" and line.span.parent == step.id:
             step = None

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from backtrail.audit.entries import AuditQuery, ChainEntry, Entry, Head, chained, new_chain
-from backtrail.store.clickhouse.database import ClickHouseDatabase, slices
+from backtrail.store.batching import slices
+from backtrail.store.clickhouse.database import ClickHouseDatabase
 
 _CHAIN_FIELDS, _ENTRY_FIELDS = ChainEntry.__struct_fields__[:-1], Entry.__struct_fields__
 _SELECT = f"SELECT {', '.join(_CHAIN_FIELDS + _ENTRY_FIELDS)} FROM audit_links"

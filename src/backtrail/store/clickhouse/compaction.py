@@ -7,7 +7,8 @@ rewritten by mutations, and the old parts are seen to go.
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
-from backtrail.store.clickhouse.database import ClickHouseDatabase, slices
+from backtrail.store.batching import slices
+from backtrail.store.clickhouse.database import ClickHouseDatabase
 from backtrail.store.clickhouse.events import RunEvents, read_many_events
 from backtrail.store.clickhouse.jobs import Job, change_jobs, closing, open_jobs
 from backtrail.store.clickhouse.vault import with_bases

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from itertools import chain
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import clickhouse_connect
 from clickhouse_connect.driver import Client
@@ -16,13 +16,11 @@ from clickhouse_connect.driver.exceptions import ClickHouseError, DatabaseError
 from urllib3.exceptions import HTTPError
 
 from backtrail.errors import BacktrailError, StoreUnavailable
+from backtrail.store.batching import slices
 from backtrail.store.clickhouse.address import Address
 from backtrail.store.clickhouse.schema import FORMAT, Layout
 from backtrail.store.codec import pack
 
-T = TypeVar("T")
-
-SLICE = 1500  # ids or hashes that fit a parameter: the server takes 128 KiB
 _CONNECT_S = 5
 _SLOW_TIMEOUT_S = 6 * 3600  # for schema changes and mutations
 _REMOVAL_S = 120
@@ -61,11 +59,6 @@ _CLUSTER_SETTINGS = {
 
 # The driver logs what it also raises, and a healthy or patient SDK prints nothing.
 logging.getLogger("clickhouse_connect").addHandler(logging.NullHandler())
-
-
-def slices(items: Iterable[T], size: int = SLICE) -> Iterator[list[T]]:
-    listed = list(items)
-    return (listed[start : start + size] for start in range(0, len(listed), size))
 
 
 class ClickHouseDatabase:

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
+from backtrail.store.batching import slices
 from backtrail.store.clickhouse.compaction import sweep
-from backtrail.store.clickhouse.database import ClickHouseDatabase, slices
+from backtrail.store.clickhouse.database import ClickHouseDatabase
 from backtrail.store.clickhouse.events import RunEvent, RunEvents, read_many_events
 from backtrail.store.clickhouse.jobs import Job, change_jobs
 from backtrail.store.clickhouse.reconcile import append_events, erasable

@@ -5,9 +5,10 @@ from datetime import datetime
 
 from msgspec import msgpack
 
+from backtrail.store.batching import slices
 from backtrail.store.clickhouse.chunks import Chunk, add_chunks, make_chunk
 from backtrail.store.clickhouse.compaction import sweep
-from backtrail.store.clickhouse.database import ClickHouseDatabase, slices
+from backtrail.store.clickhouse.database import ClickHouseDatabase
 from backtrail.store.clickhouse.events import add_events, read_many_events
 from backtrail.store.clickhouse.feedback import feedback_on
 from backtrail.store.clickhouse.jobs import Job, change_jobs, changing, closing, open_jobs

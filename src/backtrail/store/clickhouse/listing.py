@@ -5,8 +5,9 @@ from datetime import datetime
 from itertools import islice
 from typing import Any
 
+from backtrail.store.batching import SLICE
 from backtrail.store.clickhouse.chunks import Search
-from backtrail.store.clickhouse.database import SLICE, ClickHouseDatabase
+from backtrail.store.clickhouse.database import ClickHouseDatabase
 from backtrail.store.clickhouse.rows import RUN_COLUMNS, as_columns, as_run, by_run_id
 from backtrail.store.interface import RunQuery, StoredRun, read_cursor
 from backtrail.trace.times import to_us

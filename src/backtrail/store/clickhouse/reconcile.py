@@ -13,8 +13,9 @@ from hashlib import blake2b
 from msgspec import structs
 
 from backtrail.errors import StoreUnavailable
+from backtrail.store.batching import slices
 from backtrail.store.clickhouse.chunks import read_spans, stored_arrivals
-from backtrail.store.clickhouse.database import ClickHouseDatabase, slices
+from backtrail.store.clickhouse.database import ClickHouseDatabase
 from backtrail.store.clickhouse.events import RunEvent, RunEvents, add_events, read_many_events
 from backtrail.store.clickhouse.feedback import feedback_on
 from backtrail.store.clickhouse.jobs import Changes, Job, JobKind, change_jobs, changing, closing, open_jobs

@@ -15,7 +15,8 @@ from typing import Literal
 from msgspec import Struct, msgpack
 
 from backtrail.errors import StoreUnavailable
-from backtrail.store.clickhouse.database import ClickHouseDatabase, slices
+from backtrail.store.batching import slices
+from backtrail.store.clickhouse.database import ClickHouseDatabase
 from backtrail.store.codec import pack, unpack_cohort
 from backtrail.store.interface import Grain, Rollup, RunScope
 from backtrail.store.periods import GRAINS, add_counters, ceiling, cover, floor

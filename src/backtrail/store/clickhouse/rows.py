@@ -3,7 +3,8 @@
 from collections.abc import Collection, Iterable
 from typing import Any, Literal, NamedTuple
 
-from backtrail.store.clickhouse.database import ClickHouseDatabase, slices
+from backtrail.store.batching import slices
+from backtrail.store.clickhouse.database import ClickHouseDatabase
 from backtrail.store.clickhouse.events import RunEvents
 from backtrail.store.codec import pack, unpack_summary
 from backtrail.store.interface import Detail, StoredRun

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 
-from backtrail.store.clickhouse.database import ClickHouseDatabase, slices
+from backtrail.store.batching import slices
+from backtrail.store.clickhouse.database import ClickHouseDatabase
 from backtrail.store.interface import Sealed
 from backtrail.trace.times import now, to_us
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
-from typing import TypeVar
 
 from msgspec import structs
 
+from backtrail.store.batching import slices
 from backtrail.store.codec import pack, unpack_summary, unpack_tally
 from backtrail.store.interface import Detail, RetentionRow
 from backtrail.store.sqlite.database import Connection, Rows, SQLiteDatabase
@@ -13,8 +13,6 @@ from backtrail.store.sqlite.runs import AMONG, RunEditor, editing_runs, pack_ids
 from backtrail.trace.records import Summary
 from backtrail.trace.run_metrics import RunMetrics
 from backtrail.trace.times import from_us, to_us
-
-T = TypeVar("T")
 
 _SLICE = 250
 _MERGE_PAGES = 500
@@ -46,7 +44,7 @@ class SQLiteEraser:
         with self._database.read() as connection:
             sql = "SELECT seq FROM runs INDEXED BY runs_by_detail WHERE detail = 'kept' ORDER BY seq"
             held = [seq for (seq,) in connection.execute(sql)]
-        for seqs in _slices(held):
+        for seqs in slices(held, _SLICE):
             with self._database.read() as connection:
                 rows: Rows = connection.execute(
                     "SELECT id, agent, stored_at, at IS NOT NULL, "
@@ -61,13 +59,13 @@ class SQLiteEraser:
                 )
 
     def drop_values(self, runs: Sequence[str]) -> None:
-        for ids in _slices(runs):
+        for ids in slices(runs, _SLICE):
             with self._database.write() as connection:
                 sql = f"SELECT seq FROM runs WHERE id {AMONG} AND NOT pinned"
                 _drop_values(connection, [seq for (seq,) in connection.execute(sql, (pack_ids(ids),))])
 
     def drop_detail(self, runs: Sequence[str], why: Detail) -> None:
-        for ids in _slices(runs):
+        for ids in slices(runs, _SLICE):
             with editing_runs(self._database) as editor:
                 _freeze(editor, ids, why)
 
@@ -76,7 +74,7 @@ class SQLiteEraser:
         with self._database.read() as connection:
             due = connection.execute("SELECT seq FROM runs WHERE stored_at < ? AND NOT pinned", (cutoff,))
             old = [seq for (seq,) in due]
-        for seqs in _slices(old):
+        for seqs in slices(old, _SLICE):
             with editing_runs(self._database) as editor:
                 dropped += _drop_runs(editor, seqs)
         with self._database.write(synced=False) as connection:
@@ -88,7 +86,7 @@ class SQLiteEraser:
         return dropped
 
     def scrub(self, summaries: Sequence[Summary]) -> None:
-        for some in _slices(summaries):
+        for some in slices(summaries, _SLICE):
             with self._database.write() as connection:
                 for new in some:
                     if stored := connection.execute("SELECT summary FROM runs WHERE id = ?", (new.id,)).get:
@@ -158,7 +156,3 @@ def _drop_values(connection: Connection, seqs: list[int]) -> None:
 
 def _changed(summary: bytes, **fields: object) -> bytes:
     return pack(structs.replace(unpack_summary(summary), **fields))
-
-
-def _slices(items: Sequence[T]) -> Iterator[list[T]]:
-    return (list(items[start : start + _SLICE]) for start in range(0, len(items), _SLICE))
