@@ -122,3 +122,21 @@ def test_the_airline_runs(shared, workspace, stored_bytes):
     assert len(emails) == expected["distinct_emails_whole_file"]
     assert [email for email in emails if email in stored] == []
     assert b"HATHAT" in stored
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        *("adk-session", "agents-handoff", "bedrock-converse", "claude-code", "codex", "langsmith"),
+        *("openai-responses", "tau2", "typed-parts"),
+    ],
+)
+def test_a_public_log(shared, workspace, source):
+    expected = expected_in(shared / "logs" / source)
+    imported = import_bytes(workspace, (shared / "logs" / source / expected["source"]["file"]).read_bytes())
+    assert (len(imported.runs), imported.skipped) == (expected["runs"], [])
+    runs = [summary(workspace, run) for run in imported.runs]
+    for figure in expected.keys() & {"turns", "tool_calls", "tokens_in", "tokens_out", "cost"}:
+        values = [getattr(run, figure) for run in runs]
+        assert (None if None in values else round(sum(values), 9)) == expected[figure], figure
+    assert "unknown" not in {call.name for run in runs for call in calls(workspace, run.id)}

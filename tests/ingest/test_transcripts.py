@@ -110,11 +110,11 @@ def test_an_array_that_is_cut_short_keeps_its_whole_items(workspace, indent):
 
 
 def test_a_record_past_the_limit_is_skipped(workspace, monkeypatch):
-    monkeypatch.setattr(records, "MAX_RECORD_CHARS", 2**20)
+    monkeypatch.setattr(records, "MAX_RECORD", 2**20)
     imported = import_bytes(workspace, (json.dumps(chat("x" * 2**21)) + "\n" + LINES).encode())
     assert (len(imported.runs), [skipped.why for skipped in imported.skipped]) == (
         3,
-        ["it is longer than 1 MB"],
+        ["it is longer than 1 MB. Split it into smaller records"],
     )
 
 
@@ -172,6 +172,39 @@ def test_late_turns_of_a_very_long_transcript_get_a_window(workspace, monkeypatc
     last = [span for span in tree(workspace, run) if span.kind == "model"][-1]
     assert (last.turn, len(calls(workspace, run))) == (300, 200)
     assert last.input.items < 300 and last.input.items + last.notes["messages_left_out"] == 599
+
+
+def test_a_history_of_many_megabytes_gets_a_window_that_misses_no_message(workspace, monkeypatch):
+    monkeypatch.setattr(transcripts, "WHOLE_HISTORY_BYTES", 1000)
+    (run,) = import_json(workspace, chat() * 5 + [chat()[0]] * 50 + chat()).runs
+    turns = [span for span in tree(workspace, run) if span.kind == "model"]
+    assert turns[-3].input.items > 51 and turns[-1].input.items < 10
+
+
+def test_the_users_last_message_is_stored_and_is_not_answered(workspace, cli):
+    complaint = "No! That was the wrong order, give me a supervisor. " + "Now. " * 3000
+    (run,) = import_json(workspace, [*chat(), {"role": "user", "content": complaint}]).runs
+    root, *_, last = tree(workspace, run)
+    assert (last.kind, last.name, root.output) == ("other", "user", None)
+    assert [found["id"] for found in cli("runs", "--search", "supervisor", "--json")] == [run]
+    assert complaint in json.dumps(cli("reveal", run, last.id, "--json"))
+
+
+@pytest.mark.parametrize(("length", "answer"), [(6, "Done."), (7, None), (8, None), (9, None), (12, "Done.")])
+def test_only_the_last_word_is_the_answer(workspace, length, answer):
+    (run,) = import_json(workspace, (chat() * 2)[:length]).runs
+    output = tree(workspace, run)[0].output
+    assert (output and output.preview) == answer
+
+
+def test_a_last_result_that_answers_no_call_is_stored(workspace):
+    (run,) = import_json(workspace, [*chat(), {"role": "tool", "tool_call_id": "x", "content": "late"}]).runs
+    assert "late" in tree(workspace, run)[-1].input.preview
+
+
+def test_a_result_may_come_turns_after_its_call(workspace):
+    (run,) = import_json(workspace, [*chat()[:2], chat()[5], chat()[4]]).runs
+    assert [(call.name, call.turn, call.status) for call in calls(workspace, run)] == [("find", 1, "ok")]
 
 
 def test_the_items_of_one_response_are_one_turn(workspace):

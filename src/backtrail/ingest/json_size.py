@@ -3,11 +3,12 @@
 import re
 
 MAX_DECODED = 160 * 2**20
-"""The most memory, in bytes, that one span or one conversation may take once it is decoded."""
+"""The most memory, in bytes, that one imported record may take once it is decoded."""
 
 MAX_TEXT = 32 * 2**20
 """The most bytes in one span, or in one string of a conversation."""
 
+TOO_LARGE = f"it would take over {MAX_DECODED >> 20} MB of memory once decoded. Split it into smaller records"
 STRING = rb'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"'
 
 _VALUE_BYTES = 64
@@ -16,7 +17,6 @@ _CHUNK = re.compile(rb"(?s).{0,1048576}+(?:(?<=\\).)*+")  # never ends inside an
 _STRINGS = re.compile(STRING)
 _EMOJI = re.compile(rb"[\xf0-\xf4]|\\u[dD][89abAB]")
 _BEYOND_LATIN_1 = re.compile(rb"[\xc4-\xef]|\\u(?!00)")
-_SHORT_STRING = 64
 
 
 def count_outside_strings(text: bytes, marks: bytes) -> list[int]:
@@ -30,21 +30,26 @@ def count_outside_strings(text: bytes, marks: bytes) -> list[int]:
     return counts
 
 
-def size_problem(text: bytes) -> str | None:
-    """Return why this JSON is too large to decode at once, or None if it is not."""
-    if len(text) * (_VALUE_BYTES + _OBJECT_BYTES) // 2 < MAX_DECODED:
-        return None
+def decoded_size(text: bytes) -> int:
+    """Estimate the bytes of memory that this JSON takes once decoded."""
     commas, arrays, objects = count_outside_strings(text, b",[{")
     size = len(text) + _VALUE_BYTES * (commas + arrays) + _OBJECT_BYTES * objects
-    if size <= MAX_DECODED and (len(text) > MAX_TEXT or size + 3 * len(text) > MAX_DECODED):
-        for string in _STRINGS.finditer(text):
-            start, end = string.span()
-            if end - start > MAX_TEXT:
-                return f"it has a text of over {MAX_TEXT >> 20} MB"
-            if end - start > _SHORT_STRING:
-                size += (end - start) * (_character_bytes(text, start, end) - 1)
-    if size > MAX_DECODED:
-        return f"it would take over {MAX_DECODED >> 20} MB of memory once decoded"
+    if size <= MAX_DECODED and (not text.isascii() or b"\\u" in text):
+        for start, end in map(re.Match.span, _STRINGS.finditer(text)):
+            size += (end - start) * (_character_bytes(text, start, end) - 1)
+    return size
+
+
+def size_problem(text: bytes) -> str | None:
+    """Return why this JSON is too large to decode at once, or None if it is not."""
+    if len(text) * (_VALUE_BYTES + _OBJECT_BYTES) // 2 < MAX_DECODED:  # not even if it were all `{}`
+        return None
+    if decoded_size(text) > MAX_DECODED:
+        return TOO_LARGE
+    if len(text) > MAX_TEXT and any(
+        found.end() - found.start() > MAX_TEXT for found in _STRINGS.finditer(text)
+    ):
+        return f"it has a single text of over {MAX_TEXT >> 20} MB. Shorten that text"
     return None
 
 

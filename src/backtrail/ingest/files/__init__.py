@@ -1,1 +1,1 @@
-"""`backtrail import`: `records` splits a file up, and a module for each format reads the records."""
+"""`backtrail import`: `records` splits a file, `formats` recognises each record, and `importer` stores it."""

@@ -1,6 +1,5 @@
-"""Finds the conversation in a record, with whatever the record says about it."""
+"""A conversation as the readers of all transcript formats give it, and the fields that they share."""
 
-from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
@@ -8,103 +7,75 @@ from msgspec import Struct
 
 from backtrail.errors import BacktrailError
 from backtrail.ingest.conventions.attributes import present, text
-from backtrail.ingest.payloads import Scalar, scalars
-from backtrail.llm.messages import is_history, parse_embedded_json, read_message, read_reply
-from backtrail.llm.usage import read_usage
-from backtrail.trace.records import BRAKES, Stop
+from backtrail.ingest.json_size import MAX_DECODED, decoded_size
+from backtrail.ingest.payloads import Scalar, to_json
+from backtrail.llm.usage import amount, find_usage, read_usage
+from backtrail.trace.records import Stop
 from backtrail.trace.times import from_us, parse_time
 from backtrail.trace.values import as_dict
 
-MAX_TAGS = 64
-MAX_TAG_CHARS = 1000
-_SEARCH_DEPTH = 3
-_TIME_KEYS = ("started_at", "start_time", "timestamp", "created_at")
-_STOP_KEYS = ("stop", "stop_reason", "termination_reason", "exit_status", "status")
-_STOPS: dict[str, Stop] = {
-    **{brake: brake for brake in BRAKES},
-    **dict.fromkeys(("error", "failed", "exit_error", "exit_api", "exit_format"), "error"),
-    **dict.fromkeys(("cancelled", "canceled", "aborted"), "cancelled"),
-    **dict.fromkeys(("max_turns", "max_steps", "max_iterations"), "turns"),
-    **dict.fromkeys(("exit_cost", "exit_context"), "budget"),
-}
+FREE_TURN = {"tokens_in": 0, "tokens_out": 0, "cost": 0.0}
+"""The fields of a turn that the program wrote itself, without calling a model."""
+
+_MODEL_FIELDS = ("model", "model_name", "modelVersion", "model_version", "modelId")
 
 
-class FoundConversation(Struct, kw_only=True):
-    messages: list[Any]
+class Entry(Struct):
+    """One message, with what the file says about it outside the message itself."""
+
+    message: Any
+    time: datetime | None = None
+    fields: dict[str, Any] = {}  # of its turn's span, such as the model and the tokens
+    continues_turn: bool | None = None  # None leaves it to the message's own format
+
+
+class Conversation(Struct, kw_only=True):
+    identity: Any  # what the run's id is made from
+    entries: list[Entry] = []
     request: dict[str, Any] = {}
     tags: dict[str, Scalar] = {}
     agent: str | None = None
     user: str | None = None
     session: str | None = None
     model: str | None = None
+    question: str | None = None  # if it is not the first thing that the user's role says
     started_at: datetime | None = None
     stop: Stop = "answered"
     error: str | None = None
-    usage: dict[str, Any] = {}  # of the whole run, as fields of a span
+    usage: dict[str, Any] = {}  # the run's totals, as fields of a span
+    size: int = 0  # in memory, of what was read line by line
+
+    @property
+    def is_too_large(self) -> bool:
+        return self.size > MAX_DECODED
+
+    def add(self, entry: Entry) -> None:
+        """Add a message that was read from a line of its own. Past the size limit, nothing more is kept."""
+        if self.has_room_for(entry.message):
+            self.entries.append(entry)
+
+    def has_room_for(self, value: Any) -> bool:
+        """Count the value towards the size limit, and return whether it fits."""
+        self.size += decoded_size(to_json(value))
+        return not self.is_too_large
 
 
-def conversation_in(record: Any) -> FoundConversation | None:
-    if is_history(record):
-        return FoundConversation(messages=record)
-    found = list(_histories(record, _SEARCH_DEPTH))
-    if not found:
-        return None
-    holder, key, messages = max(found, key=lambda place: len(place[2]))
-    stated = {name.lower(): value for name, value in (holder | record).items() if name != key}
-    if system := stated.pop("system", None):
-        messages = [{"role": "system", "content": system}, *messages]
-    if answer := _logged_response(stated.get("response"), messages):
-        messages = [*messages, answer]
-    # SWE-agent keeps a run's outcome and totals under `info`.
-    outcome = as_dict(stated.get("info"))
-    error = text(stated.get("error"))
-    return FoundConversation(
-        messages=messages,
-        request=present(tools=stated.get("tools")),
-        tags=scalars(
-            {name: value for name, value in record.items() if name != key and name.lower() in stated},
-            MAX_TAGS,
-            MAX_TAG_CHARS,
-        ),
-        agent=text(stated.get("agent")),
-        user=text(stated.get("user")),
-        session=text(stated.get("session") or stated.get("session_id")),
-        model=text(stated.get("model")),
-        started_at=next(filter(None, (time_in(stated.get(name)) for name in _TIME_KEYS)), None),
-        stop=_stop(outcome | stated) or ("error" if error else "answered"),
-        error=error,
-        usage=read_usage(stated.get("usage") or outcome.get("model_stats")),
-    )
-
-
-def _histories(holder: Any, depth: int) -> Iterator[tuple[dict[str, Any], str, list[Any]]]:
-    for key, value in as_dict(holder).items():
-        if key == "content" and "role" in holder:  # one message's blocks
-            continue
-        value = parse_embedded_json(value)
-        if is_history(value):
-            yield holder, key, value
-        elif depth > 1:
-            yield from _histories(value, depth - 1)
-
-
-def _logged_response(response: Any, messages: list[Any]) -> dict[str, Any] | None:
-    """A log of requests keeps the last reply beside the messages."""
-    if type(response) is not dict or read_message(messages[-1]).role == "assistant":
-        return None
-    reply = read_reply(response)
-    calls = [{"id": call.id, "name": call.name, "arguments": call.arguments} for call in reply.calls]
-    known = present(model=response.get("model"), usage=response.get("usage"), tool_calls=calls)
-    return {"role": "assistant", "content": reply.text, **known}
-
-
-def _stop(stated: dict[str, Any]) -> Stop | None:
-    said = (text(stated.get(name)) for name in _STOP_KEYS)
-    return next((_STOPS[word] for word in map(str.lower, filter(None, said)) if word in _STOPS), None)
+def model_fields(reply: Any) -> dict[str, Any]:
+    """Return the model, provider, tokens and cost that a response or a message states, as a span's fields."""
+    found = find_usage(reply)
+    message = found[0] if found else as_dict(reply)
+    body = as_dict(message.get("kwargs") or message.get("data")) or message  # LangChain's envelopes
+    stated = as_dict(body.get("response_metadata")) | body
+    fields = read_usage(reply) if found or "role" in message else {}
+    if (cost := amount(stated.get("cost"))) is not None and (fields or not cost):
+        fields = {"cost": cost} | (fields or FREE_TURN)
+    model = next(filter(None, (text(stated.get(name)) for name in _MODEL_FIELDS)), None)
+    provider = text(stated.get("provider_name") or stated.get("model_provider"))
+    return fields | present(model=model, provider=provider)
 
 
 def time_in(value: Any) -> datetime | None:
-    """An ISO 8601 time, or one since 1970 in seconds or any of their thousandths."""
+    """Read an ISO 8601 time, or a time since 1970 in seconds, milliseconds, microseconds or nanoseconds."""
     if type(value) in (int, float) and 10**8 < value < 10**19:
         while value >= 10**11:
             value /= 1000

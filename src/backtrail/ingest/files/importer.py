@@ -1,30 +1,28 @@
-"""Reads files into the pipeline, a batch at a time."""
+"""Stores the runs that files hold, a batch at a time, and lists what was skipped."""
 
 import hmac
 import io
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable
 
 from msgspec import Struct, structs
 
-from backtrail.ingest.exported import feedback_in
-from backtrail.ingest.files.conversations import FoundConversation, conversation_in
+from backtrail.ingest.batches import BATCH_BYTES, span_size, write_in_batches
+from backtrail.ingest.files.conversations import Conversation
+from backtrail.ingest.files.formats import read_records
 from backtrail.ingest.files.opening import records_of
 from backtrail.ingest.files.records import Record
-from backtrail.ingest.files.span_formats import spans_in
 from backtrail.ingest.files.transcripts import Transcript
+from backtrail.ingest.json_size import TOO_LARGE
 from backtrail.ingest.otlp.requests import Received
-from backtrail.ingest.span_data import Unreadable
 from backtrail.llm.messages import is_history
 from backtrail.trace.raw import RawSpan
-from backtrail.trace.records import RunInfo
-from backtrail.trace.values import as_dict, canonical, objects
+from backtrail.trace.records import Feedback, RunInfo
+from backtrail.trace.values import canonical
 from backtrail.workspace import Workspace
 
-_BATCH_BYTES = 4 * 2**20
-_SPAN_BYTES = 1000  # a span's weight beside its values
-_MAX_ENVELOPES = 2
+_MAX_WAITING = 8 * BATCH_BYTES  # a run is masked best as a whole, so only a very large one is split
+_NO_RUNS = "it has no conversation, and no model, tool or agent span"
 
 
 class Skipped(Struct):
@@ -42,134 +40,93 @@ class Importer:
         self._pipeline = workspace.pipeline
         self._secret = workspace.keys.hash_secret
         self._agent = agent
-        self._is_run: dict[str, bool] = {}  # by trace id, in the order met
+        self._is_run: dict[str, bool] = {}  # by trace id, in the order of the files
         self._skipped: list[Skipped] = []
-        self._batch: list[RawSpan] = []
-        self._weight = 0
-        self._default_agent = ""
-        self._copies: Counter[bytes] = Counter()
+        self._traces_by_file: dict[str, set[str]] = {}  # of the files in which nothing was skipped
+        self._waiting: list[RawSpan] = []
+        self._waiting_size = 0
+        self._waiting_messages: set[bytes] = set()
 
     @property
     def result(self) -> Imported:
-        return Imported([trace for trace, is_run in self._is_run.items() if is_run], self._skipped)
-
-    def read(self, file: io.BufferedReader, name: str, default_agent: str) -> None:
-        """All that the file holds is stored on return."""
-        self._default_agent = default_agent
-        self._copies.clear()
-        skipped, has_runs = len(self._skipped), False
-        for where, value in _with_messages_joined(records_of(file)):
-            has_runs |= self._take(f"{name}, {where}", value, _MAX_ENVELOPES)
-            if self._weight > _BATCH_BYTES:
-                self._write()
-        self._write()
-        if not has_runs and len(self._skipped) == skipped:
-            self._skipped.append(Skipped(name, "it has no conversation, and no model, tool or agent span"))
-
-    def _take(self, where: str, value: Any, envelopes: int) -> bool:
-        """Whether the record had a part of some run."""
-        try:
-            if isinstance(value, Unreadable):
-                raise value
-            if (received := spans_in(value)) is not None:
-                return self._add_received(where, received, value)
-            by_id = _by_id(value) if envelopes else []
-            if not by_id and (conversation := conversation_in(value)):
-                self._name_odd_messages(where, conversation)
-                return self._add(self._transcript(value, conversation))
-            if not (envelopes and (inner := by_id or _enveloped(value))):
-                raise Unreadable("it holds neither a list of chat messages nor spans in a known format")
-        except Unreadable as error:
-            self._skipped.append(Skipped(where, str(error)))
-            return False
-        return (
-            sum(self._take(f"{where}, item {n}", item, envelopes - 1) for n, item in enumerate(inner, 1)) > 0
+        """A file without runs counts as skipped, unless it adds to the runs of another file."""
+        empty = [
+            name for name, traces in self._traces_by_file.items() if not any(map(self._is_run.get, traces))
+        ]
+        return Imported(
+            [trace for trace, is_run in self._is_run.items() if is_run],
+            [*self._skipped, *(Skipped(name, _NO_RUNS) for name in empty)],
         )
 
-    def _name_odd_messages(self, where: str, conversation: FoundConversation) -> None:
-        odd = [number for number, item in enumerate(conversation.messages, 1) if not is_history([item])]
-        if odd:
-            why = f"it has no known role, so it is no turn or call{_and_more(len(odd))}"
-            self._skipped.append(Skipped(f"{where}, message {odd[0]}", why))
+    def read(self, file: io.BufferedReader, name: str, default_agent: str) -> None:
+        """Import a file. All of it is stored when this returns."""
 
-    def _add_received(self, where: str, received: Received, record: Any) -> bool:
-        if received.rejected:
-            self._skipped.append(Skipped(where, received.why + _and_more(received.rejected)))
-        for report in feedback_in(record):
-            self._pipeline.write_feedback(report)
-        for span in received.spans if self._agent else ():
+        def skip(record: Record) -> None:
+            self._skipped.append(Skipped(f"{name}, {record.where}", str(record.value)))
+            self._traces_by_file.pop(name, None)
+
+        traces = self._traces_by_file[name] = set()
+        copies: Counter[bytes] = Counter()
+        for where, found in read_records(records_of(file), skip):
+            if problem := _problem_with(Record(where, found)):
+                skip(problem)
+            if isinstance(found, Feedback):
+                self._pipeline.write_feedback(found)
+            elif isinstance(found, Received):
+                self._add(self._with_agent(found.spans), traces)
+            elif isinstance(found, Conversation) and found.entries and not found.is_too_large:
+                agent = self._agent or found.agent or default_agent
+                self._add(Transcript(self._run_id(found, copies), agent, found).spans(), traces)
+            if self._waiting_size > BATCH_BYTES:
+                self._write()
+        self._write()
+
+    def _with_agent(self, spans: list[RawSpan]) -> list[RawSpan]:
+        for span in spans if self._agent else ():
             if span.info or span.parent is None:
                 span.info = structs.replace(span.info or RunInfo(), agent=self._agent)
-        return self._add(received.spans)
+        return spans
 
-    def _transcript(self, record: Any, conversation: FoundConversation) -> Iterator[RawSpan]:
-        """The id follows from the content, so that a second import doubles nothing, and is keyed, so that
-        it confirms nobody's guess of that content. Equal records of one file are numbered."""
-        try:
-            content = canonical(record)
-        except RecursionError:
-            raise Unreadable("it is nested too deep") from None
-        digest = hmac.digest(self._secret, b"transcript " + content, "sha256")
-        self._copies[digest] += 1
-        run = hmac.digest(digest, b"%d" % self._copies[digest], "sha256")[:16].hex()
-        return Transcript(run, self._agent or conversation.agent or self._default_agent, conversation).spans()
+    def _run_id(self, conversation: Conversation, copies: Counter[bytes]) -> str:
+        """Return an id made from the content, so that a second import doubles nothing.
 
-    def _add(self, spans: Iterable[RawSpan]) -> bool:
-        has_run = False
+        It is keyed, so nobody can use it to confirm a guess of the content. Equal records of one file are
+        numbered.
+        """
+        content_hash = hmac.new(self._secret, b"transcript ", "sha256")
+        content_hash.update(canonical(conversation.identity))
+        key = content_hash.digest()
+        copies[key] += 1
+        return hmac.digest(key, b"%d" % copies[key], "sha256")[:16].hex()
+
+    def _add(self, spans: Iterable[RawSpan], traces: set[str]) -> None:
         for span in spans:
-            has_run |= span.kind != "other"
+            traces.add(span.run)
             self._is_run[span.run] = span.kind != "other" or self._is_run.get(span.run, False)
-            self._batch.append(span)
-            self._weight += _weight(span)
-            # A run is masked best as a whole, so only a very large one is split.
-            if self._weight > 8 * _BATCH_BYTES:
+            self._waiting.append(span)
+            self._waiting_size += span_size(span, self._waiting_messages)
+            if self._waiting_size > _MAX_WAITING:
                 self._write()
-        return has_run
 
     def _write(self) -> None:
-        if self._batch:
-            self._pipeline.write(self._batch)
-        self._batch, self._weight = [], 0
+        write_in_batches(self._pipeline, self._waiting)
+        self._waiting, self._waiting_size, self._waiting_messages = [], 0, set()
+
+
+def _problem_with(record: Record) -> Record | None:
+    """Return the place and the reason, if a part or all of what a reader found cannot be imported."""
+    where, found = record
+    if isinstance(found, Received):
+        return Record(where, found.why + _and_more(found.rejected)) if found.rejected else None
+    if not isinstance(found, Conversation):
+        return None if isinstance(found, Feedback) else record
+    if found.is_too_large or not found.entries:
+        return Record(where, TOO_LARGE if found.is_too_large else "it has no messages")
+    if odd := [number for number, entry in enumerate(found.entries, 1) if not is_history([entry.message])]:
+        why = f"its role is not known, so it is stored but is not a turn or a call{_and_more(len(odd))}"
+        return Record(f"{where}, message {odd[0]}", why)
+    return None
 
 
 def _and_more(count: int) -> str:
     return f" (and {count - 1} more)" if count > 1 else ""
-
-
-def _weight(span: RawSpan) -> int:
-    history = 8 * len(span.input) if type(span.input) is list else 0  # its messages are shared
-    return (
-        _SPAN_BYTES + history + sum(len(value) for value in (span.input, span.output) if type(value) is bytes)
-    )
-
-
-def _by_id(value: Any) -> list[Any]:
-    """The records of an object such as `{"task-1": ..., "task-2": ...}`."""
-    records = as_dict(value)
-    keyed = all(type(item) in (dict, list) and any(map(str.isdigit, key)) for key, item in records.items())
-    return list(records.values()) if keyed and len(records) > 1 else []
-
-
-def _enveloped(value: Any) -> list[Any]:
-    """The records in an envelope, such as `{"data": [...]}` or Tempo's `{"trace": {...}}`."""
-    if type(value) is list:
-        return objects(value)
-    lists = [items for items in as_dict(value).values() if type(items) is list and items]
-    inner = max((items for items in lists if type(items[0]) in (dict, list)), key=len, default=[])
-    return inner or objects([as_dict(value).get("trace") or as_dict(value).get("result")])
-
-
-def _with_messages_joined(records: Iterable[Record]) -> Iterator[Record]:
-    """JSON Lines with one message on each line is one conversation."""
-    chat: Record | None = None
-    for record in records:
-        if is_history([record.value]):
-            chat = chat or Record(record.where, [])
-            chat.value.append(record.value)
-        elif not (chat and isinstance(record.value, Unreadable)):
-            yield from (chat, record) if chat else (record,)
-            chat = None
-        else:
-            yield record
-    if chat:
-        yield chat

@@ -1,17 +1,24 @@
-"""A trace as Jaeger's API and its "Download JSON" give it."""
+"""Reads a trace from Jaeger's API or its "Download JSON"."""
 
 from typing import Any
 
 from backtrail.ingest.conventions.attributes import text
+from backtrail.ingest.files.spans import read_spans
+from backtrail.ingest.mapping import to_raw
+from backtrail.ingest.otlp.requests import Received
 from backtrail.ingest.span_data import Attributes, OtelSpanData, hex_id, nanoseconds
 from backtrail.trace.values import as_dict, objects
 
 
-def is_trace(record: dict[str, Any]) -> bool:
+def matches(record: dict[str, Any]) -> bool:
     return any("spanID" in span for span in objects(record.get("spans"))[:1])
 
 
-def observe(span: dict[str, Any], trace: dict[str, Any]) -> OtelSpanData:
+def read(trace: dict[str, Any]) -> Received:
+    return read_spans(objects(trace["spans"]), lambda span: to_raw(_span_data(span, trace)))
+
+
+def _span_data(span: dict[str, Any], trace: dict[str, Any]) -> OtelSpanData:
     tags = _tags(span.get("tags"))
     process = as_dict(
         span.get("process") or as_dict(trace.get("processes")).get(text(span.get("processID")) or "")

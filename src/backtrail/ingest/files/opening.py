@@ -1,5 +1,7 @@
-"""Opens a file to import, plain or gzipped, and tells JSON from OTLP's protobuf."""
+"""Opens a file to import, plain or gzipped, and tells JSON, CSV and OTLP's protobuf apart."""
 
+import codecs
+import csv
 import gzip
 import io
 import json
@@ -8,35 +10,55 @@ import zlib
 from collections.abc import Iterator
 from typing import IO, cast
 
-from backtrail.ingest.files.records import MAX_RECORD_CHARS, Record, Records
+from backtrail.ingest.files.records import MAX_RECORD, OtlpBody, Record, Records, too_long
+from backtrail.ingest.json_size import MAX_TEXT
 from backtrail.ingest.span_data import Unreadable
 
 _HEAD = 4096
 _GZIP = b"\x1f\x8b"
-# A request opens with field 1, perhaps after the Collector's length, and soon has bytes that text lacks.
+# A request starts with field 1, perhaps after the Collector's length prefix, and soon has control bytes.
 _PROTOBUF = re.compile(rb"(?P<length>[\x00-\x07]...)?\n.*[\x01-\x08\x0e-\x1a]", re.DOTALL)
+_LANGFUSE_CSV = re.compile(rb'(?:\xef\xbb\xbf)?(?=[\w", ]*\b(?:trace_id|traceId|project_id)\b)[\w", ]+\r?\n')
+_UNSUPPORTED = {
+    b"PAR1": "it is a Parquet file. Export it as JSON Lines instead",
+    b"PK\x03\x04": "it is a zip archive. Unpack it, or export it as JSON",
+    b"SQLite format 3": "it is a SQLite database. Export it as JSON",
+    b"\x28\xb5\x2f\xfd": "it is compressed with zstd. Unpack it first",
+}
 
 
 def records_of(file: io.BufferedReader) -> Iterator[Record]:
-    """A record that is bytes is an OTLP protobuf request."""
     stream = cast(io.BufferedReader, gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP) else file)
     try:
-        head = stream.peek(_HEAD)[:_HEAD]
-        if protobuf := _PROTOBUF.match(head):
-            yield from _framed(stream) if protobuf["length"] else [_request(stream, MAX_RECORD_CHARS + 1, 1)]
-        else:
-            yield from Records(io.TextIOWrapper(stream, encoding=json.detect_encoding(head)))
+        yield from _records(stream, stream.peek(_HEAD)[:_HEAD])
     except UnicodeError:
-        yield Record("the rest of the file", Unreadable("it is not UTF-8: save the file in that encoding"))
+        yield Record("the rest of the file", Unreadable("it is not UTF-8. Save the file in that encoding"))
     except (gzip.BadGzipFile, EOFError, zlib.error):
         yield Record("the rest of the file", Unreadable("its gzip data is damaged or cut short"))
+    except csv.Error as error:
+        yield Record("the rest of the file", Unreadable(f"it is not valid CSV ({error})"))
+
+
+def _records(stream: io.BufferedReader, head: bytes) -> Iterator[Record]:
+    if why := next((why for start, why in _UNSUPPORTED.items() if head.startswith(start)), None):
+        yield Record("the whole file", Unreadable(why))
+    elif protobuf := _PROTOBUF.match(head):
+        yield from _framed(stream) if protobuf["length"] else [_request(stream, MAX_RECORD + 1, 1)]
+    elif _LANGFUSE_CSV.match(head):
+        csv.field_size_limit(MAX_TEXT)
+        rows = csv.DictReader(io.TextIOWrapper(stream, encoding="utf-8-sig", newline=""), restkey="rest")
+        yield from (Record(f"row {number}", row) for number, row in enumerate(rows, 1))
+    elif (encoding := json.detect_encoding(head)).startswith("utf-8"):
+        yield from Records(stream)
+    else:
+        yield from Records(cast(IO[bytes], codecs.EncodedFile(stream, "utf-8", encoding)))
 
 
 def _framed(stream: IO[bytes]) -> Iterator[Record]:
     number = 0
     while length := stream.read(4):
         number += 1
-        record = _request(stream, min(int.from_bytes(length), MAX_RECORD_CHARS + 1), number)
+        record = _request(stream, min(int.from_bytes(length), MAX_RECORD + 1), number)
         yield record
         if isinstance(record.value, Unreadable):
             return
@@ -44,5 +66,6 @@ def _framed(stream: IO[bytes]) -> Iterator[Record]:
 
 def _request(stream: IO[bytes], size: int, number: int) -> Record:
     body = stream.read(size)
-    too_long = Unreadable(f"it is longer than {MAX_RECORD_CHARS >> 20} MB")
-    return Record(f"request {number}", too_long if len(body) > MAX_RECORD_CHARS else body)
+    return Record(
+        f"request {number}", too_long() if len(body) > MAX_RECORD else OtlpBody(body, is_json=False)
+    )
