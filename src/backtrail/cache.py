@@ -24,6 +24,10 @@ class LRUCache(Generic[K, V]):
             self.put(key, value, weight)
         return value
 
+    def peek(self, key: K) -> V | None:
+        """Return the value without counting this as a use."""
+        return self._young.get(key, self._old.get(key))
+
     def put(self, key: K, value: V, weight: int = 1) -> None:
         if self._weight > self._half:
             self._old, self._young, self._weight = self._young, {}, 0

@@ -16,10 +16,11 @@ if TYPE_CHECKING:
     from backtrail.privacy.keys import Keys, ReadingKeys
     from backtrail.privacy.masker import Masker
     from backtrail.processing.pipeline import Pipeline
+    from backtrail.processing.remasking import Remasker
     from backtrail.remote.client import ServerClient
     from backtrail.remote.forwarding import Forwarding
     from backtrail.remote.outbox import Outbox
-    from backtrail.store.interface import Sink, Store
+    from backtrail.store.interface import MaskingSink, Store
     from backtrail.store.sqlite.audit import Journal
 
 DEFAULT_PORT = 4318
@@ -98,8 +99,14 @@ class Workspace:
         return ServerClient(self.settings.url or "", self.settings.token)
 
     @_part
-    def sink(self) -> "Sink":
-        return self._relay if self._writes_elsewhere else self.store
+    def sink(self) -> "MaskingSink":
+        return self._relay if self._writes_elsewhere else self.remasker
+
+    @_part
+    def remasker(self) -> "Remasker":
+        from backtrail.processing.remasking import Remasker
+
+        return Remasker(self.store, self.keys, lambda: self.masker)
 
     @_part
     def journal(self) -> "AuditLog":
@@ -141,12 +148,12 @@ class Workspace:
         """Whether all that was written on this host has reached the store. Waits up to `timeout` seconds
         for that, and up to `stall` seconds without progress."""
         entered = "pipeline" not in vars(self) or self.pipeline.auditor.catch_up()
-        if not (self._writes_elsewhere and self.outbox_folder.exists()):
-            return entered
-        return self._relay.deliver(timeout, stall) and entered
+        relayed = self._writes_elsewhere and self.outbox_folder.exists()
+        sent = not relayed or self._relay.deliver(timeout, stall)
+        return sent and ("remasker" not in vars(self) or self.remasker.catch_up()) and entered
 
     def close(self) -> None:
-        for name in ("_relay", "_waiting_entries", "link", "store"):
+        for name in ("_relay", "remasker", "_waiting_entries", "link", "store"):
             if name in vars(self):
                 getattr(self, name).close()
 
@@ -178,7 +185,7 @@ class Workspace:
             return Outbox(self.outbox_folder, self.settings.outbox_mb << 20, self._waiting_entries, self.link)
         from backtrail.remote.forwarding import Forwarding
 
-        return Forwarding(self._waiting_entries, lambda: self.store)
+        return Forwarding(self._waiting_entries, lambda: self.store, lambda: self.remasker)
 
     def _warn(self, message: str) -> None:
         """Once, though two threads may both set out to open a part."""

@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from backtrail.api.known_values import withholder
 from backtrail.api.registry import operation
 from backtrail.api.runs import find_run
 from backtrail.audit.calls import AuditedCall, CallEntries, find_calls, read_rows
@@ -58,7 +59,7 @@ def audit_list(
         return _rows_of_entry(log, entry)
     query = AuditQuery(
         run_prefix=_run_prefix(workspace, run) if run else None,
-        kinds=("reveal", "read", "forget", "expiry") if everything else ("reveal",),
+        kinds=("reveal", "read", "forget", "expiry", "remask") if everything else ("reveal",),
         since_us=to_us(parse_time(since)) if since else None,
         until_us=to_us(parse_time(until)) if until else None,
         limit=max(limit, 0),
@@ -97,7 +98,11 @@ def audit_show(workspace: Workspace, call: str | None = None, span: str | None =
 
 def open_arguments(workspace: Workspace, call: SealedCall) -> Any:
     """Decrypt a call's arguments with the caller's own key, so that a server never needs it."""
-    return decode(decompress(workspace.reading_keys.unseal("audit", call.sealed))) if call.sealed else None
+    if not call.sealed:
+        return None
+    arguments = decompress(workspace.reading_keys.unseal("audit", call.sealed))
+    withhold = withholder(workspace, call.call.run or "")
+    return decode(withhold(arguments) if withhold else arguments)
 
 
 @operation("auditor")

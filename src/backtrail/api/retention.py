@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from backtrail.api.audit import who
+from backtrail.api.known_values import runs_that_know
 from backtrail.api.registry import operation
 from backtrail.api.runs import find_run
 from backtrail.api.why import person_named
@@ -50,7 +51,9 @@ def forget(workspace: Workspace, value: str, erase: bool = False, audit: bool = 
     """Without `erase`, only says what would go."""
     found = find_mentions(workspace.store, person_named(workspace, value), workspace.reading_keys)
     if erase:
-        erase_mentions(workspace.store, found, audit=audit, by=who())
+        erase_mentions(
+            workspace.store, found, audit=audit, by=who(), known_to=runs_that_know(workspace, value)
+        )
     return _counted(found, erase)
 
 

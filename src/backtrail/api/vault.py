@@ -6,6 +6,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from backtrail.api.audit import record
+from backtrail.api.known_values import withholder
 from backtrail.api.registry import operation
 from backtrail.api.runs import find_run, find_span
 from backtrail.errors import Expired
@@ -30,6 +31,7 @@ _NOT_KEPT = {
 class SealedRun(Struct):
     entries: list[Sealed]
     spans: list[Span]  # those to reveal
+    run: str
 
 
 class Revealed(Struct):
@@ -56,18 +58,22 @@ def sealed_values(workspace: Workspace, run: str, purpose: Purpose, span: str | 
     spans = _chosen(build_tree(workspace.store.spans(run_id)), span) if purpose == "reveal" else []
     kind: Literal["reveal", "read"] = "reveal" if purpose == "reveal" else "read"
     record(workspace, kind, f"whole values, for {purpose}", run_id, spans[0].id if span and spans else None)
-    return SealedRun(workspace.store.sealed(run_id), spans)
+    return SealedRun(workspace.store.sealed(run_id), spans, run_id)
 
 
 def whole_values(workspace: Workspace, run: str, purpose: Literal["replay", "eval"]) -> Mapping[str, bytes]:
     """Snapshots by hash. Raises `Expired`, or `Denied` where the vault key is not here."""
-    return open_values(sealed_values(workspace, run, purpose).entries, workspace.reading_keys)
+    return _opened(workspace, sealed_values(workspace, run, purpose))
 
 
 def reveal(workspace: Workspace, run: str, span: str | None = None) -> list[Revealed]:
     sealed = sealed_values(workspace, run, "reveal", span)
-    values = open_values(sealed.entries, workspace.reading_keys)
+    values = _opened(workspace, sealed)
     return [_revealed(each, values) for each in sealed.spans]
+
+
+def _opened(workspace: Workspace, sealed: SealedRun) -> Mapping[str, bytes]:
+    return open_values(sealed.entries, workspace.reading_keys, withholder(workspace, sealed.run))
 
 
 def _chosen(tree: list[Span], name: str | None) -> list[Span]:

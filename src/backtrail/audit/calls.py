@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Struct, structs
 
 from backtrail.audit.chain import AdminEvent, forgotten_hashes, is_sound, lost_its_content
+from backtrail.audit.corrections import without_replaced
 from backtrail.audit.entries import CALL_KINDS, AuditLine, AuditLog, AuditQuery, CallMetadata, ChainEntry
 from backtrail.audit.merging import Report, Reports, merge_reports, status_of
 from backtrail.trace.records import Effect
@@ -78,7 +79,7 @@ def read_rows(log: AuditLog, entries: Iterable[ChainEntry]) -> list[CallEntries]
     """Return the rows that these entries make, newest first. A damaged entry marks its row and no other."""
     rows: list[CallEntries] = []
     runs: defaultdict[str, dict[str, Report]] = defaultdict(dict)
-    for chained in entries:
+    for chained in without_replaced(entries):
         entry = chained.entry
         try:
             if entry.kind in CALL_KINDS:

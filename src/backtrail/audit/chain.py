@@ -64,8 +64,9 @@ def _admin_events(log: AuditLog, kind: EntryKind) -> Iterator[AdminEvent]:
 
 
 def forgotten_hashes(log: AuditLog) -> set[str]:
-    """Return the hashes of the entries whose content `forget` has erased."""
-    return {erased for event in _admin_events(log, "forget") for erased in event.erased}
+    """Return the hashes of the entries whose content `forget` or a correction has erased."""
+    events = (*_admin_events(log, "forget"), *_admin_events(log, "remask"))
+    return {erased for event in events for erased in event.erased}
 
 
 def lost_its_content(chained: ChainEntry) -> bool:

@@ -17,8 +17,11 @@ from backtrail.trace.records import Effect, Status
 
 # The SDK records an `intent` and then its `outcome`. Traces from elsewhere give a `call` (a tool span), or a
 # model turn's `ask` and the `reply` that a later turn saw. The others record what was done to the stores:
-# whole values shown to a person (`reveal`) or used by a replay or an eval (`read`), `forget` and `expiry`.
-EntryKind = Literal["intent", "outcome", "call", "ask", "reply", "reveal", "read", "forget", "expiry"]
+# whole values shown to a person (`reveal`) or used by a replay or an eval (`read`), `forget`, `expiry`, and
+# `remask`: see `corrections.py`.
+EntryKind = Literal[
+    "intent", "outcome", "call", "ask", "reply", "reveal", "read", "forget", "expiry", "remask"
+]
 CALL_KINDS: tuple[EntryKind, ...] = ("intent", "outcome", "call", "ask", "reply")
 PAGE = 500
 

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from msgspec import UNSET, Struct
 
+from backtrail.api.known_values import known_to
 from backtrail.errors import BacktrailError
 from backtrail.evals.anonymize.anonymizer import Anonymizer
 from backtrail.evals.case import BLANK, Case
@@ -82,7 +83,13 @@ def _anonymizer(
     workspace: Workspace, original: Original, expect: Sequence[str], mask: Sequence[str]
 ) -> Anonymizer:
     keys = tuple(original.private("keys"))
-    anonymizer = Anonymizer(workspace.masker, workspace.keys.hash_secret, original.run.id, keys)
+    anonymizer = Anonymizer(
+        workspace.masker,
+        workspace.keys.hash_secret,
+        original.run.id,
+        keys,
+        known_to(workspace, original.run.id),
+    )
     for span in original.tree:
         for value in (span.input, span.output, span.request):
             anonymizer.learn(original.whole(value))

@@ -33,6 +33,10 @@ class Hashes(Struct, array_like=True):
         """Whether any of the values must be kept even out of the vault."""
         return bool(self.phrases) or any(value.kind == SECRET for value, _ in self.values)
 
+    def has(self, pattern: bytes) -> bool:
+        digest = _digest(pattern)
+        return any(digest in entries for _, entries in self.values)
+
 
 class HashedValues:
     def __init__(self) -> None:

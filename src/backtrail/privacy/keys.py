@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
+from backtrail.cache import LRUCache
 from backtrail.errors import BacktrailError, Denied
 from backtrail.privacy.key_folder import (
     KEY_BYTES,
@@ -20,11 +21,12 @@ from backtrail.privacy.key_folder import (
     using,
     write_key,
 )
-from backtrail.privacy.sealing import Opener, Sealer, key_id, public_key, sealed_for
+from backtrail.privacy.sealing import Opener, Sealer, header_of, key_id, public_key, sealed_for
 
 SealingKind = Literal["vault", "audit"]
 KeyKind = Literal["hash"] | SealingKind
 KINDS: tuple[KeyKind, ...] = ("hash", "vault", "audit")
+_RECENT_SEALERS = 8000  # there is one for each batch and each audit intent
 
 
 class KeyInfo(NamedTuple):
@@ -66,6 +68,7 @@ class Keys(ReadingKeys):
         self.hash_secret = current["hash"]
         self.hash_id = key_id(self.hash_secret)
         self._current = dict(current)
+        self._sealers: LRUCache[bytes, Sealer] = LRUCache(_RECENT_SEALERS)
         self._sets = sets_in(folder) if folder else []
         self._files_in_use = self._find_files_in_use()
 
@@ -97,7 +100,14 @@ class Keys(ReadingKeys):
 
     def sealer(self, kind: SealingKind) -> Sealer:
         self._follow_rotation()
-        return Sealer(self._current[kind])
+        sealer = Sealer(self._current[kind])
+        self._sealers.put(sealer.header, sealer)
+        return sealer
+
+    def reopen(self, kind: SealingKind, blob: bytes) -> bytes:
+        """Open a blob to correct it. One that this process sealed lately needs no reading key."""
+        sealer = self._sealers.peek(header_of(blob))
+        return sealer.open(blob) if sealer else self.unseal(kind, blob)
 
     def missing(self, ids: Iterable[str]) -> list[str]:
         """Return the ids that this host does not know. A key whose reading half was moved is not missing."""

@@ -45,6 +45,10 @@ class KnownValues:
         patterns = (len(self._known) + len(self._hashed)) * _PATTERN_BYTES + self._characters * _INDEX_BYTES
         return patterns + len(self._confidential.hashes) * _HASH_BYTES
 
+    @property
+    def has_unsaved(self) -> bool:
+        return bool(self._unsaved or self._confidential.unsaved)
+
     def learn(self, scan: PatternSource) -> None:
         if scan.patterns:
             self._add(scan.patterns)
@@ -79,8 +83,6 @@ class KnownValues:
 
         `only_vital` leaves out all but credentials and the text that the agent's author asked to mask.
         """
-        if not (self._unsaved or self._confidential.unsaved):
-            return None
         with self._lock:
             new, self._unsaved = self._unsaved, {}
             hashes = self._hashed.missing({k: v for k, v in new.items() if v.rank > 1} if only_vital else new)

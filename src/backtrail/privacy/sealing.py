@@ -38,17 +38,25 @@ def sealed_for(blob: bytes) -> str:
     return blob[len(_FORMAT) : _ID_END].hex()
 
 
+def header_of(blob: bytes) -> bytes:
+    return blob[:_HEADER_END]
+
+
 class Sealer:
     """Seals many values with one key agreement, which is the slow part. Safe across threads and forks."""
 
     def __init__(self, public: bytes) -> None:
         one_time = X25519PrivateKey.generate()
-        self._header = _FORMAT + bytes.fromhex(key_id(public)) + one_time.public_key().public_bytes_raw()
-        self._cipher = _agree(one_time, public, self._header + public)
+        self.header = _FORMAT + bytes.fromhex(key_id(public)) + one_time.public_key().public_bytes_raw()
+        self._cipher = _agree(one_time, public, self.header + public)
 
     def seal(self, plain: bytes) -> bytes:
         nonce = os.urandom(_NONCE_BYTES)
-        return self._header + nonce + self._cipher.encrypt(nonce, plain, None)
+        return self.header + nonce + self._cipher.encrypt(nonce, plain, None)
+
+    def open(self, blob: bytes) -> bytes:
+        """Open a blob that this very sealer made."""
+        return self._cipher.decrypt(blob[_HEADER_END:_NONCE_END], blob[_NONCE_END:], None)
 
 
 class Opener:
@@ -58,7 +66,7 @@ class Opener:
 
     def open(self, blob: bytes) -> bytes:
         try:
-            cipher = self._cipher_for(blob[:_HEADER_END])
+            cipher = self._cipher_for(header_of(blob))
             return cipher.decrypt(blob[_HEADER_END:_NONCE_END], blob[_NONCE_END:], None)
         except (InvalidTag, ValueError) as error:
             raise BacktrailError("A sealed value was damaged or altered. Read it from a backup.") from error

@@ -6,6 +6,7 @@ from backtrail.trace.raw import RawSpan, Snapshot
 from backtrail.trace.records import Value
 from backtrail.trace.values import encode
 
+_LONGEST_ANSWER = 200  # bytes of a message that may be a bare answer, such as a name
 _REPEATS = 100  # each run of a session tends to name the same few values again
 
 Payload = ParsedValue | ParsedHistory | Value | None
@@ -21,11 +22,11 @@ class ParsedSpan:
     __slots__ = ("input", "notes", "output", "raw", "request")
 
     def __init__(self, raw: RawSpan, parser: ValueParser, state: RunState) -> None:
-        if raw.sensitive and len(raw.sensitive) > state.sensitive:
-            added = raw.sensitive[state.sensitive :]
+        if raw.sensitive and not state.sensitive.issuperset(raw.sensitive):
+            added = [value for value in dict.fromkeys(raw.sensitive) if value not in state.sensitive]
             state.known.add_sensitive(added)
-            state.sensitive += len(added)
-            state.private += [value for value in added if value not in state.private[-_REPEATS:]]
+            state.sensitive.update(added)
+            state.private.extend([value for value in added if value not in state.private[-_REPEATS:]])
         self.raw = raw
         self.input = _read(raw.input, raw, parser, state, raw.kind == "model")
         self.output: Payload = (  # a model's reply is one value, even if it looks like a long history
@@ -73,7 +74,11 @@ def _read(
     whole = parser.whole(value, raw.mask, context=context)
     if isinstance(whole, ParsedValue):
         return learn(whole, state)
+    previous = None
     for part in whole.parts:
         if part.hash not in state.learnt:
             learn(part, state)
+            if previous and part.size < _LONGEST_ANSWER:
+                parser.learn_answer(previous.message, part.message, state.known)
+        previous = part
     return whole

@@ -17,6 +17,7 @@ HASH_BYTES = 10
 _MESSAGE_BYTES = 8_000_000
 _VALUE_BYTES = 300_000
 _PART_BYTES = 1200  # what a part weighs beside its snapshot
+_QUESTION_CHARS = 100
 _MANY_MESSAGES = 100
 _LONG_HISTORIES = 4
 _LONG_HISTORY = 4000  # bytes, from which a history within an object is worth storing message by message
@@ -112,6 +113,14 @@ class ValueParser:
         with suppress(Exception):  # masking the message meets the same fault, and withholds it
             if self._masker:
                 known.learn(self._masker.scan_error(printable(message)))
+
+    def learn_answer(self, question: Message, answer: Message, known: KnownValues) -> None:
+        """Scan a user's answer together with the question, which may be all that marks it as private."""
+        if self._masker and (question.role, answer.role) == ("assistant", "user"):
+            asked = f" {question.text.rstrip()}"[-_QUESTION_CHARS:]
+            if asked.endswith("?"):
+                with suppress(Exception):  # each message is still masked alone
+                    known.learn(self._masker.scan(encode(f"{asked.partition(' ')[2]} {answer.text}")))
 
     def link(self, *hashes: bytes) -> bytes:
         link = self._link_hash()

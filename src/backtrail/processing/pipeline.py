@@ -3,6 +3,7 @@
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import datetime
 from itertools import islice
 from operator import attrgetter
 from typing import NamedTuple
@@ -15,17 +16,21 @@ from backtrail.privacy.keys import Keys
 from backtrail.privacy.known_values import KnownValues
 from backtrail.privacy.masker import Masker
 from backtrail.processing.audit import Auditor
+from backtrail.processing.known_records import RecordCipher
 from backtrail.processing.parsed_spans import ParsedSpan, read_object
 from backtrail.processing.parsed_values import ValueParser
 from backtrail.processing.pricing import Pricing
 from backtrail.processing.spans import mask_info, mask_span
 from backtrail.processing.state import RunState, RunStates
+from backtrail.processing.stored_text import StoredText
 from backtrail.processing.values import ValueRedactor
-from backtrail.processing.vault import Vault
+from backtrail.processing.vault import Vault, corrected_entries
 from backtrail.settings import Settings
-from backtrail.store.interface import Batch, Sink
+from backtrail.store.interface import Batch, MaskingSink, RunPart
+from backtrail.store.known import Scopes
 from backtrail.trace.raw import RawSpan
 from backtrail.trace.records import WRITES, Feedback, RunInfo, Span
+from backtrail.trace.times import now
 
 COMMENT_CHARS = 2000
 _RUNS_AT_ONCE = 10
@@ -41,7 +46,12 @@ class _ParsedRun(NamedTuple):
 
 class Pipeline:
     def __init__(
-        self, settings: Settings, keys: Keys, masker: Masker, sink: Sink, journal: Callable[[], AuditLog]
+        self,
+        settings: Settings,
+        keys: Keys,
+        masker: Masker,
+        sink: MaskingSink,
+        journal: Callable[[], AuditLog],
     ) -> None:
         self._settings = settings
         self._keys = keys
@@ -52,21 +62,33 @@ class Pipeline:
         self.auditor = Auditor(keys, masker, journal, self._parser)
         self._vault = Vault(keys, sink)
         self._states = RunStates()
+        self._cipher = RecordCipher(keys)
+        self._started_at = now()
         self._lock = threading.Lock()
 
     def write(self, spans: Sequence[RawSpan], losses: Mapping[str, int] | None = None) -> None:
         """Mask and store the spans, durably. After an error the same spans may be written again."""
         runs = _by_run(spans)
         with self._lock:
+            states = {run: self._state_of(run, own) for run, own in runs.items()}
+            self._load_known(
+                {run: state for run, state in states.items() if self._is_shared(state, runs[run])}
+            )
             try:
-                self._write(runs, Batch(losses=dict(losses or {})))
+                self._write(runs, states, Batch(losses=dict(losses or {})))
             except BaseException:
-                self._roll_back_caches(runs)
+                self._roll_back_caches(states.values())
                 raise
+            for run, state in states.items():
+                ended = any(raw.parent is None and raw.status != "open" for raw in runs[run])
+                self._states.weigh(run, state, ended=ended)
 
     def write_feedback(self, report: Feedback) -> Feedback:
         """Mask a new or triaged report, and store it."""
-        redactor = self._redactor(report.run, self._states.peek(report.run))
+        state = RunState()
+        state.known.absorb(self._states.peek(report.run).known)
+        self._load_known({report.run: state})
+        redactor = self._redactor(report.run, state)
         masked = structs.replace(
             report,
             comment=report.comment and redactor.text(report.comment, COMMENT_CHARS),
@@ -79,39 +101,83 @@ class Pipeline:
     def learn(self, spans: Iterable[RawSpan]) -> None:
         """Learn the private values in spans that will be written later. Never waits for a write."""
         for run, own in _by_run(spans).items():
-            self._read(run, own)
+            self._read(run, own, self._state_of(run, own))
 
     def memory_of(self, raw: RawSpan) -> KnownValues:
-        return self._states.of(raw.run, raw.info and raw.info.session).known
+        """Return the known values of the span's run, to mask with ahead of its batch."""
+        state = self._state_of(raw.run, [raw])
+        if state.audited_with is None:
+            state.audited_with = state.scope.fingerprint
+        return state.known
 
-    def _write(self, runs: dict[str, list[RawSpan]], batch: Batch) -> None:
+    def _state_of(self, run: str, spans: list[RawSpan]) -> RunState:
+        return self._states.of(run, next((s.info.session for s in spans if s.info and s.info.session), None))
+
+    def _is_shared(self, state: RunState, spans: list[RawSpan]) -> bool:
+        """Return whether another process may have stored known values for this run."""
+        if state.session or state.recorded_as is not None:
+            return bool(state.session)
+        return not any(raw.parent is None and _is_after(raw.started_at, self._started_at) for raw in spans)
+
+    def _load_known(self, states: Mapping[str, RunState]) -> None:
+        sessions = {run: self._cipher.session(state.session) for run, state in states.items()}
+        have = {record for state in states.values() for record in state.scope.record_ids}
+        stored = self._sink.known_records(list(states), {*sessions.values()} - {""}, have) if states else None
+        if stored:
+            scopes = Scopes(stored)
+            for run, state in states.items():
+                state.scope.load(scopes.values(run, sessions[run]), self._cipher)
+
+    def _write(self, runs: dict[str, list[RawSpan]], states: dict[str, RunState], batch: Batch) -> None:
         self._vault.start_batch()
         writes: list[Written] = []
         waiting = iter(runs.items())
+        before_masking: dict[str, object] = {}
         # Stage by stage, a few runs at a time, keeps each stage's code in the processor's caches.
-        while read := [self._read(run, own) for run, own in islice(waiting, _RUNS_AT_ONCE)]:
+        while read := [self._read(run, own, states[run]) for run, own in islice(waiting, _RUNS_AT_ONCE)]:
+            before_masking |= {each.run: each.state.known.state for each in read}
             masked = [self._mask_run(each, batch.losses, writes) for each in read]
             batch.runs += [redactor.part(spans) for redactor, spans in masked]
+        for part in batch.runs:
+            self._save_known(part, states[part.id], batch)
+        for part in batch.runs:
+            state = states[part.id]
+            if state.known.state is before_masking[part.id]:  # else its first spans missed a value
+                audited = any(raw.audited for raw in runs[part.id])
+                part.masked_with = (state.audited_with or "") if audited else state.scope.fingerprint
         batch.key_ids = self._keys.ids
         if writes:
             self.auditor.enter(writes)
         self._sink.write(batch)
 
-    def _roll_back_caches(self, runs: Iterable[str]) -> None:
+    def _save_known(self, part: RunPart, state: RunState, batch: Batch) -> None:
+        scope, session = state.scope, self._cipher.session(state.session)
+        if record := scope.save(part.id, session, self._cipher):
+            batch.known.append(record)
+        elif state.recorded_as != session:
+            batch.known.append(self._cipher.seal(part.id, session, None))
+        state.recorded_as = session
+        if self._settings.url:  # a server may lack the key to correct sealed values itself
+            if record and record.holds == "withheld":
+                withhold = StoredText(self._masker, scope.known).withhold
+                batch.resealed += corrected_entries(scope.held, self._keys, withhold)
+            scope.hold(part.sealed)
+
+    def _roll_back_caches(self, states: Iterable[RunState]) -> None:
         """Clear the deduplication caches after a failed write, so the next batch stores the values again."""
         self._vault.forget_histories()
-        for run in runs:
-            state = self._states.peek(run)
+        for state in states:
+            state.known.mark_unsaved()
+            state.recorded_as = None
             state.seen.clear()
             state.sealed.clear()
             state.private_sealed = 0
 
-    def _read(self, run: str, spans: list[RawSpan]) -> _ParsedRun:
+    def _read(self, run: str, spans: list[RawSpan], state: RunState) -> _ParsedRun:
         infos: list[RunInfo] = []
         for raw in spans:
             if raw.info and raw.info not in infos[-1:]:
                 infos.append(raw.info)
-        state = self._states.of(run, next((info.session for info in infos if info.session), None))
         for info in infos:
             if info.tags:
                 read_object(info.tags, self._parser, state)
@@ -141,8 +207,6 @@ class Pipeline:
             if raw.status != "open" and not replayed and _touches_a_write(span):
                 writes.append((raw, span, state.known))
             masked.append(span)
-        if any(span.parent is None and span.status != "open" for span in masked):
-            self._states.end(run)
         if redactor.unmaskable:
             losses["values_masking_failed"] = losses.get("values_masking_failed", 0) + redactor.unmaskable
         return redactor, masked
@@ -160,6 +224,10 @@ def _by_run(spans: Iterable[RawSpan]) -> dict[str, list[RawSpan]]:
     for own in runs.values():
         own.sort(key=attrgetter("order"))
     return runs
+
+
+def _is_after(time: datetime | None, other: datetime) -> bool:
+    return time is not None and time > other
 
 
 def _touches_a_write(span: Span) -> bool:

@@ -6,12 +6,13 @@ stored before that it starts with.
 """
 
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
 from backtrail.cache import LRUCache
+from backtrail.errors import BacktrailError
 from backtrail.store.codec import compress, decompress, pack
 from backtrail.store.interface import Sealed, Sink
 from backtrail.trace.values import encode
@@ -30,6 +31,7 @@ class VaultValue(msgspec.Struct, array_like=True, gc=False):
     field: str | None = None
 
 
+Withhold = Callable[[bytes], bytes]  # takes the credentials and confidential text out of a snapshot
 _unpack = msgspec.msgpack.Decoder(dict[str, VaultValue]).decode
 
 
@@ -125,9 +127,34 @@ class _Values(Mapping[str, bytes]):
         return len(self._kept)
 
 
-def open_values(sealed: Iterable[Sealed], keys: "ReadingKeys") -> Mapping[str, bytes]:
+def open_values(
+    sealed: Iterable[Sealed], keys: "ReadingKeys", withhold: Withhold | None = None
+) -> Mapping[str, bytes]:
     """Open sealed entries and return their snapshots by hash. A history is assembled only when read."""
     kept: dict[str, VaultValue] = {}
     for entry in sealed:
         kept |= _unpack(decompress(keys.unseal("vault", entry.blob)))
+    if withhold:
+        _withhold_in(kept, withhold)
     return _Values(kept)
+
+
+def corrected_entries(sealed: Iterable[Sealed], keys: "Keys", withhold: Withhold) -> Iterator[Sealed]:
+    """Yield new copies of the entries that `withhold` changes. Any that this host cannot open are skipped."""
+    seal = None
+    for entry in sealed:
+        try:
+            kept = _unpack(decompress(keys.reopen("vault", entry.blob)))
+        except BacktrailError:
+            continue
+        if _withhold_in(kept, withhold):
+            seal = seal or keys.sealer("vault").seal
+            yield msgspec.structs.replace(entry, blob=seal(compress(pack(kept))))
+
+
+def _withhold_in(kept: dict[str, VaultValue], withhold: Withhold) -> bool:
+    changed = False
+    for value in kept.values():
+        before, value.json = value.json, withhold(value.json)
+        changed |= value.json != before
+    return changed

@@ -22,6 +22,10 @@ class SeenValues:
         self._input: list[tuple[Origin, bytes, str | None, str | None]] = []
         self._seen: deque[tuple[Origin, bytes, str | None, str | None]] = deque(maxlen=_MOST_SEEN)
 
+    @property
+    def size(self) -> int:
+        return sum(len(snapshot) for _, snapshot, _, _ in (*self._input, *self._seen))
+
     def add(self, origin: Origin, snapshot: bytes, tool: str | None = None, call: str | None = None) -> None:
         entry = origin, snapshot[:_MOST_BYTES], tool, call
         if origin == "user":

@@ -1,21 +1,26 @@
 """A `Sink` that is durable once the local disk is, whatever the server does."""
 
+import math
 import os
 import time
 from collections import Counter, OrderedDict
+from collections.abc import Collection
 from pathlib import Path
 
+from msgspec import DecodeError, json
 from msgspec.structs import replace
 
+from backtrail.errors import BacktrailError
 from backtrail.remote.client import ServerClient
 from backtrail.remote.queue import OutboxQueue
-from backtrail.remote.sender import Sender
+from backtrail.remote.sender import REPLY_SECONDS, Sender
 from backtrail.remote.shedding import shed
-from backtrail.store.interface import Batch
+from backtrail.store.interface import Batch, KnownRecord
 from backtrail.store.sqlite.audit import Journal
 
 _BASE_SECONDS = 3600  # the server may age or forget an older entry without our knowing
 _MAX_BASES = 20_000
+_LOAD_SECONDS, _LOAD_PAUSE_SECONDS = 1.0, 10.0
 
 
 class Outbox:
@@ -26,6 +31,8 @@ class Outbox:
         self._journal, self._link = journal, link
         self._bases: OrderedDict[tuple[str, str], float] = OrderedDict()
         self._senders: dict[int, Sender] = {}
+        self._next_load = -math.inf
+        self._unconfirmed = False  # whether the server may have text of ours to mask again
 
     @property
     def _sender(self) -> Sender:
@@ -42,6 +49,7 @@ class Outbox:
         self._bases.update({(entry.run, entry.id): queued_at for part in kept.runs for entry in part.sealed})
         while len(self._bases) > _MAX_BASES:
             self._bases.popitem(last=False)
+        self._unconfirmed = True
         self._sender.nudge()
 
     def holds(self, run: str, sealed_id: str) -> bool:
@@ -49,11 +57,43 @@ class Outbox:
         recent = max(time.monotonic() - _BASE_SECONDS, self._sender.last_refusal)
         return queued_at is not None and queued_at > recent
 
+    def known_records(
+        self, runs: Collection[str], sessions: Collection[str], have: Collection[str]
+    ) -> list[KnownRecord] | None:
+        """Ask the server, briefly. Without an answer recording goes on, and the server masks on arrival."""
+        if time.monotonic() < self._next_load:
+            return None
+        try:
+            asked = {"runs": list(runs), "sessions": list(sessions), "have": list(have)}
+            return json.decode(self._call("known_records", asked, _LOAD_SECONDS), type=list[KnownRecord])
+        except (BacktrailError, DecodeError):
+            self._next_load = time.monotonic() + _LOAD_PAUSE_SECONDS
+            return None
+
     def deliver(self, timeout: float, stall: float | None) -> bool:
-        if self._queue.is_empty() and not self._journal.pending():
-            return True
-        return self._sender.deliver(timeout, stall) and not self._queue.count_refused()
+        deadline = time.monotonic() + timeout
+        if (not self._queue.is_empty() or self._journal.pending()) and not self._sender.deliver(
+            timeout, stall
+        ):
+            return False
+        return self._finish_masking(deadline) and not self._queue.count_refused()
 
     def close(self) -> None:
         self._sender.stop()
         self._queue.close()
+
+    def _finish_masking(self, deadline: float) -> bool:
+        """Clear the sent batches from this disk, and wait until the server has masked its earlier text."""
+        if self._unconfirmed:
+            self._unconfirmed = False
+            try:
+                self._queue.clear_sent()
+                self._call("finish_masking", {}, min(max(deadline - time.monotonic(), 1), REPLY_SECONDS))
+            except BacktrailError:
+                self._unconfirmed = True
+                return False
+        return True
+
+    def _call(self, operation: str, arguments: object, seconds: float) -> bytes:
+        headers = {"Content-Type": "application/json"}
+        return self._link.post(f"/v1/questions/{operation}", json.encode(arguments), headers, seconds)

@@ -59,7 +59,7 @@ class OutboxQueue:
             return int(pages * connection.pragma("page_size"))
 
     def put(self, batch: Batch, losses: Mapping[str, int]) -> None:
-        parts = list(split_batch(batch)) if batch.runs or batch.feedback else []
+        parts = list(split_batch(batch)) if batch.runs or batch.feedback or batch.known else []
         with self._database.write() as connection:
             _insert(connection, parts)
             connection.executemany(_LOSE, losses.items())
@@ -127,6 +127,10 @@ class OutboxQueue:
             self._change("REPLACE INTO trouble VALUES (1, ?)", [(message,)])
         elif self._ask("SELECT count(*) FROM trouble"):
             self._change("DELETE FROM trouble", [()])
+
+    def clear_sent(self) -> None:
+        """Remove the last bytes of sent batches, which may hold a value that was masked only later."""
+        self._database.truncate_log()
 
     def shrink(self) -> None:
         """Gives back the room that a backlog took."""

@@ -19,6 +19,7 @@ IDLE_SECONDS = 1.0  # the journal, and what other processes left, are looked at 
 FIRST_BACKOFF, LONGEST_BACKOFF = 0.25, 30.0
 AWAITED_BACKOFF = 0.5  # the longest while someone waits in `deliver`
 REPLY_SECONDS = 30
+CLEAR_SECONDS = 10
 
 _log = logging.getLogger("backtrail")
 
@@ -39,7 +40,7 @@ class Sender:
         self._begun = self._succeeded = self._hopeless = 0  # numbers of rounds
         self._waiters = 0
         self._has_news = self._stopped = self._warned = False
-        self._progress_at = 0.0
+        self._progress_at = self._cleared_at = 0.0
 
     def nudge(self) -> None:
         with self._changed:
@@ -112,23 +113,27 @@ class Sender:
         return trouble is None
 
     def _send_all(self) -> None:
+        self._queue.queue_losses()
+        through = self._queue.last_id()  # read first, so that no batch arrives before its audit entries
         try:
             self._journal.forward(self._send_audit)
         except BacktrailError as error:
             if _is_refusal(error):  # the entries stay in the journal, and hold up no trace
-                self._send_queue()
+                self._send_queue(through)
             raise
-        self._send_queue()
+        self._send_queue(through)
         self._queue.note_trouble(None)
         self._queue.shrink()
+        if self._progress_at > self._cleared_at and time.monotonic() > self._cleared_at + CLEAR_SECONDS:
+            self._cleared_at = time.monotonic()
+            self._queue.clear_sent()
 
     def _send_audit(self, links: list[entries.ChainEntry]) -> None:
         for frame in audit_frames(links):
             self._post(AUDIT_PATH, frame)
 
-    def _send_queue(self) -> None:
-        self._queue.queue_losses()
-        through, oldest = self._queue.last_id(), 0
+    def _send_queue(self, through: int) -> None:
+        oldest = 0
         while not self._stopped and (waiting := self._queue.first_waiting(through)):
             if oldest and waiting > oldest:  # whichever process sent it
                 self._progress_at = time.monotonic()

@@ -4,7 +4,7 @@ from collections import Counter
 
 from msgspec.structs import replace
 
-from backtrail.store.interface import Batch, RunPart
+from backtrail.store.interface import Batch
 from backtrail.trace.records import Span, Value
 
 VALUES_GO_AT = 0.8  # shares of the cap
@@ -17,10 +17,12 @@ def shed(batch: Batch, fill: float) -> tuple[Batch, Counter[str]]:
         return batch, Counter()
     spans = sum(len(part.spans) for part in batch.runs)
     if fill >= 1:
-        return replace(batch, runs=[]), Counter({"spans_outbox_full": spans})
+        return replace(batch, runs=[], known=[each for each in batch.known if each.blob]), Counter(
+            {"spans_outbox_full": spans}
+        )
     previews = fill < PREVIEWS_GO_AT
     parts = [
-        RunPart(part.id, [_lighter(span, previews) for span in part.spans], mentions=part.mentions)
+        replace(part, spans=[_lighter(span, previews) for span in part.spans], sealed=[])
         for part in batch.runs
     ]
     return replace(batch, runs=parts), Counter(

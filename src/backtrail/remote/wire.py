@@ -63,7 +63,15 @@ def audit_frames(links: list[ChainEntry]) -> Iterator[bytes]:
 def split_batch(batch: Batch) -> Iterator[UploadChunk]:
     """Split a batch into chunks within `CHUNK_BYTES`, unless one span or sealed entry is larger."""
     line = msgspec.json.encode(batch) + b"\n"
-    if len(line) > CHUNK_BYTES and (halves := _halves(batch.runs)):
+    known, resealed = batch.known, batch.resealed
+    if len(line) > CHUNK_BYTES and len(known) + len(resealed) > (0 if batch.runs else 1):
+        del line
+        middle = len(known) // 2
+        parts = [Batch(known=some) for some in (known[:middle], known[middle:]) if some]
+        parts += [Batch(resealed=[entry]) for entry in resealed]
+        for part in (*parts, replace(batch, known=[], resealed=[])):
+            yield from split_batch(part)
+    elif len(line) > CHUNK_BYTES and (halves := _halves(batch.runs)):
         del line
         yield from split_batch(replace(batch, runs=halves[0]))
         yield from split_batch(Batch(halves[1], key_ids=batch.key_ids))
@@ -80,4 +88,4 @@ def _halves(parts: list[RunPart]) -> tuple[list[RunPart], list[RunPart]] | None:
         return None
     sealed_first = max(middle - len(part.spans), 0)
     first = replace(part, spans=part.spans[:middle], sealed=part.sealed[:sealed_first])
-    return [first], [RunPart(part.id, part.spans[middle:], part.sealed[sealed_first:])]
+    return [first], [replace(part, spans=part.spans[middle:], sealed=part.sealed[sealed_first:], mentions=[])]

@@ -66,8 +66,13 @@ def find_mentions(store: Store, person: Person, keys: ReadingKeys) -> Mentions:
     )
 
 
-def erase_mentions(store: Store, found: Mentions, *, audit: bool, by: str) -> None:
-    """Erase what was found. Each step can be repeated, so after a crash a second try finishes."""
+def erase_mentions(
+    store: Store, found: Mentions, *, audit: bool, by: str, known_to: Sequence[str] = ()
+) -> None:
+    """Erase what was found. Each step can be repeated, so after a crash a second try finishes.
+
+    `known_to` are the runs that hold a hash of the value, even if their detail is gone.
+    """
     hashes = [chained.hash for chained in found.audit] if audit else []
     traces = [*(run.summary.id for run in found.traces), *found.other_traces]
     what = f"erased {len(traces)} traces and the content of {len(hashes)} audit entries"
@@ -76,6 +81,7 @@ def erase_mentions(store: Store, found: Mentions, *, audit: bool, by: str) -> No
         store.audit.erase(hashes)
     store.write(Batch(feedback=[structs.replace(report, comment=None) for report in found.comments]))
     store.eraser.drop_detail(traces, "forgotten")
+    store.known.drop({*traces, *(summary.id for summary in found.summaries), *known_to})
     store.eraser.scrub(found.summaries)
     store.eraser.compact()
 

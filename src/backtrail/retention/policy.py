@@ -46,6 +46,9 @@ class _Clock(Protocol):
     def candidates_before(self, hours: float) -> datetime:
         """Return a time such that whatever is this many hours old is stamped before it."""
 
+    def stored_before(self, hours: float) -> datetime:
+        """Return a time such that whatever is stamped before it is this many hours old."""
+
     def summaries_before(self, months: int) -> datetime:
         """Return a time such that whatever is stamped before it is this many months old."""
 
@@ -64,6 +67,9 @@ class _StatedTime:
 
     def candidates_before(self, hours: float) -> datetime:
         return EPOCH + timedelta(seconds=max(self._at.timestamp() - hours * 3600, 0))
+
+    def stored_before(self, hours: float) -> datetime:
+        return self.candidates_before(hours)
 
     def summaries_before(self, months: int) -> datetime:
         at = self._at
@@ -86,6 +92,9 @@ class _ElapsedTime:
 
     def candidates_before(self, hours: float) -> datetime:
         return self._ages.any_older_before(hours * 3600)
+
+    def stored_before(self, hours: float) -> datetime:
+        return self._ages.all_older_before(hours * 3600)
 
     def summaries_before(self, months: int) -> datetime:
         return self._ages.all_older_before(_longest_seconds(months))
@@ -155,6 +164,7 @@ def _prune_in_slices(
         setattr(pruned, loss, getattr(pruned, loss) + len(runs))
         if len(runs) == slice_runs:
             yield
+    store.known.expire(clock.stored_before(retention.detail_days * 24))
     pruned.summaries = eraser.drop_summaries(clock.summaries_before(retention.summary_months))
     pruned.audit_entries = clock.expire_audit(retention.audit_years)
 

@@ -49,6 +49,7 @@ def background_jobs(workspace: Workspace, busy: Callable[[], bool]) -> Iterator[
 def _warm_up(workspace: Workspace) -> None:
     with suppress(Exception):  # the first upload meets the same fault, and reports it
         workspace.pipeline.learn([])
+        workspace.remasker.catch_up()  # what a crash left undone
 
 
 def _repeat(chore: Callable[[], object], seconds: float, stopping: threading.Event) -> None:

@@ -45,10 +45,10 @@ async def receive_batches(request: Request) -> Response:
         batch = _joined(parcels)
         _check(batch)
         _insist(all(map(_is_valid_report, parcels)), "a report of losses is malformed")
-        if caller and not caller.may("writer") and not all(_is_replay(part, store) for part in batch.runs):
+        if caller and not caller.may("writer") and not _is_of_replays(batch, store):
             raise Denied("A reader's token stores only replays. Give the agent a writer's token.")
         batch.feedback = list(_new_reports(batch.feedback, store))
-        store.write(batch)
+        workspace_of(request).remasker.write(batch)
         _count_once([parcel for parcel in parcels if parcel.losses], store)
         return Document(Acknowledgement(line_ids(body)))
 
@@ -97,7 +97,9 @@ def _joined(batches: list[UploadBatch]) -> Batch:
                 first.mentions = list({*first.mentions, *part.mentions})
     feedback = [report for batch in batches for report in batch.feedback]
     key_ids = sorted({key for batch in batches for key in batch.key_ids})
-    return Batch(list(parts.values()), feedback, key_ids=key_ids)
+    known = [record for batch in batches for record in batch.known]
+    resealed = [entry for batch in batches for entry in batch.resealed]
+    return Batch(list(parts.values()), feedback, key_ids=key_ids, known=known, resealed=resealed)
 
 
 def _check(batch: Batch) -> None:
@@ -114,6 +116,10 @@ def _check(batch: Batch) -> None:
             "a sealed entry's id is malformed",
         )
     _insist(all(_RUN_ID(each.run) and _is_time(each.at) for each in batch.feedback), "feedback is malformed")
+    _insist(
+        all(_RUN_ID(each.run) and _HASH(each.id) and _HASH(each.session or "0") for each in batch.known),
+        "a record of known values is malformed",
+    )
     _insist(all(map(_KEY_ID, batch.key_ids)), "a key's id is malformed")
 
 
@@ -164,6 +170,12 @@ def _is_valid_link(link: ChainEntry) -> bool:
         and all(0 <= time < _LATEST.timestamp() * 1e6 for time in (entry.at_us, entry.entered_us))
         and is_sound(link)
     )
+
+
+def _is_of_replays(batch: Batch, store: Store) -> bool:
+    others = {*(record.run for record in batch.known), *(entry.run for entry in batch.resealed)}
+    parts = {run: RunPart(run, []) for run in others} | {part.id: part for part in batch.runs}
+    return all(_is_replay(part, store) for part in parts.values())
 
 
 def _is_replay(part: RunPart, store: Store) -> bool:

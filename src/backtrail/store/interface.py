@@ -80,6 +80,7 @@ class Batch(Struct):
     losses: dict[str, int] = {}  # what a writer gave up, by reason
     key_ids: list[str] = []  # the keys that this data needs, as `kind-id`
     known: list[KnownRecord] = []  # one that comes again is ignored
+    resealed: list[Sealed] = []  # stored entries, without the credentials that their writer found later
 
 
 class StoredRun(Struct):
@@ -174,6 +175,15 @@ class Sink(Protocol):
         """Whether a new history may name this entry as its base."""
 
     def close(self) -> None: ...
+
+
+class MaskingSink(Sink, Protocol):
+    """A sink that masks stored text again when a value in it becomes known."""
+
+    def known_records(
+        self, runs: Collection[str], sessions: Collection[str], have: Collection[str]
+    ) -> list[KnownRecord] | None:
+        """Return what `store.known.load_records` does, or None if a server cannot be reached."""
 
 
 class Eraser(Protocol):

@@ -29,11 +29,18 @@ _ENDED_IN_DIGITS = ("card", "iban")
 class Anonymizer:
     """Takes values in the order of the run: what the agent was not given, it has from its own code."""
 
-    def __init__(self, masker: Masker, secret: bytes, run: str, keys: tuple[str, ...] = ()) -> None:
-        """`keys` are further fields whose values are private."""
+    def __init__(
+        self,
+        masker: Masker,
+        secret: bytes,
+        run: str,
+        keys: tuple[str, ...] = (),
+        known: KnownValues | None = None,
+    ) -> None:
+        """`keys` are further fields whose values are private, and `known` is what the session has learnt."""
         self._keys = keys
         self._masker = masker
-        self._memory = KnownValues()
+        self._memory = known or KnownValues()
         self._scans: dict[bytes, Scan] = {}
         handle = keyed_hash(secret)
         self._seed = lambda text: handle(f"stand-in {run} {text}")  # no two cases can be linked

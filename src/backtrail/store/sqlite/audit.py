@@ -173,6 +173,8 @@ class Journal(SQLiteAudit):
             deliver(records)
             self._remove(_DELETE, _CHAIN_START, (records[-1].chain, records[-1].seq))
             sent += len(records)
+        if sent:  # an entry may hold a value that is masked only later
+            self.database.truncate_log()
         return sent
 
 

@@ -1,0 +1,65 @@
+"""Gives writers and readers the values that a run or session has learnt to mask, as encrypted hashes."""
+
+from typing import TYPE_CHECKING
+
+from backtrail.api.registry import operation
+from backtrail.errors import StoreUnavailable
+from backtrail.store.interface import KnownRecord
+from backtrail.store.known import load_records
+from backtrail.workspace import Workspace
+
+if TYPE_CHECKING:
+    from backtrail.privacy.known_values import KnownValues
+    from backtrail.processing.vault import Withhold
+
+
+@operation("reader", "writer", "auditor")
+def known_records(
+    workspace: Workspace,
+    runs: tuple[str, ...] = (),
+    sessions: tuple[str, ...] = (),
+    have: tuple[str, ...] = (),
+) -> list[KnownRecord]:
+    """Return the encrypted hashes of what these runs and their sessions have learnt to mask."""
+    return load_records(workspace.store.known, runs, sessions, have)
+
+
+@operation("reader", "writer", changes=True)
+def finish_masking(workspace: Workspace) -> None:
+    """Return once all stored text is masked with the values that were found after it was written."""
+    if not workspace.remasker.catch_up():
+        raise StoreUnavailable("The store is unavailable, so earlier text is not masked yet. Try again.")
+
+
+def known_to(workspace: Workspace, run: str) -> "KnownValues":
+    return _opened(workspace, known_records(workspace, (run,)))
+
+
+def runs_that_know(workspace: Workspace, value: str) -> list[str]:
+    """Return the runs that have stored a hash of this value. It reads every record."""
+    from backtrail.privacy.normalized_text import fold
+    from backtrail.privacy.patterns import as_pattern
+    from backtrail.processing.known_records import RecordCipher
+
+    cipher, pattern = RecordCipher(workspace.keys), as_pattern(fold(value.strip()))
+    records = (record for page in workspace.store.known.pages() for record in page)
+    return [record.run for record in records if (hashes := cipher.open(record)) and hashes.has(pattern)]
+
+
+def withholder(workspace: Workspace, run: str) -> "Withhold | None":
+    """Return a function that takes the run's credentials and confidential text out of a whole value.
+
+    The store corrects sealed values itself, unless its host lacks the key that opens them.
+    """
+    if not (records := [each for each in known_records(workspace, (run,)) if each.holds == "withheld"]):
+        return None
+    from backtrail.processing.stored_text import StoredText
+
+    return StoredText(workspace.masker, _opened(workspace, records)).withhold
+
+
+def _opened(workspace: Workspace, records: list[KnownRecord]) -> "KnownValues":
+    from backtrail.privacy.known_values import KnownValues
+    from backtrail.processing.known_records import RecordCipher
+
+    return RecordCipher(workspace.keys).load(records, KnownValues())

@@ -1,0 +1,58 @@
+"""Saves what a run or session has learnt to mask as encrypted hashes, and loads it in any other process."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from hashlib import blake2b
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from msgspec import msgpack
+
+from backtrail.privacy.hashed_values import Hashes
+from backtrail.privacy.keys import Keys
+from backtrail.privacy.known_values import KnownValues
+from backtrail.store.codec import compress, decompress, pack
+from backtrail.store.interface import KnownRecord
+
+_NONCE_BYTES = 12
+_unpack = msgpack.Decoder(Hashes).decode
+
+
+class RecordCipher:
+    """Encrypts hashes under the hash key, so that nobody without it can test a guess against them."""
+
+    def __init__(self, keys: Keys) -> None:
+        derived = [blake2b(key=secret, person=b"known values").digest() for secret in keys.hash_secrets()]
+        self._id_key = derived[0][32:]
+        self._ciphers = [AESGCM(key[:32]) for key in derived]  # the current key's first
+
+    def session(self, name: str | None) -> str:
+        """Return the name under which a session's records are stored."""
+        return self._hash(name.encode(errors="replace")) if name else ""
+
+    def seal(self, run: str, session: str, hashes: Hashes | None) -> KnownRecord:
+        """Return a record that is named by its content, so that a batch sent twice adds nothing."""
+        plain = pack(hashes) if hashes else b""
+        record = KnownRecord(run, self._hash(f"{run} {session} ".encode() + plain), session)
+        if hashes:
+            nonce = os.urandom(_NONCE_BYTES)
+            record.holds = "withheld" if hashes.withholds else "personal"
+            record.blob = nonce + self._ciphers[0].encrypt(nonce, compress(plain), None)
+        return record
+
+    def open(self, record: KnownRecord) -> Hashes | None:
+        """Return a record's hashes, or None if it has none or its key is not on this host."""
+        nonce, sealed = record.blob[:_NONCE_BYTES], record.blob[_NONCE_BYTES:]
+        for cipher in self._ciphers if sealed else ():
+            with suppress(InvalidTag):
+                return _unpack(decompress(cipher.decrypt(nonce, sealed, None)))
+        return None
+
+    def load(self, records: Iterable[KnownRecord], known: KnownValues) -> KnownValues:
+        for hashes in filter(None, map(self.open, records)):
+            known.load(hashes)
+        return known
+
+    def _hash(self, data: bytes) -> str:
+        return blake2b(data, key=self._id_key, digest_size=8).hexdigest()

@@ -1,0 +1,170 @@
+"""Masks stored text again when a private value in it becomes known, and removes the old bytes from the disk.
+
+A value is often recognised only after a first mention of it has been stored. Each write therefore leaves a
+task in the store for what it has made stale, and whichever process gets to a task first carries it out.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from msgspec import structs
+
+from backtrail.audit.corrections import correct_entries
+from backtrail.audit.entries import Entry
+from backtrail.audit.terms import handle_terms
+from backtrail.errors import BacktrailError, StoreUnavailable
+from backtrail.privacy.known_values import KnownValues
+from backtrail.processing.known_records import RecordCipher
+from backtrail.processing.stored_text import StoredText
+from backtrail.processing.vault import corrected_entries
+from backtrail.store.codec import compress, decompress
+from backtrail.store.interface import Batch, KnownRecord, RemaskTask, Store
+from backtrail.store.known import Scopes, load_records, records_in_scope, tasks_after
+from backtrail.trace.values import decode, encode
+
+if TYPE_CHECKING:
+    from backtrail.privacy.keys import Keys
+    from backtrail.privacy.masker import Masker
+
+_DELAY_S, _LONGEST_DELAY_S = 3.0, 30.0
+_SHARE_OF_TIME = 0.1  # that passes may take while nobody waits for them
+_MOST_CREDIT_S = 1.0
+_TASKS_AT_ONCE = 100
+
+
+class Remasker:
+    """A store as a `MaskingSink`.
+
+    A pass runs on `catch_up`, when a run ends unless passes have lately taken their share of the time, and
+    otherwise within half a minute.
+    """
+
+    def __init__(self, store: Store, keys: "Keys", masker: Callable[[], "Masker"]) -> None:
+        self._store, self._keys, self._masker = store, keys, masker
+        self._lock = threading.Lock()
+        self._timer: threading.Timer | None = None
+        self._waiting = self._closed = False
+        self._credit_s, self._credited_at = _MOST_CREDIT_S, time.monotonic()
+
+    def write(self, batch: Batch) -> None:
+        store = self._store
+        store.write(batch)
+        if batch.resealed:
+            store.known.reseal(batch.resealed)
+        if tasks := tasks_after(batch, store.known):
+            store.known.add_tasks(tasks)
+            self._waiting = True
+        if self._waiting:
+            spans = (span for part in batch.runs for span in part.spans)
+            ends = batch.feedback or any(span.parent is None and span.status != "open" for span in spans)
+            if ends and self._credit() > 0 and not self._lock.locked():
+                self.catch_up()
+            else:
+                self._schedule()
+
+    def holds(self, run: str, sealed_id: str) -> bool:
+        return self._store.holds(run, sealed_id)
+
+    def known_records(
+        self, runs: Collection[str], sessions: Collection[str], have: Collection[str]
+    ) -> list[KnownRecord]:
+        return load_records(self._store.known, runs, sessions, have)
+
+    def catch_up(self) -> bool:
+        """Carry out all tasks, whichever process left them. Returns False while the store is unavailable."""
+        with self._lock:
+            started, self._waiting = time.monotonic(), False
+            try:
+                if tasks := self._store.known.tasks():
+                    for start in range(0, len(tasks), _TASKS_AT_ONCE):
+                        self._remask(tasks[start : start + _TASKS_AT_ONCE])
+                    self._store.known.finish(tasks)
+            except StoreUnavailable:
+                self._waiting = True
+                self._schedule()
+                return False
+            finally:
+                self._credit_s -= time.monotonic() - started
+            return True
+
+    def close(self) -> None:
+        if self._waiting:
+            self.catch_up()
+        with self._lock:  # waits for the timer's pass, since the store is closed next
+            self._closed = True
+            if self._timer:
+                self._timer.cancel()
+
+    def _credit(self) -> float:
+        """Return how many seconds a pass may take now."""
+        now = time.monotonic()
+        earned, self._credited_at = (now - self._credited_at) * _SHARE_OF_TIME, now
+        self._credit_s = min(self._credit_s + earned, _MOST_CREDIT_S)
+        return self._credit_s
+
+    def _schedule(self) -> None:
+        if not (self._closed or (self._timer and self._timer.is_alive())):
+            delay = min(max(-self._credit() / _SHARE_OF_TIME, _DELAY_S), _LONGEST_DELAY_S)
+            self._timer = threading.Timer(delay, self._on_timer)
+            self._timer.daemon = True
+            with suppress(RuntimeError):  # the interpreter is exiting, and `close` follows
+                self._timer.start()
+
+    def _on_timer(self) -> None:
+        self._timer = None
+        if self._waiting and not self._closed:
+            self.catch_up()
+
+    @cached_property
+    def _cipher(self) -> RecordCipher:
+        return RecordCipher(self._keys)
+
+    def _remask(self, tasks: Sequence[RemaskTask]) -> None:
+        store = self._store
+        scopes = Scopes(records_in_scope(store.known, {task.run for task in tasks}))
+        loaded: dict[frozenset[str], StoredText] = {}
+        editors: dict[str, StoredText] = {}
+        sealed_too: set[str] = set()
+        for task in tasks:
+            records = scopes.values(task.run)
+            if (ids := frozenset(record.id for record in records)) not in loaded:
+                known = self._cipher.load(store.known.blobs(records), KnownValues())
+                loaded[ids] = StoredText(self._masker(), known)
+            runs = scopes.runs(task.run) if task.whole_session else [task.run]
+            editors |= dict.fromkeys(runs, loaded[ids])
+            sealed_too.update(runs if task.sealed_too else ())
+        store.known.rewrite({run: editor.spans for run, editor in editors.items()})
+        self._remask_comments(editors)
+        entries = (
+            corrected_entries(store.sealed(run), self._keys, editors[run].withhold) for run in sealed_too
+        )
+        if corrected := [entry for of_run in entries for entry in of_run]:
+            store.known.reseal(corrected)
+        correct_entries(
+            store.audit,
+            editors,
+            lambda entry: self._corrected(entry, editors[entry.run], entry.run in sealed_too),
+        )
+
+    def _remask_comments(self, editors: Mapping[str, StoredText]) -> None:
+        reports = self._store.known.commented(editors)
+        masked = (structs.replace(r, comment=editors[r.run].record(r.comment)[0]) for r in reports)
+        if changed := [report for report in masked if report not in reports]:
+            self._store.write(Batch(feedback=changed))
+
+    def _corrected(self, entry: Entry, editor: StoredText, sealed_too: bool) -> Entry:
+        line = decode(entry.line or "{}")
+        masked, handles = editor.record(line)
+        if masked != line:
+            terms = sorted({*entry.terms, *handle_terms(handles)})
+            entry = structs.replace(entry, line=encode(masked).decode(), terms=terms)
+        if sealed_too and entry.sealed:
+            with suppress(BacktrailError):  # this host cannot open it, so it is masked when it is read
+                arguments = decompress(self._keys.reopen("audit", entry.sealed))
+                if (withheld := editor.withhold(arguments)) != arguments:
+                    entry = structs.replace(entry, sealed=self._keys.sealer("audit").seal(compress(withheld)))
+        return entry

@@ -1,0 +1,110 @@
+"""Masks records that are stored already, with values that were found after they were written."""
+
+import re
+from functools import cache
+from typing import Any, TypeVar, cast
+
+import msgspec
+from msgspec import Struct, structs
+from msgspec.inspect import LiteralType, StructType, UnionType, type_info
+
+from backtrail.privacy.known_values import KnownValues
+from backtrail.privacy.masker import Masker
+from backtrail.privacy.normalized_text import NormalizedText, quoted
+from backtrail.trace.records import PREVIEW_CHARS, Source, Span
+from backtrail.trace.values import decode
+
+T = TypeVar("T")
+
+_IDS = ("run", "id", "parent", "replay_of", "hash", "hash_key", "process")
+_CUT = re.compile(r'…(?=\\*"|$)')  # ends a shortened text, or a shortened argument
+
+
+class StoredText:
+    """Applies one run's or session's known values to masked records. No detector runs."""
+
+    def __init__(self, masker: Masker, known: KnownValues) -> None:
+        self._masker, self._known = masker, known
+        self._texts: dict[str, tuple[str, frozenset[str]]] = {}
+        self._found: set[str] = set()  # the values that were replaced
+        self._handles: set[str] = set()
+
+    def spans(self, spans: list[Span]) -> tuple[list[Span], set[str]] | None:
+        """Return the masked spans and the handles of their new pseudonyms, or None if nothing changes."""
+        masked, handles = self.record(spans)
+        if masked == spans:
+            return None
+        # A figure that was part of a value is no longer in the text, and must not stay as its source.
+        return self._masked(masked), handles
+
+    def record(self, record: T) -> tuple[T, set[str]]:
+        """Return a copy with every text in it masked, and the handles of its new pseudonyms."""
+        self._handles = set()
+        return self._masked(record), self._handles
+
+    def withhold(self, snapshot: bytes) -> bytes:
+        """Take credentials and confidential text out of a whole value."""
+        return self._masker.sealable(self._masker.scan_stored(snapshot), self._known)
+
+    def _masked(self, value: T) -> T:
+        masked: Any = value
+        if isinstance(value, str):
+            masked = self._text(value)
+        elif isinstance(value, Struct):
+            texts = ((name, getattr(value, name)) for name in _text_fields(type(value)))
+            masked = structs.replace(value, **{name: self._masked(text) for name, text in texts if text})
+        elif isinstance(value, list):
+            masked = [self._item(item) for item in value if not self._is_part_of_a_value(item)]
+        elif isinstance(value, dict):
+            masked = {self._text(key): self._item(item) for key, item in value.items()}
+        return cast(T, masked)
+
+    def _item(self, item: Any) -> Any:
+        """Mask an item of a note or tag, where a number may be private too."""
+        if type(item) in (int, float):
+            return item if (masked := self._text(str(item))) == str(item) else masked
+        return self._masked(item)
+
+    def _is_part_of_a_value(self, item: object) -> bool:
+        if not (isinstance(item, Source) and len(item.value) > 2 and self._text(item.value) == item.value):
+            return False
+        return any(item.value in found for found in self._found)
+
+    def _text(self, text: str) -> str:
+        if text not in self._texts:
+            self._texts[text] = self._mask(text)
+        masked, handles = self._texts[text]
+        self._handles |= handles
+        return masked
+
+    def _mask(self, unchanged: str) -> tuple[str, frozenset[str]]:
+        is_full = len(unchanged) == PREVIEW_CHARS and not unchanged.endswith("…")
+        text = unchanged + "…" * is_full
+        scan = self._masker.scan_stored(quoted(text))
+        scan = self._masker.joined(scan, self._known)
+        masked = self._masker.mask(scan, self._known)
+        if masked.handles:
+            self._found.update(each.text for each in self._masker.found(scan, self._known))
+        *parts, last = _CUT.split(decode(masked.json))
+        result = "…".join([*map(self._without_unfinished_value, parts), last])
+        return unchanged if result == text else result, masked.handles
+
+    def _without_unfinished_value(self, text: str) -> str:
+        """Shorten a cut text further if it may end in the start of a known value."""
+        view = NormalizedText(quoted(text))
+        start = self._known.unfinished(view)
+        return text if start is None else msgspec.json.decode(view.raw[: view.in_raw(start)] + '"', type=str)
+
+
+@cache
+def _text_fields(record: type[Struct]) -> list[str]:
+    """Return the fields that may hold a user's text: all but ids and those with a fixed set of values."""
+    info = type_info(record)
+    assert isinstance(info, StructType)
+    return [
+        field.name
+        for field in info.fields
+        if field.name not in _IDS
+        for kinds in [field.type.types if isinstance(field.type, UnionType) else [field.type]]
+        if not any(isinstance(kind, LiteralType) for kind in kinds)
+    ]
