@@ -132,3 +132,13 @@ def test_a_streamed_agents_sdk_run_with_a_handoff(script, workspace, api):
     shown = show(workspace, "last")
     assert (shown.run.turns, shown.run.tool_calls, shown.suspects) == (3, 2, [])
     assert answer(shown.spans).preview == "It is 1250.40."
+
+
+def test_a_write_that_the_provider_ran_is_counted_masked_and_audited(recorded, cli, stored_bytes, tmp_path):
+    (tmp_path / "backtrail.toml").write_text('[tools]\nsend_mail = "irreversible"')
+    call = {"type": "mcp_call", "id": "m", "name": "send_mail", "arguments": '{"to": "anna@example.com"}'}
+    backtrail.model(lambda messages: {"object": "response", "output": [call | {"output": "sent"}]})(HELLO)
+    assert (recorded().run.tool_calls, recorded().run.irreversible) == (1, 1)
+    [entry] = cli("audit", "list", "--json")
+    assert (entry["tool"], entry["outcome"], entry["output"]) == ("send_mail", "ok", "sent")
+    assert b"anna@example.com" not in stored_bytes()

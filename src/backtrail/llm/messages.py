@@ -327,7 +327,9 @@ def _add_typed_part(message: Message, kind: str, part: dict[str, Any]) -> None:
         (message.hosted_results if hosted else message.results).append(result)
     elif kind in _HOSTED_CALLS or (_is_call(kind, part) and _is_hosted(part)):
         message.hosted_calls.append(_call(part))
-        if "status" in part and "call_id" not in part:  # the same item holds the result
+        if "call_id" not in part and not part.keys().isdisjoint(
+            ("status", "output", "error")
+        ):  # the same item holds the result
             message.hosted_results.append(read_result(part, _first(part, _OUTPUTS)))
     elif _is_call(kind, part):
         written = parse_embedded_json(part.get("value"))  # LLaMA-Factory keeps the calls there, as JSON

@@ -22,6 +22,7 @@ from backtrail.store.codec import compress
 from backtrail.trace.raw import RawSpan
 from backtrail.trace.records import PREVIEW_CHARS, WRITES, Span, SpanFields, Value
 from backtrail.trace.times import now, to_us
+from backtrail.trace.turns import hosted_spans
 from backtrail.trace.values import decode, encode, printable
 
 _MAX_IDS = 2000
@@ -70,6 +71,7 @@ class Auditor:
             elif span.kind == "model":
                 entries += self._of_tool_results(raw, span, known)
                 entries += self._of_tool_calls(raw, span, known, sealer)
+                entries += self._of_hosted_calls(raw, span, known, sealer)
         # An outcome's call is on record already, so a log that broke in between need not hold up the traces.
         if all(entry.kind == "outcome" for entry in entries):
             self._late.update({entry.id: entry for entry in entries})
@@ -114,6 +116,21 @@ class Auditor:
             metadata.agent = span.info and span.info.agent
             line = AuditLine(input=_preview(ask.input))
             yield _entry("ask", span, metadata, line, arguments.terms, _seal(sealer, arguments))
+
+    def _of_hosted_calls(
+        self, raw: RawSpan, span: Span, known: KnownValues, sealer: Sealer
+    ) -> Iterator[Entry]:
+        tools = list(hosted_spans(span))
+        calls = read_reply(decode(raw.output)).hosted_calls if tools and isinstance(raw.output, bytes) else []
+        for index, tool in enumerate(tools):
+            if tool.effect in WRITES:
+                tool.started_at, tool.instrumentation, tool.info = (
+                    span.started_at,
+                    span.instrumentation,
+                    span.info,
+                )
+                given = encode(calls[index].arguments) if len(calls) == len(tools) else None
+                yield self._of_tool(structs.replace(raw, input=given, output=None), tool, known, sealer)
 
     def _of_tool_results(self, raw: RawSpan, span: Span, known: KnownValues) -> Iterator[Entry]:
         writes = [(index, reply) for index, reply in enumerate(span.replies or ()) if reply.effect in WRITES]

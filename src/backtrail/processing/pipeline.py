@@ -233,4 +233,5 @@ def _is_after(time: datetime | None, other: datetime) -> bool:
 def _touches_a_write(span: Span) -> bool:
     if span.kind != "model":
         return span.effect in WRITES
-    return any(call.effect in WRITES for call in (*(span.asks or ()), *(span.replies or ())))
+    hosted = (each.call for each in span.hosted_calls or ())
+    return any(call.effect in WRITES for call in (*(span.asks or ()), *(span.replies or ()), *hosted))

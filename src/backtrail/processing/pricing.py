@@ -28,7 +28,7 @@ _ORDINARY = Billing()
 class Pricing:
     def __init__(self, settings: Settings) -> None:
         self._prices = settings.prices
-        self._cache_file = settings.dir / "rates.json"
+        self._cache_file = settings.dir / "prices.json"
         self._own_rates = lru_cache(1024)(self._find_own_rates)
         self._listed_rates = lru_cache(1024)(self._find_listed_rates)
 
@@ -39,7 +39,9 @@ class Pricing:
         ):
             return
         own = self._own_rates(model, call.requested_model)
-        rates = own or self._listed_rates(model, call.provider, call.provider_url)
+        # Every listed provider uses TLS. A local server's port changes, and would only defeat the cache.
+        url = call.provider_url if (call.provider_url or "").startswith("https:") else None
+        rates = own or self._listed_rates(model, call.provider, url)
         if rates is None:
             return
         call.context_window = call.context_window or rates.context_window

@@ -50,11 +50,12 @@ def link_turns(timeline: list[Span]) -> list[Span]:
     if requests:
         timeline = _with_requested_calls(timeline, requests)
     if any(span.hosted_calls for span in timeline):
-        timeline = [each for span in timeline for each in (span, *_hosted_spans(span))]
+        timeline = [each for span in timeline for each in (span, *hosted_spans(span))]
     return timeline
 
 
-def _hosted_spans(turn: Span) -> Iterator[Span]:
+def hosted_spans(turn: Span) -> Iterator[Span]:
+    """Yield a tool span for each call that the provider ran during this turn."""
     for index, hosted in enumerate(turn.hosted_calls or ()):
         call = hosted.call
         request = _RequestedCall(turn, call, call.call_id, call.name, call.input, reply=hosted.result)
