@@ -107,7 +107,7 @@ def mlflow_span(number, kind, inputs, outputs, **more):
 
 
 def test_an_mlflow_trace(workspace):
-    call = {"chat.tokenUsage": USAGE, "llm.model": "gpt-4o"}
+    call = {"chat.tokenUsage": USAGE | {"cache_read_input_tokens": 40}, "llm.model": "gpt-4o"}
     messages = chat()
     spans = [
         mlflow_span(1, "AGENT", {"question": "Where?"}, "Done."),
@@ -205,9 +205,9 @@ def claude_code_log(session="s"):
         for number, message in enumerate(messages)
     ]
     return [
-        {"type": "summary", "leafUuid": "x"},
-        *lines[:3],
         {"type": "novel", "sessionId": session},
+        *lines[:3],
+        {"type": "summary", "leafUuid": "x"},
         *lines[3:],
     ]
 

@@ -16,6 +16,8 @@ app = typer.Typer()
 _CURES = {
     "queue_full": "The agent made spans faster than they could be stored. Raise BACKTRAIL_QUEUE_MB.",
     "store_unavailable": "A process ended while the store could not be written.",
+    "too_large": "Make the exporter send smaller batches (OTEL_BSP_MAX_EXPORT_BATCH_SIZE).",
+    "unreadable": "The exporter's log has the server's reason.",
     "masking_failed": "They are kept as size and hash only.",
 }
 

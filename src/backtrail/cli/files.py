@@ -1,4 +1,4 @@
-"""`import` and `export`."""
+"""The `import` and `export` commands."""
 
 import io
 import os
@@ -19,8 +19,9 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-_SUFFIXES = (".gz", ".json", ".jsonl", ".ndjson", ".pb", ".binpb", ".traj", ".txt")
+_SUFFIXES = (".gz", ".csv", ".json", ".jsonl", ".ndjson", ".pb", ".binpb", ".traj", ".txt")
 _STANDARD_INPUT = Path("-")
+_SKIPPED_SHOWN = 20
 
 
 @app.command("import")
@@ -29,22 +30,22 @@ def import_files(
         list[Path], typer.Argument(metavar="FILE...", help="Plain or gzipped; - is standard input.")
     ],
     agent: Annotated[
-        str | None, typer.Option(help="The agent's name. By default, as the file says or is named.")
+        str | None, typer.Option(help="The agent's name. By default the one in the file, or the file's name.")
     ] = None,
     json: Json = False,
 ) -> None:
-    """Import chat transcripts, or traces from OTLP, Jaeger, Tempo or Langfuse."""
+    """Import chat transcripts, coding agents' logs, or traces from OTLP, Langfuse, LangSmith or MLflow."""
     from backtrail.ingest.files.importer import Importer
     from backtrail.workspace import Workspace
 
     for path in files:
         if path != _STANDARD_INPUT and (path.is_dir() or not os.access(path, os.R_OK)):
-            raise BacktrailError(f"{path} is not a file that can be read. Check its name and permissions.")
+            raise BacktrailError(f"Cannot read the file {path}. Check its name and permissions.")
     with Workspace() as workspace:
         importer = Importer(workspace, agent)
         for path in files:
             with _opened(path) as file:
-                importer.read(file, str(path), _agent_named_by(path))
+                importer.read(file, str(path), _default_agent(path))
     imported = importer.result
     if json:
         print_json(imported)
@@ -52,7 +53,7 @@ def import_files(
         _report(imported)
     if not imported.runs:
         why = f": {imported.skipped[0].why}" if imported.skipped else ""
-        raise BacktrailError(f"Nothing was imported{why}. docs/import.md lists the formats.")
+        raise BacktrailError(f"Nothing was imported{why}. docs/import.md describes the formats.")
 
 
 @contextmanager
@@ -71,15 +72,17 @@ def _opened(path: Path) -> Iterator[io.BufferedReader]:
             yield cast(io.BufferedReader, file)
 
 
-def _agent_named_by(path: Path) -> str:
+def _default_agent(path: Path) -> str:
     while path.suffix.lower() in _SUFFIXES:
         path = path.with_suffix("")
     return "imported" if path == _STANDARD_INPUT else path.name
 
 
 def _report(imported: "Imported") -> None:
-    for skipped in imported.skipped:
+    for skipped in imported.skipped[:_SKIPPED_SHOWN]:
         say(("Skipped ", "yellow"), f"{skipped.where}: {skipped.why}", stderr=True)
+    if more := imported.skipped[_SKIPPED_SHOWN:]:
+        say(("Skipped ", "yellow"), f"{len(more):,} more. Use --json to list them all.", stderr=True)
     if imported.runs:
         left_out = f", skipped {counted(len(imported.skipped), 'record')}" if imported.skipped else ""
         say(f"Imported {counted(len(imported.runs), 'run')}{left_out}.")
@@ -98,7 +101,7 @@ def export(
     ] = None,
     format: Annotated[
         Literal["otlp", "csv", "jsonl"] | None,
-        typer.Option(help="otlp: whole runs. csv, jsonl: summaries. By default as --output ends, or otlp."),
+        typer.Option(help="otlp: whole runs. csv, jsonl: summaries. The default follows --output's suffix."),
     ] = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="The file to write, in place of standard output.")
@@ -128,7 +131,7 @@ def export(
             chosen = exporting.every_run(
                 workspace, limit, agent=agent, failed=failed or None, since=since, until=until
             )
-        with _written(output) as stream:
+        with _output_file(output) as stream:
             exported = exporting.write(workspace, chosen, form, stream)
     if exported.expired:
         say(
@@ -142,8 +145,8 @@ def export(
 
 
 @contextmanager
-def _written(path: Path | None) -> Iterator[io.BufferedIOBase]:
-    """An export that fails leaves an earlier file of that name as it was."""
+def _output_file(path: Path | None) -> Iterator[io.BufferedIOBase]:
+    """Open the file to export to. If the export fails, an existing file of that name stays as it was."""
     if path is None:
         yield cast(io.BufferedIOBase, sys.stdout.buffer)
         return

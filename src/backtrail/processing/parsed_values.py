@@ -10,6 +10,8 @@ from backtrail.cache import LRUCache
 from backtrail.llm.messages import Message, is_history, read_message
 from backtrail.privacy.known_values import KnownValues
 from backtrail.privacy.masker import Masker, Scan
+from backtrail.processing.large_values import scan_head
+from backtrail.processing.vault import VAULT_LIMIT
 from backtrail.trace.raw import Snapshot
 from backtrail.trace.values import canonical, decode, encode, printable
 
@@ -172,7 +174,10 @@ class ValueParser:
         try:
             value = decode(snapshot)
             ordered = canonical(value)
-            scan = self._masker.scan(snapshot, keys) if self._masker else None
+            if self._masker and len(ordered) > VAULT_LIMIT:
+                scan = scan_head(self._masker, value, snapshot, keys)
+            elif self._masker:
+                scan = self._masker.scan(snapshot, keys)
         except Exception:  # what cannot be masked is kept as size and hash
             pass
         hasher = self._value_hash()

@@ -6,7 +6,7 @@ from typing import Any
 from backtrail.ingest.conventions.attributes import present, text
 from backtrail.ingest.files.conversations import FREE_TURN, Conversation, Entry, time_in
 from backtrail.ingest.files.records import Record
-from backtrail.llm.messages import read_message
+from backtrail.llm.messages import is_history, read_message
 from backtrail.trace.records import Failure, Stop
 from backtrail.trace.values import as_dict
 
@@ -15,9 +15,6 @@ _OPENING_LINES = {
     "summary": "leafUuid",
     "file-history-snapshot": "snapshot",
     "queue-operation": "operation",
-    "permission-mode": "permissionMode",
-    "custom-title": "customTitle",
-    "last-prompt": "sessionId",
     "progress": "uuid",
     "attachment": "uuid",
     "system": "subtype",
@@ -29,14 +26,17 @@ _STOPS: dict[str | None, Stop] = {"error_max_turns": "turns", "error_max_budget_
 def matches(line: dict[str, Any]) -> bool:
     if _has_message(line):
         return _session_of(line) is not None
-    return _OPENING_LINES.get(str(line.get("type")), "") in line
+    if _OPENING_LINES.get(str(line.get("type")), "") in line:
+        return True
+    # A setting or a title, such as `{"type": "custom-title", "sessionId": ..., "customTitle": ...}`
+    is_flat = len(line) <= 4 and not any(type(value) in (list, dict) for value in line.values())
+    return is_flat and line.keys() >= {"type", "sessionId"} and not is_history([line])
 
 
 def continues(line: dict[str, Any]) -> bool:
     """Return whether a line belongs to the log around it. New versions keep adding types of lines."""
-    return (
-        "type" in line and "messages" not in line and (_session_of(line) is not None or "messageId" in line)
-    )
+    has_messages = "messages" in line or "role" in as_dict(line.get("message"))
+    return "type" in line and not has_messages and (_session_of(line) is not None or "messageId" in line)
 
 
 def read(records: Iterable[Record]) -> Iterator[Record]:
@@ -48,8 +48,8 @@ def read(records: Iterable[Record]) -> Iterator[Record]:
                 yield from [session.record] if session else []
                 session = _Session(where, line)
             session.add(line)
-        elif session and line.get("type") == "result" and line.get("subtype") != "success":
-            session.chat.stop = _STOPS.get(text(line.get("subtype")), "error")
+        elif session:
+            session.add_other(line)
     yield from [session.record] if session else []
 
 
@@ -90,6 +90,11 @@ class _Session:
             words = read_message(entry.message).text
             self.chat.question = None if words.startswith(("<command-", "<local-command-")) else words
 
+    def add_other(self, line: dict[str, Any]) -> None:
+        self._lines.add(text(line.get("uuid")))
+        if line.get("type") == "result" and line.get("subtype") != "success":
+            self.chat.stop = _STOPS.get(text(line.get("subtype")), "error")
+
     def _add_reply(self, entry: Entry, failed: bool) -> None:
         """Each block of a reply has its own line, and only the last line's usage is complete."""
         message = entry.message
@@ -115,7 +120,10 @@ def _blocks(message: dict[str, Any]) -> list[Any]:
 
 
 def _has_message(line: dict[str, Any]) -> bool:
-    return line.get("type") in ("user", "assistant") and "role" in as_dict(line.get("message"))
+    return line.get("type") in ("user", "assistant") and as_dict(line.get("message")).keys() >= {
+        "role",
+        "content",
+    }
 
 
 def _session_of(line: dict[str, Any]) -> str | None:

@@ -22,6 +22,12 @@ _ATTRIBUTES = {
     "mlflow.trace.session": "session.id",
     "invocation_params": "llm.invocation_parameters",
 }
+# MLflow uses Anthropic's names, but unlike Anthropic it includes these tokens in its input count.
+_USAGE = {
+    "cache_read_input_tokens": "cache_read_tokens",
+    "cache_creation_input_tokens": "cache_write_tokens",
+    "cache_creation_input_tokens_above_1hr": "cache_write_1h_tokens",
+}
 
 
 def matches(record: dict[str, Any]) -> bool:
@@ -52,7 +58,7 @@ def _span(written: dict[str, Any], about_run: dict[str, Any]) -> RawSpan:
     if span.parent is None:
         span.attributes |= about_run
     kind = str(stated.get("mlflow.spanType")).upper().replace("CHAT_MODEL", "LLM")
-    usage = as_dict(stated.get("mlflow.chat.tokenUsage"))
+    usage = {_USAGE.get(name, name): n for name, n in as_dict(stated.get("mlflow.chat.tokenUsage")).items()}
     cost = amount(as_dict(stated.get("mlflow.llm.cost")).get("total_cost"))
     inputs, outputs = stated.get("mlflow.spanInputs"), stated.get("mlflow.spanOutputs")
     return function_span(span, kind, inputs, outputs, [usage | {"cost": cost}])
