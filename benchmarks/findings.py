@@ -8,12 +8,12 @@ from types import SimpleNamespace
 from backtrail.metrics.findings import AgentMetrics, rising, version_findings
 from backtrail.metrics.totals import summed
 from backtrail.store.interface import Rollup, RunScope
+from backtrail.store.periods import floor
 from backtrail.trace.counters import count_run
 from backtrail.trace.records import Rejection, Span, Summary
 from backtrail.trace.run_metrics import RunMetrics
 
 MONDAY = datetime(2026, 9, 21, tzinfo=UTC)
-_NO_STORE = SimpleNamespace(runs=lambda query: [])  # findings ask it for nothing but examples
 
 
 def one_run(random, at, forced_share, code, model):
@@ -37,16 +37,23 @@ def one_run(random, at, forced_share, code, model):
 
 def week(random, runs, forced_before, forced_after, releases):
     """The model changes in mid-week, and the code `releases` times, harmlessly."""
-    cells = {}
+    made = []
     for number in range(runs):
         part = number / runs
         at = MONDAY + timedelta(days=7 * part)
         share, model = (forced_before, "old") if part < 0.5 else (forced_after, "new")
         run = one_run(random, at, share, f"c{int(part * (releases + 1))}", model)
-        cells.setdefault((MONDAY + timedelta(days=int(7 * part)), run.cohort), []).append(run.tally)
-    traffic = AgentMetrics(
-        _NO_STORE, RunScope(), "day", [Rollup(*where, summed(some)) for where, some in cells.items()]
-    )
+        made.append((at, run))
+
+    def rollups(scope, grain):
+        periods = {}
+        for at, run in made:
+            if (scope.since or at) <= at < (scope.until or at + timedelta(1)):
+                periods.setdefault((floor(at, grain), run.cohort), []).append(run.tally)
+        return [Rollup(*where, summed(some)) for where, some in periods.items()]
+
+    store = SimpleNamespace(rollups=rollups, runs=lambda query: [])  # `runs` only gives examples
+    traffic = AgentMetrics(store, RunScope(), "day", rollups(RunScope(), "day"))
     return version_findings(traffic)[0] + list(rising(traffic))
 
 

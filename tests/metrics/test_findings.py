@@ -1,3 +1,4 @@
+import tracemalloc
 from pathlib import Path
 from random import Random
 
@@ -11,14 +12,23 @@ from tests.diagnosis.made import later, model, report, run, stored, tool
 
 
 def traffic(
-    first_second, forced, count=100, code="c1", name="m1", prompt="v1", tool_version="1", cost=0.01, **info
+    first_second,
+    forced,
+    count=100,
+    code="c1",
+    name="m1",
+    prompt="v1",
+    tool_version="1",
+    cost=0.01,
+    step=1,
+    **info,
 ):
     """`forced` runs in each hundred hit a brake."""
     return [
         run(
             model(model=name, prompt="answer", prompt_version=prompt, cost=cost),
             tool("find", fields={"version": tool_version}),
-            at=later(seconds=first_second + number),
+            at=later(seconds=first_second + number * step),
             version=code,
             root={"brake": "turns" if number * forced % 100 < forced else None},
             **info,
@@ -128,3 +138,76 @@ def test_the_demo_blames_the_worse_model_and_no_other_version(demo, cli):
     changes = [change for found in cli("signals", "--json")["findings"] for change in found["changes"]]
     assert [(change["subject"], change["after"]) for change in changes] == [("model", "scripted-support-v2")]
     assert "forced stops rose" in cli("signals").stdout
+
+
+def days(first, count, forced, runs=20, **versions):
+    """Traffic that is spread over each of some days."""
+    return [
+        spans
+        for day in range(first, first + count)
+        for spans in traffic((day * 24 - 12) * 3600, forced, runs, step=86400 / runs, **versions)
+    ]
+
+
+@pytest.mark.parametrize("lengths", [(4, 5, 3), (4, 5, 30), (40, 30, 2), (1, 1, 1)])
+@pytest.mark.parametrize("part", ["code", "name", "prompt", "tool_version"])
+def test_a_return_to_a_worse_version_is_a_finding_and_undoes_the_improvement(workspace, lengths, part):
+    first, second, third = lengths
+    stored(workspace.store, *days(0, first, 50, **{part: "1.0"}), *days(first, second, 0, **{part: "1.1"}))
+    assert len(signals(workspace).improvements) == 1
+    stored(workspace.store, *days(first + second, third, 50, **{part: "1.0"}))
+    found = signals(workspace)
+    (finding,) = found.findings
+    assert "1.0 again (was 1.1), forced stops rose from 0% to 50%" in finding.text
+    assert found.improvements == []
+    assert [(each.at, each.change.after) for each in found.releases] == [
+        (later(days=first, hours=-12), "1.1"),
+        (later(days=first + second, hours=-12), "1.0"),
+    ]
+
+
+def test_a_rollback_within_a_day_and_beside_a_straggler(workspace):
+    stored(workspace.store, *days(0, 5, 50, runs=48, code="1.0"))
+    for hour, (code, forced) in enumerate([("1.1", 0)] * 3 + [("1.0", 50)] * 2):
+        start = (5 * 24 - 12 + hour) * 3600
+        stored(workspace.store, *traffic(start, forced, 40, code=code), *traffic(start, 0, 1, code="1.0"))
+    assert "1.0 again (was 1.1)" in findings(workspace)[0].text
+
+
+def test_a_bad_release_that_was_rolled_back_says_when_it_ended(workspace):
+    stored(workspace.store, *days(0, 4, 0), *days(4, 3, 50, code="bad"), *days(7, 4, 0))
+    found = signals(workspace)
+    assert [finding.text.rpartition(". ")[2] for finding in found.findings] == [
+        "It was last in use on 2026-09-27."
+    ]
+    assert "c1 again (was bad), forced stops fell" in found.improvements[0].text
+
+
+@pytest.mark.parametrize(("of_canary", "of_baseline", "named"), [(50, 0, [["canary"]]), (50, 50, [])])
+def test_a_canary_is_compared_with_what_ran_beside_it(workspace, of_canary, of_baseline, named):
+    stored(workspace.store, *days(0, 10, 0, runs=40), *days(10, 4, of_baseline, runs=100))
+    stored(workspace.store, *days(10, 4, of_canary, runs=10, code="canary"), *days(14, 3, 0, runs=40))
+    assert blamed(workspace) == named
+    assert [each.change.after for each in signals(workspace).releases] == ["canary"]
+
+
+def test_releases_are_dated_and_ordered_in_a_long_range(workspace):
+    for first, count, code in ((0, 59, "a"), (59, 39, "b"), (98, 1, "z"), (99, 2, "c")):
+        stored(workspace.store, *days(first, count, 0, runs=2, code=code))
+    found = signals(workspace)
+    assert found.grain == "month"
+    assert [f"{each.at:%m-%d} {each.change.after}" for each in found.releases] == [
+        "11-19 b",
+        "12-28 z",
+        "12-29 c",
+    ]
+
+
+def test_memory_grows_in_step_with_the_number_of_versions(workspace):
+    stored(workspace.store, *(traffic(n * 60, 0, 1, prompt=f"v{n}")[0] for n in range(2000)))
+    tracemalloc.start()
+    try:
+        assert len(signals(workspace).releases) == 1999
+        assert tracemalloc.get_traced_memory()[1] < 30e6
+    finally:
+        tracemalloc.stop()

@@ -1,4 +1,4 @@
-"""Signals in the terminal."""
+"""Prints signals and findings in the terminal."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import islice
@@ -10,6 +10,7 @@ from rich.table import Table
 from backtrail.cli.output import console, say, styled
 from backtrail.metrics.results import Distribution, Histogram, Signals
 from backtrail.render.formatting import clipped, counted, dollars, number, percent, seconds
+from backtrail.store.periods import floor
 
 Wording = Callable[[float | None], str]
 _MOST_ROWS = 12
@@ -21,7 +22,7 @@ _TIME_FORMATS = {"hour": "%Y-%m-%d %H:00", "day": "%Y-%m-%d", "month": "%Y-%m"}
 
 def print_no_runs(filtered: bool) -> None:
     if filtered:
-        say("No run fits these filters. `backtrail runs` lists the runs.")
+        say("No run matches these filters. `backtrail runs` lists the runs.")
     else:
         say("No run is stored yet. Try `backtrail demo`, or `backtrail import FILE`.")
 
@@ -62,7 +63,7 @@ def print_signals(signals: Signals) -> None:
 
 
 def _section(title: str, rows: Iterable[Sequence[str]], header: Sequence[str] = ()) -> None:
-    """Leaves out a section with nothing in it. Columns under a header hold figures."""
+    """Print a titled table, unless it is empty. Columns with a header hold figures."""
     rows = list(rows)
     if not rows:
         return
@@ -95,13 +96,13 @@ def _listed(counts: Mapping[str, int]) -> str:
 
 
 def _sparkline(values: Sequence[float | None]) -> str:
-    """A dot is a period with nothing, or with nothing known."""
+    """Draw values as a row of blocks, with a dot for zero or unknown."""
     top = max(filter(None, values), default=1)
     return "".join(_HEIGHTS[round(value / top * 7)] if value else "·" for value in values)
 
 
 def _shape(histogram: Histogram) -> str:
-    """Equal widths from the least to the most, or for cost its bands, which grow by equal factors."""
+    """Draw a histogram in columns of equal width or, for cost, in bands that grow by equal factors."""
     if any(bar.low != bar.high for bar in histogram.bars):
         return _sparkline([bar.runs for bar in histogram.bars[-_BAR_WIDTH:]])
     least = int(histogram.bars[0].low)
@@ -118,7 +119,7 @@ def _per_run(signals: Signals) -> None:
     rows = [[*_spread(name, each, worded), _shape(each)] for name, each, worded in measures if each.count]
     _section("Per run", rows, ("", "p50", "p90", "p95", "max", ""))
     if cost.top_share is not None:
-        say(f"  {dollars(cost.total)} in all; the dearest 5% of runs made {percent(cost.top_share)} of it.")
+        say(f"  {dollars(cost.total)} in all; the costliest 5% of runs made {percent(cost.top_share)} of it.")
     if cost.unpriced_runs:
         say(
             f"  Cost is unknown for {counted(cost.unpriced_runs, 'run')}: no token counts, or no known price."
@@ -140,7 +141,10 @@ def _over_time(signals: Signals) -> None:
         for name, values, worded in lines
         if any(values)
     ]
-    time_format, released = _TIME_FORMATS[signals.grain], {release.at for release in signals.releases}
+    time_format, released = (
+        _TIME_FORMATS[signals.grain],
+        {floor(each.at, signals.grain) for each in signals.releases},
+    )
     if released:
         rows.append(
             ("new versions", "".join("▲" if period.start in released else " " for period in periods), "")
@@ -149,7 +153,7 @@ def _over_time(signals: Signals) -> None:
         f"By {signals.grain}, {periods[0].start:{time_format}} to {periods[-1].start:{time_format}}", rows
     )
     _section(
-        "Versions", ((f"{each.at:{time_format}}", each.agent, each.label) for each in signals.releases[::-1])
+        "Versions", ((f"{each.at:%Y-%m-%d %H:00}", each.agent, each.label) for each in signals.releases[::-1])
     )
 
 

@@ -1,11 +1,11 @@
-"""The thresholds of `[alerts]`."""
+"""Checks the thresholds of `[alerts]`."""
 
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from backtrail.metrics.findings import AgentMetrics
 from backtrail.metrics.results import Finding
-from backtrail.metrics.totals import Totals, percentiles, share
+from backtrail.metrics.totals import WITH_ARGUMENT_ERROR, Totals, percentiles, share
 from backtrail.render.formatting import counted, dollars, number, percent
 from backtrail.settings import Alerts
 from backtrail.trace.counters import Signal
@@ -22,11 +22,6 @@ def _highest(family: Signal) -> Callable[[Totals], str]:
     return lambda totals: family.key(max(map(int, totals.counts(family))))
 
 
-def _bad_arguments(totals: Totals) -> str:
-    keys = (Signal.WITH_REJECTION_KIND.key("invalid_arguments"), Signal.TRIAGED_ARGUMENTS.key())
-    return max(keys, key=lambda key: totals.by_key.get(key, 0))
-
-
 GAUGES = {
     "forced_share": Gauge(
         "the share of forced stops",
@@ -41,7 +36,7 @@ GAUGES = {
         lambda _: Signal.FAILED.key(),
     ),
     "argument_error_rate": Gauge(
-        "the rate of argument errors", lambda t: t.argument_error_rate, percent, _bad_arguments
+        "the rate of argument errors", lambda t: t.argument_error_rate, percent, lambda _: WITH_ARGUMENT_ERROR
     ),
     "cost_p90": Gauge(
         "p90 cost",
@@ -58,19 +53,19 @@ GAUGES = {
 }
 
 
-def watches_traffic(alerts: Alerts) -> bool:
+def has_run_thresholds(alerts: Alerts) -> bool:
     return any(getattr(alerts, setting) is not None for setting in GAUGES)
 
 
-def crossed(traffic: AgentMetrics, alerts: Alerts) -> Iterator[Finding]:
+def crossed(metrics: AgentMetrics, alerts: Alerts) -> Iterator[Finding]:
     for setting, gauge in GAUGES.items():
-        limit, value = getattr(alerts, setting), gauge.read(traffic.totals)
+        limit, value = getattr(alerts, setting), gauge.read(metrics.totals)
         if limit is not None and value is not None and value > limit:
             text = (
-                f"{gauge.name} is {gauge.worded(value)} over {counted(traffic.totals[Signal.RUNS], 'run')}, "
+                f"{gauge.name} is {gauge.worded(value)} over {counted(metrics.totals[Signal.RUNS], 'run')}, "
                 f"above the alert at {gauge.worded(limit)}"
             )
-            yield traffic.finding("alert", text, gauge.counted(traffic.totals), setting)
+            yield metrics.finding("alert", text, gauge.counted(metrics.totals), setting)
 
 
 def spans_lost(losses: Mapping[str, int]) -> int:

@@ -4,37 +4,47 @@ Binary segmentation: of all the ways to split the runs at a change, take the one
 best, then look again inside each side. So a version that merely ran after a bad one is not blamed for it.
 """
 
+import heapq
 import math
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import reduce
+from itertools import accumulate
+from operator import attrgetter
 from typing import NamedTuple
 
 from backtrail.metrics.results import Change
 from backtrail.metrics.significance import Sample, g_test, p_value, t_test
-from backtrail.metrics.versions import VersionedPart, VersionHistory, VersionTotals, is_successor
+from backtrail.metrics.totals import grouped
+from backtrail.metrics.versions import Deployment, RunGroup, VersionedPart, VersionHistory
 from backtrail.render.formatting import dollars, percent
 from backtrail.trace.buckets import bucket_of, middle_of
 from backtrail.trace.counters import Signal
-from backtrail.trace.run_metrics import Cohort
 
 MIN_RUNS = 10  # on each side
 _MAX_DEPTH = 4
-Arms = Mapping[VersionedPart | None, list[VersionTotals]]
+_RIVALS_TRIED = 20
+Groups = Mapping[VersionedPart | None, list[RunGroup]]
 
 
 class Measure(NamedTuple):
+    """An outcome that is compared between versions."""
+
     name: str
-    counted: str  # the tally key of the runs behind it
+    signal: Signal  # counts the runs behind it
     risk: float  # of a false finding in steady traffic, however many changes are tested
-    sample: Callable[[Mapping[str, int]], Sample]
+    sample: Callable[[Mapping[Signal, int]], Sample]
     test: Callable[[Sample, Sample], float]
     matters: Callable[[Sample, Sample], bool]  # given the lower and the higher
     worded: Callable[[float], str]
 
+    def total(self, groups: Iterable[RunGroup]) -> Sample:
+        return reduce(Sample.plus, (self.sample(group.outcomes) for group in groups), Sample())
+
 
 def share_matters(low: Sample, high: Sample) -> bool:
-    """With enough runs any difference is significant; it must also be worth a person's time."""
+    """Return whether a difference is worth a person's time. With enough runs, any is significant."""
     return high.total >= 3 and high.mean - low.mean >= max(0.01, min(0.1, low.mean / 2))
 
 
@@ -63,38 +73,61 @@ MEASURES = (
 
 
 class Split(NamedTuple):
-    part: VersionedPart
-    earlier: list[str]  # versions, oldest first
-    later: list[str]
+    """Two sets of runs, before and after a deployment, and how far an outcome differs between them."""
+
+    deployment: Deployment
+    change: Change
+    first: int  # the index of the earliest deployment among the runs before
+    alone: bool  # the runs after are this deployment's, without those that followed it
+    canary: bool  # the runs before are those of the previous deployment, while both were in use
     before: Sample
     after: Sample
     z: float
 
     @property
-    def change(self) -> Change:
-        return Change(*self.part, self.earlier[-1], self.later[0])
+    def part(self) -> VersionedPart:
+        return self.deployment.part
 
     @property
     def tool(self) -> VersionedPart | None:
-        return self.part if self.part.subject == "tool" else None
+        return _tool(self.part)
+
+    def is_before(self, group: RunGroup) -> bool:
+        own, new = group.deployments.get(self.part), self.deployment
+        if self.canary:
+            return own is new.previous and new.start <= group.start < new.end
+        return own is not None and self.first <= own.index < new.index
+
+    def is_after(self, group: RunGroup) -> bool:
+        own, new = group.deployments.get(self.part), self.deployment
+        return own is new or (own is not None and not self.alone and own.index > new.index)
 
 
 class ChangePoint(NamedTuple):
     measure: Measure
     split: Split
     changes: tuple[Change, ...]  # several where they came together and cannot be told apart
-    cohorts: set[Cohort]  # of the runs after it
+    after: list[RunGroup]
 
 
 def find_change_points(history: VersionHistory) -> Iterator[ChangePoint]:
-    arms = history.arms()
     for measure in MEASURES:
-        splits = list(_splits(arms, history, measure))
-        yield from _segment(arms, splits, history, measure, _risks(splits, measure), _MAX_DEPTH)
+        splits = _splits(history.groups, history, measure)
+        found = list(_segment(history.groups, splits, history, measure, _risks(splits, measure), _MAX_DEPTH))
+        yield from (point for point in found if not any(_undoes(each.split, point.split) for each in found))
+
+
+def _undoes(later: Split, gain: Split) -> bool:
+    """Return whether a later change took back at least half of an improvement."""
+    follows = (later.deployment.start, later.deployment.index) > (
+        gain.deployment.start,
+        gain.deployment.index,
+    )
+    return gain.z < 0 < later.z and follows and 2 * later.after.mean >= gain.before.mean + gain.after.mean
 
 
 def _risks(splits: list[Split], measure: Measure) -> dict[VersionedPart, float]:
-    """Bonferroni's correction by part, so that daily releases of code do not blunt the test of a model."""
+    """Apply Bonferroni's correction by part, so that daily code releases do not blunt the test of a model."""
     tests: defaultdict[VersionedPart, set[tuple[Sample, Sample]]] = defaultdict(set)
     for split in splits:
         tests[split.part].add((split.before, split.after))
@@ -103,7 +136,7 @@ def _risks(splits: list[Split], measure: Measure) -> dict[VersionedPart, float]:
 
 
 def _segment(
-    arms: Arms,
+    groups: Groups,
     splits: list[Split],
     history: VersionHistory,
     measure: Measure,
@@ -117,61 +150,92 @@ def _segment(
         return
     # Among many releases, one is bound to lie near the true change and may fit a little better by chance.
     best = max(moved, key=lambda split: split.z**2 / 2 + math.log(risks[split.part]))
-    before, after = _cohorts(arms, best)
-    rivals = [split for split in moved if split.part != best.part and split.z * best.z > 0]
+    rivals = (split for split in moved if split.part != best.part and split.z * best.z > 0)
     together = {
-        split.part: split.change for split in rivals if _coincide(before, after, *_cohorts(arms, split))
+        split.part: split.change
+        for split in reversed(heapq.nlargest(_RIVALS_TRIED, rivals, key=lambda split: abs(split.z)))
+        if _coincide(groups, best, split)
     }
+    after = list(filter(best.is_after, groups[best.tool]))
     yield ChangePoint(measure, best, (best.change, *together.values()), after)
-    if depth:
-        others = [version for version in history.order[best.part] if version not in best.later]
-        for versions in (others, best.later):
-            side = _side(arms, best, set(versions))
-            yield from _segment(
-                side, list(_splits(side, history, measure)), history, measure, risks, depth - 1
-            )
+    for side in _sides(groups, best) if depth else ():
+        yield from _segment(side, _splits(side, history, measure), history, measure, risks, depth - 1)
 
 
-def _splits(arms: Arms, history: VersionHistory, measure: Measure) -> Iterator[Split]:
-    """Each version against those before it: with all that followed it, and alone, as if rolled back."""
-    for part, order in history.order.items():
-        samples: defaultdict[str, Sample] = defaultdict(Sample)
-        for arm in arms.get(part if part.subject == "tool" else None, ()) if len(order) > 1 else ():
-            if version := arm.versions.get(part):
-                samples[version] = samples[version].plus(measure.sample(arm.outcomes))
-        versions = [version for version in order if version in samples]
-        before, rest = Sample(), reduce(Sample.plus, samples.values(), Sample())
-        for place, version in enumerate(versions):
-            if before.size >= MIN_RUNS and is_successor(versions[place - 1], version):
-                for later, after in ((versions[place:], rest), ([version], samples[version])):
-                    if after.size >= MIN_RUNS:
-                        yield Split(part, versions[:place], later, before, after, measure.test(before, after))
-            before, rest = before.plus(samples[version]), rest.plus(samples[version], -1)
+def _splits(groups: Groups, history: VersionHistory, measure: Measure) -> list[Split]:
+    return [
+        split
+        for part in history.deployments
+        for split in _splits_of_part(part, groups.get(_tool(part), []), measure)
+    ]
+
+
+def _splits_of_part(part: VersionedPart, groups: Sequence[RunGroup], measure: Measure) -> Iterator[Split]:
+    """Compare each deployment with those before it: with all that followed, and alone, as if rolled back."""
+    own = grouped((group for group in groups if part in group.deployments), lambda g: g.deployments[part])
+    deployments = sorted(own, key=attrgetter("index"))
+    samples = [measure.total(own[deployment]) for deployment in deployments]
+    sums = list(accumulate(samples, Sample.plus, initial=Sample()))
+    for place, deployment in enumerate(deployments):
+        if not (change := deployment.change):
+            continue
+        # A return is compared with what ran since that version's last deployment, not with itself.
+        first = deployment.earlier.index + 1 if deployment.earlier else 0
+        before = sums[place].plus(sums[bisect_left(deployments, first, key=attrgetter("index"))], -1)
+        afters = {False: sums[-1].plus(sums[place], -1), True: samples[place]}
+        beside = _beside(deployment, own, samples[place].size)
+        if beside:
+            before, afters = measure.total(beside), {True: samples[place]}
+        for alone, after in afters.items():
+            if min(before.size, after.size) >= MIN_RUNS:
+                z = measure.test(before, after)
+                yield Split(deployment, change, first, alone, bool(beside), before, after, z)
+
+
+def _beside(new: Deployment, groups: Mapping[Deployment, list[RunGroup]], size: int) -> list[RunGroup]:
+    """Return the previous version's runs during a canary, or nothing if `new` simply replaced that version.
+
+    Comparing runs of the same hours keeps an outage that hit both from being blamed on the canary.
+    """
+    old, start = groups.get(new.previous, []) if new.previous else [], attrgetter("start")
+    first, second = bisect_left(old, new.start, key=start), bisect_right(old, new.start, key=start)
+    end = bisect_left(old, new.end, key=start)
+    after_handover = sum(group.outcomes[Signal.RUNS] for group in old[second:end])
+    return old[first:end] if after_handover >= max(MIN_RUNS, size / 2) else []
+
+
+def _tool(part: VersionedPart) -> VersionedPart | None:
+    return part if part.subject == "tool" else None
 
 
 def _matters(split: Split, measure: Measure) -> bool:
     return measure.matters(*sorted((split.before, split.after), key=lambda sample: sample.mean))
 
 
-def _cohorts(arms: Arms, split: Split) -> tuple[set[Cohort], set[Cohort]]:
-    before, after = (
-        {arm.cohort for arm in arms[split.tool] if arm.versions.get(split.part) in versions}
-        for versions in (set(split.earlier), set(split.later))
+def _coincide(groups: Groups, one: Split, other: Split) -> bool:
+    """Return whether two changes divide the runs in the same way, as far as both apply to them."""
+    before, after, its_before, its_after = (
+        {(group.start, group.cohort) for group in groups[split.tool] if is_on_side(group)}
+        for split in (one, other)
+        for is_on_side in (split.is_before, split.is_after)
     )
-    return before, after
-
-
-def _coincide(
-    before: set[Cohort], after: set[Cohort], its_before: set[Cohort], its_after: set[Cohort]
-) -> bool:
     if before & after or its_before & its_after:
         return False
     return (its_before <= before and its_after <= after) or (before <= its_before and after <= its_after)
 
 
-def _side(arms: Arms, split: Split, versions: set[str]) -> Arms:
-    kept = {
-        tool: [arm for arm in some if arm.versions.get(split.part) in versions] for tool, some in arms.items()
-    }
-    # Only a tool's own arms know its version, so from here on they stand for all runs.
-    return {None: kept[split.tool], split.tool: kept[split.tool]} if split.tool else kept
+def _sides(groups: Groups, split: Split) -> Iterator[Groups]:
+    """Yield the runs from a change on, and the others. A canary's side holds only itself."""
+    index = split.deployment.index
+    for wanted in (False, True):
+        kept = {
+            tool: [
+                group
+                for group in some
+                if (own := group.deployments.get(split.part))
+                and (own.index == index if split.canary else own.index >= index) == wanted
+            ]
+            for tool, some in groups.items()
+        }
+        # Only a tool's own groups know its version, so from here on they stand for all runs.
+        yield {None: kept[split.tool], split.tool: kept[split.tool]} if split.tool else kept

@@ -1,135 +1,188 @@
-"""What deserves a look in one agent's runs, in plain sentences with the runs behind them."""
+"""Finds what deserves a look in one agent's runs, and words it with the runs behind it."""
 
 from collections.abc import Callable, Iterator, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from msgspec import structs
 
 from backtrail.metrics.change_points import MIN_RUNS, ChangePoint, find_change_points, share_matters
-from backtrail.metrics.results import Change, Finding
+from backtrail.metrics.results import Condition, Finding, FindingKind
 from backtrail.metrics.significance import Sample, g_test, p_value
-from backtrail.metrics.totals import Totals, percentiles
-from backtrail.metrics.versions import VersionHistory
+from backtrail.metrics.totals import Totals, any_of, grouped, percentiles
+from backtrail.metrics.versions import RunGroup, VersionedPart, VersionHistory
 from backtrail.render.formatting import counted, dollars, listed, percent
 from backtrail.store.interface import Grain, Rollup, RunQuery, RunScope, Store
 from backtrail.store.periods import period_end
-from backtrail.trace.counters import CROWDED, LOOP_CALLS, Signal
+from backtrail.trace.counters import CROWDED, LOOP_CALLS, MILLISECOND, Signal
 from backtrail.trace.run_metrics import Cohort, RunMetrics
 
 EXAMPLES = 10
 LATELY = timedelta(days=7)
 _RISING_RISK = 0.004
 _FEW_RUNS = 5
+_MOST_TERMS = 20  # so that a link stays short
 
 
 class AgentMetrics:
-    """The runs of one agent in one environment. Findings never reach across either."""
+    """Holds the runs of one agent in one environment. A finding never spans several of either."""
 
-    def __init__(self, store: Store, scope: RunScope, grain: Grain, cells: Sequence[Rollup]) -> None:
-        self.store, self.grain, self.cells = store, grain, cells
-        self.agent, self.env = cells[0].cohort.agent, cells[0].cohort.env
+    def __init__(self, store: Store, scope: RunScope, grain: Grain, rollups: Sequence[Rollup]) -> None:
+        self.store, self.grain, self.rollups = store, grain, rollups
+        self.agent, self.env = rollups[0].cohort.agent, rollups[0].cohort.env
         self.scope = structs.replace(scope, agent=self.agent, env=self.env or "")
-        self.totals = Totals(cell.tally for cell in cells)
-        self.history = VersionHistory(cells, self.totals)
+        self.totals = Totals(rollup.tally for rollup in rollups)
+        self.history = VersionHistory(rollups, grain, self.rollups_between)
 
-    def finding(self, kind: Any, text: str, counted: str, *about: object, **fields: Any) -> Finding:
+    def scope_between(self, since: datetime, until: datetime) -> RunScope:
+        scope = self.scope
+        return structs.replace(
+            scope, since=max(since, scope.since or since), until=min(until, scope.until or until)
+        )
+
+    def rollups_between(self, since: datetime, until: datetime, grain: Grain) -> list[Rollup]:
+        found = self.store.rollups(self.scope_between(since, until), grain)
+        return [rollup for rollup in found if rollup.tally.get(Signal.RUNS)]
+
+    def finding(
+        self,
+        kind: FindingKind,
+        text: str,
+        counted: str,
+        *about: object,
+        among: Sequence[RunGroup] | None = None,
+        **fields: Any,
+    ) -> Finding:
+        """Return a finding on the runs with a `counted` key, among all runs or only some groups of them."""
         who = f"{self.agent} ({self.env})" if self.env else self.agent
-        if "runs" not in fields:
-            fields["runs"] = self.examples(counted)
+        scope = self.scope_between(among[0].start, max(group.end for group in among)) if among else self.scope
+        fields = {"since": scope.since, "until": scope.until} | fields
         return Finding(
             key=":".join(map(str, (kind, self.agent, self.env or "", *about))),
             kind=kind,
             agent=self.agent,
             env=self.env,
             text=f"{who}: {text}.",
+            runs=self._examples(counted, among or self.history.groups[None]),
             counted=counted,
             **fields,
         )
 
-    def examples(self, counted: str, cohorts: set[Cohort] | None = None) -> list[str]:
-        """The cells say where to look, so a rare key costs no scan of all runs."""
-        found: list[str] = []
-        holding = [c for c in self.cells if c.tally.get(counted) and (not cohorts or c.cohort in cohorts)]
-        for cell in holding[: -EXAMPLES - 1 : -1]:
-            end = period_end(cell.start, self.grain)
-            query = RunQuery(
-                agent=self.agent,
-                env=self.scope.env,
-                version=cell.cohort.version,
-                since=max(cell.start, self.scope.since or cell.start),
-                until=min(end, self.scope.until or end),
-                counted=counted,
-                limit=EXAMPLES * 10 if cohorts else min(EXAMPLES, cell.tally[counted]),
-            )
-            runs = [run.summary for run in self.store.runs(query)]
-            behind = [run.id for run in runs if not cohorts or RunMetrics(run, {}).cohort in cohorts]
-            found += [run for run in behind if run not in found]
+    def _examples(self, counted: str, groups: Sequence[RunGroup]) -> list[str]:
+        """Return the newest few runs. The rollups say where to look, so a rare key costs no full scan."""
+        found: dict[str, None] = {}
+        keys = counted.split("\n")
+        holding = [group for group in groups if any(map(group.counters.get, keys))]
+        for group in holding[: -EXAMPLES - 1 : -1]:
+            scope = structs.replace(self.scope_between(group.start, group.end), version=group.cohort.version)
+            runs = self.store.runs(RunQuery(**structs.asdict(scope), counted=counted, limit=EXAMPLES * 10))
+            found |= {
+                run.summary.id: None for run in runs if RunMetrics(run.summary, {}).cohort == group.cohort
+            }
             if len(found) >= EXAMPLES:
                 break
-        return found[:EXAMPLES]
+        return list(found)[:EXAMPLES]
 
 
-def version_findings(traffic: AgentMetrics) -> tuple[list[Finding], list[Finding]]:
-    """Changes for the worse and for the better. All that moved with one change is one sentence."""
-    moved: dict[tuple[bool, frozenset[Change]], list[ChangePoint]] = {}
-    for shift in find_change_points(traffic.history):
-        moved.setdefault((shift.split.z > 0, frozenset(shift.changes)), []).append(shift)
-    worded = [(worse, _version_finding(traffic, shifts, worse)) for (worse, _), shifts in moved.items()]
+def version_findings(metrics: AgentMetrics) -> tuple[list[Finding], list[Finding]]:
+    """Return the changes for the worse and for the better. All that one change moved is one finding."""
+    moved = grouped(
+        find_change_points(metrics.history),
+        lambda point: (point.split.z > 0, frozenset(point.changes), point.split.deployment.start),
+    )
+    worded = [(worse, _version_finding(metrics, points, worse)) for (worse, *_), points in moved.items()]
     return [found for worse, found in worded if worse], [found for worse, found in worded if not worse]
 
 
-def _version_finding(traffic: AgentMetrics, shifts: Sequence[ChangePoint], worse: bool) -> Finding:
-    measure, split, changes, cohorts = shifts[0]
-    verb = "rose" if worse else "fell"
+def _version_finding(metrics: AgentMetrics, points: Sequence[ChangePoint], worse: bool) -> Finding:
+    measure, split, changes, after = points[0]
+    deployment, history = split.deployment, metrics.history
+    conditions, after = _selecting(after, history.groups[split.tool], split.tool)
+    # The figures are those of the runs that the finding's filters list.
     moves = [
-        f"{what.name} {verb} from {what.worded(at.before.mean)} to {what.worded(at.after.mean)}"
-        for what, at, *_ in shifts
+        f"{what.name} {'rose' if worse else 'fell'} from {what.worded(at.before.mean)} "
+        f"to {what.worded((what.total(after) if what is measure else at.after).mean)}"
+        for what, at, *_ in points
     ]
-    text = (
-        f"with {listed([str(change) for change in changes])}, {listed(moves)} "
-        f"({counted(split.before.size, 'run')} before, {split.after.size:,} after)"
-    )
-    behind = (
-        Signal.WITH_TOOL.key(split.part.name, split.later[0], measure.counted)
-        if split.tool
-        else measure.counted
-    )
-    return traffic.finding(
+    sizes = counted(split.before.size, "run"), f"{measure.total(after).size:,}"
+    compared = "{} beside it, {} with it" if split.canary else "{} before, {} after"
+    text = f"with {listed([str(change) for change in changes])}, {listed(moves)} ({compared.format(*sizes)})"
+    if split.alone and deployment.end < history.end:
+        text += f". It was last in use on {deployment.end - MILLISECOND:%Y-%m-%d}"
+    keys = [measure.signal.key()]
+    if tool := split.tool:
+        keys = sorted(
+            {Signal.WITH_TOOL.key(tool.name, group.versions[tool], measure.signal) for group in after}
+        )
+    return metrics.finding(
         "change",
         text,
-        behind,
+        any_of(keys),
         *sorted(f"{change.subject} {change.name or ''} {change.after}" for change in changes),
-        runs=traffic.examples(behind, cohorts),
+        *([deployment.start.date()] if split.change.returned else []),
+        among=after,
+        conditions=conditions,
         changes=list(changes),
-        p_value=min(p_value(shift.split.z) for shift in shifts),
+        p_value=min(p_value(point.split.z) for point in points),
     )
 
 
-def rising(traffic: AgentMetrics) -> Iterator[Finding]:
-    """The last week, or the last third of a shorter range, against the two weeks before."""
-    cells, grain = traffic.cells, traffic.grain
-    if not (traffic.totals.counts(Signal.WITH_REJECTION_KIND) or traffic.totals.counts(Signal.WITH_RETRY)):
+def _selecting(
+    wanted: Sequence[RunGroup], groups: Sequence[RunGroup], tool: VersionedPart | None
+) -> tuple[list[Condition], list[RunGroup]]:
+    """Return query terms that select the wanted groups within their time range, and all that they select.
+
+    That can be a few runs more: in the hour of a change, no term parts two deployments of one version.
+    """
+    start, end = wanted[0].start, max(group.end for group in wanted)
+    tool_versions = {group.versions[tool] for group in wanted} if tool else set()
+    within = [
+        group
+        for group in groups
+        if start <= group.start < end and (not tool or group.versions[tool] in tool_versions)
+    ]
+    terms = {group.cohort: _terms_of(group.cohort) for group in within}
+    own = [terms[group.cohort] for group in wanted]
+    shared, used = set.intersection(*own), set.union(*own)
+    required = {term for term in shared if any(term not in some for some in terms.values())}
+    foreign = (some - used for some in terms.values() if required <= some)
+    excluded = set(sorted({min(some) for some in foreign if some})[:_MOST_TERMS])
+    selected = [g for g in within if required <= terms[g.cohort] and excluded.isdisjoint(terms[g.cohort])]
+    return [*sorted(required), *(structs.replace(term, negated=True) for term in sorted(excluded))], selected
+
+
+def _terms_of(cohort: Cohort) -> set[Condition]:
+    return {
+        *([Condition("version", cohort.version)] if cohort.version else []),
+        *(Condition("model", model) for model in cohort.models),
+        *(Condition("prompt", prompt) for prompt in cohort.prompts if "@" in prompt),
+    }
+
+
+def rising(metrics: AgentMetrics) -> Iterator[Finding]:
+    """Compare the last week, or the last third of a shorter range, with the two weeks before it."""
+    rollups, grain = metrics.rollups, metrics.grain
+    if not (metrics.totals.counts(Signal.WITH_REJECTION_KIND) or metrics.totals.counts(Signal.WITH_RETRY)):
         return
     if grain == "month":
-        newest = traffic.store.runs(RunQuery(**structs.asdict(traffic.scope), limit=1))
-        since = (newest[0].at if newest else cells[-1].start).replace(
+        newest = metrics.store.runs(RunQuery(**structs.asdict(metrics.scope), limit=1))
+        since = (newest[0].at if newest else rollups[-1].start).replace(
             hour=0, minute=0, second=0, microsecond=0
         )
-        since = max(since - 3 * LATELY, traffic.scope.since or cells[0].start)
-        cells, grain = traffic.store.rollups(structs.replace(traffic.scope, since=since), "day"), "day"
-    if not cells:
+        since = max(since - 3 * LATELY, metrics.scope.since or rollups[0].start)
+        rollups, grain = metrics.store.rollups(structs.replace(metrics.scope, since=since), "day"), "day"
+    if not rollups:
         return
-    end = period_end(cells[-1].start, grain)
-    turn = end - min(LATELY, (end - cells[0].start) / 3)
-    earlier = [cell.tally for cell in cells if turn - 2 * LATELY <= cell.start < turn]
-    lately = [cell.tally for cell in cells if cell.start >= turn]
+    end = period_end(rollups[-1].start, grain)
+    turn = end - min(LATELY, (end - rollups[0].start) / 3)
+    earlier = [rollup.tally for rollup in rollups if turn - 2 * LATELY <= rollup.start < turn]
+    lately = [rollup.tally for rollup in rollups if rollup.start >= turn]
     watched = {
         Signal.WITH_REJECTION_KIND.key(kind): f"a call rejected as “{kind}”"
-        for kind in traffic.totals.counts(Signal.WITH_REJECTION_KIND)
+        for kind in metrics.totals.counts(Signal.WITH_REJECTION_KIND)
     }
     watched |= {
-        Signal.WITH_RETRY.key(name): f"a retry of {name}" for name in traffic.totals.counts(Signal.WITH_RETRY)
+        Signal.WITH_RETRY.key(name): f"a retry of {name}" for name in metrics.totals.counts(Signal.WITH_RETRY)
     }
     for name, what in watched.items():
         before, after = (
@@ -140,45 +193,49 @@ def rising(traffic: AgentMetrics) -> Iterator[Finding]:
             continue
         if (chance := p_value(g_test(before, after))) < _RISING_RISK / len(watched):
             text = f"runs with {what} are rising: {percent(after.mean)} lately, {percent(before.mean)} before"
-            yield traffic.finding("rising", text, name, *name.split("\t"), p_value=chance)
+            since = min(rollup.start for rollup in rollups if rollup.start >= turn)
+            recent = [group for group in metrics.history.groups[None] if group.end > since]
+            yield metrics.finding(
+                "rising", text, name, *name.split("\t"), among=recent, since=since, p_value=chance
+            )
 
 
-def loops(traffic: AgentMetrics) -> Iterator[Finding]:
-    if runs := traffic.totals[Signal.LOOPED]:
+def loops(metrics: AgentMetrics) -> Iterator[Finding]:
+    if runs := metrics.totals[Signal.LOOPED]:
         text = (
             f"{counted(runs, 'run')} made the same call {LOOP_CALLS} times or more, which looks like a loop"
         )
-        yield traffic.finding("loops", text, Signal.LOOPED.key())
+        yield metrics.finding("loops", text, Signal.LOOPED.key())
 
 
-def long_run(traffic: AgentMetrics) -> Iterator[Finding]:
+def long_run(metrics: AgentMetrics) -> Iterator[Finding]:
     for unit in (Signal.STEPS, Signal.TURNS):
-        lengths = percentiles(traffic.totals.spread(unit))
+        lengths = percentiles(metrics.totals.spread(unit))
         median, longest = lengths["p50"], lengths["max"]
         if lengths["count"] >= _FEW_RUNS and median and longest >= max(3 * median, 5):
             text = (
                 f"the longest run has {longest} {unit}, {longest / median:.3g} times the median of {median}, "
                 "so look for loops"
             )
-            yield traffic.finding("long_run", text, unit.key(longest))
+            yield metrics.finding("long_run", text, unit.key(longest))
             return
 
 
-def cost_tail(traffic: AgentMetrics) -> Iterator[Finding]:
-    cost = percentiles(traffic.totals.spread(Signal.COST))
+def cost_tail(metrics: AgentMetrics) -> Iterator[Finding]:
+    cost = percentiles(metrics.totals.spread(Signal.COST))
     if cost and cost["count"] >= _FEW_RUNS and cost["p90"] >= 3 * cost["p50"] > 0:
         text = (
             f"p90 cost is {dollars(cost['p90'])}, {cost['p90'] / cost['p50']:.2g} times the median of "
             f"{dollars(cost['p50'])}, so a few runs make much of the bill"
         )
-        dearest = max(map(int, traffic.totals.counts(Signal.COST_BAND)))
-        yield traffic.finding("cost_tail", text, Signal.COST_BAND.key(dearest))
+        costliest = max(map(int, metrics.totals.counts(Signal.COST_BAND)))
+        yield metrics.finding("cost_tail", text, Signal.COST_BAND.key(costliest))
 
 
-def crowded_context(traffic: AgentMetrics) -> Iterator[Finding]:
-    if runs := traffic.totals[Signal.CROWDED]:
+def crowded_context(metrics: AgentMetrics) -> Iterator[Finding]:
+    if runs := metrics.totals[Signal.CROWDED]:
         text = f"{counted(runs, 'run')} filled more than {percent(CROWDED)} of the model's context window"
-        yield traffic.finding("context", text, Signal.CROWDED.key())
+        yield metrics.finding("context", text, Signal.CROWDED.key())
 
 
 PATTERNS: tuple[Callable[[AgentMetrics], Iterator[Finding]], ...] = (

@@ -1,4 +1,4 @@
-"""What signals and findings look like, for the terminal, the API and the pages alike."""
+"""Defines the signals and findings that the terminal, the API and the pages show."""
 
 from datetime import datetime
 from typing import Literal
@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from backtrail.store.interface import Grain
 
+FindingKind = Literal["change", "alert", "loops", "long_run", "cost_tail", "context", "rising"]
 Subject = Literal["code", "model", "prompt", "tool"]
 
 
@@ -33,7 +34,7 @@ class Histogram(Distribution, kw_only=True):
 
 
 class Cost(Histogram, kw_only=True):
-    top_share: float | None = None  # of the bill, made by the dearest 5% of runs
+    top_share: float | None = None  # of the bill, made by the costliest 5% of runs
     unpriced_runs: int = 0
 
 
@@ -74,7 +75,7 @@ class Count(Struct):
 
 
 class Storage(Struct):
-    """Of the whole store, but for `losses`, which start with the range."""
+    """Figures for the whole store. Only `losses` start with the range."""
 
     runs: int
     runs_with_detail: int
@@ -94,14 +95,15 @@ class Change(Struct, frozen=True):
     name: str | None  # of the prompt or the tool
     before: str
     after: str
+    returned: bool = False  # `after` had been in use before
 
     def __str__(self) -> str:
         what = f"{self.subject} {self.name}" if self.name else self.subject
-        return f"{what} {self.after} (was {self.before})"
+        return f"{what} {self.after}{' again' * self.returned} (was {self.before})"
 
 
 class Release(Struct):
-    """A change, and the period in which its first runs fall."""
+    """A change, and the start of the hour of its first runs (of the day, for all but the latest)."""
 
     at: datetime
     agent: str
@@ -111,7 +113,7 @@ class Release(Struct):
 
 
 class Period(Struct, kw_only=True):
-    """Its runs are those from `start` up to `end`."""
+    """The main signals of the runs from `start` up to `end`."""
 
     start: datetime
     end: datetime
@@ -121,19 +123,32 @@ class Period(Struct, kw_only=True):
     forced_share: float | None
     rejections: int
     retries: int
+    retries_counted: str  # lists the runs with those retries
     argument_error_rate: float | None
     steps: Distribution
     cost: Distribution
 
 
+class Condition(Struct, frozen=True, order=True):
+    """A term of a run query."""
+
+    field: Literal["version", "model", "prompt"]
+    value: str
+    negated: bool = False
+
+
 class Finding(Struct, kw_only=True):
     key: str  # the same for as long as it is the same finding
-    kind: Literal["change", "alert", "loops", "long_run", "cost_tail", "context", "rising"]
+    kind: FindingKind
     agent: str | None
     env: str | None
     text: str
     runs: list[str] = []  # ids of the newest few runs behind it
-    counted: str | None = None  # lists all runs of its sort, as `RunQuery.counted`
+    # With the agent and the environment, these filters list exactly the runs that were counted.
+    counted: str | None = None
+    conditions: list[Condition] = []
+    since: datetime | None = None
+    until: datetime | None = None
     changes: list[Change] = []  # the versions that it blames
     p_value: float | None = None
 

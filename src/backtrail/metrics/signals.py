@@ -1,4 +1,4 @@
-"""The signals of some runs, from their summed tallies."""
+"""Derives the signals of some runs from their summed counters."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -21,7 +21,7 @@ from backtrail.metrics.results import (
     Timing,
     TurnTokens,
 )
-from backtrail.metrics.totals import Spread, Totals, grouped, percentiles, ranked, share
+from backtrail.metrics.totals import Spread, Totals, any_of, grouped, percentiles, ranked, share
 from backtrail.store.interface import Rollup
 from backtrail.store.periods import period_end
 from backtrail.trace.buckets import ends_of
@@ -29,7 +29,7 @@ from backtrail.trace.counters import NANO, TURN_GROUPS, Signal
 from backtrail.trace.records import BRAKES
 from backtrail.trace.run_metrics import Cohort
 
-_DEAREST = 0.05
+_COSTLIEST = 0.05
 _TOKENS = {"in": Signal.TOKENS_IN, "cached": Signal.TOKENS_CACHED, "out": Signal.TOKENS_OUT}
 _BY_PERIOD = {
     *(Signal.RUNS, Signal.FAILED, Signal.WRONG, Signal.FORCED, Signal.STEPS, Signal.COST, Signal.RETRIES),
@@ -37,8 +37,8 @@ _BY_PERIOD = {
 }
 
 
-def read_signals(survey: MetricsQuery) -> Signals:
-    totals = Totals(traffic.totals.by_key for traffic in survey.traffic)
+def read_signals(query: MetricsQuery) -> Signals:
+    totals = Totals(metrics.totals.by_key for metrics in query.by_agent)
     stops, rejections = totals.counts(Signal.STOP), _rejections(totals)
     windows = {
         model: int(size)
@@ -67,17 +67,17 @@ def read_signals(survey: MetricsQuery) -> Signals:
         step_seconds=_timings(totals),
         argument_error_rate=totals.argument_error_rate,
         root_causes=totals.counts(Signal.CAUSE),
-        root_causes_by_month=_causes_by_month(survey.cells, totals),
+        root_causes_by_month=_causes_by_month(query.rollups, totals),
         counts=_listed_counts(totals),
-        storage=_storage(survey),
-        findings=survey.findings(),
-        improvements=survey.improvements(),
-        agents=_runs_by(survey.cells, lambda cohort: cohort.agent),
-        envs=_runs_by(survey.cells, lambda cohort: cohort.env),
-        versions=_runs_by(survey.cells, lambda cohort: cohort.version),
-        grain=survey.grain,
-        periods=_periods(survey, totals),
-        releases=_releases(survey),
+        storage=_storage(query),
+        findings=query.findings(),
+        improvements=query.improvements(),
+        agents=runs_by(query.rollups, lambda cohort: cohort.agent),
+        envs=runs_by(query.rollups, lambda cohort: cohort.env),
+        versions=runs_by(query.rollups, lambda cohort: cohort.version),
+        grain=query.grain,
+        periods=_periods(query, totals),
+        releases=_releases(query),
     )
 
 
@@ -110,7 +110,7 @@ def _cost(totals: Totals) -> Cost:
 
 
 def _top_share(costs: Spread) -> float | None:
-    left, spent = max(1, round(sum(costs.values()) * _DEAREST)), 0.0
+    left, spent = max(1, round(sum(costs.values()) * _COSTLIEST)), 0.0
     for cost in sorted(costs, reverse=True):
         taken = min(left, costs[cost])
         left, spent = left - taken, spent + taken * cost
@@ -157,7 +157,7 @@ def _retries(totals: Totals) -> list[Retries]:
 
 
 def _timings(totals: Totals) -> dict[str, Timing]:
-    """The slowest first."""
+    """Return the durations of each step and tool, the slowest first."""
     timings = {
         name: Timing(**percentiles(times), kind="step")
         for name, times in totals.spreads(Signal.STEP_SECONDS).items()
@@ -167,40 +167,45 @@ def _timings(totals: Totals) -> dict[str, Timing]:
     return dict(sorted(timings.items(), key=lambda item: (-(item[1].p95 or 0), item[0])))
 
 
-def _among(cells: Sequence[Rollup], keys: set[str]) -> Totals:
-    """Most of a cell is timings, which sums over time do without."""
-    return Totals({name: cell.tally[name] for name in keys & cell.tally.keys()} for cell in cells)
+def _among(rollups: Sequence[Rollup], keys: set[str]) -> Totals:
+    """Sum only these keys. Most of a rollup is timings, which the sums over time do not need."""
+    return Totals({name: rollup.tally[name] for name in keys & rollup.tally.keys()} for rollup in rollups)
 
 
-def _causes_by_month(cells: Sequence[Rollup], totals: Totals) -> dict[str, dict[str, int]]:
+def _causes_by_month(rollups: Sequence[Rollup], totals: Totals) -> dict[str, dict[str, int]]:
     causes = {Signal.CAUSE.key(cause) for cause in totals.counts(Signal.CAUSE)}
-    months = grouped(cells, lambda cell: f"{cell.start:%Y-%m}")
+    months = grouped(rollups, lambda rollup: f"{rollup.start:%Y-%m}")
     return {
         month: found for month, some in months.items() if (found := _among(some, causes).counts(Signal.CAUSE))
     }
 
 
-def _runs_by(cells: Sequence[Rollup], label: Callable[[Cohort], str | None]) -> dict[str, int]:
-    groups = grouped(cells, lambda cell: label(cell.cohort))
+def runs_by(rollups: Sequence[Rollup], label: Callable[[Cohort], str | None]) -> dict[str, int]:
+    groups = grouped(rollups, lambda rollup: label(rollup.cohort))
     return ranked(
-        {name: sum(cell.tally[Signal.RUNS] for cell in some) for name, some in groups.items() if name}
+        {
+            name: sum(rollup.tally.get(Signal.RUNS, 0) for rollup in some)
+            for name, some in groups.items()
+            if name
+        }
     )
 
 
-def _periods(survey: MetricsQuery, totals: Totals) -> list[Period]:
+def _periods(query: MetricsQuery, totals: Totals) -> list[Period]:
     wanted = {key for key in totals.by_key if key.partition("\t")[0] in _BY_PERIOD}
     periods = []
-    for start, cells in grouped(survey.cells, lambda cell: cell.start).items():
-        sums = _among(cells, wanted)
+    for start, rollups in grouped(query.rollups, lambda rollup: rollup.start).items():
+        sums = _among(rollups, wanted)
         period = Period(
             start=start,
-            end=period_end(start, survey.grain),
+            end=period_end(start, query.grain),
             runs=sums[Signal.RUNS],
             failed=sums[Signal.FAILED],
             wrong=sums[Signal.WRONG],
             forced_share=share(sums[Signal.FORCED], sums[Signal.RUNS]),
             rejections=sums[Signal.REJECTIONS],
             retries=sum(sums.counts(Signal.RETRIES).values()),
+            retries_counted=any_of(map(Signal.WITH_RETRY.key, sums.counts(Signal.RETRIES))),
             argument_error_rate=sums.argument_error_rate,
             steps=Distribution(**percentiles(sums.spread(Signal.STEPS))),
             cost=Distribution(**percentiles(sums.spread(Signal.COST))),
@@ -209,21 +214,21 @@ def _periods(survey: MetricsQuery, totals: Totals) -> list[Period]:
     return periods
 
 
-def _releases(survey: MetricsQuery) -> list[Release]:
+def _releases(query: MetricsQuery) -> list[Release]:
     releases = [
-        Release(at, traffic.agent, traffic.env, change, str(change))
-        for traffic in survey.traffic
-        for at, change in traffic.history.changes()
+        Release(at, metrics.agent, metrics.env, change, str(change))
+        for metrics in query.by_agent
+        for at, change in metrics.history.changes()
     ]
-    return sorted(releases, key=lambda release: (release.at, release.agent, release.label))
+    return sorted(releases, key=lambda release: (release.at, release.agent))
 
 
-def _storage(survey: MetricsQuery) -> Storage:
-    usage, losses = survey.store.usage(), survey.losses(survey.scope.since)
+def _storage(query: MetricsQuery) -> Storage:
+    usage, losses = query.store.usage(), query.losses(query.scope.since)
     return Storage(
         runs=usage.runs,
         runs_with_detail=usage.runs_with_detail,
-        sample_rate=survey.settings.retention.sample_rate,
+        sample_rate=query.settings.retention.sample_rate,
         kept_share=share(usage.runs_with_detail, usage.runs_with_detail + usage.runs_sampled_out),
         trace_bytes=usage.trace_bytes,
         vault_bytes=usage.vault_bytes,

@@ -7,13 +7,23 @@ from functools import cached_property
 from itertools import accumulate
 from typing import Any, TypeVar
 
-from backtrail.store.interface import Rollup
 from backtrail.store.periods import add_counters
 from backtrail.trace.buckets import middle_of
 from backtrail.trace.counters import Signal
 
+T = TypeVar("T")
 Group = TypeVar("Group")
 Spread = Mapping[float, int]  # how often each value was met
+
+
+def any_of(keys: Iterable[str]) -> str:
+    """Return the `counted` filter that lists the runs with any of these keys."""
+    return "\n".join(keys)
+
+
+WITH_ARGUMENT_ERROR = any_of(
+    [Signal.WITH_REJECTION_KIND.key("invalid_arguments"), Signal.TRIAGED_ARGUMENTS.key()]
+)
 
 
 def summed(counters: Iterable[Mapping[str, int]]) -> dict[str, int]:
@@ -24,10 +34,10 @@ def summed(counters: Iterable[Mapping[str, int]]) -> dict[str, int]:
     return total
 
 
-def grouped(cells: Iterable[Rollup], by: Callable[[Rollup], Group]) -> dict[Group, list[Rollup]]:
-    groups: defaultdict[Group, list[Rollup]] = defaultdict(list)
-    for cell in cells:
-        groups[by(cell)].append(cell)
+def grouped(items: Iterable[T], by: Callable[[T], Group]) -> dict[Group, list[T]]:
+    groups: defaultdict[Group, list[T]] = defaultdict(list)
+    for item in items:
+        groups[by(item)].append(item)
     return groups
 
 

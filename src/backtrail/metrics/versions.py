@@ -1,33 +1,151 @@
-"""Which versions one agent ran, in which order, and how the runs of each ended."""
+"""Works out when one agent ran which version of its code, models, prompts and tools.
+
+A version that is rolled back to has two deployments, and they are told apart. Deployments overlap when a
+canary runs beside the version before it.
+"""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
-from itertools import pairwise
+from itertools import groupby
+from operator import attrgetter
 from typing import NamedTuple
 
 from backtrail.metrics.results import Change, Subject
-from backtrail.metrics.totals import Totals
-from backtrail.store.interface import Rollup
+from backtrail.metrics.totals import grouped
+from backtrail.store.interface import Grain, Rollup
+from backtrail.store.periods import period_end
 from backtrail.trace.counters import EPOCH, MILLISECOND, OUTCOMES, Signal
 from backtrail.trace.run_metrics import Cohort
 
 _BOTH = " + "
+_FINER: dict[Grain, Grain] = {"month": "day", "day": "hour"}
+_MOST_REFINED = 30  # periods at each grain, the newest first
+_ABSENT_BELOW = 0.2  # of a version's usual share: a straggling worker does not keep it deployed
+_SHORTEST_ABSENCE = 5  # runs
+_BY_CHANCE = 1e-4  # an absence that is less likely than this ends a deployment
+
+ReadRollups = Callable[[datetime, datetime, Grain], list[Rollup]]
 
 
 class VersionedPart(NamedTuple):
-    """Something that has versions."""
+    """Something that has versions: the code, the model, a prompt or a tool."""
 
     subject: Subject
     name: str | None = None
 
 
-class VersionTotals(NamedTuple):
-    """The runs of a cohort, or those among them that called one version of one tool."""
+@dataclass(eq=False, slots=True)
+class Deployment:
+    """A stretch of time in which one version of a part was in use."""
 
+    part: VersionedPart
+    version: str
+    index: int  # its place among the part's deployments
+    start: datetime
+    end: datetime
+    previous: "Deployment | None"  # what was in use when it began
+    earlier: "Deployment | None"  # the last one of the same version, if this is a return to it
+    # To tell a gap from chance: its own runs, and how many the part had had when it began and was last seen.
+    runs: int = 0
+    runs_before: int = 0
+    runs_through: int = 0
+
+    @property
+    def change(self) -> Change | None:
+        """What it replaced. A run that calls a second model beside the first replaces nothing."""
+        if self.previous is None or not is_successor(self.previous.version, self.version):
+            return None
+        return Change(*self.part, self.previous.version, self.version, returned=self.earlier is not None)
+
+
+@dataclass(eq=False, slots=True)
+class RunGroup:
+    """The runs of one cohort in one period, or those among them that called one version of one tool."""
+
+    start: datetime
+    end: datetime
     cohort: Cohort
+    counters: Mapping[str, int]  # of all the cohort's runs in the period
+    outcomes: Counter[Signal]
     versions: dict[VersionedPart, str]
-    outcomes: Counter[str]
+    deployments: dict[VersionedPart, Deployment]
+
+
+class VersionHistory:
+    """Holds the deployments of one agent in one environment, and the runs of each."""
+
+    def __init__(self, rollups: Sequence[Rollup], grain: Grain, read: ReadRollups) -> None:
+        """`read` gives finer rollups, to date the changes within a month or a day."""
+        tools = _tools_that_changed(rollups)
+        periods = list(_refined(rollups, grain, read, tools))
+        self.end = periods[-1][1] if periods else EPOCH
+        whole = [_group(rollup, end) for rollup, end in periods]
+        # Under None each run is in one group. Under a tool, groups are split by its version.
+        self.groups: dict[VersionedPart | None, list[RunGroup]] = {None: whole}
+        self.deployments: dict[VersionedPart, list[Deployment]] = {}
+        for part, groups in _by_part(whole).items():
+            self._deploy(part, groups)
+        for tool, keys in tools.items():
+            self.groups[tool] = [split for group in whole for split in _split_by_tool(group, tool, keys)]
+            self._deploy(tool, self.groups[tool])
+
+    def changes(self) -> Iterator[tuple[datetime, Change]]:
+        for deployments in self.deployments.values():
+            yield from ((each.start, change) for each in deployments if (change := each.change))
+
+    def _deploy(self, part: VersionedPart, groups: Sequence[RunGroup]) -> None:
+        """Assign each of a part's groups, which come oldest first, to a deployment."""
+        deployments: list[Deployment] = []
+        latest: dict[str, Deployment] = {}
+        newest, runs_before = None, 0
+        for _, period in groupby(groups, attrgetter("start")):
+            versions = grouped(period, lambda group: group.versions[part])
+            total = sum(map(_runs, versions.values()))
+            in_use = []
+            for version, own in sorted(versions.items(), key=lambda item: _mean_start(item[1])):
+                runs, current = _runs(own), latest.get(version)
+                present = current is None or runs / total >= _ABSENT_BELOW * _share(current)
+                if current is None or (present and _had_ended(current, runs_before)):
+                    index, start, end = len(deployments), own[0].start, own[0].end
+                    current = Deployment(part, version, index, start, end, newest, current, 0, runs_before)
+                    deployments.append(current)
+                    newest = latest[version] = current
+                if present:
+                    current.runs += runs
+                    current.end, current.runs_through = own[0].end, runs_before + total
+                    in_use.append(current)
+                for group in own:
+                    group.deployments[part] = current
+            newest, runs_before = max(in_use, key=attrgetter("index"), default=newest), runs_before + total
+        if len(deployments) > 1:
+            self.deployments[part] = deployments
+
+
+def _share(deployment: Deployment) -> float:
+    return deployment.runs / (deployment.runs_through - deployment.runs_before + 1)
+
+
+def _had_ended(deployment: Deployment, runs_so_far: int) -> bool:
+    missed = runs_so_far - deployment.runs_through
+    return missed >= _SHORTEST_ABSENCE and (1 - _share(deployment)) ** missed < _BY_CHANCE
+
+
+def _runs(groups: Iterable[RunGroup]) -> int:
+    return sum(group.outcomes[Signal.RUNS] for group in groups)
+
+
+def _mean_start(groups: Sequence[RunGroup]) -> float:
+    """Order versions within the finest period by when their runs started, on average."""
+    dated = _runs(groups) - sum(group.outcomes[Signal.UNDATED] for group in groups)
+    started = sum(group.outcomes[Signal.STARTED] for group in groups)
+    return started / dated if dated else (groups[0].start - EPOCH) / MILLISECOND
+
+
+def is_successor(before: str, after: str) -> bool:
+    old, new = set(before.split(_BOTH)), set(after.split(_BOTH))
+    return not (old <= new or new <= old)
 
 
 def versions_of(
@@ -41,67 +159,70 @@ def versions_of(
     return {part: _BOTH.join(sorted(versions)) for part, versions in found.items() if versions}
 
 
-def is_successor(before: str, after: str) -> bool:
-    """A run that calls a second model beside the first took another path; nothing was replaced."""
-    old, new = set(before.split(_BOTH)), set(after.split(_BOTH))
-    return not (old <= new or new <= old)
+ToolVersions = Mapping[str, str]  # by the key that counts the runs of each
 
 
-class VersionHistory:
-    """Of the cells of one agent in one environment, oldest first."""
-
-    def __init__(self, cells: Sequence[Rollup], totals: Totals) -> None:
-        self._arms: dict[tuple[Cohort, VersionedPart | None, str], VersionTotals] = {}
-        # The first period of each version, then the sum and number of its runs' start times there.
-        self._debuts: defaultdict[VersionedPart, dict[str, tuple[datetime, int, int]]] = defaultdict(dict)
-        of_tools = {Signal.WITH_TOOL.key(*labels.split("\t")) for labels in totals.counts(Signal.WITH_TOOL)}
-        for cell in cells:
-            for tool, version, outcomes in _outcomes(cell.tally, of_tools):
-                self._add(cell, tool, version, outcomes)
-        self.order = {part: sorted(seen, key=lambda v: _age(*seen[v])) for part, seen in self._debuts.items()}
-
-    def _add(
-        self, cell: Rollup, tool: VersionedPart | None, version: str, outcomes: Mapping[str, int]
-    ) -> None:
-        cohort = cell.cohort
-        if not (arm := self._arms.get((cohort, tool, version))):
-            versions = versions_of(cohort.version, cohort.models, cohort.prompts)
-            arm = VersionTotals(cohort, versions | ({tool: version} if tool else {}), Counter())
-            self._arms[cohort, tool, version] = arm
-        arm.outcomes.update(outcomes)
-        dated = outcomes.get(Signal.RUNS, 0) - outcomes.get(Signal.UNDATED, 0)
-        for part, label in [(tool, version)] if tool else arm.versions.items():
-            start, times, runs = self._debuts[part].get(label, (cell.start, 0, 0))
-            if start == cell.start:
-                self._debuts[part][label] = (start, times + outcomes.get(Signal.STARTED, 0), runs + dated)
-
-    def arms(self) -> dict[VersionedPart | None, list[VersionTotals]]:
-        """By the tool that divides them further, if that ever changed. Under None, each run is once."""
-        arms: defaultdict[VersionedPart | None, list[VersionTotals]] = defaultdict(list)
-        for (_, tool, _), arm in self._arms.items():
-            if tool is None or len(self.order[tool]) > 1:
-                arms[tool].append(arm)
-        return arms
-
-    def changes(self) -> Iterator[tuple[datetime, Change]]:
-        for part, versions in self.order.items():
-            for before, after in pairwise(versions):
-                if is_successor(before, after):
-                    yield self._debuts[part][after][0], Change(*part, before, after)
+def _tools_that_changed(rollups: Sequence[Rollup]) -> dict[VersionedPart, ToolVersions]:
+    tools: defaultdict[VersionedPart, dict[str, str]] = defaultdict(dict)
+    for key in sorted(set[str]().union(*(rollup.tally for rollup in rollups))):
+        signal, *labels = key.split("\t")
+        if signal == Signal.WITH_TOOL and labels[2] == Signal.RUNS:
+            tools[VersionedPart("tool", labels[0])][key] = labels[1]
+    return {tool: versions for tool, versions in tools.items() if len(versions) > 1}
 
 
-def _age(period: datetime, times: int, runs: int) -> tuple[datetime, float]:
-    return period, times / runs if runs else (period - EPOCH) / MILLISECOND
+def _refined(
+    rollups: Sequence[Rollup], grain: Grain, read: ReadRollups, tools: Mapping[VersionedPart, ToolVersions]
+) -> Iterator[tuple[Rollup, datetime]]:
+    """Yield rollups with their ends. The newest periods with a change of version are read finer."""
+    periods = grouped(rollups, attrgetter("start"))
+    changed = []
+    last: dict[VersionedPart, str] = {}
+    for start, own in periods.items() if grain in _FINER else ():
+        used = [item for rollup in own for item in _versions_in(rollup, tools)]
+        if any(is_successor(last.setdefault(part, version), version) for part, version in used):
+            changed.append(start)
+        last |= dict(used)
+    finer = set(changed[-_MOST_REFINED:])
+    detailed: list[Rollup] = []
+    for is_changed, stretch in groupby(periods, finer.__contains__):
+        if is_changed:
+            starts = list(stretch)
+            detailed += read(starts[0], period_end(starts[-1], grain), _FINER[grain])
+    found = [(rollup, period_end(rollup.start, grain)) for rollup in rollups if rollup.start not in finer]
+    found += _refined(detailed, _FINER[grain], read, tools) if detailed else ()
+    yield from sorted(found, key=lambda item: item[0].start)
 
 
-def _outcomes(
-    tally: Mapping[str, int], of_tools: set[str]
-) -> Iterator[tuple[VersionedPart | None, str, Mapping[str, int]]]:
-    yield None, "", {name: tally[name] for name in OUTCOMES if name in tally}
-    tools: defaultdict[tuple[str, str], dict[str, int]] = defaultdict(dict)
-    for name in sorted(tally.keys() & of_tools):
-        _, tool, version, outcome = name.split("\t")
-        tools[tool, version][outcome] = tally[name]
-    for (tool, version), outcomes in tools.items():
-        if outcomes.get(Signal.RUNS):
-            yield VersionedPart("tool", tool), version, outcomes
+def _versions_in(
+    rollup: Rollup, tools: Mapping[VersionedPart, ToolVersions]
+) -> Iterator[tuple[VersionedPart, str]]:
+    yield from versions_of(rollup.cohort.version, rollup.cohort.models, rollup.cohort.prompts).items()
+    for tool, versions in tools.items():
+        yield from ((tool, versions[key]) for key in versions.keys() & rollup.tally.keys())
+
+
+def _group(rollup: Rollup, end: datetime) -> RunGroup:
+    cohort, outcomes = rollup.cohort, Counter({signal: rollup.tally.get(signal, 0) for signal in OUTCOMES})
+    versions = versions_of(cohort.version, cohort.models, cohort.prompts)
+    return RunGroup(rollup.start, end, cohort, rollup.tally, outcomes, versions, {})
+
+
+def _by_part(groups: Iterable[RunGroup]) -> dict[VersionedPart, list[RunGroup]]:
+    parts: defaultdict[VersionedPart, list[RunGroup]] = defaultdict(list)
+    for group in groups:
+        for part in group.versions:
+            parts[part].append(group)
+    return parts
+
+
+def _split_by_tool(whole: RunGroup, tool: VersionedPart, versions: ToolVersions) -> Iterator[RunGroup]:
+    for version in sorted(versions[key] for key in versions.keys() & whole.counters.keys()):
+        keys = {signal: Signal.WITH_TOOL.key(tool.name, version, signal) for signal in OUTCOMES}
+        outcomes = Counter({signal: whole.counters.get(key, 0) for signal, key in keys.items()})
+        yield replace(
+            whole,
+            outcomes=outcomes,
+            versions=whole.versions | {tool: version},
+            deployments={**whole.deployments},
+        )

@@ -1,4 +1,4 @@
-"""Where the bars of a chart go. Lengths are percentages, so the same SVG fits any width."""
+"""Lays out the bars of charts. Lengths are percentages, so the same SVG fits any width."""
 
 import math
 from collections import defaultdict
@@ -8,9 +8,12 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from backtrail.metrics.results import Bar, Histogram, Period, Release, Signals
+from backtrail.metrics.totals import WITH_ARGUMENT_ERROR
 from backtrail.render.formatting import counted, dollars, number, percent
 from backtrail.server.pages.rendering import url
+from backtrail.store.periods import floor
 from backtrail.trace.counters import Signal
+from backtrail.trace.times import parse_time
 
 Wording = Callable[[float | None], str]
 _FEWEST_SLOTS = 10
@@ -41,7 +44,7 @@ class Series(NamedTuple):
     title: str
     value: Callable[[Period], float | None]
     wording: Wording
-    counted: str | None = None  # narrows a bar's runs to those behind its value
+    counted: Callable[[Period], str | None] = lambda _: None  # lists the runs behind a bar
     tone: str = "warn"
     part: tuple[str, Callable[[Period], float | None]] | None = None
 
@@ -54,8 +57,8 @@ _SERIES = (
         tone="failing",
         part=("failed", lambda period: period.failed),
     ),
-    Series("Forced stops", lambda period: period.forced_share, percent, Signal.FORCED),
-    Series("Reported wrong", lambda period: period.wrong, number, Signal.WRONG),
+    Series("Forced stops", lambda period: period.forced_share, percent, lambda _: Signal.FORCED),
+    Series("Reported wrong", lambda period: period.wrong, number, lambda _: Signal.WRONG),
     Series(
         "Steps, p95",
         lambda period: period.steps.p95,
@@ -70,21 +73,26 @@ _SERIES = (
         tone="plain",
         part=("median", lambda period: period.cost.p50),
     ),
-    Series("Rejected calls", lambda period: period.rejections, number, Signal.WITH_REJECTION),
-    Series("Retries", lambda period: period.retries, number),
-    Series("Argument error rate", lambda period: period.argument_error_rate, percent),
+    Series("Rejected calls", lambda period: period.rejections, number, lambda _: Signal.WITH_REJECTION),
+    Series("Retries", lambda period: period.retries, number, lambda period: period.retries_counted),
+    Series(
+        "Argument error rate",
+        lambda period: period.argument_error_rate,
+        percent,
+        lambda _: WITH_ARGUMENT_ERROR,
+    ),
 )
 
 
 def releases_by_period(signals: Signals) -> dict[datetime, list[Release]]:
     releases: defaultdict[datetime, list[Release]] = defaultdict(list)
     for release in signals.releases:
-        releases[release.at].append(release)
+        releases[floor(release.at, signals.grain)].append(release)
     return releases
 
 
 def time_charts(signals: Signals, filters: Mapping[str, str]) -> list[Chart]:
-    """`filters` are those of the page, which a bar's list of runs keeps."""
+    """Return a chart of each series. A bar's link keeps the page's `filters`."""
     timeline = _Timeline(signals, filters)
     return [timeline.chart(series) for series in _SERIES]
 
@@ -126,15 +134,20 @@ class _Timeline:
         edges = {"since": since, "until": until}
         for name, outer in (("since", self._periods[0]), ("until", self._periods[-1])):
             if period is outer and name in self._filters:
-                edges[name] = self._filters[name]
+                edges[name] = _narrower(name, edges[name], self._filters[name])
         left = self._across(period.start)
-        href = url("/", self._filters, **edges, counted=series.counted)
+        href = url("/", self._filters, **edges, counted=series.counted(period))
         return Column(
             left, self._across(period.end) - left, 100 * value / top, 100 * (part or 0) / top, label, href
         )
 
     def _across(self, time: datetime) -> float:
         return 100 * ((time - self._start) / self._length)
+
+
+def _narrower(bound: str, of_period: str, of_page: str) -> str:
+    """Return the tighter of two bounds: the first period with runs may begin long after the range does."""
+    return (max if bound == "since" else min)(of_period, of_page, key=parse_time)
 
 
 def _histogram(title: str, spread: Histogram, wording: Wording, filters: Mapping[str, str]) -> Chart:
@@ -164,7 +177,7 @@ def _histogram(title: str, spread: Histogram, wording: Wording, filters: Mapping
 
 
 def _slots(bars: Sequence[Bar]) -> list[int]:
-    """Values that no run had leave a gap, but a short one: an outlier must not squeeze the rest."""
+    """Place the bars. Values that no run had leave only a short gap, so an outlier squeezes nothing."""
     slots = [0]
     for before, bar in pairwise(bars):
         skipped = bar.low - before.low - 1 if bar.low == bar.high else bar.low > before.high * 1.001
