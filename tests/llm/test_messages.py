@@ -10,10 +10,10 @@ from backtrail.llm.messages import (
     MessageCall,
     MessageResult,
     is_history,
-    pair_results,
     read_message,
     read_reply,
 )
+from backtrail.llm.pairing import pair_results
 from backtrail.llm.tool_results import rejection_in
 
 ARGUMENTS = {"order": "ZAM-1"}
@@ -260,3 +260,11 @@ def test_reused_and_missing_call_ids_pair_with_the_latest_turn_in_order():
     ]
     assert [call.arguments for call, _ in pair_results(history)] == [1, 0, 0, 1]
     assert pair_results([turn("a"), results("b")]) == []
+
+
+@pytest.mark.parametrize(
+    "output", [{"type": "program", "code": "x = 1"}, {"type": "phone_call", "name": "Dentist"}]
+)
+def test_structured_output_that_resembles_an_item_is_the_answer(output):
+    reply = read_reply(output)
+    assert (json.loads(reply.text), reply.calls, reply.hosted_calls) == (output, [], [])

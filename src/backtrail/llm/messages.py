@@ -2,14 +2,11 @@
 
 import ast
 import json
-import re
-from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any, Literal
 
 from msgspec import Struct
 
-from backtrail.trace.pairing import pair_up
 from backtrail.trace.values import as_dict, decode, encode, objects, snapshot
 
 Role = Literal["system", "user", "assistant", "tool"]
@@ -69,10 +66,7 @@ _OUTPUTS = ("content", "response", "result", "results", "output", "outputs", "to
 _NOT_ARGUMENTS = {"type", "id", "call_id", "status", "execution", "caller", "created_by", "error", *_OUTPUTS}
 _FAILURES = ("error", "failed", "denied", "retried")
 _MCP_KEYS = {"content", "structuredContent", "structured_content", "_meta", "meta", "resultType"}
-_PAIRING_REACH = 100  # messages
 _LONGEST_LITERAL = 20_000
-_CALL_SUFFIX = re.compile(r"_call$")
-_PAIRING_KEYS = (lambda each: each.id, lambda each: each.name, lambda each: True)
 # Gemini and Bedrock name a part by its only key.
 _CALL_KEYS = ("function_call", "functionCall", "toolUse")
 _RESULT_KEYS = ("function_response", "functionResponse", "toolResult")
@@ -144,33 +138,6 @@ def mcp_content(result: dict[str, Any]) -> Any:
     if type(structured) is dict and structured.keys() == {"result"}:  # servers wrap what is not an object
         return parse_embedded_json(structured["result"])
     return structured or _without_blocks(result.get("content", result))
-
-
-def pair_results(messages: Iterable[Message]) -> list[tuple[MessageCall, MessageResult]]:
-    """Pair each tool result with the call that it answers, in the order of the results."""
-    events: list[MessageCall | MessageResult] = []
-    turn: list[MessageCall] = []  # some formats spread a turn's calls over several messages
-    for message in messages:
-        if message.role != "assistant" or message.results:
-            events += [*reversed(turn), *message.results]
-            turn = []
-        turn += message.calls
-    calls = {id(result): call for call, result in pair_up(events, MessageCall, _PAIRING_KEYS, _ids_agree)}
-    return [(calls[id(each)], each) for each in events if type(each) is MessageResult and id(each) in calls]
-
-
-def calls_answered(history: Sequence[Message], place: int) -> dict[int, MessageCall]:
-    """Return the calls of the turn before this place, each under `id()` of the result that answers it."""
-    start, earliest = place, max(place - _PAIRING_REACH, 0)
-    while start > earliest and history[start].role != "assistant":
-        start -= 1
-    while start > earliest and history[start - 1].role == "assistant":
-        start -= 1
-    return {id(result): call for call, result in pair_results(history[start : place + 1])}
-
-
-def _ids_agree(call: MessageCall, result: MessageResult) -> bool:
-    return not (call.id and result.id) or call.id == result.id
 
 
 def is_history(value: Any) -> bool:
@@ -325,7 +292,7 @@ def _add_typed_part(message: Message, kind: str, part: dict[str, Any]) -> None:
             result = read_result(part, _first(part, _OUTPUTS))
         hosted = kind in _HOSTED_RESULTS or kind.endswith("_tool_result") or _is_hosted(part)
         (message.hosted_results if hosted else message.results).append(result)
-    elif kind in _HOSTED_CALLS or (_is_call(kind, part) and _is_hosted(part)):
+    elif _is_call(kind, part) and (kind in _HOSTED_CALLS or _is_hosted(part)):
         message.hosted_calls.append(_call(part))
         if "call_id" not in part and not part.keys().isdisjoint(
             ("status", "output", "error")
@@ -341,7 +308,7 @@ def _is_call(kind: str, part: dict[str, Any]) -> bool:
     if kind in _CALLS or (kind in _HOSTED_CALLS and kind != "program"):
         return True
     if kind.endswith("_call"):  # without an id it may be the user's own data, such as a "phone_call"
-        return kind != "invalid_tool_call" and not part.keys().isdisjoint(("call_id", "id", "action", "name"))
+        return kind != "invalid_tool_call" and not part.keys().isdisjoint(("call_id", "id", "arguments"))
     return "call_id" in part and not _is_result(kind, part)
 
 
@@ -424,7 +391,7 @@ def _call(call: dict[str, Any]) -> MessageCall:
     arguments = _first(inner, _ARGUMENTS)
     if name is None and kind and kind not in _CALLS and kind != "function":
         # A built-in tool is named by its item's type, and its arguments are the item's own fields.
-        name = _CALL_SUFFIX.sub("", kind)
+        name = kind.removesuffix("_call")
         if arguments is None:
             arguments = _first(call, ("action", "operation")) or {
                 key: value for key, value in call.items() if key not in _NOT_ARGUMENTS and value is not None

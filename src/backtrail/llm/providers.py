@@ -154,5 +154,5 @@ def whole_response(output: Any) -> Any:
         return output
     try:
         return api.assemble(decode(encode(events)))[0]  # a copy, since assembling changes the events
-    except (TypeError, AttributeError):
+    except (TypeError, AttributeError, LookupError, RecursionError):  # they only start like a stream
         return output

@@ -96,7 +96,10 @@ def set_returned_usage(span: RawSpan) -> None:
     """
     if span.instrumentation != "decorator" or type(span.output) is not bytes or b'"usage' not in span.output:
         return
-    response = whole_response(decode(span.output))
+    try:
+        response = whole_response(decode(span.output))
+    except (ValueError, RecursionError):
+        return
     fields = read_usage(response) if find_usage(response) else {}
     if not fields or span.tokens_in not in (None, fields.get("tokens_in")):
         return

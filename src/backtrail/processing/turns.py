@@ -10,9 +10,9 @@ from backtrail.llm.messages import (
     MessageCall,
     MessageResult,
     as_text,
-    pair_results,
     read_reply,
 )
+from backtrail.llm.pairing import pair_results
 from backtrail.llm.providers import whole_response
 from backtrail.llm.tool_results import kind_of, rejection_in
 from backtrail.processing.parsed_spans import ParsedSpan, read_object

@@ -5,7 +5,8 @@ from functools import cached_property
 from itertools import islice
 
 from backtrail.cache import LRUCache
-from backtrail.llm.messages import Message, calls_answered
+from backtrail.llm.messages import Message
+from backtrail.llm.pairing import calls_answered
 from backtrail.llm.tool_results import rejection_in
 from backtrail.provenance.context_items import ContextItem
 from backtrail.trace.paths import leaves
@@ -85,6 +86,7 @@ class ModelContext:
         if known := _read.get(id(message), 2000):
             return known[1]
         items = [ContextItem(_ORIGINS[message.role], message.text)] if message.text else []
+        items += [ContextItem("prompt", message.system)] if message.system else []
         items += [ContextItem("nowhere", call.arguments, call.name) for call in message.calls]
         calls = calls_answered(self._history, place) if message.results else {}
         for result in message.results:

@@ -7,7 +7,8 @@ from typing import Any
 
 from backtrail.ingest.files.conversations import Conversation, model_fields
 from backtrail.ingest.payloads import as_arguments, to_json
-from backtrail.llm.messages import Message, MessageCall, pair_results, read_message
+from backtrail.llm.messages import Message, MessageCall, read_message
+from backtrail.llm.pairing import pair_results
 from backtrail.llm.tool_results import rejection_in
 from backtrail.trace.raw import RawSpan, Snapshot
 from backtrail.trace.records import BRAKES, Failure, Kind, RunInfo
