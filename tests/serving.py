@@ -22,18 +22,18 @@ from backtrail.workspace import Workspace
 class Server:
     """`variables` are added to its environment. `url` and `sign_in` (an admin's link) are set by `start`."""
 
-    def __init__(self, folder, *options, cwd=None, before_start=None, **variables):
+    def __init__(self, folder, *options, cwd=None, before_start=None, command="serve", **variables):
         self.folder, self.options, self.cwd, self.before_start = Path(folder), options, cwd, before_start
         inherited = {name: text for name, text in os.environ.items() if not name.startswith("BACKTRAIL_")}
         self.environment = inherited | {"BACKTRAIL_DIR": str(folder)} | variables
-        self.port = 0
+        self.command, self.port = command, 0
         self._tokens = {}
         self._output = tempfile.NamedTemporaryFile("ab")  # noqa: SIM115
 
     def start(self):
         """Starting it again keeps its port."""
         earlier = len(self.log)
-        command = [sys.executable, "-m", "backtrail", "serve", "--port", str(self.port), *self.options]
+        command = [sys.executable, "-m", "backtrail", self.command, "--port", str(self.port), *self.options]
         self.process = subprocess.Popen(
             command,
             env=self.environment,

@@ -17,6 +17,10 @@ class Denied(BacktrailError):
     """A token, a role or a key is missing."""
 
 
+class Conflict(BacktrailError):
+    """Someone else changed the same thing in the meantime."""
+
+
 class TooLarge(BacktrailError):
     """Input is past a stated limit."""
 

@@ -72,6 +72,29 @@ class Alerts(Section, frozen=True):
     spans_lost: Amount | None = None
 
 
+class Auth(Section, frozen=True):
+    """Sign-in through OpenID Connect."""
+
+    issuer: str
+    client_id: str
+    roles: dict[str, Literal["reader", "auditor", "admin"]] = {}
+    groups_claim: str = "groups"
+    scopes: tuple[str, ...] = ("email", "profile")
+
+    def __post_init__(self) -> None:
+        if not re.match(r"https://|http://(?:localhost|127\.0\.0\.1|\[::1\])(?::\d+)?(?:/|$)", self.issuer):
+            raise ValueError("the issuer must be an address that starts with https://")
+
+    def roles_of(self, address: str | None, groups: list[str]) -> list[Literal["reader", "auditor", "admin"]]:
+        """Return the roles of a person with this verified address and these groups, the widest first."""
+        fitting = {
+            role
+            for key, role in self.roles.items()
+            if (address and fnmatchcase(address, key.lower()) if "@" in key else key in groups)
+        }
+        return [role for role in ("admin", "reader", "auditor") if role in fitting]
+
+
 class Settings(Section, frozen=True):
     dir: Path
     keys: Path
@@ -91,6 +114,7 @@ class Settings(Section, frozen=True):
     retention: Retention = Retention()
     privacy: Privacy = Privacy()
     alerts: Alerts = Alerts()
+    auth: Auth | None = None
 
     def effect_of(self, tool: str) -> Literal["read", "write", "irreversible"] | None:
         """The effect that `[tools]` gives: by exact name, else by the first pattern that fits."""
@@ -98,7 +122,7 @@ class Settings(Section, frozen=True):
         return self.tools.get(tool) or next(fitting, None)
 
 
-_NO_VARIABLE = ("project", "tools", "agents", "prices", "retention", "privacy", "alerts")
+_NO_VARIABLE = ("project", "tools", "agents", "prices", "retention", "privacy", "alerts", "auth")
 VARIABLES = {
     name: f"BACKTRAIL_{name.upper()}" for name in Settings.__struct_fields__ if name not in _NO_VARIABLE
 }

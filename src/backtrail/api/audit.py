@@ -22,7 +22,7 @@ from backtrail.trace.values import decode
 from backtrail.workspace import Workspace
 
 asker: ContextVar[str | None] = ContextVar("asker", default=None)
-"""A server sets it to the name of the token that asks."""
+"""A server sets it to the name of the token or the person that asks."""
 
 _RUN_PREFIX = re.compile(r"(?:run |.*-\d{4}-\d\d-\d\d-|https?://\S+/runs/)?([0-9a-f]{8,32})(?:[?#]\S*)?")
 _ENTRY_NUMBER = re.compile(r"(?P<chain>[0-9a-f]+)-(?P<seq>[0-9]{1,18})")
@@ -52,14 +52,14 @@ def audit_list(
 ) -> list[AuditedCall]:
     """List write calls and reveals, newest first.
 
-    `everything` adds reads by replays, erasures and expiry. `entry` lists the row of one numbered entry.
+    `everything` adds reads by replays, pins, erasures and expiry. `entry` lists one numbered entry's row.
     """
     log = workspace.store.audit
     if entry:
         return _rows_of_entry(log, entry)
     query = AuditQuery(
         run_prefix=_run_prefix(workspace, run) if run else None,
-        kinds=("reveal", "read", "forget", "expiry", "remask") if everything else ("reveal",),
+        kinds=("reveal", "read", "forget", "expiry", "remask", "pin") if everything else ("reveal",),
         since_us=to_us(parse_time(since)) if since else None,
         until_us=to_us(parse_time(until)) if until else None,
         limit=max(limit, 0),

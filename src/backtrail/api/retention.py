@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from backtrail.api.audit import who
+from backtrail.api.audit import record, who
 from backtrail.api.known_values import runs_that_know
 from backtrail.api.registry import operation
 from backtrail.api.runs import find_run
@@ -35,6 +35,7 @@ def pin(workspace: Workspace, run: str, pinned: bool = True) -> StoredRun:
     found = find_run(workspace, run)
     if pinned and (gone := policy.why_gone(found, workspace.settings.retention)):
         raise Expired(f"{found.summary.name} has nothing left to pin. {gone}")
+    record(workspace, "pin", "pinned" if pinned else "unpinned", found.summary.id)
     workspace.store.pin(found.summary.id, pinned)
     return find_run(workspace, found.summary.id)
 

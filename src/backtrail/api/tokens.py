@@ -16,11 +16,12 @@ MAX_NAME = 64
 
 
 class Grant(Struct):
-    """What a token stands for."""
+    """What a token stands for, or a person who has signed in through the provider."""
 
     name: str
     role: Role
     created_at: datetime
+    person: bool = False
 
 
 class NewToken(Struct):
@@ -47,6 +48,14 @@ def create_token(workspace: Workspace, name: str, role: Role) -> NewToken:
     token = Token(new_secret(), workspace.keys.for_writer() if role in ("writer", "admin") else None)
     workspace.store.kv_put(NAMESPACE, fingerprint(token.auth), msgspec.json.encode(Grant(name, role, now())))
     return NewToken(token.spelt(), token.auth, name, role)
+
+
+def register_person(workspace: Workspace, name: str, role: Role) -> str:
+    """Return the key of a person's grant. It is listed and revoked like a token, but no token fits it."""
+    own = (key for key, grant in grants(workspace).items() if grant.person and grant.name == name)
+    key = next(own, None) or fingerprint(new_secret())
+    workspace.store.kv_put(NAMESPACE, key, msgspec.json.encode(Grant(name, role, now(), person=True)))
+    return key
 
 
 @operation("admin")

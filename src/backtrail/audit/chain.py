@@ -56,16 +56,16 @@ def record_admin_event(log: AuditLog, kind: EntryKind, event: AdminEvent, run: s
     log.append([Entry(id=os.urandom(16).hex(), kind=kind, run=run, at_us=at, entered_us=at, facts=facts)])
 
 
-def _admin_events(log: AuditLog, kind: EntryKind) -> Iterator[AdminEvent]:
-    """Yield the events of one kind, except those that were altered, which vouch for nothing."""
-    for chained in filter(is_sound, log.find(AuditQuery(kinds=[kind]))):
+def admin_events(log: AuditLog, kind: EntryKind, *runs: str) -> Iterator[AdminEvent]:
+    """Yield the events of one kind, newest first, except those that were altered."""
+    for chained in filter(is_sound, log.find(AuditQuery(kinds=[kind], runs=runs))):
         with suppress(msgspec.DecodeError):
             yield msgspec.json.decode(chained.entry.facts, type=AdminEvent)
 
 
 def forgotten_hashes(log: AuditLog) -> set[str]:
     """Return the hashes of the entries whose content `forget` or a correction has erased."""
-    events = (*_admin_events(log, "forget"), *_admin_events(log, "remask"))
+    events = (*admin_events(log, "forget"), *admin_events(log, "remask"))
     return {erased for event in events for erased in event.erased}
 
 
@@ -168,7 +168,7 @@ def _entries(first: int, last: int) -> str:
 
 
 def _expired(log: AuditLog) -> dict[str, Head]:
-    heads = [head for event in _admin_events(log, "expiry") for head in event.expired]
+    heads = [head for event in admin_events(log, "expiry") for head in event.expired]
     return {head.chain: head for head in sorted(heads, key=lambda head: head.seq)}
 
 

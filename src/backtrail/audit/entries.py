@@ -20,7 +20,7 @@ from backtrail.trace.records import Effect, Status
 # whole values shown to a person (`reveal`) or used by a replay or an eval (`read`), `forget`, `expiry`, and
 # `remask`: see `corrections.py`.
 EntryKind = Literal[
-    "intent", "outcome", "call", "ask", "reply", "reveal", "read", "forget", "expiry", "remask"
+    "intent", "outcome", "call", "ask", "reply", "reveal", "read", "forget", "expiry", "remask", "pin"
 ]
 CALL_KINDS: tuple[EntryKind, ...] = ("intent", "outcome", "call", "ask", "reply")
 PAGE = 500

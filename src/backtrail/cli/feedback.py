@@ -97,19 +97,20 @@ def triage_run(
     run: RunName,
     cause: Annotated[
         str | None,
-        typer.Option(
-            help="tool_argument, missing_data, model, user_expectation or your own. Default: as proposed."
-        ),
+        typer.Option(help="tool_argument, missing_data, model, user_expectation or your own."),
     ] = None,
-    action: Annotated[str, typer.Option(help="tool_fix, prompt, eval_case or none.")] = "none",
+    action: Annotated[str | None, typer.Option(help="tool_fix, prompt, eval_case or none.")] = None,
     span: Annotated[
         str | None,
-        typer.Option(help="The span at fault, by id or name. Default: the suspect with this cause."),
+        typer.Option(help="The span at fault, by id or name."),
     ] = None,
     json: Json = False,
 ) -> None:
-    """Name the cause of a run's open reports, and what is to be done."""
-    from backtrail.api.feedback import triage
+    """Name the cause of a run's open reports, and what is to be done.
+
+    What you leave out stays as it was triaged before, or else is what the suspects propose.
+    """
+    from backtrail.api.triage import triage
 
     with Workspace() as workspace:
         reports = triage(workspace, run, cause, action, span)
@@ -122,8 +123,9 @@ def triage_run(
 
 def _print(report: "Feedback", run: str) -> None:
     if report.cause:
+        by = f", by {report.triaged_by}" if report.triaged_by else ""
         state = (
-            f"{report.cause}{f' at {report.span}' if report.span else ''}, action {report.action}",
+            f"{report.cause}{f' at {report.span}' if report.span else ''}, action {report.action}{by}",
             "cyan",
         )
     else:

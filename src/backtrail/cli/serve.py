@@ -4,6 +4,7 @@ import sys
 from collections.abc import Sequence
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
+from urllib.parse import urlsplit
 
 import typer
 from msgspec.structs import replace
@@ -66,9 +67,9 @@ def serve_workspace(
         from backtrail.server.serve import serve as run_server
 
     def announce(site: "Site", grpc_address: str | None) -> None:
-        code = sessions.issue(workspace, "links", sessions.OWNER)
-        say("Sign in: ", (sessions.sign_in_link(site.public_url or site.url, code, page), "bold cyan"))
-        say(("The link works for an hour; `backtrail open` prints a new one.", "dim"))
+        say("Sign in: ", (sessions.sign_in_link(workspace, site.public_url or site.url, page), "bold cyan"))
+        if not workspace.settings.auth:
+            say(("The link works for an hour; `backtrail open` prints a new one.", "dim"))
         if grpc_address:
             say(f"Receiving OTLP over gRPC on {grpc_address}.")
         say(f"Listening on {site.url} for OTLP", "" if site.private else " with a writer's token", ".")
@@ -78,7 +79,9 @@ def serve_workspace(
 
 @app.command("open")
 def open_pages(
-    run: Annotated[str | None, typer.Argument(metavar="[RUN]", help="The run to show.")] = None,
+    run: Annotated[
+        str | None, typer.Argument(metavar="[RUN]", help="The run to show, or a page's address.")
+    ] = None,
     json: Json = False,
 ) -> None:
     """Print a sign-in link to the pages, and open it in a browser."""
@@ -88,8 +91,11 @@ def open_pages(
     from backtrail.server import sessions
 
     with Workspace() as workspace:
-        page = f"/runs/{find_run(workspace, run).summary.id}" if run else "/"
-        link = sessions.sign_in_link(workspace.public_url, sessions.link_code(workspace), page)
+        if run and "/" in run:
+            page = urlsplit(run)._replace(scheme="", netloc="").geturl() or "/"
+        else:
+            page = f"/runs/{find_run(workspace, run).summary.id}" if run else "/"
+        link = sessions.sign_in_link(workspace, workspace.public_url, page)
         served = workspace.settings.url or workspace.settings.public_url or workspace.address_file.exists()
     if json:
         print_json({"url": link})
@@ -142,14 +148,19 @@ def list_tokens(limit: Limit = 0, json: Json = False) -> None:
         print_json(listed)
         return
     for grant in listed:
-        say((f"{grant.created_at:%Y-%m-%d %H:%M}  ", "dim"), f"{grant.role:<9}", (grant.name, "bold"))
+        say(
+            (f"{grant.created_at:%Y-%m-%d %H:%M}  ", "dim"),
+            f"{grant.role:<9}",
+            (grant.name, "bold"),
+            ("  signed in" if grant.person else "", "dim"),
+        )
     if not listed:
         say("No tokens yet. Make one with `backtrail token create NAME --role ROLE`.")
 
 
 @token_app.command("revoke")
 def revoke_token(name: TokenName, json: Json = False) -> None:
-    """End a token, and the sign-ins that were made with it."""
+    """Revoke a token and the sign-ins made with it, or sign a person out."""
     from backtrail.api import tokens
 
     with Workspace() as workspace:
@@ -157,4 +168,4 @@ def revoke_token(name: TokenName, json: Json = False) -> None:
     if json:
         print_json(revoked)
         return
-    say(f"Revoked the {revoked.role}'s token {revoked.name}.")
+    say(f"Signed {name} out." if revoked.person else f"Revoked the {revoked.role}'s token {name}.")

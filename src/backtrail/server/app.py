@@ -1,4 +1,4 @@
-"""The web application: every route behind one perimeter."""
+"""Builds the web application, with every route behind the security middleware."""
 
 from collections.abc import Sequence
 
@@ -11,6 +11,7 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
 from backtrail.errors import BacktrailError
+from backtrail.extras import needing_extra
 from backtrail.server import api, batches, otlp, pages, signin
 from backtrail.server.auth import workspace_of
 from backtrail.server.backpressure import UploadLimiter
@@ -29,6 +30,14 @@ def health(request: Request) -> Response:
     return Document({"status": "ok"})
 
 
+def _provider_routes(workspace: Workspace) -> list[BaseRoute]:
+    if not workspace.settings.auth:
+        return []
+    with needing_extra("oidc"):
+        from backtrail.server.oidc import Provider
+    return Provider(workspace.settings.auth).routes
+
+
 def create_app(
     workspace: Workspace, site: Site, admission: UploadLimiter, extra_routes: Sequence[BaseRoute]
 ) -> Starlette:
@@ -39,6 +48,7 @@ def create_app(
         Route("/healthz", health),
         Route("/metrics", metrics),
         *signin.ROUTES,
+        *_provider_routes(workspace),
         *extra_routes,
         *pages.ROUTES,
     ]

@@ -1,4 +1,4 @@
-"""Who is calling, and what their role allows."""
+"""Identifies the caller of a request, and checks their role."""
 
 from collections.abc import Awaitable, Callable
 from functools import wraps
@@ -21,7 +21,7 @@ from backtrail.workspace import Workspace
 
 Endpoint = Callable[[Request], Response] | Callable[[Request], Awaitable[Response]]
 
-_NEIGHBOUR = Caller("this machine", "writer")
+_LOCAL_WRITER = Caller("this machine", "writer")
 _PROXY_HEADERS = ("forwarded", "x-forwarded-for")
 
 
@@ -34,12 +34,12 @@ def site_of(request: Request) -> Site:
 
 
 def caller_of(request: Request) -> Caller | None:
-    """Known once a guard has looked, even if it then refused."""
+    """Return the caller that a guard identified, even if it then refused them."""
     return cast(Caller | None, request.scope.get("user"))
 
 
 def cookie_name(request: Request) -> str:
-    """Cookies ignore ports, and two servers on one machine must not sign each other out."""
+    """Name the cookie after the port: two servers on one machine must not sign each other out."""
     site = site_of(request)
     return "backtrail" if site.public_url else f"backtrail_{site.port}"
 
@@ -52,7 +52,7 @@ def token_holder(workspace: Workspace, token: str) -> Caller:
 
 
 def identify(request: Request) -> Caller | None:
-    """Reads the store, so it belongs in a thread."""
+    """Identify the caller by token or cookie. It reads the store, so call it in a thread."""
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
     caller: Caller | None = None
     if scheme.lower() == "bearer":
@@ -65,26 +65,30 @@ def identify(request: Request) -> Caller | None:
 
 
 def require(request: Request, *roles: Role) -> Caller:
-    """The caller, who has one of these roles."""
+    """Return the caller, or raise unless they have one of these roles."""
     caller = identify(request)
     proxied = any(header in request.headers for header in _PROXY_HEADERS)
     if caller is None and "writer" in roles and site_of(request).private and not proxied:
-        return _NEIGHBOUR
+        return _LOCAL_WRITER
     if caller is None:
         raise NotSignedIn(
             "Sign in with the link that `backtrail open` prints, or send a token as "
             "`Authorization: Bearer TOKEN` (for the SDK and commands, set BACKTRAIL_TOKEN)."
         )
-    if not any(map(caller.may, roles)):
+    if any(map(caller.may, roles)):
+        return caller
+    if caller.person:
         raise Denied(
-            f"This needs the {roles[0]} role, and the token {caller.name} has the {caller.role} role. "
-            f"`backtrail token create NAME --role {roles[0]}` makes one."
+            f"This needs the {roles[0]} role. Ask an admin to give it to {caller.name} in [auth.roles]."
         )
-    return caller
+    raise Denied(
+        f"This needs the {roles[0]} role, and the token {caller.name} has the {caller.role} role. "
+        f"`backtrail token create NAME --role {roles[0]}` makes one."
+    )
 
 
 def needs(*roles: Role) -> Callable[[Endpoint], Endpoint]:
-    """Guards an endpoint. A plain function runs in a thread, as Starlette would run it."""
+    """Guard an endpoint. A plain function runs in a thread, as Starlette would run it."""
 
     def guard(endpoint: Endpoint) -> Endpoint:
         def checked(request: Request) -> Response:

@@ -37,7 +37,7 @@ def serve(
     grpc_port: int | None = None,
 ) -> None:
     """Returns once it has drained. `announce` gets the site and the gRPC address when both listen."""
-    if not is_loopback(host) and not grants(workspace):
+    if not is_loopback(host) and not (workspace.settings.auth or grants(workspace)):
         raise BacktrailError(
             f"Listening on {host} would let other machines in, and no token exists yet. "
             "Make one first: backtrail token create NAME --role admin"

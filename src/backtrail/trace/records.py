@@ -239,6 +239,7 @@ class Feedback(Struct, kw_only=True):
     at: datetime
     opened_at: datetime | None = None
     triaged_at: datetime | None = None
+    triaged_by: str | None = None
     cause: str | None = None
     span: str | None = None
     action: str | None = None

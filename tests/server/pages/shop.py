@@ -5,7 +5,8 @@ from types import SimpleNamespace
 
 import backtrail
 from backtrail.api.evals import CaseResult, EvalResult, keep_eval_result
-from backtrail.api.feedback import add_feedback, triage
+from backtrail.api.feedback import add_feedback
+from backtrail.api.triage import triage
 from backtrail.trace.times import now
 
 EMAIL = "anna.kowalska@example.com"

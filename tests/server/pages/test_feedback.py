@@ -8,9 +8,10 @@ import pytest
 import time_machine
 
 import backtrail
-from backtrail.api.feedback import add_feedback, inbox, open_reports, triage
+from backtrail.api.feedback import add_feedback, inbox, open_reports
 from backtrail.api.retention import prune
 from backtrail.api.runs import find_run
+from backtrail.api.triage import triage
 from backtrail.errors import BacktrailError, NotFound
 from backtrail.sdk import guard
 from backtrail.trace.times import now

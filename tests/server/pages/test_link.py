@@ -8,9 +8,10 @@ from starlette.exceptions import HTTPException
 from starlette.testclient import TestClient
 
 import backtrail
-from backtrail.api.feedback import MOST_BY_LINK, add_by_link, triage
+from backtrail.api.feedback import MOST_BY_LINK, add_by_link
 from backtrail.api.runs import find_run
 from backtrail.api.tokens import create_token
+from backtrail.api.triage import triage
 from backtrail.errors import TooLarge
 from backtrail.privacy.links import feedback_link
 from backtrail.server.app import create_app

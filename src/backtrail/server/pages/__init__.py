@@ -1,9 +1,12 @@
 """The pages, rendered on the server. Each works without script; `static/pages.js` makes them quicker."""
 
+import shlex
+
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute
 
+from backtrail.server.auth import workspace_of
 from backtrail.server.errors import Document
 from backtrail.server.pages import assets, audit, compare, evals, inbox, reporting, run, runs, signals
 from backtrail.server.pages.rendering import render
@@ -29,15 +32,20 @@ _TITLES = {
 def error_page(request: Request, status: int, message: str) -> Response:
     if reporting.is_posted_by_a_program(request):
         return Document({"message": message}, status)
+    if reporting.is_a_report(request):
+        return reporting.report_page(request, status, problem=message)
     asked = request.scope["path"]
     if query := request.scope["query_string"].decode("latin-1"):
         asked += f"?{query}"
+    tried = asked.startswith("/signin")
     return render(
         request,
-        "signin.html" if status == 401 else "error.html",
+        "signin.html" if status == 401 or tried else "error.html",
         status=status,
         title=_TITLES.get(status, "Something went wrong"),
         message=message,
-        next=asked if request.method == "GET" and not asked.startswith("/signin") else "/",
-        tried=asked.startswith("/signin"),
+        next=request.scope.get("next", asked if request.method == "GET" and not tried else "/"),
+        shell=shlex.quote,
+        has_provider=bool(workspace_of(request).settings.auth),
+        tried=tried,
     )

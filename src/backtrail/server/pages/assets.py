@@ -24,6 +24,10 @@ def asset_url(name: str) -> str:
     return f"/static/{name}?{sha256(_contents()[name]).hexdigest()[:10]}"
 
 
+def asset_text(name: str) -> str:
+    return _contents()[name].decode()
+
+
 def _served(name: str, keep: str) -> Response:
     if name not in _contents():
         raise HTTPException(404)

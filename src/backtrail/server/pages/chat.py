@@ -1,6 +1,9 @@
 """The demo's chat: a stand-in for a product's own page, with the feedback button under each answer."""
 
+import secrets
+from collections import deque
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from starlette.requests import Request
@@ -9,9 +12,17 @@ from starlette.routing import BaseRoute, Route
 
 from backtrail.server.auth import needs
 from backtrail.server.pages.forms import Form, with_form
-from backtrail.server.pages.rendering import render
+from backtrail.server.pages.rendering import render, see, url
 
 _LONGEST_QUESTION = 500
+_EXCHANGES_KEPT = 200
+
+
+class _Exchange(NamedTuple):
+    id: str
+    question: str
+    reply: str
+    link: str | None
 
 
 def chat_routes(
@@ -19,17 +30,24 @@ def chat_routes(
 ) -> list[BaseRoute]:
     """`answer` gives the reply to a question, and its feedback link."""
 
+    exchanges: deque[_Exchange] = deque(maxlen=_EXCHANGES_KEPT)  # unmasked, so in memory only
+
     @needs("reader")
-    def welcome(request: Request) -> Response:
-        return render(request, "chat.html", examples=examples, question=None)
+    def show_chat(request: Request) -> Response:
+        named = (each for each in list(exchanges) if each.id == request.query_params.get("answer"))
+        return render(request, "chat.html", examples=examples, exchange=next(named, None))
 
     @needs("reader")
     @with_form
     def ask(request: Request, form: Form) -> Response:
-        question = form.get("question", "").strip()[:_LONGEST_QUESTION]
-        reply, link = answer(question) if question else ("", None)
+        """Answer, then redirect, so that Back and reload never ask the agent again."""
+        if not (question := form.get("question", "").strip()[:_LONGEST_QUESTION]):
+            return see("/chat")
+        reply, link = answer(question)
         # By its path alone, the link works under whichever name this server was reached.
-        path = link and urlsplit(link).path
-        return render(request, "chat.html", examples=examples, question=question, reply=reply, link=path)
+        exchanges.append(
+            exchange := _Exchange(secrets.token_hex(8), question, reply, link and urlsplit(link).path)
+        )
+        return see(url("/chat", answer=exchange.id))
 
-    return [Route("/chat", welcome, name="chat"), Route("/chat", ask, methods=["POST"])]
+    return [Route("/chat", show_chat, name="chat"), Route("/chat", ask, methods=["POST"])]

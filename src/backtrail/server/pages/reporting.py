@@ -2,9 +2,12 @@
 
 import math
 import time
+from base64 import b64encode
 from collections import Counter
+from hashlib import sha256
 
 import msgspec
+from markupsafe import Markup
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -17,9 +20,10 @@ from backtrail.privacy.links import PATH, is_signed
 from backtrail.processing.pipeline import COMMENT_CHARS
 from backtrail.server.auth import workspace_of
 from backtrail.server.errors import Document, media_type
+from backtrail.server.pages.assets import asset_text
 from backtrail.server.pages.forms import form_of
 from backtrail.server.pages.rendering import render
-from backtrail.server.security import PublicRoute
+from backtrail.server.security import HEADERS, PublicRoute
 
 A_RUN_A_MINUTE, ALL_A_MINUTE = 10, 600
 _FORMS = ("application/x-www-form-urlencoded", "multipart/form-data")
@@ -56,18 +60,35 @@ async def report(request: Request) -> Response:
     ):
         raise NotFound("This feedback link is cut short or altered. Copy it again, whole.")
     if request.method != "POST":  # a link preview fetches it too, so looking records nothing
-        return render(request, "report.html", sent=False, longest=COMMENT_CHARS)
+        return report_page(request)
     _allowance.take(run, time.monotonic())
     sent = await _read(request)
     await run_in_threadpool(add_by_link, workspace, run, sent.verdict or "wrong", sent.comment)
     if is_posted_by_a_program(request):
         return Document({"recorded": True})
-    return render(request, "report.html", sent=True)
+    return report_page(request, sent=True)
+
+
+def report_page(request: Request, status: int = 200, *, sent: bool = False, problem: str = "") -> Response:
+    """Render the form with its style inline, since a proxy may let only this path through."""
+    style = asset_text("report.css")
+    page = render(
+        request, "report.html", status, style=Markup(style), sent=sent, problem=problem, longest=COMMENT_CHARS
+    )
+    allowed = f"style-src 'sha256-{b64encode(sha256(style.encode()).digest()).decode()}'"
+    page.headers["content-security-policy"] = HEADERS["content-security-policy"].replace(
+        "style-src 'self'", allowed
+    )
+    return page
+
+
+def is_a_report(request: Request) -> bool:
+    return bool(request.scope["path"].startswith(f"{PATH}/"))
 
 
 def is_posted_by_a_program(request: Request) -> bool:
-    is_report = request.method == "POST" and request.scope["path"].startswith(f"{PATH}/")
-    return is_report and "text/html" not in request.headers.get("accept", "")
+    wants_a_page = "text/html" in request.headers.get("accept", "")
+    return request.method == "POST" and is_a_report(request) and not wants_a_page
 
 
 async def _read(request: Request) -> Sent:

@@ -3,18 +3,20 @@
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
+from urllib.parse import urlsplit
 
 from starlette.datastructures import QueryParams
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
-from backtrail.api import feedback
+from backtrail.api import feedback, triage
 from backtrail.api.audit import run_prefix_in
 from backtrail.api.retention import pin
 from backtrail.api.runs import RunView, find_run, runs, show
+from backtrail.audit.chain import admin_events
 from backtrail.audit.entries import AuditQuery
-from backtrail.errors import Expired, NotFound, StoreUnavailable
+from backtrail.errors import BacktrailError, Conflict, Expired, NotFound, StoreUnavailable
 from backtrail.server.auth import needs, workspace_of
 from backtrail.server.pages.conversation import Conversation
 from backtrail.server.pages.forms import Form, with_form
@@ -102,6 +104,13 @@ def _read(request: Request, view_of: Callable[[Workspace, StoredRun], RunView]) 
 
 @needs("reader")
 def one_run(request: Request) -> Response:
+    return _run_page(request)
+
+
+def _run_page(
+    request: Request, status: int = 200, entered: Form | None = None, problem: str = ""
+) -> Response:
+    """Render a run. After a triage that was refused, `entered` fills the form again."""
     workspace, read = workspace_of(request), _read(request, _long_run.read)
     run, cursor = read["run"], read["kept"].cursor
     if any(feedback.is_open(report) and not report.opened_at for report in read["view"].feedback):
@@ -110,6 +119,11 @@ def one_run(request: Request) -> Response:
     return render(
         request,
         "run.html",
+        status,
+        entered=entered or {},
+        problem=problem,
+        pinned_by=_pinned_by(workspace, read["kept"]),
+        triage=triage,
         older=runs(workspace, agent=run.agent, before=cursor, limit=1),
         newer=runs(workspace, agent=run.agent, after=cursor, limit=1),
         replays=runs(workspace, replay_of=run.id, limit=_REPLAYS_LISTED),
@@ -131,16 +145,40 @@ def pane(request: Request) -> Response:
 @with_form
 def set_pin(request: Request, form: Form) -> Response:
     run = pin(workspace_of(request), request.path_params["run"], form.get("pinned") != "0")
-    return see(f"/runs/{run.summary.id}")
+    return _back(request, run.summary.id)
 
 
 @needs("reader")
 @with_form
 def save_triage(request: Request, form: Form) -> Response:
-    cause = form.get("own_cause", "").strip() or form.get("cause")
-    run, action = request.path_params["run"], form.get("action", "none")
-    reports = feedback.triage(workspace_of(request), run, cause, action, form.get("span"), report=True)
-    return see(f"/runs/{reports[0].run}")
+    workspace, run = workspace_of(request), request.path_params["run"]
+    if "close" in form:  # from the inbox, for a run that has not arrived
+        triage.triage(workspace, run, seen=form.get("seen"))
+        return see("/feedback")
+    if not (cause := form.get("own_cause", "").strip() or form.get("cause")):
+        return _run_page(request, 422, form, "Choose a cause, or type your own.")
+    try:
+        reports = triage.triage(
+            workspace, run, cause, form.get("action"), form.get("span"), True, form.get("seen")
+        )
+    except StoreUnavailable:
+        raise
+    except BacktrailError as error:
+        return _run_page(request, 409 if isinstance(error, Conflict) else 422, form, str(error))
+    return _back(request, reports[0].run)
+
+
+def _back(request: Request, run_id: str) -> Response:
+    """Redirect to the run's page, in the view and at the span that the form was sent from."""
+    sent_from = QueryParams(urlsplit(request.headers.get("referer", "")).query)
+    return see(url(f"/runs/{run_id}", parameters(sent_from, "view", "other", "span")))
+
+
+def _pinned_by(workspace: Workspace, run: StoredRun) -> str | None:
+    if run.pinned:
+        with suppress(StoreUnavailable, StopIteration):
+            return next(admin_events(workspace.store.audit, "pin", run.summary.id)).by
+    return None
 
 
 ROUTES: list[BaseRoute] = [
@@ -148,4 +186,5 @@ ROUTES: list[BaseRoute] = [
     Route("/runs/{run}/pane", pane),
     Route("/runs/{run}/pin", set_pin, methods=["POST"]),
     Route("/runs/{run}/triage", save_triage, methods=["POST"]),
+    Route("/runs/{run}/triage", one_run),
 ]

@@ -7,10 +7,12 @@
     label: "This answer is wrong",
     prompt: "What was wrong? (optional)",
     send: "Send",
+    sending: "Sending…",
     reported: "Reported. Thank you.",
     thanks: "Thank you. Your comment is with the team.",
     failed: "That did not go through. Please try again.",
   };
+  const PATIENCE_MS = 10000;
   const STYLE = `
     :host { display: block; margin-block: .5em; font-size: .9em }
     form { display: flex; gap: .4em; max-width: 32em }
@@ -40,8 +42,10 @@
 
       const send = async (control, thanks) => {
         control.inert = true;
+        status.textContent = say("sending");
+        const signal = AbortSignal.timeout(PATIENCE_MS);
         const body = new URLSearchParams({ verdict: "wrong", comment: comment.value });
-        const response = await fetch(this.getAttribute("url"), { method: "POST", body, credentials: "omit" }).catch(() => null);
+        const response = await fetch(this.getAttribute("url"), { method: "POST", body, credentials: "omit", signal }).catch(() => null);
         control.inert = false;
         status.textContent = say(response?.ok ? thanks : "failed");
         return (control.hidden = Boolean(response?.ok));
@@ -53,8 +57,11 @@
       });
       form.addEventListener("submit", (event) => {
         event.preventDefault();
-        send(form, "thanks");
+        if (comment.value.trim()) send(form, "thanks");
+        else comment.focus();
       });
+      // Outside the shadow root a key seems to come from no field, so the page would take it for a shortcut.
+      for (const type of ["keydown", "keypress", "keyup"]) form.addEventListener(type, (event) => event.stopPropagation());
 
       // A constructed sheet needs no allowance in the host page's content security policy.
       const sheet = new CSSStyleSheet();

@@ -49,6 +49,27 @@ function openTriage() {
   one("#triage select").focus();
 }
 
+function blame({ dataset }) {
+  const spans = one("#triage [name=span]");
+  if (![...spans.options].some((option) => option.value === dataset.blame)) spans.prepend(new Option(dataset.name, dataset.blame));
+  spans.value = dataset.blame;
+  isTriaging = true;
+  openTriage();
+}
+
+let isTriaging = false;
+one("#triage")?.addEventListener("input", ({ currentTarget: form }) => {
+  isTriaging = true;
+  form.elements.cause.setCustomValidity("");
+});
+one("#triage")?.addEventListener("submit", (event) => {
+  const { cause, own_cause: own } = event.target.elements;
+  if (cause.value || own.value.trim()) return;
+  event.preventDefault();
+  cause.setCustomValidity("Choose a cause, or type your own.");
+  cause.reportValidity();
+});
+
 async function copy(button) {
   const text = button.previousElementSibling;
   getSelection().selectAllChildren(text);
@@ -66,6 +87,9 @@ addEventListener("click", (event) => {
   if (link?.matches("[data-span], .source")) {
     event.preventDefault();
     chooseSpan(link);
+  } else if (link?.matches("[data-blame]")) {
+    event.preventDefault();
+    blame(link);
   } else if (link?.getAttribute("href") === "#triage") {
     event.preventDefault();
     openTriage();
@@ -97,7 +121,7 @@ addEventListener("keydown", (event) => {
   typing = true;
   if (event.key === "Escape") return document.activeElement.blur();
   // AltGr, which many layouts need for brackets, counts as both Ctrl and Alt.
-  if (event.metaKey || event.ctrlKey !== event.altKey || event.target.matches("input, select, textarea")) return;
+  if (event.metaKey || event.ctrlKey !== event.altKey || event.composedPath()[0].matches("input, select, textarea")) return;
   const control = all("[data-key]").find((each) => each.dataset.key === event.key);
   if (event.key === "j" || event.key === "k") move(event.key === "j" ? 1 : -1);
   else if (control?.matches("input")) control.focus();
@@ -123,7 +147,7 @@ async function followLive() {
   const address = location.href;
   const page = document.hidden ? null : await fetchPage(address).catch(() => null);
   if (page && address === location.href && getSelection().isCollapsed) {
-    if (all("[data-part]", page).length !== served.size) return location.reload();
+    if (all("[data-part]", page).length !== served.size && !isTriaging) return location.reload();
     for (const part of all("[data-part]")) renew(part, page.getElementById(part.id));
     if (!one("[data-live]", page)) return;
   }
