@@ -87,7 +87,7 @@ def test_a_new_write_from_a_bare_thread_diverges(agent, listener):
     assert listener() == 1  # the model
 
 
-def test_code_outside_any_tool_is_fenced_from_its_import_on(agent, listener, tmp_path):
+def test_code_outside_any_tool_is_confined_from_its_import_on(agent, listener, tmp_path):
     agent.write("@backtrail.run\ndef main(): pass").main()
     (tmp_path / "kept").write_text("as it was")
     with closing(sqlite3.connect("shop.db")) as database:
@@ -104,8 +104,7 @@ def try_everything():
         lambda: urllib.request.urlopen("http://%s:%d" % HERE, timeout=1),
         lambda: asyncio.run(asyncio.open_connection(*HERE)),
         lambda: socket.socket(type=socket.SOCK_DGRAM).sendto(b"metric", HERE),
-        lambda: subprocess.run(["touch", "made"]),
-        lambda: os.system("touch made"),
+        lambda: subprocess.run(["touch", "made"], check=True),
         lambda: multiprocessing.get_context("fork").Process(target=print).start(),
         lambda: multiprocessing.get_context("spawn").Process(target=print).start(),
         lambda: open("made", "w"),
@@ -119,7 +118,7 @@ def try_everything():
     ):
         try:
             effect()
-        except (OSError, sqlite3.DatabaseError):
+        except (OSError, sqlite3.DatabaseError, subprocess.CalledProcessError):
             continue
         raise SystemExit("it went through")
 
@@ -145,6 +144,8 @@ def test_what_imports_and_logging_ordinarily_do_still_works(agent, tmp_path):
     agent.write("@backtrail.run\ndef main(): pass").main()
     agent.file.write_text("""
 import asyncio, backtrail, ctypes.util, logging.handlers, os, pathlib, platform, sqlite3, tempfile, uuid
+import shutil, subprocess, urllib3
+sqlite3.connect('new.db').executescript('PRAGMA journal_mode=WAL; CREATE TABLE t (a)')
 ctypes.util.find_library("c"), platform.platform(), uuid.getnode()
 os.makedirs("logs", exist_ok=True)
 rotating = logging.handlers.RotatingFileHandler("logs/agent.log", maxBytes=9, backupCount=1)
@@ -156,13 +157,16 @@ async def main():
     with tempfile.TemporaryDirectory() as folder, tempfile.NamedTemporaryFile(), tempfile.TemporaryFile():
         pathlib.Path(folder, "inner").mkdir()
         pathlib.Path(folder, "inner", "draft").write_text("text")
+        shutil.copy2("agent.py", folder)
+        os.rename(f"{folder}/agent.py", f"{folder}/inner/moved.py")
+    print(subprocess.check_output(["echo", "hello"]), file=open("/dev/stderr", "w"))
     open(os.devnull, "w").close()
     sqlite3.connect(":memory:").executescript("CREATE TABLE t (a); INSERT INTO t VALUES (1)")
     await asyncio.to_thread(pathlib.Path("agent.py").read_text)
 """)
     found = agent.replay()
     assert (found.result, found.refusals) == ("same", [])
-    assert "two" in (tmp_path / "logs" / "agent.log").read_text()
+    assert not (tmp_path / "logs").exists() and not (tmp_path / "new.db").exists()
 
 
 def test_a_refusal_that_stops_the_agent_blames_nothing(agent):

@@ -225,7 +225,7 @@ def test_stand_ins_and_missing_annotations_are_reported(agent):
     """).main()
     found = agent.replay()
     assert (found.result, found.causes) == ("different", [])
-    assert "stand-in" in found.notes[0] and "annotated" in found.notes[1]
+    assert "no JSON form" in found.notes[0] and "annotated" in found.notes[1]
 
 
 def test_a_with_block_and_a_streamed_answer(agent):

@@ -1,5 +1,8 @@
-"""A whole response as the stream of events that a provider would send for it."""
+"""Writes a whole response as the stream of events that its provider would send."""
 
+import struct
+import zlib
+from base64 import b64encode
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -7,12 +10,33 @@ from backtrail.llm.messages import as_text
 from backtrail.llm.providers import CHAT, MESSAGES, RESPONSES, Object
 from backtrail.trace.values import encode
 
+_AWS_STRING = 7  # the type of a header's value
+_AWS_OVERHEAD = 16  # two lengths and two checksums
+
 
 def event_stream(dialect: str, response: Object) -> bytes:
     events = list(_EVENTS[dialect](response))
     if dialect == CHAT.name:
         return b"".join(b"data: %b\n\n" % encode(event) for event in events) + b"data: [DONE]\n\n"
     return b"".join(b"event: %b\ndata: %b\n\n" % (event["type"].encode(), encode(event)) for event in events)
+
+
+def bedrock_stream(response: Object) -> bytes:
+    """Return Anthropic's events in the binary framing of AWS event streams."""
+    return b"".join(
+        _aws_frame(encode({"bytes": b64encode(encode(each)).decode()})) for each in _messages(response)
+    )
+
+
+def _aws_frame(payload: bytes) -> bytes:
+    named = {b":message-type": b"event", b":event-type": b"chunk", b":content-type": b"application/json"}
+    headers = b"".join(
+        bytes([len(name)]) + name + struct.pack(">BH", _AWS_STRING, len(value)) + value
+        for name, value in named.items()
+    )
+    lengths = struct.pack(">II", _AWS_OVERHEAD + len(headers) + len(payload), len(headers))
+    frame = lengths + zlib.crc32(lengths).to_bytes(4) + headers + payload
+    return frame + zlib.crc32(frame).to_bytes(4)
 
 
 def _chat(response: Object) -> Iterator[Object]:

@@ -1,4 +1,4 @@
-"""One run of the agent against one recording, in a process that ends with it."""
+"""Runs the agent once against one recording, in a process that ends with it."""
 
 import threading
 import time
@@ -7,11 +7,11 @@ from operator import attrgetter
 from typing import Any, NoReturn
 
 from backtrail.errors import BacktrailError
-from backtrail.replay.entry import run_to_its_end, with_input
+from backtrail.replay.entry import run_to_completion, with_input
 from backtrail.replay.interceptor import ReplayInterceptor
+from backtrail.replay.live_calls import Outside
 from backtrail.replay.prompts import Prompts
 from backtrail.replay.recording import Divergence, Experiment, Outcome, Recording
-from backtrail.replay.side_effect_guard import SideEffectGuard
 from backtrail.sdk import interceptor
 from backtrail.sdk.span import ActiveRun, ActiveSpan, new_run_id
 from backtrail.trace.raw import RawSpan
@@ -19,7 +19,7 @@ from backtrail.trace.records import RunInfo, Stop
 from backtrail.trace.values import printable
 
 _THREADS_WAIT_S = 0.5
-_TYPE_SLIPS = ("AttributeError", "TypeError")
+_TYPE_ERRORS = ("AttributeError", "TypeError")
 _STOPS: dict[str, Stop] = {"ok": "answered", "cancelled": "cancelled"}
 
 
@@ -29,18 +29,19 @@ class ReplayAttempt:
         recording: Recording,
         experiment: Experiment,
         prompts: Prompts,
-        fence: SideEffectGuard,
+        outside: Outside,
         leave: Callable[[Outcome | str], NoReturn],
     ) -> None:
-        self.interceptor = ReplayInterceptor(recording, experiment, prompts, self._end)
+        self.interceptor = ReplayInterceptor(recording, experiment, prompts, self._end, outside)
         self._recording = recording
         self._experiment = experiment
         self._prompts = prompts
-        self._fence = fence
         self._leave = leave
         self._ending = threading.Lock()
-        # Stands for the run where the function opens none.
-        self._spare = ActiveSpan("run", recording.agent, None, ActiveRun.here(new_run_id(), recording.agent))
+        # The root span, in case the function opens no run.
+        self._default_root = ActiveSpan(
+            "run", recording.agent, None, ActiveRun.here(new_run_id(), recording.agent)
+        )
 
     def play(self, function: Callable[..., Any]) -> NoReturn:
         interceptor.active = self.interceptor
@@ -51,17 +52,17 @@ class ReplayAttempt:
             agent = with_input(function, self._recording.input, self.interceptor.note)
         except BacktrailError as error:
             self._leave(str(error))
-        self._spare.span.input = self._recording.input
-        self._spare.open()
+        self._default_root.span.input = self._recording.input
+        self._default_root.open()
         try:
-            self._spare.finish(run_to_its_end(agent))
+            self._default_root.finish(run_to_completion(agent))
         except BaseException as error:
-            self._spare.fail(error)
+            self._default_root.fail(error)
         self._wait_for_threads()
         self._end(None)
 
     def _wait_for_threads(self) -> None:
-        """A call that the agent left to another thread may be yet to come."""
+        """Wait briefly for a call that the agent left to another thread."""
         deadline = time.monotonic() + _THREADS_WAIT_S
         due = not (self._experiment.asks_model or self.interceptor.replies.all_given)
         while threading.active_count() > 2 and time.monotonic() < deadline:
@@ -70,30 +71,30 @@ class ReplayAttempt:
             time.sleep(0.01)
 
     def _end(self, divergence: Divergence | None) -> NoReturn:
-        self._ending.acquire()  # for good: any other thread that gets here waits for the process to end
-        for active in [*self.interceptor.open_spans.copy().values(), self._spare]:
+        self._ending.acquire()  # never released: any other thread that gets here waits for the process to end
+        for active in [*self.interceptor.open_spans.copy().values(), self._default_root]:
             active.owner = None
             active.end("cancelled")
         outcome = self.interceptor.outcome
         outcome.spans = self._one_run(sorted(outcome.spans, key=attrgetter("order")))
         root = outcome.spans[0]
         outcome.stop = root.brake or _STOPS.get(root.status, "error")
-        outcome.divergence, outcome.refusals = divergence, self._fence.refusals
-        if root.error and root.error.type in _TYPE_SLIPS:
+        outcome.divergence = divergence
+        if root.error and root.error.type in _TYPE_ERRORS:
             untyped = ", ".join(["the run's arguments", *sorted(self.interceptor.untyped)])
             self.interceptor.note(
                 f"Values come back as plain JSON unless annotated. Check the types of {untyped}."
             )
-        fault = self._prompts.fault(ended=outcome.stop == "answered" and not divergence)
-        self._leave(fault or outcome)
+        # A run that ended early may not have reached the prompt. `verdict` then names no cause.
+        self._leave(self._prompts.misuse(ended=not (divergence or root.error)) or outcome)
 
     def _one_run(self, spans: list[RawSpan]) -> list[RawSpan]:
-        """Under one root and a new id, whatever runs the agent opened."""
-        spare, strays = self._spare.span, self.interceptor.stray_runs
-        spans = [span for span in spans if span is not spare and span.id not in strays]
+        """Put the spans under one root and a new run id, whatever runs the agent opened."""
+        default, strays = self._default_root.span, self.interceptor.stray_runs
+        spans = [span for span in spans if span is not default and span.id not in strays]
         roots = [span for span in spans if span.parent is None and span.kind == "run"]
         named = [span for span in roots if span.name == self._recording.agent]
-        root = (named or (roots if len(roots) == 1 else [spare]))[0]
+        root = (named or (roots if len(roots) == 1 else [default]))[0]
         root.order, root.parent = 0, None
         known = {span.id for span in spans} | {root.id}
         spans = [root, *(span for span in spans if span is not root)]
@@ -101,7 +102,7 @@ class ReplayAttempt:
         for span in spans:
             if span is not root and span.parent not in known:
                 span.parent = root.id
-            span.run, span.sensitive = spare.run, sensitive if span is root else None
+            span.run, span.sensitive = default.run, sensitive if span is root else None
             span.info = _info(root.info, self._recording) if span is root else None
             _make_encodable(span)
         return spans

@@ -1,4 +1,4 @@
-"""Importing the agent's function, and calling it with a recorded input."""
+"""Imports the agent's function, and calls it with a recorded input."""
 
 import inspect
 import pkgutil
@@ -8,18 +8,12 @@ from typing import Any
 
 from backtrail.errors import BacktrailError
 from backtrail.replay.deserialize import annotation, deserialize
-from backtrail.replay.side_effect_guard import SideEffectRefused
 from backtrail.trace.values import decode
 
 
 def import_app(app: str) -> Callable[..., Any]:
     try:
         function = pkgutil.resolve_name(app)
-    except SideEffectRefused as error:
-        raise BacktrailError(
-            f"Importing {app} has a side effect: {error}. Move it into a tool, or under "
-            '`if __name__ == "__main__":`.'
-        ) from error
     except BacktrailError:
         raise
     except (Exception, SystemExit) as error:
@@ -28,14 +22,17 @@ def import_app(app: str) -> Callable[..., Any]:
             "Name the agent as MODULE:FUNCTION, importable from the working folder."
         ) from error
     if not callable(function):
-        raise BacktrailError(f"{app} is no function. Name the agent as MODULE:FUNCTION.")
+        raise BacktrailError(f"{app} is not a function. Name the agent as MODULE:FUNCTION.")
     return function  # type: ignore[no-any-return]
 
 
 def with_input(
     function: Callable[..., Any], recorded: bytes | None, note: Callable[[str], None]
 ) -> Callable[[], Any]:
-    """A decorated run records its arguments by name. A `with` block records whatever it was given."""
+    """Bind the recorded input to the function.
+
+    A decorated run records its arguments by name. A `with` block records whatever it was given.
+    """
     signature, given = inspect.signature(function), decode(recorded or b"{}")
     bound = _by_name(signature, given)
     if bound is None and recorded:
@@ -80,8 +77,8 @@ def _bound(signature: inspect.Signature, /, *args: Any, **kwargs: Any) -> inspec
         return None
 
 
-def run_to_its_end(agent: Callable[[], Any]) -> Any:
-    """Whether it is plain, async, or streams its answer."""
+def run_to_completion(agent: Callable[[], Any]) -> Any:
+    """Call the agent and return its whole answer, whether it is plain, async or streamed."""
     result = agent()
     if isinstance(result, Awaitable | AsyncIterator):
         import asyncio

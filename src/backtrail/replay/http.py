@@ -1,28 +1,45 @@
-"""A wrapped client's HTTP request in a replay: answered from the recording, or sent on to another model."""
+"""Answers a wrapped client's HTTP request in a replay: from the recording, or from a live model."""
 
 import ast
+import inspect
 import re
+import socket
 import sys
-from contextlib import suppress
+import threading
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import partial
+from multiprocessing.connection import Connection, Pipe
 from types import ModuleType
 from typing import Any
 
-from backtrail.llm.providers import DIALECTS
-from backtrail.llm.streams import event_stream
+import msgspec
+
+from backtrail.llm.addresses import at_base_url, is_bedrock_stream, with_model
+from backtrail.llm.streams import bedrock_stream, event_stream
+from backtrail.replay.live_calls import Forker, LiveResult, Outside, send_result
 from backtrail.replay.recording import Experiment, RecordedCall
+from backtrail.sdk.interceptor import AUTHORIZE
 from backtrail.trace.values import decode, encode
 
 _STATUS = re.compile(r"Error code: (\d{3})(?: - (.*))?", re.DOTALL)
+_ENCODING_HEADERS = ("content-encoding", "content-length", "transfer-encoding")
+
+Function = Callable[..., Any]
+Headers = list[tuple[str, str]]
+Head = tuple[int, Headers]
 
 
 def recorded_response(request: Any, call: RecordedCall, streamed: bool) -> Any:
-    """The library then makes its own objects, or raises its own error, as it did the first time."""
+    """Return the recorded response. The library then builds its objects or raises, as it did before."""
     http, status, content_type = _library(request), 200, "application/json"
     if call.output is None and call.error and (stated := _STATUS.match(call.error.message)):
         status, body = int(stated[1]), _error_body(stated[2] or "")
     elif call.output is None:
         timed_out = call.error is None or "Timeout" in call.error.type
         raise (http.ReadTimeout if timed_out else http.ConnectError)("as recorded", request=request)
+    elif is_bedrock_stream(str(request.url)):
+        content_type, body = "application/vnd.amazon.eventstream", bedrock_stream(decode(call.output))
     elif streamed:
         content_type, body = "text/event-stream", event_stream(call.name, decode(call.output))
     else:
@@ -31,27 +48,150 @@ def recorded_response(request: Any, call: RecordedCall, streamed: bool) -> Any:
     return http.Response(status, headers=headers, stream=http.ByteStream(body), request=request)
 
 
-def redirected(request: Any, dialect: str, experiment: Experiment) -> Any:
-    content, url = request.content, request.url
+def redirected(request: Any, api: str, experiment: Experiment) -> Any:
+    """Return the request for the experiment's model and address."""
+    content, url = request.content, str(request.url)
     if experiment.model:
-        content = encode(decode(content) | {"model": experiment.model})
+        url, content = with_model(url, content, experiment.model)
     if experiment.base_url:
-        path = next(each.path for each in DIALECTS if each.name == dialect)
-        base = experiment.base_url.rstrip("/")
-        url = (base.removesuffix("/v1") if path.startswith("/v1") else base) + path
+        url = at_base_url(url, api, experiment.base_url)
     headers = [pair for pair in request.headers.multi_items() if pair[0] not in ("content-length", "host")]
     return _library(request).Request(
         "POST", url, headers=headers, content=content, extensions=request.extensions
     )
 
 
+def send_live(outside: Outside, send: Function, request: Any, stream: bool = False, **options: Any) -> Any:
+    """Send a request outside the sandbox. Returns the response, or a coroutine if `send` is async."""
+    if inspect.iscoroutinefunction(send):
+        return _send_async(outside, send, request, stream, options)
+
+    def fetch() -> Any:
+        _authorize(request)
+        return send(request, stream=True, **options)
+
+    def exchange() -> Iterator[Head | bytes]:
+        response = fetch()
+        yield _head(response.status_code, response.headers.multi_items())
+        yield from response.iter_bytes()
+
+    if isinstance(outside, Forker) and outside.is_fork:
+        response = fetch()
+    else:
+        if isinstance(outside, Forker):
+            result = outside.start(exchange)
+        else:
+            _authorize(request)
+            result = _relayed(outside, request)
+        result.receive()
+        response = _response(request, result.receive()[1], result)
+    if not stream:
+        response.read()
+    return response
+
+
+async def _send_async(outside: Outside, send: Function, request: Any, stream: bool, options: Any) -> Any:
+    async def authorize() -> None:
+        with _real_clock():
+            if prepare := request.extensions.pop(AUTHORIZE, None):
+                await prepare(request)
+
+    async def fetch() -> Any:
+        await authorize()
+        return await send(request, stream=True, **options)
+
+    async def exchange() -> AsyncIterator[Head | bytes]:
+        response = await fetch()
+        yield _head(response.status_code, response.headers.multi_items())
+        async for piece in response.aiter_bytes():
+            yield piece
+
+    if isinstance(outside, Forker) and outside.is_fork:
+        response = await fetch()
+    else:
+        if isinstance(outside, Forker):
+            result = outside.start(exchange)
+        else:
+            await authorize()
+            result = _relayed(outside, request)
+        await result.receive_async()
+        response = _response(request, (await result.receive_async())[1], result)
+    if not stream:
+        await response.aread()
+    return response
+
+
+def _authorize(request: Any) -> None:
+    with _real_clock():
+        if prepare := request.extensions.pop(AUTHORIZE, None):
+            prepare(request)
+
+
+def _real_clock() -> AbstractContextManager[object]:
+    """A cloud refuses a signature that bears the time of the recorded run."""
+    from time_machine import escape_hatch, travel
+
+    return travel(escape_hatch.time.time()) if escape_hatch.is_travelling() else nullcontext()
+
+
+def _relayed(runner: socket.socket, request: Any) -> LiveResult:
+    """Have the runner send a request. This is for macOS, where no fork can leave the sandbox."""
+    ours, theirs = Pipe()
+    with theirs:
+        socket.send_fds(runner, [b"."], [theirs.fileno()])
+    ours.send_bytes(
+        msgspec.msgpack.encode((str(request.url), request.headers.multi_items(), request.content))
+    )
+    return LiveResult(ours)
+
+
+def serve_relay(worker: socket.socket) -> None:
+    """Send the requests that a worker relays, until it ends."""
+
+    def answer(descriptor: int) -> None:
+        with Connection(descriptor) as connection, suppress(OSError, EOFError):
+            send_result(connection, partial(_fetch, *msgspec.msgpack.decode(connection.recv_bytes())))
+
+    with worker:
+        while descriptors := socket.recv_fds(worker, 1, 1)[1]:
+            threading.Thread(target=answer, args=descriptors, daemon=True).start()
+
+
+def _fetch(url: str, headers: Headers, body: bytes) -> Iterator[Head | bytes]:
+    import urllib3
+
+    with urllib3.PoolManager() as pool:
+        response = pool.request(
+            "POST", url, body, headers=dict(headers), preload_content=False, retries=False
+        )
+        yield _head(response.status, list(response.headers.items()))
+        yield from iter(partial(response.read1, decode_content=True), b"")
+
+
+def _head(status: int, headers: Headers) -> Head:
+    """The body is passed on decoded, so the headers that describe its encoding are left out."""
+    return status, [(name, value) for name, value in headers if name.lower() not in _ENCODING_HEADERS]
+
+
+def _response(request: Any, head: Head, result: LiveResult) -> Any:
+    http = _library(request)
+
+    class Body(http.SyncByteStream, http.AsyncByteStream):  # type: ignore[misc,name-defined]
+        __iter__, __aiter__, close = map(staticmethod, (result.items, result.items_async, result.close))
+
+        async def aclose(self) -> None:
+            result.close()
+
+    return http.Response(head[0], headers=head[1], stream=Body(), request=request)
+
+
 def _library(request: Any) -> ModuleType:
-    """httpx, or the fork of it that newer clients use."""
+    """Return httpx, or the fork of it that newer clients use."""
     return sys.modules[type(request).__module__.partition(".")[0]]
 
 
 def _error_body(shown: str) -> bytes:
-    """Anthropic's client shows the whole body in its message, and OpenAI's the message alone."""
+    """Anthropic's client shows the whole body in its message, and OpenAI's only the message."""
     with suppress(ValueError, SyntaxError, TypeError, RecursionError):
         if type(body := ast.literal_eval(shown)) is dict:
             return encode(body)

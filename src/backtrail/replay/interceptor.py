@@ -7,6 +7,8 @@ from functools import partial
 from typing import Any, NoReturn
 
 from backtrail.replay import http
+from backtrail.replay.live_calls import Forker, Outside
+from backtrail.replay.live_state import OpenSpans
 from backtrail.replay.matching import alike_json
 from backtrail.replay.prompts import Prompts
 from backtrail.replay.recorded_replies import RecordedReplies
@@ -14,7 +16,7 @@ from backtrail.replay.recording import Divergence, Experiment, Outcome, Recorded
 from backtrail.replay.stubs import Stub, check_arguments, until_cancelled
 from backtrail.sdk.arguments import Arguments
 from backtrail.sdk.exceptions import Braked
-from backtrail.sdk.span import ActiveSpan, current
+from backtrail.sdk.span import ActiveSpan
 from backtrail.trace.raw import RawSpan
 from backtrail.trace.values import decode
 
@@ -33,25 +35,22 @@ class ReplayInterceptor:
         experiment: Experiment,
         prompts: Prompts,
         halt: Callable[[Divergence], NoReturn],
+        outside: Outside,
     ) -> None:
         self.outcome = Outcome(spans=[], stop="running")
         self.open_spans: dict[str, ActiveSpan] = {}
         self.stray_runs: set[str] = set()  # opened for calls outside any run, as from a bare thread
         self.untyped: set[str] = set()  # calls that returned a plain dict because they have no annotation
         self.replies = RecordedReplies(recording)
+        self.prompts = prompts
         self.prompt = prompts.choose
+        self.halt = halt
         self._recording = recording
         self._experiment = experiment
-        self._halt = halt
+        self._outside = outside
         self._live: set[str] = set()
         self._not_made: set[str] = set()
-        self._lock = threading.RLock()
-
-    def is_live(self) -> bool:
-        """Return whether the current code is inside a call that runs live."""
-        active = current.get()
-        call = active and active.nearest("tool", "model")
-        return bool(call and call.span.id in self._live)
+        self.lock = threading.RLock()
 
     def note(self, note: str) -> None:
         if note not in self.outcome.notes:
@@ -72,7 +71,7 @@ class ReplayInterceptor:
         if span.kind == "tool" and span.effect == "read" and experiment.live_reads:
             self._match(active, function)
             self._go_live(span)
-            return function
+            return partial(self._run_live, active, function)
         return partial(
             self._recorded_response if span.instrumentation == "wrap" else self._recorded_reply,
             active,
@@ -108,7 +107,7 @@ class ReplayInterceptor:
         span, model = active.span, self._experiment.model
         self._go_live(span)
         if span.instrumentation == "wrap":
-            args = (http.redirected(args[0], span.name, self._experiment), *args[1:])
+            args = (function, http.redirected(args[0], span.name, self._experiment), *args[1:])
         elif model and "model" in (signature := inspect.signature(function)).parameters:
             bound = signature.bind(*args, **kwargs)
             bound.arguments["model"] = model
@@ -121,6 +120,15 @@ class ReplayInterceptor:
             span.model = span.requested_model = model
             if isinstance(span.request, bytes) and "model" in (request := decode(span.request)):
                 active.set("request", request | {"model": model})
+        if span.instrumentation == "wrap":
+            return http.send_live(self._outside, *args, **kwargs)
+        return self._run_live(active, function, *args, **kwargs)
+
+    def _run_live(self, active: ActiveSpan, function: Function, /, *args: Any, **kwargs: Any) -> Any:
+        if not isinstance(self._outside, Forker):
+            self.note(f"On macOS, {active.span.name} runs live inside the sandbox, so it has no network.")
+        elif not self._outside.is_fork:
+            return self._outside.start(partial(function, *args, **kwargs), _LiveCall(self, active)).get()
         return function(*args, **kwargs)
 
     def _recorded_reply(self, active: ActiveSpan, function: Function, /, *args: Any, **kwargs: Any) -> Any:
@@ -162,17 +170,17 @@ class ReplayInterceptor:
             if active.owner and self._recording.calls:
                 what += " (it is called outside the run, as from a bare thread, where no run records it)"
             nearest = self.replies.nearest(_as_call(active))
-            self._halt(Divergence(why="unanswered", what=what, span=span.id, nearest=nearest))
+            self.halt(Divergence(why="unanswered", what=what, span=span.id, nearest=nearest))
         if call.not_kept:
             what = f"the reply of {span.name} is not in the vault ({call.not_kept})"
-            self._halt(Divergence(why="not_kept", what=what, span=span.id))
+            self.halt(Divergence(why="not_kept", what=what, span=span.id))
         if call.stand_in:
             self.note(f"A value of {span.name} had no JSON form, so the replay used a description of it.")
         return call
 
     def _match(self, active: ActiveSpan, function: Function) -> RecordedCall | None:
         span, outcome = active.span, self.outcome
-        with self._lock:
+        with self.lock:
             if span.id not in outcome.matches:  # otherwise the client is retrying
                 defaults = Arguments(function).defaults if span.kind == "tool" else {}
                 if (match := self.replies.take(_as_call(active), defaults)) is None:
@@ -189,6 +197,42 @@ class ReplayInterceptor:
         if run := active.nearest("run"):
             run.span.brake = "timeout"
         raise Braked("timeout", "as in the recorded run")
+
+
+class _LiveCall:
+    """Brings back the calls made inside a live call. Those that may not run live get recorded replies."""
+
+    def __init__(self, interceptor: ReplayInterceptor, active: ActiveSpan) -> None:
+        self._interceptor = interceptor
+        self._open = OpenSpans(active)
+
+    def begin(self, finish: Callable[[], NoReturn]) -> None:
+        interceptor = self._interceptor
+        interceptor.outcome = Outcome(spans=[], stop="running")
+        interceptor.lock = threading.RLock()  # another thread may have held it
+        around = set(interceptor.open_spans)
+
+        def halt(divergence: Divergence) -> NoReturn:
+            interceptor.outcome.divergence = divergence
+            for inner in interceptor.open_spans.keys() - around:
+                interceptor.open_spans[inner].end("cancelled")
+            finish()
+
+        interceptor.halt = halt
+
+    def collect(self) -> Any:
+        return self._interceptor.outcome, self._interceptor.prompts.replaced, self._open.changes()
+
+    def apply(self, changes: Any) -> None:
+        interceptor, (inner, prompts, changed) = self._interceptor, changes
+        self._open.apply(changed[0], changed[1], inner)
+        with interceptor.lock:
+            interceptor.outcome.extend(inner)
+            interceptor.prompts.replaced |= prompts
+            for index in inner.matches.values():
+                interceptor.replies.mark_used(index)
+        if inner.divergence:
+            interceptor.halt(inner.divergence)
 
 
 def _as_call(active: ActiveSpan) -> RecordedCall:

@@ -1,9 +1,9 @@
-"""What `--prompt` means: `v7`, `classify=v7`, a file, or `classify=FILE`."""
+"""Reads the `--prompt` option: `v7`, `classify=v7`, a file, or `classify=FILE`."""
 
 # ruff: noqa: PTH113
 
 from collections.abc import Sequence
-from os.path import isfile  # pathlib's raises where a whole prompt is given for a name
+from os.path import isfile  # pathlib's raises if the name is too long, as a pasted prompt is
 from pathlib import Path
 
 from msgspec import Struct
@@ -26,7 +26,7 @@ class PromptChoice(Struct, frozen=True):
 
 
 def read_choices(given: Sequence[str], project: Path) -> list[PromptChoice]:
-    """Raises unless every prompt that they name can be read."""
+    """Parse the options. Raises unless every prompt that they name can be read."""
     choices = [_choice(each, project) for each in given]
     for choice in choices:
         for name in choice.names or ("",):
@@ -35,24 +35,25 @@ def read_choices(given: Sequence[str], project: Path) -> list[PromptChoice]:
 
 
 class Prompts:
-    """The prompts of one run."""
+    """Replaces the prompts of one replay."""
 
     def __init__(self, choices: Sequence[PromptChoice], project: Path) -> None:
         self._choices = choices
         self._project = project
-        self._replaced: dict[PromptChoice, set[str]] = {choice: set() for choice in choices}
+        self.replaced: set[tuple[PromptChoice, str]] = set()  # with the name of the prompt
 
     def choose(self, name: str, version: str) -> tuple[str, str | None]:
         fitting = [each for each in self._choices if name in each.names or not each.names]
         if not fitting:
             return version, None
         choice = min(fitting, key=lambda each: len(each.names) or float("inf"))
-        self._replaced[choice].add(name)
+        self.replaced.add((choice, name))
         return choice.version, choice.text(self._project, name)
 
-    def fault(self, *, ended: bool) -> str | None:
-        """An experiment that did not happen must not pass for one that changed nothing."""
-        for choice, names in self._replaced.items():
+    def misuse(self, *, ended: bool) -> str | None:
+        """Return an error if a `--prompt` was ambiguous or unused, so that it is not reported as harmless."""
+        for choice in self._choices:
+            names = {name for used, name in self.replaced if used == choice}
             if len(names) > 1 and not choice.names:
                 return (
                     f"The agent has several prompts ({', '.join(sorted(names))}). "
@@ -74,6 +75,6 @@ def _choice(given: str, project: Path) -> PromptChoice:
     if names := tuple(name or folder.name for folder in folders if isfile(folder / f"{what}.txt")):
         return PromptChoice(given, names, what)
     raise NotFound(
-        f"No prompt answers to {given!r}. Save it as {project / 'prompts' / (name or 'NAME') / what}.txt, "
+        f"There is no prompt {given!r}. Save it as {project / 'prompts' / (name or 'NAME') / what}.txt, "
         "or give the path of a file."
     )

@@ -1,17 +1,21 @@
-"""What passes between the runner and a worker, through pipes and never a file."""
+"""Defines the messages between the runner and a worker. They pass through pipes, never a file."""
 
+import marshal
 import sys
 from collections.abc import Iterator
-from typing import IO
+from typing import IO, TypeVar
 
 import msgspec
 from msgspec import Struct
 
 from backtrail.replay.prompts import PromptChoice
 from backtrail.replay.recording import Experiment, Outcome, Recording
+from backtrail.replay.sandbox.refusals import Folders
 
 CAN_FORK = sys.platform == "linux"  # macOS's system libraries do not survive it
 _LENGTH_BYTES = 8
+
+T = TypeVar("T")
 
 
 class WorkerRequest(Struct, kw_only=True):
@@ -21,22 +25,40 @@ class WorkerRequest(Struct, kw_only=True):
     prompts: list[PromptChoice]
     recordings: list[Recording]
     concurrency: int
+    folders: Folders = Folders("", "")  # set for each worker
 
 
 class WorkerReport(Struct):
-    """With neither an outcome nor an error, the agent's process died."""
+    """If it has neither an outcome nor an error, the agent's process died."""
 
-    place: int
+    index: int  # of the recording
     outcome: Outcome | None = None
     error: str | None = None
+    group: int = 0  # the process group that ran the agent
+    refusals: list[str] = []  # those that Python saw
+
+
+def pack(message: Struct) -> bytes:
+    """Serialize with `marshal`, which writes a chat message once however many turns share it."""
+    return marshal.dumps(msgspec.to_builtins(message, builtin_types=(bytes,)))
+
+
+def unpack(data: bytes | memoryview, kind: type[T]) -> T:
+    return msgspec.convert(marshal.loads(data), kind, builtin_types=(bytes,))
 
 
 def framed(report: WorkerReport) -> bytes:
-    data = msgspec.msgpack.encode(report)
+    data = pack(report)
     return len(data).to_bytes(_LENGTH_BYTES) + data
 
 
+def read_frame(pipe: IO[bytes]) -> bytes | None:
+    """Return the next report with its length, or None if the writer ended before it was whole."""
+    head = pipe.read(_LENGTH_BYTES)
+    data = pipe.read(length := int.from_bytes(head))
+    return head + data if length and len(data) == length else None
+
+
 def read_reports(pipe: IO[bytes]) -> Iterator[WorkerReport]:
-    while length := int.from_bytes(pipe.read(_LENGTH_BYTES)):
-        if len(data := pipe.read(length)) == length:
-            yield msgspec.msgpack.decode(data, type=WorkerReport)
+    while frame := read_frame(pipe):
+        yield unpack(memoryview(frame)[_LENGTH_BYTES:], WorkerReport)

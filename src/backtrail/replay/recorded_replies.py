@@ -49,9 +49,13 @@ class RecordedReplies:
             match = next(self._fitting_tools(asked, unused, defaults), None)
         else:
             match = self._next_turn(asked, unused)
-        if match and not unused[match.place].repeatable:
-            del unused[match.place]
+        if match:
+            self.mark_used(match.place)
         return match
+
+    def mark_used(self, place: int) -> None:
+        if not (call := self._calls[place]).repeatable:
+            self._unused[_line(call)].pop(place, None)
 
     def nearest(self, asked: RecordedCall) -> RecordedCall | None:
         """The call of that name with the most arguments in common, else the one that was due."""

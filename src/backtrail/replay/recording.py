@@ -57,6 +57,10 @@ class Experiment(Struct, frozen=True, kw_only=True):
     def asks_model(self) -> bool:
         return bool(self.live_model or self.model or self.prompts or self.base_url)
 
+    @property
+    def is_live(self) -> bool:
+        return self.asks_model or self.live_reads
+
 
 class Divergence(Struct, kw_only=True):
     """Why a replay ended early. Only `unanswered` says something about the agent."""
@@ -79,6 +83,15 @@ class Outcome(Struct, kw_only=True):
     live: list[str] = []  # ids of the calls that really ran
     refusals: list[str] = []  # what the sandbox refused
     notes: list[str] = []  # where the replay could not be faithful
+
+    def extend(self, inner: "Outcome") -> None:
+        """Add what happened inside a live call."""
+        self.spans += inner.spans
+        self.matches |= inner.matches
+        self.changed_requests += inner.changed_requests
+        self.changed_data += inner.changed_data
+        self.live += inner.live
+        self.notes += [note for note in inner.notes if note not in self.notes]
 
     @property
     def output(self) -> Snapshot | None:

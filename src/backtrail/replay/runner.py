@@ -1,23 +1,24 @@
-"""Running an agent's code against recordings, in worker processes. It needs no store and no keys."""
+"""Runs an agent's code against recordings, in sandboxed worker processes. It needs no store or keys."""
 
-import subprocess
 import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import timedelta
+from pathlib import Path
 from queue import SimpleQueue
+from threading import Thread
 
-import msgspec
-import psutil
 from msgspec import structs
 
 from backtrail.errors import BacktrailError
 from backtrail.processing.pricing import Pricing
+from backtrail.replay.http import serve_relay
 from backtrail.replay.prompts import read_choices
-from backtrail.replay.protocol import CAN_FORK, WorkerReport, WorkerRequest, read_reports
+from backtrail.replay.protocol import CAN_FORK, WorkerReport, WorkerRequest, pack, read_reports
 from backtrail.replay.recording import Divergence, Experiment, Outcome, Recording
+from backtrail.replay.sandbox.process import SandboxedProcess
 from backtrail.sdk.span import new_run_id
 from backtrail.settings import Settings
 from backtrail.trace.raw import RawSpan
@@ -37,9 +38,12 @@ def run_agent(
     concurrency: int = 4,
     quiet: bool = False,
 ) -> Iterator[tuple[int, Outcome]]:
-    """Each recording's place and outcome, as they finish. The agent's prints go to stderr unless `quiet`."""
-    batches = _batches(recordings)
-    order = WorkerRequest(
+    """Yield each recording's index and outcome as it finishes.
+
+    The agent's prints go to standard error, unless `quiet` is set.
+    """
+    batches = _batches(recordings, experiment)
+    request = WorkerRequest(
         app=app,
         project=str(settings.project),
         experiment=experiment,
@@ -47,42 +51,49 @@ def run_agent(
         recordings=list(recordings),
         concurrency=max(1, concurrency // max(1, len(batches))),
     )
-    crew, pricing = _WorkerPool(order, quiet), Pricing(settings)
+    workers, pricing = _WorkerPool(request, settings.dir, quiet), Pricing(settings)
     with ThreadPoolExecutor(max(1, concurrency)) as pool:
         for batch in batches:
-            pool.submit(crew.work, batch)
+            pool.submit(workers.work, batch)
         try:
             for _ in recordings:
-                report = crew.next_report()
-                yield report.place, _finished(report.outcome or _crash(recordings[report.place]), pricing)
+                report = workers.next_report()
+                outcome = report.outcome or _crash(recordings[report.index])
+                outcome.refusals = report.refusals
+                yield report.index, _finished(outcome, pricing)
         finally:
-            crew.dismiss()
+            workers.close()
 
 
-def _batches(recordings: Sequence[Recording]) -> list[list[int]]:
-    """Those of one day share an import, since a module may note today's date as it loads."""
+def _batches(recordings: Sequence[Recording], experiment: Experiment) -> list[list[int]]:
+    """Group the recordings that can share one import of the agent.
+
+    They must be of one day, since a module may note today's date as it loads. A live replay shares nothing,
+    since a fork would lose the thread through which live calls leave the sandbox.
+    """
     days: defaultdict[object, list[int]] = defaultdict(list)
-    for place, recording in enumerate(recordings):
+    for index, recording in enumerate(recordings):
         day = recording.started_at and recording.started_at.astimezone().date()
-        days[day if CAN_FORK else place].append(place)
+        days[day if CAN_FORK and not experiment.is_live else index].append(index)
     return list(days.values())
 
 
 class _WorkerPool:
-    def __init__(self, order: WorkerRequest, quiet: bool) -> None:
-        self._order = order
-        self._stderr = subprocess.DEVNULL if quiet else None
+    def __init__(self, request: WorkerRequest, store: Path, quiet: bool) -> None:
+        self._request = request
+        self._store = store
+        self._quiet = quiet
         self._reports: SimpleQueue[WorkerReport | Exception] = SimpleQueue()
-        self._workers: set[subprocess.Popen[bytes]] = set()
-        self._dismissed = False
+        self._workers: set[SandboxedProcess] = set()
+        self._closed = False
 
-    def work(self, places: list[int]) -> None:
+    def work(self, indexes: list[int]) -> None:
         try:
-            while places and not self._dismissed:
-                done = set(self._one_worker(places))
+            while indexes and not self._closed:
+                done = set(self._one_worker(indexes))
                 if not done:
-                    self._reports.put(WorkerReport(places[0]))
-                places = [place for place in places if place not in done] if done else places[1:]
+                    self._reports.put(WorkerReport(indexes[0]))
+                indexes = [index for index in indexes if index not in done] if done else indexes[1:]
         except Exception as error:
             self._reports.put(error)
 
@@ -90,40 +101,43 @@ class _WorkerPool:
         report = self._reports.get()
         if isinstance(report, Exception):
             raise report
+        if report.error and report.refusals and report.error.startswith("Cannot import"):
+            raise BacktrailError(
+                f"{report.error} The sandbox refused {', '.join(report.refusals)}. If the import needs that, "
+                'move it into a tool, or under `if __name__ == "__main__":`.'
+            )
         if report.error:
             raise BacktrailError(report.error)
         return report
 
-    def dismiss(self) -> None:
-        self._dismissed = True
+    def close(self) -> None:
+        self._closed = True
         for worker in self._workers.copy():
-            with suppress(psutil.Error):
-                if worker.poll() is None:
-                    forks = psutil.Process(worker.pid).children()
-                    worker.kill()
-                    for fork in forks:
-                        fork.kill()
+            worker.kill()
 
-    def _one_worker(self, places: list[int]) -> Iterator[int]:
-        order = structs.replace(self._order, recordings=[self._order.recordings[place] for place in places])
-        pipe = subprocess.PIPE
-        with subprocess.Popen(_COMMAND, stdin=pipe, stdout=pipe, stderr=self._stderr) as worker:
-            assert worker.stdin and worker.stdout
+    def _one_worker(self, indexes: list[int]) -> Iterator[int]:
+        with SandboxedProcess(_COMMAND, self._store, quiet=self._quiet) as worker:
             self._workers.add(worker)
-            with worker.stdin:
-                if not self._dismissed:
-                    worker.stdin.write(msgspec.msgpack.encode(order))
-                else:
+            if sys.platform == "darwin" and self._request.experiment.asks_model:
+                Thread(target=serve_relay, args=[worker.socket], daemon=True).start()
+            recordings = [self._request.recordings[index] for index in indexes]
+            with suppress(BrokenPipeError), worker.stdin:
+                if self._closed:
                     worker.kill()
+                request = structs.replace(self._request, recordings=recordings, folders=worker.folders)
+                worker.stdin.write(pack(request))
             for report in read_reports(worker.stdout):
-                report.place = places[report.place]
+                report.index = indexes[report.index]
+                report.refusals = list(dict.fromkeys([*report.refusals, *worker.refusals(report.group)]))
                 self._reports.put(report)
-                yield report.place
-        self._workers.discard(worker)
+                yield report.index
+                if report.group == worker.pid:  # it ran the agent itself, and has ended
+                    break
+            self._workers.discard(worker)
 
 
 def _finished(outcome: Outcome, pricing: Pricing) -> Outcome:
-    """Moves the spans from the recorded clock to the real one, and prices the live calls."""
+    """Move the spans from the recorded clock to the real one, and price the live calls."""
     root, live = outcome.spans[0], set(outcome.live)
     ended = now()
     shift = ended - (root.started_at or ended) - timedelta(seconds=root.duration_s or 0)

@@ -118,7 +118,7 @@ def _undecided(outcome: Outcome) -> Verdict:
     elif divergence and divergence.why == "timeout":
         following = "Give it longer with --timeout."
     elif outcome.refusals:
-        following = "Move what the fence refused into a tool, and record the run again."
+        following = "Move what the sandbox refused into a tool, and record the run again."
     return Verdict("none: the replay could not repeat the run's conditions.", [], following)
 
 

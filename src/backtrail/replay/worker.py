@@ -1,11 +1,12 @@
-"""The process that runs the agent's code. It reads one request, and reports on each recording.
+"""Runs the agent's code in a process of its own. It reads one request, and reports on each recording.
 
-The agent is imported once, behind the fence. Each recording then gets a fork, and so a fresh module state.
+The agent is imported once, inside the sandbox. Each recording then gets a fork, and so a fresh module state.
 """
 
 import os
 import random
 import selectors
+import socket
 import sys
 import threading
 from collections import deque
@@ -16,35 +17,39 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, BinaryIO, NoReturn
 
-import msgspec
-
 from backtrail.errors import BacktrailError
 from backtrail.replay.attempt import ReplayAttempt
 from backtrail.replay.entry import import_app
 from backtrail.replay.interceptor import ReplayInterceptor
+from backtrail.replay.live_calls import Forker, Outside
 from backtrail.replay.prompts import Prompts
-from backtrail.replay.protocol import CAN_FORK, WorkerReport, WorkerRequest, framed
+from backtrail.replay.protocol import CAN_FORK, WorkerReport, WorkerRequest, framed, read_frame, unpack
 from backtrail.replay.recording import Divergence, Experiment, Outcome, Recording
-from backtrail.replay.side_effect_guard import SideEffectGuard
+from backtrail.replay.sandbox import linux
+from backtrail.replay.sandbox.python_hooks import PythonHooks
 from backtrail.sdk import interceptor, runtime
 
 _KEY_VARIABLES = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY")
 
 
 class ReplayWorker:
-    def __init__(self, order: WorkerRequest, channel: BinaryIO) -> None:
-        self._order = order
+    def __init__(self, request: WorkerRequest, channel: BinaryIO, runner: socket.socket) -> None:
+        self._request = request
         self._channel = channel
-        self._prompts = Prompts(order.prompts, Path(order.project))
-        self._fence = SideEffectGuard(self._is_live, runtime.get().settings.dir.resolve())
+        self._prompts = Prompts(request.prompts, Path(request.project))
+        self._runner = runner
+        self._outside: Outside = runner
+        self._hooks = PythonHooks(request.folders)
+        self._pid = os.getpid()
         self._set_clock = _clock()
         self._seeded: tuple[Any, ...] | None = None
 
     def serve(self) -> NoReturn:
+        self._enter_sandbox()
         unseeded = random.getstate()
         function = self._import()
         self._seeded = None if random.getstate() == unseeded else random.getstate()
-        recordings = self._order.recordings
+        recordings = self._request.recordings
         # A fork would lose the threads that the import started. The runner sends the rest to new workers.
         if len(recordings) == 1 or not CAN_FORK or threading.active_count() > 1:
             self._play(0, function)
@@ -53,84 +58,99 @@ class ReplayWorker:
         waiting = deque(range(len(recordings)))
         running = selectors.PollSelector()
         while waiting or running.get_map():
-            while waiting and len(running.get_map()) < self._order.concurrency:
-                place = waiting.popleft()
-                child, pipe = self._fork(place, function)
-                running.register(pipe, selectors.EVENT_READ, (place, child, pipe))
+            while waiting and len(running.get_map()) < self._request.concurrency:
+                index = waiting.popleft()
+                child, pipe = self._fork(index, function)
+                running.register(pipe, selectors.EVENT_READ, (index, child, pipe))
             for ready, _ in running.select():
-                place, child, pipe = ready.data
+                index, child, pipe = ready.data
                 running.unregister(pipe)
                 with pipe:  # a fork writes once, as it ends
-                    self._channel.write(pipe.read() or framed(WorkerReport(place)))
+                    self._channel.write(read_frame(pipe) or framed(WorkerReport(index)))
+                self._channel.flush()
                 os.waitpid(child, 0)
-            self._channel.flush()
         os._exit(0)
 
+    def _enter_sandbox(self) -> None:
+        """Confine this process. On macOS it was started inside the sandbox."""
+        if sys.platform == "linux":
+            try:
+                linux.check_support()
+                if self._request.experiment.is_live:
+                    self._outside = Forker(self._leave_sandbox)
+                linux.confine(self._request.folders.scratch, self._runner)
+            except BacktrailError as error:
+                self._leave(0, str(error))
+        self._hooks.install()
+        sys.path[:0] = [str(Path.cwd()), self._request.project]
+
+    def _leave_sandbox(self) -> None:
+        self._hooks.enabled = False
+        os.close(self._channel.fileno())
+
     def _import(self) -> Callable[..., Any]:
-        order = self._order
-        nothing = Recording(run=order.recordings[0].run, agent="")
-        reads_alone = Experiment(live_reads=order.experiment.live_reads)
+        request = self._request
+        nothing = Recording(run=request.recordings[0].run, agent="")
+        only_reads = Experiment(live_reads=request.experiment.live_reads)
         interceptor.active = ReplayInterceptor(
-            nothing, reads_alone, self._prompts, self._refuse_call_at_import
+            nothing, only_reads, self._prompts, self._refuse_call_at_import, self._outside
         )
-        limit = order.experiment.timeout_s
-        watch = threading.Timer(limit, self._leave, [0, f"Importing {order.app} took over {limit:g} s."])
-        watch.start()
-        self._set_clock(order.recordings[0])
-        self._fence.put_up()
+        limit = request.experiment.timeout_s
+        timer = threading.Timer(limit, self._leave, [0, f"Importing {request.app} took over {limit:g} s."])
+        timer.start()
+        self._set_clock(request.recordings[0])
         try:
-            function = import_app(order.app)
+            function = import_app(request.app)
         except BacktrailError as error:
             self._leave(0, str(error))
-        self._fence.importing = False
-        watch.cancel()
-        watch.join()
+        self._hooks.importing = False
+        timer.cancel()
+        timer.join()
         return function
 
     def _refuse_call_at_import(self, divergence: Divergence) -> NoReturn:
         self._leave(
             0,
-            f"Importing {self._order.app} calls a tool or model, and {divergence.what}. "
+            f"Importing {self._request.app} calls a tool or model, and {divergence.what}. "
             'Move that call into the run, or under `if __name__ == "__main__":`.',
         )
 
-    def _fork(self, place: int, function: Callable[..., Any]) -> tuple[int, BinaryIO]:
-        """Its report holds raw values, so it comes through a pipe and never a file."""
+    def _fork(self, index: int, function: Callable[..., Any]) -> tuple[int, BinaryIO]:
+        """Start a fork for one recording. Its report holds raw values, so it comes through a pipe."""
         reading, writing = os.pipe()
         _flush_prints()
-        with self._fence.lifted():
-            child = os.fork()
+        child = os.fork()
         if child == 0:
+            os.setpgid(0, 0)  # by which the supervisor tells its refusals from those of other forks
+            self._channel.close()
+            self._pid = os.getpid()
             self._channel = os.fdopen(writing, "wb")
             if self._seeded:  # by the import; a fork seeds anew
                 random.setstate(self._seeded)
             try:
-                self._play(place, function)
+                self._play(index, function)
             finally:
                 os._exit(1)
         os.close(writing)
         return child, os.fdopen(reading, "rb")
 
-    def _play(self, place: int, function: Callable[..., Any]) -> NoReturn:
-        recording, leave = self._order.recordings[place], partial(self._leave, place)
-        trial = ReplayAttempt(recording, self._order.experiment, self._prompts, self._fence, leave)
+    def _play(self, index: int, function: Callable[..., Any]) -> NoReturn:
+        recording, leave = self._request.recordings[index], partial(self._leave, index)
+        attempt = ReplayAttempt(recording, self._request.experiment, self._prompts, self._outside, leave)
         self._set_clock(recording)
-        trial.play(function)
+        attempt.play(function)
 
-    def _leave(self, place: int, result: Outcome | str) -> NoReturn:
-        """At once, so that nothing the agent left for the end of its process runs."""
+    def _leave(self, index: int, result: Outcome | str) -> NoReturn:
+        """Report and exit at once, so that none of the agent's exit handlers runs."""
         try:
             _flush_prints()
-            report = (
-                WorkerReport(place, error=result) if isinstance(result, str) else WorkerReport(place, result)
-            )
-            self._channel.write(framed(report))
-            self._channel.flush()
+            report = WorkerReport(index, group=self._pid, refusals=self._hooks.refusals)
+            report.outcome, report.error = (None, result) if isinstance(result, str) else (result, None)
+            if os.getpid() == self._pid:  # and not in a fork that the agent made
+                self._channel.write(framed(report))
+                self._channel.flush()
         finally:
             os._exit(0)
-
-    def _is_live(self) -> bool:
-        return isinstance(interceptor.active, ReplayInterceptor) and interceptor.active.is_live()
 
 
 def _clock() -> Callable[[Recording], None]:
@@ -156,20 +176,21 @@ def _flush_prints() -> None:
 def _prepare_clients(experiment: Experiment) -> None:
     if experiment.base_url:  # for a decorated function that makes a client of its own
         os.environ["OPENAI_BASE_URL"] = experiment.base_url
-    if not (experiment.asks_model or experiment.live_reads):  # a client wants a key even to send nothing
+    if not experiment.is_live:  # a client wants a key even to send nothing
         for variable in _KEY_VARIABLES:
             os.environ.setdefault(variable, "replay")
 
 
 def main() -> NoReturn:
-    order = msgspec.msgpack.decode(sys.stdin.buffer.read(), type=WorkerRequest)
+    request = unpack(sys.stdin.buffer.read(), WorkerRequest)
     channel = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # the agent's prints must not mix with reports, nor with `--json`
-    sys.path[:0] = [str(Path.cwd()), order.project]
-    sys.argv[:] = [order.app]
-    _prepare_clients(order.experiment)
-    runtime.configure(project=Path(order.project))
-    ReplayWorker(order, channel).serve()
+    runner = socket.socket(fileno=int(sys.argv[1]))
+    runner.set_inheritable(False)
+    sys.argv[:] = [request.app]
+    _prepare_clients(request.experiment)
+    runtime.configure(project=Path(request.project))
+    ReplayWorker(request, channel, runner).serve()
 
 
 if __name__ == "__main__":

@@ -7,6 +7,9 @@ from backtrail.trace.raw import RawSpan
 
 SpanT = TypeVar("SpanT", contravariant=True)  # `ActiveSpan`, whose module imports this one
 
+AUTHORIZE = "backtrail.authorize"
+"""The request extension that holds a client's signing step, which a replay runs only for a live request."""
+
 
 class CallInterceptor(Protocol[SpanT]):
     def body(self, span: SpanT, function: Callable[..., Any], /) -> Callable[..., Any]:

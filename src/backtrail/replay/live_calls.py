@@ -1,0 +1,248 @@
+"""Runs a live call outside the sandbox, in a fork of the agent's process that ends with the call.
+
+Landlock and seccomp confine a thread and what it starts. One thread is started before the sandbox is entered,
+and does nothing but fork. Its child has the agent's objects, so any function can run there, and the
+connections that the call opens never reach the sandboxed code.
+"""
+
+import _thread
+import asyncio
+import gc
+import os
+import pickle
+import socket
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import closing, suppress
+from contextvars import copy_context
+from functools import partial
+from multiprocessing.connection import Connection, Pipe
+from queue import SimpleQueue
+from typing import Any, Literal, NoReturn, Protocol
+
+from backtrail.replay.deserialize import rebuild_exception
+from backtrail.sdk.exceptions import describe
+from backtrail.trace.records import Failure
+from backtrail.trace.values import decode, snapshot
+
+Kind = Literal["await", "iterate", "iterate async", "item", "return", "raise"]
+Message = tuple[Kind, Any]
+
+
+class SharedState(Protocol):
+    """What a live call changes in its own process, and the agent's process must learn."""
+
+    def begin(self, finish: Callable[[], NoReturn]) -> None:
+        """Start tracking, in the fork. `finish` ends the call early."""
+
+    def collect(self) -> Any:
+        """Return the changes, in the fork."""
+
+    def apply(self, changes: Any) -> None:
+        """Take the changes over, in the agent's process."""
+
+
+class Forker:
+    """Create it before entering the sandbox. `prepare` runs first in each fork."""
+
+    def __init__(self, prepare: Callable[[], None]) -> None:
+        self.is_fork = False
+        self._prepare = prepare
+        self._jobs: SimpleQueue[Callable[[], NoReturn]] = SimpleQueue()
+        self._results: SimpleQueue[int | OSError] = SimpleQueue()
+        self._lock = threading.Lock()
+        _thread.start_new_thread(self._serve, ())
+
+    def start(self, function: Callable[[], Any], state: SharedState | None = None) -> "LiveResult":
+        with self._lock:  # so that no other fork inherits the child's end, which would hide its death
+            ours, theirs = Pipe()
+            job = partial(copy_context().run, _LiveProcess(theirs, state).run, function)
+            collecting = gc.isenabled()
+            gc.disable()  # a finalizer of the agent's must not run on the unconfined thread
+            with theirs:
+                self._jobs.put(job)
+                result = self._results.get()
+            if collecting:
+                gc.enable()
+        if isinstance(result, OSError):
+            raise result
+        return LiveResult(ours, state, result)
+
+    def _serve(self) -> None:
+        while True:
+            job = self._jobs.get()
+            try:
+                pid: int | OSError = os.fork()
+            except OSError as error:
+                pid = error
+            if pid == 0:
+                try:
+                    self.is_fork = True
+                    gc.freeze()  # nor may the fork finalize the agent's garbage
+                    gc.enable()
+                    self._prepare()
+                    job()
+                finally:
+                    os._exit(1)
+            del job
+            self._results.put(pid)
+
+
+Outside = Forker | socket.socket
+"""The way out of the sandbox. On macOS it is a socket to the runner, which can only send HTTP requests."""
+
+
+class LiveResult:
+    """Receives the result of a live call, in the form in which the function returned it."""
+
+    def __init__(self, connection: Connection, state: SharedState | None = None, pid: int = 0) -> None:
+        self._connection = connection
+        self._state = state
+        self._pid = pid
+
+    def get(self) -> Any:
+        return self._unpack(*self.receive())
+
+    def receive(self) -> Message:
+        """Return the next message, or raise what the call raised."""
+        try:
+            kind, data, changes = self._connection.recv()
+        except (EOFError, ConnectionError) as error:
+            raise ChildProcessError("the process of a live call died") from error
+        if kind in ("return", "raise"):
+            self.close()
+            if self._state:
+                self._state.apply(changes)
+        value = pickle.loads(data)
+        if kind == "raise":
+            raise rebuild_exception(value, describe) if isinstance(value, Failure) else value
+        return kind, value
+
+    async def receive_async(self) -> Message:
+        loop, readable, descriptor = asyncio.get_running_loop(), asyncio.Event(), self._connection.fileno()
+        loop.add_reader(descriptor, readable.set)
+        try:
+            try:
+                await readable.wait()
+            finally:
+                loop.remove_reader(descriptor)
+        except asyncio.CancelledError:
+            self.close()
+            raise
+        return self.receive()
+
+    def items(self) -> Iterator[Any]:
+        with closing(self):
+            while (message := self.receive())[0] == "item":
+                yield message[1]
+
+    async def items_async(self) -> AsyncIterator[Any]:
+        with closing(self):
+            while (message := await self.receive_async())[0] == "item":
+                yield message[1]
+
+    def close(self) -> None:
+        """End the call, if it is still running."""
+        if not self._connection.closed:
+            with self._connection, suppress(OSError):
+                self._connection.send_bytes(b"")
+            if self._pid:
+                _thread.start_new_thread(_reap, (self._pid,))
+
+    def _unpack(self, kind: Kind, value: Any) -> Any:
+        forms = {"await": self._awaited, "iterate": self.items, "iterate async": self.items_async}
+        return forms[kind]() if kind in forms else value
+
+    async def _awaited(self) -> Any:
+        return self._unpack(*await self.receive_async())
+
+
+def send_result(connection: Connection, function: Callable[[], Any]) -> None:
+    """Run a function here, for a `LiveResult` at the other end."""
+    _LiveProcess(connection, None).send_result(function)
+
+
+class _LiveProcess:
+    def __init__(self, connection: Connection, state: SharedState | None) -> None:
+        self._connection = connection
+        self._state = state
+
+    def run(self, function: Callable[[], Any]) -> NoReturn:
+        _thread.start_new_thread(self._exit_when_closed, ())
+        if self._state:
+            self._state.begin(self._finish_early)
+        self.send_result(function)
+        os._exit(0)
+
+    def send_result(self, function: Callable[[], Any]) -> None:
+        try:
+            result = function()
+            if isinstance(result, Awaitable | AsyncIterator):
+                asyncio.run(self._send_async(result))
+            else:
+                self._send_sync(result)
+        except BaseException as error:
+            self._send("raise", _portable_error(error))
+
+    def _send_sync(self, result: Any) -> None:
+        if isinstance(result, Iterator):
+            self._send("iterate")
+            for item in result:
+                self._send("item", item)
+            result = None
+        self._send("return", result)
+
+    async def _send_async(self, result: Any) -> None:
+        while isinstance(result, Awaitable):
+            self._send("await")
+            result = await result
+        if isinstance(result, AsyncIterator):
+            self._send("iterate async")
+            async for item in result:
+                self._send("item", item)
+            result = None
+        self._send_sync(result)
+
+    def _send(self, kind: Kind, value: Any = None) -> None:
+        try:
+            data = pickle.dumps(value)
+        except Exception:  # it comes back as JSON, as a recorded reply would
+            data = pickle.dumps(decode(snapshot(value)[0]))
+        changes = self._state.collect() if self._state and kind in ("return", "raise") else None
+        self._connection.send((kind, data, changes))
+
+    def _finish_early(self) -> NoReturn:
+        self._send("return")
+        os._exit(0)
+
+    def _exit_when_closed(self) -> None:
+        self._connection.poll(None)
+        os._exit(0)
+
+
+def _reap(pid: int) -> None:
+    with suppress(ChildProcessError):
+        os.waitpid(pid, 0)
+
+
+class _WithoutConstructor:
+    """Pickles an exception whose constructor needs more than its `args`, as those of API clients do."""
+
+    def __init__(self, error: BaseException) -> None:
+        self._error = error
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        kind = type(self._error)
+        return _new, (kind, self._error.args), vars(self._error)
+
+
+def _new(kind: type[BaseException], args: tuple[Any, ...]) -> BaseException:
+    return kind.__new__(kind, *args)
+
+
+def _portable_error(error: BaseException) -> object:
+    for candidate in (error, _WithoutConstructor(error)):
+        with suppress(Exception):
+            if str(pickle.loads(pickle.dumps(candidate))) == str(error):
+                return candidate
+    return describe(error)
