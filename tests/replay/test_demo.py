@@ -74,5 +74,5 @@ def test_a_divergence_shows_the_nearest_recorded_call(demo, cli):
 
 def test_an_expired_run_is_not_replayed_on_previews(script, cli):
     script("import backtrail; backtrail.run(lambda: 1)()")
-    cli("prune", "--now", (datetime.now(UTC) + timedelta(days=3)).isoformat())
+    cli("prune", "--now", (datetime.now(UTC) + timedelta(days=5)).isoformat())
     assert "expired" in cli("replay", "last", "--app", "agent:main", status=1).stderr
