@@ -1,4 +1,4 @@
-"""Two-sample tests on sums. Each gives a z score, positive where the second sample is the higher."""
+"""Runs two-sample tests on sums. Each gives a z score, positive if the second sample is higher."""
 
 import math
 from typing import NamedTuple
@@ -22,7 +22,7 @@ class Sample(NamedTuple):
 
 
 def g_test(first: Sample, second: Sample) -> float:
-    """The likelihood-ratio test of two shares, with Williams's correction for small counts."""
+    """Compare two shares by likelihood ratio, with Williams's correction for small counts."""
     size, events = first.size + second.size, first.total + second.total
     if events in (0, size):
         return 0.0
@@ -36,7 +36,7 @@ def _fit(events: int, size: int) -> float:
 
 
 def t_test(first: Sample, second: Sample) -> float:
-    """Student's test of two means of whole numbers, as the z score of the same tail (Wallace, 1959)."""
+    """Compare two means by Student's test, and return the z score of the same tail (Wallace, 1959)."""
     freedom = first.size + second.size - 2
     scatter = sum(sample.squares - sample.total * sample.mean for sample in (first, second))
     variance = max(scatter / freedom, 1 / 12)  # no less than rounding to whole numbers adds
@@ -46,5 +46,5 @@ def t_test(first: Sample, second: Sample) -> float:
 
 
 def p_value(z: float) -> float:
-    """One-sided."""
+    """Return the one-sided p-value of a z score."""
     return math.erfc(abs(z) / math.sqrt(2)) / 2

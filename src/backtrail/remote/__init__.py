@@ -1,1 +1,1 @@
-"""The sink of an agent on another host: a queue on disk, and a thread that sends it to the server."""
+"""Sends an agent's data to a server, through a queue on disk."""

@@ -1,4 +1,4 @@
-"""The way to a Backtrail server, for the outbox and for questions alike."""
+"""Calls a Backtrail server over HTTP, for uploads and for queries."""
 
 import encodings.idna  # noqa: F401  Else the first connection imports it, which a fork could interrupt.
 import os
@@ -31,7 +31,7 @@ class ServerClient:
 
     @property
     def _pool(self) -> urllib3.PoolManager:
-        """A forked child must not speak on its parent's sockets."""
+        """This process's connections. A forked child must not use its parent's sockets."""
         pid = os.getpid()
         # Without retries, no redirect is followed with the token.
         return self._pools.get(pid) or self._pools.setdefault(pid, urllib3.PoolManager(retries=False))

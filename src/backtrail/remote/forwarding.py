@@ -1,4 +1,4 @@
-"""The sink of a process that writes straight to a shared store, and keeps its audit journal at home."""
+"""Writes straight to a shared store, and forwards the audit entries that wait in the local journal."""
 
 from collections.abc import Callable, Collection
 
@@ -8,10 +8,10 @@ from backtrail.store.sqlite.audit import Journal
 
 
 class Forwarding:
-    """The journal goes before each batch, so what is acknowledged is in the store with its audit entries."""
+    """Sends the journal before each batch, so an acknowledged batch is stored with its audit entries."""
 
     def __init__(self, journal: Journal, store: Callable[[], Store], sink: Callable[[], MaskingSink]) -> None:
-        """The store opens late: a write tool needs only the journal, and must not wait for the network."""
+        """Open the store lazily: a write tool needs only the journal, and must not wait for the network."""
         self._journal, self._store, self._sink = journal, store, sink
 
     def write(self, batch: Batch) -> None:
@@ -27,7 +27,7 @@ class Forwarding:
         return self._sink().known_records(runs, sessions, have)
 
     def deliver(self, timeout: float, stall: float | None) -> bool:
-        """One attempt, within the store's own time-outs. Only what a dead process left can be waiting."""
+        """Try once, within the store's own timeouts. Only a dead process can have left anything waiting."""
         try:
             self._forward()
         except StoreUnavailable:
@@ -35,7 +35,7 @@ class Forwarding:
         return True
 
     def close(self) -> None:
-        """The journal and the store are closed by whoever opened them."""
+        """Do nothing: whoever opened the journal and the store closes them."""
 
     def _forward(self) -> None:
-        self._journal.forward(lambda links: self._store().audit.receive(links))
+        self._journal.forward(lambda entries: self._store().audit.receive(entries))

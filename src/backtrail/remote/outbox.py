@@ -1,4 +1,4 @@
-"""A `Sink` that is durable once the local disk is, whatever the server does."""
+"""Queues batches on the local disk, so that they are durable whatever the server does."""
 
 import math
 import os
@@ -24,11 +24,11 @@ _LOAD_SECONDS, _LOAD_PAUSE_SECONDS = 1.0, 10.0
 
 
 class Outbox:
-    """Audit entries wait in the journal, which has no cap, so none is ever dropped."""
+    """A sink that queues for a server. Audit entries wait in the journal, which has no cap."""
 
-    def __init__(self, folder: Path, cap_bytes: int, journal: Journal, link: ServerClient) -> None:
+    def __init__(self, folder: Path, cap_bytes: int, journal: Journal, client: ServerClient) -> None:
         self._queue, self._cap_bytes = OutboxQueue(folder), cap_bytes
-        self._journal, self._link = journal, link
+        self._journal, self._client = journal, client
         self._bases: OrderedDict[tuple[str, str], float] = OrderedDict()
         self._senders: dict[int, Sender] = {}
         self._next_load = -math.inf
@@ -36,10 +36,10 @@ class Outbox:
 
     @property
     def _sender(self) -> Sender:
-        """Threads do not survive a fork, so each process has its own."""
+        """This process's sender. Threads do not survive a fork."""
         pid = os.getpid()
         return self._senders.get(pid) or self._senders.setdefault(
-            pid, Sender(self._queue, self._journal, self._link)
+            pid, Sender(self._queue, self._journal, self._client)
         )
 
     def write(self, batch: Batch) -> None:
@@ -96,4 +96,4 @@ class Outbox:
 
     def _call(self, operation: str, arguments: object, seconds: float) -> bytes:
         headers = {"Content-Type": "application/json"}
-        return self._link.post(f"/v1/questions/{operation}", json.encode(arguments), headers, seconds)
+        return self._client.post(f"/v1/questions/{operation}", json.encode(arguments), headers, seconds)

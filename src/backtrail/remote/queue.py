@@ -1,4 +1,4 @@
-"""The outbox's file, which the processes of one host share."""
+"""Stores the outbox in one file, which a host's processes share."""
 
 import os
 import time
@@ -65,23 +65,25 @@ class OutboxQueue:
             connection.executemany(_LOSE, losses.items())
 
     def queue_losses(self) -> None:
-        if self._ask("SELECT count(*) FROM losses"):
+        if self._scalar("SELECT count(*) FROM losses"):
             with self._database.write() as connection:
                 if losses := dict(connection.execute("DELETE FROM losses RETURNING reason, count")):
                     _insert(connection, split_batch(UploadBatch(losses=losses, report=os.urandom(8).hex())))
 
     def is_empty(self) -> bool:
-        return not self._ask("SELECT EXISTS (SELECT 1 FROM pieces) OR EXISTS (SELECT 1 FROM losses)")
+        return not self._scalar("SELECT EXISTS (SELECT 1 FROM pieces) OR EXISTS (SELECT 1 FROM losses)")
 
     def last_id(self) -> int:
-        return self._ask("SELECT coalesce(max(id), 0) FROM pieces")
+        return self._scalar("SELECT coalesce(max(id), 0) FROM pieces")
 
     def first_waiting(self, through: int) -> int:
-        """The id of the oldest piece that is still to be sent, or 0."""
-        return self._ask("SELECT coalesce(min(id), 0) FROM pieces WHERE refused IS NULL AND id <= ?", through)
+        """Return the id of the oldest chunk that is still to be sent, or 0."""
+        return self._scalar(
+            "SELECT coalesce(min(id), 0) FROM pieces WHERE refused IS NULL AND id <= ?", through
+        )
 
     def claim(self, through: int) -> list[Queued]:
-        """The oldest pieces that nobody is sending, as many as fit in one request."""
+        """Claim the oldest chunks that nobody is sending, as many as fit in one request."""
         claimed: list[Queued] = []
         now, room = time.time(), CHUNK_BYTES
         with self._database.write(synced=False) as connection:
@@ -91,11 +93,11 @@ class OutboxQueue:
                 " WHERE refused IS NULL AND id <= ? AND id NOT IN (SELECT id FROM claims) ORDER BY id",
                 (through,),
             )
-            for piece_id, size, frame in free:
+            for chunk_id, size, frame in free:
                 room -= size
                 if claimed and room < 0:
                     break
-                claimed.append(Queued(piece_id, frame))
+                claimed.append(Queued(chunk_id, frame))
             free.close(force=True)
             connection.executemany("INSERT INTO claims VALUES (?, ?)", [(each.id, now) for each in claimed])
         return claimed
@@ -111,7 +113,7 @@ class OutboxQueue:
         self._change("UPDATE pieces SET refused = ? WHERE id = ?", [(why, refused.id)])
 
     def count_refused(self) -> int:
-        return self._ask("SELECT count(refused) FROM pieces")
+        return self._scalar("SELECT count(refused) FROM pieces")
 
     def retry_refused(self) -> None:
         self._change("UPDATE pieces SET refused = NULL WHERE refused IS NOT NULL; DELETE FROM claims", [()])
@@ -122,10 +124,10 @@ class OutboxQueue:
             if lost := sum(spans for (spans,) in dropped):
                 connection.execute(_LOSE, ("spans_refused", lost))
 
-    def note_trouble(self, message: str | None) -> None:
+    def note_error(self, message: str | None) -> None:
         if message:
             self._change("REPLACE INTO trouble VALUES (1, ?)", [(message,)])
-        elif self._ask("SELECT count(*) FROM trouble"):
+        elif self._scalar("SELECT count(*) FROM trouble"):
             self._change("DELETE FROM trouble", [()])
 
     def clear_sent(self) -> None:
@@ -133,8 +135,8 @@ class OutboxQueue:
         self._database.truncate_log()
 
     def shrink(self) -> None:
-        """Gives back the room that a backlog took."""
-        if self._ask("PRAGMA freelist_count") > _SPARE_PAGES:
+        """Give back the disk space that a backlog took."""
+        if self._scalar("PRAGMA freelist_count") > _SPARE_PAGES:
             self._database.compact()
 
     def backlog(self) -> OutboxStatus:
@@ -157,7 +159,7 @@ class OutboxQueue:
     def close(self) -> None:
         self._database.close()
 
-    def _ask(self, query: str, *values: int) -> int:
+    def _scalar(self, query: str, *values: int) -> int:
         with self._database.read() as connection:
             return int(connection.execute(query, values).get)
 

@@ -1,4 +1,4 @@
-"""The thread that empties the outbox and the audit journal into the server."""
+"""Sends the outbox and the audit journal to the server, from a thread."""
 
 import contextlib
 import logging
@@ -25,19 +25,19 @@ _log = logging.getLogger("backtrail")
 
 
 def _is_refusal(error: BacktrailError) -> bool:
-    """The server read the request and will never take it. All else is the way's fault, or the token's."""
+    """Return whether the server read the request and will never accept it, so that retrying is useless."""
     return type(error) in (BacktrailError, TooLarge)
 
 
 class Sender:
-    """Works in rounds. A round that succeeds has sent all that was waiting when it began."""
+    """Sends in rounds. A round that succeeds has sent all that was waiting when it began."""
 
-    def __init__(self, queue: OutboxQueue, journal: Journal, link: ServerClient) -> None:
+    def __init__(self, queue: OutboxQueue, journal: Journal, client: ServerClient) -> None:
         self.last_refusal = -math.inf
-        self._queue, self._journal, self._link = queue, journal, link
+        self._queue, self._journal, self._client = queue, journal, client
         self._changed = threading.Condition()
         self._thread: threading.Thread | None = None
-        self._begun = self._succeeded = self._hopeless = 0  # numbers of rounds
+        self._begun = self._succeeded = self._gave_up = 0  # numbers of rounds
         self._waiters = 0
         self._has_news = self._stopped = self._warned = False
         self._progress_at = self._cleared_at = 0.0
@@ -63,11 +63,11 @@ class Sender:
                 return self._round()
             self._waiters += 1
             try:
-                while max(self._succeeded, self._hopeless) < awaited:
+                while max(self._succeeded, self._gave_up) < awaited:
                     stalls_at = max(started, self._progress_at) + (math.inf if stall is None else stall)
                     if (left := min(started + timeout, stalls_at) - time.monotonic()) <= 0:
                         if stalls_at <= time.monotonic():
-                            self._warn(f"Traces are waiting on disk. {self._link.url} does not answer.")
+                            self._warn(f"Traces are waiting on disk. {self._client.url} does not answer.")
                         break
                     self._changed.wait(min(left, IDLE_SECONDS))
                 return self._succeeded >= awaited
@@ -96,21 +96,21 @@ class Sender:
         with self._changed:
             self._begun += 1
             self._has_news = False
-        trouble: Exception | None = None
+        failure: Exception | None = None
         try:
             self._send_all()
         except Exception as error:
-            trouble = error
+            failure = error
             self._report(error)
         with self._changed:
-            if trouble is None:
+            if failure is None:
                 self._succeeded = self._begun
-            elif isinstance(trouble, BacktrailError) and (
-                isinstance(trouble, Denied) or _is_refusal(trouble)
+            elif isinstance(failure, BacktrailError) and (
+                isinstance(failure, Denied) or _is_refusal(failure)
             ):
-                self._hopeless = self._begun
+                self._gave_up = self._begun
             self._changed.notify_all()
-        return trouble is None
+        return failure is None
 
     def _send_all(self) -> None:
         self._queue.queue_losses()
@@ -122,14 +122,14 @@ class Sender:
                 self._send_queue(through)
             raise
         self._send_queue(through)
-        self._queue.note_trouble(None)
+        self._queue.note_error(None)
         self._queue.shrink()
         if self._progress_at > self._cleared_at and time.monotonic() > self._cleared_at + CLEAR_SECONDS:
             self._cleared_at = time.monotonic()
             self._queue.clear_sent()
 
-    def _send_audit(self, links: list[entries.ChainEntry]) -> None:
-        for frame in audit_frames(links):
+    def _send_audit(self, chained: list[entries.ChainEntry]) -> None:
+        for frame in audit_frames(chained):
             self._post(AUDIT_PATH, frame)
 
     def _send_queue(self, through: int) -> None:
@@ -164,14 +164,14 @@ class Sender:
             self._queue.remove(claimed)
 
     def _post(self, path: str, frames: bytes) -> None:
-        self._link.upload(path, frames, REPLY_SECONDS)
+        self._client.upload(path, frames, REPLY_SECONDS)
         self._progress_at = time.monotonic()
 
     def _report(self, error: Exception) -> None:
         message = str(error) if isinstance(error, BacktrailError) else f"Unexpected {type(error).__name__}."
         self._warn(f"Traces are waiting on disk. {message}")
-        with contextlib.suppress(BacktrailError):  # the file itself may be the trouble
-            self._queue.note_trouble(message)
+        with contextlib.suppress(BacktrailError):  # the file itself may be the failure
+            self._queue.note_error(message)
 
     def _warn(self, message: str) -> None:
         if not self._warned:

@@ -1,4 +1,4 @@
-"""What a filling outbox gives up: whole values first, then previews, and figures last."""
+"""Decides what a filling outbox gives up: whole values first, then previews, and figures last."""
 
 from collections import Counter
 
@@ -12,7 +12,7 @@ PREVIEWS_GO_AT = 0.9
 
 
 def shed(batch: Batch, fill: float) -> tuple[Batch, Counter[str]]:
-    """What is left of the batch, and the losses by reason. Feedback is small, and always stays."""
+    """Return what is left of a batch, and the losses by reason. Feedback is small, and always stays."""
     if fill < VALUES_GO_AT:
         return batch, Counter()
     spans = sum(len(part.spans) for part in batch.runs)

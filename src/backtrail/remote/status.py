@@ -1,4 +1,4 @@
-"""What waits on this host, for `outbox` and `doctor`."""
+"""Reports what waits in this host's outbox, for `outbox` and `doctor`."""
 
 from contextlib import closing
 from pathlib import Path
@@ -29,7 +29,7 @@ def summary_of(backlog: OutboxStatus) -> str:
 
 
 def problems_of(backlog: OutboxStatus) -> list[str]:
-    """Each names its cure."""
+    """Return what is wrong with the outbox, and how to put each thing right."""
     problems = []
     if backlog.trouble and (backlog.batches or backlog.audit_entries):
         problems.append(f"The last attempt to send failed. {backlog.trouble}")

@@ -1,1 +1,1 @@
-"""The OTLP receiver, the JSON API and the pages."""
+"""Serves the OTLP receiver, the JSON API and the pages."""

@@ -12,27 +12,27 @@ from backtrail.metrics.results import Finding
 from backtrail.trace.times import now
 from backtrail.workspace import Workspace
 
-SHELF = "alerts"  # for each finding that was posted, when it was last seen
-NEWS_AGAIN_AFTER = timedelta(days=1)  # of absence, so that one that hovers at its threshold is posted once
-_SEEN_GRAIN = timedelta(hours=1)
+NAMESPACE = "alerts"  # for each finding that was posted, when it was last seen
+REPOST_AFTER = timedelta(days=1)  # of absence, so that one that hovers at its threshold is posted once
+_REFRESH_AFTER = timedelta(hours=1)
 
 
 def post_new_findings(workspace: Workspace) -> None:
-    """One that cannot be posted is tried again the next time."""
+    """Post the findings that are new. One that cannot be posted is tried again next time."""
     if not (webhook := workspace.settings.alerts.webhook):
         return
     store, time = workspace.store, now()
-    seen = {key: datetime.fromisoformat(text.decode()) for key, text in store.kv_items(SHELF).items()}
+    seen = {key: datetime.fromisoformat(text.decode()) for key, text in store.kv_items(NAMESPACE).items()}
     current = {hashlib.sha256(each.key.encode()).hexdigest(): each for each in findings(workspace)}
     for key, last in seen.items():
-        if key in current and time - last > _SEEN_GRAIN:
-            store.kv_put(SHELF, key, time.isoformat().encode())
-        elif key not in current and time - last > NEWS_AGAIN_AFTER:
-            store.kv_put(SHELF, key, None)
+        if key in current and time - last > _REFRESH_AFTER:
+            store.kv_put(NAMESPACE, key, time.isoformat().encode())
+        elif key not in current and time - last > REPOST_AFTER:
+            store.kv_put(NAMESPACE, key, None)
     for key, finding in current.items():
         if key not in seen:
             _post(webhook, finding, workspace.public_url)
-            store.kv_put(SHELF, key, time.isoformat().encode())
+            store.kv_put(NAMESPACE, key, time.isoformat().encode())
 
 
 def _post(webhook: str, finding: Finding, base: str) -> None:

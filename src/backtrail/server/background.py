@@ -1,4 +1,4 @@
-"""What the server does unasked, each in a thread of its own."""
+"""Runs the server's periodic jobs, each in a thread of its own."""
 
 import threading
 import time
@@ -14,8 +14,8 @@ from backtrail.workspace import Workspace
 TIDY_SECONDS = 0.5
 BURST_SECONDS = 10  # tidying lets a burst of uploads go first, but not a lasting load
 ALERT_SECONDS = 15
-AGEING_SECONDS = 60
-_FINISH_SECONDS = 2  # all chores may be cut short, as they may by a crash
+RETENTION_SECONDS = 60
+_FINISH_SECONDS = 2  # all jobs may be cut short, as they may by a crash
 
 
 @contextmanager
@@ -23,18 +23,18 @@ def background_jobs(workspace: Workspace, busy: Callable[[], bool]) -> Iterator[
     stopping = threading.Event()
 
     def tidy() -> None:
-        patient_until = time.monotonic() + BURST_SECONDS
-        while busy() and time.monotonic() < patient_until and not stopping.wait(TIDY_SECONDS):
+        wait_until = time.monotonic() + BURST_SECONDS
+        while busy() and time.monotonic() < wait_until and not stopping.wait(TIDY_SECONDS):
             pass
         while workspace.store.tidy() and not stopping.is_set():
             pass
 
-    chores: list[tuple[Callable[[], object], float]] = [
+    jobs: list[tuple[Callable[[], object], float]] = [
         (tidy, TIDY_SECONDS),
         (lambda: post_new_findings(workspace), ALERT_SECONDS),
-        (lambda: prune_when_due(workspace.store, workspace.settings.retention), AGEING_SECONDS),
+        (lambda: prune_when_due(workspace.store, workspace.settings.retention), RETENTION_SECONDS),
     ]
-    threads = [threading.Thread(target=_repeat, args=(*chore, stopping), daemon=True) for chore in chores]
+    threads = [threading.Thread(target=_repeat, args=(*job, stopping), daemon=True) for job in jobs]
     threads.append(threading.Thread(target=_warm_up, args=(workspace,), daemon=True))
     for thread in threads:
         thread.start()
@@ -52,12 +52,12 @@ def _warm_up(workspace: Workspace) -> None:
         workspace.remasker.catch_up()  # what a crash left undone
 
 
-def _repeat(chore: Callable[[], object], seconds: float, stopping: threading.Event) -> None:
-    """A failure is logged when it first appears, not on every round."""
+def _repeat(job: Callable[[], object], seconds: float, stopping: threading.Event) -> None:
+    """Run a job until the server stops. A failure is logged once, not on every round."""
     last_failure = None
     while not stopping.is_set():
         try:
-            chore()
+            job()
             last_failure = None
         except Exception as error:
             if repr(error) != last_failure and isinstance(error, BacktrailError):

@@ -1,4 +1,4 @@
-"""Receives what agents elsewhere have masked and sealed themselves. Their word is not taken for its shape."""
+"""Receives and validates the batches and audit entries that agents have masked and sealed themselves."""
 
 import hashlib
 import re
@@ -24,7 +24,7 @@ from backtrail.trace.records import Feedback, Span
 
 T = TypeVar("T")
 
-MAX_VALUES = 500_000  # more than a piece of an outbox can hold
+MAX_VALUES = 500_000  # more than a chunk of an outbox can hold
 _RUN_ID, _SPAN_ID, _HASH, _KEY_ID = (
     re.compile(pattern).fullmatch
     for pattern in ("[0-9a-f]{32}", "[0-9a-f]{16}", "[0-9a-f]{1,64}", "[a-z]{1,16}-[0-9a-f]{1,64}")
@@ -32,7 +32,7 @@ _RUN_ID, _SPAN_ID, _HASH, _KEY_ID = (
 _EARLIEST, _LATEST = datetime(1970, 1, 1, tzinfo=UTC), datetime(2600, 1, 1, tzinfo=UTC)
 _MAX_FIGURE = 2**40  # leaves room for sums in 64 bits
 _CALL_KINDS = ("intent", "outcome", "call", "ask", "reply")  # the other kinds excuse a gap in a chain
-_SHELF, _REPORTS_REMEMBERED = "loss_reports", 1000
+_NAMESPACE, _REPORTS_REMEMBERED = "loss_reports", 1000
 _counting = threading.Lock()
 
 
@@ -41,15 +41,15 @@ async def receive_batches(request: Request) -> Response:
     store, caller = workspace_of(request).store, caller_of(request)
 
     def keep(body: bytes) -> Response:
-        parcels = _decode(body, UploadBatch)
-        batch = _joined(parcels)
+        uploads = _decode(body, UploadBatch)
+        batch = _joined(uploads)
         _check(batch)
-        _insist(all(map(_is_valid_report, parcels)), "a report of losses is malformed")
+        _require(all(map(_is_valid_report, uploads)), "a report of losses is malformed")
         if caller and not caller.may("writer") and not _is_of_replays(batch, store):
             raise Denied("A reader's token stores only replays. Give the agent a writer's token.")
         batch.feedback = list(_new_reports(batch.feedback, store))
         workspace_of(request).remasker.write(batch)
-        _count_once([parcel for parcel in parcels if parcel.losses], store)
+        _count_once([upload for upload in uploads if upload.losses], store)
         return Document(Acknowledgement(line_ids(body)))
 
     return await limiter_of(request).take(request, keep)
@@ -58,9 +58,9 @@ async def receive_batches(request: Request) -> Response:
 @needs("writer")
 async def receive_audit(request: Request) -> Response:
     def keep(body: bytes) -> Response:
-        links = _decode(body, ChainEntry)
-        _insist(all(map(_is_valid_link, links)), "an audit entry is altered, or is not about a call")
-        workspace_of(request).store.audit.receive(links)
+        entries = _decode(body, ChainEntry)
+        _require(all(map(_is_valid_entry, entries)), "an audit entry is altered, or is not about a call")
+        workspace_of(request).store.audit.receive(entries)
         return Document(Acknowledgement(line_ids(body)))
 
     return await limiter_of(request).take(request, keep)
@@ -81,13 +81,13 @@ def _refusal(why: str) -> BacktrailError:
     )
 
 
-def _insist(holds: bool, otherwise: str) -> None:
+def _require(holds: bool, otherwise: str) -> None:
     if not holds:
         raise _refusal(otherwise)
 
 
 def _joined(batches: list[UploadBatch]) -> Batch:
-    """One write for all that a request holds, but its losses."""
+    """Join a request's batches into one write, leaving out their losses."""
     parts: dict[str, RunPart] = {}
     for batch in batches:
         for part in batch.runs:
@@ -105,38 +105,38 @@ def _joined(batches: list[UploadBatch]) -> Batch:
 def _check(batch: Batch) -> None:
     for part in batch.runs:
         runs = {part.id, *(span.run for span in part.spans), *(entry.run for entry in part.sealed)}
-        _insist(
+        _require(
             len(runs) == 1 and bool(_RUN_ID(part.id)), "a run's id is malformed, or not that of its spans"
         )
-        _insist(all(map(_is_valid_span, part.spans)), "a span's id, time or figure is out of range")
-        _insist(all(map(_HASH, part.mentions)), "a hash is malformed")
-        _insist(
+        _require(all(map(_is_valid_span, part.spans)), "a span's id, time or figure is out of range")
+        _require(all(map(_HASH, part.mentions)), "a hash is malformed")
+        _require(
             all(_HASH(entry.id) and _HASH(entry.base_id or "0") for entry in part.sealed)
             and all(_RUN_ID(entry.base_run or part.id) for entry in part.sealed),
             "a sealed entry's id is malformed",
         )
-    _insist(all(_RUN_ID(each.run) and _is_time(each.at) for each in batch.feedback), "feedback is malformed")
-    _insist(
+    _require(all(_RUN_ID(each.run) and _is_time(each.at) for each in batch.feedback), "feedback is malformed")
+    _require(
         all(_RUN_ID(each.run) and _HASH(each.id) and _HASH(each.session or "0") for each in batch.known),
         "a record of known values is malformed",
     )
-    _insist(all(map(_KEY_ID, batch.key_ids)), "a key's id is malformed")
+    _require(all(map(_KEY_ID, batch.key_ids)), "a key's id is malformed")
 
 
-def _is_valid_report(parcel: UploadBatch) -> bool:
-    in_range = all(0 <= count <= _MAX_FIGURE for count in parcel.losses.values())
-    return not parcel.losses or (in_range and bool(_SPAN_ID(parcel.report or "")))
+def _is_valid_report(upload: UploadBatch) -> bool:
+    in_range = all(0 <= count <= _MAX_FIGURE for count in upload.losses.values())
+    return not upload.losses or (in_range and bool(_SPAN_ID(upload.report or "")))
 
 
 def _count_once(reports: list[UploadBatch], store: Store) -> None:
-    """A host sends again what it had no answer to."""
-    for parcel in reports:
+    """Store each report of losses once, since an agent resends whatever was not acknowledged."""
+    for upload in reports:
         with _counting:
-            counted = store.kv_items(_SHELF).get("counted", b"").decode().split()
-            if parcel.report not in counted:
-                store.write(Batch(losses=parcel.losses))
-                latest = [*counted[-_REPORTS_REMEMBERED:], str(parcel.report)]
-                store.kv_put(_SHELF, "counted", " ".join(latest).encode())
+            counted = store.kv_items(_NAMESPACE).get("counted", b"").decode().split()
+            if upload.report not in counted:
+                store.write(Batch(losses=upload.losses))
+                latest = [*counted[-_REPORTS_REMEMBERED:], str(upload.report)]
+                store.kv_put(_NAMESPACE, "counted", " ".join(latest).encode())
 
 
 def _is_time(time: datetime) -> bool:
@@ -160,15 +160,15 @@ def _is_valid_span(span: Span) -> bool:
     )
 
 
-def _is_valid_link(link: ChainEntry) -> bool:
-    entry = link.entry
+def _is_valid_entry(chained: ChainEntry) -> bool:
+    entry = chained.entry
     return (
         entry.kind in _CALL_KINDS
-        and all(map(_HASH, (link.chain, entry.id, *entry.terms)))
+        and all(map(_HASH, (chained.chain, entry.id, *entry.terms)))
         and bool(_RUN_ID(entry.run))
-        and 0 < link.seq <= _MAX_FIGURE
+        and 0 < chained.seq <= _MAX_FIGURE
         and all(0 <= time < _LATEST.timestamp() * 1e6 for time in (entry.at_us, entry.entered_us))
-        and is_sound(link)
+        and is_sound(chained)
     )
 
 
@@ -185,7 +185,7 @@ def _is_replay(part: RunPart, store: Store) -> bool:
 
 
 def _new_reports(reports: Iterable[Feedback], store: Store) -> Iterable[Feedback]:
-    """A sender adds reports and replaces none, so it can neither triage nor undo a triage."""
+    """Yield only new feedback, so that a writer can neither triage a report nor undo a triage."""
     for report in reports:
         own_id = hashlib.sha256(f"{report.run}{report.id}".encode()).hexdigest()[:16]
         if all(known.id != own_id for known in store.feedback(report.run)):

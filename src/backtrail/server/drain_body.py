@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-LINGER_SECONDS = 5
+DRAIN_SECONDS = 5
 
 
 class DrainBodyMiddleware:
@@ -26,17 +26,17 @@ class DrainBodyMiddleware:
             unread = message.get("more_body", False)
             return message
 
-        async def send_and_linger(message: Message) -> None:
+        async def send_and_drain(message: Message) -> None:
             nonlocal refused
             if message["type"] == "http.response.start":
                 refused = message["status"] >= 400
             elif refused and unread and not message.get("more_body"):
                 await send({**message, "more_body": True})
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(LINGER_SECONDS):
+                    async with asyncio.timeout(DRAIN_SECONDS):
                         while unread:
                             await read()
                 message = {"type": "http.response.body"}
             await send(message)
 
-        await self._app(scope, read, send_and_linger)
+        await self._app(scope, read, send_and_drain)

@@ -1,4 +1,4 @@
-"""Errors as responses, each in the form that its caller reads."""
+"""Turns errors into responses: a page, JSON or protobuf, whichever the caller reads."""
 
 import logging
 import time
@@ -39,7 +39,7 @@ def media_type(request: Request) -> str:
 
 
 def log_crash(error: BaseException) -> None:
-    """Type and frames only: the message may quote a customer's data."""
+    """Log an error's type and frames, but not its message, which may quote a customer's data."""
     frames = [
         f"{frame.f_globals.get('__name__')}:{frame.f_code.co_name}:{line}"
         for frame, line in traceback.walk_tb(error.__traceback__)

@@ -1,5 +1,8 @@
-"""`/metrics`, for Prometheus. Figures of runs are gauges over `[alerts] window_hours`, read from the store,
-so every server of a fleet gives the same ones and a restart changes none."""
+"""Serves `/metrics` for Prometheus.
+
+Figures of runs are gauges over `[alerts] window_hours`, read from the store, so all servers give the same
+ones and a restart changes none.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
 from datetime import timedelta
@@ -70,9 +73,9 @@ def _by_agent(agents: Mapping[str, Signals]) -> Iterator[Metric]:
         yield family
 
 
-class _Figures(Collector):
-    def __init__(self, workspace: Workspace, admission: UploadLimiter) -> None:
-        self._workspace, self._admission = workspace, admission
+class _StoreCollector(Collector):
+    def __init__(self, workspace: Workspace, limiter: UploadLimiter) -> None:
+        self._workspace, self._limiter = workspace, limiter
 
     def collect(self) -> Iterator[Metric]:
         workspace = self._workspace
@@ -85,9 +88,9 @@ class _Figures(Collector):
         yield GaugeMetricFamily("backtrail_stored_runs", "Runs in the store, of any age", storage.runs)
         yield _gauge("stored_bytes", "Size of the store", "store", sizes)
         yield _gauge("lost", "What writers had to give up", "reason", storage.losses)
-        yield GaugeMetricFamily("backtrail_upload_bytes", "Bodies in memory now", self._admission.held)
+        yield GaugeMetricFamily("backtrail_upload_bytes", "Bodies in memory now", self._limiter.held)
         uploads = CounterMetricFamily("backtrail_uploads", "Uploads to this server", labels=["outcome"])
-        for outcome, count in self._admission.outcomes.items():
+        for outcome, count in self._limiter.outcomes.items():
             uploads.add_metric([outcome], count)
         yield uploads
 
@@ -95,6 +98,6 @@ class _Figures(Collector):
 @needs("reader")
 def metrics(request: Request) -> Response:
     registry = CollectorRegistry()
-    registry.register(_Figures(workspace_of(request), limiter_of(request)))
+    registry.register(_StoreCollector(workspace_of(request), limiter_of(request)))
     ProcessCollector(registry=registry)
     return Response(generate_latest(registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)

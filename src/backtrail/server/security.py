@@ -1,4 +1,4 @@
-"""What every request passes first: the Host and Origin checks. Every response gets the security headers."""
+"""Checks each request's Host and Origin, and adds security headers to each response."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -63,7 +63,7 @@ class SecurityMiddleware:
             await respond_to(Request(scope), failure)(scope, receive, send_with_headers)
 
     async def _attempt(self, scope: Scope, receive: Receive, send: Send, public: bool) -> Exception | None:
-        """No error may reach Uvicorn, which would log its message."""
+        """Handle a request and return its error, if any. Uvicorn would log the message of one it saw."""
         try:
             self._check(scope, public)
             await self._app(scope, receive, send)

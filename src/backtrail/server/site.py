@@ -1,4 +1,4 @@
-"""Where the server listens, and the names that it answers to."""
+"""Describes where the server listens, and which host names it answers to."""
 
 import socket
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class Site:
 
     @cached_property
     def private(self) -> bool:
-        """Only this machine can reach it, so sending traces needs no token."""
+        """Whether only this machine can reach the server, so that sending traces needs no token."""
         return is_loopback(self.host) and not self.public_url and not self.other_names
 
     @cached_property
@@ -43,7 +43,7 @@ class Site:
         return {name.lower() for name in (*own, *self.other_names, public) if name}
 
     def answers_to(self, host_header: str) -> bool:
-        """A name that nobody declared may be another site's, pointed here by DNS rebinding."""
+        """Return whether a host name was declared. Any other may point here by DNS rebinding."""
         try:
             host = urlsplit(f"//{host_header}").hostname or ""
         except ValueError:

@@ -1,4 +1,4 @@
-"""Two runs side by side."""
+"""Serves the Compare page: two runs side by side."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -60,7 +60,7 @@ def compare_runs(request: Request) -> Response:
 
 
 def _without_implicit_steps(rows: Sequence[ComparisonRow]) -> Iterator[ComparisonRow]:
-    """As in a run's own tree, the model call takes such a step's place."""
+    """Leave out derived steps. As in a run's own tree, the model call takes their place."""
     vacant = False
     for row in rows:
         spans = [span for span in (row.left, row.right) if span]
@@ -72,7 +72,7 @@ def _without_implicit_steps(rows: Sequence[ComparisonRow]) -> Iterator[Compariso
 
 
 def _gist(difference: Difference) -> str:
-    """For its row, which shows the name and both values already."""
+    """Shorten a difference for its row, which already shows the name and both values."""
     return _QUOTATION.sub("", difference.what.removeprefix(f"{difference.name}: "))
 
 

@@ -1,4 +1,4 @@
-"""A run as what was said, with the tool calls in between."""
+"""Lays out a run as a conversation, with the tool calls in between."""
 
 from collections.abc import Collection, Iterator, Sequence
 from typing import Literal, NamedTuple
@@ -29,14 +29,14 @@ class Conversation:
 
 
 def _heard(span: Span) -> str:
-    """What a model call was told anew, without the parameters around it."""
+    """Return a model call's new messages, without the parameters around them."""
     preview = _preview(span.input)
     fields = dict(fields_in(preview))
     return next((fields[name] for name in _MESSAGE_FIELDS if type(fields.get(name)) is str), preview)
 
 
 def said(span: Span) -> str:
-    """A turn's own words, without the calls that its preview lists after them."""
+    """Return a turn's own words, without the calls that its preview lists after them."""
     preview = _preview(span.output)
     return preview.partition(f"→ {span.asks[0].name}(")[0].strip() if span.asks else preview
 

@@ -1,4 +1,4 @@
-"""Eval results of one suite: cases down, versions across."""
+"""Serves the Evals page: one suite's cases down, and its versions across."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -39,7 +39,7 @@ def show_evals(request: Request) -> Response:
 
 
 def _rows(results: Sequence[EvalResult]) -> list[CaseRow]:
-    """First those that fail in the newest result, then those that failed in the one before, and so on."""
+    """Return the cases, first those that fail in the newest result, then in the one before, and so on."""
     columns = [{case.name: case for case in result.cases} for result in results]
     names = sorted({name for column in columns for name in column})
     rows = [CaseRow(name, [column.get(name) for column in columns]) for name in names]

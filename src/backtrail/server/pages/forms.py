@@ -1,4 +1,4 @@
-"""Endpoints that take a form."""
+"""Passes a submitted form to an endpoint."""
 
 from collections.abc import Awaitable, Callable
 
@@ -15,7 +15,7 @@ async def form_of(request: Request) -> Form:
 
 
 def with_form(handle: Callable[[Request, Form], Response]) -> Callable[[Request], Awaitable[Response]]:
-    """The handler runs in a thread, since it uses the store."""
+    """Parse the form and call the handler with it, in a thread, since it uses the store."""
 
     async def endpoint(request: Request) -> Response:
         return await run_in_threadpool(handle, request, await form_of(request))

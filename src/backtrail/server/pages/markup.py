@@ -1,4 +1,4 @@
-"""Stored text as HTML. Only here is anything marked safe, and every stored character is escaped first."""
+"""Turns stored text into HTML. Only this module marks anything safe, and it escapes all text first."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -23,7 +23,7 @@ _NOTHING = Markup()
 
 
 class Highlight(NamedTuple):
-    """What is known of one argument, or of one figure in an answer."""
+    """Says how to mark one argument, or one figure in an answer."""
 
     wrong: bool = False
     about: str = ""  # where it came from
@@ -34,17 +34,17 @@ Marks = Mapping[str, Highlight]
 
 
 def text(stored: object) -> Markup:
-    """With pseudonyms set apart from the words around them."""
+    """Escape text, and set its pseudonyms apart from the words around them."""
     return _replaced(PSEUDONYM, str(stored), _pseudonym, escape)
 
 
 def prose(message: str) -> Markup:
-    """One of our own messages, which has commands between backticks."""
+    """Format one of our own messages, with its commands between backticks as code."""
     return _replaced(_CODE, message, lambda match: Markup("<code>{}</code>").format(match[1]), text)
 
 
 def fields_in(preview: str | None) -> list[tuple[str, Any]]:
-    """By path. Empty unless the preview is a JSON object, or a list of them."""
+    """Return a preview's fields by path, if it is a JSON object or a list of them."""
     return list(leaves(records)) if (records := _records_in(preview)) else []
 
 
@@ -60,7 +60,7 @@ def is_cut(preview: str, longest: int = PREVIEW_CHARS) -> bool:
 
 
 def _as_far_as_it_goes(cut: str) -> Any:
-    """None where it is no JSON that merely breaks off."""
+    """Parse JSON that was cut off, or return None if it is not JSON."""
     built, depth = ijson.ObjectBuilder(), 0
     # A number may have lost digits, so it goes, as does half an escape. A string says that it was cut.
     closed = _HALF_AN_ESCAPE.sub(r"\1", cut.rstrip("0123456789.-")) + '…"'
@@ -72,14 +72,14 @@ def _as_far_as_it_goes(cut: str) -> Any:
 
 
 def brief(preview: str | None, marks: Marks | None = None) -> Markup:
-    """On one line: an object as `name=value` pairs, anything else as it is."""
+    """Format a value on one line: an object as `name=value` pairs, and anything else as it is."""
     if records := _records_in(preview):
         return _spelt_out(records, marks or {})
     return figures(preview or "", marks or {}) if preview != "{}" else _NOTHING
 
 
 def question(start: str) -> Markup:
-    """The start of a run's input. Where its one argument is a sentence, that is the question."""
+    """Format the start of a run's input. If its only argument is a sentence, show just that."""
     if not (records := _records_in(start, QUESTION_CHARS)):
         return brief(f"{start}…" if len(start) == QUESTION_CHARS else start)
     first, *others = (value for _, value in leaves(records))
@@ -87,7 +87,7 @@ def question(start: str) -> Markup:
 
 
 def _spelt_out(value: Any, marks: Marks, path: str = "", label: Markup = _NOTHING, depth: int = 0) -> Markup:
-    """As in `order=7 items=[{name=tea count=2}]`. Marks go by the paths that `leaves` gives."""
+    """Format a value as in `order=7 items=[{name=tea count=2}]`, with marks by path."""
     if not (value and type(value) in (dict, list) and depth < _DEEPEST):
         mark = marks.get(path)
         field = Markup('<span class="field">{}{}</span>').format(label, linked(text(quoted(value)), mark))
@@ -107,7 +107,7 @@ def _faint(syntax: str) -> Markup:
 
 
 def figures(said: str, marks: Marks) -> Markup:
-    """An answer, with each figure linked to its source."""
+    """Format an answer, with each figure linked to its source."""
     if not (known := sorted(filter(None, marks), key=len, reverse=True)):
         return text(said)
     # A pseudonym comes first, so that no figure is found among its digits.

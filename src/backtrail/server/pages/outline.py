@@ -1,4 +1,4 @@
-"""A run's tree as the rows of a page."""
+"""Lays out a run's tree as the rows of a page."""
 
 from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
@@ -11,7 +11,7 @@ _TROUBLES_KEPT_IN_VIEW = 10
 
 
 class Outline:
-    """`in_view` are the spans that no window may leave out."""
+    """Holds the rows of a tree. The spans in `in_view` are shown however long it is."""
 
     def __init__(self, tree: Sequence[Span], in_view: Collection[str], everything: bool) -> None:
         self.lines = list(_without_implicit_steps(folded(tree, everything=everything), in_view))
@@ -30,7 +30,7 @@ class Outline:
             yield row if isinstance(row, Gap) else lines[row]
 
     def bar(self, span: Span) -> tuple[float, float] | None:
-        """Where it starts and how long it is, in percent of the run. An open span reaches the end."""
+        """Return a span's start and length in percent of the run. An open span reaches the end."""
         if not (self.seconds and span.started_at):
             return None
         left = min(100 * (span.started_at.timestamp() - self._start) / self.seconds, 98.5)
@@ -39,7 +39,7 @@ class Outline:
 
 
 def _without_implicit_steps(lines: Sequence[OutlineLine], in_view: Collection[str]) -> Iterator[OutlineLine]:
-    """Its model call takes such a step's row, with the tool calls that it asked for below it."""
+    """Leave out derived steps. The model call takes the step's row, above its tool calls."""
     step: Span | None = None
     for line in lines:
         if line.span.is_implicit_step and line.span.id not in in_view:

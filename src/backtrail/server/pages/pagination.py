@@ -1,4 +1,4 @@
-"""Which rows of a long tree are shown. A browser takes seconds to lay out tens of thousands."""
+"""Chooses which rows of a long tree to show. A browser takes seconds to lay out tens of thousands."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -8,7 +8,7 @@ _BEFORE, _AFTER = 12, 200
 
 
 class Gap(NamedTuple):
-    """Rows that are left out, and where to centre the window to see their start, middle or end."""
+    """Stands for hidden rows, with the row to centre on to see their start, middle or end."""
 
     rows: int
     start: int
@@ -17,7 +17,7 @@ class Gap(NamedTuple):
 
 
 def windowed(count: int, centre: int, landmarks: Iterable[int]) -> Iterator[int | Gap]:
-    """The places of rows, with a gap for each stretch between: those around the centre and each landmark."""
+    """Return the indexes of the rows around the centre and each landmark, with gaps in between."""
     if count <= WHOLE:
         yield from range(count)
         return

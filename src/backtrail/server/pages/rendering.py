@@ -1,4 +1,4 @@
-"""Templates, and what they may call. Everything is escaped unless `markup.py` built it."""
+"""Renders templates, and gives them their filters. Everything is escaped unless `markup.py` built it."""
 
 import re
 from collections.abc import Mapping
@@ -38,13 +38,13 @@ def see(address: str) -> Response:
 
 
 def url(path: str, given: Mapping[str, object] | None = None, /, **changes: object) -> str:
-    """A parameter that is None is left out."""
+    """Build a URL from a path and parameters, leaving out those that are None."""
     query = urlencode({name: part for name, part in {**(given or {}), **changes}.items() if part is not None})
     return f"{path}?{query}" if query else path
 
 
 def parameters(given: Mapping[str, Any], *names: str) -> dict[str, str]:
-    """Those of a query or a form that were filled in."""
+    """Return those of the named query or form fields that are filled in."""
     return {name: text for name in names if (text := str(given.get(name, "")).strip())}
 
 
@@ -84,7 +84,7 @@ def _ago(time: datetime) -> str:
 
 
 def _dollars_in_column(amount: float | None) -> str:
-    """With the same decimals in each row, so that a dear run stands out."""
+    """Format a cost with the same decimals in each row, so that an expensive run stands out."""
     if amount is None:
         return formatting.UNKNOWN
     return "<$0.0001" if 0 < amount < 0.0001 else f"${amount:,.4f}"

@@ -1,4 +1,4 @@
-"""What is searched for may be a customer's email address, so it is posted, and only enciphered in a URL."""
+"""Keeps searches out of URLs: one may be a customer's address, so it is posted and then encrypted."""
 
 import hmac
 from base64 import urlsafe_b64encode
@@ -16,10 +16,10 @@ LONGEST = 1000
 
 
 def address_of(workspace: Workspace, path: str, form: Mapping[str, Any], *filters: str) -> str:
-    """Where a submitted search and its filters are shown."""
+    """Return the URL that shows a submitted search with its filters."""
     words = parameters(form, "search").get("search", "")
     if len(words) > LONGEST:
-        raise TooLarge(f"A search has at most {LONGEST} characters. Give a part of it.")
+        raise TooLarge(f"A search has at most {LONGEST} characters. Shorten it.")
     ticket = _cipher(workspace).encrypt(words.encode()).decode() if words else None
     return url(path, parameters(form, *filters), find=ticket)
 
@@ -29,12 +29,12 @@ def searched(workspace: Workspace, query: Mapping[str, str]) -> str | None:
         return _cipher(workspace).decrypt(query["find"].encode()).decode() if query.get("find") else None
     except InvalidToken:
         raise BacktrailError(
-            "This search link is cut short, or was made under other keys. Search again."
+            "This search link is incomplete, or was made with other keys. Search again."
         ) from None
 
 
 def echoed(workspace: Workspace, words: str | None) -> str:
-    """For the search box. A pseudonym finds the same runs as its value."""
+    """Mask a search for the search box. A pseudonym finds the same runs as its value."""
     return workspace.masker.text(words, KnownValues())[0] if words else ""
 
 

@@ -1,4 +1,4 @@
-"""Following a value back to the span that it came from."""
+"""Links each value on a page to the span that it came from."""
 
 from bisect import bisect_left
 from collections import defaultdict
@@ -18,7 +18,7 @@ _SEARCHED = 100
 
 
 class Trail:
-    """`page` is the address of a span but for its id."""
+    """Finds the sources of values in a run. `page` is a span's URL without the span's id."""
 
     def __init__(self, tree: Sequence[Span], suspects: Sequence[Suspect], page: str) -> None:
         self.tree, self._page = tree, page
@@ -39,7 +39,7 @@ class Trail:
         return f"{self._page}{span.id}#s-{span.id}"
 
     def marks(self, span: Span) -> dict[str, Highlight]:
-        """By an argument's path, or by a figure in an answer."""
+        """Return a span's highlights, by an argument's path or by a figure in an answer."""
         marks: dict[str, Highlight] = {}
         for source in span.sources or ():
             marks.setdefault(source.argument or source.value, self.mark(span, source))
@@ -76,7 +76,7 @@ class Trail:
         return turns[-1] if source.origin == "prompt" and turns and turns[-1] is not span else None
 
     def _replier(self, source: Source, here: int) -> Span | None:
-        """Some models use a call id again, even for another tool, so the id alone does not tell."""
+        """Find the call whose reply held a value. Some models reuse call ids, even for another tool."""
 
         def likeness(call: Span) -> tuple[bool, bool]:
             return call.call_id == source.call, bool(call.output and source.value in call.output.preview)
