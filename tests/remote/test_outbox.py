@@ -2,6 +2,7 @@
 
 import math
 import os
+import shutil
 import socket
 import time
 from contextlib import closing
@@ -205,3 +206,14 @@ def test_only_the_servers_acknowledgement_empties_the_outbox(host, store, shared
         proxy.answer = lambda *_: None
         assert agent.deliver(30)
     assert store.spans(sent.id) and store.audit.find(AuditQuery(runs=[sent.id]))
+
+
+def test_a_removed_outbox_starts_anew_and_builds_on_nothing_that_it_held(host, down, caplog):
+    with host(down) as agent:
+        agent.sink.write(Batch([lost := part(sealed_bytes=8)]))
+        assert agent.sink.holds(lost.id, "ab")
+        shutil.rmtree(agent.outbox_folder)
+        assert not agent.sink.holds(lost.id, "ab")
+        agent.sink.write(Batch([part(spans=3)]))
+        assert read_status(agent.outbox_folder).spans == 3
+    assert "was removed" in caplog.text

@@ -30,6 +30,7 @@ class Outbox:
         self._queue, self._cap_bytes = OutboxQueue(folder), cap_bytes
         self._journal, self._client = journal, client
         self._bases: OrderedDict[tuple[str, str], float] = OrderedDict()
+        self._restarts = 0
         self._senders: dict[int, Sender] = {}
         self._next_load = -math.inf
         self._unconfirmed = False  # whether the server may have text of ours to mask again
@@ -53,6 +54,9 @@ class Outbox:
         self._sender.nudge()
 
     def holds(self, run: str, sealed_id: str) -> bool:
+        if self._restarts != (restarts := self._queue.restarts()):
+            self._restarts = restarts
+            self._bases.clear()
         queued_at = self._bases.get((run, sealed_id))
         recent = max(time.monotonic() - _BASE_SECONDS, self._sender.last_refusal)
         return queued_at is not None and queued_at > recent

@@ -53,6 +53,11 @@ class OutboxQueue:
     def __init__(self, folder: Path) -> None:
         self._database = SQLiteDatabase(folder / "queue.db", [_SCHEMA])
 
+    def restarts(self) -> int:
+        """Return how often the file was found removed, with whatever waited in it."""
+        with self._database.read():
+            return self._database.restarts
+
     def used_bytes(self) -> int:
         with self._database.read() as connection:
             pages = connection.pragma("page_count") - connection.pragma("freelist_count")

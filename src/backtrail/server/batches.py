@@ -13,7 +13,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from backtrail.audit.chain import is_sound
-from backtrail.audit.entries import ChainEntry
+from backtrail.audit.entries import CALL_KINDS, ChainEntry
 from backtrail.errors import BacktrailError, Denied, TooLarge
 from backtrail.remote.wire import AUDIT_PATH, BATCHES_PATH, Acknowledgement, UploadBatch, line_ids
 from backtrail.server.auth import caller_of, needs, workspace_of
@@ -31,7 +31,6 @@ _RUN_ID, _SPAN_ID, _HASH, _KEY_ID = (
 )
 _EARLIEST, _LATEST = datetime(1970, 1, 1, tzinfo=UTC), datetime(2600, 1, 1, tzinfo=UTC)
 _MAX_FIGURE = 2**40  # leaves room for sums in 64 bits
-_CALL_KINDS = ("intent", "outcome", "call", "ask", "reply")  # the other kinds excuse a gap in a chain
 _NAMESPACE, _REPORTS_REMEMBERED = "loss_reports", 1000
 _counting = threading.Lock()
 
@@ -163,7 +162,7 @@ def _is_valid_span(span: Span) -> bool:
 def _is_valid_entry(chained: ChainEntry) -> bool:
     entry = chained.entry
     return (
-        entry.kind in _CALL_KINDS
+        entry.kind in CALL_KINDS  # the other kinds would excuse a gap in a chain
         and all(map(_HASH, (chained.chain, entry.id, *entry.terms)))
         and bool(_RUN_ID(entry.run))
         and 0 < chained.seq <= _MAX_FIGURE

@@ -45,6 +45,7 @@ class SQLiteDatabase:
         self._migrations = migrations
         self._patience_s = patience_s
         self._inode: int | None = None  # of the file that the connections have open
+        self.restarts = 0  # how often the file was found removed
         self._start_closed()
         _databases.add(self)
 
@@ -151,6 +152,7 @@ class SQLiteDatabase:
         if self._was_removed():
             with self._pool_lock:
                 self._close_connections()
+            self.restarts += 1
             logging.getLogger("backtrail").warning(
                 "Backtrail: %s was removed or replaced while in use, with all that it held. "
                 "Recording goes on in a new file.",
