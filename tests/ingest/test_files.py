@@ -115,6 +115,15 @@ def test_a_spreadsheet_finds_no_formula(workspace):
     assert row["question"].startswith("'") and row["question"].isprintable()
 
 
+@pytest.mark.parametrize("form", ["otlp", "json", "jsonl", "csv"])
+def test_an_export_passes_no_control_character_to_a_terminal(workspace, form):
+    question = "a\x9b2J\x85\x7f\x1b\u202eż"
+    import_json(workspace, [{"role": "user", "content": question}])
+    text = exported(workspace, form).decode()
+    assert "ż" in text and text.replace("\r\n", "").replace("\n", "").isprintable()
+    assert form != "jsonl" or json.loads(text)["question"] == question
+
+
 def test_the_command(cli, workspace, tmp_path):
     runs = import_json(workspace, [chat("ZAM-1"), chat("ZAM-2")]).runs
     assert len(cli("export", runs[0], "--json")["resourceSpans"]) == 1

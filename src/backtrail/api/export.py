@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from backtrail.api.registry import operation
 from backtrail.api.runs import runs
+from backtrail.render.formatting import printable_json
 from backtrail.store.interface import StoredRun
 from backtrail.trace.records import Feedback, Span, Summary
 from backtrail.trace.values import encode
@@ -62,7 +63,7 @@ def write(
     elif form == "json":
         _write_array(b"[", summaries(), b"]\n", stream)
     elif form == "jsonl":
-        stream.writelines(encode(summary) + b"\n" for summary in summaries())
+        stream.writelines(printable_json(summary) + b"\n" for summary in summaries())
     else:
         _write_csv(summaries(), stream)
     return exported
@@ -85,7 +86,7 @@ def _traces(
 def _write_array(opening: bytes, items: Iterable[object], closing: bytes, stream: io.BufferedIOBase) -> None:
     stream.write(opening)
     for number, item in enumerate(items):
-        stream.write((b",\n" if number else b"\n") + encode(item))
+        stream.write((b",\n" if number else b"\n") + printable_json(item))
     stream.write(b"\n" + closing)
 
 

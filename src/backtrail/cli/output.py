@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import msgspec
 import typer
 
+from backtrail.render.formatting import printable_json
+
 if TYPE_CHECKING:
     from rich.console import Console
     from rich.text import Text
@@ -24,7 +26,6 @@ RunName = Annotated[
 ]
 
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
-_RAW_IN_JSON = re.compile("[\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def inert(text: str, *, lines: bool = False) -> str:
@@ -70,5 +71,4 @@ def print_rows(rows: Iterable[Sequence[tuple[str, str]]]) -> None:
 
 
 def print_json(document: Any) -> None:
-    text = msgspec.json.format(msgspec.json.encode(document)).decode()
-    sys.stdout.write(_RAW_IN_JSON.sub(lambda match: f"\\u{ord(match[0]):04x}", text) + "\n")
+    sys.stdout.write(msgspec.json.format(printable_json(document)).decode() + "\n")

@@ -165,11 +165,11 @@ def parse_embedded_json(value: Any) -> Any:
     return value
 
 
-def has_too_many_values(text: str | bytes) -> bool:
+def has_too_many_values(text: str) -> bool:
     """Return whether this JSON is too large to decode: values take far more memory than their text."""
-    if len(text) <= 2 * MAX_JSON_VALUES:
+    if len(text) <= MAX_JSON_VALUES:
         return False
-    return (text.count(",") if isinstance(text, str) else text.count(b",")) > MAX_JSON_VALUES
+    return text.count(",") + text.count("[") + 2 * text.count("{") > MAX_JSON_VALUES
 
 
 def repaired(text: str | bytes) -> bytes:

@@ -8,6 +8,8 @@ from backtrail.processing.previews import shortened
 from backtrail.trace.values import encode
 
 UNKNOWN = "unknown"
+# DEL, the C1 controls and the marks that reverse the direction of text, in UTF-8. JSON leaves them raw.
+_RAW_CONTROLS = re.compile(rb"\x7f|\xc2[\x80-\x9f]|\xe2(?:\x80[\xaa-\xae]|\x81[\xa6-\xa9])")
 _BARE = re.compile(r"\S+")
 _JSON_SCALAR = re.compile(r"-?[\d.]+|true|false|null|absent")
 
@@ -64,3 +66,8 @@ def days_apart(days: int, day: str) -> str:
         if days
         else f"the day of {day}"
     )
+
+
+def printable_json(document: Any) -> bytes:
+    """Return JSON in which every character that could steer a terminal is escaped."""
+    return _RAW_CONTROLS.sub(lambda match: b"\\u%04x" % ord(match[0].decode()), encode(document))
