@@ -1,6 +1,6 @@
 import pytest
 
-from backtrail.processing import large_values, parsed_values, values
+from backtrail.processing import large_values
 from backtrail.trace.values import canonical
 from tests.ingest.reading import calls, import_json, tree
 
@@ -16,9 +16,12 @@ TABLE = "order,first_name,note\n" + "".join(f"{n},,{'was shipped ' * 9}\n" for n
     ],
     ids=["json", "table"],
 )
-def test_a_name_at_the_end_of_a_huge_reply_is_masked_elsewhere(workspace, monkeypatch, stored_bytes, reply):
-    for module in (parsed_values, values):
-        monkeypatch.setattr(module, "VAULT_LIMIT", 2**18)
+@pytest.mark.parametrize("limit", ["VAULT_LIMIT", "MAX_MATCHES"])
+def test_a_name_at_the_end_of_a_huge_reply_is_masked_elsewhere(
+    workspace, monkeypatch, stored_bytes, reply, limit
+):
+    monkeypatch.setattr(large_values, limit, 0)
+    monkeypatch.setattr(large_values, "_ALWAYS_WHOLE", 2**18)
     monkeypatch.setattr(large_values, "_PIECE_BYTES", 2**16)
     messages = [
         {"role": "assistant", "tool_calls": [{"id": "c", "name": "export"}]},

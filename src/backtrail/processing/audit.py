@@ -152,9 +152,11 @@ class Auditor:
         confidential = raw.confidential or isinstance(value, _Confidential)
         if not isinstance(value, bytes):
             return _Examined()
-        if (scan := self._parser.part(bytes(value), raw.mask).scan) is None:
+        part = self._parser.part(bytes(value), raw.mask)
+        if part.scan is None:
             return _Examined()
         try:
+            scan = self._masker.scan(part.snapshot, raw.mask) if part.too_large else part.scan
             # What the run knows would mask confidential text whole, with the recipient in it.
             masked = self._masker.mask(scan, KnownValues() if confidential else known)
             sealable = self._masker.sealable(scan, known) if sealed and not confidential else None

@@ -1,6 +1,7 @@
-"""Scans a value that is too large for the vault. Only its preview is stored, so only its start is masked.
+"""Scans large values within a bounded amount of memory.
 
-Scanning all of it at once would take up to thirty times its size in memory.
+A scan can take sixty times a value's size. Of a value that is too large for the vault, or has too many
+personal values, only a preview is stored, so only its start is masked.
 """
 
 from collections.abc import Iterator
@@ -11,9 +12,13 @@ from msgspec import structs
 
 from backtrail.privacy.known_values import MOST_PATTERNS
 from backtrail.privacy.masker import Masker, Scan
+from backtrail.privacy.patterns import Patterns
+from backtrail.processing.vault import VAULT_LIMIT
 from backtrail.trace.raw import Snapshot
 from backtrail.trace.values import encode
 
+MAX_MATCHES = 300_000  # personal values in one value
+_ALWAYS_WHOLE = 3 * 2**20  # bytes, which can hardly hold that many
 _HEAD_CHARS = 2**17  # far more than a preview, so that the cut never shows half of a personal value
 _FIELD_CHARS = 2**10
 _MAX_FIELDS = 200
@@ -22,14 +27,21 @@ _LINE_BYTES = 4096
 _LINE_BREAK = b"\\n"
 
 
-def scan_head(masker: Masker, value: Any, snapshot: Snapshot, keys: tuple[str, ...]) -> Scan:
-    """Return the scan of the value's start, with the private values of the rest to be learnt."""
-    scan = masker.scan(encode(_head(value, _HEAD_CHARS)), keys)
-    patterns = dict(scan.patterns)
+def scan_value(masker: Masker, value: Any, snapshot: Snapshot, keys: tuple[str, ...]) -> tuple[Scan, bool]:
+    """Return the value's scan, and whether it covers only the start. The rest is then only learnt from."""
+    if len(snapshot) <= _ALWAYS_WHOLE:
+        return masker.scan(snapshot, keys), False
+    patterns: Patterns = {}
+    matches = 0
     for piece in _pieces(snapshot):
+        scan = masker.scan(piece, keys)
+        matches += len(scan.matches)
         if len(patterns) < MOST_PATTERNS:
-            patterns |= masker.scan(piece, keys).patterns
-    return structs.replace(scan, patterns=patterns)
+            patterns |= scan.patterns
+    if len(snapshot) <= VAULT_LIMIT and matches <= MAX_MATCHES:
+        return masker.scan(snapshot, keys), False
+    scan = masker.scan(encode(_head(value, _HEAD_CHARS)), keys)
+    return structs.replace(scan, patterns=patterns | scan.patterns), True
 
 
 def _head(value: Any, room: int) -> Any:

@@ -10,8 +10,7 @@ from backtrail.cache import LRUCache
 from backtrail.llm.messages import Message, is_history, read_message
 from backtrail.privacy.known_values import KnownValues
 from backtrail.privacy.masker import Masker, Scan
-from backtrail.processing.large_values import scan_head
-from backtrail.processing.vault import VAULT_LIMIT
+from backtrail.processing.large_values import scan_value
 from backtrail.trace.raw import Snapshot
 from backtrail.trace.values import canonical, decode, encode, printable
 
@@ -35,6 +34,7 @@ class ParsedValue(msgspec.Struct, eq=False, gc=False):
     size: int
     hash: bytes
     scan: Scan | None  # None where masking it failed
+    too_large: bool = False  # for the vault; its scan then covers only its start
     _message: Message | None = None
 
     @property
@@ -170,19 +170,17 @@ class ValueParser:
         return None
 
     def _read(self, snapshot: Snapshot, keys: tuple[str, ...]) -> ParsedValue:
-        value, ordered, scan = None, snapshot, None
+        value, ordered, scan, too_large = None, snapshot, None, False
         try:
             value = decode(snapshot)
             ordered = canonical(value)
-            if self._masker and len(ordered) > VAULT_LIMIT:
-                scan = scan_head(self._masker, value, snapshot, keys)
-            elif self._masker:
-                scan = self._masker.scan(snapshot, keys)
+            if self._masker:
+                scan, too_large = scan_value(self._masker, value, snapshot, keys)
         except Exception:  # what cannot be masked is kept as size and hash
             pass
         hasher = self._value_hash()
         hasher.update(ordered)
-        return ParsedValue(snapshot, value, len(ordered), hasher.digest(), scan)
+        return ParsedValue(snapshot, value, len(ordered), hasher.digest(), scan, too_large)
 
 
 def _are_messages(items: list[Snapshot]) -> bool:

@@ -25,6 +25,7 @@ from backtrail.trace.records import PREVIEW_CHARS, HostedCall, Rejection, Source
 from backtrail.trace.values import decode, encode
 
 _FIRST_SENTENCE = re.compile(r".*?(?:[.!?](?=\s)|\n|$)", re.DOTALL)
+_MAX_TRACED = 300_000  # values in a turn's input
 
 
 def describe_turn(span: Span, parsed: ParsedSpan, redactor: ValueRedactor, settings: Settings) -> None:
@@ -139,6 +140,8 @@ def _masked_result(result: ToolResult, redactor: ValueRedactor) -> ToolResult:
 
 def _trace(parsed: ParsedSpan, reply: Message) -> tuple[list[Source], list[list[Source]]]:
     given = parsed.input
+    if isinstance(given, ParsedHistory | ParsedValue) and _has_too_many_values(given):
+        given = None
     if isinstance(given, ParsedHistory):
         around = [Message("system", as_text(given.envelope.value))] if given.envelope else []
         context = around + [part.message for part in given.messages]
@@ -148,6 +151,12 @@ def _trace(parsed: ParsedSpan, reply: Message) -> tuple[list[Source], list[list[
         return [], [[] for _ in reply.calls]
     request = parsed.request.snapshot if isinstance(parsed.request, ParsedValue) else None
     return trace_turn(context, reply, request)
+
+
+def _has_too_many_values(given: ParsedHistory | ParsedValue) -> bool:
+    """Return whether indexing this input would take hundreds of megabytes. No model's context is so large."""
+    parts = given.parts if isinstance(given, ParsedHistory) else [given]
+    return given.size > 4 * _MAX_TRACED and sum(part.snapshot.count(b",") for part in parts) > _MAX_TRACED
 
 
 def _tool_call(

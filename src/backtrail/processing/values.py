@@ -17,7 +17,7 @@ from backtrail.processing.parsed_spans import Payload
 from backtrail.processing.parsed_values import ParsedHistory, ParsedValue, ValueParser
 from backtrail.processing.previews import arguments_preview, fitted, preview_of, shortened
 from backtrail.processing.state import RunState
-from backtrail.processing.vault import VAULT_LIMIT, Unsealed, Vault, VaultValue
+from backtrail.processing.vault import Unsealed, Vault, VaultValue
 from backtrail.store.codec import pack
 from backtrail.store.interface import RunPart
 from backtrail.trace.records import PREVIEW_CHARS, Span, Value
@@ -104,10 +104,10 @@ class ValueRedactor:
 
     def keep_aside(self, handle: str, value: object) -> None:
         """Store a value in the vault without giving it a place in the trace."""
-        data, _ = snapshot(value)
-        if len(data) < VAULT_LIMIT:
+        part = self.parser.part(snapshot(value)[0])
+        if not part.too_large:
             with suppress(_Unmaskable):
-                self._kept[handle] = VaultValue(self._sealable(self.parser.part(data)))
+                self._kept[handle] = VaultValue(self._sealable(part))
 
     def part(self, spans: list[Span]) -> RunPart:
         """Return the run's part of the batch: its masked spans and its sealed values."""
@@ -147,7 +147,7 @@ class ValueRedactor:
             raise _Unmaskable
         preview = (arguments_preview if arguments else preview_of)(masked) if self.previews else ""
         value = Value(preview, part.size, part.hash.hex(), item_count(part.value))
-        if part.size > VAULT_LIMIT:
+        if part.too_large:
             value.not_kept = "size"
         elif part.hash not in self.state.sealed:
             self._keep(part.hash, VaultValue(self._sealable(part)))
@@ -183,7 +183,7 @@ class ValueRedactor:
             )
             items = None
         value = Value(preview, history.size, history.hash.hex(), items)
-        if max([part.size for part in history.parts]) > VAULT_LIMIT:
+        if any(part.too_large for part in history.parts):
             value.not_kept = "size"
         else:
             self._keep_history(history)

@@ -19,6 +19,7 @@ from backtrail.errors import BacktrailError, StoreUnavailable, TooLarge
 from backtrail.server.errors import Overloaded
 
 T = TypeVar("T")
+Decode = Callable[[bytes], Any]
 
 MAX_BODY = 64 * 2**20  # as sent, and again once decompressed
 MAX_HELD = 80 * 2**20  # the total of the bodies that are arriving, waiting or being stored
@@ -64,11 +65,11 @@ class UploadLimiter:
         self._one_large_body = threading.Lock()
         self._workers = ThreadPoolExecutor(WORKERS, "backtrail-ingest")
 
-    async def take(self, request: Request, store: Callable[[bytes], T]) -> T:
-        """Receive and decompress the body, and call `store` with it in a worker thread."""
+    async def take(self, request: Request, store: Callable[[Any], T], decode: Decode = bytes) -> T:
+        """Receive the body, and call `store` in a worker thread with what `decode` makes of it."""
         outcome = "refused"
         try:
-            stored = await self._take(request, store)
+            stored = await self._take(request, store, decode)
             outcome = "stored"
             return stored
         except StoreUnavailable:
@@ -77,7 +78,7 @@ class UploadLimiter:
         finally:
             self.outcomes[outcome] += 1
 
-    async def _take(self, request: Request, store: Callable[[bytes], T]) -> T:
+    async def _take(self, request: Request, store: Callable[[Any], T], decode: Decode) -> T:
         encoding = request.headers.get("content-encoding", "").strip().lower()
         if encoding not in ("", "identity", *_DECOMPRESSORS):
             raise HTTPException(
@@ -88,7 +89,7 @@ class UploadLimiter:
         body = io.BytesIO()
         try:
             await self._receive(request, body)
-            return await self._work(lambda: self._store(body.getvalue(), encoding, store))
+            return await self._work(lambda: self._store(body, encoding, store, decode))
         finally:
             self.held -= body.tell()
 
@@ -114,15 +115,17 @@ class UploadLimiter:
         finally:
             self._free_workers.release()
 
-    def _store(self, body: bytes, encoding: str, store: Callable[[bytes], T]) -> T:
-        encoding = encoding or _sniffed_encoding(body)
+    def _store(self, body: io.BytesIO, encoding: str, store: Callable[[Any], T], decode: Decode) -> T:
+        encoding = encoding or _sniffed_encoding(body.getvalue())
         try:
-            if (plain := _decompressed(body, encoding, LARGE_BODY)) is not None:
-                return store(plain)
+            if (plain := _decompressed(body.getvalue(), encoding, LARGE_BODY)) is not None:
+                return store(decode(plain))
             with self._one_large_body:
-                if (plain := _decompressed(body, encoding, MAX_BODY)) is None:
+                if (plain := _decompressed(body.getvalue(), encoding, MAX_BODY)) is None:
                     raise too_large()
-                return store(plain)
+                decoded, plain = decode(plain), None
+                body.truncate(0)  # storing needs the memory
+                return store(decoded)
         except MemoryError:
             raise TooLarge("The body needs more memory than the server has. Send smaller batches.") from None
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from google.protobuf.json_format import MessageToJson
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
@@ -29,9 +30,8 @@ def _receiver(
     reply_type: type[ExportTraceServiceResponse | ExportLogsServiceResponse],
     rejected_field: str,
 ) -> Route:
-    def store(request: Request, body: bytes, encoding: str) -> Response:
+    def store(request: Request, encoding: str, received: Received) -> Response:
         reply = reply_type()
-        received = read(body, json=encoding == JSON)
         write_in_batches(workspace_of(request).pipeline, received.spans)
         if received.rejected:
             _count_loss(request, "spans_unreadable", received.rejected)
@@ -44,7 +44,9 @@ def _receiver(
     async def receive(request: Request) -> Response:
         try:
             encoding = _encoding_of(request)
-            return await limiter_of(request).take(request, lambda body: store(request, body, encoding))
+            return await limiter_of(request).take(
+                request, partial(store, request, encoding), partial(read, json=encoding == JSON)
+            )
         except (BacktrailError, HTTPException) as error:
             if not isinstance(error, StoreUnavailable):  # exporters retry that one, and drop the others
                 reason = "requests_too_large" if isinstance(error, TooLarge) else "requests_unreadable"

@@ -7,13 +7,14 @@ from msgspec import Struct
 
 from backtrail.errors import BacktrailError
 from backtrail.ingest.conventions.attributes import present, text
-from backtrail.ingest.json_size import MAX_DECODED, decoded_size
+from backtrail.ingest.json_size import MAX_DECODED, TOO_LARGE, decoded_size
 from backtrail.ingest.payloads import Scalar, to_json
 from backtrail.llm.usage import amount, find_usage, read_usage
 from backtrail.trace.records import Stop
 from backtrail.trace.times import from_us, parse_time
 from backtrail.trace.values import as_dict
 
+MAX_MESSAGES = 50_000
 FREE_TURN = {"tokens_in": 0, "tokens_out": 0, "cost": 0.0}
 """The fields of a turn that the program wrote itself, without calling a model."""
 
@@ -48,6 +49,15 @@ class Conversation(Struct, kw_only=True):
     @property
     def is_too_large(self) -> bool:
         return self.size > MAX_DECODED
+
+    @property
+    def refusal(self) -> str | None:
+        """Why the conversation cannot be imported, if it cannot."""
+        if self.is_too_large:
+            return TOO_LARGE
+        if len(self.entries) > MAX_MESSAGES:
+            return f"it has over {MAX_MESSAGES:,} messages. Split it into shorter conversations"
+        return None if self.entries else "it has no messages"
 
     def add(self, entry: Entry) -> None:
         """Add a message that was read from a line of its own. Past the size limit, nothing more is kept."""

@@ -13,7 +13,6 @@ from backtrail.ingest.files.formats import read_records
 from backtrail.ingest.files.opening import records_of
 from backtrail.ingest.files.records import Record
 from backtrail.ingest.files.transcripts import Transcript
-from backtrail.ingest.json_size import TOO_LARGE
 from backtrail.ingest.otlp.requests import Received
 from backtrail.llm.messages import is_history
 from backtrail.trace.raw import RawSpan
@@ -21,7 +20,7 @@ from backtrail.trace.records import Feedback, RunInfo
 from backtrail.trace.values import canonical
 from backtrail.workspace import Workspace
 
-_MAX_WAITING = 8 * BATCH_BYTES  # a run is masked best as a whole, so only a very large one is split
+_MAX_WAITING = 4 * BATCH_BYTES  # a run is masked best as a whole, so only a very large one is split
 _NO_RUNS = "it has no conversation, and no model, tool or agent span"
 
 
@@ -74,7 +73,7 @@ class Importer:
                 self._pipeline.write_feedback(found)
             elif isinstance(found, Received):
                 self._add(self._with_agent(found.spans), traces)
-            elif isinstance(found, Conversation) and found.entries and not found.is_too_large:
+            elif isinstance(found, Conversation) and not found.refusal:
                 agent = self._agent or found.agent or default_agent
                 self._add(Transcript(self._run_id(found, copies), agent, found).spans(), traces)
             if self._waiting_size > BATCH_BYTES:
@@ -120,8 +119,8 @@ def _problem_with(record: Record) -> Record | None:
         return Record(where, found.why + _and_more(found.rejected)) if found.rejected else None
     if not isinstance(found, Conversation):
         return None if isinstance(found, Feedback) else record
-    if found.is_too_large or not found.entries:
-        return Record(where, TOO_LARGE if found.is_too_large else "it has no messages")
+    if found.refusal:
+        return Record(where, found.refusal)
     if odd := [number for number, entry in enumerate(found.entries, 1) if not is_history([entry.message])]:
         why = f"its role is not known, so it is stored but is not a turn or a call{_and_more(len(odd))}"
         return Record(f"{where}, message {odd[0]}", why)
