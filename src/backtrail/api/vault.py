@@ -11,6 +11,7 @@ from backtrail.api.registry import operation
 from backtrail.api.runs import find_run, find_span
 from backtrail.errors import Expired
 from backtrail.processing.vault import open_values
+from backtrail.render.outline import NOT_KEPT
 from backtrail.retention.policy import describe_hours, why_gone
 from backtrail.store.interface import Sealed
 from backtrail.trace.records import Span
@@ -19,13 +20,6 @@ from backtrail.trace.values import decode
 from backtrail.workspace import Workspace
 
 Purpose = Literal["reveal", "replay", "eval"]
-_NOT_KEPT = {
-    "size": "it was past the vault's limit",
-    "confidential": "it is confidential",
-    "pressure": "the SDK gave it up under pressure",
-    "masking": "it could not be masked",
-    "source": "its source held only a preview",
-}
 
 
 class SealedRun(Struct):
@@ -86,5 +80,5 @@ def _revealed(span: Span, values: Mapping[str, bytes]) -> Revealed:
         if value and value.hash and value.hash in values:
             setattr(revealed, field, decode(values[value.hash]))
         elif value:
-            revealed.not_kept[field] = _NOT_KEPT[value.not_kept or "source"]
+            revealed.not_kept[field] = NOT_KEPT[value.not_kept or "source"]
     return revealed

@@ -9,12 +9,12 @@ from backtrail.trace.records import BRAKES, Span, Summary, Value
 
 Tone = Literal["bad", "warn", "note"]
 
-_NOT_KEPT = {
+NOT_KEPT = {
     "size": "too large to keep whole",
     "confidential": "confidential",
-    "pressure": "given up under pressure",
-    "masking": "withheld, as masking it failed",
-    "source": "not kept whole",
+    "pressure": "dropped under pressure",
+    "masking": "withheld because masking it failed",
+    "source": "only a preview in its source",
 }
 
 
@@ -90,7 +90,7 @@ def outcome(value: Value) -> str:
 
 
 def not_kept(value: Value) -> str | None:
-    return _NOT_KEPT[value.not_kept] if value.not_kept else None
+    return NOT_KEPT[value.not_kept] if value.not_kept else None
 
 
 def tokens(counts: Span | Summary) -> list[str]:
