@@ -211,3 +211,11 @@ def test_memory_grows_in_step_with_the_number_of_versions(workspace):
         assert tracemalloc.get_traced_memory()[1] < 30e6
     finally:
         tracemalloc.stop()
+
+
+def test_a_rollback_within_minutes(workspace):
+    for place, (code, forced) in enumerate([("1.0", 50), ("1.1", 0), ("1.0", 50)]):
+        stored(workspace.store, *traffic(30 * place, forced, 30, code=code))
+    found = signals(workspace)
+    assert "1.0 again (was 1.1), forced stops rose from 0% to 50%" in found.findings[0].text
+    assert [release.at for release in found.releases] == [later(seconds=30), later(seconds=60)]

@@ -65,6 +65,7 @@ def test_finding(log):
 
     assert found() == found(terms=["ff" * 8, f"{2:016x}"]) == [4, 3, 2, 1]
     assert found(limit=2) == [4, 3]
+    assert (found(run_prefix="0" * 8), found(run_prefix="0" * 7 + "1")) == ([4, 3, 2, 1], [])
     assert found(runs=[f"{1:032x}", "'; --"]) == [3, 1]
     assert found(runs=[f"{1:032x}"], kinds=["call"]) == [1]
     assert found(terms=[f"{2:016x}"]) == found(since_us=2, until_us=3) == [2]

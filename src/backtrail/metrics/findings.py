@@ -12,7 +12,7 @@ from backtrail.metrics.significance import Sample, g_test, p_value
 from backtrail.metrics.totals import Totals, any_of, grouped, percentiles
 from backtrail.metrics.versions import RunGroup, VersionedPart, VersionHistory
 from backtrail.render.formatting import counted, dollars, listed, percent
-from backtrail.store.interface import Grain, Rollup, RunQuery, RunScope, Store
+from backtrail.store.interface import Grain, Rollup, RunQuery, RunScope, Store, StoredRun
 from backtrail.store.periods import period_end
 from backtrail.trace.counters import CROWDED, LOOP_CALLS, MILLISECOND, Signal
 from backtrail.trace.run_metrics import Cohort, RunMetrics
@@ -32,7 +32,7 @@ class AgentMetrics:
         self.agent, self.env = rollups[0].cohort.agent, rollups[0].cohort.env
         self.scope = structs.replace(scope, agent=self.agent, env=self.env or "")
         self.totals = Totals(rollup.tally for rollup in rollups)
-        self.history = VersionHistory(rollups, grain, self.rollups_between)
+        self.history = VersionHistory(rollups, grain, self)
 
     def scope_between(self, since: datetime, until: datetime) -> RunScope:
         scope = self.scope
@@ -43,6 +43,9 @@ class AgentMetrics:
     def rollups_between(self, since: datetime, until: datetime, grain: Grain) -> list[Rollup]:
         found = self.store.rollups(self.scope_between(since, until), grain)
         return [rollup for rollup in found if rollup.tally.get(Signal.RUNS)]
+
+    def runs_between(self, since: datetime, until: datetime) -> list[StoredRun]:
+        return self.store.runs(RunQuery(**structs.asdict(self.scope_between(since, until)), limit=0))
 
     def finding(
         self,

@@ -103,7 +103,7 @@ class Change(Struct, frozen=True):
 
 
 class Release(Struct):
-    """A change, and the start of the hour of its first runs (of the day, for all but the latest)."""
+    """A change, and when its first runs started: to the hour or better if it is recent, else to the day."""
 
     at: datetime
     agent: str

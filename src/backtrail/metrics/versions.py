@@ -5,28 +5,37 @@ canary runs beside the version before it.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from itertools import groupby
+from itertools import groupby, pairwise
 from operator import attrgetter
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from backtrail.metrics.results import Change, Subject
 from backtrail.metrics.totals import grouped
-from backtrail.store.interface import Grain, Rollup
+from backtrail.store.interface import Grain, Rollup, StoredRun
 from backtrail.store.periods import period_end
 from backtrail.trace.counters import EPOCH, MILLISECOND, OUTCOMES, Signal
-from backtrail.trace.run_metrics import Cohort
+from backtrail.trace.run_metrics import Cohort, RunMetrics
 
 _BOTH = " + "
 _FINER: dict[Grain, Grain] = {"month": "day", "day": "hour"}
-_MOST_REFINED = 30  # periods at each grain, the newest first
+# Dividing a period reads the store again, so it is bounded.
+_MOST_DIVIDED: dict[Grain, int] = {"month": 30, "day": 30, "hour": 3}
+_BUSY_HOUR_RUNS = 2000
+_MOST_SWITCHES = 12
 _ABSENT_BELOW = 0.2  # of a version's usual share: a straggling worker does not keep it deployed
 _SHORTEST_ABSENCE = 5  # runs
 _BY_CHANCE = 1e-4  # an absence that is less likely than this ends a deployment
 
-ReadRollups = Callable[[datetime, datetime, Grain], list[Rollup]]
+
+class RunSource(Protocol):
+    """Reads one agent's runs in a time range, to date a change within a month, a day or an hour."""
+
+    def rollups_between(self, since: datetime, until: datetime, grain: Grain) -> list[Rollup]: ...
+
+    def runs_between(self, since: datetime, until: datetime) -> list[StoredRun]: ...
 
 
 class VersionedPart(NamedTuple):
@@ -76,10 +85,9 @@ class RunGroup:
 class VersionHistory:
     """Holds the deployments of one agent in one environment, and the runs of each."""
 
-    def __init__(self, rollups: Sequence[Rollup], grain: Grain, read: ReadRollups) -> None:
-        """`read` gives finer rollups, to date the changes within a month or a day."""
+    def __init__(self, rollups: Sequence[Rollup], grain: Grain, source: RunSource) -> None:
         tools = _tools_that_changed(rollups)
-        periods = list(_refined(rollups, grain, read, tools))
+        periods = _refined(rollups, grain, source, tools)
         self.end = periods[-1][1] if periods else EPOCH
         whole = [_group(rollup, end) for rollup, end in periods]
         # Under None each run is in one group. Under a tool, groups are split by its version.
@@ -172,26 +180,48 @@ def _tools_that_changed(rollups: Sequence[Rollup]) -> dict[VersionedPart, ToolVe
 
 
 def _refined(
-    rollups: Sequence[Rollup], grain: Grain, read: ReadRollups, tools: Mapping[VersionedPart, ToolVersions]
-) -> Iterator[tuple[Rollup, datetime]]:
-    """Yield rollups with their ends. The newest periods with a change of version are read finer."""
+    rollups: Sequence[Rollup], grain: Grain, source: RunSource, tools: Mapping[VersionedPart, ToolVersions]
+) -> list[tuple[Rollup, datetime]]:
+    """Return rollups with their ends, dividing the newest periods in which a version changed."""
     periods = grouped(rollups, attrgetter("start"))
     changed = []
     last: dict[VersionedPart, str] = {}
-    for start, own in periods.items() if grain in _FINER else ():
+    for start, own in periods.items():
         used = [item for rollup in own for item in _versions_in(rollup, tools)]
         if any(is_successor(last.setdefault(part, version), version) for part, version in used):
             changed.append(start)
         last |= dict(used)
-    finer = set(changed[-_MOST_REFINED:])
-    detailed: list[Rollup] = []
-    for is_changed, stretch in groupby(periods, finer.__contains__):
-        if is_changed:
-            starts = list(stretch)
-            detailed += read(starts[0], period_end(starts[-1], grain), _FINER[grain])
-    found = [(rollup, period_end(rollup.start, grain)) for rollup in rollups if rollup.start not in finer]
-    found += _refined(detailed, _FINER[grain], read, tools) if detailed else ()
-    yield from sorted(found, key=lambda item: item[0].start)
+    divided = set(changed[-_MOST_DIVIDED[grain] :])
+    found = [(rollup, period_end(rollup.start, grain)) for rollup in rollups if rollup.start not in divided]
+    if grain == "hour":
+        found += [item for start in divided for item in _divide_hour(periods[start], source)]
+    elif divided:
+        stretches = (
+            list(starts) for is_divided, starts in groupby(periods, divided.__contains__) if is_divided
+        )
+        finer = [
+            rollup
+            for starts in stretches
+            for rollup in source.rollups_between(starts[0], period_end(starts[-1], grain), _FINER[grain])
+        ]
+        found += _refined(finer, _FINER[grain], source, tools)
+    return sorted(found, key=lambda item: item[0].start)
+
+
+def _divide_hour(rollups: Sequence[Rollup], source: RunSource) -> list[tuple[Rollup, datetime]]:
+    """Divide an hour where its runs switch versions, unless it is busy or the versions ran side by side."""
+    start, end = rollups[0].start, period_end(rollups[0].start, "hour")
+    is_busy = sum(rollup.tally[Signal.RUNS] for rollup in rollups) > _BUSY_HOUR_RUNS
+    runs = [] if is_busy or len(rollups) > _MOST_SWITCHES else source.runs_between(start, end)[::-1]
+    cohorts = groupby(runs, lambda run: RunMetrics(run.summary, {}).cohort)
+    switches = sorted({next(own).at for _, own in cohorts})[1:]
+    if not 0 < len(switches) <= _MOST_SWITCHES:
+        return [(rollup, end) for rollup in rollups]
+    return [
+        (Rollup(since, rollup.cohort, rollup.tally), until)
+        for since, until in pairwise([start, *switches, end])
+        for rollup in source.rollups_between(since, until, "hour")
+    ]
 
 
 def _versions_in(

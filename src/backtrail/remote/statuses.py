@@ -1,4 +1,4 @@
-"""The HTTP status that stands for each error, on the server and in its clients."""
+"""Maps each error to its HTTP status, for the server and its clients."""
 
 from backtrail.errors import BacktrailError, Conflict, Denied, Expired, NotFound, StoreUnavailable, TooLarge
 

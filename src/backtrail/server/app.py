@@ -39,7 +39,7 @@ def _provider_routes(workspace: Workspace) -> list[BaseRoute]:
 
 
 def create_app(
-    workspace: Workspace, site: Site, admission: UploadLimiter, extra_routes: Sequence[BaseRoute]
+    workspace: Workspace, site: Site, limiter: UploadLimiter, extra_routes: Sequence[BaseRoute]
 ) -> Starlette:
     routes: list[BaseRoute] = [
         *otlp.ROUTES,
@@ -61,6 +61,6 @@ def create_app(
         ],
         exception_handlers={BacktrailError: respond_to, HTTPException: respond_to},
     )
-    app.state.workspace, app.state.site, app.state.admission = workspace, site, admission
+    app.state.workspace, app.state.site, app.state.admission = workspace, site, limiter
     app.state.error_page = pages.error_page
     return app

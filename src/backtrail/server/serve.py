@@ -1,4 +1,4 @@
-"""The server's process: listening, serving, and draining on SIGTERM or Ctrl+C."""
+"""Runs the server: it listens, serves, and finishes open requests on SIGTERM or Ctrl+C."""
 
 import asyncio
 import gc
@@ -46,8 +46,8 @@ def serve(
     with ExitStack() as stack:
         listener = stack.enter_context(_listen(host, port))
         site = Site(host, listener.getsockname()[1], workspace.settings.public_url, tuple(other_names))
-        admission = stack.enter_context(closing(UploadLimiter()))
-        app = create_app(workspace, site, admission, extra_routes)
+        limiter = stack.enter_context(closing(UploadLimiter()))
+        app = create_app(workspace, site, limiter, extra_routes)
         server = uvicorn.Server(
             uvicorn.Config(
                 app,
@@ -71,7 +71,7 @@ def serve(
         workspace.address_file.write_text(site.url)
         stack.callback(workspace.address_file.unlink, missing_ok=True)
         announce(site, grpc_address)
-        stack.enter_context(background_jobs(workspace, busy=lambda: admission.held > 0))
+        stack.enter_context(background_jobs(workspace, busy=lambda: limiter.held > 0))
         # A request makes thousands of objects and hardly a cycle, so looking for cycles can be rare.
         gc.freeze()
         gc.set_threshold(50_000)

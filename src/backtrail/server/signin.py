@@ -38,7 +38,7 @@ async def submit_token(request: Request) -> Response:
 
 def start_session(request: Request, caller: sessions.Caller, page: str) -> Response:
     if caller.role == "writer":
-        raise Denied("A writer's token reads nothing. Sign in with a reader's, an auditor's or an admin's.")
+        raise Denied("A writer token cannot read. Sign in with a reader, auditor or admin token.")
     response, secret = _landing(caller, page), sessions.issue(workspace_of(request), "sessions", caller)
     set_cookie(request, response, cookie_name(request), secret, int(caller.session_life.total_seconds()))
     return response

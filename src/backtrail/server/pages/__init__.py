@@ -1,4 +1,4 @@
-"""The pages, rendered on the server. Each works without script; `static/pages.js` makes them quicker."""
+"""Renders the pages on the server. Each works without script; `static/pages.js` makes them quicker."""
 
 import shlex
 

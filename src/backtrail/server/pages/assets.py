@@ -1,4 +1,4 @@
-"""Style sheets and scripts. Their addresses change with their content, so browsers may keep them for good."""
+"""Serves style sheets and scripts. Their URLs change with their content, so browsers may cache them."""
 
 from functools import cache
 from hashlib import sha256
@@ -41,7 +41,7 @@ async def asset(request: Request) -> Response:
 
 
 async def button_script(request: Request) -> Response:
-    """Other people's pages name it, so its address never changes."""
+    """Serve the feedback button's script at a fixed URL, since other sites link to it."""
     return _served("feedback.js", "max-age=3600")
 
 

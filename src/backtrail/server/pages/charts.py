@@ -112,7 +112,7 @@ class _Timeline:
         first, last = self._periods[0], self._periods[-1]
         self._length = max(last.end - first.start, (first.end - first.start) * _FEWEST_SLOTS)
         self._start = last.end - self._length
-        self._markers = [self._across(at) for at in releases_by_period(signals)]
+        self._markers = [self._across(some[0].at) for some in releases_by_period(signals).values()]
 
     def chart(self, series: Series) -> Chart:
         top = _round_up(max(series.value(period) or 0 for period in self._periods))

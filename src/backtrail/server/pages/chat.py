@@ -1,4 +1,4 @@
-"""The demo's chat: a stand-in for a product's own page, with the feedback button under each answer."""
+"""Serves the demo's chat, which plays a product's own page with a feedback button under each answer."""
 
 import secrets
 from collections import deque
@@ -28,7 +28,7 @@ class _Exchange(NamedTuple):
 def chat_routes(
     answer: Callable[[str], tuple[str, str | None]], examples: Sequence[str] = ()
 ) -> list[BaseRoute]:
-    """`answer` gives the reply to a question, and its feedback link."""
+    """Return the chat's routes. `answer` gives the reply to a question, and its feedback link."""
 
     exchanges: deque[_Exchange] = deque(maxlen=_EXCHANGES_KEPT)  # unmasked, so in memory only
 

@@ -1,4 +1,4 @@
-"""The inbox of reports."""
+"""Serves the Inbox page, which lists feedback."""
 
 from datetime import date, timedelta
 

@@ -1,4 +1,4 @@
-"""The feedback link. Anyone who has one may report its run; the answers tell nothing of that run."""
+"""Serves feedback links. Anyone who has one may report its run, and learns nothing about that run."""
 
 import math
 import time
@@ -35,7 +35,7 @@ class Sent(msgspec.Struct):
 
 
 class RateLimit:
-    """Counts by run, since all of a chat's users may share one address. Used on the event loop alone."""
+    """Limits reports by run, since a chat's users may share one address. It is not thread-safe."""
 
     def __init__(self) -> None:
         self._renewal = 0.0
@@ -58,7 +58,7 @@ async def report(request: Request) -> Response:
     if not is_signed(
         run, request.path_params["signature"], await run_in_threadpool(workspace.keys.hash_secrets)
     ):
-        raise NotFound("This feedback link is cut short or altered. Copy it again, whole.")
+        raise NotFound("This feedback link is incomplete or was changed. Copy all of it again.")
     if request.method != "POST":  # a link preview fetches it too, so looking records nothing
         return report_page(request)
     _allowance.take(run, time.monotonic())

@@ -1,4 +1,4 @@
-"""One run: its suspects, its tree, and what can be done about it."""
+"""Serves a run's page: its suspects, its tree, and the forms to pin and triage it."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -31,7 +31,7 @@ _LONG_RUN_SPANS = 2000
 
 
 class Focus:
-    """Which view of a run an address asks for, and which span in it."""
+    """Holds the view of a run that a URL asks for, and the chosen span."""
 
     def __init__(self, view: RunView, query: QueryParams) -> None:
         self.path, self.mode = f"/runs/{view.run.id}", parameters(query, "view", "other")
@@ -60,7 +60,7 @@ class Focus:
 
 
 class LongRun:
-    """The last long run whose page was served, so that choosing a span in it builds no tree again."""
+    """Caches the last long run that was served, so that choosing a span does not rebuild its tree."""
 
     def __init__(self) -> None:
         self._held: tuple[StoredRun, RunView] | None = None
@@ -134,7 +134,7 @@ def _run_page(
 
 @needs("reader")
 def pane(request: Request) -> Response:
-    """Only what changes when another span is chosen."""
+    """Serve only the part of the page that changes when another span is chosen."""
     read = _read(request, _long_run.recall)
     if not read["focus"].chosen:
         raise Expired(read["view"].gone)
