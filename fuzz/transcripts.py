@@ -33,6 +33,14 @@ def content(data):
         lambda: record(spans=[record(traceID=IDS["trace"], spanID=IDS["span"])]),
         lambda: record(trace_id=IDS["trace"], span_id=IDS["span"], attributes={"backtrail.kind": "model"}),
         lambda: record(observations=[record(traceId="t", id="o", startTime=None, type="GENERATION")]),
+        lambda: record(id="r", run_type="llm", inputs=record(), outputs=record()),
+        lambda: record(trace_id=IDS["trace"], span_id=IDS["span"], attributes={"mlflow.traceRequestId": "t"}),
+        lambda: record(type="assistant", sessionId="s", message=record(role="assistant", content=[record()])),
+        lambda: [
+            record(type=kind, payload=record()) for kind in ("session_meta", "response_item", "event_msg")
+        ],
+        lambda: record(events=[record(author="a", invocationId="i", content=record(parts=[record()]))]),
+        lambda: record(sessionId="s", projectHash="p", messages=[record(type="gemini")]),
         None,
     ]
     shape = source.PickValueInList(shapes)

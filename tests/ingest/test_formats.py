@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 
 import pytest
 from langchain_core.language_models import GenericFakeChatModel
@@ -15,6 +16,7 @@ from pydantic_ai import Agent
 from backtrail.ingest import json_size
 from backtrail.ingest.files import conversations
 from backtrail.ingest.files.formats import FORMAT_NAMES
+from tests.conftest import ROOT
 from tests.ingest.reading import calls, import_bytes, import_json, summary, tree
 from tests.ingest.test_transcripts import chat
 
@@ -435,3 +437,8 @@ def test_an_envelope_that_is_too_large_to_decode_is_read_item_by_item(workspace,
     assert import_json(workspace, record) == whole and len(whole.runs) == 50
     (skipped,) = import_json(workspace, {"messages": chat() * 50}).skipped
     assert skipped.why == json_size.TOO_LARGE
+
+
+def test_the_manual_names_every_format():
+    manual = (ROOT / "docs" / "import.md").read_text()
+    assert [name for name in FORMAT_NAMES if not re.search(rf"^\| \[?{name}\b", manual, re.MULTILINE)] == []
