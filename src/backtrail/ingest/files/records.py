@@ -107,7 +107,8 @@ class Records:
             first = bytes(self._buffer[start : self._scan(start, MAX_RECORD // 3)[0]])
             return not size_problem(first) and is_history([_decoded(first, self._line)])
         except Unreadable:
-            return not self._buffer[1:_LOOKAHEAD].lstrip(b" \r").startswith(b"\n")
+            # A damaged line is skipped as a whole, and a damaged array of many lines item by item.
+            return not self._buffer[1:_LOOKAHEAD].lstrip(b" \r").startswith((b"\n", b"]"))
 
     def _record(self, where: str, head: bytes = b"", tail: bytes = b"") -> Record:
         """Return the next record, and move past it even if it cannot be read."""
