@@ -1,10 +1,14 @@
 """Writes straight to a shared store, and forwards the audit entries that wait in the local journal."""
 
+import time
 from collections.abc import Callable, Collection
 
+from backtrail.audit.entries import ChainEntry
 from backtrail.errors import StoreUnavailable
 from backtrail.store.interface import Batch, KnownRecord, MaskingSink, Store
 from backtrail.store.sqlite.audit import Journal
+
+_READ_BACK_PAUSES_S = (0, 0.05, 0.2, 0.75)  # a replica may lag
 
 
 class Forwarding:
@@ -38,4 +42,18 @@ class Forwarding:
         """Do nothing: whoever opened the journal and the store closes them."""
 
     def _forward(self) -> None:
-        self._journal.forward(lambda entries: self._store().audit.receive(entries))
+        self._journal.forward(self._send)
+
+    def _send(self, entries: list[ChainEntry]) -> None:
+        """Store entries and read them back, since a proxy's 200 in the store's place looks like success."""
+        log, first = self._store().audit, entries[0]
+        log.receive(entries)
+        for pause in _READ_BACK_PAUSES_S:
+            time.sleep(pause)
+            stored = log.read(first.chain, first.seq - 1, 2 * len(entries))  # a copied folder may add rivals
+            if {each.hash for each in entries} <= {each.hash for each in stored}:
+                return
+        raise StoreUnavailable(
+            "The store accepted audit entries but does not return them, so they stay on this disk. "
+            "Check BACKTRAIL_STORE, and any proxy in front of it."
+        )
