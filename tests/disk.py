@@ -20,6 +20,9 @@ def readable_bytes(folder):
 
 
 def _bytes_of(path):
+    if ".db" not in path.name:
+        with contextlib.suppress(FileNotFoundError):  # ClickHouse may have merged it away
+            return path.read_bytes()
     # Closing a database file in this process would release the locks of its open connections.
     return subprocess.run(["cat", path], capture_output=True).stdout
 

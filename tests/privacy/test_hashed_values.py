@@ -86,7 +86,12 @@ def test_only_new_values_are_saved(loaded):
 
 @pytest.mark.parametrize(
     ("text", "start"),
-    [("use tulipgar", 4), ("it is a long and winding acc", 6), ("it is a long way to go from here", None)],
+    [
+        ("use tulipgar", 4),
+        ("it is a long and winding acc", 6),
+        ("it is a long way to go from here.", None),
+        ("so the merger clo", 3),
+    ],
 )
 def test_a_value_is_recognised_where_the_text_is_cut(loaded, text, start):
     assert loaded.unfinished(NormalizedText(quoted(text))) == (start and start + 1)

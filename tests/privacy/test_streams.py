@@ -73,3 +73,10 @@ def test_the_vault_keeps_the_chunks_of_a_stream_with_no_credential():
 def test_records_are_not_taken_for_a_stream(records):
     masked = masked_and_sealable(records)[0].decode()
     assert re.sub(r"<email:\w+>", "@", masked) == re.sub(r"\w@example.com", "@", encode(records).decode())
+
+
+def test_a_stream_under_the_key_token_is_not_taken_for_a_credential():
+    events = "".join(f"data: {json.dumps({'token': piece})}\n\n" for piece in CUTS["tokens"])
+    masked, sealable = masked_and_sealable(events)
+    assert b'token\\": \\"Mail <email:' in masked
+    assert b"Mail jkowal@firma.pl" in sealable and KEY.encode() not in sealable

@@ -17,6 +17,7 @@ from backtrail.privacy.tokens import Token, new_secret, parse_token
 from backtrail.server import serve, sessions
 from backtrail.server.security import SecurityMiddleware
 from backtrail.server.site import Site
+from backtrail.store.interface import Batch, KnownRecord
 from backtrail.trace.times import now
 from drills.load import PROTOBUF, standard_request
 from tests.serving import Server
@@ -49,11 +50,29 @@ def test_each_role_reads_only_what_is_its_own(shared_server, path, allowed):
 def test_no_question_is_answered_to_a_writer_or_a_stranger(shared_server):
     stranger, writer = shared_server.client(), shared_server.client("writer")
     for name, question in all_operations().items():
+        if name == "known_records":  # a writer must mask by these, and gets only those that it names
+            continue
         if "writer" in question.roles:
             assert get_type_hints(question.answer)["return"] is NoneType, f"{name} tells a writer something"
             continue
         assert stranger.post(f"/v1/questions/{name}", json={}).status_code == 401, name
         assert writer.post(f"/v1/questions/{name}", json={}).status_code == 403, name
+
+
+def test_a_writer_gets_the_known_values_only_of_what_it_names(shared_server):
+    records = [
+        KnownRecord(digit * 32, digit, session, "personal", b"x")
+        for digit, session in zip("123", ("a", "a", ""), strict=True)
+    ]
+    with shared_server.workspace() as workspace:
+        workspace.store.write(Batch(known=records))
+
+    def ids(**named):
+        reply = shared_server.client("writer").post("/v1/questions/known_records", json=named)
+        return sorted(record["id"] for record in reply.json())
+
+    assert ids() == ids(sessions=[""]) == ids(runs=[""]) == []
+    assert ids(sessions=["a"]) == ids(runs=["1" * 32]) == ["1", "2"]
 
 
 def test_sending_needs_no_token_on_loopback_but_a_wrong_one_is_refused(shared_server):
@@ -193,5 +212,5 @@ def test_a_token_reads_back(keys):
 
 @pytest.mark.parametrize("text", ["", "bt_12", SECRET + ".", SECRET + ".A", SECRET + "\nX: y"])
 def test_a_damaged_token_is_refused(text):
-    with pytest.raises(Denied, match="whole"):
+    with pytest.raises(Denied, match="incomplete"):
         parse_token(text)

@@ -22,6 +22,7 @@ _PROTOCOL = word_set("""
     text true false none null user tool assistant system function error success result content
 """)
 _SHORTEST_VALUE = 4
+_LONGEST_TAIL = 100
 # The last two bits of a phrase's hash say where it counts. A very short value counts only after its key, or,
 # if it has none, as a whole string.
 _ANYWHERE, _AFTER_KEY, _WHOLE = 1, 2, 3
@@ -37,13 +38,13 @@ class Confidential:
         self.hashes: set[int] = set()
         self.unsaved: list[int] = []
 
-    def add(self, snapshot: bytes, *, tiny_too: bool) -> None:
+    def add(self, snapshot: bytes, *, tiny_too: bool, only_phrases: bool) -> None:
         for key, value in _leaves(msgspec.json.decode(snapshot), None):
             words = _words(value)
             if len(self.hashes) + len(words) > MOST_PHRASES:
                 self.learn([_OVERFLOWED])
                 return
-            if tiny_too or _is_distinctive(words):
+            if len(words) >= QUOTED_WORDS or (not only_phrases and (tiny_too or _is_distinctive(words))):
                 self.learn(_hashes_of(_words(key)[-1:] if key else (), words))
 
     def learn(self, hashes: Iterable[int]) -> None:
@@ -65,6 +66,16 @@ class Confidential:
             current = Match(start, end, CONFIDENTIAL)
         if current:
             yield current
+
+    def unfinished(self, plain: str) -> int | None:
+        """Return where a quotation may start that the end of the text cuts too short to be recognised."""
+        words = list(_WORD.finditer(plain, max(len(plain) - _LONGEST_TAIL, 0)))[-QUOTED_WORDS:]
+        if not (self.hashes and words and words[-1].end() == len(plain)):
+            return None
+        first = words.pop()
+        while words and _word_filter(words[-1][0].lower()) in self.hashes:
+            first = words.pop()
+        return first.start()
 
     def _quoted(self, words: Phrase, found: Sequence[re.Match[str]], plain: str) -> Iterator[tuple[int, int]]:
         """Yield the indexes of the first and last word of each known phrase."""

@@ -51,21 +51,21 @@ class KnownValues:
 
     def learn(self, scan: PatternSource) -> None:
         if scan.patterns:
-            self._add(scan.patterns)
+            self.add(scan.patterns)
 
     def add_sensitive(self, values: Iterable[str]) -> None:
         for value in values:
-            self._add(patterns_of_sensitive(value))
+            self.add(patterns_of_sensitive(value))
 
-    def withhold(self, snapshot: bytes, *, arguments: bool = False) -> None:
+    def withhold(self, snapshot: bytes, *, arguments: bool = False, only_phrases: bool = False) -> None:
         """Learn confidential text. A tiny argument such as `number=3` is skipped, because replay needs it."""
         with self._lock:
-            self._withheld().add(snapshot, tiny_too=not arguments)
+            self._withheld().add(snapshot, tiny_too=not arguments, only_phrases=only_phrases)
 
     def absorb(self, other: "KnownValues") -> None:
         if other is self:
             return
-        self._add(other._known.copy())
+        self.add(other._known.copy())
         if other._confidential.hashes:
             with self._lock:
                 self._withheld().learn(other._confidential.hashes)
@@ -97,8 +97,10 @@ class KnownValues:
 
     def unfinished(self, view: NormalizedText) -> int | None:
         """Return where a loaded value may start that the end of this snapshot of a string cuts off."""
+        plain = view.plain[:-1]
         with self._lock:
-            return self._hashed.unfinished(as_pattern(view.plain[:-1]))
+            starts = (self._hashed.unfinished(as_pattern(plain)), self._confidential.unfinished(plain))
+        return min(filter(None, starts), default=None)
 
     def find(self, view: NormalizedText) -> list[Match]:
         with self._lock:
@@ -118,7 +120,7 @@ class KnownValues:
         self.state, self.withholds = object(), True
         return self._confidential
 
-    def _add(self, patterns: Patterns) -> None:
+    def add(self, patterns: Patterns) -> None:
         with self._lock:
             for pattern, known in patterns.items():
                 before = self._known.get(pattern)

@@ -22,7 +22,7 @@ from backtrail.privacy.patterns import Patterns, patterns_of
 from backtrail.privacy.pseudonyms import PSEUDONYM, keyed_hash, pseudonym
 from backtrail.privacy.record_numbers import HASH_DIGITS
 from backtrail.privacy.splice import splice
-from backtrail.privacy.streams import Streamed, join_stream
+from backtrail.privacy.streams import Streamed, join_stream, without_token_keys
 from backtrail.settings import Privacy
 
 _NEVER_SEALED = (SECRET, CONFIDENTIAL)
@@ -83,6 +83,22 @@ class Masker:
 
         return _with_joined(snapshot, blank)
 
+    def learn_partly_masked(self, scan: Scan, known: KnownValues) -> None:
+        """Learn how a scan's credentials and `mask` fields read in text stored earlier."""
+        for match in scan.matches:
+            if match.kind in (SECRET, "private") and not match.by_shape:
+                text = scan.view.text[match.start : match.end]
+                if not text.isalnum() and (earlier := self.partly_masked(text, known)):
+                    known.add(patterns_of(match.kind, NormalizedText(earlier.encode()).text))
+
+    def partly_masked(self, text: str, known: KnownValues) -> str | None:
+        """Return a text that is not known yet as it was stored so far, if only a part of it was masked.
+
+        Without this form, "beaten by <name:…> at home" would not be recognised as the text that it is.
+        """
+        masked = self.text(text, known)[0]
+        return masked if masked != text and sum(map(str.isalnum, PSEUDONYM.sub("", masked))) > 3 else None
+
     def joined(self, scan: Scan, known: KnownValues, *, sealing: bool = False) -> Scan:
         """Return the scan to mask by: the joined one if the value is a stream, else `scan` itself.
 
@@ -91,7 +107,7 @@ class Masker:
         if scan.joined is None:
             return scan
         apart, together = (self._found_texts(each, known, sealing) for each in (scan, scan.joined))
-        if scan.streamed is Streamed.SURELY:
+        if scan.streamed >= Streamed.SURELY:
             is_better = bool(together - apart) or not (sealing or apart - together)
         else:
             is_better = _letters(together) > _letters(apart)
@@ -271,12 +287,25 @@ class Masker:
 
 
 def _with_joined(snapshot: bytes, scan_one: Callable[[bytes], Scan]) -> Scan:
-    scan = scan_one(snapshot)
-    joined, scan.streamed = join_stream(snapshot)
-    if scan.streamed:
-        scan.joined = scan_one(joined)
-        apart = {} if scan.streamed is Streamed.SURELY else scan.patterns  # half a name is not a name
-        scan.patterns = apart | scan.joined.patterns
+    joined, streamed = join_stream(snapshot)
+    if not streamed:
+        return scan_one(snapshot)
+    scan, whole = (
+        _scan_tokens(json, scan_one) if streamed is Streamed.AS_TOKENS else scan_one(json)
+        for json in (snapshot, joined)
+    )
+    apart = {} if streamed >= Streamed.SURELY else scan.patterns  # half a name is not a name
+    scan.joined, scan.streamed, scan.patterns = whole, streamed, apart | whole.patterns
+    return scan
+
+
+def _scan_tokens(json: bytes, scan_one: Callable[[bytes], Scan]) -> Scan:
+    scan = scan_one(without_token_keys(json))
+    scan.snapshot, scan.view.raw, scan.alone = (
+        json,
+        json.decode(),
+        None if scan.matches else Masked(json, _NONE),
+    )
     return scan
 
 

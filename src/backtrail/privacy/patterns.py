@@ -24,7 +24,7 @@ _NAME_WORDS = re.compile(r"[A-Za-z]{2,}|[\x80-\xff]{2,}").findall
 _IN_A_WORD = frozenset(string.ascii_letters + string.digits + "_" + MASKED)
 _LETTERS = re.compile("[A-Za-z]{0,8}").match
 _IN_AN_ID = re.compile(r"[\w.-]{0,40}?\d").match
-_AMOUNT = re.compile(r"[1-9][0-9]{3,11}").fullmatch
+_AMOUNT = re.compile(r"[1-9][0-9]{3,11}(?:\.[0-9]{1,2})?").fullmatch
 # What a private field holds when it has no value, and the words that messages are built from.
 _SAYS_NOTHING = word_set("""
     none null true false yes n/a unknown missing empty hidden redacted required optional invalid expired
@@ -33,6 +33,7 @@ _SAYS_NOTHING = word_set("""
 """)
 _SHORTEST_ANYWHERE = 5
 _LONGEST = 2000
+_PIECES = re.compile(r".{200,400}\Z|.{200}", re.DOTALL).findall  # of a longer value
 
 
 class KnownValue(Struct, frozen=True):
@@ -108,7 +109,8 @@ def patterns_of(kind: str, text: str) -> Patterns:
     """Return the patterns by which to find a detected value again. A very common value has none."""
     plain = fold(text)
     if len(plain) > _LONGEST:
-        return {}
+        pieces = _PIECES(text) if kind in (SECRET, "private") else ()
+        return {form: value for piece in pieces for form, value in patterns_of(kind, piece).items()}
     if kind == "name":
         return _of_name(plain)
     forms: list[str] = []
@@ -116,21 +118,32 @@ def patterns_of(kind: str, text: str) -> Patterns:
     if kind == "birth_date":
         forms = spellings(day) if (day := parse_date(plain)) and day.year > 1000 else []
     elif kind == "phone" or kind in NUMBERS:
-        forms = [plain, fold(canonical[1:])] if sum(map(str.isdigit, plain)) > 5 else []
+        forms = [plain, fold(canonical[1:])] if _is_distinctive_number(plain) else []
     elif kind == "address":
         forms = [line.strip() for line in (plain, *re.split("[,\n]", plain)) if _is_street(line)]
+        forms += [plain] if len(plain.split()) > 3 else []
     elif not _is_common(fold(bare := canonical if kind == SECRET else text), kind):
         anywhere = len(bare) > 7 and not _is_word(bare)
         value = KnownValue(kind, "anywhere" if anywhere else "word", canonical)
-        grouped = {f"{int(bare):,}".encode(): value} if kind == "private" and _AMOUNT(bare) else {}
-        return grouped | _in_any_escaping(bare, value)
+        amounts = _amounts(float(bare)) if kind == "private" and _AMOUNT(bare) else ()
+        return {amount.encode(): value for amount in amounts} | _in_any_escaping(bare, value)
     whole = KnownValue(kind, "word", None if kind == "address" else canonical)
     return {as_pattern(form).strip(): whole for form in forms}
+
+
+def _is_distinctive_number(text: str) -> bool:
+    digits, letters = sum(map(str.isdigit, text)), sum(map(str.isalpha, text))
+    return digits > 5 or (digits > 1 and letters > 0 and digits + letters > 5)
 
 
 def _is_street(line: str) -> bool:
     """Return whether the line is a street address. A town or postcode alone may be a flight's destination."""
     return bool(re.search(r"\d", line) and re.search("[A-Za-z]{3}", line))
+
+
+def _amounts(number: float) -> list[str]:
+    """Return the ways in which an answer writes a number from a record."""
+    return [f"{number:,.2f}", f"{number:.2f}", *([] if number % 1 else [f"{number:,.0f}", f"{number:.0f}"])]
 
 
 def _is_common(text: str, kind: str) -> bool:

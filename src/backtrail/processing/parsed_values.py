@@ -1,6 +1,5 @@
 """Decodes, hashes and scans raw values, once each."""
 
-from contextlib import suppress
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
@@ -8,17 +7,15 @@ import msgspec
 
 from backtrail.cache import LRUCache
 from backtrail.llm.messages import Message, is_history, read_message
-from backtrail.privacy.known_values import KnownValues
 from backtrail.privacy.masker import Masker, Scan
 from backtrail.processing.large_values import scan_value
 from backtrail.trace.raw import Snapshot
-from backtrail.trace.values import canonical, decode, encode, printable
+from backtrail.trace.values import canonical, decode, encode
 
 HASH_BYTES = 10
 _MESSAGE_BYTES = 8_000_000
 _VALUE_BYTES = 300_000
 _PART_BYTES = 1200  # what a part weighs beside its snapshot
-_QUESTION_CHARS = 100
 _MANY_MESSAGES = 100
 _LONG_HISTORIES = 4
 _LONG_HISTORY = 4000  # bytes, from which a history within an object is worth storing message by message
@@ -79,7 +76,7 @@ class _LongHistory(NamedTuple):
 class ValueParser:
     def __init__(self, secret: bytes, masker: Masker | None = None) -> None:
         """Without a masker, the parser only hashes."""
-        self._masker = masker
+        self.masker = masker
         self._value_hash = blake2b(key=secret[:64], person=b"value", digest_size=HASH_BYTES).copy
         self._link_hash = blake2b(key=secret[:64], person=b"link", digest_size=HASH_BYTES).copy
         # Messages come again turn after turn. Other values do so within moments or never, and held any
@@ -110,19 +107,6 @@ class ValueParser:
             except (msgspec.DecodeError, RecursionError):
                 pass
         return self.part(raw, keys)
-
-    def learn_error(self, message: str, known: KnownValues) -> None:
-        with suppress(Exception):  # masking the message meets the same fault, and withholds it
-            if self._masker:
-                known.learn(self._masker.scan_error(printable(message)))
-
-    def learn_answer(self, question: Message, answer: Message, known: KnownValues) -> None:
-        """Scan a user's answer together with the question, which may be all that marks it as private."""
-        if self._masker and (question.role, answer.role) == ("assistant", "user"):
-            asked = f" {question.text.rstrip()}"[-_QUESTION_CHARS:]
-            if asked.endswith("?"):
-                with suppress(Exception):  # each message is still masked alone
-                    known.learn(self._masker.scan(encode(f"{asked.partition(' ')[2]} {answer.text}")))
 
     def link(self, *hashes: bytes) -> bytes:
         link = self._link_hash()
@@ -174,8 +158,8 @@ class ValueParser:
         try:
             value = decode(snapshot)
             ordered = canonical(value)
-            if self._masker:
-                scan, too_large = scan_value(self._masker, value, snapshot, keys)
+            if self.masker:
+                scan, too_large = scan_value(self.masker, value, snapshot, keys)
         except Exception:  # what cannot be masked is kept as size and hash
             pass
         hasher = self._value_hash()

@@ -1,0 +1,58 @@
+"""Teaches a run the private values in its spans.
+
+Faults are suppressed here. Masking the same text meets the same fault, and withholds it.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from backtrail.llm.messages import Message
+from backtrail.privacy.masker import Masker
+from backtrail.processing.parsed_values import ParsedValue
+from backtrail.processing.state import RunState
+from backtrail.trace.raw import Snapshot
+from backtrail.trace.values import encode, printable
+
+_REPEATS = 100  # each run of a session tends to name the same few values again
+_QUESTION_CHARS = 100
+
+
+def learn_value(part: ParsedValue, masker: Masker, state: RunState) -> None:
+    if part.scan is None:
+        return
+    if part.hash not in state.learnt:
+        state.learnt.add(part.hash)
+        with suppress(Exception):
+            masker.learn_partly_masked(part.scan, state.known)
+    state.known.learn(part.scan)
+
+
+def learn_sensitive(values: Sequence[str], masker: Masker, state: RunState) -> None:
+    added = [value for value in dict.fromkeys(values) if value not in state.sensitive]
+    with suppress(Exception):
+        state.known.add_sensitive(filter(None, [masker.partly_masked(value, state.known) for value in added]))
+    state.known.add_sensitive(added)
+    state.sensitive.update(added)
+    state.private.extend([value for value in added if value not in state.private[-_REPEATS:]])
+
+
+def learn_confidential(value: Snapshot, masker: Masker, state: RunState, *, arguments: bool) -> None:
+    with suppress(Exception):  # text that was stored earlier has pseudonyms in the middle of its quotations
+        if (masked := masker.mask(masker.scan(value), state.known).json) != value:
+            state.known.withhold(masked, only_phrases=True)
+    state.known.withhold(value, arguments=arguments)
+
+
+def learn_error(message: str, masker: Masker, state: RunState) -> None:
+    """Learn an error's paths and hosts, which must also be masked in the turn that reads the error."""
+    with suppress(Exception):
+        state.known.learn(masker.scan_error(printable(message)))
+
+
+def learn_answer(question: Message, answer: Message, masker: Masker, state: RunState) -> None:
+    """Scan a user's answer together with the question, which may be all that marks it as private."""
+    if (question.role, answer.role) == ("assistant", "user"):
+        asked = f" {question.text.rstrip()}"[-_QUESTION_CHARS:].partition(" ")[2]
+        if asked.endswith("?"):
+            with suppress(Exception):
+                state.known.learn(masker.scan(encode(f"{asked} {answer.text}")))

@@ -1,0 +1,229 @@
+"""Values that become known late, or in another process."""
+
+import os
+import time
+
+import pytest
+
+from backtrail.api import retention
+from backtrail.api.audit import audit_list, audit_show, audit_verify, open_arguments
+from backtrail.api.runs import runs
+from backtrail.api.vault import reveal
+from backtrail.privacy.keys import ReadingKeys, move_reading_keys, rotate_key
+from backtrail.privacy.pseudonyms import PSEUDONYM
+from backtrail.processing import remasking, state
+from backtrail.processing.vault import open_values
+from backtrail.sdk.feedback import new_report
+from backtrail.settings import load_settings
+from backtrail.trace.raw import RawSpan
+from backtrail.trace.records import RunInfo
+from backtrail.trace.times import now
+from backtrail.trace.values import encode
+from backtrail.workspace import Workspace
+from tests.conftest import ROOT
+from tests.disk import readable_bytes
+from tests.serving import Server
+
+NAME, PASSWORD = "zorvath quillon", "tulipgarden"
+FIRST, SECOND = "1" * 32, "2" * 32
+
+
+def span(run, value, session=None, **fields):
+    fields = {"kind": "tool", "parent": "f" * 16, "id": os.urandom(8).hex()} | fields
+    info = RunInfo(agent="support", session=session)
+    return RawSpan(run=run, name="call", started_at=now(), input=encode(value), info=info, **fields)
+
+
+def mention(run, session=None, **fields):
+    return span(run, {"text": f"hi, {NAME} here, with {PASSWORD}"}, session, **fields)
+
+
+def detection(run, session=None):
+    return span(run, {"customer_name": NAME, "password": PASSWORD}, session)
+
+
+def leaks(content):
+    content = content if isinstance(content, bytes) else encode(content)
+    return [word for word in (*NAME.split(), PASSWORD) if word.encode() in content]
+
+
+def vault(store, keys, run=FIRST):
+    return b"".join(open_values(store.sealed(run), ReadingKeys(keys)).values())
+
+
+def write(*spans):
+    """Write from a process of its own, as far as the pipeline can tell."""
+    with Workspace() as other:
+        other.pipeline.write(spans)
+
+
+def test_the_next_request_is_masked_before_it_is_stored(workspace):
+    write(detection(FIRST, "chat"))
+    workspace.pipeline.write([mention(SECOND, "chat")])
+    assert not workspace.store.known.tasks()
+    assert not leaks(workspace.store.spans(SECOND))
+    assert leaks(vault(workspace.store, workspace.settings.keys, SECOND)) == NAME.split()
+
+
+def test_another_session_is_left_alone(workspace):
+    write(mention(FIRST, "chat"))
+    write(detection(SECOND, "another chat"))
+    assert leaks(workspace.store.spans(FIRST))
+
+
+def test_earlier_text_is_masked_without_a_flush_and_found_by_the_value(workspace, monkeypatch, data_dir):
+    monkeypatch.setattr(remasking, "_DELAY_S", 0.05)
+    workspace.pipeline.write([mention(FIRST, "chat")])
+    workspace.pipeline.write([detection(SECOND, "chat")])
+    deadline = time.monotonic() + 30
+    while workspace.store.known.tasks() and time.monotonic() < deadline:
+        time.sleep(0.02)
+    assert not leaks(readable_bytes(data_dir))
+    assert {run.summary.id for run in runs(workspace, search=NAME)} == {FIRST, SECOND}
+
+
+def test_another_process_finishes_what_a_killed_one_left(workspace, script, data_dir):
+    write(mention(FIRST))
+    source = """
+        import os, sys
+        sys.path[:0] = sys.argv[1:]
+        from tests.processing.test_remasking import FIRST, Workspace, detection
+        Workspace().pipeline.write([detection(FIRST)])
+        os.kill(os.getpid(), 9)
+    """
+    script(source, ROOT, status=-9)
+    assert leaks(workspace.store.spans(FIRST))
+    workspace.pipeline.write([span(SECOND, {})])
+    assert workspace.deliver(30)
+    assert not leaks(readable_bytes(data_dir))
+
+
+def test_a_run_that_names_its_session_last_shares_what_it_has_learnt(workspace):
+    write(mention(FIRST, "chat"))
+    write(detection(SECOND))
+    write(span(SECOND, {}, "chat", kind="run", parent=None))
+    assert not leaks(workspace.store.spans(FIRST))
+
+
+def test_a_comment_is_masked_by_what_its_run_knows(workspace):
+    write(detection(FIRST), span(FIRST, {}, sensitive=["Bluebird"]))
+    rotate_key(workspace.settings.keys, "hash")
+    report = workspace.pipeline.write_feedback(new_report(FIRST, "wrong", "Zorvath here, about bluebird"))
+    assert report.comment.startswith("<name:") and "about <private:" in report.comment
+
+
+def test_an_audit_entry_is_replaced_by_a_masked_copy(workspace):
+    write(mention(FIRST, effect="write"))
+    head = audit_verify(workspace).head
+    write(detection(FIRST))
+    correction, call = audit_list(workspace, everything=True)
+    assert (correction.tool, call.tool, call.erased) == ("backtrail remask", "call", False)
+    assert "<name:" in call.input and not leaks(call)
+    assert leaks(open_arguments(workspace, audit_show(workspace, FIRST)[0])) == NAME.split()
+    assert audit_verify(workspace, head).ok
+
+
+def test_a_host_without_reading_keys_corrects_what_it_has_sealed(workspace, tmp_path):
+    move_reading_keys(workspace.settings.keys, tmp_path / "stick")
+    workspace.pipeline.write([mention(FIRST)])
+    workspace.pipeline.write([detection(FIRST)])
+    assert workspace.deliver(30)
+    assert leaks(vault(workspace.store, tmp_path / "stick")) == NAME.split()
+
+
+def test_what_no_host_could_open_is_masked_when_it_is_read(workspace, tmp_path):
+    move_reading_keys(workspace.settings.keys, tmp_path / "stick")
+    write(mention(FIRST, effect="write"))
+    write(detection(FIRST))
+    with Workspace(load_settings({"keys": tmp_path / "stick"})) as reader:
+        assert leaks(reveal(reader, FIRST)) == NAME.split()
+        assert leaks(open_arguments(reader, audit_show(reader, FIRST)[0])) == NAME.split()
+
+
+def test_a_server_that_was_down_and_cannot_open_the_vault(tmp_path):
+    server = Server(tmp_path / "served")
+    token = server.token("writer")
+    move_reading_keys(server.folder / "keys", tmp_path / "stick")
+    server.start().kill()
+    settings = load_settings({"dir": tmp_path / "host", "url": server.url, "token": token})
+    with Workspace(settings) as host:
+        host.pipeline.write([mention(FIRST)])
+        host.pipeline.write([detection(FIRST)])
+        assert not host.deliver(0.1)
+        with server, server.workspace() as served:
+            assert host.deliver(30)
+            assert not leaks(readable_bytes(tmp_path))
+            assert leaks(vault(served.store, tmp_path / "stick")) == NAME.split()
+
+
+def test_known_values_outlast_sampling_and_then_expire(workspace, prune):
+    write(detection(FIRST, "chat"))
+    workspace.store.eraser.drop_detail([FIRST], "sampled")
+    prune(days=10)
+    assert workspace.store.known.records([FIRST])
+    prune(days=15)
+    assert not workspace.store.known.records([FIRST])
+
+
+@pytest.mark.parametrize("sampled", [False, True])
+def test_known_values_are_forgotten_with_the_person(workspace, sampled):
+    write(detection(FIRST, "chat"), span(SECOND, {"customer_name": "Anna Kowalska"}))
+    workspace.store.eraser.drop_detail([FIRST] * sampled, "sampled")
+    retention.forget(workspace, NAME.title(), erase=True)
+    assert [record.run for record in workspace.store.known.records([FIRST, SECOND])] == [SECOND]
+
+
+def test_memory_for_ended_runs_is_bounded_and_eviction_loses_nothing(data_dir, monkeypatch):
+    monkeypatch.setattr(state, "ENDED_BYTES", 100_000)
+    with Workspace() as workspace:
+        workspace.pipeline.write([detection(FIRST, "chat"), span(FIRST, {}, kind="run", parent=None)])
+        for number in range(8):
+            secrets = [{"password": f"secret-{number}-{each}"} for each in range(100)]
+            workspace.pipeline.write([span(f"{number:032x}", secrets, f"s{number}", kind="run", parent=None)])
+        sessions = workspace.pipeline._states._sessions
+        assert "chat" not in sessions and 0 < len(sessions) < 5
+        workspace.pipeline.write([mention(SECOND, "chat")])
+        assert not leaks(workspace.store.spans(SECOND))
+
+
+def test_past_its_limit_a_session_stores_only_vital_values(workspace, monkeypatch):
+    monkeypatch.setattr(state, "STORED_BYTES", 10)
+    write(span(FIRST, {"customer_name": "Anna Kowalska"}, "chat"))
+    write(detection(FIRST, "chat"))
+    write(mention(SECOND, "chat"))
+    assert leaks(workspace.store.spans(SECOND)) == NAME.split()
+
+
+def test_a_name_that_answers_a_question_is_masked(workspace):
+    said = [("assistant", "Thanks. What's your last name?"), ("user", "Zorvath")]
+    write(span(FIRST, [{"role": role, "content": text} for role, text in said], kind="model"))
+    assert workspace.store.spans(FIRST)[0].input.preview.startswith("<name:")
+
+
+@pytest.mark.parametrize("late", [False, True])
+@pytest.mark.parametrize(
+    ("text", "value", "how"),
+    [
+        ("asthma", {"diagnosis": {"label": "asthma"}}, {"mask": ("diagnosis",)}),
+        ("85,000.50", {"salary": 85000.5}, {"mask": ("salary",)}),
+        ("beaten by Anna Kowalska at home", {"n": "beaten by Anna Kowalska at home"}, {"mask": ("n",)}),
+        (
+            " ".join(f"w{n}" for n in range(900)),
+            {"n": " ".join(f"w{n}" for n in range(900))},
+            {"mask": ("n",)},
+        ),
+        ("Anna-Kowalska-xq99!", {"password": "Anna-Kowalska-xq99!"}, {}),
+        ("4821", {"pin": "4821"}, {}),
+        ("WX1234A", {"license_plate": "WX 1234A"}, {}),
+        ("the old mill, zorvath", {"address": "the old mill, zorvath"}, {}),
+        ("plan Anna Kowalska blue", {}, {"sensitive": ["plan Anna Kowalska blue"]}),
+        ("the deal with Anna Kowalska is off", "the deal with Anna Kowalska is off", {"confidential": True}),
+    ],
+    ids=lambda each: str(each)[:12],
+)
+def test_nothing_of_a_value_stays_where_it_is_mentioned(workspace, text, value, how, late):
+    spans = [span(FIRST, f"So: {text}", kind="step"), span(FIRST, value, **how)]
+    for batch in ([each] for each in spans) if late else [spans]:
+        write(*batch)
+    [preview] = [each.input.preview for each in workspace.store.spans(FIRST) if each.kind == "step"]
+    assert PSEUDONYM.sub("", preview).rstrip("… ") == "So:"
