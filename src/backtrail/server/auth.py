@@ -96,7 +96,8 @@ def needs(*roles: Role) -> Callable[[Endpoint], Endpoint]:
             return cast(Response, endpoint(request))
 
         async def checked_async(request: Request) -> Response:
-            await run_in_threadpool(require, request, *roles)
+            caller = await run_in_threadpool(require, request, *roles)
+            asker.set(caller.name)  # what a thread sets does not reach this task
             return await cast(Awaitable[Response], endpoint(request))
 
         guarded: Endpoint = checked_async if iscoroutinefunction(endpoint) else checked
