@@ -93,10 +93,10 @@ def test_triage_takes_the_proposal_and_measures_from_the_first_opening(wrong_run
         [corrected] = triage(workspace, wrong_run, "stale  cache", span="fetch")
     names = {span.id: span.name for span in recorded(wrong_run).spans}
     assert (report.cause, names[report.span], report.action) == ("tool_argument", "list_orders", "tool_fix")
-    assert (corrected.cause, names[corrected.span], corrected.action) == ("stale cache", "fetch", "none")
+    assert (corrected.cause, names[corrected.span], corrected.action) == ("stale cache", "fetch", "tool_fix")
     found = inbox(workspace)
     assert (found.open_count, found.median_seconds_to_cause) == (0, 8)
-    assert (found.months[0].causes, found.months[0].actions) == ({"stale cache": 1}, {"none": 1})
+    assert (found.months[0].causes, found.months[0].actions) == ({"stale cache": 1}, {"tool_fix": 1})
 
 
 def test_a_bad_triage_changes_nothing(wrong_run, workspace):
@@ -119,9 +119,9 @@ def test_an_open_report_holds_the_vault_until_triage_and_14_days_at_most(wrong_r
         prune(workspace, (now() + timedelta(days=days)).isoformat())
         return [find_run(workspace, run).vault for run in (wrong_run, forgotten)]
 
-    assert vaults_after(3) == [True, True]
+    assert vaults_after(5) == [True, True]
     triage(workspace, wrong_run)
-    assert vaults_after(3) == [False, True]
+    assert vaults_after(5) == [False, True]
     assert vaults_after(15) == [False, False]
 
 

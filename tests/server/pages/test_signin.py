@@ -178,7 +178,7 @@ def test_behind_tls_a_shared_link_opens_its_page_and_changes_name_the_person(ser
         page.keyboard.press("Enter")
         expect(page.get_by_role("status")).to_contain_text("by anna@example.com")
         opened = page.request.post(
-            f"https://127.0.0.1:{port}/v1/questions/sealed_values", data={"run": run.id}
+            f"https://127.0.0.1:{port}/v1/questions/sealed_values", data={"run": run.id, "purpose": "reveal"}
         )
         assert opened.ok, opened.text()
 
