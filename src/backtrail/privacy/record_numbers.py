@@ -5,6 +5,7 @@ They are indexed by keyed hash, because the text that they stand in is readable 
 
 import re
 import string
+from collections.abc import Iterator
 
 HASH_DIGITS = 12
 
@@ -15,19 +16,26 @@ _BREAKS = re.compile(rb"\\(?:u[0-9a-fA-F]{4}|.)|<\w{1,40}:[0-9a-f]{10}>|T(?=\d\d
 _DATE_OR_DECIMAL = re.compile(rb"\d{4}-\d\d-\d\d|\d+\.\d+(?:[eE]-?\d+)?").fullmatch
 _HAS_DIGIT = re.compile(rb"\d").search
 _PARTS = re.compile(rb"[^-_.]+").findall
+_PIECES = re.compile(rb"(?s).{1,262144}+[^ ,]*+").finditer
 _SHORTEST, _LONGEST = 4, 100
 
 
 def record_numbers(json: bytes) -> set[str]:
     """Return the words that have a digit or are all capitals, whole and in parts, in lower case."""
     found: set[bytes] = set()
-    for token in set(_BREAKS.sub(b" ", json).translate(_OTHERS_TO_SPACES).split()):
+    for token in _tokens(json):
         if token.isalpha() and not token.isupper():  # most words, so this is tested first
             continue
         word = token.strip(b"-_.")
         if not _DATE_OR_DECIMAL(word):
             found.update(filter(_is_record_number, {word, *word.split(b"."), *_PARTS(word)}))
     return {word.decode().lower() for word in found}
+
+
+def _tokens(json: bytes) -> Iterator[bytes]:
+    """Yield the distinct words of each piece. A list of all of them would take many times the text's size."""
+    for piece in _PIECES(json):
+        yield from set(_BREAKS.sub(b" ", piece[0]).translate(_OTHERS_TO_SPACES).split())
 
 
 def _is_record_number(word: bytes) -> bool:
