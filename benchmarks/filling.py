@@ -13,7 +13,7 @@ from msgspec import structs
 from backtrail.ingest.otlp.requests import read_traces
 from backtrail.settings import load_settings
 from backtrail.store.interface import RunQuery
-from backtrail.store.sqlite.runs import DIGEST_COLUMNS, editing_runs, metrics_columns
+from backtrail.store.sqlite.runs import METRICS_COLUMNS, editing_runs, metrics_columns
 from backtrail.trace.run_metrics import RunMetrics, run_metrics
 from backtrail.trace.summary import run_name
 from backtrail.trace.times import now
@@ -48,7 +48,8 @@ def _add_frozen(workspace, digests):
     rows = [(run.summary.id, *metrics_columns(run, 0)) for run in digests]
     with editing_runs(workspace.store.database) as editor:
         editor.connection.executemany(
-            f"INSERT INTO runs (id, {DIGEST_COLUMNS}, stored_at, seen_at, received, digested, detail, vault) "
+            f"INSERT INTO runs (id, {METRICS_COLUMNS}, "
+            "stored_at, seen_at, received, digested, detail, vault) "
             f"VALUES ({', '.join('?' * len(rows[0]))}, ?2, ?2, 10, 10, 'expired', 0)",
             rows,
         )

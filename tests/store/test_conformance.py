@@ -79,7 +79,7 @@ def test_a_large_run_that_trickles_in_is_exact_when_read(store):
 
 
 def test_spans_past_a_runs_limit_are_counted_as_lost_and_its_root_still_ends_it(store, monkeypatch):
-    monkeypatch.setattr("backtrail.store.interface.MOST_SPANS", 10)
+    monkeypatch.setattr("backtrail.store.batching.MAX_SPANS", 10)
     root, *children = run_spans(1)
     store.write(batch_of(children))
     store.write(batch_of([span(1, place, "tool", "look") for place in range(3, 23)]))

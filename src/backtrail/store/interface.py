@@ -14,8 +14,6 @@ from backtrail.trace.records import Feedback, Span, Stop, Summary
 from backtrail.trace.run_metrics import Cohort
 from backtrail.trace.times import parse_time
 
-MOST_SPANS = 250_000  # that one run may be sent, repeats included
-
 Grain = Literal["hour", "day", "month"]
 Detail = Literal["kept", "sampled", "expired", "forgotten"]
 
@@ -38,17 +36,6 @@ class RunPart(Struct):
     sealed: list[Sealed] = []
     mentions: list[str] = []  # long hashes of the personal values found anywhere in these spans
     masked_with: str = ""  # the `fingerprint` of the known values that its writer had: see `store/known.py`
-
-
-def within_limit(part: RunPart, received: int) -> RunPart:
-    """Without what would take its run past `MOST_SPANS`. A root always passes, so that the run can end."""
-    room = max(MOST_SPANS - received, 0)
-    if len(part.spans) <= room:
-        return part
-    roots = [span for span in part.spans[room:] if span.parent is None][-1:]
-    return RunPart(
-        part.id, part.spans[:room] + roots, part.sealed if room else [], part.mentions if room else []
-    )
 
 
 class KnownRecord(Struct, gc=False):
@@ -92,10 +79,13 @@ class StoredRun(Struct):
     pinned: bool = False
     detail: Detail = "kept"  # anything else says why the spans are gone, and the summary is frozen
     vault: bool = True  # whether its whole values are still held
+    position: int | None = None  # its place in a sorted list
 
     @property
     def cursor(self) -> str:
-        """Names this place in a list, for `RunQuery.before` and `after`."""
+        """Name this place in a list, so that the next page can start there."""
+        if self.position is not None:
+            return f"@{self.position}"
         return f"{self.at.replace(tzinfo=None).isoformat()}~{self.summary.id}"
 
 
@@ -104,9 +94,51 @@ def read_cursor(cursor: str) -> tuple[datetime, str]:
     return parse_time(at), run
 
 
-class RunQuery(Struct, kw_only=True):
-    """Conditions that must all hold. Runs come newest first, by `at` and then id."""
+class TextFilter(Struct, frozen=True):
+    """Holds if one of a field's values fits one of these, in lower case unless the field is exact."""
 
+    field: str  # see `fields.py`
+    values: tuple[str, ...] = ()
+    prefixes: tuple[str, ...] = ()
+    suffixes: tuple[str, ...] = ()
+    negated: bool = False
+
+
+class NumberFilter(Struct, frozen=True):
+    """Holds if a field's value is known and compares so."""
+
+    field: str
+    operator: Literal["=", "<", "<=", ">", ">="]
+    number: float
+    negated: bool = False
+
+
+class SearchFilter(Struct, frozen=True):
+    """Holds if a run has all of the words, or a hash that starts with one of `mentions`, or such an id."""
+
+    words: str
+    mentions: tuple[str, ...] = ()
+    id_prefix: str | None = None
+    negated: bool = False
+
+
+Filter = TextFilter | NumberFilter | SearchFilter
+
+
+class Sort(Struct, frozen=True):
+    """An order by a field, or by `time`. Numbers come before text, and unknown values always come last."""
+
+    field: str
+    descending: bool = False
+
+
+class RunQuery(Struct, kw_only=True):
+    """Conditions that must all hold. Runs come newest first, by `at` and then id, unless `sort` is given.
+
+    What users ask for arrives as `filters`. The other conditions match exactly, and have SQL indexes.
+    """
+
+    filters: Sequence[Filter] = ()
     agent: str | None = None
     env: str | None = None  # "" asks for runs with no environment
     version: str | None = None
@@ -116,15 +148,51 @@ class RunQuery(Struct, kw_only=True):
     since: datetime | None = None
     until: datetime | None = None  # excluded
     id_prefix: str | None = None
-    words: str | None = None  # all of these words are in the run's masked names, tags and previews...
-    mentions: Sequence[str] = ()  # ...or the run has a long hash that starts with one of these
-    counted: str | None = None  # this key is in the run's tally
+    words: str | None = None  # these two are short for one `SearchFilter`
+    mentions: Sequence[str] = ()
+    counted: str | None = None  # this key is among the run's counters
     with_detail: bool = False
     replays: bool = False  # replays are left out unless this or `replay_of` is set
     replay_of: str | None = None
     before: str | None = None  # a cursor: only older runs
     after: str | None = None  # a cursor: only newer runs, the nearest ones when `limit` cuts
+    sort: Sort | None = None  # equal runs come newest first
+    skip: int = 0  # only with `sort`
     limit: int = 50  # 0 is all
+
+    @property
+    def field_filters(self) -> list[TextFilter | NumberFilter]:
+        return [each for each in self.filters if not isinstance(each, SearchFilter)]
+
+    @property
+    def searches(self) -> list[SearchFilter]:
+        own = self.words is not None or self.mentions
+        found = [SearchFilter(self.words or "", tuple(self.mentions))] if own else []
+        return found + [each for each in self.filters if isinstance(each, SearchFilter)]
+
+    @property
+    def includes_replays(self) -> bool:
+        return bool(self.replays or self.replay_of)
+
+    @property
+    def upwards(self) -> bool:
+        """Whether the runs nearest to `after` are wanted, so that a store reads from old to new."""
+        return bool(self.after and not self.before)
+
+
+class RunGroup(Struct):
+    """The figures of the runs that share a field's value. A sum is None if any part of it is unknown."""
+
+    key: str | float | None  # None for the runs that have no value
+    runs: int
+    failed: int
+    cost: float | None
+    tokens_in: int | None
+    tokens_out: int | None
+    duration_p50: float | None  # by nearest rank, over the runs that have a duration
+    duration_p95: float | None
+    known_cost: float | None  # of the runs that have a price
+    unpriced: int  # runs that called a model and have no price
 
 
 class RunScope(Struct, kw_only=True):
@@ -256,6 +324,12 @@ class Store(Sink, Protocol):
     def eraser(self) -> Eraser: ...
 
     def runs(self, query: RunQuery) -> list[StoredRun]: ...
+
+    def groups(self, query: RunQuery, field: str) -> list[RunGroup]:
+        """Group the query's runs by a field. A run with several values counts under each.
+
+        `query.sort` names one of `groups.ORDERS`, and `query.limit` counts groups. Ties go by key.
+        """
 
     def run(self, run: str) -> StoredRun | None: ...
 

@@ -4,13 +4,13 @@ Each page is compared with the target, copied where it differs, and read back. S
 a second run skips what arrived, finishes what did not, and takes what was recorded in between.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from msgspec import Struct, structs
 
 from backtrail.audit.entries import PAGE, ChainEntry, Head, walk
+from backtrail.store.batching import slices
 from backtrail.store.clickhouse.key_values import read_namespace
 from backtrail.store.clickhouse.loading import load_bases, load_runs, read_dumps
 from backtrail.store.clickhouse.reconcile import finish_writes
@@ -116,7 +116,7 @@ class _Copier:
 
     def copy_audit_log(self) -> None:
         for head in self._source.audit.heads():
-            for page in _pages(walk(self._source.audit, head.chain)):
+            for page in slices(walk(self._source.audit, head.chain), PAGE):
                 self._copy_audit_entries(page)
 
     def copy_losses(self) -> None:
@@ -211,8 +211,3 @@ def _is_same_run(ours: RunDump, theirs: RunDump) -> bool:
 
 def _figures(run: RunDump) -> object:
     return run.stored_at, run.pinned, run.metrics
-
-
-def _pages(records: Iterator[ChainEntry]) -> Iterator[list[ChainEntry]]:
-    while page := list(islice(records, PAGE)):
-        yield page

@@ -1,11 +1,17 @@
-"""Hours, days and months, by which tallies are summed."""
+"""Hours, days and months, by which counters are summed."""
 
-from collections.abc import Iterator, Mapping
-from datetime import datetime, timedelta
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from datetime import UTC, datetime, timedelta
 
-from backtrail.store.interface import Grain
+from backtrail.store.interface import Grain, Rollup, RunScope
+from backtrail.trace.run_metrics import Cohort
+from backtrail.trace.times import from_us, to_us
 
 GRAINS: tuple[Grain, ...] = ("hour", "day", "month")
+EARLIEST, LATEST = datetime(1, 1, 1, tzinfo=UTC), datetime(9999, 12, 1, tzinfo=UTC)
+
+# Yields a time, a cohort and its counters, from a store's sums at a grain or else from its runs.
+CounterReader = Callable[[Grain | None, int, int], Iterable[tuple[int, Cohort, dict[str, int]]]]
 
 
 def floor(time: datetime, grain: Grain) -> datetime:
@@ -40,6 +46,16 @@ def cover(
     yield from cover(since, first, finer)
     yield grain, first, last
     yield from cover(last, until, finer)
+
+
+def sum_rollups(scope: RunScope, grain: Grain, read: CounterReader) -> list[Rollup]:
+    """Return a range's rollups, oldest first, reading each stretch of it at the coarsest grain that fits."""
+    sums: dict[tuple[datetime, Cohort], dict[str, int]] = {}
+    for size, since, until in cover(scope.since or EARLIEST, min(scope.until or LATEST, LATEST), grain):
+        for at, cohort, counters in read(size, to_us(since), to_us(until)):
+            if (total := sums.setdefault((floor(from_us(at), grain), cohort), counters)) is not counters:
+                add_counters(total, counters)
+    return sorted((Rollup(*place, total) for place, total in sums.items()), key=lambda rollup: rollup.start)
 
 
 def add_counters(total: dict[str, int], tally: Mapping[str, int], sign: int = 1) -> None:

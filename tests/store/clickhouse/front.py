@@ -90,6 +90,7 @@ class _Handler(BaseHTTPRequestHandler):
     def _answer(self, status, body, code=None):
         with suppress(OSError):  # the client may have stopped waiting
             self.send_response(status)
+            self.send_header("X-ClickHouse-Query-Id", "1")
             if code:
                 self.send_header("X-ClickHouse-Exception-Code", code)
             self.send_header("Content-Length", str(len(body)))

@@ -83,7 +83,12 @@ class ClickHouseDatabase:
         """Atomic within a partition of a shard. After a broken connection it may be applied twice."""
         if block := b"".join(map(pack, chain.from_iterable(rows))):
             with self._client() as client:
-                client.raw_insert(table, columns, block, fmt="MsgPack")
+                reply = client.raw_insert(table, columns, block, fmt="MsgPack")
+            if not (self.address.embedded or reply.query_id()):
+                raise StoreUnavailable(
+                    f"The reply from {self.address.shown} did not come from ClickHouse, so nothing may have "
+                    "been stored. Check the proxy in front of it, which must pass on X-ClickHouse- headers."
+                )
 
     def mutate(self, table: str, change: str, each: Iterable[dict[str, Any]]) -> None:
         """Applies the change with each set of values, on every replica, and waits for that.
@@ -245,4 +250,4 @@ def _typed(sql: str, values: dict[str, Any]) -> str:
 def _type_of(value: Any) -> str:
     if isinstance(value, list):
         return f"Array({_type_of(value[0] if value else '')})"
-    return "String" if isinstance(value, str) else "Int64"
+    return "String" if isinstance(value, str) else "Float64" if isinstance(value, float) else "Int64"

@@ -20,7 +20,7 @@ from backtrail.store.clickhouse.events import RunEvent, RunEvents, add_events, r
 from backtrail.store.clickhouse.feedback import feedback_on
 from backtrail.store.clickhouse.jobs import Changes, Job, JobKind, change_jobs, changing, closing, open_jobs
 from backtrail.store.clickhouse.rollups import note_changes
-from backtrail.store.clickhouse.rows import ComputedSummary, RunRow, make_row, read_rows
+from backtrail.store.clickhouse.rows import ComputedSummary, RunRow, add_rows, make_row, read_rows
 from backtrail.store.liveness import has_died, process_of, this_process
 from backtrail.trace.records import Feedback, Summary
 from backtrail.trace.run_metrics import RunMetrics, run_metrics, with_feedback
@@ -149,7 +149,7 @@ class _Reconciler:
                 for place in log.places
             ]
             jobs += _watch_jobs(self._stored.get(log.run), row) + _sweep_jobs(log)
-        self._database.insert("runs", RunRow._fields, rows)
+        add_rows(self._database, rows)
         note_changes(self._database, self._touched + [row.at for row in rows])
         return jobs
 
@@ -211,7 +211,7 @@ def _watch_jobs(old: RunRow | None, new: RunRow) -> Changes:
     return [
         (Job("running", row.run, row.seen_at, row.revision, row.process), times)
         for row, times in (*rows, (new, +1))
-        if row.stop == "running"
+        if row.metrics and row.metrics.summary.stop == "running"
     ]
 
 

@@ -6,10 +6,9 @@ rollup is stamped with the count that was read before it was summed, and serves 
 A stale one is summed again by the engine: from its runs if they are few, else from its shorter periods.
 """
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from datetime import UTC, datetime
 from typing import Literal
 
 from msgspec import Struct, msgpack
@@ -19,7 +18,7 @@ from backtrail.store.batching import slices
 from backtrail.store.clickhouse.database import ClickHouseDatabase
 from backtrail.store.codec import pack, unpack_cohort
 from backtrail.store.interface import Grain, Rollup, RunScope
-from backtrail.store.periods import GRAINS, add_counters, ceiling, cover, floor
+from backtrail.store.periods import EARLIEST, GRAINS, LATEST, add_counters, ceiling, floor, sum_rollups
 from backtrail.trace.run_metrics import Cohort
 from backtrail.trace.times import from_us, to_us
 
@@ -29,7 +28,6 @@ _FINER: dict[Level, Level] = {"month": "day", "day": "hour", "hour": "minute"}
 _MINUTE_US = 60_000_000
 _FEW_CHANGES = 5000
 _PERIODS_A_QUERY = 60
-_EARLIEST, _LATEST = datetime(1, 1, 1, tzinfo=UTC), datetime(9999, 12, 1, tzinfo=UTC)
 
 
 class RollupSums(Struct, array_like=True):
@@ -55,26 +53,20 @@ def note_changes(database: ClickHouseDatabase, times: Iterable[int]) -> None:
 
 
 def read_rollups(database: ClickHouseDatabase, scope: RunScope, grain: Grain) -> list[Rollup]:
-    periods: defaultdict[datetime, RollupSums] = defaultdict(RollupSums)
-    for level, since, until in cover(scope.since or _EARLIEST, min(scope.until or _LATEST, _LATEST), grain):
-        bounds = (to_us(since), to_us(until))
-        found = (
-            _totals(database, level, *bounds) if level else _summed(database, list(_by_hour(since, until)))
-        )
-        for start, totals in found.items():
-            periods[floor(from_us(start), grain)].add(totals)
-    return [
-        Rollup(start, cohort, {name: count for name, count in tally.items() if count})
-        for start in sorted(periods)
-        for packed, tally in sorted(periods[start].tallies.items())
-        if _is_within(cohort := unpack_cohort(packed), scope)
-    ]
+    def read(level: Grain | None, since: int, until: int) -> Iterator[tuple[int, Cohort, dict[str, int]]]:
+        found = _totals(database, level, since, until) if level else _summed(database, _by_hour(since, until))
+        for start, totals in sorted(found.items()):
+            for packed, tally in sorted(totals.tallies.items()):
+                if _is_within(cohort := unpack_cohort(packed), scope):
+                    yield start, cohort, {name: count for name, count in tally.items() if count}
+
+    return sum_rollups(scope, grain, read)
 
 
 def count_runs(database: ClickHouseDatabase) -> dict[str, int]:
     """By what is kept of them. It also brings every month's rollup up to date."""
     counts: dict[str, int] = {}
-    for totals in _totals(database, "month", to_us(_EARLIEST), to_us(_LATEST)).values():
+    for totals in _totals(database, "month", to_us(EARLIEST), to_us(LATEST)).values():
         add_counters(counts, totals.details)
     return counts
 
@@ -84,10 +76,10 @@ def _is_within(cohort: Cohort, scope: RunScope) -> bool:
     return all(wanted in (None, own) for wanted, own in pairs)
 
 
-def _by_hour(since: datetime, until: datetime) -> Iterator[tuple[int, int]]:
-    """A stretch with no whole hour in it may still cross the turn of one."""
-    turn = min(ceiling(since, "hour"), until)
-    return ((to_us(start), to_us(end)) for start, end in ((since, turn), (turn, until)) if start < end)
+def _by_hour(since: int, until: int) -> list[tuple[int, int]]:
+    """Split a stretch that holds no whole hour at the turn of the hour, if it crosses one."""
+    turn = min(to_us(ceiling(from_us(since), "hour")), until)
+    return [(start, end) for start, end in ((since, turn), (turn, until)) if start < end]
 
 
 def _totals(database: ClickHouseDatabase, level: Level, since: int, until: int) -> dict[int, RollupSums]:

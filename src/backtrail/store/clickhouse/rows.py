@@ -7,9 +7,11 @@ from backtrail.store.batching import slices
 from backtrail.store.clickhouse.database import ClickHouseDatabase
 from backtrail.store.clickhouse.events import RunEvents
 from backtrail.store.codec import pack, unpack_summary
-from backtrail.store.interface import Detail, StoredRun
+from backtrail.store.fields import FIELDS_VERSION, field_values
+from backtrail.store.interface import Detail
+from backtrail.store.sql import COLUMNS, column_values
 from backtrail.trace.run_metrics import RunMetrics
-from backtrail.trace.times import from_us, to_us
+from backtrail.trace.times import to_us
 
 
 class RunRow(NamedTuple):
@@ -24,21 +26,8 @@ class RunRow(NamedTuple):
     pinned: int = 0
     detail: Detail = "kept"
     vault: int = 0
-    agent: str = ""
-    env: str = ""
-    version: str | None = None
-    session: str | None = None
-    stop: str = ""
-    failed: int = 0
-    notable: int = 0
-    replay_of: str | None = None
-    cohort: bytes = b""
-    summary: bytes = b""
-    tally: dict[str, int] = {}  # noqa: RUF012
-
-    @property
-    def metrics(self) -> RunMetrics | None:
-        return RunMetrics(unpack_summary(self.summary), self.tally) if self.state == "run" else None
+    fields_version: int = FIELDS_VERSION
+    metrics: RunMetrics | None = None  # all other columns are computed from this
 
 
 class ComputedSummary(NamedTuple):
@@ -53,21 +42,15 @@ class ComputedSummary(NamedTuple):
         return to_us(started) if started else stored_at
 
 
-RUN_COLUMNS = "summary, at, stored_at, pinned, detail, vault"
-
-
-def as_run(summary: bytes, at: int, stored_at: int, pinned: int, detail: Detail, vault: int) -> StoredRun:
-    return StoredRun(
-        unpack_summary(summary), from_us(at), from_us(stored_at), bool(pinned), detail, bool(vault)
-    )
+_OWN_COLUMNS = RunRow._fields[:-1]
 
 
 def make_row(log: RunEvents, computed: ComputedSummary) -> RunRow:
-    row = RunRow(
+    return RunRow(
         at=computed.place(log.stored_at),
         run=log.run,
         revision=log.revision,
-        state="trace",
+        state="run" if computed.metrics else "trace",
         stored_at=log.stored_at,
         seen_at=log.seen_at,
         arrivals=computed.arrivals,
@@ -75,26 +58,18 @@ def make_row(log: RunEvents, computed: ComputedSummary) -> RunRow:
         pinned=int(log.pinned),
         detail=log.detail,
         vault=int(log.vault),
+        metrics=computed.metrics,
     )
-    return _with_metrics(row, computed.metrics) if computed.metrics else row
 
 
-def _with_metrics(row: RunRow, run: RunMetrics) -> RunRow:
-    summary = run.summary
-    return row._replace(
-        state="run",
-        agent=summary.agent,
-        env=summary.env or "",
-        version=summary.version,
-        session=summary.session,
-        stop=summary.stop,
-        failed=int(summary.failed),
-        notable=int(run.notable),
-        replay_of=summary.replay_of,
-        cohort=pack(run.cohort),
-        summary=pack(summary),
-        tally=run.tally,
-    )
+def add_rows(database: ClickHouseDatabase, rows: Iterable[RunRow]) -> None:
+    def values(row: RunRow) -> tuple[Any, ...]:
+        run = row.metrics
+        derived = (pack(run.cohort), run.tally, *field_values(run)) if run else (b"", {}, {}, {})
+        return *row[:-1], *column_values(run), *derived  # the server stores a null as the column's default
+
+    columns = (*_OWN_COLUMNS, *COLUMNS, "cohort", "tally", "labels", "numbers")
+    database.insert("runs", columns, map(values, rows))
 
 
 def by_run_id(condition: str) -> str:
@@ -105,12 +80,17 @@ def by_run_id(condition: str) -> str:
 def read_rows(database: ClickHouseDatabase, logs: Iterable[RunEvents]) -> dict[str, RunRow]:
     """Leaves out a run that has no row at any place that its ledger knows."""
     sql = (
-        f"SELECT {', '.join(RunRow._fields)} FROM runs FINAL "
+        f"SELECT {', '.join(_OWN_COLUMNS)}, summary, tally FROM runs FINAL "
         "WHERE at IN :times AND run IN :ids AND state != 'void'"
     )
     places = sorted((place, log.run) for log in logs for place in log.places)
-    rows = [RunRow(*row) for some in slices(places) for row in database.rows(sql, **as_columns(some))]
+    rows = [_row(*row) for some in slices(places) for row in database.rows(sql, **as_columns(some))]
     return {row.run: row for row in sorted(rows, key=lambda row: row.revision)}
+
+
+def _row(*values: Any) -> RunRow:
+    *own, summary, tally = values
+    return RunRow(*own)._replace(metrics=RunMetrics(unpack_summary(summary), tally) if summary else None)
 
 
 def as_columns(places: Collection[tuple[int, str]]) -> dict[str, Any]:

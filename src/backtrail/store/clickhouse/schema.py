@@ -15,6 +15,13 @@ _SETTINGS = (
     "old_parts_lifetime = 0, min_rows_to_fsync_after_merge = 1, cleanup_delay_period = 1, "
     "max_cleanup_delay_period = 5, cleanup_delay_period_random_add = 1"
 )
+# The values of `store/fields.py`, and the `FIELDS_VERSION` under which they were read.
+_FIELD_COLUMNS = (
+    "labels Map(LowCardinality(String), Array(String)) CODEC(ZSTD(1))",
+    "numbers Map(LowCardinality(String), Float64) CODEC(ZSTD(1))",
+    "fields_version UInt32",
+)
+_BY_FIELDS_VERSION = "by_fields_version fields_version TYPE minmax GRANULARITY 16"
 _SYNCED = ", fsync_after_insert = 1, fsync_part_directory = 1"
 
 
@@ -59,6 +66,7 @@ TABLES = {
         "session Nullable(String) CODEC(ZSTD(1)), stop LowCardinality(String), failed UInt8, notable UInt8, "
         "replay_of Nullable(String), cohort LowCardinality(String), summary String CODEC(ZSTD(1)), "
         "tally Map(LowCardinality(String), Int64) CODEC(ZSTD(1)), "
+        f"{', '.join(_FIELD_COLUMNS)}, INDEX {_BY_FIELDS_VERSION}, "
         "INDEX by_age stored_at TYPE minmax GRANULARITY 1, "
         "INDEX by_session session TYPE bloom_filter GRANULARITY 16, "
         "INDEX by_original replay_of TYPE bloom_filter GRANULARITY 16, "
@@ -141,7 +149,10 @@ class Alter(NamedTuple):
 # `TABLES` is the current format, and a table that an older store lacks is created from it. Each list here
 # changes the existing tables from one format to the next. A released list never changes.
 MIGRATIONS: dict[int, list[Alter]] = {
-    2: [],
+    2: [
+        *(Alter("runs", f"ADD COLUMN IF NOT EXISTS {column}") for column in _FIELD_COLUMNS),
+        Alter("runs", f"ADD INDEX IF NOT EXISTS {_BY_FIELDS_VERSION}"),
+    ],
 }
 FORMAT = max(MIGRATIONS)
 

@@ -16,14 +16,25 @@ from backtrail.store.clickhouse.events import read_events
 from backtrail.store.clickhouse.feedback import all_feedback, feedback_on
 from backtrail.store.clickhouse.key_values import kv_put, read_namespace, read_namespaces
 from backtrail.store.clickhouse.known import ClickHouseKnown, add_records
-from backtrail.store.clickhouse.listing import find_run, list_runs
+from backtrail.store.clickhouse.listing import find_run, group_runs, list_runs
 from backtrail.store.clickhouse.reconcile import append_events, catch_up
 from backtrail.store.clickhouse.rollups import count_runs, read_rollups
 from backtrail.store.clickhouse.schema import FORMAT
+from backtrail.store.clickhouse.upgrade import upgrade_runs
 from backtrail.store.clickhouse.vault import read_entries
 from backtrail.store.clickhouse.writing import write_batch
 from backtrail.store.clock import StoreClock
-from backtrail.store.interface import Batch, DiskUsage, Grain, Rollup, RunQuery, RunScope, Sealed, StoredRun
+from backtrail.store.interface import (
+    Batch,
+    DiskUsage,
+    Grain,
+    Rollup,
+    RunGroup,
+    RunQuery,
+    RunScope,
+    Sealed,
+    StoredRun,
+)
 from backtrail.store.periods import floor
 from backtrail.trace.records import Feedback, Span
 from backtrail.trace.times import to_us
@@ -40,6 +51,7 @@ class ClickHouseStore:
         self._silence = timedelta(minutes=retention.silence_minutes)
         self.clock = StoreClock(self)
         self._key_ids: set[str] = set()
+        self._upgraded = False
         self._next_tidy = self._refreshed_at = -math.inf
 
     def write(self, batch: Batch) -> None:
@@ -61,6 +73,10 @@ class ClickHouseStore:
         if not query.counted or time.monotonic() > self._refreshed_at + 1:
             self._refresh_summaries()
         return list_runs(self.database, query)
+
+    def groups(self, query: RunQuery, field: str) -> list[RunGroup]:
+        self._refresh_summaries()
+        return group_runs(self.database, query, field)
 
     def run(self, run: str) -> StoredRun | None:
         self._refresh_summaries()
@@ -128,6 +144,9 @@ class ClickHouseStore:
         self.database.close()
 
     def _catch_up(self) -> None:
+        if not self._upgraded:
+            upgrade_runs(self.database)
+            self._upgraded = True
         catch_up(self.database, self._silence)
 
     def _refresh_summaries(self) -> None:

@@ -1,11 +1,11 @@
 """Storing a batch. Every step can be repeated, and what follows a crash is found through its chore."""
 
-import math
 import os
 from collections import Counter
 from collections.abc import Mapping
 from datetime import datetime
 
+from backtrail.store.batching import summary_may_lag, within_limit
 from backtrail.store.clickhouse.chunks import Chunk, add_chunks, make_chunk
 from backtrail.store.clickhouse.database import ClickHouseDatabase
 from backtrail.store.clickhouse.events import RunEvent, RunEvents, add_events, read_many_events
@@ -15,14 +15,11 @@ from backtrail.store.clickhouse.reconcile import reconcile
 from backtrail.store.clickhouse.rows import ComputedSummary
 from backtrail.store.clickhouse.vault import add_entries
 from backtrail.store.codec import latest
-from backtrail.store.interface import Batch, RunPart, Sealed, within_limit
+from backtrail.store.interface import Batch, RunPart, Sealed
 from backtrail.store.liveness import process_of
 from backtrail.store.periods import floor
 from backtrail.trace.run_metrics import run_metrics
 from backtrail.trace.times import from_us, now, to_us
-
-# A larger run is digested only each time it has grown by a quarter, or when read, which keeps time linear.
-_ALWAYS_DIGEST = 100
 
 
 def write_batch(database: ClickHouseDatabase, batch: Batch) -> None:
@@ -80,11 +77,7 @@ class _PendingWrites:
                 1, run_metrics(spans, from_us(chunk.time)), process_of(spans)
             )
             self.events.append(RunEvent(part.id, "place", computed.place(chunk.time)))
-        if _may_lag(log.received, chunk.size):
+        if summary_may_lag(log.received, chunk.size):
             self.behind.append(Job("behind", part.id, chunk.time))
         else:
             self.due.add(part.id)
-
-
-def _may_lag(held: int, added: int) -> bool:
-    return held > _ALWAYS_DIGEST and int(math.log(held, 1.25)) == int(math.log(held + added, 1.25))

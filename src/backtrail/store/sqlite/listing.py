@@ -1,47 +1,86 @@
-"""Finding runs."""
+"""Finds, lists and groups runs: through SQL indexes where those serve, and otherwise through `scan.py`."""
 
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from backtrail.store.codec import pack, unpack_summary, unpack_tally
-from backtrail.store.interface import Grain, RunQuery, StoredRun
+from msgspec import structs
+
+from backtrail.store.codec import pack, unpack_tally
+from backtrail.store.interface import Grain, RunGroup, RunQuery, StoredRun
 from backtrail.store.periods import GRAINS, ceiling
-from backtrail.store.sqlite.database import Connection
-from backtrail.store.sqlite.filters import run_filter, scope_filter
+from backtrail.store.sql import STORED_RUN, Condition, run_condition, scope_condition, stored_run
+from backtrail.store.sqlite.database import Connection, Rows
 from backtrail.store.sqlite.rollups import HOUR_US
-from backtrail.store.sqlite.search import search_filter
 from backtrail.trace.times import from_us, to_us
 
-_SELECT = "SELECT summary, at, stored_at, pinned, detail, vault, tally FROM runs"
+_AMONG = "NOT INDEXED WHERE seq IN (SELECT value FROM json_each(:seqs))"
 
 
 def find_run(connection: Connection, run: str) -> StoredRun | None:
-    rows = connection.execute(f"{_SELECT} WHERE id = ? AND at IS NOT NULL", (run,)).fetchall()
-    return _run(rows[0]) if rows else None
+    sql = f"SELECT {STORED_RUN} FROM runs WHERE id = ? AND at IS NOT NULL"
+    rows: Rows = connection.execute(sql, (run,)).fetchall()
+    return stored_run(*rows[0]) if rows else None
+
+
+def needs_scan(query: RunQuery) -> bool:
+    return bool(query.filters or query.searches or query.sort)
 
 
 def list_runs(connection: Connection, query: RunQuery) -> list[StoredRun]:
-    where, values = run_filter(query)
-    source = _index_for(query)
-    if query.words is not None or query.mentions:
-        matching, match_values = search_filter(connection, query)
-        where, values = f"{where} AND {matching}", values | match_values
-        source = "NOT INDEXED" if matching.startswith("seq") else source
-    way = "ASC" if query.after and not query.before else "DESC"
-    order = f"ORDER BY at {way}, id {way}"
+    rows = _scanned(connection, query) if needs_scan(query) else _indexed(connection, query)
+    return [stored_run(*row) for row in (rows[::-1] if query.upwards else rows)]
+
+
+def group_runs(connection: Connection, query: RunQuery, field: str) -> list[RunGroup]:
+    from backtrail.store.sqlite.scan import GROUP_FIELDS, FieldScan
+
+    scan = FieldScan(connection, query, (field, *GROUP_FIELDS))
+    scanned = {name: getattr(query, name) for name in ("filters", "since", "until", "sort", "limit")}
+    if query != structs.replace(RunQuery(), **scanned):
+        where, values = _condition(query)
+        sql = f"SELECT seq FROM runs {_AMONG} AND {where}"
+        found = connection.execute(sql, values | {"seqs": str(scan.seqs(scan.rows))})
+        scan.rows = scan.rows_of([seq for (seq,) in found])
+    return scan.groups(field)
+
+
+def _condition(query: RunQuery) -> Condition:
+    where, values = run_condition(query, "id", {"id_prefix": "id >= :id_prefix AND id < :id_prefix || 'g'"})
+    return f"at IS NOT NULL AND {where}", values
+
+
+def _indexed(connection: Connection, query: RunQuery) -> Rows:
+    (where, values), way = _condition(query), "ASC" if query.upwards else "DESC"
+    source, order = f"FROM runs {_index_for(query)}", f"ORDER BY at {way}, id {way}"
     if query.counted:
         hour = "at >= :hour AND at < :hour + :length AND instr(tally, :key)"
-        sql = f"{_SELECT} {source} WHERE {hour} AND {where} {order}"
-        rows = list(islice(_counting(connection, query, way, sql, values), query.limit or None))
-    else:
-        sql = f"{_SELECT} {source} WHERE {where} {order} LIMIT :limit"
-        rows = connection.execute(sql, values | {"limit": query.limit or -1}).fetchall()
-    return [_run(row) for row in (rows[::-1] if way == "ASC" else rows)]
+        sql = f"SELECT {STORED_RUN}, tally {source} WHERE {hour} AND {where} {order}"
+        return list(islice(_with_counter(connection, query, way, sql, values), query.limit or None))
+    sql = f"SELECT {STORED_RUN} {source} WHERE {where} {order} LIMIT :limit"
+    return connection.execute(sql, values | {"limit": query.limit or -1}).fetchall()
+
+
+def _scanned(connection: Connection, query: RunQuery) -> Rows:
+    """Take candidates from the scan, more each time, until enough of them meet the other conditions."""
+    from backtrail.store.sqlite.scan import FieldScan, first_rows, in_order  # NumPy is slow to import
+
+    scan, (where, values) = FieldScan(connection, query), _condition(query)
+    keys, end = scan.sort_keys(), query.skip + (query.limit or len(scan.rows))
+    by_id = f"SELECT seq FROM runs {_AMONG} AND {where} ORDER BY id {'ASC' if query.upwards else 'DESC'}"
+    wanted = end
+    while True:
+        candidates = first_rows(scan.rows, keys, wanted)
+        seqs = [seq for (seq,) in connection.execute(by_id, values | {"seqs": str(scan.seqs(candidates))})]
+        if len(seqs) >= end or len(candidates) == len(scan.rows):
+            break
+        wanted *= 8
+    page = scan.seqs(in_order(scan.rows_of(seqs), keys)[query.skip : end])
+    return connection.executemany(f"SELECT {STORED_RUN} FROM runs WHERE seq = ?", zip(page)).fetchall()
 
 
 def _index_for(query: RunQuery) -> str:
-    """Left alone, SQLite would often take the index on agents, which narrows least."""
+    """Choose the index. SQLite itself would often take the one on agents, which narrows least."""
     narrowest = (
         (query.id_prefix, "sqlite_autoindex_runs_1"),
         (query.replay_of, "runs_replayed"),
@@ -55,11 +94,11 @@ def _index_for(query: RunQuery) -> str:
     return "INDEXED BY " + next((index for given, index in narrowest if given), "runs_by_time")
 
 
-def _counting(
+def _with_counter(
     connection: Connection, query: RunQuery, way: str, sql: str, values: dict[str, Any]
 ) -> Iterator[tuple[Any, ...]]:
-    """Looks only into the months, days and hours whose rollups have the key."""
-    within, _ = scope_filter(query)
+    """Yield the runs that have a counter, looking only in the periods whose rollups have it."""
+    within, _ = scope_condition(query)
     values = {"since": -(2**62), "until": 2**62} | values | {"key": pack(query.counted), "length": HOUR_US}
 
     def periods(grain: Grain, since: int, until: int) -> Iterator[int]:
@@ -76,11 +115,4 @@ def _counting(
 
     for hour in periods("month", -(2**62), 2**62):
         rows = connection.execute(sql, values | {"hour": hour})
-        yield from (row for row in rows if query.counted in unpack_tally(row[-1]))
-
-
-def _run(row: tuple[Any, ...]) -> StoredRun:
-    summary, at, stored_at, pinned, detail, vault, _ = row
-    return StoredRun(
-        unpack_summary(summary), from_us(at), from_us(stored_at), bool(pinned), detail, bool(vault)
-    )
+        yield from (row[:-1] for row in rows if query.counted in unpack_tally(row[-1]))

@@ -1,19 +1,17 @@
-"""Tallies summed by hour, day and month, so that signals never read a million runs."""
+"""Keeps counters summed by hour, day and month, so that signals never read a million runs."""
 
 from collections import defaultdict
 from collections.abc import Iterator
-from datetime import UTC, datetime
 
 from backtrail.store.codec import pack, unpack_cohort, unpack_summary, unpack_tally
 from backtrail.store.interface import Grain, Rollup, RunScope
-from backtrail.store.periods import GRAINS, add_counters, cover, floor
+from backtrail.store.periods import GRAINS, add_counters, floor, sum_rollups
+from backtrail.store.sql import scope_condition
 from backtrail.store.sqlite.database import Connection
-from backtrail.store.sqlite.filters import scope_filter
 from backtrail.trace.run_metrics import Cohort, RunMetrics
 from backtrail.trace.times import from_us, to_us
 
 HOUR_US = 3_600_000_000
-_EARLIEST, _LATEST = datetime(1, 1, 1, tzinfo=UTC), datetime(9999, 12, 1, tzinfo=UTC)
 
 
 class RollupChanges:
@@ -56,22 +54,10 @@ def _change_row(
 
 
 def read_rollups(connection: Connection, scope: RunScope, grain: Grain) -> list[Rollup]:
-    rollups: dict[tuple[datetime, Cohort], Rollup] = {}
-    for at, cohort, tally in _pieces(connection, scope, grain):
-        start = floor(from_us(at), grain)
-        if rollup := rollups.get((start, cohort)):
-            add_counters(rollup.tally, tally)
-        else:
-            rollups[start, cohort] = Rollup(start, cohort, tally)
-    return sorted(rollups.values(), key=lambda rollup: rollup.start)
+    within, values = scope_condition(scope)
 
-
-def _pieces(
-    connection: Connection, scope: RunScope, grain: Grain
-) -> Iterator[tuple[int, Cohort, dict[str, int]]]:
-    within, values = scope_filter(scope)
-    for size, since, until in cover(scope.since or _EARLIEST, min(scope.until or _LATEST, _LATEST), grain):
-        bounds = values | {"grain": size, "since": to_us(since), "until": to_us(until)}
+    def read(size: Grain | None, since: int, until: int) -> Iterator[tuple[int, Cohort, dict[str, int]]]:
+        bounds = values | {"grain": size, "since": since, "until": until}
         if size:
             for start, cohort, tally in connection.execute(
                 "SELECT start, cohort, tally FROM rollups "
@@ -79,7 +65,7 @@ def _pieces(
                 bounds,
             ):
                 yield start, unpack_cohort(cohort), unpack_tally(tally)
-            continue
+            return
         for at, summary, tally in connection.execute(
             "SELECT at, summary, tally FROM runs INDEXED BY runs_by_time "
             f"WHERE at >= :since AND at < :until AND replay_of IS NULL AND {within}",
@@ -87,3 +73,5 @@ def _pieces(
         ):
             run = RunMetrics(unpack_summary(summary), unpack_tally(tally))
             yield at, run.cohort, run.tally
+
+    return sum_rollups(scope, grain, read)

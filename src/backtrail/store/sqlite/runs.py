@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec import Struct, json
 
+from backtrail.store.batching import summary_may_lag, within_limit
 from backtrail.store.codec import (
     latest,
     pack,
@@ -16,19 +17,20 @@ from backtrail.store.codec import (
     unpack_summary,
     unpack_tally,
 )
-from backtrail.store.interface import RunPart, within_limit
+from backtrail.store.fields import backfilled
+from backtrail.store.interface import RunPart
 from backtrail.store.liveness import process_of
+from backtrail.store.sql import COLUMNS, column_values
 from backtrail.store.sqlite.database import Connection, Rows, SQLiteDatabase
 from backtrail.store.sqlite.rollups import RollupChanges
 from backtrail.trace.records import Feedback, Span
 from backtrail.trace.run_metrics import RunMetrics, run_metrics, with_feedback
 from backtrail.trace.times import from_us, to_us
 
-# A larger run is digested only each time it has grown by a quarter, or when read, which keeps time linear.
-_ALWAYS_DIGEST = 100
 AMONG = "IN (SELECT value FROM json_each(?))"
-DIGEST_COLUMNS = "at, agent, env, version, session, stop, failed, notable, replay_of, summary, tally"
-_DIGEST_MARKS = ", ".join("?" * 11)
+METRICS_COLUMNS = ", ".join(("at", *COLUMNS, "tally"))
+_METRICS_MARKS = ", ".join("?" * (len(COLUMNS) + 2))
+_BACKFILL_SLICE = 200
 
 
 class Arrival:
@@ -51,7 +53,6 @@ class _Row(Struct):
     id: str
     stored_at: int
     received: int
-    digested: int
     detail: str
     vault: int
     at: int | None
@@ -131,12 +132,22 @@ class RunEditor:
         self._execute("UPDATE runs SET digested = received WHERE seq = ?", (row.seq,))
         self._replace_metrics(row, run_metrics(spans, from_us(row.stored_at), silent=silent))
 
+    def backfill(self) -> None:
+        """Give some summaries of an older format what they lack, where their spans remain."""
+        taken = f"DELETE FROM outdated WHERE run IN (SELECT run FROM outdated LIMIT {_BACKFILL_SLICE})"
+        for (run,) in self._execute(f"{taken} RETURNING (SELECT id FROM runs WHERE seq = run)").fetchall():
+            if (row := self._row(str(run))) and row.detail == "kept" and (stored := row.metrics):
+                chunks = self._execute("SELECT spans FROM chunks WHERE run = ? ORDER BY rowid", (row.seq,))
+                fresh = run_metrics(unpack_spans(chunk for (chunk,) in chunks), from_us(row.stored_at))
+                summary = pack(backfilled(stored, fresh).summary)
+                self._execute("UPDATE runs SET summary = ? WHERE seq = ?", (summary, row.seq))
+
     def _add_new(self, arrivals: list[Arrival]) -> None:
         last = self._execute("SELECT seq FROM sqlite_sequence WHERE name = 'runs'").get or 0
         numbered = list(enumerate(arrivals, last + 1))
         self.connection.executemany(
-            f"INSERT INTO runs (seq, id, stored_at, seen_at, received, digested, process, {DIGEST_COLUMNS}) "
-            f"VALUES (?1, ?2, ?3, ?3, ?4, ?4, ?5, {_DIGEST_MARKS})",
+            f"INSERT INTO runs (seq, id, stored_at, seen_at, received, digested, process, {METRICS_COLUMNS}) "
+            f"VALUES (?1, ?2, ?3, ?3, ?4, ?4, ?5, {_METRICS_MARKS})",
             [
                 (seq, new.part.id, new.at, len(new.part.spans), new.process, *new.columns)
                 for seq, new in numbered
@@ -169,7 +180,7 @@ class RunEditor:
             "UPDATE runs SET received = ?, seen_at = ?, process = coalesce(?, process) WHERE seq = ?",
             (*(row.seq, " ".join(part.mentions), arrival.chunk), row.seq, *seen, row.seq),
         )
-        if received <= _ALWAYS_DIGEST or received * 4 >= row.digested * 5:
+        if not summary_may_lag(row.received, len(part.spans)):
             self.summarise_again(part.id)
 
     def _apply_feedback(self, run: str) -> None:
@@ -188,7 +199,7 @@ class RunEditor:
         if new:
             self.rollups.count(columns[0], new, +1)
         self._execute(
-            f"UPDATE runs SET ({DIGEST_COLUMNS}) = ({_DIGEST_MARKS}) WHERE seq = ?", (*columns, row.seq)
+            f"UPDATE runs SET ({METRICS_COLUMNS}) = ({_METRICS_MARKS}) WHERE seq = ?", (*columns, row.seq)
         )
 
     def _row(self, run: str) -> _Row | None:
@@ -202,11 +213,7 @@ def pack_ids(ids: list[str]) -> str:
 
 
 def metrics_columns(run: RunMetrics | None, stored_at: int) -> tuple[Any, ...]:
-    if run is None:
-        return (None,) * 11
-    summary = run.summary
-    return (
-        to_us(summary.started_at) if summary.started_at else stored_at,
-        *(summary.agent, summary.env, summary.version, summary.session, summary.stop, summary.failed),
-        *(run.notable, summary.replay_of, pack(summary), pack(run.tally)),
-    )
+    """Return the values of `METRICS_COLUMNS`."""
+    started = run.summary.started_at if run else None
+    at = to_us(started) if started else stored_at
+    return at if run else None, *column_values(run), pack(run.tally) if run else None

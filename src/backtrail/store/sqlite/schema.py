@@ -64,6 +64,25 @@ MIGRATIONS = (
     """
     -- Format 2.
 
+    -- See `field_index.py`. A change to a run drops its segment, which is then built again.
+    CREATE TABLE segments (number INTEGER PRIMARY KEY, version INTEGER, first_at INTEGER, last_at INTEGER);
+    CREATE TABLE segment_columns (segment INTEGER, name TEXT, data BLOB, PRIMARY KEY (segment, name));
+    CREATE TRIGGER run_changed AFTER UPDATE OF at, summary, tally ON runs
+    BEGIN DELETE FROM segments WHERE number = old.seq >> 10; END;
+    CREATE TRIGGER run_deleted AFTER DELETE ON runs
+    BEGIN DELETE FROM segments WHERE number = old.seq >> 10; END;
+    CREATE TRIGGER segment_deleted AFTER DELETE ON segments
+    BEGIN DELETE FROM segment_columns WHERE segment = old.number; END;
+
+    -- Runs whose summaries lack what this format adds.
+    CREATE TABLE outdated (run INTEGER PRIMARY KEY);
+    INSERT INTO outdated SELECT seq FROM runs WHERE detail = 'kept' AND at IS NOT NULL;
+
+    -- The search index holds hashes of words, so it starts afresh.
+    PRAGMA secure_delete = ON;
+    INSERT INTO search (search) VALUES ('delete-all');
+    INSERT OR IGNORE INTO unindexed SELECT seq FROM runs WHERE detail = 'kept';
+
     -- See `KnownRecord` and `RemaskTask`.
     CREATE TABLE known (
         run TEXT NOT NULL, id TEXT NOT NULL, session TEXT NOT NULL, holds TEXT NOT NULL,

@@ -17,6 +17,7 @@ from backtrail.store.interface import (
     Eraser,
     Grain,
     Rollup,
+    RunGroup,
     RunQuery,
     RunScope,
     Sealed,
@@ -25,8 +26,9 @@ from backtrail.store.interface import (
 from backtrail.store.liveness import has_died
 from backtrail.store.periods import floor
 from backtrail.store.sqlite.database import Connection, SQLiteDatabase
+from backtrail.store.sqlite.field_index import index_segments
 from backtrail.store.sqlite.known import SQLiteKnown, add_records
-from backtrail.store.sqlite.listing import find_run, list_runs
+from backtrail.store.sqlite.listing import find_run, group_runs, list_runs, needs_scan
 from backtrail.store.sqlite.rollups import read_rollups
 from backtrail.store.sqlite.runs import Arrival, editing_runs
 from backtrail.store.sqlite.schema import MIGRATIONS
@@ -38,6 +40,7 @@ if TYPE_CHECKING:
     from backtrail.store.sqlite.audit import SQLiteAudit
 
 _SEQ = "(SELECT seq FROM runs WHERE id = ?)"
+_OUTDATED = "SELECT 1 FROM outdated LIMIT 1"
 _SIZE_SAMPLE = 2000
 
 
@@ -86,10 +89,16 @@ class SQLiteStore:
 
     def runs(self, query: RunQuery) -> list[StoredRun]:
         self._refresh_summaries()
-        while (query.words or query.mentions) and index_slice(self.database):
-            pass
+        if needs_scan(query):
+            self._update_indexes(query)
         with self.database.read() as connection:
             return list_runs(connection, query)
+
+    def groups(self, query: RunQuery, field: str) -> list[RunGroup]:
+        self._refresh_summaries()
+        self._update_indexes(query)
+        with self.database.read() as connection:
+            return group_runs(connection, query, field)
 
     def run(self, run: str) -> StoredRun | None:
         self._refresh_summaries()
@@ -176,7 +185,7 @@ class SQLiteStore:
 
     def tidy(self) -> bool:
         self._refresh_summaries()
-        return index_slice(self.database)
+        return index_slice(self.database) or index_segments(self.database, 1)
 
     def check(self) -> None:
         with self.database.write() as connection:
@@ -190,15 +199,25 @@ class SQLiteStore:
         if "audit" in vars(self):
             self.audit.close()
 
+    def _update_indexes(self, query: RunQuery) -> None:
+        while query.searches and index_slice(self.database):
+            pass
+        index_segments(self.database)
+
     def _refresh_summaries(self) -> None:
-        """Brings up to date the summaries that lag behind their spans, or whose process has gone."""
+        """Update the summaries that lag behind their spans or format, or whose process has gone."""
         with self.database.read() as connection:
-            if not self._stale_runs(connection):
-                return
+            stale, outdated = self._stale_runs(connection), connection.execute(_OUTDATED).get
         # A store that cannot be written, such as one on a full disk, must still be readable.
-        with suppress(StoreUnavailable), editing_runs(self.database) as editor:
-            for run, silent in self._stale_runs(editor.connection).items():
-                editor.summarise_again(run, silent=silent)
+        with suppress(StoreUnavailable):
+            while outdated:
+                with editing_runs(self.database) as editor:
+                    editor.backfill()
+                    outdated = editor.connection.execute(_OUTDATED).get
+            if stale:
+                with editing_runs(self.database) as editor:
+                    for run, silent in self._stale_runs(editor.connection).items():
+                        editor.summarise_again(run, silent=silent)
 
     def _stale_runs(self, connection: Connection) -> dict[str, bool]:
         silent_before = to_us(now() - self._silence)

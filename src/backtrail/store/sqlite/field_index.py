@@ -1,0 +1,114 @@
+"""Keeps the runs' fields in columns, because SQLite takes seconds to group a million rows.
+
+A segment holds one column for each field of 1,024 consecutive runs. It is only a cache of their summaries:
+it is built when a query or the server's housekeeping needs it, and triggers drop it when a run changes.
+"""
+
+import secrets
+from array import array
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+
+from msgspec import Struct, msgpack
+
+from backtrail.errors import StoreUnavailable
+from backtrail.store.codec import compress, decompress, pack, unpack_summary, unpack_tally
+from backtrail.store.fields import FIELDS, FIELDS_VERSION, Field, field_values
+from backtrail.store.sqlite.database import Connection, Rows, SQLiteDatabase
+from backtrail.trace.run_metrics import RunMetrics
+
+SHIFT = 10  # a run's segment is `seq >> SHIFT`, as in the schema's triggers
+NUMBERS = "#"  # starts the name of a column of numbers
+TIME, REPLAY = "time", "replay"  # columns of numbers that every query may need
+
+
+class Column(Struct, array_like=True, gc=False):
+    """Pairs of a run and a value, as two arrays of machine numbers."""
+
+    offsets: bytes  # the runs' places in the segment
+    values: bytes  # numbers, or indexes into `labels`
+    labels: list[str] = []
+
+
+_unpack = msgpack.Decoder(Column).decode
+
+
+def last_segment(connection: Connection) -> int:
+    """Return the segment that new runs go into. It changes too often to be stored."""
+    return int(connection.execute("SELECT seq FROM sqlite_sequence WHERE name = 'runs'").get or 0) >> SHIFT
+
+
+def stored_segments(connection: Connection) -> dict[int, tuple[int | None, int | None]]:
+    """Return the times of the first and last run of each usable segment."""
+    sql = "SELECT number, first_at, last_at FROM segments WHERE version = ?"
+    return {number: (first, last) for number, first, last in connection.execute(sql, (FIELDS_VERSION,))}
+
+
+def read_columns(connection: Connection, segments: Iterable[int], name: str) -> dict[int, Column]:
+    rows = connection.execute(
+        "SELECT segment, data FROM segment_columns "
+        "WHERE segment IN (SELECT value FROM json_each(?)) AND name = ?",
+        (str(list(segments)), name),
+    )
+    return {segment: _unpack(decompress(data)) for segment, data in rows}
+
+
+def build_columns(connection: Connection, segment: int, fields: Collection[Field]) -> dict[str, Column]:
+    offsets: defaultdict[str, list[int]] = defaultdict(list)
+    numbers: defaultdict[str, list[float]] = defaultdict(list)
+    labels: defaultdict[str, list[str]] = defaultdict(list)
+    rows: Rows = connection.execute(
+        "SELECT seq - ?1, at, summary, tally FROM runs NOT INDEXED "
+        "WHERE seq >= ?1 AND seq < ?2 AND at IS NOT NULL",
+        (segment << SHIFT, (segment + 1) << SHIFT),
+    ).fetchall()
+    for offset, at, summary, tally in rows:
+        run = RunMetrics(unpack_summary(summary), unpack_tally(tally))
+        values = field_values(run, fields)
+        values.numbers.update({TIME: at, REPLAY: run.summary.replay_of is not None})
+        for name, number in values.numbers.items():
+            offsets[NUMBERS + name].append(offset)
+            numbers[NUMBERS + name].append(number)
+        for name, some in values.labels.items():
+            offsets[name] += [offset] * len(some)
+            labels[name] += some
+    columns = {name: Column(_packed("H", offsets[name]), _packed("d", numbers[name])) for name in numbers}
+    for name, texts in labels.items():
+        codes = {text: code for code, text in enumerate(dict.fromkeys(texts))}
+        columns[name] = Column(_packed("H", offsets[name]), _packed("I", map(codes.get, texts)), list(codes))
+    return columns
+
+
+def index_segments(database: SQLiteDatabase, most: int | None = None) -> bool:
+    """Build and store the missing segments, or `most` of them. Return whether more are missing."""
+    with database.read() as connection:
+        missing = sorted(set(range(last_segment(connection))) - stored_segments(connection).keys())
+    with suppress(StoreUnavailable):  # where nothing can be written, a query builds them in memory
+        for segment in missing[:most]:
+            _index_segment(database, segment)
+        return most is not None and len(missing) > most
+    return False
+
+
+def _index_segment(database: SQLiteDatabase, segment: int) -> None:
+    """Build a segment without the write lock. If a run changes meanwhile, a trigger removes the claim."""
+    claim = -secrets.randbits(62)
+    with database.write(synced=False) as connection:
+        sql = "DELETE FROM segments WHERE number = ?; INSERT INTO segments (number, version) VALUES (?, ?)"
+        connection.execute(sql, (segment, segment, claim))
+    with database.read() as connection:
+        columns = build_columns(connection, segment, FIELDS.values())
+    times = array("d", columns[NUMBERS + TIME].values if columns else b"")
+    rows = [(segment, name, compress(pack(column))) for name, column in columns.items()]
+    with database.write(synced=False) as connection:
+        connection.execute(
+            "UPDATE segments SET version = ?, first_at = ?, last_at = ? WHERE number = ? AND version = ?",
+            (FIELDS_VERSION, min(times, default=None), max(times, default=None), segment, claim),
+        )
+        if connection.changes():
+            connection.executemany("INSERT INTO segment_columns VALUES (?, ?, ?)", rows)
+
+
+def _packed(typecode: str, numbers: Iterable[object]) -> bytes:
+    return array(typecode, numbers).tobytes()  # type: ignore[type-var]

@@ -1,0 +1,69 @@
+"""Splits text into the words by which a search finds a run. Stores index only the words' hashes."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from hashlib import blake2b
+from itertools import pairwise
+
+from backtrail.trace.records import Span
+
+_BREAKS = re.compile(r"\\[nrt]|(?<=\d)T(?=\d\d:)")  # JSON's escapes, and the T within a timestamp
+_COMPOUND = re.compile(r"[^\W_]+(?:[-_][^\W_]+)*")
+# Scripts that do not set words apart: Thai, Lao, Myanmar, Khmer, kana, Han, and Hangul with its particles.
+_UNSPACED = re.compile(
+    "[\u0e01-\u0edf\u1000-\u109f\u1780-\u17d3\u3005-\u3007\u3041-\u30fa\u30fc-\u30ff\u3400-\u9fff"
+    "\uac00-\ud7a3\U00020000-\U000323af]+"
+)
+
+
+def query_words(text: str) -> set[str]:
+    """Return the words that a run must have. `ZAM-9999` is one, so `ZAM-1` and `9999` do not match it."""
+    words, stretches = _split(text)
+    return words.union(*(_pairs(stretch) or {stretch} for stretch in stretches))
+
+
+def run_words(spans: Iterable[Span]) -> set[str]:
+    """Return a run's words. A compound counts whole and in parts, so `status` finds `order_status`."""
+    words, stretches = _split(" ".join({text for span in spans for text in _texts(span) if text}))
+    parts = " ".join(words).replace("-", " ").replace("_", " ").split()
+    return words.union(parts, *stretches, *map(_pairs, stretches))
+
+
+@lru_cache(maxsize=20_000)
+def word_hash(word: str) -> bytes:
+    """Hash a word. It may be a personal value, which must not be readable in an index or a log."""
+    return blake2b(word.encode(errors="replace"), digest_size=6).digest()
+
+
+def _split(text: str) -> tuple[set[str], list[str]]:
+    """Return the words of a text, and its stretches of scripts that have no spaces."""
+    text, stretches = _BREAKS.sub(" ", text), []
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text)
+        text, stretches = _UNSPACED.sub(" ", text), _UNSPACED.findall(text)
+    return set(_COMPOUND.findall(text.casefold())), stretches
+
+
+def _pairs(stretch: str) -> set[str]:
+    return set(map("".join, pairwise(stretch)))
+
+
+def _texts(span: Span) -> Iterator[str | None]:
+    yield from (span.name, span.model, span.prompt, span.version)
+    yield from (ask.name for ask in span.asks or ())
+    values = (
+        *(span.input, span.output),
+        *(ask.input for ask in span.asks or ()),
+        *(reply.output for reply in span.replies or ()),
+    )
+    yield from (value.preview for value in values if value)
+    yield from (f"{key} {note}" for key, note in (span.notes or {}).items())
+    if span.rejection:
+        yield from (span.rejection.kind, span.rejection.reason)
+    if span.error:
+        yield from (span.error.type, span.error.message)
+    if span.info:
+        yield from (span.info.agent, span.info.user, span.info.session)
+        yield from (f"{key} {tag}" for key, tag in span.info.tags.items())
