@@ -19,7 +19,6 @@ from backtrail.api import analysis
 from backtrail.api import runs as run_questions
 from backtrail.processing.pipeline import Pipeline
 from backtrail.settings import Retention, load_settings
-from backtrail.store.clickhouse.rows import RunRow
 from backtrail.store.interface import RunQuery
 from backtrail.trace.times import now, to_us
 from backtrail.workspace import Workspace
@@ -50,7 +49,7 @@ def timed(work):
 
 
 def execute(database, sql):
-    with database._client(patient=True) as client:
+    with database._client(slow=True) as client:
         client.command(sql)
 
 
@@ -104,6 +103,8 @@ def multiply(database, whole, copies):
         "version": "new_version",
         "cohort": "replaceOne(cohort, assumeNotNull(version), new_version)",
         "summary": "replaceOne(replaceOne(summary, run, new_run), assumeNotNull(version), new_version)",
+        "labels": "mapUpdate(labels, map('version', [new_version], 'session', [new_run], "
+        "'user', [toString(cityHash64(new_run) % 100000)]))",
         "tally": "mapApply((k, n) -> (k, if(k = 'started', n + intDiv(new_time - at, 1000), n)), tally)",
     }
     for first in range(0, copies, RUNS_A_COPY):
@@ -114,7 +115,7 @@ def multiply(database, whole, copies):
             f"toUInt64(intHash32(number) % {whole}) AS place "
             f"FROM numbers({first}, {min(RUNS_A_COPY, copies - first)})) AS new"
         )
-        columns = ", ".join(changed.get(name, name) for name in RunRow._fields)
+        columns = ", ".join(changed.get(name, name) for name, *_ in database.rows("DESCRIBE runs"))
         execute(database, f"INSERT INTO runs SELECT {columns} FROM {new} JOIN originals USING place")
         execute(
             database,

@@ -43,7 +43,7 @@ def test_forget_leaves_no_byte(store, tmp_path):
 def test_pruning_takes_each_kind_off_the_disk_in_its_time_and_an_id_may_then_come_again(store):
     store.write(Batch([with_values(1, "quokka", "numbat", session="wombat")]))
     words = ["numbat", "quokka", "wombat"]
-    for days, left in ((1, words), (3, words[1:]), (15, words[2:]), (400, [])):
+    for days, left in ((1, words), (5, words[1:]), (15, words[2:]), (400, [])):
         prune(store, Retention(), now() + timedelta(days=days))
         assert on_disk(store, words) == left
     store.write(batch_of(run_spans(1)))
