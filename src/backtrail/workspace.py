@@ -119,12 +119,14 @@ class Workspace:
 
         return Pipeline(self.settings, self.keys, self.masker, self.sink, lambda: self.journal)
 
-    def handles(self, value: str) -> list[str]:
+    def handles(self, value: str, *, records: bool = False) -> list[str]:
         """What a raw value may be indexed under. Data from before a rotation has the old hash key's."""
         from backtrail.privacy.masker import Masker
 
         rotated = (Masker(secret, self.settings.privacy) for secret in self.keys.hash_secrets()[1:])
-        return [handle for masker in (self.masker, *rotated) for handle in masker.handles(value)]
+        maskers = (self.masker, *rotated)
+        numbers = [masker.record_handle(value) for masker in maskers] if records else []
+        return [handle for masker in maskers for handle in masker.handles(value)] + numbers
 
     @property
     def outbox_folder(self) -> Path:

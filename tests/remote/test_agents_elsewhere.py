@@ -10,7 +10,7 @@ import pytest
 
 from backtrail.api import runs, tokens
 from backtrail.api.catalogue import all_operations, parameters_of
-from backtrail.api.remote import OTHER_SECONDS
+from backtrail.api.remote import OTHER_TIMEOUTS
 from backtrail.errors import BacktrailError, Denied, NotFound, StoreUnavailable
 from backtrail.settings import load_settings
 from backtrail.workspace import Workspace
@@ -124,9 +124,9 @@ def test_doctor_answers_though_the_server_hangs(cli):
 
 
 def test_every_question_can_cross_the_wire():
-    assert OTHER_SECONDS.keys() <= all_operations().keys()
+    assert OTHER_TIMEOUTS.keys() <= all_operations().keys()
     for question in all_operations().values():
-        for kind in (parameters_of(question.answer), typing.get_type_hints(question.answer)["return"]):
+        for kind in (parameters_of(question.function), typing.get_type_hints(question.function)["return"]):
             assert msgspec.json.schema(kind)  # which fails on a type that msgspec cannot decode
 
 

@@ -53,7 +53,7 @@ def test_no_question_is_answered_to_a_writer_or_a_stranger(shared_server):
         if name == "known_records":  # a writer must mask by these, and gets only those that it names
             continue
         if "writer" in question.roles:
-            assert get_type_hints(question.answer)["return"] is NoneType, f"{name} tells a writer something"
+            assert get_type_hints(question.function)["return"] is NoneType, f"{name} tells a writer something"
             continue
         assert stranger.post(f"/v1/questions/{name}", json={}).status_code == 401, name
         assert writer.post(f"/v1/questions/{name}", json={}).status_code == 403, name

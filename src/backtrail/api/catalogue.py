@@ -21,11 +21,11 @@ def all_operations() -> Mapping[str, Operation]:
 
 
 @cache
-def parameters_of(answer: Callable[..., Any]) -> type[msgspec.Struct]:
-    hints = get_type_hints(answer, include_extras=True)
-    _, *parameters = inspect.signature(answer).parameters.values()
+def parameters_of(function: Callable[..., Any]) -> type[msgspec.Struct]:
+    hints = get_type_hints(function, include_extras=True)
+    _, *parameters = inspect.signature(function).parameters.values()
     fields = [
         (each.name, hints[each.name], msgspec.NODEFAULT if each.default is each.empty else each.default)
         for each in parameters
     ]
-    return msgspec.defstruct(answer.__name__, fields, kw_only=True, forbid_unknown_fields=True)
+    return msgspec.defstruct(function.__name__, fields, kw_only=True, forbid_unknown_fields=True)

@@ -1,10 +1,11 @@
 """The read API for scripts and notebooks."""
 
 from collections.abc import Callable
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 from backtrail.api import analysis, audit, runs, vault, why
 from backtrail.settings import load_settings
+from backtrail.store.interface import RunGroup
 from backtrail.trace.records import Summary
 from backtrail.workspace import Workspace
 
@@ -13,18 +14,18 @@ R = TypeVar("R")
 
 
 class _BoundOperation(Generic[P, R]):
-    """A question as a method, with its types and its docstring."""
+    """Offers an operation as a method, with its types and its docstring."""
 
-    def __init__(self, question: Callable[Concatenate[Workspace, P], R]) -> None:
-        self._question = question
+    def __init__(self, function: Callable[Concatenate[Workspace, P], R]) -> None:
+        self._function = function
 
     def __get__(self, connection: "Connection", owner: type) -> Callable[P, R]:
-        bound: Callable[P, R] = self._question.__get__(connection.workspace if connection else None, owner)
+        bound: Callable[P, R] = self._function.__get__(connection.workspace if connection else None, owner)
         return bound
 
 
 class Connection:
-    """Answers are msgspec structs: `msgspec.to_builtins` makes plain data of them."""
+    """Reads runs. Results are msgspec structs, which `msgspec.to_builtins` turns into plain data."""
 
     show = _BoundOperation(runs.show)
     compare = _BoundOperation(analysis.compare)
@@ -37,8 +38,16 @@ class Connection:
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
 
-    def runs(self, **filters: Any) -> list[Summary]:
-        """Newest first. The filters are those of `backtrail runs`; `limit=0` is all."""
+    @overload
+    def runs(self, *, group_by: str, **filters: Any) -> list[RunGroup]: ...
+
+    @overload
+    def runs(self, *, group_by: None = None, **filters: Any) -> list[Summary]: ...
+
+    def runs(self, *, group_by: str | None = None, **filters: Any) -> list[Summary] | list[RunGroup]:
+        """List runs, or their groups. It takes the options of `backtrail runs`, and `limit=0` is all."""
+        if group_by:
+            return runs.run_groups(self.workspace, group_by=group_by, **filters)
         return [run.summary for run in runs.runs(self.workspace, **filters)]
 
     def close(self) -> None:
@@ -52,7 +61,7 @@ class Connection:
 
 
 def connect(**settings: Any) -> Connection:
-    """Reads the store or server that this process records to, unless settings say otherwise."""
+    """Connect to the store or server that this process records to, unless settings say otherwise."""
     from backtrail.sdk.runtime import configured
 
     return Connection(Workspace(load_settings(configured() | settings)))

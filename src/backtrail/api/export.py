@@ -17,7 +17,7 @@ from backtrail.trace.records import Feedback, Span, Summary
 from backtrail.trace.values import encode
 from backtrail.workspace import Workspace
 
-_PAGE = 500
+_PAGE = 2000
 _FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
 
 
@@ -37,15 +37,19 @@ def stored_run(workspace: Workspace, run: str) -> ExportedRun:
     return ExportedRun(workspace.store.spans(run), workspace.store.feedback(run))
 
 
-def every_run(workspace: Workspace, limit: int, **conditions: Any) -> Iterator[StoredRun]:
-    """Newest first. Bad conditions raise at once, before anything is written."""
+def every_run(
+    workspace: Workspace, limit: int, sort: str | None = None, **filters: Any
+) -> Iterator[StoredRun]:
+    """Yield the runs that pass the filters. A bad filter raises at once, before anything is written."""
+    if sort:  # in one piece, since a run that arrived between two pages would shift the second
+        return iter(runs(workspace, limit=limit, sort=sort, **filters))
 
     def pages(page: list[StoredRun]) -> Iterator[StoredRun]:
         while page:
             yield from page
-            page = runs(workspace, limit=_PAGE, before=page[-1].cursor, **conditions)
+            page = runs(workspace, limit=_PAGE, before=page[-1].cursor, **filters)
 
-    return islice(pages(runs(workspace, limit=_PAGE, **conditions)), limit or None)
+    return islice(pages(runs(workspace, limit=min(limit or _PAGE, _PAGE), **filters)), limit or None)
 
 
 def write(

@@ -1,4 +1,4 @@
-"""A question is a function of a workspace. Registered here, it can also be asked of a server."""
+"""Registers operations. An operation is a function of a workspace, and can also be called on a server."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -12,8 +12,8 @@ R = TypeVar("R")
 
 
 class Operation(NamedTuple):
-    answer: Callable[..., Any]
-    roles: tuple[Role, ...]  # any one of them may ask
+    function: Callable[..., Any]
+    roles: tuple[Role, ...]  # any one of them may call it
     changes: bool  # it writes, as triage does
 
 
@@ -23,19 +23,19 @@ OPERATIONS: dict[str, Operation] = {}
 def operation(
     *roles: Role, changes: bool = False
 ) -> Callable[[Callable[Concatenate[Workspace, P], R]], Callable[Concatenate[Workspace, P], R]]:
-    """For readers, unless roles are given. Its name must be unique, and msgspec must know its types."""
+    """Register an operation, by default for readers. It needs a unique name, and types that msgspec knows."""
 
-    def register(answer: Callable[Concatenate[Workspace, P], R]) -> Callable[Concatenate[Workspace, P], R]:
-        OPERATIONS[answer.__name__] = Operation(answer, roles or ("reader",), changes)
+    def register(function: Callable[Concatenate[Workspace, P], R]) -> Callable[Concatenate[Workspace, P], R]:
+        OPERATIONS[function.__name__] = Operation(function, roles or ("reader",), changes)
 
-        @wraps(answer)
-        def ask(workspace: Workspace, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        @wraps(function)
+        def call(workspace: Workspace, /, *args: P.args, **kwargs: P.kwargs) -> R:
             if not workspace.settings.url:
-                return answer(workspace, *args, **kwargs)
-            from backtrail.api.remote import ask_server
+                return function(workspace, *args, **kwargs)
+            from backtrail.api.remote import call_server
 
-            return cast(R, ask_server(workspace, answer, args, kwargs))
+            return cast(R, call_server(workspace, function, args, kwargs))
 
-        return ask
+        return call
 
     return register

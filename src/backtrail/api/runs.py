@@ -1,22 +1,28 @@
-"""Which runs there are, and what happened in one."""
+"""Lists, groups, finds and shows runs."""
 
 import re
+from collections import Counter
+from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
+from backtrail.api.filters import takes_filters
+from backtrail.api.query import group_sort, run_query, run_sort
 from backtrail.api.registry import operation
+from backtrail.api.syntax import known_field
 from backtrail.diagnosis.suspects import Suspect, find_suspects
 from backtrail.errors import BacktrailError, NotFound
 from backtrail.retention.policy import why_gone
-from backtrail.store.interface import RunQuery, StoredRun
-from backtrail.trace.records import BRAKES, Feedback, Span, Stop, Summary
-from backtrail.trace.times import parse_time
+from backtrail.store.fields import FIELDS, field_values
+from backtrail.store.interface import RunGroup, RunQuery, StoredRun
+from backtrail.trace.records import Feedback, Span, Summary
+from backtrail.trace.run_metrics import RunMetrics
 from backtrail.trace.tree import build_tree
 from backtrail.workspace import Workspace
 
-STOPS: tuple[Stop, ...] = ("answered", *BRAKES, "error", "cancelled", "running", "abandoned")
 _ID_AT_END = re.compile(r"(?:^|-\d{4}-\d\d-\d\d-)([0-9a-f]{1,32})$")
-_LONGEST_SEARCH = 1000
+_POSITION = re.compile(r"@(\d{1,15})").fullmatch
+_RUNS_SAMPLED = 500  # for the names of tags and scores
 
 
 class RunView(Struct):
@@ -28,53 +34,84 @@ class RunView(Struct):
     gone: str | None  # why there are no spans
 
 
+class QueryField(Struct):
+    name: str
+    kind: str
+    about: str
+    choices: tuple[str, ...]
+
+
 @operation()
+@takes_filters()
 def runs(
     workspace: Workspace,
+    /,
     *,
-    agent: str | None = None,
-    failed: bool | None = None,
-    stop: str | None = None,
-    since: str | None = None,
-    until: str | None = None,
-    search: str | None = None,
-    env: str | None = None,
-    version: str | None = None,
-    session: str | None = None,
-    counted: str | None = None,
-    replay_of: str | None = None,
+    sort: str | None = None,
     before: str | None = None,
     after: str | None = None,
     limit: int = 50,
+    **filters: Any,
 ) -> list[StoredRun]:
-    """Newest first. `search` takes words of the previews, or a raw personal value. A `limit` of 0 is all."""
-    if limit < 0:
-        raise BacktrailError("The limit cannot be negative. 0 lists all runs.")
-    query = RunQuery(
-        agent=agent,
-        failed=failed,
-        stop=_stop(stop),
-        since=parse_time(since) if since else None,
-        until=parse_time(until) if until else None,
-        env=env,
-        version=version,
-        session=session,
-        counted=counted,
-        replay_of=replay_of,
-        before=before,
-        after=after,
-        limit=min(limit, 2**62),
-    )
-    if search := (search or "").strip():
-        if len(search) > _LONGEST_SEARCH:
-            raise BacktrailError(f"A search has at most {_LONGEST_SEARCH} characters. Give a part of it.")
-        query.words, query.mentions = search, workspace.handles(search)
-    return workspace.store.runs(query)
+    """List the runs that pass the filters, newest first unless `sort` is given. A `limit` of 0 is all."""
+    query = run_query(workspace, filters)
+    query.limit, query.sort = _checked(limit), run_sort(sort) if sort else None
+    if not query.sort:
+        query.before, query.after = before, after
+        return workspace.store.runs(query)
+    if before:
+        query.skip = _position(before) + 1
+    elif after:
+        end = _position(after)
+        query.limit = min(query.limit or end, end)
+        query.skip = end - query.limit
+        if not end:
+            return []
+    found = workspace.store.runs(query)
+    for position, run in enumerate(found, query.skip):
+        run.position = position
+    return found
+
+
+@operation()
+@takes_filters()
+def run_groups(
+    workspace: Workspace, /, *, group_by: str, sort: str | None = None, limit: int = 50, **filters: Any
+) -> list[RunGroup]:
+    """Give the figures for each value of a field, the one with most runs first. A `limit` of 0 is all."""
+    query, (field, _) = run_query(workspace, filters), known_field(group_by)
+    query.limit, query.sort = _checked(limit), group_sort(sort, field) if sort else None
+    return workspace.store.groups(query, field)
+
+
+@operation()
+def query_fields(workspace: Workspace) -> list[QueryField]:
+    """List the fields that a query can use, with the tags and scores of recent runs."""
+    members = field_names(workspace, RunQuery())
+    return [
+        QueryField(name, field.kind, field.about, field.choices)
+        for field in FIELDS.values()
+        if field.listed
+        for name in (
+            field.name,
+            *(name for name in members if name.startswith(field.name) and "." in field.name),
+        )
+    ]
+
+
+def field_names(workspace: Workspace, query: RunQuery) -> list[str]:
+    """Return names such as `tag.plan` from the query's newest runs, the most used first."""
+    families = [field for field in FIELDS.values() if field.name.endswith(".")]
+    names: Counter[str] = Counter()
+    for run in workspace.store.runs(structs.replace(query, limit=_RUNS_SAMPLED)):
+        labels, numbers = field_values(RunMetrics(run.summary, {}), families)
+        names.update(sorted(labels.keys() | numbers.keys()))
+    return [name for name, _ in names.most_common(100)]
 
 
 @operation()
 def find_run(workspace: Workspace, run: str) -> StoredRun:
-    """`run` is an id, a unique start of one, a name, `last` or `last-failed`."""
+    """Find a run by its id, a unique start of one, its name, `last` or `last-failed`."""
     store, name = workspace.store, run.strip()
     if name in ("last", "last-failed"):
         if latest := store.runs(RunQuery(failed=(name == "last-failed") or None, limit=1)):
@@ -98,7 +135,7 @@ def find_run(workspace: Workspace, run: str) -> StoredRun:
 
 @operation()
 def show(workspace: Workspace, run: str) -> RunView:
-    """A run's summary, tree and suspects."""
+    """Return a run's summary, tree and suspects."""
     store, found = workspace.store, find_run(workspace, run)
     spans = store.spans(found.summary.id)
     tree = build_tree(spans) if spans else []
@@ -108,7 +145,7 @@ def show(workspace: Workspace, run: str) -> RunView:
 
 
 def find_span(spans: list[Span], name: str) -> Span:
-    """`name` is an id, a unique start of one, or the name of a single span."""
+    """Find a span by its id, a unique start of one, or a name that only it has."""
     found = [span for span in spans if span.name == name] or [
         s for s in spans if s.id.startswith(name.lower())
     ]
@@ -116,13 +153,17 @@ def find_span(spans: list[Span], name: str) -> Span:
         raise NotFound(f"This run has no span {name!r}. `backtrail show RUN --ids` lists their ids.")
     if len(found) > 1:
         some = ", ".join(span.id for span in found[:5])
-        raise BacktrailError(f"Several spans answer to {name!r}. Give one's id, such as {some}.")
+        raise BacktrailError(f"Several spans match {name!r}. Give the id of one, such as {some}.")
     return found[0]
 
 
-def _stop(stop: str | None) -> Stop | None:
-    if not stop:
-        return None
-    if known := next((each for each in STOPS if each == stop.lower()), None):
-        return known
-    raise BacktrailError(f"{stop!r} is no stop reason. They are: {', '.join(STOPS)}.")
+def _checked(limit: int) -> int:
+    if limit < 0:
+        raise BacktrailError("The limit cannot be negative. A limit of 0 lists everything.")
+    return min(limit, 2**59)
+
+
+def _position(cursor: str) -> int:
+    if not (found := _POSITION(cursor)):
+        raise BacktrailError("That cursor belongs to a list in another order. Start from the first page.")
+    return int(found[1])

@@ -4,11 +4,20 @@ import sys
 from collections import defaultdict
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from backtrail.cli.output import Agent, Json, Limit, Since, Until, print_json, say
+from backtrail.cli.output import (
+    Agent,
+    Json,
+    Limit,
+    Sort,
+    any_given,
+    filter_options,
+    print_json,
+    say,
+)
 from backtrail.cli.replay import App, BaseUrl, LiveModel, LiveReads, Model, Prompts
 from backtrail.errors import BacktrailError, NotFound
 from backtrail.render.formatting import counted, dollars
@@ -27,6 +36,7 @@ _FOLDER = Path("evals")
 
 
 @evals.command()
+@filter_options
 def add(
     names: Annotated[
         list[str] | None, typer.Argument(metavar="[RUN]...", help="The runs, unless a filter picks them.")
@@ -38,28 +48,19 @@ def add(
     mask: Annotated[
         list[str] | None, typer.Option(help="A name or value to replace too. Repeatable.")
     ] = None,
-    agent: Agent = None,
-    failed: Annotated[
-        bool | None, typer.Option("--failed/--good", help="Only failed runs, or only others.")
-    ] = None,
-    stop: Annotated[str | None, typer.Option(help="Only this stop reason.")] = None,
-    since: Since = None,
-    until: Until = None,
-    search: Annotated[
-        str | None, typer.Option(help="Words in the previews, or a raw personal value.")
-    ] = None,
+    sort: Sort = None,
     limit: Limit = 50,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List what remains, and write nothing.")] = False,
     force: Annotated[bool, typer.Option("--force", help="Replace a case that was edited.")] = False,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask about names that remain.")] = False,
     as_json: Json = False,
+    **filters: Any,
 ) -> None:
     """Turn runs into case files for git, with stand-ins for personal values."""
     from backtrail.api.runs import runs
     from backtrail.evals import adding
 
-    filters = {"agent": agent, "stop": stop, "since": since, "until": until, "search": search}
-    if bool(names) == (failed is not None or any(filters.values())):
+    if bool(names) == any_given(filters):
         raise BacktrailError(
             "Either name the runs, or pick them with a filter such as --failed or --agent NAME."
         )
@@ -67,7 +68,7 @@ def add(
         raise BacktrailError("--expect and --mask take a text that is not empty.")
     prepared, skipped = {}, []
     with Workspace() as workspace:
-        picked = names or [run.summary.id for run in runs(workspace, failed=failed, limit=limit, **filters)]
+        picked = names or [run.summary.id for run in runs(workspace, sort=sort, limit=limit, **filters)]
         for run in picked:
             try:
                 case = adding.prepare(workspace, run, to, expect=expect or (), mask=mask or (), force=force)

@@ -6,11 +6,21 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, cast
+from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
 
 import typer
 
-from backtrail.cli.output import Agent, Json, Limit, Since, Until, console, inert, print_json, say
+from backtrail.cli.output import (
+    Json,
+    Limit,
+    Sort,
+    any_given,
+    console,
+    filter_options,
+    inert,
+    print_json,
+    say,
+)
 from backtrail.errors import BacktrailError
 from backtrail.render.formatting import counted
 
@@ -95,6 +105,7 @@ def _report(imported: "Imported") -> None:
 
 
 @app.command()
+@filter_options
 def export(
     names: Annotated[
         list[str] | None, typer.Argument(metavar="[RUN]...", help="By default, all runs.")
@@ -106,18 +117,18 @@ def export(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="The file to write, in place of standard output.")
     ] = None,
-    agent: Agent = None,
-    failed: Annotated[bool, typer.Option("--failed", help="Only failed runs.")] = False,
-    since: Since = None,
-    until: Until = None,
+    sort: Sort = None,
     limit: Limit = 0,
     json: Json = False,
+    **filters: Any,
 ) -> None:
     """Export masked runs as OTLP JSON, or their summaries as CSV or JSON Lines."""
     from backtrail.api import export as exporting
     from backtrail.api.runs import find_run
     from backtrail.workspace import Workspace
 
+    if names and any_given(filters):
+        raise BacktrailError("Either name the runs, or pick them with filters.")
     by_suffix = {".csv": "csv", ".jsonl": "jsonl"}.get(output.suffix.lower() if output else "", "otlp")
     form = format or by_suffix
     if json and not output and form != "otlp":
@@ -128,9 +139,7 @@ def export(
                 {run.summary.id: run for run in (find_run(workspace, name) for name in names)}.values()
             )
         else:
-            chosen = exporting.every_run(
-                workspace, limit, agent=agent, failed=failed or None, since=since, until=until
-            )
+            chosen = exporting.every_run(workspace, limit, sort, **filters)
         with _output_file(output) as stream:
             exported = exporting.write(workspace, chosen, form, stream)
     if exported.expired:

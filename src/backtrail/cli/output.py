@@ -3,13 +3,14 @@
 import re
 import shutil
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
 import typer
 
+from backtrail.api.filters import FILTERS, SORT_HELP, RunFilter, takes_filters
 from backtrail.render.formatting import printable_json
 
 if TYPE_CHECKING:
@@ -18,14 +19,27 @@ if TYPE_CHECKING:
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Limit = Annotated[int, typer.Option(min=0, help="How many to list; 0 is all.")]
-Agent = Annotated[str | None, typer.Option(help="Only this agent.")]
-Since = Annotated[str | None, typer.Option(help="From this time: 2026-09-21, 2026-09-21T02:00, 48h or 7d.")]
-Until = Annotated[str | None, typer.Option(help="Up to this time, given like --since.")]
+Sort = Annotated[str | None, typer.Option(help=SORT_HELP)]
+Agent = Annotated[str | None, typer.Option(help=FILTERS["agent"].help)]
+Since = Annotated[str | None, typer.Option(help=FILTERS["since"].help)]
+Until = Annotated[str | None, typer.Option(help=FILTERS["until"].help)]
 RunName = Annotated[
     str, typer.Argument(metavar="RUN", help="An id, the start of one, a name, last or last-failed.")
 ]
 
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+
+
+def _option(run_filter: RunFilter) -> Any:
+    flags = ["--failed/--good"] if run_filter.name == "failed" else []
+    return Annotated[run_filter.type, typer.Option(*flags, help=run_filter.help, rich_help_panel="Filters")]
+
+
+filter_options = takes_filters(_option)
+
+
+def any_given(filters: Mapping[str, Any]) -> bool:
+    return any(value not in (None, "") for value in filters.values())
 
 
 def inert(text: str, *, lines: bool = False) -> str:

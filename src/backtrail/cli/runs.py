@@ -1,15 +1,27 @@
 """`runs` and `show`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from backtrail.cli.output import Agent, Json, Limit, RunName, Since, Until, print_json, print_rows, say, width
+from backtrail.api.filters import GROUP_BY_HELP
+from backtrail.cli.output import (
+    Json,
+    Limit,
+    RunName,
+    Sort,
+    any_given,
+    filter_options,
+    print_json,
+    print_rows,
+    say,
+    width,
+)
 from backtrail.workspace import Workspace
 
 if TYPE_CHECKING:
     from backtrail.cli.tree import Row
-    from backtrail.store.interface import StoredRun
+    from backtrail.store.interface import RunGroup, StoredRun
 
 app = typer.Typer()
 
@@ -17,35 +29,34 @@ _LONGEST_NAME = 44
 
 
 @app.command()
+@filter_options
 def runs(
-    agent: Agent = None,
-    failed: Annotated[bool, typer.Option("--failed", help="Only failed runs.")] = False,
-    stop: Annotated[str | None, typer.Option(help="Only this stop reason, such as error or loop.")] = None,
-    since: Since = None,
-    until: Until = None,
-    search: Annotated[
-        str | None, typer.Option(help="Words in the previews, or a raw personal value.")
-    ] = None,
-    env: Annotated[str | None, typer.Option(help="Only this environment.")] = None,
-    version: Annotated[str | None, typer.Option(help="Only this version of the code.")] = None,
-    session: Annotated[str | None, typer.Option(help="Only this session.")] = None,
+    sort: Sort = None,
+    group_by: Annotated[str | None, typer.Option(help=GROUP_BY_HELP)] = None,
     limit: Limit = 50,
     as_json: Json = False,
+    **filters: Any,
 ) -> None:
-    """List runs, newest first."""
-    from backtrail.api import runs as asked
+    """List runs, newest first, or give figures for groups of them."""
+    from backtrail.api import runs as api
 
-    filters = {"agent": agent, "stop": stop, "since": since, "until": until, "search": search}
-    filters |= {"env": env, "version": version, "session": session}
     with Workspace() as workspace:
-        found = asked.runs(workspace, failed=failed or None, limit=limit, **filters)
+        if group_by:
+            groups = api.run_groups(workspace, group_by=group_by, sort=sort, limit=limit, **filters)
+            document: list[Any] = groups
+        else:
+            found = api.runs(workspace, sort=sort, limit=limit, **filters)
+            document = [run.summary for run in found]
     if as_json:
-        print_json([run.summary for run in found])
-    elif found:
-        print_rows(_table(found))
-        if len(found) == limit:
-            say((f"These are the newest {limit}. --limit 0 lists all.", "dim"), stderr=True)
-    elif failed or any(filters.values()):
+        print_json(document)
+    elif document:
+        print_rows(_group_table(group_by, groups) if group_by else _run_table(found))
+        if len(document) == limit:
+            which = "first" if sort or group_by else "newest"
+            say((f"These are the {which} {limit}. --limit 0 lists all.", "dim"), stderr=True)
+    elif filters["search"] or filters["where"]:
+        say("No run fits these filters. Words are searched only in runs whose detail is still kept.")
+    elif any_given(filters):
         say("No run fits these filters.")
     else:
         say("No run is stored yet. Record an agent, or try `backtrail import FILE` or `backtrail demo`.")
@@ -62,14 +73,14 @@ def show(
     as_json: Json = False,
 ) -> None:
     """Show a run's suspects and tree, or one span whole."""
-    from backtrail.api import runs as asked
+    from backtrail.api import runs as api
     from backtrail.errors import Expired
 
     with Workspace() as workspace:
-        view = asked.show(workspace, run)
+        view = api.show(workspace, run)
     if span and view.gone:
         raise Expired(view.gone)
-    chosen = asked.find_span(view.spans, span) if span else None
+    chosen = api.find_span(view.spans, span) if span else None
     if as_json:
         print_json(chosen or view)
         return
@@ -82,7 +93,7 @@ def show(
     )
 
 
-def _table(found: list["StoredRun"]) -> list["Row"]:
+def _run_table(found: list["StoredRun"]) -> list["Row"]:
     from backtrail.cli.tree import TONES, stop_part
     from backtrail.render.formatting import clipped, dollars, seconds
 
@@ -104,16 +115,38 @@ def _table(found: list["StoredRun"]) -> list["Row"]:
                 ("-" if summary.cost is None else dollars(summary.cost), ""),
             ]
         )
-    widths = [max(len(row[column][0]) for row in rows) for column in range(len(rows[0]))]
-    spare = width() - sum(widths) - len(widths) - 1
+    rows = _aligned(rows, left=3)
+    spare = width() - sum(len(text) for text, _ in rows[0]) - 1
     questions = ["question", *(run.summary.question or "" for run in found)]
     return [
-        [
-            *(
-                ((text.ljust(room) if column < 3 else text.rjust(room)) + " ", style)
-                for column, ((text, style), room) in enumerate(zip(row, widths, strict=True))
-            ),
-            (f" {clipped(question, spare)}" if spare >= 12 else "", "dim"),
-        ]
+        [*row, (f" {clipped(question, spare)}" if spare >= 12 else "", "dim")]
         for row, question in zip(rows, questions, strict=True)
+    ]
+
+
+def _group_table(field: str, groups: list["RunGroup"]) -> list["Row"]:
+    from backtrail.render.formatting import clipped, group_cost, number, seconds
+
+    headings = (field, "runs", "failed", "cost", "tokens in", "tokens out", "p50", "p95")
+    rows: list[Row] = [[(heading, "dim") for heading in headings]]
+    for group in groups:
+        key = ("(none)", "dim") if group.key is None else (clipped(str(group.key), _LONGEST_NAME), "")
+        figures = (
+            *(number(group.runs), number(group.failed), group_cost(group.known_cost, group.unpriced)),
+            *(number(group.tokens_in), number(group.tokens_out)),
+            *(seconds(group.duration_p50), seconds(group.duration_p95)),
+        )
+        rows.append([key, *((figure, "") for figure in figures)])
+    return _aligned(rows, left=1)
+
+
+def _aligned(rows: list["Row"], left: int) -> list["Row"]:
+    """Pad the cells to columns. The first `left` columns are aligned left, and the others right."""
+    widths = [max(len(row[column][0]) for row in rows) for column in range(len(rows[0]))]
+    return [
+        [
+            ((text.ljust(room) if column < left else text.rjust(room)) + " ", style)
+            for column, ((text, style), room) in enumerate(zip(row, widths, strict=True))
+        ]
+        for row in rows
     ]

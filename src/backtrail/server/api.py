@@ -1,4 +1,4 @@
-"""The questions over HTTP: the read-only ones under /api/, and all of them under /v1/questions/."""
+"""Serves the operations over HTTP: the read-only ones under /api/, and all of them under /v1/questions/."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,8 +11,10 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from backtrail.api.catalogue import all_operations, parameters_of
+from backtrail.api.query import check_names
 from backtrail.api.registry import Operation
-from backtrail.api.runs import runs, show
+from backtrail.api.runs import run_groups, runs, show
+from backtrail.api.syntax import may_be_personal
 from backtrail.errors import BacktrailError, NotFound
 from backtrail.server.auth import needs, require, workspace_of
 from backtrail.server.errors import Document
@@ -20,10 +22,14 @@ from backtrail.server.errors import Document
 MAX_PAGE = 1000
 # A page's data is also at the page's own name.
 _PAGES = {"audit": "audit_list", "feedback": "inbox", "evals": "eval_results"}
+_ALSO_TAKEN = {"runs": ("group_by",)}
 
 
 @needs("reader")
 def list_runs(request: Request) -> Response:
+    if request.query_params.get("group_by"):
+        arguments = _arguments(all_operations()["run_groups"], lambda kind: _from_query(request, kind))
+        return Document(run_groups(workspace_of(request), **arguments))
     arguments = _arguments(all_operations()["runs"], lambda kind: _from_query(request, kind))
     if arguments["limit"] < 0:
         raise BacktrailError(f"The limit cannot be negative. A page holds up to {MAX_PAGE} runs.")
@@ -35,7 +41,7 @@ def list_runs(request: Request) -> Response:
     response = Document([run.summary for run in found[:limit]])
     if len(found) > limit:
         cursor = response.headers["Backtrail-Cursor"] = found[limit - 1].cursor
-        if not arguments["search"]:  # which may be a customer's value, and we put none in a URL
+        if not (arguments["search"] or may_be_personal(arguments["where"] or "")):  # we put none in a URL
             following = request.url.include_query_params(before=cursor)
             response.headers["Link"] = f'<{following.path}?{following.query}>; rel="next"'
     return response
@@ -50,7 +56,7 @@ def catalogue(request: Request) -> Response:
     caller = require(request, "reader", "auditor")
     return Document(
         {
-            name: {"about": each.answer.__doc__, "parameters": _schema(each)}
+            name: {"about": each.function.__doc__, "parameters": _schema(each)}
             for name, each in sorted(all_operations().items())
             if not each.changes and any(map(caller.may, each.roles))
         }
@@ -58,50 +64,51 @@ def catalogue(request: Request) -> Response:
 
 
 def read(request: Request) -> Response:
-    question = _allowed_question(request)
-    if question.changes:
+    operation = _allowed_operation(request)
+    if operation.changes:
         raise HTTPException(405, "The API under /api/ is read-only.", {"Allow": ""})
-    arguments = _arguments(question, lambda kind: _from_query(request, kind))
-    return Document(question.answer(workspace_of(request), **arguments))
+    arguments = _arguments(operation, lambda kind: _from_query(request, kind))
+    return Document(operation.function(workspace_of(request), **arguments))
 
 
-async def ask(request: Request) -> Response:
+async def call(request: Request) -> Response:
     body = await request.body() or b"{}"
 
-    def answer() -> Response:
-        question = _allowed_question(request)
-        arguments = _arguments(question, lambda kind: msgspec.json.decode(body, type=kind))
-        return Document(question.answer(workspace_of(request), **arguments))
+    def respond() -> Response:
+        operation = _allowed_operation(request)
+        arguments = _arguments(operation, lambda kind: msgspec.json.decode(body, type=kind))
+        return Document(operation.function(workspace_of(request), **arguments))
 
-    return await run_in_threadpool(answer)
+    return await run_in_threadpool(respond)
 
 
-def _allowed_question(request: Request) -> Operation:
+def _allowed_operation(request: Request) -> Operation:
     name = request.path_params["name"]
-    if not (question := all_operations().get(_PAGES.get(name, name))):
+    if not (operation := all_operations().get(_PAGES.get(name, name))):
         require(request, "reader", "auditor")
-        raise NotFound("This server knows no such question. GET /api/ lists those that it does.")
-    require(request, *question.roles)
-    return question
+        raise NotFound("This server has no such operation. GET /api/ lists the ones it has.")
+    require(request, *operation.roles)
+    return operation
 
 
 def _arguments(
-    question: Operation, decode: Callable[[type[msgspec.Struct]], msgspec.Struct]
+    operation: Operation, decode: Callable[[type[msgspec.Struct]], msgspec.Struct]
 ) -> dict[str, Any]:
     try:
-        return msgspec.structs.asdict(decode(parameters_of(question.answer)))
+        return msgspec.structs.asdict(decode(parameters_of(operation.function)))
     except (ValueError, RecursionError) as error:
         raise BacktrailError(f"A parameter is wrong: {error}. GET /api/ lists them.") from None
 
 
 def _from_query(request: Request, kind: type[msgspec.Struct]) -> msgspec.Struct:
+    check_names(request.query_params, (*kind.__struct_fields__, *_ALSO_TAKEN.get(kind.__name__, ())))
     given = {name: text for name, text in request.query_params.items() if text or name == "env"}
     return msgspec.convert(given, kind, strict=False)
 
 
-def _schema(question: Operation) -> Any:
-    _, components = msgspec.json.schema_components([parameters_of(question.answer)])
-    return components[question.answer.__name__]
+def _schema(operation: Operation) -> Any:
+    _, components = msgspec.json.schema_components([parameters_of(operation.function)])
+    return components[operation.function.__name__]
 
 
 ROUTES = [
@@ -109,5 +116,5 @@ ROUTES = [
     Route("/api/runs/{run}", one_run),
     Route("/api/", catalogue),
     Route("/api/{name}", read),
-    Route("/v1/questions/{name}", ask, methods=["POST"]),
+    Route("/v1/questions/{name}", call, methods=["POST"]),
 ]

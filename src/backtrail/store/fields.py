@@ -33,6 +33,7 @@ class Field(NamedTuple):
     exact: bool = False  # letter case counts
     personal: bool = False  # it may be stored as a pseudonym
     choices: tuple[str, ...] = ()
+    versioned: str = ""  # what stands between a name and its version, if the name alone should match
     units: Mapping[str, float] = {}
     backfill: str | None = None  # a field of the summary that older runs lack, and get from their spans
     listed: bool = True  # False for one that only links use
@@ -61,7 +62,7 @@ _ROWS = (
     Field("env", "text", "the environment", _summary("env"), option=True),
     Field("version", "text", "the version of the code", _summary("version"), option=True, exact=True),
     Field("model", "list", "a model that it called", _summary("models")),
-    Field("prompt", "list", "a prompt that it used", _summary("prompts")),
+    Field("prompt", "list", "a prompt that it used", _summary("prompts"), versioned="@"),
     Field("tool", "list", "a tool that it called", _summary("tools"), backfill="tools"),
     Field("user", "text", "the user", _summary("user"), exact=True, personal=True),
     Field("session", "text", "the session", _summary("session"), option=True, exact=True, personal=True),
@@ -93,6 +94,11 @@ def field_of(name: str) -> Field | None:
     """Return the row for a name such as `cost` or `tag.plan`."""
     family, dot, _ = name.partition(".")
     return FIELDS.get(family + dot)
+
+
+def field_list() -> str:
+    """List the fields for a message."""
+    return ", ".join(field.name + "NAME" * field.name.endswith(".") for field in _ROWS if field.listed)
 
 
 class FieldValues(NamedTuple):

@@ -11,6 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
+from backtrail.api.syntax import term
 from backtrail.errors import StoreUnavailable
 from backtrail.privacy.key_folder import missing_keys_notice
 from backtrail.render import formatting, outline
@@ -41,6 +42,12 @@ def url(path: str, given: Mapping[str, object] | None = None, /, **changes: obje
     """Build a URL from a path and parameters, leaving out those that are None."""
     query = urlencode({name: part for name, part in {**(given or {}), **changes}.items() if part is not None})
     return f"{path}?{query}" if query else path
+
+
+def narrowed(filters: Mapping[str, str], field: str, value: object) -> str:
+    """Return the address of the runs that pass these filters and also have this value."""
+    where, added = filters.get("where", ""), term(field, value)
+    return url("/", filters, where=where if f" {added} " in f" {where} " else f"{where} {added}".strip())
 
 
 def parameters(given: Mapping[str, Any], *names: str) -> dict[str, str]:
@@ -102,6 +109,8 @@ def _templates() -> Environment:
     )
     templates.globals |= {
         "url": url,
+        "narrowed": narrowed,
+        "group_cost": formatting.group_cost,
         "asset": asset_url,
         "BRAKES": BRAKES,
         "WRITES": WRITES,

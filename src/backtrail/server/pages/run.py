@@ -23,7 +23,7 @@ from backtrail.server.pages.forms import Form, with_form
 from backtrail.server.pages.outline import Outline
 from backtrail.server.pages.rendering import parameters, render, see, url
 from backtrail.server.pages.trail import Trail
-from backtrail.store.interface import StoredRun
+from backtrail.store.interface import RunQuery, StoredRun
 from backtrail.workspace import Workspace
 
 _REPLAYS_LISTED = 20
@@ -124,8 +124,8 @@ def _run_page(
         problem=problem,
         pinned_by=_pinned_by(workspace, read["kept"]),
         triage=triage,
-        older=runs(workspace, agent=run.agent, before=cursor, limit=1),
-        newer=runs(workspace, agent=run.agent, after=cursor, limit=1),
+        older=workspace.store.runs(RunQuery(agent=run.agent, before=cursor, limit=1)),
+        newer=workspace.store.runs(RunQuery(agent=run.agent, after=cursor, limit=1)),
         replays=runs(workspace, replay_of=run.id, limit=_REPLAYS_LISTED),
         feedback=feedback,
         **read,

@@ -10,6 +10,7 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
 from backtrail.api.analysis import signals
+from backtrail.api.query import check_names
 from backtrail.metrics.results import Finding
 from backtrail.metrics.signals import runs_by
 from backtrail.server.auth import needs, workspace_of
@@ -26,6 +27,7 @@ _MOST_CHOICES = 200
 @needs("reader")
 def show_signals(request: Request) -> Response:
     workspace, query = workspace_of(request), request.query_params
+    check_names(query, ("agent", "env", "version", "since", "until", "from", "to"))
     filters = parameters(query, "agent", "env", "version") | date_range(query)
     found = signals(workspace, grain=None, **filters)
     return render(
@@ -61,6 +63,7 @@ def _runs_of(filters: Mapping[str, str], finding: Finding) -> str:
         agent=finding.agent,
         version=filters.get("version"),
         env=finding.env,
+        where=None if finding.env or not finding.agent else 'env:""',
         counted=finding.counted,
         since=finding.since and finding.since.isoformat(),
         until=finding.until and finding.until.isoformat(),

@@ -2,12 +2,13 @@
 "use strict";
 
 const LIVE_MS = 2500;
+const LIVE_TIMEOUT_MS = 15000;
 const one = (selector, within = document) => within.querySelector(selector);
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
 
 async function fetchPage(address, signal) {
   const response = await fetch(address, { signal });
-  if (!response.ok) throw new Error(`${response.status}`);
+  if (!response.ok) throw Object.assign(new Error(response.statusText), { status: response.status });
   return new DOMParser().parseFromString(await response.text(), "text/html");
 }
 
@@ -105,6 +106,11 @@ addEventListener("change", ({ target }) => {
   if (!typing && target.matches("[data-submit]")) target.form.requestSubmit();
 });
 
+// Going back shows the earlier results, so the filters must show what they were then.
+addEventListener("pageshow", ({ persisted }) => {
+  if (persisted) for (const field of all("[data-submit]")) field.form.reset();
+});
+
 // Keys
 
 function move(step) {
@@ -143,9 +149,27 @@ function renew(part, fresh) {
   if (focused) document.getElementById(focused)?.querySelector("[data-open]").focus({ preventScroll: true });
 }
 
+function showLiveState(state) {
+  const label = one("#live");
+  if (!label || label.textContent === state) return;
+  label.textContent = state;
+  label.classList.toggle("running", state === "live");
+}
+
+async function fetchLive(address) {
+  try {
+    const page = await fetchPage(address, AbortSignal.timeout(LIVE_TIMEOUT_MS));
+    showLiveState("live");
+    return page;
+  } catch ({ status }) {
+    showLiveState(status === 401 || status === 403 ? "signed out: reload to sign in" : "not updating: the server does not answer");
+    return null;
+  }
+}
+
 async function followLive() {
   const address = location.href;
-  const page = document.hidden ? null : await fetchPage(address).catch(() => null);
+  const page = document.hidden ? null : await fetchLive(address);
   if (page && address === location.href && getSelection().isCollapsed) {
     if (all("[data-part]", page).length !== served.size && !isTriaging) return location.reload();
     for (const part of all("[data-part]")) renew(part, page.getElementById(part.id));
