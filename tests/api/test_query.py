@@ -204,7 +204,7 @@ def test_the_commands_and_connect_take_the_same_query(workspace, cli):
     listed = cli("runs", "--where", where, "--sort=-cost", "--json")
     assert [run["tools"] for run in listed] == [["look"]]
     assert json.loads(cli("export", "--where", where, "--format", "jsonl").stdout) == listed[0]
-    assert re.search(r"look +2 +0 .* 2\.0 s +3\.0 s", cli("runs", "--group-by", "tool").stdout)
+    assert re.search(r"look +2 +0 .* 2 s +3 s", cli("runs", "--group-by", "tool").stdout)
     assert "Unknown field 'tol'" in cli("eval", "add", "--where", "tol:x", status=2).stderr
     with backtrail.connect() as connection:
         assert [run.id for run in connection.runs(where=where)] == [listed[0]["id"]]

@@ -47,6 +47,9 @@ def test_an_assistant_gets_from_the_failed_run_to_its_cause_and_pages_through_a_
         assert len(tools) == 6 and all(tool.annotations.read_only_hint and tool.description for tool in tools)
 
         first = await call("list_runs", limit=2)
+        assert "Unknown parameter 'user'" in await call("list_runs", user="x")
+        groups = await call("list_runs", where="-stop:answered", group_by="failed")
+        assert [group["key"] for group in groups["groups"]] == ["true"]
         rest = await call("list_runs", before=first["next_before"])
         assert [run["id"] for run in first["runs"] + rest["runs"]] == [bad, good, large]
         assert rest["next_before"] is None

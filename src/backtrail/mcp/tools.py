@@ -1,5 +1,6 @@
 """The MCP tools. Each reads masked data through an operation, and none reaches the vault or the audit log."""
 
+import inspect
 from collections.abc import Callable
 from functools import wraps
 from importlib.metadata import version
@@ -133,6 +134,7 @@ def _as_json(tool: Callable[..., Any]) -> Callable[..., str]:
         except BacktrailError as error:
             raise ToolError(str(error)[:1000]) from None
 
+    vars(call)["__signature__"] = inspect.signature(tool)  # the one that `wraps` copied still has `self`
     return call
 
 

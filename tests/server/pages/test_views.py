@@ -153,7 +153,7 @@ def test_pin_and_triage_of_an_unreported_run(shop, reader):
         ("/static/none.css", 404, "no page at this address"),
         ("/?since=lately", 400, "is not a valid time"),
         ("/?before=x", 400, "is not a valid time"),
-        ("/?stop=x", 400, "is no stop reason"),
+        ("/?stop=x", 400, "is not a valid stop"),
         ("/?find=é", 400, "Search again"),
         ("/signals?since=1h&until=2h", 400, "Swap the two times"),
         ("/feedback?skip=-1", 200, "to triage"),
