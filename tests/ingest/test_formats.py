@@ -264,6 +264,13 @@ def test_logs_that_are_joined_stay_separate_runs(workspace, log):
     assert [summary(workspace, run).session for run in imported.runs] == ["one", "two"]
 
 
+@pytest.mark.parametrize("log", [claude_code_log, codex_log])
+def test_a_stray_line_is_reported_and_does_not_split_a_log(workspace, log):
+    imported = import_lines(workspace, [*log()[:5], {"stray": 1}, "text", *log()[5:]])
+    assert [summary(workspace, run).turns for run in imported.runs] == [2]
+    assert ["Claude Code, Codex" in skipped.why for skipped in imported.skipped] == [True, True]
+
+
 def test_a_log_past_the_memory_limit_is_refused(workspace, monkeypatch):
     monkeypatch.setattr(conversations, "MAX_DECODED", 1000)
     imported = import_lines(workspace, claude_code_log())

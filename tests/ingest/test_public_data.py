@@ -117,6 +117,11 @@ def test_the_airline_runs(shared, workspace, stored_bytes):
     refused = [call for run in runs for call in calls(workspace, run.id) if call.status == "rejected"]
     assert Counter(call.name for call in refused) == expected["tool_errors_by_tool"]
     assert len({call.rejection.kind for call in refused}) < 12
+    for run, record in zip(runs, json.loads(gzip.decompress(packed)), strict=True):
+        root, *_, last = tree(workspace, run.id)
+        ending = record["traj"][-1]
+        assert (last.name == "user") == (ending["role"] == "user")
+        assert bool(root.output) == (ending["role"] == "assistant")
     stored = stored_bytes()
     emails = set(re.findall(rb"[\w.]+@[a-z]+\.com", gzip.decompress(packed)))
     assert len(emails) == expected["distinct_emails_whole_file"]

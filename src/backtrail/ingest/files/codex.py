@@ -55,7 +55,7 @@ class _Session:
         self._turn: Entry | None = None  # the first item of the latest turn
         self._in_turn = False
         self._usage: Counter[str] = Counter()  # of that turn
-        self._total_usage: Any = None
+        self._total_output: Any = None
         if prompt := text(as_dict(about.get("base_instructions")).get("text")):
             self._chat.add(Entry({"role": "system", "content": prompt}, self._chat.started_at))
 
@@ -90,8 +90,9 @@ class _Session:
             self._chat.question = self._chat.question or text(event.get("message"))
         elif kind == "token_count" and (info := as_dict(event.get("info"))):
             # The event is sent again, unchanged, whenever the rate limits change.
-            if self._turn and info.get("total_token_usage", info) != self._total_usage:
+            total = as_dict(info.get("total_token_usage")).get("output_tokens", info)
+            if self._turn and total != self._total_output:
                 used = as_dict(info.get("last_token_usage"))
                 self._usage.update({name: count(tokens) or 0 for name, tokens in used.items()})
                 self._turn.fields |= read_usage(dict(self._usage))
-            self._total_usage = info.get("total_token_usage", info)
+            self._total_output = total

@@ -1,5 +1,6 @@
 """A conversation as the readers of all transcript formats give it, and the fields that they share."""
 
+import re
 from datetime import datetime
 from typing import Any
 
@@ -86,6 +87,8 @@ def model_fields(reply: Any) -> dict[str, Any]:
 
 def time_in(value: Any) -> datetime | None:
     """Read an ISO 8601 time, or a time since 1970 in seconds, milliseconds, microseconds or nanoseconds."""
+    if type(value) is str and re.fullmatch(r"\d{9,19}(\.\d+)?", value):
+        value = float(value)
     if type(value) in (int, float) and 10**8 < value < 10**19:
         while value >= 10**11:
             value /= 1000

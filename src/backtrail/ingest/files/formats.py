@@ -18,7 +18,7 @@ from backtrail.ingest.files import (
     spans,
 )
 from backtrail.ingest.files.conversations import Conversation
-from backtrail.ingest.files.records import LargeObject, Record
+from backtrail.ingest.files.records import NOT_JSON, LargeObject, Record
 from backtrail.ingest.otlp.requests import Received
 from backtrail.ingest.span_data import Unreadable
 from backtrail.llm.messages import is_history, parse_embedded_json
@@ -86,7 +86,7 @@ _CHATS = (
 )
 FORMAT_NAMES = tuple(dict.fromkeys(known.name for known in (*_CHATS, *_PROGRAMS)))
 
-_UNKNOWN = f"its format is not recognised. These are read: {', '.join(FORMAT_NAMES)}"
+_SUPPORTED = f"These formats are read: {', '.join(FORMAT_NAMES)}"
 _MAX_ENVELOPES = 3
 _TRACE_KEYS = {"trace_id", "traceId", "root_span_id"}
 _SPAN_KEYS = {"span_id", "spanId", "span_parents", "parent_id", "parentId", "parent_span_id", "parentSpanId"}
@@ -103,21 +103,27 @@ def _recognised(
     records: Iterable[Record], skip: Callable[[Record], None], envelopes: int = _MAX_ENVELOPES
 ) -> Iterator[tuple[Format | None, Record]]:
     """Yield each record with its format, out of any envelope. None marks the end of a log."""
-    known: Format | None = None
+    previous: Format | None = None
     for record in records:
         where, value = record
-        if isinstance(value, Unreadable):
-            skip(record)  # a damaged line does not end the log around it
-        elif known := _format_of(value, known):
+        if isinstance(value, Unreadable):  # a damaged line does not end the log around it
+            skip(Record(where, f"{NOT_JSON}. {_SUPPORTED}") if str(value) == NOT_JSON else record)
+        elif known := _format_of(value, previous):
+            previous = known
             yield known, record
-        else:
+        elif (
+            envelopes
+            and not _is_foreign_span(value)
+            and (first := next(inner := _inner_records(record), None))
+        ):
+            previous = None
             yield None, record
-            inner = _inner_records(record) if envelopes and not _is_foreign_span(value) else iter(())
-            if first := next(inner, None):
-                yield from _recognised(chain([first], inner), skip, envelopes - 1)
+            yield from _recognised(chain([first], inner), skip, envelopes - 1)
+            yield None, record
+        else:
+            skip(Record(where, f"its format is not recognised. {_SUPPORTED}"))
+            if previous in _CHATS:  # it may be the heading of the next conversation
                 yield None, record
-            else:
-                skip(Record(where, Unreadable(_UNKNOWN)))
 
 
 def _format_of(value: Any, previous: Format | None) -> Format | None:

@@ -18,7 +18,9 @@ _HEAD = 4096
 _GZIP = b"\x1f\x8b"
 # A request starts with field 1, perhaps after the Collector's length prefix, and soon has control bytes.
 _PROTOBUF = re.compile(rb"(?P<length>[\x00-\x07]...)?\n.*[\x01-\x08\x0e-\x1a]", re.DOTALL)
-_LANGFUSE_CSV = re.compile(rb'(?:\xef\xbb\xbf)?(?=[\w", ]*\b(?:trace_id|traceId|project_id)\b)[\w", ]+\r?\n')
+_LANGFUSE_CSV = re.compile(
+    rb'(?:\xef\xbb\xbf)?"?\w+"?(?P<delimiter>[,;\t])[\w",;\t]*\b(?:trace_id|traceId|project_id)\b'
+)
 _UNSUPPORTED = {
     b"PAR1": "it is a Parquet file. Export it as JSON Lines instead",
     b"PK\x03\x04": "it is a zip archive. Unpack it, or export it as JSON",
@@ -44,10 +46,13 @@ def _records(stream: io.BufferedReader, head: bytes) -> Iterator[Record]:
         yield Record("the whole file", Unreadable(why))
     elif protobuf := _PROTOBUF.match(head):
         yield from _framed(stream) if protobuf["length"] else [_request(stream, MAX_RECORD + 1, 1)]
-    elif _LANGFUSE_CSV.match(head):
+    elif header := _LANGFUSE_CSV.match(head):
         csv.field_size_limit(MAX_TEXT)
-        rows = csv.DictReader(io.TextIOWrapper(stream, encoding="utf-8-sig", newline=""), restkey="rest")
-        yield from (Record(f"row {number}", row) for number, row in enumerate(rows, 1))
+        text = io.TextIOWrapper(stream, encoding="utf-8-sig", newline="")
+        rows = csv.DictReader(text, restkey="rest", delimiter=header["delimiter"].decode())
+        for number, row in enumerate(rows, 1):
+            if any(str(cell or "").strip() for cell in row.values()):
+                yield Record(f"row {number}", row)
     elif (encoding := json.detect_encoding(head)).startswith("utf-8"):
         yield from Records(stream)
     else:

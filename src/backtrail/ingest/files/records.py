@@ -17,6 +17,7 @@ from backtrail.llm.messages import is_history
 from backtrail.trace.values import decode, snapshot
 
 MAX_RECORD = 128 * 2**20  # bytes
+NOT_JSON = "it is not a JSON object or array"
 _MAX_DEPTH = 500
 _CHUNK = 2**20
 _LOOKAHEAD = 256
@@ -125,7 +126,7 @@ class Records:
         buffer, position, depth = self._buffer, start, 0
         longest, list_start = slice(0, 0), 0
         if bytes(buffer[start : start + 1]) not in (b"{", b"["):
-            raise Unreadable("it is not a JSON object or array")
+            raise Unreadable(NOT_JSON)
         while position - start <= limit:
             mark = bytes(buffer[position : position + 1])
             if mark in (b"{", b"["):
