@@ -96,6 +96,7 @@ class CaseReply(CaseSection):
     rejected: Refusal | None = None
     error: Raised | None = None
     reply: Any = UNSET
+    types: list[tuple[str, list[str]]] = []  # the classes in a framework tool's reply, and where they are
 
 
 class Round(CaseSection):
@@ -114,9 +115,11 @@ class Case(CaseSection):
     at: str | None = None
     input: Any = UNSET
     expect: Expect | None = None
+    instrumented: bool = False  # `instrument()` recorded the run
     conversation: list[Round] = []  # in place of the agent's code
     tools: list[CaseReply] = []
     model: list[CaseReply] = []
+    state: list[CaseReply] = []  # what the run read from checkpointers, sessions and MCP servers
 
     def __post_init__(self) -> None:
         if self.at:

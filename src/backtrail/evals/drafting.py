@@ -30,6 +30,8 @@ def draft_with_code(original: Original, anonymizer: Anonymizer) -> Draft:
     case = bare_case(original, anonymizer)
     if recording.input not in (None, b"{}"):
         case.input = anonymizer.given(recording.input or b"")
+    case.instrumented = recording.instrumented
+    case.state = [reply_of(state, anonymizer) for state in recording.state]
     for call in recording.calls:
         if not call.nested:
             (case.tools if call.kind == "tool" else case.model).append(reply_of(call, anonymizer))
@@ -50,6 +52,7 @@ def reply_of(call: RecordedCall, anonymizer: Anonymizer) -> CaseReply:
     sent = anonymizer.made(call.input) if call.input else None
     if call.kind == "tool":
         reply.arguments = sent if type(sent) is dict else None
+        reply.types = anonymizer.given(call.request).get("types", []) if call.request else []
     else:
         reply.step = call.step and anonymizer.text(call.step)
         reply.request = request_digest(sent) if call.input else None

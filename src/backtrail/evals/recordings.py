@@ -31,6 +31,8 @@ def recording_of(case: Case) -> Recording:
         started_at=parse_time(case.at) if case.at else None,
         input=None if case.input is UNSET else encode(case.input),
         calls=[*(_call("tool", each) for each in case.tools), *(_call("model", each) for each in case.model)],
+        instrumented=case.instrumented,
+        state=[_call("tool", each) for each in case.state],
         hash_secrets=[_NO_SECRET],
     )
 
@@ -42,6 +44,7 @@ def _call(kind: Literal["tool", "model"], reply: CaseReply) -> RecordedCall:
         input=None if reply.arguments is None else as_recorded(reply.arguments),
         input_hash=reply.request,
         output=None if reply.reply is UNSET else encode(reply.reply),
+        request=encode({"types": reply.types}) if reply.types else None,
         error=Failure(reply.error.type, reply.error.message) if reply.error else None,
         rejection=Rejection(reply.rejected.kind, reply.rejected.reason) if reply.rejected else None,
         status="cancelled" if reply.cancelled else "ok",
@@ -94,7 +97,8 @@ def _own_calls(spans: list[RawSpan]) -> Iterator[RawSpan]:
     """Not those made inside another call, which recur only when that one runs live."""
     inside: set[str | None] = set()
     for span in spans:
-        is_call = span.kind in ("tool", "model")
+        # OpenTelemetry only repeats the calls that a replay intercepts.
+        is_call = span.kind in ("tool", "model") and span.instrumentation != "otel"
         if is_call and span.parent not in inside:
             yield span
         if is_call or span.parent in inside:

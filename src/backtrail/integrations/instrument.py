@@ -1,38 +1,69 @@
-"""`instrument()`: this process's OpenTelemetry spans go to the same writer as the SDK's own."""
+"""Defines `instrument()`, which hooks into each supported library as soon as the program imports it."""
 
-from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+import logging
+from functools import cache, partial
+from importlib import import_module
+from types import ModuleType
+from typing import TYPE_CHECKING, cast
 
-from backtrail.extras import needing_extra
+from wrapt import register_post_import_hook
+
+from backtrail.integrations import tracer_provider
+from backtrail.integrations.framework_run import FrameworkRun
+from backtrail.sdk import guard, scopes
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.trace import TracerProvider
 
-# OpenTelemetry's default of 128 drops the start of any longer conversation.
-_MOST_ATTRIBUTES = 10_000
+# For each module of a library, the function of this package that patches it.
+_PATCHES = {
+    "openai._base_client": "clients.hooks:patch_clients",
+    "anthropic._base_client": "clients.hooks:patch_clients",
+    "langchain_core.tools.base": "langchain:patch_tools",
+    "langchain_core.retrievers": "langchain:patch_retrievers",
+    "langchain_core.vectorstores.base": "langchain:patch_vector_stores",
+    "langchain_core.caches": "langchain:patch_caches",
+    "langchain_core.callbacks.manager": "langchain:patch_callbacks",
+    "langgraph.errors": "langgraph:patch_errors",
+    "langgraph.checkpoint.base": "langgraph:patch_checkpointers",
+    "langgraph.store.base": "langgraph:patch_stores",
+    "pydantic_ai": "pydantic_ai:patch_package",
+    "agents.run_internal.turn_resolution": "openai_agents:patch_run_loop",
+    "agents.run": "openai_agents:patch_runner",
+    "mcp.client.session": "mcp:patch_session",
+    "mcp.client.stdio": "mcp:patch_transport",
+    "mcp.client.streamable_http": "mcp:patch_transport",
+    "mcp.client.sse": "mcp:patch_transport",
+}
 
 
 def instrument(provider: "TracerProvider | None" = None) -> "TracerProvider":
-    """Records the spans of a tracer provider, beside any exporter that it has, and returns the provider.
+    """Record the calls of provider clients, LangChain, LangGraph, Pydantic AI, the OpenAI Agents SDK and MCP
+    clients, and the spans of an OpenTelemetry tracer provider. Calling it again changes nothing.
 
-    By default that is the global one, which is made if there is none. Calling it again changes nothing.
+    Returns that provider. By default it is the global one, which is created if there is none.
     """
-    with needing_extra("otel"):
-        from opentelemetry import trace
-        from opentelemetry.sdk.trace import SpanLimits, TracerProvider
-    from backtrail.integrations.opentelemetry import listen_to
+    instrument_libraries()
+    return cast("TracerProvider", tracer_provider.join(provider))
 
-    if provider is not None:
-        listen_to(provider)
-        return provider
-    if not hasattr(trace.get_tracer_provider(), "add_span_processor"):
-        trace.set_tracer_provider(
-            TracerProvider(span_limits=SpanLimits(max_span_attributes=_MOST_ATTRIBUTES))
+
+@cache
+def instrument_libraries() -> None:
+    scopes.root_span = FrameworkRun
+    for module, target in _PATCHES.items():
+        register_post_import_hook(partial(_apply, target), module)
+
+
+def _apply(target: str, module: ModuleType) -> None:
+    home, _, function = target.partition(":")
+    try:
+        getattr(import_module(f"backtrail.integrations.{home}"), function)(module)
+    except (AttributeError, ImportError) as error:
+        logging.getLogger("backtrail").warning(
+            "Backtrail does not support this version of %s (%s), so some of its calls are not recorded or "
+            "audited. Upgrade both packages, or decorate your tools with @backtrail.tool.",
+            module.__name__.partition(".")[0],
+            error,
         )
-    if find_spec("opentelemetry.sdk.logs"):  # public since 1.46
-        from backtrail.integrations.opentelemetry_logs import listen_to_logs
-
-        listen_to_logs()
-    tracers: Any = trace.get_tracer_provider()
-    listen_to(tracers)
-    return tracers  # type: ignore[no-any-return]
+    except Exception as error:
+        guard.on_error(error)

@@ -1,4 +1,4 @@
-"""A frame for each live OpenTelemetry span, so that its children and ours nest in one tree."""
+"""Mirrors each open OpenTelemetry span, so that its children and the SDK's nest in one tree."""
 
 import sys
 import weakref
@@ -14,28 +14,33 @@ from backtrail.ingest.mapping import to_raw
 from backtrail.ingest.payloads import to_json
 from backtrail.ingest.span_data import Attributes, Event, OtelSpanData
 from backtrail.sdk import calls, guard
-from backtrail.sdk import span as frames
+from backtrail.sdk import span as sdk_span
 from backtrail.sdk.span import ActiveRun, ActiveSpan
 from backtrail.trace.raw import RawSpan
 from backtrail.trace.records import RunInfo
 from backtrail.trace.values import as_dict, decode, printable
 
-_AGENT_MARKS = ("gen_ai.operation.name", "openinference.span.kind", "traceloop.span.kind", "backtrail.kind")
+_AGENT_ATTRIBUTES = (
+    "gen_ai.operation.name",
+    "openinference.span.kind",
+    "traceloop.span.kind",
+    "backtrail.kind",
+)
 _USAGE = ("tokens_in", "tokens_cached", "tokens_cache_write", "tokens_out", "model", "provider", "cost")
 _ENTRIES = (trace.SpanKind.SERVER, trace.SpanKind.CONSUMER)
 
-_live: dict[int, "OtelSpan"] = {}  # by span id
+_open_spans: dict[int, "OtelSpan"] = {}  # by span id
 _providers: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 
 class OtelSpan(ActiveSpan):
     def __init__(self, span: Span) -> None:
         context = span.get_span_context()
-        around = _live.get(span.parent.span_id) if span.parent else None
-        parent = _inner(frames.current.get(), around)
+        around = _open_spans.get(span.parent.span_id) if span.parent else None
+        parent = _inner(sdk_span.current.get(), around)
         run = parent.run if parent else _run_of_trace(f"{context.trace_id:032x}")
-        self.is_ours: bool = parent is not None and getattr(parent, "is_ours", True)
-        if run.ended and not self.is_ours and _is_an_agents(span):
+        self.in_sdk_run: bool = parent is not None and getattr(parent, "in_sdk_run", True)
+        if run.ended and not self.in_sdk_run and _is_agent_span(span):
             run = ActiveRun(run.id, run.info)
         super().__init__("other", printable(span.name), parent, run)
         self.span.id, self.span.instrumentation = f"{context.span_id:016x}", "otel"
@@ -44,12 +49,12 @@ class OtelSpan(ActiveSpan):
         self.logged: list[Event] = []
 
     def close(self, ended: ReadableSpan, resource: Attributes) -> None:
-        raw = to_raw(self._observed(ended, resource))
-        self._add_remarks(raw)
+        raw = to_raw(self._span_data(ended, resource))
+        self._add_annotations(raw)
         self.span = raw
         self._hand_over()
 
-    def _observed(self, ended: ReadableSpan, resource: Attributes) -> OtelSpanData:
+    def _span_data(self, ended: ReadableSpan, resource: Attributes) -> OtelSpanData:
         events = [(event.name, _plain(event.attributes)) for event in ended.events]
         return OtelSpanData(
             trace=self.run.id,
@@ -66,9 +71,9 @@ class OtelSpan(ActiveSpan):
             resource=resource,
         )
 
-    def _add_remarks(self, raw: RawSpan) -> None:
-        """What the SDK was told while this span was current, and what it knows of the run."""
-        live, told = self.span, self.run.info
+    def _add_annotations(self, raw: RawSpan) -> None:
+        """Add what the agent told the SDK while this span was current, and the details of the run."""
+        live, info = self.span, self.run.info
         raw.order, raw.sensitive, raw.mask = live.order, live.sensitive, calls.masked_keys
         raw.scores, raw.retry_reasons, raw.brake = live.scores, live.retry_reasons, live.brake or raw.brake
         raw.retries += live.retries
@@ -79,10 +84,10 @@ class OtelSpan(ActiveSpan):
                     setattr(raw, field, given)
         if self.notes:
             raw.notes = to_json(as_dict(decode(raw.notes or b"{}")) | self.notes)
-        if self.is_ours:
-            raw.info = told
+        if self.in_sdk_run:
+            raw.info = info
         else:
-            stated = {fact: value for fact, value in structs.asdict(told).items() if value}
+            stated = {field: value for field, value in structs.asdict(info).items() if value}
             raw.info = structs.replace(raw.info or RunInfo(), **stated)
 
 
@@ -92,43 +97,43 @@ class _SpanProcessor(SpanProcessor):
     @guard.suppress_internal_errors
     def on_start(self, span: Span, parent_context: object = None) -> None:
         span_id = span.get_span_context().span_id
-        _live[span_id] = frame = OtelSpan(span)
-        frame.open()
+        _open_spans[span_id] = active = OtelSpan(span)
+        active.open()
         weakref.finalize(span, _drop, span_id).atexit = False
 
     @guard.suppress_internal_errors
     def on_end(self, span: ReadableSpan) -> None:
-        if span.context and (frame := _live.pop(span.context.span_id, None)):
+        if span.context and (active := _open_spans.pop(span.context.span_id, None)):
             self._resource = self._resource or _plain(span.resource.attributes)
-            frame.close(span, self._resource)
+            active.close(span, self._resource)
 
 
 def listen_to(provider: Any) -> None:
     if provider not in _providers:
         _providers.add(provider)
-        frames.choose_parent = _choose_parent
+        sdk_span.choose_parent = _choose_parent
         provider.add_span_processor(_SpanProcessor())
 
 
 def add_log(span_id: int, name: str, attributes: Mapping[str, Any] | None, body: Any) -> None:
-    if frame := _live.get(span_id):
+    if active := _open_spans.get(span_id):
         event = log_event(name, _plain(attributes), decode(to_json(body)))
-        frame.logged += [event] if event else []
+        active.logged += [event] if event else []
 
 
 def _choose_parent(ours: ActiveSpan | None) -> ActiveSpan | None:
-    if not _live:
+    if not _open_spans:
         return ours
-    chosen = _inner(ours, _live.get(trace.get_current_span().get_span_context().span_id))
+    chosen = _inner(ours, _open_spans.get(trace.get_current_span().get_span_context().span_id))
     # LangChain's instrumentation never makes its spans current.
     langchain = sys.modules.get("openinference.instrumentation.langchain")
     if langchain and (span := langchain.get_current_span()):
-        chosen = _inner(chosen, _live.get(span.get_span_context().span_id))
+        chosen = _inner(chosen, _open_spans.get(span.get_span_context().span_id))
     return chosen
 
 
 def _inner(one: ActiveSpan | None, other: ActiveSpan | None) -> ActiveSpan | None:
-    """Of two spans that are both current, the one that started later is inside the other."""
+    """Return the inner of two spans that are both current, which is the one that started later."""
     if one and other:
         return one if one.span.order > other.span.order else other
     return one or other
@@ -137,23 +142,25 @@ def _inner(one: ActiveSpan | None, other: ActiveSpan | None) -> ActiveSpan | Non
 def _run_of_trace(trace_id: str) -> ActiveRun:
     run = ActiveRun.here(trace_id, "")
     run.info.agent = None
-    run.ended = True  # a web request is no run yet, so `run()` inside it starts one and links to it
+    run.ended = True  # a web request is not a run, so `run()` inside it starts one and links to it
     return run
 
 
-def _is_an_agents(span: Span) -> bool:
+def _is_agent_span(span: Span) -> bool:
     scope = span.instrumentation_scope.name if span.instrumentation_scope else ""
-    return scope.startswith("openinference") or any(mark in (span.attributes or ()) for mark in _AGENT_MARKS)
+    return scope.startswith("openinference") or any(
+        name in (span.attributes or ()) for name in _AGENT_ATTRIBUTES
+    )
 
 
 @guard.suppress_internal_errors
 def _drop(span_id: int) -> None:
-    """A span that is collected without having ended, as an abandoned stream's is."""
-    if frame := _live.pop(span_id, None):
-        frame.end("cancelled")
+    """Cancel a span that was garbage-collected before it ended, such as an abandoned stream's."""
+    if active := _open_spans.pop(span_id, None):
+        active.end("cancelled")
 
 
 def _plain(attributes: Mapping[str, Any] | None) -> Attributes:
-    """As if they had come over the wire: no tuples, and no string that UTF-8 cannot hold."""
+    """Return attributes as OTLP would deliver them: without tuples, and with only valid UTF-8."""
     plain: Attributes = decode(to_json(dict(attributes or {})))
     return plain

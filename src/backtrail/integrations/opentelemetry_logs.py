@@ -1,4 +1,4 @@
-"""Some instrumentations send a model call's messages as log records."""
+"""Reads log records, in which some instrumentations send a model call's messages."""
 
 from functools import cache
 from typing import Any
@@ -17,7 +17,7 @@ class _LogProcessor(LogRecordProcessor):
         add_log(record.span_id or 0, record.event_name or "", record.attributes, record.body)
 
     def shutdown(self, timeout_millis: float = 30000, **_: object) -> None:
-        """The writer finishes by itself."""
+        """Do nothing: the SDK flushes by itself at exit."""
 
     def force_flush(self, timeout_millis: int = 30000) -> bool:
         return True

@@ -89,6 +89,7 @@ def mask_info(info: RunInfo, redactor: ValueRedactor) -> RunInfo:
         replay_of=redactor.name(info.replay_of),
         process=redactor.name(info.process),
         lost=info.lost,
+        instrumented=info.instrumented,
     )
 
 

@@ -3,17 +3,19 @@
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from operator import attrgetter
 from typing import Any, NoReturn
 
 from backtrail.errors import BacktrailError
-from backtrail.replay.entry import run_to_completion, with_input
+from backtrail.replay.entry import application_of, run_in_application, run_to_completion, with_input
 from backtrail.replay.interceptor import ReplayInterceptor
 from backtrail.replay.live_calls import Outside
 from backtrail.replay.prompts import Prompts
 from backtrail.replay.recording import Divergence, Experiment, Outcome, Recording
 from backtrail.sdk import interceptor
 from backtrail.sdk.span import ActiveRun, ActiveSpan, new_run_id
+from backtrail.trace.framework_errors import brake_in
 from backtrail.trace.raw import RawSpan
 from backtrail.trace.records import RunInfo, Stop
 from backtrail.trace.values import printable
@@ -52,6 +54,8 @@ class ReplayAttempt:
             agent = with_input(function, self._recording.input, self.interceptor.note)
         except BacktrailError as error:
             self._leave(str(error))
+        if application := self._recording.instrumented and application_of(function):
+            agent = partial(run_in_application, application, agent, self.interceptor.note)
         self._default_root.span.input = self._recording.input
         self._default_root.open()
         try:
@@ -78,6 +82,7 @@ class ReplayAttempt:
         outcome = self.interceptor.outcome
         outcome.spans = self._one_run(sorted(outcome.spans, key=attrgetter("order")))
         root = outcome.spans[0]
+        root.brake = root.brake or (root.error and brake_in(root.error))
         outcome.stop = root.brake or _STOPS.get(root.status, "error")
         outcome.divergence = divergence
         if root.error and root.error.type in _TYPE_ERRORS:

@@ -2,7 +2,9 @@
 
 import inspect
 import pkgutil
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any
 
@@ -80,7 +82,7 @@ def _bound(signature: inspect.Signature, /, *args: Any, **kwargs: Any) -> inspec
 def run_to_completion(agent: Callable[[], Any]) -> Any:
     """Call the agent and return its whole answer, whether it is plain, async or streamed."""
     result = agent()
-    if isinstance(result, Awaitable | AsyncIterator):
+    if isinstance(result, Awaitable | AsyncIterator) or hasattr(result, "body_iterator"):
         import asyncio
 
         result = asyncio.run(_awaited(result))
@@ -90,4 +92,26 @@ def run_to_completion(agent: Callable[[], Any]) -> Any:
 async def _awaited(result: Any) -> Any:
     if isinstance(result, Awaitable):
         result = await result
+    result = getattr(result, "body_iterator", result)  # of Starlette's streaming response
     return [item async for item in result] if isinstance(result, AsyncIterator) else result
+
+
+def application_of(function: Callable[..., Any]) -> Any:
+    """Return the FastAPI or Starlette application in the function's module, or None."""
+    starlette = sys.modules.get("starlette.applications")
+    names = getattr(inspect.unwrap(function), "__globals__", {})
+    found = (each for each in names.values() if starlette and issubclass(type(each), starlette.Starlette))
+    return next(found, None)
+
+
+async def run_in_application(application: Any, agent: Callable[[], Any], note: Callable[[str], None]) -> Any:
+    """Call the agent within the application's lifespan, where its graph or MCP client is often made."""
+    import asyncio
+
+    async with AsyncExitStack() as stack:
+        try:
+            await stack.enter_async_context(application.router.lifespan_context(application))
+        except Exception as error:  # the agent may need none of it
+            note(f"The application's start-up code raised {type(error).__name__}, and the replay went on.")
+        result = await _awaited(await asyncio.to_thread(agent))  # a plain function may start its own loop
+        return await asyncio.to_thread(lambda: list(result)) if isinstance(result, Iterator) else result

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NoReturn
 
+from backtrail.integrations.framework_call import CallSpan
 from backtrail.replay import http
 from backtrail.replay.live_calls import Forker, Outside
 from backtrail.replay.live_state import OpenSpans
@@ -63,9 +64,25 @@ class ReplayInterceptor:
         keys = self.replies.loose_keys
         return keys.popleft() if keys else None
 
+    @property
+    def instrumented(self) -> bool:
+        return self._recording.instrumented
+
+    def has_reply(self, active: ActiveSpan) -> bool:
+        return not self._experiment.asks_model and self.replies.holds(_as_call(active))
+
+    def states(self, name: str) -> list[tuple[bytes, bytes, bytes | None]]:
+        found = [state for state in self._recording.state if state.name == name]
+        if why := next((state.not_kept for state in found if state.not_kept), None):
+            self.halt(Divergence(why="not_kept", what=f"the state {name} is not in the vault ({why})"))
+        return [(state.input or b"{}", state.output or b"null", state.request) for state in found]
+
     def body(self, active: ActiveSpan, function: Function) -> Function:
         self._track(active)
         span, experiment = active.span, self._experiment
+        if isinstance(active, CallSpan) and active.call.always_runs:
+            self._match(active, function)
+            return function
         if span.kind == "model" and experiment.asks_model:
             return partial(self._ask_model, active, function)
         if span.kind == "tool" and span.effect == "read" and experiment.live_reads:
@@ -138,7 +155,9 @@ class ReplayInterceptor:
         for field, amount in call.usage.items():
             setattr(active.span, field, amount)
         stub = Stub(function, call, self.note)
-        if stub.returns is Any and b"{" in (call.output or b"")[:2]:
+        if isinstance(active, CallSpan):  # it rebuilds the reply itself
+            active.span.request, active.rejection = call.request, call.rejection
+        elif stub.returns is Any and b"{" in (call.output or b"")[:2]:
             self.untyped.add(call.name)
         return stub.reply()
 

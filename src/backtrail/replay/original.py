@@ -14,7 +14,7 @@ from backtrail.render.outline import not_kept
 from backtrail.replay.matching import hidden_in
 from backtrail.replay.recording import RecordedCall, Recording
 from backtrail.trace.paths import leaves
-from backtrail.trace.records import Feedback, Span, Summary, Value
+from backtrail.trace.records import WRITES, Feedback, Span, Summary, Value
 from backtrail.trace.values import decode
 from backtrail.workspace import Workspace
 
@@ -39,6 +39,10 @@ class Original(Struct):
             return None
         return not_kept(value) or "not kept whole"
 
+    @property
+    def is_instrumented(self) -> bool:
+        return bool(self.tree[0].info and self.tree[0].info.instrumented)
+
     def uninterceptable(self) -> Span | None:
         """Return the first call that could not be intercepted if the agent's code ran again."""
         decorated = {
@@ -53,6 +57,9 @@ class Original(Struct):
                 continue
             # A call that the model asked for, and that the loop either never made or turned down itself.
             unmade = span.instrumentation == "derived" and (span.status == "open" or span.name in decorated)
+            # The framework answered it itself, as it does a structured output or an unknown tool.
+            if self.is_instrumented and span.instrumentation == "derived":
+                unmade = unmade or span.status != "ok" or span.effect not in WRITES
             if not (unmade or (span.status == "rejected" and span.name in decorated)):
                 return span
         return None
@@ -72,6 +79,8 @@ class Original(Struct):
             input=self.whole(root.input),
             timed_out=root.brake == "timeout",
             calls=calls,
+            instrumented=self.is_instrumented,
+            state=[self._call(span, None, False) for span in self.tree if span.instrumentation == "state"],
             hash_secrets=self.hash_secrets if any(call.input_hash for call in calls) else [],
         )
 
@@ -105,7 +114,7 @@ class Original(Struct):
             error = error and structs.replace(error, message=decode(why))
             rejection = rejection and structs.replace(rejection, reason=decode(why))
         return RecordedCall(
-            kind="tool" if span.kind == "tool" else "model",
+            kind="tool" if span.kind == "tool" or span.instrumentation == "state" else "model",
             name=span.name,
             input=given,
             output=self.whole(span.output),
@@ -142,7 +151,7 @@ def is_call(span: Span) -> bool:
     """
     if span.kind == "other":
         return span.instrumentation in INTERCEPTED
-    return span.kind in ("tool", "model") and span.instrumentation != "reported"
+    return span.kind in ("tool", "model") and span.instrumentation not in ("reported", "derived")
 
 
 def placed(tree: list[Span]) -> Iterator[tuple[Span, str | None, bool]]:

@@ -13,7 +13,7 @@ from backtrail.trace.paths import leaves
 from backtrail.trace.values import canonical, decode, snapshot
 
 _MODEL_CALLS_AT_ONCE = 16  # how far ahead a request is looked for, since each holds a whole history
-_TRANSPORT = ("stream", "stream_options")
+_TRANSPORT = ("stream", "stream_options", "prompt_cache_key")  # the Agents SDK makes a new key for each run
 
 
 class ReplyMatch(NamedTuple):
@@ -56,6 +56,10 @@ class RecordedReplies:
     def mark_used(self, place: int) -> None:
         if not (call := self._calls[place]).repeatable:
             self._unused[_line(call)].pop(place, None)
+
+    def holds(self, asked: RecordedCall) -> bool:
+        """Tell whether an unused reply is to exactly this model call."""
+        return any(self._same_context(call, asked) for call in self._unused[_line(asked)].values())
 
     def nearest(self, asked: RecordedCall) -> RecordedCall | None:
         """The call of that name with the most arguments in common, else the one that was due."""

@@ -40,6 +40,8 @@ class Recording(Struct, kw_only=True):
     input: Snapshot | None = None
     timed_out: bool = False  # by its own `Limits`, which a replay is too quick to meet
     calls: list[RecordedCall] = []  # in the order they began
+    instrumented: bool = False  # `instrument()` recorded its framework calls, so a replay calls it too
+    state: list[RecordedCall] = []  # what it read from checkpointers, sessions and MCP servers
     hash_secrets: list[bytes] = []  # only where a call has an `input_hash`
 
 

@@ -32,7 +32,8 @@ class Stub:
         return styles.get(self._style, self._value)()
 
     def _value(self) -> Any:
-        self._fail_as_recorded()
+        if not (self._call.rejection and self._call.output):  # an MCP server returns its errors
+            self._fail_as_recorded()
         return self._typed(decode(self._call.output or b"null"))
 
     async def _awaited(self) -> Any:

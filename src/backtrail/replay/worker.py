@@ -17,11 +17,15 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, BinaryIO, NoReturn
 
+from msgspec import structs
+
 from backtrail.errors import BacktrailError
+from backtrail.integrations.instrument import instrument_libraries
 from backtrail.replay.attempt import ReplayAttempt
 from backtrail.replay.entry import import_app
 from backtrail.replay.interceptor import ReplayInterceptor
 from backtrail.replay.live_calls import Forker, Outside
+from backtrail.replay.postgres import defer_connections
 from backtrail.replay.prompts import Prompts
 from backtrail.replay.protocol import CAN_FORK, WorkerReport, WorkerRequest, framed, read_frame, unpack
 from backtrail.replay.recording import Divergence, Experiment, Outcome, Recording
@@ -90,7 +94,10 @@ class ReplayWorker:
 
     def _import(self) -> Callable[..., Any]:
         request = self._request
-        nothing = Recording(run=request.recordings[0].run, agent="")
+        if any(recording.instrumented for recording in request.recordings):
+            instrument_libraries()  # the application may call `instrument()` only when it starts to serve
+        defer_connections()
+        nothing = structs.replace(request.recordings[0], calls=[])
         only_reads = Experiment(live_reads=request.experiment.live_reads)
         interceptor.active = ReplayInterceptor(
             nothing, only_reads, self._prompts, self._refuse_call_at_import, self._outside
@@ -174,6 +181,7 @@ def _flush_prints() -> None:
 
 
 def _prepare_clients(experiment: Experiment) -> None:
+    os.environ["LANGSMITH_TRACING_V2"] = "false"  # it outranks LangSmith's other switches
     if experiment.base_url:  # for a decorated function that makes a client of its own
         os.environ["OPENAI_BASE_URL"] = experiment.base_url
     if not experiment.is_live:  # a client wants a key even to send nothing

@@ -3,13 +3,49 @@
 from collections.abc import Callable, Iterable
 from typing import Any, get_args, overload
 
+from msgspec import Struct
+
 from backtrail.sdk.confidential import tools as confidential_tools
 from backtrail.sdk.span import ActiveSpan
 from backtrail.sdk.traced import F, Traced, name_of, version_of
+from backtrail.trace.raw import RawSpan
 from backtrail.trace.records import Effect
 
 masked_keys: tuple[str, ...] = ()
 """The `mask` keys of every tool. A model's reply holds those arguments before the tool is called."""
+
+
+class ToolDeclaration(Struct, eq=False):
+    """The options of one `@tool`. If a framework calls the tool, the span of that call takes them on."""
+
+    name: str
+    effect: Effect | None
+    version: str | None
+    mask: tuple[str, ...]
+    confidential: bool
+    is_shared: bool = False  # with a framework's span, at least once
+
+    def apply(self, span: RawSpan) -> None:
+        span.effect, span.version = self.effect, self.version
+        span.mask, span.confidential = self.mask, self.confidential
+
+    def describe(self, parent: ActiveSpan | None, arguments: dict[str, Any]) -> ActiveSpan | None:
+        outer: Any = parent and self.is_shared and parent.nearest("tool")
+        if outer and getattr(outer, "declaration", None) is self:
+            outer.declaration = None  # any further call is one of its own
+            return None
+        active = ActiveSpan("tool", self.name, parent)
+        self.apply(active.span)
+        active.set("input", arguments)
+        return active
+
+
+_declarations: dict[str, ToolDeclaration] = {}
+
+
+def declaration_of(function: object, name: str) -> ToolDeclaration | None:
+    """Return the options of the `@tool` on a function, or else of the one with that name."""
+    return getattr(function, "_backtrail_tool", None) or _declarations.get(name)
 
 
 @overload
@@ -59,15 +95,10 @@ def tool(
         span_version = version_of(function) if version is None else str(version)
         if confidential:
             confidential_tools.add(span_name)
-
-        def describe(parent: ActiveSpan | None, arguments: dict[str, Any]) -> ActiveSpan:
-            active = ActiveSpan("tool", span_name, parent)
-            span = active.span
-            span.effect, span.version, span.mask, span.confidential = effect, span_version, keys, confidential
-            active.set("input", arguments)
-            return active
-
-        return Traced(function, describe).wrapper(function)
+        declared = ToolDeclaration(span_name, effect, span_version, keys, confidential)
+        wrapper = Traced(function, declared.describe).wrapper(function)
+        _declarations[span_name] = vars(wrapper)["_backtrail_tool"] = declared
+        return wrapper
 
     return decorate if fn is None else decorate(fn)
 

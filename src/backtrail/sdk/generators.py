@@ -63,8 +63,9 @@ class Iteration:
 
     def keep(self, item: Any) -> Any:
         if self._size < _MAX_BYTES:
-            is_response = type(item) is bytes and self._active.span.kind == "run"
-            data, lossy = snapshot(item.decode(errors="replace") if is_response else item)
+            kept = self._active.streamed(item)
+            is_response = type(kept) is bytes and self._active.span.kind == "run"
+            data, lossy = snapshot(kept.decode(errors="replace") if is_response else kept)
             self._items.append(data)
             self._size += len(data) + 40
             self._lossy |= lossy or self._size >= _MAX_BYTES
@@ -74,6 +75,7 @@ class Iteration:
     def end(self, error: BaseException | None) -> None:
         """End the span. Text that a model or run yielded is joined, and anything else becomes a list."""
         span, items = self._active.span, self._items
+        span.output = span.output or self._active.streamed_output()
         if span.output is None:
             if span.kind in ("model", "run") and all(item.startswith(b'"') for item in items):
                 span.output = b'"%b"' % b"".join(item[1:-1] for item in items)

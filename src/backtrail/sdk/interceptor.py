@@ -1,6 +1,6 @@
 """Lets a replay take over the calls that pass from the SDK to the agent's tools and models."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, Protocol, TypeVar
 
 from backtrail.trace.raw import RawSpan
@@ -11,9 +11,19 @@ AUTHORIZE = "backtrail.authorize"
 """The request extension that holds a client's signing step, which a replay runs only for a live request."""
 
 
-class CallInterceptor(Protocol[SpanT]):
+class CallInterceptor(Hashable, Protocol[SpanT]):
+    @property
+    def instrumented(self) -> bool:
+        """Whether `instrument()` recorded the run's framework calls."""
+
     def body(self, span: SpanT, function: Callable[..., Any], /) -> Callable[..., Any]:
         """Return what to call in place of a tool or model, of the same kind: plain, async or generator."""
+
+    def has_reply(self, span: SpanT, /) -> bool:
+        """Tell whether a reply to exactly this model call was recorded, and is to be given."""
+
+    def states(self, name: str) -> list[tuple[bytes, bytes, bytes | None]]:
+        """Return the key, value and classes of each state of that name that the recorded run read."""
 
     def prompt(self, name: str, version: str) -> tuple[str, str | None]:
         """Return the prompt version to use, and its text, or None to load the text as usual."""

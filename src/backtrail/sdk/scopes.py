@@ -13,12 +13,14 @@ from backtrail.sdk.limits import Limits, Meter
 from backtrail.sdk.span import ActiveRun, ActiveSpan, new_run_id, parent_span
 from backtrail.sdk.span import current as current_span
 from backtrail.sdk.traced import F, Traced, name_of, version_of
-from backtrail.trace.records import Trigger
+from backtrail.trace.records import Kind, Trigger
 from backtrail.trace.values import decode, printable, snapshot
 
 T = TypeVar("T")
 _TRIGGERS = get_args(Trigger)
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}")
+root_span: Callable[[Kind, str, None, ActiveRun], ActiveSpan] = ActiveSpan
+"""Creates the root span of a run. `instrument()` puts a subclass here."""
 
 
 class _Block:
@@ -194,7 +196,7 @@ class Run(_Block):
             live = ActiveRun.here(self._id or new_run_id(), agent, **self._details)
             live.info.parent = live.info.parent or (parent.run.id if parent else None)
             live.handle = self
-            active = ActiveSpan("run", agent, None, live)
+            active = root_span("run", agent, None, live)
         self._id = None
         if self._limits:
             active.meters += (Meter(self._limits, active.span),)

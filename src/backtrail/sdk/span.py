@@ -109,6 +109,14 @@ class ActiveSpan:
         if lossy:
             span.stand_ins += (field,)
 
+    def streamed(self, item: Any) -> Any:
+        """Return what to record of an item that the span's generator yields."""
+        return item
+
+    def streamed_output(self) -> bytes | None:
+        """Return the output of a stream, if it is something other than its items."""
+        return None
+
     def open(self) -> None:
         """Start the span. Raises `Braked` for a model or tool call that the run's limits forbid."""
         span = self.span

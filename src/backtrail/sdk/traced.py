@@ -24,8 +24,8 @@ from backtrail.trace.records import WRITES, Rejection
 F = TypeVar("F", bound=Callable[..., Any])
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
-Describe = Callable[[ActiveSpan | None, dict[str, Any]], ActiveSpan]
-"""Creates the span of a call from its parent and its arguments."""
+Describe = Callable[[ActiveSpan | None, dict[str, Any]], ActiveSpan | None]
+"""Creates the span of a call from its parent and its arguments. None means that it already has one."""
 
 _TRACERS: dict[type, Callable[[ActiveSpan, Any], Any]] = {
     CoroutineType: trace_coroutine,
@@ -118,7 +118,8 @@ class Traced:
             if not (wanted or (parent and parent.meters)):
                 return None
             active = self._describe(parent, self.arguments.named(args, kwargs))
-            active.open()
+            if active:
+                active.open()
             return active
         except Braked:
             raise
@@ -145,6 +146,12 @@ class Traced:
             raise
         finally:
             current.reset(token)
+
+
+async def audit_async(active: ActiveSpan) -> None:
+    """Audit a call that turns out to be a write while it runs."""
+    if _needs_audit(active):
+        await _off_the_loop(_audit, active)
 
 
 def _needs_audit(active: ActiveSpan) -> bool:

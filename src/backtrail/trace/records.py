@@ -28,7 +28,7 @@ Doubt = Literal[
 ]
 # How a span was recorded. A replay can intercept `decorator` and `wrap`. `log` is content that was sent apart
 # from its span, which is its parent. The tree adds `derived` spans, which are never stored.
-Instrumentation = Literal["decorator", "wrap", "reported", "otel", "log", "transcript", "derived"]
+Instrumentation = Literal["decorator", "wrap", "reported", "otel", "log", "transcript", "derived", "state"]
 
 BRAKES: tuple[Brake, ...] = ("turns", "budget", "timeout", "loop")
 WRITES: tuple[Effect, ...] = ("write", "irreversible")
@@ -119,6 +119,7 @@ class RunInfo(Struct, kw_only=True, gc=False):
     replay_of: str | None = None
     process: str | None = None  # see store/liveness.py
     lost: int = 0  # spans that the SDK had to drop
+    instrumented: bool = False  # `instrument()` recorded the calls of its frameworks
 
 
 class SpanFields(Struct, kw_only=True, gc=False):

@@ -1,4 +1,4 @@
-"""Keeping a copy of a response's body as its caller reads it. Nothing is parsed until the end."""
+"""Keeps a copy of a response's body as its caller reads it. Nothing is parsed until the end."""
 
 import atexit
 import re
@@ -8,23 +8,23 @@ from contextlib import aclosing
 from functools import partial
 from typing import Any
 
-Ending = Callable[[list[bytes], BaseException | None], None]
-"""Takes what was read, and `GeneratorExit` where the caller stopped before the end."""
+OnEnd = Callable[[list[bytes], BaseException | None], None]
+"""Receives the bytes that were read, and `GeneratorExit` if the caller stopped before the end."""
 
 _AFTER_EVENT = re.compile(rb"(?<=\n\n)|(?<=\r\n\r\n)")
 _unfinished: "set[_CapturingStream]" = set()
 
 
-def capture_response(response: Any, ending: Ending) -> None:
+def capture_response(response: Any, on_end: OnEnd) -> None:
     if hasattr(response, "_content") and not _is_event_stream(response):
-        ending([response.content], None)
+        on_end([response.content], None)
         return
-    listener = _CapturingStream(ending, by_event=_is_event_stream(response))
-    response.iter_bytes = partial(listener.read, response.iter_bytes)
-    response.aiter_bytes = partial(listener.aread, response.aiter_bytes)
-    response.close = partial(listener.close, response.close)
-    response.aclose = partial(listener.close, response.aclose)
-    weakref.finalize(response, listener.end, GeneratorExit()).atexit = False
+    capture = _CapturingStream(on_end, by_event=_is_event_stream(response))
+    response.iter_bytes = partial(capture.read, response.iter_bytes)
+    response.aiter_bytes = partial(capture.aread, response.aiter_bytes)
+    response.close = partial(capture.close, response.close)
+    response.aclose = partial(capture.close, response.aclose)
+    weakref.finalize(response, capture.end, GeneratorExit()).atexit = False
 
 
 def _is_event_stream(response: Any) -> bool:
@@ -32,8 +32,8 @@ def _is_event_stream(response: Any) -> bool:
 
 
 class _CapturingStream:
-    def __init__(self, ending: Ending, *, by_event: bool) -> None:
-        self._ending: Ending | None = ending
+    def __init__(self, on_end: OnEnd, *, by_event: bool) -> None:
+        self._on_end: OnEnd | None = on_end
         self._by_event = by_event
         self._pieces: list[bytes] = []
         self._reading = False  # a response closes itself at its end, and on a failure
@@ -66,14 +66,14 @@ class _CapturingStream:
         return close()
 
     def end(self, error: BaseException | None) -> None:
-        ending, self._ending = self._ending, None
-        if ending:
+        on_end, self._on_end = self._on_end, None
+        if on_end:
             _unfinished.discard(self)
             pieces, self._pieces = self._pieces, []
-            ending(pieces, error)
+            on_end(pieces, error)
 
     def _split(self, chunk: bytes, size: int | None) -> Sequence[bytes]:
-        """Event by event, so that the record holds what the caller saw and not what had arrived."""
+        """Split a chunk into events, so that the span holds what the caller read and not all that arrived."""
         if self._by_event and size is None and chunk.count(b"data:") > 1:
             return list(filter(None, _AFTER_EVENT.split(chunk)))
         return (chunk,)
@@ -85,7 +85,7 @@ class _CapturingStream:
         self.end(error)
 
 
-@atexit.register  # after the writer's, so it runs before that
+@atexit.register  # registered after the SDK's final flush, so it runs before it
 def _cancel_unfinished() -> None:
-    for listener in _unfinished.copy():
-        listener.end(GeneratorExit())
+    for capture in _unfinished.copy():
+        capture.end(GeneratorExit())

@@ -1,0 +1,205 @@
+"""What `instrument()` adds to a run: its answer, user, session, pauses, limits and state."""
+
+from collections.abc import Callable, Hashable
+from functools import cache
+from typing import Any
+
+from backtrail.integrations.answers import returned_answer, streamed_text
+from backtrail.integrations.patching import as_result_of
+from backtrail.integrations.typed_values import flatten, restore
+from backtrail.sdk import calls, guard, interceptor, runtime
+from backtrail.sdk.exceptions import describe
+from backtrail.sdk.scopes import Run
+from backtrail.sdk.span import ActiveRun, ActiveSpan, parent_span
+from backtrail.trace.framework_errors import brake_in
+from backtrail.trace.raw import RawSpan
+from backtrail.trace.records import Kind, Rejection, Status
+from backtrail.trace.values import decode, encode, printable, snapshot
+
+_MAX_PIECES = 1_000_000  # of an endless stream
+
+
+class FrameworkRun(ActiveSpan):
+    """The span of `@backtrail.run` once `instrument()` has been called."""
+
+    def __init__(self, kind: Kind, name: str, parent: ActiveSpan | None, run: ActiveRun) -> None:
+        super().__init__(kind, name, parent, run)
+        run.info.instrumented = True
+        self.last_turn: RawSpan | None = None
+        self.made_calls: set[str | None] = set()  # the ids of the tool calls since that turn
+        self.paused = False
+        self._state_seen: set[Hashable] = set()
+        self._tokens: list[str] = []
+        self._message = ""
+        self._has_events = False
+
+    def is_first(self, *key: Hashable) -> bool:
+        """Tell whether the run meets this key for the first time."""
+        is_new = key not in self._state_seen
+        self._state_seen.add(key)
+        return is_new
+
+    def forget(self, *key: Hashable) -> None:
+        self._state_seen.discard(key)
+
+    def finish(self, output: Any = None) -> None:
+        try:
+            if hasattr(output, "body_iterator") and not self.keeps_output:  # Starlette's streaming response
+                output.body_iterator = Run.of(self).stream(output.body_iterator)
+            output = returned_answer(output)
+        except Exception as error:
+            guard.on_error(error)
+        super().finish(output)
+
+    def streamed(self, item: Any) -> Any:
+        try:
+            found = streamed_text(item)
+        except Exception as error:
+            guard.on_error(error)
+            return item
+        self._has_events |= found is not None
+        text, whole = found or (item if type(item) is str else "", False)
+        if whole:
+            self._message = text or self._message
+        elif text and len(self._tokens) < _MAX_PIECES:
+            self._tokens.append(text)
+        return item if found is None or type(item) in (str, bytes) else text
+
+    def streamed_output(self) -> bytes | None:
+        text = "".join(self._tokens) or self._message
+        return snapshot(text)[0] if text and self._has_events else None
+
+    def end(self, status: Status, error: BaseException | None = None) -> None:
+        if self.span.status == "open" and (self.holds == 1 or status != "ok"):
+            for record in at_end:
+                record(self)
+            if self.paused:
+                self._record_paused_calls()
+        super().end(status, error)
+
+    @guard.suppress_internal_errors
+    def _record_paused_calls(self) -> None:
+        """Record the calls that wait for approval, so that none looks like a write of unknown outcome."""
+        from backtrail.llm.messages import read_reply
+
+        reply = self.last_turn and self.last_turn.output
+        for call in read_reply(decode(reply)).calls if isinstance(reply, bytes) else ():
+            if call.id not in self.made_calls:
+                report_unmade_call(self, call.name, call.arguments, call.id)
+
+
+at_end: list[Callable[[FrameworkRun], None]] = []
+"""Functions that record more state as a run ends."""
+
+
+def current_run() -> FrameworkRun | None:
+    parent = parent_span()
+    root = parent and parent.outermost()
+    return root if isinstance(root, FrameworkRun) else None
+
+
+def in_tool() -> bool:
+    """Tell whether this code runs inside a tool, as a sub-agent's does. A replay does not run it."""
+    parent = parent_span()
+    return bool(parent and parent.nearest("tool"))
+
+
+@guard.suppress_internal_errors
+def note_turn(active: ActiveSpan) -> None:
+    if isinstance(run := active.outermost(), FrameworkRun) and not active.nearest("tool"):
+        run.last_turn, run.made_calls = active.span, set()
+
+
+@guard.suppress_internal_errors
+def identify(*, user: object = None, session: object = None) -> None:
+    """Take the user and session from a framework, unless the run has its own."""
+    if (user or session) and (parent := parent_span()):
+        info = parent.run.info
+        info.user = info.user or (printable(str(user)) if user else None)
+        info.session = info.session or (printable(str(session)) if session else None)
+
+
+def on_pause(initialise: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
+    """Wrap the constructor of the object with which a framework pauses for a person's approval."""
+    initialise(*args, **kwargs)
+    if run := current_run():
+        run.paused = True
+
+
+def on_limit(initialise: Callable[..., None], error: Exception, /, *args: Any, **kwargs: Any) -> None:
+    """Wrap the constructor of a framework's limit error, which counts even if the agent catches it."""
+    initialise(error, *args, **kwargs)
+    if not in_tool() and (parent := parent_span()) and (run := parent.nearest("run")):
+        run.span.brake = run.span.brake or brake_in(describe(error))
+
+
+def _report(kind: Kind, name: str, parent: ActiveSpan, given: Any) -> ActiveSpan:
+    active = ActiveSpan(kind, name, parent)
+    active.meters, active.span.mask = (), calls.masked_keys
+    active.set("input", given)
+    return active
+
+
+@guard.suppress_internal_errors
+def report_unmade_call(
+    parent: ActiveSpan, name: str, arguments: Any, call_id: str | None, rejection: Rejection | None = None
+) -> None:
+    """Record a call that the framework rejected, or else put off until it is approved."""
+    active = _report("tool", name, parent, arguments)
+    span = active.span
+    span.call_id, span.instrumentation, span.rejection = call_id, "reported", rejection
+    active.open()
+    active.end("rejected" if rejection else "paused")
+
+
+def set_reply(active: ActiveSpan, value: Any) -> None:
+    """Store a value as the span's output, and its classes as the span's request."""
+    plain, types = flatten(value)
+    active.set("output", plain)
+    active.span.request = encode({"types": types}) if types else None
+
+
+def read_reply_value(output: Any, request: object) -> Any:
+    """Return the value that `set_reply` stored."""
+    return restore(output, decode(request).get("types", ())) if isinstance(request, bytes) else output
+
+
+def recording_run() -> FrameworkRun | None:
+    """Return the current run if its state is to be recorded."""
+    return current_run() if runtime.get().recording and not interceptor.active else None
+
+
+@guard.suppress_internal_errors
+def record_state(run: FrameworkRun, name: str, key: dict[str, Any], value: Any) -> None:
+    """Record what the run read from a framework's storage, so that a replay needs no such storage."""
+    active = _report("other", name, run, key)
+    active.span.instrumentation = "state"
+    active.open()
+    set_reply(active, value)
+    active.end("ok")
+
+
+def recorded_states(name: str) -> list[tuple[dict[str, Any], Any]]:
+    """Return, in a replay, the key and value of each state of that name, in the order they were read."""
+    assert interceptor.active
+    return [
+        (decode(key), read_reply_value(decode(value), types))
+        for key, value, types in interceptor.active.states(name)
+    ]
+
+
+@cache
+def _unread_states(replay: object, name: str) -> list[tuple[dict[str, Any], Any]]:
+    return recorded_states(name)
+
+
+def take_state(name: str, key: dict[str, Any]) -> Any:
+    """Return, in a replay, the next value that the recorded run read under this key, or else None."""
+    unread = _unread_states(interceptor.active, name)
+    index = next((index for index, (recorded, _) in enumerate(unread) if recorded == key), None)
+    return None if index is None else unread.pop(index)[1]
+
+
+def skip_in_replay(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Wrap a method that writes to a framework's storage or telemetry."""
+    return as_result_of(original, None) if interceptor.active else original(*args, **kwargs)

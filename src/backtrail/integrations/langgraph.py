@@ -1,0 +1,182 @@
+"""Records the state that a LangGraph run starts from, and keeps a replay's state in memory."""
+
+from collections.abc import Callable
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+from backtrail.integrations.framework_run import (
+    FrameworkRun,
+    identify,
+    on_limit,
+    on_pause,
+    record_state,
+    recorded_states,
+    recording_run,
+    skip_in_replay,
+    take_state,
+)
+from backtrail.integrations.patching import as_result_of, observe, patch, patch_subclasses
+from backtrail.sdk import guard, interceptor
+
+Function = Callable[..., Any]
+
+_CHECKPOINT = "langgraph.checkpoint"
+_HISTORY = "langgraph.channel_history"
+_STORE = "langgraph.store"
+_STORAGE = ("put", "put_writes", "list", "delete_thread", "delete_for_runs", "copy_thread", "prune")
+
+
+def patch_errors(module: ModuleType) -> None:
+    patch(module.GraphInterrupt, "__init__", on_pause)
+    patch(module.GraphRecursionError, "__init__", on_limit)
+
+
+def patch_checkpointers(module: ModuleType) -> None:
+    methods: dict[str, Function] = dict.fromkeys(_STORAGE, _use_memory)
+    methods |= {"get_tuple": _get_checkpoint, "get_delta_channel_history": _get_history}
+    methods |= {f"a{name}": around for name, around in methods.items()}
+    methods |= {"get_next_version": _use_memory, "setup": skip_in_replay, "asetup": skip_in_replay}
+    patch_subclasses(module.BaseCheckpointSaver, methods)
+
+
+def _use_memory(method: Function, saver: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Send a replay's reads and writes to the checkpointer in memory."""
+    if not interceptor.active or saver is _memory.saver:
+        return method(saver, *args, **kwargs)
+    return getattr(_memory.open(saver), method.__name__)(*args, **kwargs)
+
+
+def _address(config: Any) -> dict[str, Any]:
+    given = config["configurable"]
+    return {"thread": str(given.get("thread_id")), "namespace": given.get("checkpoint_ns") or ""}
+
+
+def _get_checkpoint(get: Function, saver: Any, /, config: Any) -> Any:
+    if interceptor.active:
+        return _use_memory(get, saver, config)
+    run = recording_run()
+    return (
+        observe(partial(_record_checkpoint, run, config), get, saver, config) if run else get(saver, config)
+    )
+
+
+@guard.suppress_internal_errors
+def _record_checkpoint(run: FrameworkRun, config: Any, saved: Any) -> None:
+    """Record the first checkpoint of each thread and subgraph. The run itself made the later ones."""
+    address = _address(config)
+    identify(session=address["thread"])
+    if run.is_first(_CHECKPOINT, *address.values(), config["configurable"].get("checkpoint_id")) and saved:
+        checkpoint, values = saved.checkpoint, dict(saved.checkpoint["channel_values"])
+        # The vault stores only what is new of a list of messages, if that list is at the top.
+        state = {"messages": values.pop("messages")} if "messages" in values else {}
+        state |= {
+            "values": values,
+            "id": checkpoint["id"],
+            "format": checkpoint["v"],
+            "metadata": {key: saved.metadata.get(key) for key in ("source", "step", "parents")},
+            "updated": checkpoint.get("updated_channels"),
+            "versions": _counters(checkpoint["channel_versions"]),
+            "seen": {node: _counters(seen) for node, seen in checkpoint["versions_seen"].items()},
+            "writes": [list(write) for write in saved.pending_writes or ()],
+        }
+        record_state(run, _CHECKPOINT, address, state)
+
+
+def _counters(versions: dict[str, Any]) -> list[list[Any]]:
+    """Drop the random digits of each version. Pairs keep masking from reading a channel's name as a key."""
+    return [[channel, int(str(version).partition(".")[0])] for channel, version in versions.items()]
+
+
+def _versions(counters: list[list[Any]]) -> dict[str, str]:
+    return {channel: f"{counter:032}.0" for channel, counter in counters}
+
+
+def _get_history(get: Function, saver: Any, /, *, config: Any, channels: Any) -> Any:
+    """Wrap the read with which a `DeltaChannel` rebuilds its value from earlier checkpoints."""
+    if interceptor.active:
+        if saver is _memory.saver:
+            return get(saver, config=config, channels=channels)
+        return as_result_of(get, _memory.history(saver, config, channels))
+    if (run := recording_run()) and run.is_first(_HISTORY, *_address(config).values()):
+        record = partial(record_state, run, _HISTORY, _address(config))
+        return observe(record, get, saver, config=config, channels=channels)
+    return get(saver, config=config, channels=channels)
+
+
+class _MemoryCheckpointer:
+    """Takes the place of every checkpointer in a replay, and starts with the recorded checkpoints."""
+
+    saver: Any = None
+    _replay: object = None
+
+    def open(self, original: Any) -> Any:
+        from langgraph.checkpoint.memory import InMemorySaver
+
+        if self._replay is not interceptor.active:
+            self.saver, self._replay = InMemorySaver(serde=original.serde), interceptor.active
+            for address, state in recorded_states(_CHECKPOINT):
+                self._restore(address, state)
+        return self.saver
+
+    def history(self, original: Any, config: Any, channels: Any) -> Any:
+        """Return the writes made in this replay, after those that were recorded."""
+        found = dict(self.open(original).get_delta_channel_history(config=config, channels=channels))
+        for address, recorded in recorded_states(_HISTORY):
+            for channel in found.keys() & recorded.keys() if address == _address(config) else ():
+                if "seed" not in found[channel]:
+                    writes = recorded[channel]["writes"] + found[channel]["writes"]
+                    found[channel] = recorded[channel] | {"writes": writes}
+        return found
+
+    def _restore(self, address: dict[str, Any], state: dict[str, Any]) -> None:
+        from langgraph.checkpoint.base import empty_checkpoint
+
+        versions = _versions(state["versions"])
+        checkpoint = dict(empty_checkpoint()) | {
+            "v": state["format"],
+            "id": state["id"],
+            "channel_values": state["values"] | {key: state[key] for key in state.keys() & {"messages"}},
+            "channel_versions": versions,
+            "versions_seen": {node: _versions(seen) for node, seen in state["seen"].items()},
+            "updated_channels": state["updated"],
+        }
+        config = {"configurable": {"thread_id": address["thread"], "checkpoint_ns": address["namespace"]}}
+        config = self.saver.put(config, checkpoint, state["metadata"], versions)
+        by_task: dict[str, list[tuple[str, Any]]] = {}
+        for task, channel, value in state["writes"]:
+            by_task.setdefault(task, []).append((channel, value))
+        for task, writes in by_task.items():
+            self.saver.put_writes(config, writes, task)
+
+
+_memory = _MemoryCheckpointer()
+
+
+def patch_stores(module: ModuleType) -> None:
+    patch_subclasses(module.BaseStore, {"batch": _use_store, "abatch": _use_store, "setup": skip_in_replay})
+
+
+def _use_store(batch: Function, store: Any, /, ops: Any) -> Any:
+    """Record what the run reads from long-term memory. A replay reads the same, and writes nothing."""
+    ops = list(ops)
+    if interceptor.active:
+        return as_result_of(batch, [_recorded_read(op) for op in ops])
+    run = recording_run()
+    return observe(partial(_record_reads, run, ops), batch, store, ops) if run else batch(store, ops)
+
+
+def _store_key(op: Any) -> dict[str, Any]:
+    where = getattr(op, "namespace", None) or getattr(op, "namespace_prefix", ())
+    return {"operation": type(op).__name__, "namespace": list(where), "item": getattr(op, "key", None)}
+
+
+def _record_reads(run: FrameworkRun, ops: list[Any], results: list[Any]) -> None:
+    for op, result in zip(ops, results, strict=False):
+        if type(op).__name__ != "PutOp":
+            record_state(run, _STORE, _store_key(op), result)
+
+
+def _recorded_read(op: Any) -> Any:
+    key = _store_key(op)
+    return take_state(_STORE, key) or (None if key["operation"] in ("GetOp", "PutOp") else [])

@@ -1,0 +1,164 @@
+"""Splits a Python value into plain JSON and a list of its classes, and puts the two together again.
+
+Frameworks send a tool's reply to the model as `str(reply)`, so a replay must return a `Decimal` or a
+dataclass and not its JSON. Stored data never decides what is imported or run: only loaded data classes are
+used, and their constructors are not called.
+"""
+
+import sys
+from base64 import b64decode, b64encode
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import fields, is_dataclass
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from functools import cache
+from pathlib import Path
+from typing import Any
+from uuid import UUID
+
+from backtrail.trace.framework_errors import control_flow_status
+from backtrail.trace.values import TEXT_BYTES, readable_bytes
+
+Types = list[tuple[str, list[str]]]
+"""Each class, as `module:name`, with the JSON pointers of its instances."""
+
+_PLAIN = frozenset({str, int, float, bool, type(None)})
+_COLLECTIONS = (tuple, set, frozenset, deque)
+_SLOTTED = ("langgraph.types", "langgraph.store.base")  # `Send` and `Item` are not dataclasses
+_NUMBERED = "builtins:dict"  # one whose keys are integers
+
+
+def _dump_bytes(data: bytes) -> Any:
+    text = readable_bytes(data)
+    return b64encode(data).decode() if text is data else text
+
+
+_SCALARS: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
+    Decimal: (str, Decimal),
+    UUID: (str, UUID),
+    type(Path()): (str, Path),
+    datetime: (datetime.isoformat, datetime.fromisoformat),
+    date: (date.isoformat, date.fromisoformat),
+    time: (time.isoformat, time.fromisoformat),
+    timedelta: (timedelta.total_seconds, lambda seconds: timedelta(seconds=seconds)),
+    bytes: (_dump_bytes, lambda data: b64decode(data) if type(data) is str else data[TEXT_BYTES].encode()),
+}
+
+
+def flatten(value: Any) -> tuple[Any, Types]:
+    """Return the plain value and its classes. Objects that hold no data stay as they are."""
+    found: dict[type, list[str]] = {}
+    try:
+        plain = _flatten(value, "", found)
+    except RecursionError:
+        return value, []
+    return plain, [(f"{cls.__module__}:{cls.__qualname__}", paths) for cls, paths in found.items()]
+
+
+def _flatten(value: Any, path: str, found: dict[type, list[str]]) -> Any:
+    cls = type(value)
+    if cls in _PLAIN:
+        return value
+    parts = value if cls is dict or cls is list else _parts(value)
+    if parts is not value or (cls is dict and value and all(type(key) is int for key in value)):
+        found.setdefault(cls, []).append(path)
+    if type(parts) is dict:
+        return {
+            key: part if type(part) in _PLAIN else _flatten(part, f"{path}/{_escape(key)}", found)
+            for key, part in parts.items()
+        }
+    if type(parts) is list:
+        return [_flatten(part, f"{path}/{index}", found) for index, part in enumerate(parts)]
+    return parts
+
+
+def _parts(value: Any) -> Any:
+    cls: Any = type(value)
+    if cls in _SCALARS:
+        return _SCALARS[cls][0](value)
+    if isinstance(value, Enum):
+        return value.value
+    if isinstance(value, _COLLECTIONS):
+        return list(value)
+    if _is_model(cls):
+        return {name: part for name, part in value if name not in _excluded_fields(cls)}
+    if is_dataclass(cls):
+        return {field.name: getattr(value, field.name, None) for field in fields(cls)}
+    if isinstance(value, Exception) and control_flow_status(cls.__name__):
+        return {"args": value.args, **vars(value)}
+    if hasattr(cls, "__slots__") and cls.__module__ in _SLOTTED:
+        return {
+            name: getattr(value, name) for base in cls.__mro__ for name in vars(base).get("__slots__", ())
+        }
+    return value
+
+
+def _is_model(cls: type) -> bool:
+    return hasattr(cls, "model_construct")
+
+
+@cache
+def _excluded_fields(model: Any) -> frozenset[str]:
+    return frozenset(name for name, field in model.model_fields.items() if field.exclude)
+
+
+def _escape(key: object) -> str:
+    return str(key).replace("~", "~0").replace("/", "~1")
+
+
+def restore(plain: Any, types: Types) -> Any:
+    """Return the value that `flatten` took apart. A part that does not fit its class stays plain."""
+    classes = {path: name for name, paths in types for path in paths}
+
+    def build(value: Any, path: str) -> Any:
+        if type(value) is dict:
+            value = {key: build(part, f"{path}/{_escape(key)}") for key, part in value.items()}
+        elif type(value) is list:
+            value = [build(part, f"{path}/{index}") for index, part in enumerate(value)]
+        if path in classes:
+            with suppress(Exception):  # an eval case may have been edited, or the class changed
+                return _construct(classes[path], value)
+        return value
+
+    return build(plain, "") if classes else plain
+
+
+def _construct(name: str, parts: Any) -> Any:
+    if name == _NUMBERED:
+        return {int(key): part for key, part in parts.items()}
+    cls = _find_class(name)
+    if cls in _SCALARS:
+        return _SCALARS[cls][1](parts)
+    if cls in _COLLECTIONS or issubclass(cls, Enum):
+        return cls(parts)
+    if issubclass(cls, tuple):
+        return tuple.__new__(cls, parts)
+    if _is_model(cls):
+        return cls.model_construct(**parts)
+    if control_flow_status(cls.__name__) and issubclass(cls, Exception):
+        instance = Exception.__new__(cls)
+    elif is_dataclass(cls) or cls.__module__ in _SLOTTED:
+        instance = object.__new__(cls)
+    else:
+        return parts
+    for field, part in parts.items():
+        object.__setattr__(instance, field, part)
+    return instance
+
+
+@cache
+def _find_class(name: str) -> Any:
+    """Find a loaded class. One that was recorded in a script's `__main__` is in another module now."""
+    home, _, qualified = name.partition(":")
+    first, *rest = qualified.partition("[")[0].split(".")
+    modules = [sys.modules[home]] if home in sys.modules and home != "__main__" else []
+    for module in [*modules, *reversed(sys.modules.copy().values())]:
+        found = getattr(module, "__dict__", {}).get(first)
+        if isinstance(found, type) and (module in modules or found.__module__ == module.__name__):
+            for inner in rest:
+                found = vars(found)[inner]
+            return found
+    raise LookupError(name)

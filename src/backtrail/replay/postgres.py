@@ -1,0 +1,110 @@
+"""Makes psycopg connect at first use, and not when a connection or pool is opened.
+
+Applications open these on import or at start-up, for a checkpointer or for their tools. A replay uses
+neither, and the sandbox would refuse the connection and so stop the import. Live reads do connect.
+"""
+
+import os
+from collections.abc import Callable
+from functools import partial
+from types import ModuleType
+from typing import Any, Self
+
+from wrapt import register_post_import_hook
+
+from backtrail.integrations.patching import as_result_of, patch, patch_methods
+
+Function = Callable[..., Any]
+
+
+def defer_connections() -> None:
+    register_post_import_hook(_patch_psycopg, "psycopg")
+    register_post_import_hook(_patch_pools, "psycopg_pool")
+
+
+class _DeferredConnection:
+    def __init__(self, connect: Callable[[], Any]) -> None:
+        vars(self).update(_connect=connect, _settings={}, _opened={})
+
+    def _open(self) -> Any:
+        """Connect once in each process, since every live read has its own."""
+        if os.getpid() not in self._opened:
+            self._opened[os.getpid()] = connection = self._connect()
+            for name, value in self._settings.items():
+                setattr(connection, name, value)
+        return self._opened[os.getpid()]
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._open(), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self._settings[name] = value
+        if connection := self._opened.get(os.getpid()):
+            setattr(connection, name, value)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if connection := self._opened.pop(os.getpid(), None):
+            connection.__exit__(*error)
+
+    def close(self) -> Any:
+        if connection := self._opened.pop(os.getpid(), None):
+            connection.close()
+
+
+class _DeferredAsyncConnection(_DeferredConnection):
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        if connection := self._opened.pop(os.getpid(), None):
+            await connection.__aexit__(*error)
+
+    async def close(self) -> None:
+        if connection := self._opened.pop(os.getpid(), None):
+            await connection.close()
+
+
+def _patch_psycopg(psycopg: Any) -> None:
+    connect = psycopg.Connection.connect
+
+    def open_async(cls: Any, conninfo: str, options: dict[str, Any]) -> Any:
+        """Connect without awaiting, which `cursor()` cannot, and give the link to an async connection."""
+        factories = {name: options.pop(name) for name in ("row_factory", "cursor_factory") if name in options}
+        plain = connect(conninfo, **options)
+        connection = cls(plain.pgconn)
+        connection._autocommit, connection._plain = plain.autocommit, plain
+        for name, factory in factories.items():
+            setattr(connection, name, factory or getattr(connection, name))
+        return connection
+
+    async def defer_async(_: Function, cls: Any, conninfo: str = "", **options: Any) -> Any:
+        return _DeferredAsyncConnection(lambda: open_async(cls, conninfo, options.copy()))
+
+    def defer(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+        return _DeferredConnection(partial(original, *args, **kwargs))
+
+    patch(psycopg.Connection, "connect", defer)
+    patch(psycopg.AsyncConnection, "connect", defer_async)
+    psycopg.connect = psycopg.Connection.connect
+
+
+def _patch_pools(pools: ModuleType) -> None:
+    """Give each borrower a connection of its own, so that a pool needs no background workers."""
+    for pool in (pools.ConnectionPool, pools.AsyncConnectionPool):
+        idle = dict.fromkeys(("_open", "open", "wait", "check", "close"), _do_nothing)
+        patch_methods(pool, idle | {"getconn": _borrow, "putconn": _give_back})
+
+
+def _do_nothing(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    return as_result_of(original, None)
+
+
+def _borrow(original: Function, pool: Any, /, timeout: float | None = None) -> Any:
+    return pool.connection_class.connect(pool.conninfo, **(pool.kwargs or {}))
+
+
+def _give_back(original: Function, pool: Any, /, conn: Any) -> Any:
+    return conn.close()

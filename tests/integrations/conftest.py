@@ -1,0 +1,94 @@
+"""Runs applications as their users do: record, replay without the model, and make and run eval cases."""
+
+import shutil
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from backtrail.api.audit import audit_list
+from backtrail.api.runs import runs, show
+from backtrail.evals.adding import prepare, write
+from backtrail.replay.recording import Experiment
+from backtrail.replay.replaying import replay
+from backtrail.workspace import Workspace
+from tests.conftest import ROOT
+from tests.model_server import ModelServer
+
+
+class Project:
+    """The working folder, with an `app.py` whose model is on loopback."""
+
+    def __init__(self, model, cli):
+        self.model, self._cli = model, cli
+
+    def copy_example(self, name):
+        shutil.copytree(ROOT / "examples" / name, ".", dirs_exist_ok=True)
+
+    def write(self, source, **effects):
+        Path("app.py").write_text(textwrap.dedent(source))
+        tools = "".join(f'{name} = "{effect}"\n' for name, effect in effects.items())
+        Path("backtrail.toml").write_text(f'[agents]\nagent = "app:agent"\n[tools]\n{tools}')
+
+    def python(self, *arguments):
+        done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, timeout=120)
+        assert done.returncode == 0 and "Backtrail" not in done.stderr, done.stderr
+        return done.stdout
+
+    def runs(self):
+        """Return the recorded runs, oldest first."""
+        with Workspace() as workspace:
+            found = [run.summary for run in reversed(runs(workspace))]
+        return [run for run in found if not run.replay_of]
+
+    def spans(self, run, kind):
+        with Workspace() as workspace:
+            return [span for span in show(workspace, run.id).spans if span.kind == kind]
+
+    def answer(self, run):
+        return self.spans(run, "run")[0].output.preview
+
+    def calls(self, run):
+        return [(span.name, span.status) for span in self.spans(run, "tool")]
+
+    def audit(self):
+        """Return each audited call's tool and outcome, oldest first. Each must be audited beforehand."""
+        with Workspace() as workspace:
+            calls = audit_list(workspace)[::-1]
+        assert [call.tool for call in calls if call.after_the_fact and call.outcome != "paused"] == []
+        return [(call.tool, call.outcome) for call in calls]
+
+    def replay(self, run, **experiment):
+        with Workspace() as workspace:
+            return replay(workspace, run.id, Experiment(**experiment))
+
+    def assert_replays(self, *chosen):
+        asked = len(self.model.requests)
+        for run in chosen:
+            result = self.replay(run)
+            assert (result.result, result.refusals, result.notes) == ("same", [], []), result
+        assert len(self.model.requests) == asked
+
+    def assert_cases_pass(self, chosen):
+        """Each case must also send the model the very requests that were recorded."""
+        with Workspace() as workspace:
+            for run in chosen:
+                write(prepare(workspace, run.id, Path("evals")))
+        done = self._cli("eval", "run", "--json", status=None)
+        cases = done["cases"]
+        assert [(case["passed"], case["notes"]) for case in cases] == [(True, [])] * len(chosen), cases
+
+
+@pytest.fixture
+def project(cli, monkeypatch):
+    with ModelServer() as model:
+        monkeypatch.setenv("OPENAI_BASE_URL", model.url)
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", model.origin)
+        for key in ("OPENAI_API_KEY", "ANTHROPIC_API_KEY"):
+            monkeypatch.setenv(key, "test")
+        monkeypatch.setenv("LANGSMITH_TRACING", "false")
+        monkeypatch.setenv("OPENAI_AGENTS_DISABLE_TRACING", "1")
+        monkeypatch.setenv("FASTMCP_CHECK_FOR_UPDATES", "off")
+        yield Project(model, cli)

@@ -1,0 +1,182 @@
+"""The applications in examples/, which have only `instrument()` and `@backtrail.run`."""
+
+import json
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx
+import psycopg
+import pytest
+
+from backtrail.api.vault import reveal
+from tests.model_server import Say
+
+EMAIL = "jan.kowalski@example.com"
+
+
+@contextmanager
+def serving(*arguments):
+    """Run a server whose last argument is its port, and yield its URL."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    with subprocess.Popen([sys.executable, *arguments, str(port)]) as server:
+        try:
+            while True:
+                assert server.poll() is None
+                with socket.socket() as probe:
+                    if probe.connect_ex(("127.0.0.1", port)) == 0:
+                        break
+                time.sleep(0.05)
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            server.terminate()
+
+
+def test_langgraph_under_fastapi_with_postgres(project, postgres, monkeypatch, stored_bytes, request):
+    project.copy_example("langgraph_service")
+    monkeypatch.setenv("DATABASE_URL", postgres)
+    database = psycopg.connect(postgres, autocommit=True)
+    request.addfinalizer(database.close)
+    database.execute(Path("schema.sql").read_text())
+    project.model.script = [
+        Say(calls=[("order_status", {"order": 7})]),
+        "It was delivered on Monday.",
+        Say(calls=[("refund_order", {"order": 7})]),
+        "Your refund is on its way.",
+        f"We will write to {EMAIL}.",
+    ]
+    messages = [
+        {"text": f"I am Jan Kowalski, {EMAIL}. Was my order 7 delivered?"},
+        {"text": "Please refund it."},
+        {"approve": True},
+        {"text": "How will I know?"},
+    ]
+    with serving("-m", "uvicorn", "app:app", "--log-level=warning", "--port") as url:
+        for message in messages:
+            sent = message | {"thread": "thread-1", "user": EMAIL}
+            assert "data: " in httpx.post(f"{url}/chat", json=sent, timeout=60).text
+
+    recorded = first, paused, resumed, last = project.runs()
+    assert [project.answer(run) for run in recorded[:3]] == [
+        "It was delivered on Monday.",
+        "Refund order 7?",
+        "Your refund is on its way.",
+    ]
+    figures = [(run.stop, run.turns, run.tool_errors, run.irreversible) for run in recorded]
+    assert figures == [
+        ("answered", 2, 0, 0),
+        ("answered", 1, 0, 0),
+        ("answered", 1, 0, 1),
+        ("answered", 1, 0, 0),
+    ]
+    assert {(run.session, run.user) for run in recorded} == {("thread-1", first.user)} and first.user
+    assert project.calls(paused) == [("PolicySearch", "ok"), ("refund_order", "paused")]
+    assert project.audit() == [("refund_order", "paused"), ("refund_order", "ok")]
+    search = project.spans(first, "tool")[0]
+    [whole] = reveal(request.getfixturevalue("workspace"), first.id, search.id)
+    assert (search.effect, whole.input) == ("read", {"query": messages[0]["text"]})
+    best = whole.output[0]
+    assert (best["id"], best["source"], best["text"][:9]) == ("refunds", "policies/refunds.md", "We refund")
+    assert best["score"] > whole.output[1]["score"]
+    assert EMAIL.encode() not in stored_bytes()
+
+    rows = "SELECT (SELECT count(*) FROM checkpoints), (SELECT count(*) FROM refunds)"
+    before = database.execute(rows).fetchone()
+    project.assert_replays(paused, resumed, last)
+    project.assert_cases_pass(recorded)
+    database.execute("UPDATE orders SET status = 'lost'")
+    assert project.replay(first, live_reads=True).causes == ["data"]
+    assert database.execute(rows).fetchone() == before and before[1] == 1
+    assert not any(EMAIL in case.read_text() for case in Path("evals").glob("*.yaml"))
+
+
+def test_pydantic_ai_with_a_message_history(project):
+    project.copy_example("pydantic_ai_chat")
+    project.model.script = [
+        Say(calls=[("count_copies", {"title": "solaris"}), ("count_copies", {"name": "Solaris"})]),
+        "Do you mean Solaris?",
+        Say(calls=[("count_copies", {"title": "Solaris"})]),
+        "We have two.",
+        Say(calls=[("reserve_book", {"title": "Solaris"})]),
+        "It is reserved.",
+    ]
+    for question in (f"I am {EMAIL}. Is solaris in?", "Yes.", "Reserve it."):
+        project.python("app.py", question)
+
+    recorded = first, _, third = project.runs()
+    assert sorted(project.calls(first)) == [("count_copies", "error"), ("count_copies", "rejected")]
+    assert (project.answer(third), third.turns, third.writes) == ("It is reserved.", 2, 1)
+    assert project.audit() == [("reserve_book", "ok")]
+    project.assert_replays(first, third)
+    Path("history.json").unlink()
+    project.assert_cases_pass(recorded)
+    assert Path("reservations.txt").read_text() == "Solaris\n"
+
+
+@pytest.mark.parametrize("api", ["responses", "chat_completions"])
+def test_openai_agents_with_handoffs_streams_and_a_session(project, monkeypatch, api):
+    project.copy_example("openai_agents_triage")
+    monkeypatch.setenv("OPENAI_API", api)
+    hand_off = Say(calls=[("transfer_to_billing", {})])
+    cancel = [("cancel_invoice", {"invoice": "FV-9"}), ("cancel_invoice", {"number": 1})]
+    project.model.script = [
+        "Hello, how can I help?",
+        *(hand_off, Say(calls=[("open_invoices", {})]), "You owe 169.90."),
+        *(
+            hand_off,
+            Say(calls=cancel),
+            Say(calls=[("cancel_invoice", {"invoice": "FV-1"})]),
+            "It is cancelled.",
+        ),
+    ]
+    questions = [f"Hello, I am {EMAIL}.", "What do I owe?", "Cancel the first."]
+    ask = f"[text for each in {questions} async for text in app.front_desk('anna', each)]"
+    project.python("-c", f"import app, asyncio\nasync def ask(): {ask}\nasyncio.run(ask())")
+
+    recorded = _, second, third = project.runs()
+    assert project.calls(second) == [("transfer_to_billing", "ok"), ("open_invoices", "ok")]
+    assert (project.answer(third), third.session, third.turns, third.tool_calls) == (
+        "It is cancelled.",
+        "anna",
+        4,
+        4,
+    )
+    assert sorted(outcome for _, outcome in project.audit()) == ["error", "ok", "rejected"]
+    stored = Path("sessions.db").read_bytes()
+    project.assert_replays(third)
+    project.assert_cases_pass(recorded)
+    assert (Path("cancelled.txt").read_text(), Path("sessions.db").read_bytes()) == ("FV-1\n", stored)
+
+
+@pytest.mark.parametrize("transport", ["stdio", "http"])
+def test_tools_from_an_mcp_server(project, monkeypatch, transport):
+    project.copy_example("mcp_assistant")
+    project.model.script = [
+        Say(calls=[("add_note", {"title": "to buy", "text": "milk"})]),
+        Say(calls=[("add_note", {"title": "shopping", "text": "milk"}), ("list_notes", {})]),
+        "Noted.",
+    ]
+    if transport == "stdio":
+        project.python("app.py", "We need milk.")
+    else:
+        with serving("server.py") as url:
+            monkeypatch.setenv("NOTES_URL", f"{url}/mcp")
+            project.python("app.py", "We need milk.")
+
+    [run] = project.runs()
+    assert project.calls(run) == [("add_note", "rejected"), ("add_note", "ok"), ("list_notes", "ok")]
+    assert [span.effect for span in project.spans(run, "tool")] == ["write", "write", "read"]
+    assert project.audit() == [("add_note", "rejected"), ("add_note", "ok")]
+    assert json.dumps(project.model.requests[1]).count("A title is one word") == 1
+    if transport == "stdio":
+        Path("notes/shopping").write_text("bread")
+        assert project.replay(run, live_reads=True).changed_data == ["list_notes()"]
+        assert Path("notes/shopping").read_text() == "bread"
+    Path("server.py").unlink()
+    project.assert_replays(run)
+    project.assert_cases_pass([run])
