@@ -37,6 +37,9 @@ class Collected(list):
 
     write = list.append
 
+    def known_records(self, runs, sessions, have):
+        return []
+
     def holds(self, run, sealed_id):
         return True
 

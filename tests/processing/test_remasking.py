@@ -150,6 +150,7 @@ def test_a_server_that_was_down_and_cannot_open_the_vault(tmp_path):
         host.pipeline.write([mention(FIRST)])
         host.pipeline.write([detection(FIRST)])
         assert not host.deliver(0.1)
+        assert not leaks(readable_bytes(tmp_path))
         with server, server.workspace() as served:
             assert host.deliver(30)
             assert not leaks(readable_bytes(tmp_path))

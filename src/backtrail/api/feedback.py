@@ -7,11 +7,11 @@ from statistics import median
 
 from msgspec import Struct, structs
 
+from backtrail.api.known_values import known_to
 from backtrail.api.registry import operation
 from backtrail.api.runs import find_run
 from backtrail.errors import BacktrailError, TooLarge
 from backtrail.metrics.totals import Totals, grouped, ranked
-from backtrail.privacy.known_values import KnownValues
 from backtrail.sdk.feedback import new_report, whole_id
 from backtrail.store.interface import RunScope
 from backtrail.trace.counters import Signal
@@ -77,7 +77,7 @@ def add_feedback(
 def add_by_link(workspace: Workspace, run: str, verdict: str, comment: str | None) -> None:
     """Add a report from a link. A repeat adds nothing, and a comment joins the press before it."""
     report = new_report(run, verdict, comment)
-    masked = report.comment and workspace.masker.text(report.comment, KnownValues())[0]
+    masked = report.comment and workspace.masker.text(report.comment, known_to(workspace, run))[0]
     with editing:
         alike = [old for old in workspace.store.feedback(run) if old.verdict == report.verdict]
         waiting = [old for old in alike if not old.triaged_at]

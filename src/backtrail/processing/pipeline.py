@@ -20,11 +20,11 @@ from backtrail.processing.known_records import RecordCipher
 from backtrail.processing.parsed_spans import ParsedSpan, read_object
 from backtrail.processing.parsed_values import ValueParser
 from backtrail.processing.pricing import Pricing
+from backtrail.processing.remasking import QueueingSink, correct_sent
 from backtrail.processing.spans import mask_info, mask_span
 from backtrail.processing.state import RunState, RunStates
-from backtrail.processing.stored_text import StoredText
 from backtrail.processing.values import ValueRedactor
-from backtrail.processing.vault import Vault, corrected_entries
+from backtrail.processing.vault import Vault
 from backtrail.settings import Settings
 from backtrail.store.interface import Batch, MaskingSink, RunPart
 from backtrail.store.known import Scopes
@@ -57,6 +57,7 @@ class Pipeline:
         self._keys = keys
         self._masker = masker
         self._sink = sink
+        self._outbox = sink if isinstance(sink, QueueingSink) else None
         self._pricing = Pricing(settings)
         self._parser = ValueParser(keys.hash_secret, masker)
         self.auditor = Auditor(keys, masker, journal, self._parser)
@@ -115,9 +116,8 @@ class Pipeline:
 
     def _is_shared(self, state: RunState, spans: list[RawSpan]) -> bool:
         """Return whether another process may have stored known values for this run."""
-        if state.session or state.recorded_as is not None:
-            return bool(state.session)
-        return not any(raw.parent is None and _is_after(raw.started_at, self._started_at) for raw in spans)
+        began_here = any(raw.parent is None and _is_after(raw.started_at, self._started_at) for raw in spans)
+        return bool(state.session) or (state.recorded_as is None and not began_here)
 
     def _load_known(self, states: Mapping[str, RunState]) -> None:
         sessions = {run: self._cipher.session(state.session) for run, state in states.items()}
@@ -157,11 +157,10 @@ class Pipeline:
         elif state.recorded_as != session:
             batch.known.append(self._cipher.seal(part.id, session, None))
         state.recorded_as = session
-        if self._settings.url:  # a server may lack the key to correct sealed values itself
-            if record and record.holds == "withheld":
-                withhold = StoredText(self._masker, scope.known).withhold
-                batch.resealed += corrected_entries(scope.held, self._keys, withhold)
-            scope.hold(part.sealed)
+        if self._outbox:
+            if record and scope.runs:
+                batch.resealed += correct_sent(scope, record, self._outbox, self._masker, self._keys)
+            scope.hold(part)
 
     def _roll_back_caches(self, states: Iterable[RunState]) -> None:
         """Clear the deduplication caches after a failed write, so the next batch stores the values again."""

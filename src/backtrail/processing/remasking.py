@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 from msgspec import structs
 
@@ -19,10 +19,11 @@ from backtrail.audit.terms import handle_terms
 from backtrail.errors import BacktrailError, StoreUnavailable
 from backtrail.privacy.known_values import KnownValues
 from backtrail.processing.known_records import RecordCipher
+from backtrail.processing.state import Scope
 from backtrail.processing.stored_text import StoredText
 from backtrail.processing.vault import corrected_entries
 from backtrail.store.codec import compress, decompress
-from backtrail.store.interface import Batch, KnownRecord, RemaskTask, Store
+from backtrail.store.interface import Batch, KnownRecord, RemaskTask, RunPart, Sealed, Store
 from backtrail.store.known import Scopes, load_records, records_in_scope, tasks_after
 from backtrail.trace.values import decode, encode
 
@@ -34,6 +35,13 @@ _DELAY_S, _LONGEST_DELAY_S = 3.0, 30.0
 _SHARE_OF_TIME = 0.1  # that passes may take while nobody waits for them
 _MOST_CREDIT_S = 1.0
 _TASKS_AT_ONCE = 100
+
+
+@runtime_checkable
+class QueueingSink(Protocol):
+    """A sink where batches wait on this host for a server."""
+
+    def edit_waiting(self, runs: Collection[str], edit: Callable[[Batch], Batch]) -> None: ...
 
 
 class Remasker:
@@ -152,7 +160,7 @@ class Remasker:
 
     def _remask_comments(self, editors: Mapping[str, StoredText]) -> None:
         reports = self._store.known.commented(editors)
-        masked = (structs.replace(r, comment=editors[r.run].record(r.comment)[0]) for r in reports)
+        masked = (editors[report.run].feedback(report) for report in reports)
         if changed := [report for report in masked if report not in reports]:
             self._store.write(Batch(feedback=changed))
 
@@ -168,3 +176,31 @@ class Remasker:
                 if (withheld := editor.withhold(arguments)) != arguments:
                     entry = structs.replace(entry, sealed=self._keys.sealer("audit").seal(compress(withheld)))
         return entry
+
+
+def correct_sent(
+    scope: Scope, record: KnownRecord, outbox: QueueingSink, masker: "Masker", keys: "Keys"
+) -> list[Sealed]:
+    """Do on an agent's host what its server cannot, now that the scope has the new values in `record`.
+
+    Masks the batches that still wait in the outbox. Returns corrected vault entries to send, because the
+    server may lack the key to open the old ones.
+    """
+    editor = StoredText(masker, scope.known)
+    resealed = (
+        list(corrected_entries(scope.sealed, keys, editor.withhold)) if record.holds == "withheld" else []
+    )
+    corrected = {(entry.run, entry.id): entry for entry in resealed}
+
+    def edit_part(part: RunPart) -> RunPart:
+        spans, handles = editor.spans(part.spans) or (part.spans, set())
+        sealed = [corrected.get((entry.run, entry.id), entry) for entry in part.sealed]
+        return structs.replace(part, spans=spans, sealed=sealed, mentions=[*part.mentions, *handles])
+
+    def edit(batch: Batch) -> Batch:
+        parts = [edit_part(part) if part.id in scope.runs else part for part in batch.runs]
+        reports = [editor.feedback(each) if each.run in scope.runs else each for each in batch.feedback]
+        return structs.replace(batch, runs=parts, feedback=reports)
+
+    outbox.edit_waiting(scope.runs, edit)
+    return resealed

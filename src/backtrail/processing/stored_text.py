@@ -11,7 +11,7 @@ from msgspec.inspect import LiteralType, StructType, UnionType, type_info
 from backtrail.privacy.known_values import KnownValues
 from backtrail.privacy.masker import Masker
 from backtrail.privacy.normalized_text import NormalizedText, quoted
-from backtrail.trace.records import PREVIEW_CHARS, Source, Span
+from backtrail.trace.records import PREVIEW_CHARS, Feedback, Source, Span
 from backtrail.trace.values import decode
 
 T = TypeVar("T")
@@ -36,6 +36,9 @@ class StoredText:
             return None
         # A figure that was part of a value is no longer in the text, and must not stay as its source.
         return self._masked(masked), handles
+
+    def feedback(self, report: Feedback) -> Feedback:
+        return structs.replace(report, comment=self._masked(report.comment))
 
     def record(self, record: T) -> tuple[T, set[str]]:
         """Return a copy with every text in it masked, and the handles of its new pseudonyms."""

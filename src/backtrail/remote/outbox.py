@@ -4,12 +4,13 @@ import math
 import os
 import time
 from collections import Counter, OrderedDict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 from msgspec import DecodeError, json
 from msgspec.structs import replace
 
+from backtrail.cache import LRUCache
 from backtrail.errors import BacktrailError
 from backtrail.remote.client import ServerClient
 from backtrail.remote.queue import OutboxQueue
@@ -20,6 +21,7 @@ from backtrail.store.sqlite.audit import Journal
 
 _BASE_SECONDS = 3600  # the server may age or forget an older entry without our knowing
 _MAX_BASES = 20_000
+_RUNS, _BATCHES_OF_A_RUN = 20_000, 50  # that can be edited while they wait
 _LOAD_SECONDS, _LOAD_PAUSE_SECONDS = 1.0, 10.0
 
 
@@ -32,6 +34,7 @@ class Outbox:
         self._bases: OrderedDict[tuple[str, str], float] = OrderedDict()
         self._restarts = 0
         self._senders: dict[int, Sender] = {}
+        self._chunks_of: LRUCache[str, tuple[range, ...]] = LRUCache(_RUNS)
         self._next_load = -math.inf
         self._unconfirmed = False  # whether the server may have text of ours to mask again
 
@@ -45,13 +48,20 @@ class Outbox:
 
     def write(self, batch: Batch) -> None:
         kept, given_up = shed(batch, self._queue.used_bytes() / self._cap_bytes)
-        self._queue.put(replace(kept, losses={}), given_up + Counter(batch.losses))
+        chunks = self._queue.put(replace(kept, losses={}), given_up + Counter(batch.losses))
+        for run in {*(part.id for part in kept.runs), *(report.run for report in kept.feedback)}:
+            self._chunks_of.put(run, (*(self._chunks_of.peek(run) or ())[-_BATCHES_OF_A_RUN:], chunks))
         queued_at = time.monotonic()
         self._bases.update({(entry.run, entry.id): queued_at for part in kept.runs for entry in part.sealed})
         while len(self._bases) > _MAX_BASES:
             self._bases.popitem(last=False)
         self._unconfirmed = True
         self._sender.nudge()
+
+    def edit_waiting(self, runs: Collection[str], edit: Callable[[Batch], Batch]) -> None:
+        """Edit the batches of these runs that this process has queued and the server has yet to take."""
+        if ids := {each for run in runs for chunks in self._chunks_of.peek(run) or () for each in chunks}:
+            self._queue.edit(ids, edit)
 
     def holds(self, run: str, sealed_id: str) -> bool:
         if self._restarts != (restarts := self._queue.restarts()):
@@ -91,7 +101,7 @@ class Outbox:
         if self._unconfirmed:
             self._unconfirmed = False
             try:
-                self._queue.clear_sent()
+                self._queue.truncate_log()
                 self._call("finish_masking", {}, min(max(deadline - time.monotonic(), 1), REPLY_SECONDS))
             except BacktrailError:
                 self._unconfirmed = True

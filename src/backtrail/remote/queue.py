@@ -2,13 +2,13 @@
 
 import os
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from msgspec import Struct
 
-from backtrail.remote.wire import CHUNK_BYTES, UploadBatch, UploadChunk, split_batch
+from backtrail.remote.wire import CHUNK_BYTES, UploadBatch, UploadChunk, edited_chunk, split_batch
 from backtrail.store.interface import Batch
 from backtrail.store.sqlite.database import Connection, SQLiteDatabase
 
@@ -63,11 +63,23 @@ class OutboxQueue:
             pages = connection.pragma("page_count") - connection.pragma("freelist_count")
             return int(pages * connection.pragma("page_size"))
 
-    def put(self, batch: Batch, losses: Mapping[str, int]) -> None:
+    def put(self, batch: Batch, losses: Mapping[str, int]) -> range:
+        """Queue a batch, and return the ids of its chunks."""
         parts = list(split_batch(batch)) if batch.runs or batch.feedback or batch.known else []
         with self._database.write() as connection:
             _insert(connection, parts)
+            end = connection.last_insert_rowid() + 1
             connection.executemany(_LOSE, losses.items())
+        return range(end - len(parts), end)
+
+    def edit(self, ids: Iterable[int], edit: Callable[[Batch], Batch]) -> None:
+        """Edit those of these chunks that are still waiting, and remove their old bytes from the disk."""
+        with self._database.read() as connection:
+            rows = connection.executemany("SELECT id, frame FROM pieces WHERE id = ?", zip(ids))
+            edited = [(new.frame, new.size, row[0]) for row in rows if (new := edited_chunk(row[1], edit))]
+        if edited:
+            self._change("UPDATE pieces SET frame = ?, size = ? WHERE id = ?", edited)
+            self.truncate_log()
 
     def queue_losses(self) -> None:
         if self._scalar("SELECT count(*) FROM losses"):
@@ -135,8 +147,8 @@ class OutboxQueue:
         elif self._scalar("SELECT count(*) FROM trouble"):
             self._change("DELETE FROM trouble", [()])
 
-    def clear_sent(self) -> None:
-        """Remove the last bytes of sent batches, which may hold a value that was masked only later."""
+    def truncate_log(self) -> None:
+        """Remove the last bytes of old chunks, which may hold a value that was masked only later."""
         self._database.truncate_log()
 
     def shrink(self) -> None:

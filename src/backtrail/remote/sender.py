@@ -126,7 +126,7 @@ class Sender:
         self._queue.shrink()
         if self._progress_at > self._cleared_at and time.monotonic() > self._cleared_at + CLEAR_SECONDS:
             self._cleared_at = time.monotonic()
-            self._queue.clear_sent()
+            self._queue.truncate_log()
 
     def _send_audit(self, chained: list[entries.ChainEntry]) -> None:
         for frame in audit_frames(chained):

@@ -4,7 +4,7 @@ A batch is a line of JSON in a zstd frame, so batches are joined by concatenatio
 """
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import msgspec
@@ -77,6 +77,15 @@ def split_batch(batch: Batch) -> Iterator[UploadChunk]:
         yield from split_batch(Batch(halves[1], key_ids=batch.key_ids))
     else:
         yield UploadChunk(_pack(line), len(line), sum(len(part.spans) for part in batch.runs))
+
+
+def edited_chunk(frame: bytes, edit: Callable[[Batch], Batch]) -> UploadChunk | None:
+    """Return a chunk with its batch edited, or None if nothing changes."""
+    batch = msgspec.json.decode(zstandard.decompress(frame), type=UploadBatch)
+    if (edited := edit(batch)) == batch:
+        return None
+    line = msgspec.json.encode(edited) + b"\n"
+    return UploadChunk(_pack(line), len(line), sum(len(part.spans) for part in edited.runs))
 
 
 def _halves(parts: list[RunPart]) -> tuple[list[RunPart], list[RunPart]] | None:

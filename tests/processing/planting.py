@@ -1,0 +1,147 @@
+"""An agent that follows a plan: it mentions private values in passing, and shows elsewhere what they are."""
+
+import contextlib
+import json
+import multiprocessing
+import sys
+import time
+
+import backtrail
+
+
+@backtrail.tool(effect="read", mask=["diagnosis"])
+def look_up(**arguments):
+    return STATE.pop("reply", "ok")
+
+
+@backtrail.tool(effect="irreversible")
+def send(body):
+    return STATE.pop("reply", "sent")
+
+
+@backtrail.tool(effect="read", confidential=True)
+def memo():
+    return STATE.pop("reply")
+
+
+@backtrail.tool(effect="read")
+def fail():
+    raise STATE.pop("error")
+
+
+@backtrail.model
+def ask(messages):
+    time.sleep(STATE.pop("seconds", 0))
+    return STATE.pop("reply", "ok")
+
+
+@backtrail.model
+def stream(messages):
+    yield from STATE.pop("chunks")
+
+
+STATE = {}
+
+
+def pieces(text):
+    return [text[at : at + 3] for at in range(0, len(text), 3)]
+
+
+def replying(call, reply, *arguments, **state):
+    STATE.update(reply=reply, **state)
+    call(*arguments)
+
+
+def failing(error):
+    STATE["error"] = error
+    with contextlib.suppress(type(error)):
+        fail()
+
+
+def streaming(chunks):
+    STATE["chunks"] = chunks
+    list(stream([]))
+
+
+def in_a_step(name):
+    with backtrail.step(name):
+        pass
+
+
+def in_a_child(text):
+    child = multiprocessing.get_context("fork").Process(target=lambda: look_up(query=text))
+    child.start()
+    child.join()
+
+
+def with_history(text):
+    history = STATE.setdefault("history", [{"role": "system", "content": "Be brief."}])
+    history.append({"role": "user", "content": text})
+    ask(list(history))
+    history.append({"role": "assistant", "content": "ok"})
+
+
+def asking_for_a_tool(text):
+    call = {
+        "id": "c1",
+        "type": "function",
+        "function": {"name": "find", "arguments": json.dumps({"q": text})},
+    }
+    replying(ask, {"role": "assistant", "content": None, "tool_calls": [call]}, [])
+
+
+MENTIONS = {
+    "prompt": with_history,
+    "reply": lambda text: replying(ask, text, []),
+    "tool call": asking_for_a_tool,
+    "argument": lambda text: look_up(query=text),
+    "result": lambda text: replying(look_up, {"found": [text]}),
+    "cut preview": lambda text: replying(look_up, "so " * 162 + text),
+    "long value": lambda text: replying(look_up, "so " * 4000 + text),
+    "write argument": send,
+    "write result": lambda text: replying(send, text, "hello"),
+    "error": lambda text: failing(ValueError(text)),
+    "rejection": lambda text: failing(backtrail.Rejected(text)),
+    "retry": backtrail.retry,
+    "note": lambda text: backtrail.note(**{f"seen{len(STATE.setdefault('notes', []))}": text}),
+    "score": lambda text: backtrail.score(text, 1),
+    "step": in_a_step,
+    "chunks": lambda text: streaming([{"response": piece} for piece in pieces(text)]),
+    "events": lambda text: streaming([f"data: {piece}\n\n" for piece in pieces(text)]),
+    "child": in_a_child,
+    "feedback": lambda text: backtrail.feedback(comment=text),
+}
+DETECTIONS = {
+    "name": [
+        lambda name: look_up(customer_name=name),
+        lambda name: replying(look_up, dict(zip(("first_name", "last_name"), name.split(), strict=True))),
+    ],
+    "password": [lambda word: look_up(password=word), lambda word: replying(look_up, {"api_key": word})],
+    "masked": [lambda text: look_up(diagnosis=text), lambda text: replying(look_up, {"diagnosis": text})],
+    "sensitive": [backtrail.sensitive],
+    "confidential": [lambda text: replying(memo, text)],
+}
+
+
+def serve(request):
+    """Each step is a mention, a detection, a slow model or a flush."""
+    STATE.clear()
+    with backtrail.run("planting", session=request["session"], tags={"about": request["tag"]}) as run:
+        run.input = request["question"]
+        for action, *details in request["steps"]:
+            if action == "mention":
+                MENTIONS[details[0]](details[1])
+            elif action == "detect":
+                DETECTIONS[details[0]][details[1]](details[2])
+            elif action == "wait":
+                replying(ask, "thinking", [], seconds=details[0])
+            else:
+                backtrail.flush()
+        run.output = request["answer"]
+    return run.id
+
+
+if __name__ == "__main__":
+    for line in sys.stdin:
+        run_id = serve(json.loads(line))
+        print(run_id if backtrail.flush(60) else "not flushed", flush=True)
