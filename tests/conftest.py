@@ -15,6 +15,7 @@ from hypothesis import settings
 import backtrail
 from backtrail.sdk import guard, runtime
 from backtrail.trace.times import now
+from backtrail.worker import launch
 from backtrail.workspace import Workspace
 from tests.postgres import _postgres_server, postgres  # noqa: F401
 from tests.serving import server, shared_server  # noqa: F401
@@ -46,6 +47,11 @@ def data_dir(tmp_path, monkeypatch):
         monkeypatch.delenv(name)
     monkeypatch.setenv("BACKTRAIL_DIR", str(tmp_path / "data"))
     monkeypatch.chdir(tmp_path)
+    # Processes that a test starts get the default. This one would spend most of its time starting workers.
+    real_reason = launch.reason_for_thread
+    monkeypatch.setattr(
+        launch, "reason_for_thread", lambda given: real_reason(given) if given.worker else "tests"
+    )
     swallowed = []
     monkeypatch.setattr(guard, "on_error", swallowed.append)
     runtime.reset()

@@ -4,10 +4,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from backtrail.errors import BacktrailError
-from backtrail.sdk.runtime import (  # at once, since only the main thread can watch for SIGTERM
-    configure,
-    flush,
-)
 
 if TYPE_CHECKING:
     from backtrail.api.connection import connect
@@ -20,10 +16,11 @@ if TYPE_CHECKING:
     from backtrail.sdk.limits import Limits
     from backtrail.sdk.prompts import prompt
     from backtrail.sdk.propagation import RunFilter, headers, idempotency_key
+    from backtrail.sdk.runtime import configure, flush
     from backtrail.sdk.scopes import Run, current, run, step
 
 # Each is loaded when first named: an agent uses few of them, and a command none.
-_HOMES = {
+_MODULES = {
     "api.connection": ("connect",),
     "sdk.calls": ("model", "tool"),
     "integrations.clients": ("wrap",),
@@ -34,6 +31,7 @@ _HOMES = {
     "sdk.propagation": ("RunFilter", "headers", "idempotency_key"),
     "sdk.exceptions": ("Braked", "Rejected"),
     "sdk.annotations": ("note", "reject", "retry", "run_id", "score", "sensitive", "stop", "usage"),
+    "sdk.runtime": ("configure", "flush"),
     "sdk.scopes": ("Run", "current", "run", "step"),
 }
 
@@ -47,9 +45,9 @@ __all__ = [
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        for home, names in _HOMES.items():
+        for module, names in _MODULES.items():
             if name in names:
-                globals()[name] = found = getattr(import_module(f"backtrail.{home}"), name)
+                globals()[name] = found = getattr(import_module(f"backtrail.{module}"), name)
                 return found
         raise AttributeError(f"module 'backtrail' has no attribute {name!r}")
 

@@ -1,4 +1,4 @@
-"""Settings: `configure()`, then `BACKTRAIL_*` variables, then `backtrail.toml`."""
+"""Loads the settings from `configure()`, then `BACKTRAIL_*` variables, then `backtrail.toml`."""
 
 import os
 import re
@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
-import platformdirs
 from msgspec import Meta, Struct
 
 from backtrail.errors import BacktrailError
+from backtrail.folders import default_folders
+from backtrail.log import warn_once
 
 FILE_NAME = "backtrail.toml"
 
@@ -22,11 +23,11 @@ Positive = Annotated[int, Meta(gt=0)]
 
 
 class Section(Struct, forbid_unknown_fields=True, frozen=True, kw_only=True):
-    """A misspelt key is an error: ignoring one under `[privacy]` would leak."""
+    """Refuses a misspelt key, because ignoring one under `[privacy]` would leak data."""
 
 
 class Price(Section, frozen=True):
-    """USD for a million tokens. Cache reads and writes cost as much as input unless given."""
+    """Gives prices in USD for a million tokens. Cache reads and writes cost as much as input unless given."""
 
     input: Amount
     output: Amount
@@ -58,7 +59,9 @@ class Privacy(Section, frozen=True):
             try:
                 re.compile(pattern)
             except re.error as error:
-                raise ValueError(f"the pattern {kind!r} is no regular expression: {error}") from error
+                raise ValueError(
+                    f"the pattern {kind!r} is not a valid regular expression: {error}"
+                ) from error
 
 
 class Alerts(Section, frozen=True):
@@ -106,6 +109,8 @@ class Settings(Section, frozen=True):
     version: str | None = None
     env: str | None = None
     disabled: bool = False
+    record_tests: bool = False
+    worker: Literal["process", "thread"] | None = None
     queue_mb: Positive = 384
     outbox_mb: Positive = 1024
     tools: dict[str, Literal["read", "write", "irreversible"]] = {}
@@ -117,7 +122,7 @@ class Settings(Section, frozen=True):
     auth: Auth | None = None
 
     def effect_of(self, tool: str) -> Literal["read", "write", "irreversible"] | None:
-        """The effect that `[tools]` gives: by exact name, else by the first pattern that fits."""
+        """Return the effect that `[tools]` gives a tool, by its name or the first matching pattern."""
         fitting = (effect for pattern, effect in self.tools.items() if fnmatchcase(tool, pattern))
         return self.tools.get(tool) or next(fitting, None)
 
@@ -126,21 +131,50 @@ _NO_VARIABLE = ("project", "tools", "agents", "prices", "retention", "privacy", 
 VARIABLES = {
     name: f"BACKTRAIL_{name.upper()}" for name in Settings.__struct_fields__ if name not in _NO_VARIABLE
 }
+_NEEDED_TO_RECORD = {"dir", "keys", "project", "store", "url", "token", "disabled", "tools", "privacy"}
 _SWITCH = {"yes": True, "on": True, "no": False, "off": False}
 
 
 def load_settings(overrides: Mapping[str, Any] | None = None) -> Settings:
+    """Return the settings. Raises `BacktrailError` if any is wrong."""
+    return _validate(_merge(overrides or {}, warn=False))
+
+
+def load_recording_settings(overrides: Mapping[str, Any], *, warn: bool = True) -> tuple[Settings, list[str]]:
+    """Return the settings for an agent, and the names of the wrong ones that it can record without.
+
+    Those are left at their defaults. A mistake in any other, or in `overrides`, raises `BacktrailError`.
+    """
+    merged, ignored = _merge(overrides, warn=warn), []
+    required = {name: merged[name] for name in ("dir", "keys", "project")}
+    for name in merged.keys() - overrides.keys() - _NEEDED_TO_RECORD:
+        try:
+            _validate(required | {name: merged[name]})
+        except BacktrailError as error:
+            from difflib import get_close_matches
+
+            meant = get_close_matches(name, Settings.__struct_fields__, 1, cutoff=0.8)
+            if not meant or meant[0] in _NEEDED_TO_RECORD:
+                raise
+            ignored += meant
+            del merged[name]
+            if warn:
+                warn_once(f"{error} Until then, runs are recorded without `{meant[0]}`.")
+    return _validate(merged), ignored
+
+
+def _merge(overrides: Mapping[str, Any], *, warn: bool) -> dict[str, Any]:
     here = Path.cwd()
     file = next((f for folder in (here, *here.parents) if (f := folder / FILE_NAME).is_file()), None)
     project = file.parent if file else here
     variables: dict[str, Any] = {
         name: text for name, variable in VARIABLES.items() if (text := os.environ.get(variable, "").strip())
     }
-    if switch := variables.get("disabled"):
-        variables["disabled"] = _SWITCH.get(switch.lower(), switch)
+    for name in variables.keys() & {"disabled", "record_tests"}:
+        variables[name] = _SWITCH.get(variables[name].lower(), variables[name])
 
     merged: dict[str, Any] = {"project": project}
-    for layer, base in ((_read(file) if file else {}, project), (variables, here), (overrides or {}, here)):
+    for layer, base in ((_read(file) if file else {}, project), (variables, here), (overrides, here)):
         for name, value in layer.items():
             if name in ("dir", "keys") and isinstance(value, str | os.PathLike):
                 merged[name] = base / Path(value).expanduser()
@@ -150,15 +184,18 @@ def load_settings(overrides: Mapping[str, Any] | None = None) -> Settings:
                 merged[name] = value
 
     # A container with one volume must not lose its keys, so they follow a folder that the user names.
-    named = merged.get("dir")
-    home = named if isinstance(named, Path) else platformdirs.user_config_path("backtrail")
-    merged = {"dir": platformdirs.user_data_path("backtrail"), "keys": home / "keys"} | merged
+    if isinstance(named := merged.get("dir"), Path):
+        return {"keys": named / "keys"} | merged
+    return default_folders(warn=warn and not merged.get("disabled")) | merged
+
+
+def _validate(merged: dict[str, Any]) -> Settings:
     try:
         return msgspec.convert(merged, Settings, strict=False, dec_hook=lambda kind, value: kind(value))
     except msgspec.ValidationError as error:
         raise BacktrailError(
-            f"A setting is wrong: {error}. Correct it in {file or FILE_NAME}, in its BACKTRAIL_ variable "
-            "or in configure(); docs/settings.md lists them all."
+            f"A setting is wrong: {error}. Correct it in {Path(merged['project'], FILE_NAME)}, in its "
+            "BACKTRAIL_ variable or in configure(); docs/settings.md lists them all."
         ) from error
 
 

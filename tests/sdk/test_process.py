@@ -25,6 +25,12 @@ def agent(number=0):
 """
 
 
+@pytest.fixture(autouse=True, params=["process", "thread"])
+def mode(request, data_dir, monkeypatch):
+    monkeypatch.setenv("BACKTRAIL_WORKER", request.param)
+    return request.param
+
+
 def agent_script(ending):
     return AGENT + textwrap.dedent(ending)
 
@@ -51,7 +57,7 @@ def test_finished_runs_are_stored_however_the_process_ends(script, workspace, en
     assert done.stderr == "" or done.stderr.endswith("division by zero\n")
 
 
-def test_forks_while_the_writer_works_store_each_run_once(script, workspace):
+def test_forks_while_the_worker_works_store_each_run_once(script, workspace):
     script(
         agent_script("""
         children = []
@@ -94,7 +100,7 @@ def test_a_killed_run_leaves_its_trail(script, workspace, death):
         agent_script(f"""
         @backtrail.tool
         def hang():
-            # Nothing is flushed: this only waits until the writer has had its turn.
+            # Nothing is flushed: this only waits until the worker has had its turn.
             while not [run for run in backtrail.connect().runs() if run.tool_calls == 2]:
                 time.sleep(0.1)
             {death}

@@ -1,4 +1,6 @@
-"""The writer's queue under pressure."""
+"""The SDK's queue under pressure."""
+
+from collections import Counter
 
 import pytest
 
@@ -6,57 +8,66 @@ from backtrail.sdk.queue import SpanQueue
 from backtrail.trace.raw import RawSpan
 from backtrail.trace.records import RunInfo
 from backtrail.trace.values import encode
+from backtrail.worker.protocol import HEADER, decode_frame
 
 
 def call(output=None, *, run="a" * 32, kind="tool", **fields):
     return RawSpan(run=run, id="b" * 16, kind=kind, name="t", output=encode(output), **fields)
 
 
-def drained(backlog):
-    return [span for batch in iter(backlog.take, []) for span in batch]
+def sent(queue, spans):
+    """Return the spans and the losses as the worker would receive them."""
+    queue.acknowledge(queue.last_number)
+    for span in spans:
+        queue.pending.append(span)
+        queue.pending_bytes += len(span.input or b"") + len(span.output)
+        if queue.pending_bytes > queue.frame_bytes:
+            queue.make_frame([])
+    queue.make_frame([])
+    queue.report_losses()
+    frames = [decode_frame(frame.message[HEADER.size :]) for frame in queue.frames]
+    losses = sum((Counter(frame.losses) for frame in frames), Counter())
+    return [span for frame in frames for span in frame.spans], losses
 
 
 def test_under_pressure_whole_values_go_first_then_previews_then_spans():
-    backlog = SpanQueue(200_000)
     reply = b'"%b"' % (b"word, " * 2000)
-    spans = [RawSpan(run="r", id="s", kind="tool", name="t", output=reply) for _ in range(200)]
-    kept = [span.output for span in spans if backlog.add(span)]
+    spans = [RawSpan(run="r", id="s", kind="tool", name="t", output=reply) for _ in range(400)]
+    received, losses = sent(SpanQueue(200_000), spans)
+    kept = [span.output for span in received]
     stages = [
         "whole" if type(value) is bytes else "preview" if value.preview else "figures" for value in kept
     ]
     assert list(dict.fromkeys(stages)) == ["whole", "preview", "figures"]
     assert {value.size for value in kept if type(value) is not bytes} == {len(reply)}
-    assert backlog.losses == {
+    assert losses == {
         "values_queue_full": stages.count("preview"),
         "previews_queue_full": stages.count("figures"),
-        "spans_queue_full": 200 - len(kept),
+        "spans_queue_full": 400 - len(kept),
     }
 
 
-def test_a_burst_of_chats_takes_the_room_of_their_new_messages_and_comes_out_whole():
-    backlog, chats, sent = SpanQueue(2_000_000), ([], []), []
+def test_a_burst_of_chats_takes_little_room_and_comes_out_whole():
+    queue, chats, inputs = SpanQueue(384 * 2**20), ([], []), []
     for turn in range(300):
         for number, chat in enumerate(chats):
             chat.append({"role": "user", "content": f"{number} {turn} " * 60})
-            sent.append(encode(chat[1:] if turn == 200 else chat))
-            backlog.add(call(kind="model", input=sent[-1]))
-    assert sum(map(len, sent)) > 30_000_000
-    assert ([span.input for span in drained(backlog)], backlog.losses) == (sent, {})
+            inputs.append(encode(chat[1:] if turn == 200 else chat))
+    received, losses = sent(queue, [call(kind="model", input=given) for given in inputs])
+    assert sum(map(len, inputs)) > 30_000_000 > 3_000_000 > queue.bytes
+    assert ([span.input for span in received], losses) == (inputs, {})
 
 
 def test_confidential_calls_stay_within_the_bound_and_what_follows_a_lost_one_keeps_no_values():
-    backlog, session = SpanQueue(100_000), RunInfo(session="s")
-    kept = sum(backlog.add(call("x" * 10_000, confidential=True, info=session)) for _ in range(50))
-    assert kept == len(drained(backlog)) == 10
-    for later in (call("quoted"), call("quoted", run="c" * 32, info=session)):
-        backlog.add(later)
-        assert (later.output.preview, later.output.not_kept) == ("", "pressure")
+    queue, session = SpanQueue(100_000), RunInfo(session="s")
+    assert len(sent(queue, [call("x" * 10_000, confidential=True, info=session) for _ in range(50)])[0]) == 10
+    later, _ = sent(queue, [call("quoted"), call("quoted", run="c" * 32, info=session)])
+    assert [(span.output.preview, span.output.not_kept) for span in later] == [("", "pressure")] * 2
 
 
-def test_a_value_given_up_shows_nothing_under_the_keys_that_a_tool_masks(workspace, stored_bytes):
-    backlog, span = SpanQueue(4000), call({"nick": "sneakyfox", "text": "word " * 1000}, mask=("nick",))
-    backlog.add(span)
-    workspace.pipeline.write(backlog.take())
+def test_a_dropped_value_shows_nothing_under_the_keys_that_a_tool_masks(workspace, stored_bytes):
+    [span], _ = sent(SpanQueue(4000), [call({"nick": "sneakyfox", "text": "word " * 1000}, mask=("nick",))])
+    workspace.pipeline.write([span])
     assert span.output.not_kept == "pressure"
     assert b"sneakyfox" not in stored_bytes()
 
@@ -65,9 +76,7 @@ def test_a_value_given_up_shows_nothing_under_the_keys_that_a_tool_masks(workspa
 def test_no_part_survives_of_a_value_that_the_cut_under_pressure_splits(workspace, inside):
     key = "sk-" + "aB3x" * 275  # masked, it is short, which brings the head's end into view
     text = f"{key} {'so ' * 200}"[: 1500 - inside] + " PL61 1090 1014 0000 0712 1981 2874" + " word" * 500
-    backlog = SpanQueue(4000)
-    backlog.add(call(text))
-    workspace.pipeline.write(backlog.take())
+    workspace.pipeline.write(sent(SpanQueue(4000), [call(text)])[0])
     (span,) = workspace.store.spans("a" * 32)
     assert span.output.preview.startswith("<secret:")
     assert "PL61" not in span.output.preview

@@ -43,13 +43,14 @@ _CLOSED_REPORTS = (
 def main() -> None:
     sys.path.insert(0, "")
     last_night = (now() - timedelta(hours=2, minutes=5)).replace(hour=2, minute=0, second=0, microsecond=0)
-    # The writer waits meanwhile, so that the runs are stored today: age counts from then.
-    with runtime.get().working, time_machine.travel(last_night, tick=False) as clock:
+    runtime.get().paused = True  # so that a worker thread too stores the runs today: age counts from then
+    with time_machine.travel(last_night, tick=False) as clock:
         span.clock = time.time
         vars(import_module("agents.world"))["pass_time"] = clock.shift
         for at, work in _schedule(last_night):
             clock.move_to(at)
             work()
+    runtime.get().paused = False
     if not backtrail.flush():
         sys.exit("The demo's runs could not be stored.")
     with Workspace() as workspace:

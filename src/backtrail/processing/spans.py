@@ -15,7 +15,6 @@ from backtrail.settings import Settings
 from backtrail.trace.raw import RawSpan
 from backtrail.trace.records import Failure, RunInfo, Span, SpanFields
 
-_SDK = ("decorator", "wrap")
 _NOTES_CHARS = 4000
 _TAGS_CHARS = 2000
 _MOST_FRAMES = 30
@@ -66,7 +65,7 @@ def mask_span(parsed: ParsedSpan, redactor: ValueRedactor, settings: Settings, h
         span.effect = settings.effect_of(raw.name)
     if raw.mask or redactor.state.private:
         _seal_private_values(raw, redactor)
-    if raw.instrumentation in _SDK:
+    if raw.is_from_sdk:
         _trace_code_arguments(span, parsed, redactor)
     return span
 
@@ -111,6 +110,9 @@ def _add_values(span: Span, parsed: ParsedSpan, redactor: ValueRedactor) -> None
         span.output = redactor.value(parsed.output, stand_in="output" in raw.stand_ins)
     if parsed.request is not None:
         span.request = redactor.value(parsed.request, arguments=True, stand_in="request" in raw.stand_ins)
+    for field, size in (raw.cut or {}).items():
+        if value := getattr(span, field):  # its hash would be that of its beginning
+            setattr(span, field, structs.replace(value, size=size, hash=None, items=None, not_kept="size"))
 
 
 def _add_annotations(span: Span, parsed: ParsedSpan, redactor: ValueRedactor) -> None:
@@ -135,7 +137,7 @@ def _seal_error_text(span: Span, raw: RawSpan, redactor: ValueRedactor) -> None:
     if raw.confidential:
         span.error = span.error and structs.replace(span.error, message="")
         span.rejection = span.rejection and structs.replace(span.rejection, reason="")
-    elif raw.kind in ("tool", "model") and raw.instrumentation in _SDK and (why := _why(raw)) != _why(span):
+    elif raw.kind in ("tool", "model") and raw.is_from_sdk and (why := _why(raw)) != _why(span):
         redactor.keep_aside(why_handle(raw.id), why)
 
 

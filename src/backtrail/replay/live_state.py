@@ -7,7 +7,6 @@ from typing import Any
 from msgspec import Struct, structs
 
 from backtrail.replay.recording import Outcome
-from backtrail.sdk import runtime
 from backtrail.sdk.span import ActiveSpan
 
 Fields = dict[str, Any]
@@ -48,7 +47,7 @@ class OpenSpans:
         for meter in self._active.meters:
             for turn in turns:
                 if turn.id not in outer:
-                    meter.charge(turn, runtime.get().pricing.price)
+                    meter.charge(turn)
 
     def _chain(self) -> Iterator[ActiveSpan]:
         active: ActiveSpan | None = self._active

@@ -11,7 +11,7 @@ from backtrail.sdk import guard
 from backtrail.sdk.guard import suppress_internal_errors
 from backtrail.sdk.span import ActiveSpan, parent_span
 from backtrail.trace.records import Brake, Kind, Rejection, Score
-from backtrail.trace.values import printable, snapshot
+from backtrail.trace.values import MAX_BYTES, printable, snapshot
 
 _MAX_TOKENS = 10**12
 _BRAKE_WORDS: dict[Brake, str] = {
@@ -102,7 +102,7 @@ def note(**fields: Any) -> None:
     if active := parent_span():
         active.notes = {
             **(active.notes or {}),
-            **{key: Raw(snapshot(value)[0]) for key, value in fields.items()},
+            **{key: Raw(snapshot(value, budget=MAX_BYTES)[0]) for key, value in fields.items()},
         }
 
 

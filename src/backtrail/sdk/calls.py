@@ -5,7 +5,7 @@ from typing import Any, get_args, overload
 
 from msgspec import Struct
 
-from backtrail.sdk.confidential import tools as confidential_tools
+from backtrail.sdk.queue import confidential_tools
 from backtrail.sdk.span import ActiveSpan
 from backtrail.sdk.traced import F, Traced, name_of, version_of
 from backtrail.trace.raw import RawSpan
@@ -93,8 +93,8 @@ def tool(
     def decorate(function: F) -> F:
         span_name = str(name or name_of(function))
         span_version = version_of(function) if version is None else str(version)
-        if confidential:
-            confidential_tools.add(span_name)
+        if confidential and span_name not in confidential_tools:
+            confidential_tools.append(span_name)
         declared = ToolDeclaration(span_name, effect, span_version, keys, confidential)
         wrapper = Traced(function, declared.describe).wrapper(function)
         _declarations[span_name] = vars(wrapper)["_backtrail_tool"] = declared

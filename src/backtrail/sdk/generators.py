@@ -65,7 +65,7 @@ class Iteration:
         if self._size < _MAX_BYTES:
             kept = self._active.streamed(item)
             is_response = type(kept) is bytes and self._active.span.kind == "run"
-            data, lossy = snapshot(kept.decode(errors="replace") if is_response else kept)
+            data, lossy = snapshot(kept.decode(errors="replace") if is_response else kept, budget=_MAX_BYTES)
             self._items.append(data)
             self._size += len(data) + 40
             self._lossy |= lossy or self._size >= _MAX_BYTES

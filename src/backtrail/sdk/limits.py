@@ -1,17 +1,23 @@
-"""Limits that an agent's author sets, and the meter that holds a run to them."""
+"""Defines the limits that an agent's author can set on a run, and enforces them."""
 
+import math
 import time
-from collections.abc import Callable
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from backtrail.sdk import interceptor, runtime
 from backtrail.sdk.exceptions import Braked
 from backtrail.trace.raw import RawSpan
 from backtrail.trace.records import Brake
 
+# In USD, above any listed price: for a million tokens, and for a request.
+_HIGHEST_RATE = 1000
+_HIGHEST_FEE = 0.05
+
 
 class Limits(Struct, frozen=True):
-    """No limit holds unless set. `repeats` is how often one tool may be called with the same arguments."""
+    """No limit applies unless set. `repeats` is how often one tool may be called with the same arguments."""
 
     turns: int | None = None
     tokens: int | None = None
@@ -21,6 +27,8 @@ class Limits(Struct, frozen=True):
 
 
 class Meter:
+    """Holds one run to its limits."""
+
     def __init__(self, limits: Limits, run: RawSpan) -> None:
         self._limits = limits
         self._run = run
@@ -28,21 +36,38 @@ class Meter:
         self._turns = 0
         self._tokens = 0
         self._cost = 0.0
+        self._unpriced: list[RawSpan] = []
+        self._unpriced_at_most = 0.0
         self._calls: dict[int, int] = {}
         self._hit: tuple[Brake, str] | None = None
+        if limits.cost is not None and _has_worker():
+            runtime.get().preload_prices()
 
     def admit(self, call: RawSpan) -> None:
-        """Counts a call that is about to start, or raises `Braked`."""
+        """Count a call that is about to start, or raise `Braked`."""
         self._hit = self._hit or self._spent() or self._count(call)
         if self._hit:
             self._run.brake = self._hit[0]
             raise Braked(*self._hit)
 
-    def charge(self, call: RawSpan, price: Callable[[RawSpan], None]) -> None:
-        self._tokens += (call.tokens_in or 0) + (call.tokens_out or 0)
-        if self._limits.cost is not None:
-            price(call)
-            self._cost += call.cost or 0
+    def charge(self, call: RawSpan) -> None:
+        """Count a model call that has ended."""
+        tokens = (call.tokens_in or 0) + (call.tokens_out or 0)
+        self._tokens += tokens
+        if call.cost is not None:
+            self._cost += call.cost
+        elif self._limits.cost is not None and call.tokens_in is not None:
+            bare = replace(call, input=None, output=None, request=None, notes=None, sensitive=None)
+            self._unpriced.append(bare)
+            self._unpriced_at_most += math.inf if call.billing else _HIGHEST_FEE + tokens * _highest_rate()
+
+    def _cost_reaches(self, limit: float) -> bool:
+        """Price calls only once they could reach the limit, since that means a request to the worker."""
+        if self._unpriced and self._cost + self._unpriced_at_most >= limit:
+            calls, self._unpriced, self._unpriced_at_most = self._unpriced, [], 0.0
+            cost = runtime.get().cost_of(calls, locally=not _has_worker())
+            self._cost += cost
+        return self._cost >= limit
 
     def _spent(self) -> tuple[Brake, str] | None:
         limits = self._limits
@@ -50,7 +75,7 @@ class Meter:
             return "timeout", f"the limit is {limits.seconds} s"
         if limits.tokens is not None and self._tokens >= limits.tokens:
             return "budget", f"{self._tokens} tokens used, and the limit is {limits.tokens}"
-        if limits.cost is not None and self._cost >= limits.cost:
+        if limits.cost is not None and self._cost_reaches(limits.cost):
             return "budget", f"${self._cost:.4f} spent, and the limit is ${limits.cost}"
         return None
 
@@ -66,3 +91,14 @@ class Meter:
             if count > limits.repeats:
                 return "loop", f"{call.name} was already called {limits.repeats} times with these arguments"
         return None
+
+
+def _has_worker() -> bool:
+    return runtime.get().recording and not interceptor.active
+
+
+def _highest_rate() -> float:
+    """Return the most that one token can cost."""
+    prices = runtime.get().settings.prices.values()
+    own = (max(price.input, price.output, price.cached or 0, price.cache_write or 0) for price in prices)
+    return max([_HIGHEST_RATE, *own]) / 1e6

@@ -1,78 +1,156 @@
-"""Spans that wait for the writer, bounded in bytes."""
+"""Holds spans from their end until the worker has stored them, within a bound in bytes."""
 
+import math
 from collections import Counter, deque
 
-from backtrail.sdk.history import LONG_BYTES, HistoryDelta, LastHistory
-from backtrail.trace.raw import RawSpan, Snapshot
-from backtrail.trace.records import Value
+from msgspec import Struct
 
-_SPAN_BYTES = 600  # a span without its values
+from backtrail.shedding import what_to_drop
+from backtrail.trace.raw import RawSpan, Snapshot
+from backtrail.trace.records import Feedback, RunInfo, Value
+from backtrail.worker.protocol import HEADER, Frame, count_losses, encode_frame, is_related, message
+
+SPAN_BYTES = 400  # a span without its values
+_FRAME_BYTES = 16 * 2**20
 _HEAD_CHARS = 1500  # the cut may split a personal value, so the pipeline drops the end after masking
-_BATCH_BYTES = 1_000_000
 _GROUPS = 2**16  # runs and sessions are remembered by group, which bounds their number
+
+confidential_tools: list[str] = []
+"""The names of all confidential tools, whose arguments the worker looks for in each model's reply."""
+
+
+class QueuedFrame(Struct):
+    number: int
+    message: bytes
+    runs: dict[str, RunInfo | None]
+    sent_with_intent: set[str] | None = None  # runs whose spans in here have gone along with an intent
 
 
 class SpanQueue:
-    """Any thread may add; one takes. As it fills, whole values go first, then previews, then spans."""
+    """Any thread may append to `pending` and `feedback`. All else is for one thread at a time."""
 
     def __init__(self, capacity: int) -> None:
-        self.losses: Counter[str] = Counter()
-        self.spans: deque[tuple[RawSpan, int, LastHistory | None]] = deque()
+        self.pending: list[RawSpan] = []
+        self.pending_bytes = 0  # roughly, as threads add to it without a lock
+        self.frame_bytes = min(_FRAME_BYTES, capacity // 16)  # from which pending spans should become a frame
+        self.feedback: list[Feedback] = []
+        self.frames: deque[QueuedFrame] = deque()  # not yet acknowledged
+        self.unsent: deque[QueuedFrame] = deque()  # the newest of those
+        self.bytes = 0
+        self.last_number = 0
+        self.losses: Counter[str] = Counter()  # not yet in any frame
+        self.spans_lost = 0
         self._capacity = capacity
-        self._soft_limit = capacity * 3 // 4
-        self._tight = capacity * 7 // 8
-        self._resent = HistoryDelta()
         self._unmaskable: set[int] = set()
-        # Two counters, so that the adding and the taking threads never write the same one.
-        self._added = 0
-        self._taken = 0
 
-    def add(self, span: RawSpan) -> bool:
-        if self._unmaskable:
-            self.screen(span)
-        waiting, size, history = self._added - self._taken, _size(span), None
-        if size > LONG_BYTES and waiting < self._soft_limit and (history := self._resent.shorten(span)):
-            size = _size(span)
-        if waiting + size > self._soft_limit:
-            if waiting > self._capacity:
-                self.losses["spans_queue_full"] += 1
-                if span.confidential:
-                    self._unmaskable |= _groups(span)
-                return False
-            if history:
-                span.input, history = history.whole(), None
-            self._drop_payloads(span, previews=waiting < self._tight)
-            size = _size(span)
-        self._added += size
-        self.spans.append((span, size, history))
-        return True
+    def make_frame(self, still_open: list[RawSpan]) -> None:
+        """Encode all that is pending, behind these copies of open spans."""
+        ended, reports = self.pending.copy(), self.feedback.copy()
+        size, self.pending_bytes = self.pending_bytes, 0
+        spans, kept_reports = still_open + ended, reports
+        if self._unmaskable or 2 * (self.bytes + size) > self._capacity:
+            spans = self._shed(spans)
+            if reports and self.bytes > self._capacity:
+                self.losses["feedback_queue_full"] += len(reports)
+                kept_reports = []
+        if spans or kept_reports:
+            self._append(spans, kept_reports)
+        del self.pending[: len(ended)], self.feedback[: len(reports)]
 
-    def take(self) -> list[RawSpan]:
-        """One batch, which ends with a run where it can: a run stored in one piece costs less."""
-        batch: list[RawSpan] = []
-        total = 0
-        while self.spans and total < 2 * _BATCH_BYTES:
-            span, size, history = self.spans.popleft()
-            self._taken += size
-            if history:
-                span.input = history.whole()
-                size = _size(span)
-            batch.append(span)
-            total += size
-            if total > _BATCH_BYTES and span.parent is None:
-                break
-        if not self.spans:
-            self._resent.forget()
-        return batch
+    def report_losses(self) -> None:
+        if self.losses:
+            self._append([], [])
 
-    def screen(self, span: RawSpan) -> RawSpan:
-        """The text of a confidential call that was dropped is unknown, and may come back in any value."""
-        if self._unmaskable and not self._unmaskable.isdisjoint(_groups(span)):
-            self._drop_payloads(span, previews=False)
-        return span
+    def acknowledge(self, number: int) -> None:
+        frames = self.frames
+        while frames and frames[0].number <= number:
+            self.bytes -= len(frames.popleft().message)
 
-    def _drop_payloads(self, span: RawSpan, *, previews: bool) -> None:
-        if span.confidential:  # its text must be known, or it would land readable when it comes back
+    def rewind(self) -> None:
+        """Mark all that is not acknowledged to be sent again."""
+        self.unsent = self.frames.copy()
+        self.forget_intents()
+
+    def oldest_number(self) -> float:
+        """Return the number of the oldest frame that is not acknowledged. Any thread may ask."""
+        try:
+            return self.frames[0].number
+        except IndexError:
+            return math.inf
+
+    def drop_oldest(self) -> None:
+        frame = self.frames.popleft()
+        self.bytes -= len(frame.message)
+        self.rewind()
+        lost = count_losses(frame.message[HEADER.size :], "spans_unrecordable")
+        self.losses += lost
+        self.spans_lost += lost["spans_unrecordable"]
+
+    def unsent_losses(self) -> Counter[str]:
+        """Count what is lost if this process ends now. The worker counts what it has received."""
+        lost = (
+            count_losses(frame.message[HEADER.size :], "spans_store_unavailable") for frame in self.unsent
+        )
+        return sum(lost, self.losses.copy())
+
+    def forget_intents(self) -> None:
+        for frame in self.frames.copy():
+            frame.sent_with_intent = None
+
+    def for_intent(self, run: str, session: str | None) -> list[bytes]:
+        """Return the frames with spans of this run or session that no earlier intent has taken along."""
+        bodies = []
+        for frame in self.frames.copy():
+            related = {other for other, info in frame.runs.items() if is_related(other, info, run, session)}
+            if related and not related <= (earlier := frame.sent_with_intent or set()):
+                frame.sent_with_intent = earlier | related
+                bodies.append(frame.message[HEADER.size :])
+        return bodies
+
+    def withhold_after(self, span: RawSpan) -> None:
+        """Keep no values of this span's run and session from now on.
+
+        The worker will not know all of its confidential text, which may come back in any later value.
+        """
+        self._unmaskable |= _groups(span)
+
+    def _append(self, spans: list[RawSpan], reports: list[Feedback]) -> None:
+        runs = {span.run: span.info for span in spans}
+        body = encode_frame(Frame(spans, {}, {}, confidential_tools, reports, {**self.losses}))
+        self.last_number += 1
+        frame = QueuedFrame(self.last_number, message(body, self.last_number), runs)
+        self.frames.append(frame)
+        self.unsent.append(frame)
+        self.bytes += len(frame.message)
+        if self.losses:
+            self.losses.clear()
+
+    def _shed(self, spans: list[RawSpan]) -> list[RawSpan]:
+        kept, used = [], self.bytes
+        for span in spans:
+            if self._unmaskable and not self._unmaskable.isdisjoint(_groups(span)):
+                self._drop_values(span, previews=False)
+            drop = what_to_drop(used / self._capacity)
+            if drop == "spans":
+                self._drop_span(span)
+                continue
+            if drop or what_to_drop((used + _size(span)) / self._capacity):
+                self._drop_values(span, previews=drop != "previews")
+            used += _size(span)
+            kept.append(span)
+        return kept
+
+    def _drop_span(self, span: RawSpan) -> None:
+        if span.confidential:
+            self.withhold_after(span)
+        if span.status != "open":
+            self.losses["spans_queue_full"] += 1
+            self.spans_lost += 1
+            if span.info:
+                span.info.lost += 1
+
+    def _drop_values(self, span: RawSpan, *, previews: bool) -> None:
+        if span.confidential:  # its text must be known, or it would be stored readable when it comes back
             return
         for field in ("input", "output", "request"):
             value = getattr(span, field)
@@ -94,14 +172,13 @@ def _groups(span: RawSpan) -> set[int]:
 
 
 def _size(span: RawSpan) -> int:
-    size = _SPAN_BYTES + len(span.error.message) if span.error else _SPAN_BYTES
-    for value in (span.input, span.output, span.request, span.notes):
-        if value is not None:
-            size += len(value) if type(value) is bytes else _other_size(value)
-    return size
+    values = (span.input, span.output, span.request, span.notes, span.error and span.error.message)
+    return SPAN_BYTES + sum(map(value_size, values))
 
 
-def _other_size(value: object) -> int:
-    return (
-        len(value.preview) if isinstance(value, Value) else sum(map(len, value)) if type(value) is list else 0
-    )
+def value_size(value: object) -> int:
+    if isinstance(value, bytes | str):
+        return len(value)
+    if isinstance(value, list):
+        return sum(map(len, value))
+    return len(value.preview) if isinstance(value, Value) else 0

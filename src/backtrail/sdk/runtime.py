@@ -1,195 +1,162 @@
-"""This process's writer: made at the first span, renewed after a fork, and emptied when the process ends."""
+"""Owns this process's exporter: creates it on first use, renews it after a fork and closes it at exit."""
 
 import atexit
 import os
-import signal
 import threading
-from contextlib import suppress
-from functools import cache
-from typing import TYPE_CHECKING, Any, NoReturn
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 from backtrail.errors import BacktrailError
-from backtrail.sdk import guard, interceptor
+from backtrail.forks import on_fork
+from backtrail.log import forget_warnings, warn_of_loss
+from backtrail.sdk import guard, interceptor, process_hooks
+from backtrail.sdk.exporter import SpanExporter
+from backtrail.sdk.unit_tests import away_from_real_store, remove_temporary_store
+from backtrail.settings import Settings, load_recording_settings
+from backtrail.worker.launch import WorkerProcess, WorkerThread
+from backtrail.worker.native import new_lock
+from backtrail.worker.protocol import Setup
+from backtrail.workspace import STALL_SECONDS
 
-if TYPE_CHECKING:
-    from backtrail.sdk.processor import BatchProcessor, Job
+exporter: SpanExporter | None = None  # what `get` returns once it exists; the hottest paths read it directly
+settings_error: BacktrailError | None = None
+exiting = False  # our exit handler has run, or will never run
 
-_FORK_WAIT_S = 5.0
-_MOST_JOBS = 10_000
-
-made: "BatchProcessor | None" = None  # what `get` gives once it is made; the hottest paths read it directly
 _overrides: dict[str, Any] = {}
-_lock = threading.RLock()
-_held_for_fork: list[threading.Lock] = []
-_exited = False
-settings_fault: BacktrailError | None = None
+_lock = new_lock()
+_after_fork: list[Callable[[], object]] = []
 
 
-def get() -> "BatchProcessor":
-    return made or _make()
+def get() -> SpanExporter:
+    return exporter or _create()
 
 
 def configure(**settings: Any) -> None:
-    """Sets what `BACKTRAIL_*` variables and backtrail.toml would. A wrong setting raises here, at once."""
-    from backtrail.settings import load_settings
-
+    """Set what `BACKTRAIL_*` variables and backtrail.toml would. A wrong setting raises here, at once."""
     with _lock:
-        loaded = load_settings(_overrides | settings)
+        loaded, _ = load_recording_settings(_overrides | settings)
         # A relative folder means the one that it names now, wherever the agent goes later.
         folders = {name: getattr(loaded, name) for name in ("dir", "keys") if settings.get(name)}
-        _overrides.update(settings | folders)
-        _retire()
+        use_overrides(_overrides | settings | folders)
+
+
+def use_overrides(overrides: dict[str, Any]) -> dict[str, Any]:
+    """Store what is waiting, replace all that `configure()` has set, and return what that was."""
+    global exporter, _overrides
+    with _lock:
+        previous, _overrides = _overrides, overrides
+        retired, exporter = exporter, None
+    if retired:
+        retired.close()
+        if retired.open:
+            get().open.update(retired.open)
+    return previous
 
 
 def configured() -> dict[str, Any]:
-    return dict(_overrides)
+    """Return the overrides with which this process records."""
+    return away_from_real_store(_overrides)
 
 
 def flush(timeout: float | None = None) -> bool:
-    """Waits until everything recorded so far is stored, and returns whether it is.
+    """Wait until everything recorded so far is stored, and return whether it is.
 
-    With no timeout it waits for as long as the writer makes progress.
+    With no timeout, wait for as long as the worker makes progress.
     """
     try:
         if interceptor.active:  # a replay's spans are not this process's to store
             return True
-        writer = get()
-        return writer.flush(timeout) if writer.recording else settings_fault is None
+        current = get()
+        return current.flush(timeout) if current.recording else settings_error is None
     except Exception as error:
         guard.on_error(error)
         return False
 
 
 def reset() -> None:
-    """Stores what is waiting, then forgets `configure()` and reads the settings anew."""
+    """Store what is waiting, then forget `configure()` and read the settings anew."""
+    use_overrides({})
+    forget_warnings()
+
+
+def finish_late_run() -> None:
+    """Store a run that an exit handler has recorded after ours. Nothing else would wait for it."""
+    if threading.current_thread() is threading.main_thread():
+        _close()
+
+
+def _create() -> SpanExporter:
+    global exporter, settings_error, exiting
     with _lock:
-        _overrides.clear()
-        _retire()
-
-
-def later(job: "Job") -> None:
-    """Runs on the writer's thread, again while the store is unavailable. `flush` waits for it."""
-    writer = get()
-    if writer.recording:
-        if len(writer.jobs) < _MOST_JOBS:
-            writer.jobs.append(job)
-        else:
-            writer.backlog.losses["feedback_queue_full"] += 1
-        start(writer)
-
-
-def start(writer: "BatchProcessor") -> None:
-    if _exited:
-        _store_at_once(writer)
-    elif not writer.started:
-        _watch_hard_exits()
-        writer.start()
-
-
-def _store_at_once(writer: "BatchProcessor") -> None:
-    """Exit handlers registered before ours run after it, and nothing would wait for a thread."""
-    ends_a_run = not writer.open or any(span.parent is None for span, _, _ in writer.backlog.spans.copy())
-    if ends_a_run and threading.current_thread() is threading.main_thread():
-        writer.finish()
-
-
-def _retire() -> None:
-    global made
-    retired, made = made, None
-    if retired:
-        retired.close()
-        if retired.open:
-            get().open.update(retired.open)
-
-
-def _make() -> "BatchProcessor":
-    global made, settings_fault
-    from pathlib import Path
-
-    from backtrail.sdk.processor import BatchProcessor
-    from backtrail.settings import Settings, load_settings
-
-    _watch_forks()
-    with _lock:
-        if made is None:
+        if exporter is None:
+            main = threading.main_thread()
+            exiting = exiting or (threading.get_ident() == main.ident and not main.is_alive())
             try:
-                made, settings_fault = BatchProcessor(load_settings(_overrides)), None
+                settings, ignored = load_recording_settings(configured())
+                exporter, settings_error = _new_exporter(Setup(settings, "retention" not in ignored)), None
             except (BacktrailError, OSError) as error:
                 # Recording with the defaults could store what the unread settings would have masked.
-                settings_fault = BacktrailError(f"nothing is recorded. {error}")
-                guard.warn(str(settings_fault))
+                settings_error = BacktrailError(f"nothing is recorded. {error}")
                 nowhere = Path(os.devnull)
-                made = BatchProcessor(Settings(dir=nowhere, keys=nowhere, project=Path()), recording=False)
-        return made
+                unusable = Setup(Settings(dir=nowhere, keys=nowhere, project=Path()), retention=False)
+                exporter = _new_exporter(unusable, recording=False)
+                warn_of_loss(str(settings_error))
+        return exporter
 
 
-@cache
-def _watch_hard_exits() -> None:
-    """Forked workers, those of multiprocessing among them, end by `os._exit`, which skips exit handlers."""
-    leave = os._exit
-
-    def finish_and_leave(status: int) -> NoReturn:
-        try:
-            _finish()
-        finally:
-            leave(status)
-
-    os._exit = finish_and_leave
+def _new_exporter(setup: Setup, recording: bool = True, worker: WorkerProcess | None = None) -> SpanExporter:
+    return SpanExporter(setup, _on_start, _on_worker_thread, recording=recording, worker=worker)
 
 
-@cache
-def _watch_forks() -> None:
-    from backtrail.forks import on_fork
-
-    on_fork(_rest_for_fork, _resume_after_fork, _renew_in_child, outer=True)
+def _on_start() -> None:
+    process_hooks.before_hard_exit(_close)
+    process_hooks.hide_worker_from_wait()
 
 
-def _rest_for_fork() -> None:
-    """A child must not inherit a lock, or a half-imported module, from a thread that it does not have."""
-    if made and not made.failing:
-        locks = (made.turnstile, made.working)
-        _held_for_fork.extend([lock for lock in locks if lock.acquire(timeout=_FORK_WAIT_S)])
-
-
-def _resume_after_fork() -> None:
-    while _held_for_fork:
-        _held_for_fork.pop().release()
-
-
-def _renew_in_child() -> None:
-    global made, _lock
-    _held_for_fork.clear()
-    _lock = threading.RLock()
-    if made:
-        made = made.successor()
+def _on_worker_thread() -> None:
+    process_hooks.before_sigterm(lambda: flush(STALL_SECONDS))
 
 
 @guard.suppress_internal_errors
-def _finish() -> None:
-    if made:
-        made.finish()
-
-
-def _finish_and_die(number: int, frame: object) -> None:
-    # A handler set after ours may call it as "the previous one", and then decides itself how to end.
-    if signal.getsignal(number) is not _finish_and_die:
-        return
-    signal.signal(number, signal.SIG_DFL)
-    _finish()
-    os.kill(os.getpid(), number)
+def _close() -> None:
+    global exporter
+    if closing := exporter:
+        closing.close()
+        exporter = _new_exporter(closing.setup, closing.recording)
+        exporter.open = closing.open
 
 
 @atexit.register
-@guard.suppress_internal_errors
-def _finish_and_close() -> None:
-    global made, _exited
-    if closing := made:
-        closing.close()
-        made = closing.successor()
-        made.open = closing.open
-    _exited = True
+def _close_at_exit() -> None:
+    global exiting
+    exiting = True
+    _close()
+    remove_temporary_store()
 
 
-if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
-    with suppress(ValueError):  # only the main thread may set a handler
-        signal.signal(signal.SIGTERM, _finish_and_die)
+def _before_fork() -> None:
+    """A child must not inherit a half-made connection, or a lock of a thread that it does not have."""
+    if exporter:
+        connection = exporter.connection
+        connection.was_forked = True
+        if isinstance(worker := connection.worker, WorkerThread) and worker.service.processor.pause():
+            _after_fork.append(worker.service.processor.resume)
+        connection.lock.acquire()
+        _after_fork.append(connection.lock.release)
+
+
+def _after_fork_in_parent() -> None:
+    while _after_fork:
+        _after_fork.pop()()
+
+
+def _after_fork_in_child() -> None:
+    global exporter, _lock
+    _after_fork.clear()
+    _lock = new_lock()
+    if inherited := exporter:
+        exporter = _new_exporter(inherited.setup, inherited.recording, inherited.connection.leave_to_parent())
+
+
+on_fork(_before_fork, _after_fork_in_parent, _after_fork_in_child, outer=True)

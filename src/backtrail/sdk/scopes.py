@@ -7,14 +7,14 @@ from datetime import UTC, datetime
 from types import TracebackType
 from typing import Any, Self, TypeVar, get_args, overload
 
-from backtrail.sdk import guard, runtime
+from backtrail.sdk import guard, runtime, thread_pools
 from backtrail.sdk.generators import trace_async_generator, trace_generator, wrap_generator
 from backtrail.sdk.limits import Limits, Meter
 from backtrail.sdk.span import ActiveRun, ActiveSpan, new_run_id, parent_span
 from backtrail.sdk.span import current as current_span
 from backtrail.sdk.traced import F, Traced, name_of, version_of
 from backtrail.trace.records import Kind, Trigger
-from backtrail.trace.values import decode, printable, snapshot
+from backtrail.trace.values import MAX_BYTES, decode, printable, snapshot
 
 T = TypeVar("T")
 _TRIGGERS = get_args(Trigger)
@@ -199,6 +199,7 @@ class Run(_Block):
             active = root_span("run", agent, None, live)
         self._id = None
         if self._limits:
+            thread_pools.patch(current_span)  # limits apply even where nothing is recorded
             active.meters += (Meter(self._limits, active.span),)
         for field, value in self._values.items():
             active.set(field, value)
@@ -293,5 +294,5 @@ def _text(value: object) -> str | None:
 def _plain_tags(tags: Mapping[str, Any] | Iterable[str]) -> dict[str, Any]:
     if not isinstance(tags, Mapping):
         tags = dict.fromkeys([tags] if isinstance(tags, str) else tags, True)
-    plain: dict[str, Any] = decode(snapshot(dict(tags))[0])
+    plain: dict[str, Any] = decode(snapshot(dict(tags), budget=MAX_BYTES)[0])
     return plain

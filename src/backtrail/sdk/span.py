@@ -8,13 +8,14 @@ from datetime import UTC, datetime
 from itertools import count
 from typing import Any
 
-from backtrail.sdk import guard, interceptor, runtime
+from backtrail.forks import notice_fork, on_fork
+from backtrail.sdk import guard, interceptor, runtime, thread_pools
 from backtrail.sdk.exceptions import Braked, Rejected, describe
 from backtrail.sdk.limits import Meter
 from backtrail.trace.framework_errors import control_flow_status
 from backtrail.trace.raw import RawSpan
 from backtrail.trace.records import Kind, Rejection, RunInfo, Status
-from backtrail.trace.values import snapshot
+from backtrail.trace.values import MAX_BYTES, CutSnapshot, snapshot
 
 current: ContextVar["ActiveSpan | None"] = ContextVar("backtrail", default=None)
 clock: Callable[[], float] = time.perf_counter
@@ -23,8 +24,7 @@ choose_parent: Callable[["ActiveSpan | None"], "ActiveSpan | None"] | None = Non
 
 _order = count(1)
 _span_ids: list[str] = []  # drawn ahead from the system, so an agent's seed neither repeats nor feels them
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_span_ids.clear)
+on_fork(in_child=_span_ids.clear)
 
 
 def new_run_id() -> str:
@@ -58,9 +58,14 @@ class ActiveRun:
 
     @classmethod
     def here(cls, run_id: str, agent: str, **details: Any) -> "ActiveRun":
-        own = runtime.get()
-        details["version"] = details.get("version") or own.version
-        return cls(run_id, RunInfo(agent=agent, env=own.settings.env, process=own.process, **details))
+        notice_fork()
+        exporter = runtime.exporter or runtime.get()
+        if not thread_pools.patched and (exporter.recording or interceptor.active):
+            thread_pools.patch(current)
+        details["version"] = details.get("version") or exporter.version
+        return cls(
+            run_id, RunInfo(agent=agent, env=exporter.settings.env, process=exporter.process, **details)
+        )
 
 
 class ActiveSpan:
@@ -104,10 +109,15 @@ class ActiveSpan:
     def set(self, field: str, value: Any) -> None:
         """Take the snapshot of `input`, `output` or `request`."""
         span = self.span
-        data, lossy = snapshot(value, span.kind != "model")
+        data, lossy = snapshot(value, budget=MAX_BYTES)
         setattr(span, field, data)
         if lossy:
             span.stand_ins += (field,)
+            if isinstance(data, CutSnapshot):
+                setattr(span, field, bytes(data))
+                span.cut = {**(span.cut or {}), field: data.size}
+                if span.confidential:
+                    runtime.get().queue.withhold_after(span)
 
     def streamed(self, item: Any) -> Any:
         """Return what to record of an item that the span's generator yields."""
@@ -132,14 +142,14 @@ class ActiveSpan:
                 span.confidential,
             )
             owner.open()
-        own = runtime.made or runtime.get()
+        exporter = runtime.exporter or runtime.get()
         span.order = next(_order)
         span.started_at = datetime.now(UTC)
         self.started = clock()
-        if own.recording and not interceptor.active:
-            own.open[span.id] = span
-            if not own.started:
-                runtime.start(own)
+        if exporter.recording and not interceptor.active:
+            exporter.open[span.id] = span
+            if not exporter.started:
+                exporter.start()
 
     def finish(self, output: Any = None) -> None:
         try:
@@ -168,7 +178,7 @@ class ActiveSpan:
             status = "rejected" if span.rejection else status
         span.status = status
         if self.notes:
-            span.notes = snapshot(self.notes)[0]
+            span.notes = bytes(snapshot(self.notes, budget=MAX_BYTES)[0])
         if self.meters and span.kind == "model":
             self._charge()
         if span.idempotency_key and status != "ok":
@@ -206,15 +216,15 @@ class ActiveSpan:
         return active
 
     def _hand_over(self) -> None:
-        span, own = self.span, runtime.made or runtime.get()
+        span, exporter = self.span, runtime.exporter or runtime.get()
         if interceptor.active:
             interceptor.active.record(span)
         # A forked child that leaves its parent's block finds the span gone: it is the parent's to end.
-        elif own.open.pop(span.id, None) is not None:
-            if not own.backlog.add(span):
-                self.run.info.lost += 1
-            if not own.started:
-                runtime.start(own)
+        elif exporter.open.pop(span.id, None) is not None:
+            ends_run = self.parent is None or self.run.ended
+            exporter.add(span, ends_run)
+            if ends_run and runtime.exiting:
+                runtime.finish_late_run()
 
     def _is_nested_model_call(self) -> bool:
         """Tell whether a `@model` function made this call through a wrapped client. The two count once."""
@@ -226,7 +236,7 @@ class ActiveSpan:
 
             set_returned_usage(self.span)
             for meter in self.meters:
-                meter.charge(self.span, runtime.get().pricing.price)
+                meter.charge(self.span)
         if self.parent and self._is_nested_model_call() and (self.charged or self.span.tokens_in is not None):
             self.parent.charged = True
 

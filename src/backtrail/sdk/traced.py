@@ -6,8 +6,8 @@ from functools import wraps
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any, TypeVar, cast
 
-from backtrail.errors import BacktrailError
-from backtrail.sdk import guard, interceptor, runtime, thread_pools  # noqa: F401  patches when imported
+from backtrail.errors import BacktrailError, StoreUnavailable
+from backtrail.sdk import guard, interceptor, runtime
 from backtrail.sdk.arguments import Arguments
 from backtrail.sdk.exceptions import Braked
 from backtrail.sdk.generators import (
@@ -110,8 +110,8 @@ class Traced:
         try:
             parent = parent_span()
             wanted = (
-                (runtime.made or runtime.get()).recording
-                or runtime.settings_fault
+                (runtime.exporter or runtime.get()).recording
+                or runtime.settings_error
                 or interceptor.active
                 or self._always
             )
@@ -163,15 +163,17 @@ def _needs_audit(active: ActiveSpan) -> bool:
 
 def _audit(active: ActiveSpan) -> None:
     """Store the audit intent of a write tool. If that fails, raise, so that the tool does not run."""
-    from backtrail.sdk.audit_intent import record_intent
-
-    own, span = runtime.get(), active.span
-    if runtime.settings_fault:
-        raise BacktrailError(
-            f"{span.name} did not run, as its audit entry cannot be stored: {runtime.settings_fault}"
-        )
+    exporter, span = runtime.get(), active.span
+    refusal = f"{span.name} did not run, as its audit entry cannot be stored"
+    if runtime.settings_error:
+        raise BacktrailError(f"{refusal}: {runtime.settings_error}")
     active.idempotency_key()
-    record_intent(own.workspace, span, own.waiting(span.run, active.run.info.session))
+    try:
+        exporter.record_intent(span)
+    except Exception as error:
+        span.effect = None  # it had none, and its trace must not wait for the same broken log
+        raise StoreUnavailable(f"{refusal}: {error}") from error
+    span.audited = True
 
 
 async def _off_the_loop(work: Callable[[ActiveSpan], None], active: ActiveSpan) -> None:

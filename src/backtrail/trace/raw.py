@@ -22,7 +22,7 @@ class Billing(Struct, omit_defaults=True):
     estimate: float | None = None  # the library's price, if the source asked it with details that we lack
 
 
-class RawSpan(SpanFields, kw_only=True):
+class RawSpan(SpanFields, kw_only=True, omit_defaults=True):
     """Holds a span before it is masked.
 
     A model call's `input` is its message list in any provider's format, whole or as one snapshot for each
@@ -38,6 +38,7 @@ class RawSpan(SpanFields, kw_only=True):
     notes: Snapshot | None = None  # an object
     hash_key: str | None = None  # of the values that were cut elsewhere
     stand_ins: tuple[str, ...] = ()  # which of `input`, `output` and `request` hold a placeholder
+    cut: dict[str, int] | None = None  # which of them were too large for a snapshot, and their least sizes
     mask: tuple[str, ...] = ()  # further keys to mask
     confidential: bool = False
     sensitive: list[str] | None = None  # values to mask throughout the run

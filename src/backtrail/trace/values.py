@@ -1,166 +1,105 @@
-"""The one encoding of values, for hashes, the vault and replay."""
+"""Encodes values as JSON, in the one form that hashes, the vault and replay share."""
 
 import math
-import re
-from collections import deque
-from collections.abc import Mapping
-from dataclasses import fields, is_dataclass
-from pathlib import PurePath
 from typing import Any
 
 import msgspec
 
-MAX_DEPTH = 100
+from backtrail.trace.conversion import ITEM_BYTES, MAX_DEPTH, SCALARS, Converter, OverBudget, printable
+
+__all__ = [
+    "MAX_BYTES", "MAX_DEPTH", "TEXT_BYTES", "CutSnapshot", "as_dict", "canonical", "decode", "encode",
+    "objects", "printable", "readable_bytes", "snapshot",
+]  # fmt: skip
+
 TEXT_BYTES = "utf8_bytes"
-_MAX_REPR = 2000
-_FLOAT = 0xCB
-_NOT_FINITE = re.compile(rb"\xcb[\x7f\xff][\xf0\xf8]")
+MAX_BYTES = 32 * 2**20  # as much as a model's provider accepts in one request
+_CUT_BYTES = 256 * 2**10
 
-
-def _native(value: Any) -> Any:
-    """JSON's view of the types that come back whole when converted to their annotation."""
-    if hasattr(type(value), "model_dump"):
-        return value.model_dump(mode="json", by_alias=True, warnings=False)
-    if isinstance(value, PurePath):
-        return str(value)
-    if isinstance(value, Mapping):
-        return dict(value)
-    if isinstance(value, deque):
-        return list(value)
-    if isinstance(value, str):
-        return str.__str__(value)
-    for number in (int, float):
-        if isinstance(value, number):
-            return number(value)
-    raise TypeError
-
-
-encode = msgspec.json.Encoder(enc_hook=_native).encode
+encode = msgspec.json.Encoder().encode
 decode = msgspec.json.Decoder().decode
-_pack_plain = msgspec.msgpack.Encoder(enc_hook=lambda foreign: None).encode
 _encode_sorted = msgspec.json.Encoder(order="deterministic").encode
 
 
-def snapshot(value: Any, numeric: bool = True) -> tuple[bytes, bool]:
-    """The value as it is now, and whether a part of it needed a stand-in. Never raises.
+class CutSnapshot(bytes):
+    """Holds the beginning of a value that was past its budget. It is valid JSON, and marks each cut."""
 
-    A model's messages are not `numeric`: they are full of nulls, and not worth searching for a NaN.
+    size: int  # of the whole value, at least
+
+
+def snapshot(value: Any, *, budget: float = math.inf) -> tuple[bytes, bool]:
+    """Return the value as JSON, and whether any part had to be described or cut. Never raises.
+
+    An agent's value needs a `budget`, in bytes, which also bounds the time that this takes.
     """
     try:
-        data = encode(readable_bytes(value) if type(value) is bytes else value)
-        if not numeric or not _may_hold_nan(value, data):
-            return data, False
-    except Exception:
-        data = b""
-    readable = encode(_with_stand_ins(value, {}, 0))
-    return readable, readable != data
-
-
-def _may_hold_nan(value: Any, data: bytes) -> bool:
-    """JSON turns NaN and infinity into null unasked. MessagePack keeps their bits, and is quick to search."""
+        kind = type(value)
+        if kind is str:
+            if len(value) < budget:
+                return encode(value), False
+        elif _room_left(value if kind is dict or kind is list else (value,), budget, 0) >= 0:
+            return encode(value), False
+    except OverBudget:
+        return _cut(value), True
+    except Exception:  # a lone surrogate, a key that is not text, or a change by another thread
+        pass
     try:
-        packed = b"" if type(value) is str else _pack_plain(value)
-    except OverflowError:
-        return b"null" in data
-    return _FLOAT in packed and bool(_NOT_FINITE.search(packed))
+        converter = Converter(budget)
+        plain = converter.convert(readable_bytes(value) if type(value) is bytes else value)
+        return encode(plain), converter.lossy
+    except OverBudget:
+        return _cut(value), True
+    except Exception:
+        return encode(f"<{type(value).__name__}>"), True
+
+
+def _room_left(items: Any, room: float, depth: int) -> float:
+    """Return what is left of the budget after plain data, or -1 if there is anything else in it."""
+    room -= len(items) * ITEM_BYTES
+    if room < 0:
+        raise OverBudget
+    for item in items.values() if type(items) is dict else items:
+        kind = type(item)
+        if kind is str:
+            room -= len(item)
+        elif kind is dict or kind is list or kind is tuple:
+            if depth >= MAX_DEPTH or (room := _room_left(item, room, depth + 1)) < 0:
+                return -1
+        elif kind is float:
+            if item - item:  # NaN or infinity, which JSON would turn into null
+                return -1
+        elif kind not in SCALARS:
+            return -1
+    if room < 0:
+        raise OverBudget
+    return room
+
+
+def _cut(value: Any) -> CutSnapshot:
+    converter = Converter(_CUT_BYTES, cut=True)
+    data = CutSnapshot(encode(converter.convert(value)))
+    data.size = len(value) + 2 if type(value) is str else len(data) + converter.omitted
+    return data
 
 
 def readable_bytes(value: bytes) -> Any:
-    """Bytes that are text are recorded as text: as base64 they would pass the masking unseen."""
+    """Return bytes that are text as text, because as base64 they would pass the masking unseen."""
     try:
-        return {TEXT_BYTES: value.decode()}
+        return {TEXT_BYTES: value.decode()} if len(value) < MAX_BYTES else value
     except UnicodeDecodeError:
         return value
 
 
 def canonical(value: Any) -> bytes:
-    """A decoded value in the form that is hashed, where key order and spacing do not count."""
+    """Encode a decoded value in the form that is hashed, where key order and spacing do not count."""
     return _encode_sorted(value)
 
 
-def _with_stand_ins(value: Any, entered: dict[object, Any], depth: int) -> Any:
-    """What leads to a cycle stays `entered`: every path through a web of objects would take for ever."""
-    if id(value) in entered or depth > MAX_DEPTH:
-        entered[object()] = None
-        return "<cycle>" if id(value) in entered else "<nested too deep>"
-    entered[id(value)] = value
-    count = len(entered)
-    try:
-        parts = _parts(value)
-        if hasattr(type(value), "ndim") and parts and (data := _plain_json(parts)):
-            return msgspec.Raw(data)  # a table's cells are too many to visit one by one
-        if isinstance(parts, dict):
-            return {_key(key): _with_stand_ins(part, entered, depth + 1) for key, part in parts.items()}
-        if isinstance(parts, list):
-            return [_with_stand_ins(part, entered, depth + 1) for part in parts]
-        return _leaf(value)
-    except Exception:
-        return f"<{type(value).__name__}>"
-    finally:
-        if len(entered) == count:
-            del entered[id(value)]
-
-
-def _plain_json(value: Any) -> bytes | None:
-    try:
-        data = encode(value)
-    except Exception:
-        return None
-    return None if _may_hold_nan(value, data) else data
-
-
-def _parts(value: Any) -> dict[Any, Any] | list[Any] | None:
-    if isinstance(value, Mapping):
-        return dict(value)
-    if isinstance(value, list | tuple | set | frozenset | deque):
-        return list(value)
-    if isinstance(value, msgspec.Struct):
-        return msgspec.structs.asdict(value)
-    if is_dataclass(value) and not isinstance(value, type):
-        return {field.name: getattr(value, field.name) for field in fields(value)}
-    kind = type(value)
-    if hasattr(kind, "model_dump"):
-        return dict(vars(value))
-    # Tables and arrays become data rather than text, so that their column names guide the masking.
-    if hasattr(kind, "to_dict") and hasattr(kind, "columns"):
-        return list(value.to_dict(orient="records"))
-    if hasattr(kind, "tolist") and getattr(value, "ndim", 0) > 0:
-        return list(value.tolist())
-    return None
-
-
-def _leaf(value: Any) -> Any:
-    if isinstance(value, str):
-        return printable(value)
-    if isinstance(value, float) and not math.isfinite(value):
-        return repr(float(value))
-    if hasattr(type(value), "tolist"):
-        value = value.tolist()
-    try:
-        return msgspec.Raw(encode(value))
-    except Exception:
-        # The default repr holds an address, which would make equal calls hash differently.
-        if not any("__repr__" in vars(base) for base in type(value).__mro__[:-1]) or callable(value):
-            return f"<{type(value).__name__}>"
-        text = printable(repr(value))
-        # Cutting could leave half of a personal value, which no detector would know.
-        return text if len(text) <= _MAX_REPR else f"<{type(value).__name__}, {len(text)} characters>"
-
-
-def _key(key: Any) -> str:
-    return printable(key if isinstance(key, str) else repr(key))
-
-
-def printable(text: str) -> str:
-    """With lone surrogates spelt out, since UTF-8 has no form for them."""
-    return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()
-
-
 def as_dict(value: Any) -> dict[str, Any]:
-    """The value if it is an object, else an empty one."""
+    """Return the value if it is a JSON object, and otherwise an empty one."""
     return value if type(value) is dict else {}
 
 
 def objects(value: Any) -> list[dict[str, Any]]:
-    """The objects in a list; none in anything else."""
+    """Return the JSON objects in a list. Any other value holds none."""
     return [item for item in value if type(item) is dict] if type(value) is list else []

@@ -1,0 +1,30 @@
+"""Warns on the `backtrail` logger, without flooding the log of the program that Backtrail runs in."""
+
+import logging
+
+from backtrail.errors import BacktrailError
+
+logger = logging.getLogger("backtrail")
+_warned: dict[str, object] = {}
+
+
+def warn_once(message: str, *, key: str | None = None) -> None:
+    """Log a warning, unless this process has logged the same message, or one with the same key."""
+    first = object()
+    if _warned.setdefault(key or message, first) is first:
+        logger.warning("Backtrail: %s", message)
+
+
+def warn_of_loss(message: str) -> None:
+    """Warn that recording has failed. One failure often causes others, so only the first is logged."""
+    warn_once(f"{message} `backtrail doctor` shows what was lost.", key="loss")
+
+
+def warn_of_error(error: Exception) -> None:
+    """Warn of an error in recording. Only our own messages are shown, as others may quote user data."""
+    known = isinstance(error, BacktrailError)
+    warn_of_loss(str(error) if known else f"recording failed with {type(error).__name__}.")
+
+
+def forget_warnings() -> None:
+    _warned.clear()

@@ -1,0 +1,157 @@
+"""Starts the worker: as a child process where that is possible, and otherwise on threads."""
+
+import _socket
+import os
+import re
+import signal
+import sys
+from array import array
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from backtrail.forks import on_fork
+from backtrail.settings import Settings
+from backtrail.worker import protocol
+from backtrail.worker.native import monotonic, original, sleep, start_thread
+
+_THREAD_CAPACITY = 16 * 2**20  # the sender keeps each frame until it is stored, in this same process
+
+children: set[int] = set()
+"""The worker processes that this process has started and not yet reaped."""
+on_fork(in_child=children.clear)
+
+
+def reason_for_thread(settings: Settings) -> str | None:
+    """Return why the worker has to run on a thread, or None if it can be a process."""
+    if settings.worker == "thread":
+        return "the `worker` setting asks for it"
+    if not hasattr(os, "posix_spawn"):
+        return "this system cannot pass a socket to a child process"
+    if getattr(sys, "frozen", False) or not _python():
+        return "this application has no Python to start"
+    if (settings.store or "").startswith("chdb://"):
+        return "only one process at a time can open an embedded ClickHouse"
+    return None
+
+
+def _python() -> str | None:
+    """Under uWSGI and other programs that embed Python, `sys.executable` is that program."""
+    installed = Path(sys.exec_prefix, "bin", f"python{sys.version_info.major}.{sys.version_info.minor}")
+    for path in (Path(sys.executable or ""), installed):
+        if re.match("python|pypy", path.name.lower()) and os.access(path, os.X_OK):
+            return str(path)
+    return None
+
+
+class WorkerProcess:
+    """Controls a worker process. Forks share it, and it ends when the last of them has closed or ended."""
+
+    def __init__(self, setup: protocol.Setup) -> None:
+        first_message = protocol.message(protocol.encode(setup))
+        self._control, theirs = _blocking_pair()
+        self._inode = os.fstat(self._control.fileno()).st_ino
+        try:
+            self.pid = _spawn(theirs.fileno())
+        finally:
+            theirs.close()
+        children.add(self.pid)
+        with suppress(OSError):  # `connect` notices a worker that has died
+            self._control.sendall(first_message, protocol.NO_SIGPIPE)
+
+    def connect(self) -> _socket.socket:
+        """Return a new connection. Raises `OSError` if the worker has ended."""
+        self._check_control()
+        ours, theirs = _blocking_pair()
+        try:
+            rights = (_socket.SOL_SOCKET, _socket.SCM_RIGHTS, array("i", [theirs.fileno()]))
+            self._control.sendmsg([b"c"], [rights], protocol.NO_SIGPIPE | _socket.MSG_DONTWAIT)
+        except OSError:
+            ours.close()
+            raise
+        finally:
+            theirs.close()
+        return ours
+
+    def close(self, seconds: float) -> int | None:
+        """Let go of the worker, and wait that long for it to end. Return its exit code, if that is known."""
+        with suppress(OSError):
+            self._check_control()
+            self._control.close()
+        deadline = monotonic() + seconds
+        while (code := reap(self.pid)) is None and self.pid in children and monotonic() < deadline:
+            sleep(0.001)
+        return code
+
+    def _check_control(self) -> None:
+        """A daemon closes all descriptors after its fork, and the number may since mean another socket."""
+        try:
+            if os.fstat(self._control.fileno()).st_ino != self._inode:
+                raise ConnectionResetError("the agent has closed the worker's socket")
+        except OSError:
+            self._control.detach()
+            raise
+
+
+class WorkerThread:
+    """Runs the worker in this process."""
+
+    def __init__(self, setup: protocol.Setup, on_error: Callable[[Exception], None]) -> None:
+        from backtrail.worker.service import WorkerService
+
+        self.service = WorkerService(setup, _THREAD_CAPACITY, on_error)
+        start_thread(self.service.run)
+
+    def connect(self) -> _socket.socket:
+        ours, theirs = _blocking_pair()
+        self.service.accept(theirs)
+        return ours
+
+    def close(self, seconds: float) -> None:
+        self.service.finish()
+
+
+def reap(pid: int) -> int | None:
+    """Return the exit code of a worker that has just ended, and None for any other."""
+    if pid not in children:
+        return None
+    try:
+        ended, status = original("posix", "waitpid")(pid, os.WNOHANG)
+    except ChildProcessError:  # the agent ignores SIGCHLD, or has reaped it
+        children.discard(pid)
+        return None
+    if not ended:
+        return None
+    children.discard(pid)
+    return os.waitstatus_to_exitcode(status)
+
+
+def _blocking_pair() -> tuple[_socket.socket, _socket.socket]:
+    if hasattr(_socket, "socketpair"):
+        pair: tuple[_socket.socket, _socket.socket] = _socket.socketpair()
+    else:
+        pair = original("socket", "socketpair")()
+    for end in pair:
+        end.settimeout(None)  # whatever default the agent has set
+    return pair
+
+
+def _spawn(control: int) -> int:
+    """Start the process without a fork, which would run the agent's fork hooks and copy its page tables."""
+    python = _python() or sys.executable
+    # The script's own folder comes last, so that its modules cannot hide the standard library's.
+    folders = [*sys.path[1:], str(Path(__file__).parents[2]), *sys.path[:1]]
+    path = os.pathsep.join(os.fspath(folder) or os.curdir for folder in folders)
+    pid: int = original("posix", "posix_spawn")(
+        python,
+        # -S leaves out the start-up hooks of other tracers and debuggers.
+        [python, "-P", "-S", "-W", "ignore", "-m", "backtrail.worker"],
+        os.environ | {"PYTHONPATH": path},
+        file_actions=[
+            (os.POSIX_SPAWN_DUP2, control, 0),
+            (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0),
+        ],
+        setpgroup=0,  # a signal to the agent's process group, such as Ctrl+C, is not for the worker
+        setsigmask=(signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGTTOU),
+    )
+    return pid

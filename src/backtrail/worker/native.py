@@ -1,0 +1,72 @@
+"""Gives the operating system's own threads, waits and clock, whatever gevent or freezegun has replaced.
+
+On a greenlet, our work would stall every request of the agent, and a blocking wait would stop them all.
+"""
+
+import select
+import sys
+import time
+from _socket import socket
+from _thread import RLock
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+def original(module: str, name: str) -> Any:
+    if monkey := sys.modules.get("gevent.monkey"):
+        return monkey.get_original(module, name)
+    if patcher := sys.modules.get("eventlet.patcher"):
+        return getattr(patcher.original(module), name)
+    return getattr(import_module(module), name)
+
+
+def start_thread(function: Callable[..., object], *args: Any) -> None:
+    """Start a thread that does not keep the process alive."""
+    original("_thread", "start_new_thread")(function, args)
+
+
+def new_lock() -> Any:
+    """Return a reentrant lock, so that a signal handler or a finalizer cannot deadlock its own thread."""
+    return RLock()
+
+
+def sleep(seconds: float) -> None:
+    original("time", "sleep")(seconds)
+
+
+def monotonic() -> float:
+    return time.clock_gettime(time.CLOCK_MONOTONIC) if sys.platform != "win32" else time.monotonic()
+
+
+def wait_for_socket(channel: socket, seconds: float, *, write: bool) -> None:
+    """Wait until the socket can be read, or with `write` also until it can be written."""
+    if sys.platform == "win32":
+        original("select", "select")([channel], [channel] * write, [], seconds)
+    else:  # `select` refuses descriptors above 1023
+        poller = original("select", "poll")()
+        poller.register(channel, select.POLLIN | select.POLLOUT * write)
+        poller.poll(seconds * 1000)
+
+
+def run_blocking(function: Callable[..., T], *args: Any) -> T:
+    """Call a function that waits. Under gevent it runs on a thread, so that other greenlets go on."""
+    monkey = sys.modules.get("gevent.monkey")
+    if monkey and monkey.is_module_patched("socket"):
+        hub = sys.modules["gevent"].get_hub()
+        if sys.modules["gevent"].getcurrent() is not hub:  # the hub itself, in a signal handler, cannot wait
+            result, error = hub.threadpool.apply(_outcome, (function, args))
+            if error:
+                raise error
+            return result  # type: ignore[no-any-return]
+    return function(*args)
+
+
+def _outcome(function: Callable[..., Any], args: tuple[Any, ...]) -> tuple[Any, Exception | None]:
+    """Return an exception in place of raising it, which gevent would print."""
+    try:
+        return function(*args), None
+    except Exception as error:
+        return None, error
