@@ -29,6 +29,7 @@ from backtrail.trace.times import from_us, to_us
 
 AMONG = "IN (SELECT value FROM json_each(?))"
 METRICS_COLUMNS = ", ".join(("at", *COLUMNS, "tally"))
+_DEDUPLICATED_CHARS = 4 * 2**20  # of a run's mentions. A set of more would take hundreds of megabytes
 _METRICS_MARKS = ", ".join("?" * (len(COLUMNS) + 2))
 _BACKFILL_SLICE = 200
 
@@ -126,7 +127,9 @@ class RunEditor:
         ).fetchall()
         spans: list[Span] = unpack_spans(chunk for _, chunk in chunks)
         if len(chunks) > 1:
-            mentions = " ".join({mention for text, _ in chunks for mention in text.split()})
+            mentions = " ".join(text for text, _ in chunks if text)
+            if len(mentions) < _DEDUPLICATED_CHARS:
+                mentions = " ".join(set(mentions.split()))
             self._execute("DELETE FROM chunks WHERE run = ?", (row.seq,))
             self._execute("INSERT INTO chunks VALUES (?, ?, ?)", (row.seq, mentions, pack_spans(spans)))
         self._execute("UPDATE runs SET digested = received WHERE seq = ?", (row.seq,))

@@ -22,7 +22,7 @@ def index_slice(database: SQLiteDatabase) -> bool:
                 "SELECT mentions, spans FROM chunks WHERE run = ?", run
             ).fetchall()
             terms = {word_hash(word).hex() for word in run_words(unpack_spans(spans for _, spans in chunks))}
-            terms.update(f"#{mention}" for mentions, _ in chunks for mention in mentions.split())
+            terms.update(f"#{mentions.replace(' ', ' #')}" for mentions, _ in chunks if mentions)
             connection.execute("REPLACE INTO search (rowid, terms) VALUES (?, ?)", (*run, " ".join(terms)))
         connection.executemany("DELETE FROM unindexed WHERE run = ?", runs)
     return len(runs) == _SLICE
