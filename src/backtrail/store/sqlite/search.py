@@ -4,9 +4,13 @@ from backtrail.store.codec import unpack_spans
 from backtrail.store.interface import SearchFilter
 from backtrail.store.sqlite.database import Connection, Rows, SQLiteDatabase
 from backtrail.store.words import query_words, run_words, word_hash
+from backtrail.trace.values import encode
 
 _SLICE = 200
 _HANDLE_DIGITS = 32
+# Indexing a run takes about 200 bytes of memory a term, so a run with more mentions is scanned instead.
+_MAX_MENTION_CHARS = 4 * 2**20
+_SCAN_TERM = "scanned"
 
 
 def index_slice(database: SQLiteDatabase) -> bool:
@@ -22,7 +26,10 @@ def index_slice(database: SQLiteDatabase) -> bool:
                 "SELECT mentions, spans FROM chunks WHERE run = ?", run
             ).fetchall()
             terms = {word_hash(word).hex() for word in run_words(unpack_spans(spans for _, spans in chunks))}
-            terms.update(f"#{mentions.replace(' ', ' #')}" for mentions, _ in chunks if mentions)
+            if sum(len(mentions) for mentions, _ in chunks) > _MAX_MENTION_CHARS:
+                terms.add(_SCAN_TERM)
+            else:
+                terms.update(f"#{mention}" for mentions, _ in chunks for mention in mentions.split())
             connection.execute("REPLACE INTO search (rowid, terms) VALUES (?, ?)", (*run, " ".join(terms)))
         connection.executemany("DELETE FROM unindexed WHERE run = ?", runs)
     return len(runs) == _SLICE
@@ -35,8 +42,17 @@ def matching_runs(connection: Connection, search: SearchFilter, first: int, last
     found: str | None = connection.execute(
         "SELECT group_concat(seq) FROM ("
         "SELECT rowid AS seq FROM search WHERE search MATCH :match AND rowid BETWEEN :first AND :last "
+        "UNION ALL SELECT run FROM search JOIN chunks ON run = search.rowid, json_each(:mentions) "
+        f"WHERE search MATCH '{_SCAN_TERM}' AND search.rowid BETWEEN :first AND :last "
+        "AND instr(' ' || mentions, ' ' || value) "
         "UNION ALL SELECT seq FROM runs WHERE id >= :id AND id < :id || 'g')",
-        {"match": " OR ".join(either) or '""', "first": first, "last": last, "id": search.id_prefix},
+        {
+            "match": " OR ".join(either) or '""',
+            "first": first,
+            "last": last,
+            "id": search.id_prefix,
+            "mentions": encode(search.mentions).decode(),
+        },
     ).get
     return found or ""
 
