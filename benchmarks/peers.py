@@ -15,6 +15,7 @@ import venv
 from contextlib import contextmanager
 from gzip import decompress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from importlib.metadata import version
 from pathlib import Path
 from statistics import median
 
@@ -28,26 +29,28 @@ from benchmarks.standard import SPANS_PER_RUN
 
 ROOT = Path(__file__).parent.parent
 SERVERS = {"backtrail": servers.Backtrail, "mlflow": servers.MLflow}
+OPENAI = f"openai=={version('openai')}"
 PACKAGES = {
     "opentelemetry": ["opentelemetry-sdk==1.46.2", "opentelemetry-exporter-otlp-proto-http==1.46.2"],
-    "phoenix": ["arize-phoenix-otel==0.17.2"],
-    "logfire": ["logfire==6.3.0"],
-    "langfuse": ["langfuse==5.4.0"],
+    "phoenix": ["arize-phoenix-otel==0.17.2", "openinference-instrumentation-openai==0.1.81", OPENAI],
+    "logfire": ["logfire==6.3.0", OPENAI],
+    "langfuse": ["langfuse==5.4.0", OPENAI],
     "mlflow": ["mlflow==3.19.0"],
 }
 
 
-def install(environments):
-    """The Python of each peer, by name."""
+def install(environments, names):
+    """Install these peers, and return the Python of each by name."""
     pythons = {"backtrail": Path(sys.executable)}
-    for name, packages in PACKAGES.items():
-        folder = environments / name
+    for name in names:
+        folder, packages = environments / name, PACKAGES[name]
         pythons[name] = folder / "bin/python"
-        if not (folder / "installed").exists():
+        marker = folder / "installed"
+        if not marker.exists() or marker.read_text().split() != packages:
             print(f"Installing {name}", file=sys.stderr)
             venv.create(folder, with_pip=True, clear=True)
             subprocess.run([pythons[name], "-m", "pip", "install", "--quiet", *packages], check=True)
-            (folder / "installed").touch()
+            marker.write_text(" ".join(packages))
     compileall.compile_dir(Path(backtrail.__file__).parent, quiet=1)  # as pip did for the peers
     return pythons
 
@@ -102,6 +105,17 @@ def medians(measure, names, rounds):
     }
 
 
+def forget_settings():
+    """Remove the variables that could send an SDK's spans anywhere but to loopback."""
+    prefixes = ("BACKTRAIL_", "OTEL_", "LOGFIRE_", "PHOENIX_", "LANGFUSE_", "OPENAI_")
+    for name in [name for name in os.environ if name.startswith(prefixes)]:
+        del os.environ[name]
+
+
+def print_header():
+    print("| | Backtrail | peers | against the best | target |\n|---|---|---|---|---|")
+
+
 def print_row(label, figures, key, target, *, more_is_better=False):
     """`target` is how many times better than the best peer Backtrail should be."""
     ours = figures["backtrail"][key]
@@ -127,19 +141,23 @@ def main():
         "--many", type=int, default=1_000_000, help="runs in the large store; 0 leaves it out"
     )
     parser.add_argument("--environments", type=Path, default=ROOT / ".peers")
+    parser.add_argument("--sdks-only", action="store_true", help="leave out the servers")
     options = parser.parse_args()
-    for name in [
-        name for name in os.environ if name.startswith(("BACKTRAIL_", "OTEL_", "LOGFIRE_", "PHOENIX_"))
-    ]:
-        del os.environ[name]
-    pythons = install(options.environments.absolute())
+    forget_settings()
+    pythons = install(
+        options.environments.absolute(), SDKS.keys() - {"backtrail"} if options.sdks_only else PACKAGES
+    )
     sdks = medians(lambda name: sdk_round(name, pythons[name], options.runs // 2), SDKS, 5)
-    served = medians(lambda name: servers.measure(SERVERS[name], pythons[name], options.runs), SERVERS, 3)
-    print("| | Backtrail | peers | against the best | target |\n|---|---|---|---|---|")
+    print_header()
     print_row("CPU on the agent's thread, µs a span", sdks, "thread_us", 5)
-    print_row("CPU of the whole process, µs a span", sdks, "process_us", 1)
+    print_row("CPU of the whole process, µs a span", sdks, "process_us", 3)
+    print_row("CPU of the worker, µs a span", sdks, "worker_us", None)
+    print_row("memory of the worker, MB", sdks, "worker_mb", None)
     print_row("import, ms", sdks, "import_ms", 2)
     print_row("import and set-up, ms", sdks, "ready_ms", 2)
+    if options.sdks_only:
+        return
+    served = medians(lambda name: servers.measure(SERVERS[name], pythons[name], options.runs), SERVERS, 3)
     print_row("OTLP ingest until durable, spans/s", served, "spans_per_s", 5, more_is_better=True)
     print_row("disk, KB a run", served, "disk_kb", 3)
     print_row("of which traces and indexes, KB", served, "traces_kb", None)

@@ -70,26 +70,39 @@ def with_opentelemetry(url):
     return with_spans(provider.get_tracer("agent").start_as_current_span), provider.force_flush
 
 
-def with_phoenix(url):
+def phoenix_provider(url):
     from phoenix.otel import register
 
-    provider = register(endpoint=f"{url}/v1/traces", protocol="http/protobuf", batch=True, verbose=False)
+    return register(endpoint=f"{url}/v1/traces", protocol="http/protobuf", batch=True, verbose=False)
+
+
+def with_phoenix(url):
+    provider = phoenix_provider(url)
     return with_spans(provider.get_tracer("agent").start_as_current_span), provider.force_flush
 
 
-def with_logfire(url):
+def logfire_module(url):
     import logfire
 
     logfire.configure(
         send_to_logfire=False, console=False, metrics=False, additional_span_processors=[_otlp_batches(url)]
     )
+    return logfire
+
+
+def with_logfire(url):
+    logfire = logfire_module(url)
     return with_spans(logfire.span), lambda: logfire.force_flush(60_000)
 
 
-def with_langfuse(url):
+def langfuse_client(url):
     from langfuse import Langfuse
 
-    client = Langfuse(public_key="pk", secret_key="sk", base_url=url)
+    return Langfuse(public_key="pk", secret_key="sk", base_url=url)
+
+
+def with_langfuse(url):
+    client = langfuse_client(url)
     observe = client.start_as_current_observation
 
     def record(steps):
@@ -115,6 +128,17 @@ SDKS = {
 }
 
 
+def worker_figures(sdk, before=None):
+    """Return the CPU seconds since `before`, and the memory, of Backtrail's worker process."""
+    if sdk != "backtrail":
+        return {}
+    import psutil
+
+    [worker] = psutil.Process().children()
+    seconds = sum(worker.cpu_times()[:2]) - (before["worker_s"] if before else 0)
+    return {"worker_s": seconds, "worker_mb": worker.memory_info().rss / 2**20}
+
+
 def main(sdk, runs, url):
     module, set_up = SDKS[sdk]
     started = time.perf_counter()
@@ -126,6 +150,7 @@ def main(sdk, runs, url):
         record(standard_run())
     flush()
     contents = [standard_run() for _ in range(runs)]
+    worker_before = worker_figures(sdk)
     thread, process = 0, time.process_time()
     # Flushed in hundreds of runs, so that no SDK's queue overflows and drops spans.
     for first in range(0, runs, 100):
@@ -136,6 +161,8 @@ def main(sdk, runs, url):
         flush()
     per_span = 1e6 / (runs * SPANS_PER_RUN)
     figures |= {"thread_us": thread * per_span, "process_us": (time.process_time() - process) * per_span}
+    if worker := worker_figures(sdk, worker_before):
+        figures |= {"worker_us": worker["worker_s"] * per_span, "worker_mb": worker["worker_mb"]}
     print(json.dumps(figures))
 
 

@@ -3,7 +3,6 @@
 Usage: python -m benchmarks.shapes
 """
 
-import asyncio
 import os
 import random
 import subprocess
@@ -12,13 +11,12 @@ import tempfile
 import time
 from datetime import timedelta
 from pathlib import Path
-from statistics import quantiles
 
 from faker import Faker
 
 import backtrail
 from backtrail.trace.times import now
-from benchmarks.sdk_worker import with_backtrail
+from benchmarks.sdk_worker import with_backtrail, worker_figures
 from benchmarks.standard import MODEL, prose, standard_run
 
 people = Faker(["en_US", "pl_PL", "tr_TR"])
@@ -100,11 +98,10 @@ def measure(shape, scale):
         ask([])
         backtrail.flush()
         work = shape(scale)
-        thread, process = time.thread_time(), time.process_time()
+        worker, process = worker_figures("backtrail"), time.process_time()
         work()
-        thread = time.thread_time() - thread
         assert backtrail.flush(600)
-        figures = [thread, time.process_time() - process]
+        figures = [time.process_time() - process, worker_figures("backtrail", worker)["worker_s"]]
         backtrail.configure(dir=None)  # which closes the store
         megabytes = sum(file.stat().st_size for file in Path(folder).glob("*.db*")) / 1e6
         commands = (
@@ -119,38 +116,10 @@ def measure(shape, scale):
     )
 
 
-async def loop_delays(record, seconds=5):
-    """How late a task wakes beside an agent that records 2,000 spans a second, in ms."""
-    contents, delays, end = [standard_run() for _ in range(200 * seconds)], [], time.monotonic() + seconds
-
-    async def agent():
-        for steps in contents:
-            record(steps)
-            await asyncio.sleep(0.004)
-
-    working = asyncio.create_task(agent())
-    while time.monotonic() < end:
-        asked = time.perf_counter()
-        await asyncio.sleep(0.001)
-        delays.append((time.perf_counter() - asked - 0.001) * 1e3)
-    await working
-    cuts = quantiles(delays, n=100)
-    return f"p50 {cuts[49]:.2f} ms, p99 {cuts[98]:.2f} ms, most {max(delays):.1f} ms"
-
-
 def main():
     random.seed(1)
     Faker.seed(1)
-    with tempfile.TemporaryDirectory() as folder:
-        backtrail.configure(dir=folder)
-        record, flush = with_backtrail(None)
-        record(standard_run())
-        flush()
-        print("An event loop's delay, not recording:", asyncio.run(loop_delays(lambda steps: None)))
-        print("An event loop's delay, recording:", asyncio.run(loop_delays(record)))
-        backtrail.configure(dir=None)
-    print()
-    print("| seconds | MB | agent's CPU | process's CPU | show | first search | signals | export | prune |")
+    print("| seconds | MB | agent's CPU | worker's CPU | show | first search | signals | export | prune |")
     print("|---" * 9 + "|")
     for shape in (standard, large_contexts, long_chat, personal_data, many_spans):
         for scale in (1, 10):

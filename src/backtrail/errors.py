@@ -1,12 +1,12 @@
-"""Errors meant for a person. Each message names the cause and the cure."""
+"""Defines the errors that users see. Each message names the cause and the cure."""
 
 
 class BacktrailError(Exception):
-    """Bad usage or input."""
+    """The usage or the input is wrong. All other errors of Backtrail derive from this one."""
 
 
 class NotFound(BacktrailError):
-    """No run, span or entry answers to that name."""
+    """No run, span or entry has that name."""
 
 
 class Expired(BacktrailError):

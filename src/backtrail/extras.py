@@ -1,4 +1,4 @@
-"""Parts that need an extra installed."""
+"""Explains which extra to install when an optional dependency is missing."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,7 +8,7 @@ from backtrail.errors import BacktrailError
 
 @contextmanager
 def needing_extra(extra: str) -> Iterator[None]:
-    """Around the import of such a part."""
+    """Turn a failed import inside the block into an error that names the extra."""
     try:
         yield
     except ModuleNotFoundError as error:

@@ -47,6 +47,10 @@ class PerProcess(Generic[T]):
         pid = os.getpid()
         return self._values[pid] if pid in self._values else self._values.setdefault(pid, self._create())
 
+    def peek(self) -> T | None:
+        """Return this process's value if it has been created."""
+        return self._values.get(os.getpid())
+
 
 def _run(stage: str) -> None:
     global _pid

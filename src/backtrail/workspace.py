@@ -1,6 +1,5 @@
-"""The parts that one set of settings stands for, each opened when first needed."""
+"""Opens the keys, the store and the pipeline that a set of settings names, each when first needed."""
 
-import logging
 import math
 from contextlib import suppress
 from functools import cached_property
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from backtrail.errors import BacktrailError, StoreUnavailable
 from backtrail.extras import needing_extra
+from backtrail.log import warn_once
 from backtrail.settings import Settings, load_settings
 
 if TYPE_CHECKING:
@@ -28,35 +28,34 @@ STALL_SECONDS = 5
 CLICKHOUSE_SCHEMES = ("clickhouse://", "clickhouses://", "chdb://")
 
 if TYPE_CHECKING:
-    _part = cached_property
+    _lazy = cached_property
 else:
 
-    class _part(cached_property):
-        """Without the lock of Python 3.11, which a fork could leave held. The first thread wins."""
+    class _lazy(cached_property):
+        """Caches without Python 3.11's lock, which a fork could leave held. The first thread wins."""
 
         def __get__(self, instance: Any, owner: Any = None) -> Any:
             return self if instance is None else vars(instance).setdefault(self.attrname, self.func(instance))
 
 
 class Workspace:
-    """Imports are late because start-up counts: listing runs needs no scanner and no cryptography."""
+    """Holds the opened parts. Its imports are late, so that listing runs loads no scanner or cryptography."""
 
     def __init__(self, settings: Settings | None = None) -> None:
         self.settings = settings or load_settings()
-        self._warned: set[str] = set()
 
-    @_part
+    @_lazy
     def keys(self) -> "Keys":
-        """A token's keys are the server's, so they count unless the key folder holds those same ones."""
+        """The keys in a writer's token, which are the server's, unless the key folder holds the same."""
         from backtrail.privacy.keys import Keys, holds_keys
         from backtrail.privacy.tokens import parse_token
 
         settings = self.settings
         if not (settings.url and settings.token and (packed := parse_token(settings.token).keys)):
             if settings.url and not holds_keys(settings.keys):
-                self._warn(
+                warn_once(
                     "neither BACKTRAIL_TOKEN nor the key folder has the server's keys, so new ones are made, "
-                    "which it cannot search by. Give an agent the whole of a writer's token, "
+                    "and the server cannot search by them. Give the agent a complete writer token, "
                     "or set BACKTRAIL_KEYS."
                 )
             return Keys.open(settings.keys)
@@ -65,19 +64,19 @@ class Workspace:
             return own
         return carried
 
-    @_part
+    @_lazy
     def reading_keys(self) -> "ReadingKeys":
         from backtrail.privacy.keys import ReadingKeys
 
         return ReadingKeys(self.settings.keys)
 
-    @_part
+    @_lazy
     def masker(self) -> "Masker":
         from backtrail.privacy.masker import Masker
 
         return Masker(self.keys.hash_secret, self.settings.privacy)
 
-    @_part
+    @_lazy
     def store(self) -> "Store":
         if self.settings.url:
             raise BacktrailError(
@@ -89,38 +88,38 @@ class Workspace:
         store = open_store(self.settings)
         with suppress(StoreUnavailable):  # its first use says so
             if notice := missing_keys_notice(self.settings.keys, store.key_ids()):
-                self._warn(notice)
+                warn_once(notice)
         return store
 
-    @_part
+    @_lazy
     def link(self) -> "ServerClient":
         from backtrail.remote.client import ServerClient
 
         return ServerClient(self.settings.url or "", self.settings.token)
 
-    @_part
+    @_lazy
     def sink(self) -> "MaskingSink":
         return self._relay if self._writes_elsewhere else self.remasker
 
-    @_part
+    @_lazy
     def remasker(self) -> "Remasker":
         from backtrail.processing.remasking import Remasker
 
         return Remasker(self.store, self.keys, lambda: self.masker)
 
-    @_part
+    @_lazy
     def journal(self) -> "AuditLog":
-        """Where audit entries are appended: always the local disk, so that no tool waits for a network."""
+        """The log that takes audit entries. It is always on disk here, so no tool waits for a network."""
         return self._waiting_entries if self._writes_elsewhere else self.store.audit
 
-    @_part
+    @_lazy
     def pipeline(self) -> "Pipeline":
         from backtrail.processing.pipeline import Pipeline
 
         return Pipeline(self.settings, self.keys, self.masker, self.sink, lambda: self.journal)
 
     def handles(self, value: str, *, records: bool = False) -> list[str]:
-        """What a raw value may be indexed under. Data from before a rotation has the old hash key's."""
+        """Return the hashes that a raw value may be indexed under, with current and rotated keys."""
         from backtrail.privacy.masker import Masker
 
         rotated = (Masker(secret, self.settings.privacy) for secret in self.keys.hash_secrets()[1:])
@@ -134,12 +133,12 @@ class Workspace:
 
     @property
     def address_file(self) -> Path:
-        """Holds the address of the server that runs on this data folder."""
+        """The file with the address of the server that runs on this data folder."""
         return self.settings.dir / "server.url"
 
     @property
     def public_url(self) -> str:
-        """The base of links."""
+        """The address with which links start."""
         try:
             base = self.settings.public_url or self.settings.url or self.address_file.read_text()
         except OSError:
@@ -147,8 +146,10 @@ class Workspace:
         return base.rstrip("/")
 
     def deliver(self, timeout: float, stall: float | None = None) -> bool:
-        """Whether all that was written on this host has reached the store. Waits up to `timeout` seconds
-        for that, and up to `stall` seconds without progress."""
+        """Return whether all that was written on this host has reached the store.
+
+        Wait up to `timeout` seconds for that, and up to `stall` seconds without progress.
+        """
         entered = "pipeline" not in vars(self) or self.pipeline.auditor.catch_up()
         relayed = self._writes_elsewhere and self.outbox_folder.exists()
         sent = not relayed or self._relay.deliver(timeout, stall)
@@ -173,13 +174,13 @@ class Workspace:
     def _writes_elsewhere(self) -> bool:
         return bool(self.settings.url or self.settings.store)
 
-    @_part
+    @_lazy
     def _waiting_entries(self) -> "Journal":
         from backtrail.store.sqlite.audit import Journal
 
         return Journal(self.outbox_folder)
 
-    @_part
+    @_lazy
     def _relay(self) -> "Outbox | Forwarding":
         if self.settings.url:
             from backtrail.remote.outbox import Outbox
@@ -188,12 +189,6 @@ class Workspace:
         from backtrail.remote.forwarding import Forwarding
 
         return Forwarding(self._waiting_entries, lambda: self.store, lambda: self.remasker)
-
-    def _warn(self, message: str) -> None:
-        """Once, though two threads may both set out to open a part."""
-        if message not in self._warned:
-            self._warned.add(message)
-            logging.getLogger("backtrail").warning("Backtrail: %s", message)
 
 
 def open_store(settings: Settings) -> "Store":

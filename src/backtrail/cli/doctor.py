@@ -1,7 +1,8 @@
-"""`doctor`."""
+"""Defines the `doctor` command."""
 
 import re
 from collections import Counter
+from typing import Literal
 
 import typer
 from msgspec import Struct
@@ -13,7 +14,7 @@ from backtrail.workspace import Workspace
 
 app = typer.Typer()
 
-_CURES = {
+_ADVICE = {
     "queue_full": "The agent made spans faster than they could be stored. Raise BACKTRAIL_QUEUE_MB.",
     "store_unavailable": "A process ended while the store could not be written.",
     "too_large": "Make the exporter send smaller batches (OTEL_BSP_MAX_EXPORT_BATCH_SIZE).",
@@ -27,6 +28,8 @@ class Diagnosis(Struct, kw_only=True):
     dir: str
     keys: str
     store: str
+    worker: Literal["process", "thread"]
+    thread_reason: str | None
     runs: int | None = None
     runs_with_detail: int | None = None
     trace_bytes: int | None = None
@@ -42,7 +45,7 @@ class Diagnosis(Struct, kw_only=True):
 def doctor(as_json: Json = False) -> None:
     """Say where data goes, whether that works, and what was lost. Exits 1 if something is broken now."""
     with Workspace() as workspace:
-        found = _examine(workspace)
+        found = _diagnose(workspace)
     if as_json:
         print_json(found)
     else:
@@ -50,12 +53,16 @@ def doctor(as_json: Json = False) -> None:
     raise typer.Exit(1 if found.problems else 0)
 
 
-def _examine(workspace: Workspace) -> Diagnosis:
+def _diagnose(workspace: Workspace) -> Diagnosis:
     from backtrail.store.loss_files import noted_losses
+    from backtrail.worker.launch import reason_for_thread
 
     settings = workspace.settings
     file = settings.project / FILE_NAME
+    reason = reason_for_thread(settings)
     found = Diagnosis(
+        worker="thread" if reason else "process",
+        thread_reason=reason,
         settings_file=str(file) if file.exists() else None,
         dir=str(settings.dir),
         keys=str(settings.keys),
@@ -68,15 +75,15 @@ def _examine(workspace: Workspace) -> Diagnosis:
     )
     if settings.disabled:
         found.problems.append("BACKTRAIL_DISABLED is on, so nothing is recorded.")
-    for examination in (_examine_store, _examine_outbox):
+    for check in (_check_store, _check_outbox):
         try:
-            examination(workspace, found)
+            check(workspace, found)
         except BacktrailError as error:
             found.problems.append(str(error))
     return found
 
 
-def _examine_store(workspace: Workspace, found: Diagnosis) -> None:
+def _check_store(workspace: Workspace, found: Diagnosis) -> None:
     from backtrail.api.health import store_stats
     from backtrail.errors import Denied
 
@@ -100,7 +107,7 @@ def _examine_store(workspace: Workspace, found: Diagnosis) -> None:
         workspace.store.check()
 
 
-def _examine_outbox(workspace: Workspace, found: Diagnosis) -> None:
+def _check_outbox(workspace: Workspace, found: Diagnosis) -> None:
     from backtrail.remote.status import problems_of, read_status, summary_of
 
     if workspace.settings.url or workspace.outbox_folder.exists():
@@ -121,6 +128,7 @@ def _report(found: Diagnosis) -> None:
         ("data", found.dir),
         ("keys", found.keys),
         ("store", found.store),
+        ("worker", f"on a thread, as {found.thread_reason}" if found.thread_reason else "a child process"),
         ("runs", held),
         ("last run", found.last_run),
         ("on disk", disk),
@@ -132,6 +140,6 @@ def _report(found: Diagnosis) -> None:
     for reason, count in sorted(found.lost.items()):
         what, _, why = reason.partition("_")
         lost = f"{count:,} {what}: {why.replace('_', ' ')}. "
-        say((f"{'lost':<9}", "dim"), (lost, "yellow"), _CURES.get(why, ""))
+        say((f"{'lost':<9}", "dim"), (lost, "yellow"), _ADVICE.get(why, ""))
     for problem in found.problems:
         say((f"{'problem':<9}", "bold red"), problem)

@@ -1,6 +1,5 @@
 """Builds audit entries for calls of write tools."""
 
-import logging
 from collections.abc import Callable, Iterator, Sequence
 from hashlib import blake2b
 from typing import Any
@@ -11,6 +10,7 @@ from backtrail.audit.entries import AuditLine, AuditLog, CallMetadata, Entry, En
 from backtrail.audit.terms import handle_terms, id_terms, key_term, user_terms
 from backtrail.errors import StoreUnavailable
 from backtrail.llm.messages import MessageResult, parse_embedded_json, read_message, read_reply
+from backtrail.log import warn_once
 from backtrail.privacy.keys import Keys
 from backtrail.privacy.known_values import KnownValues
 from backtrail.privacy.masker import Masker
@@ -48,7 +48,6 @@ class Auditor:
         self._keys, self._masker, self._journal = keys, masker, journal
         self._parser = parser
         self._late: dict[str, Entry] = {}  # few, as no further write tool runs while the log is broken
-        self._warned = False
 
     def intend(self, raw: RawSpan, known: KnownValues) -> None:
         """Store the intent to call a write tool. It is synced to disk on return."""
@@ -85,9 +84,7 @@ class Auditor:
             try:
                 self._journal().append(list(late.values()))
             except StoreUnavailable as error:
-                if not self._warned:
-                    self._warned = True
-                    logging.getLogger("backtrail").warning("Backtrail: audit outcomes are waiting. %s", error)
+                warn_once(f"audit outcomes are waiting. {error}", key="audit outcomes")
                 return False
             for entered in late:
                 self._late.pop(entered, None)

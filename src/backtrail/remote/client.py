@@ -1,13 +1,13 @@
 """Calls a Backtrail server over HTTP, for uploads and for queries."""
 
 import encodings.idna  # noqa: F401  Else the first connection imports it, which a fork could interrupt.
-import os
 from contextlib import suppress
 
 import msgspec
 import urllib3
 
 from backtrail.errors import BacktrailError, Denied, StoreUnavailable, TooLarge
+from backtrail.forks import PerProcess
 from backtrail.privacy.tokens import parse_token
 from backtrail.remote.statuses import STATUSES
 from backtrail.remote.wire import HEADERS, REFUSED_BY, Acknowledgement, ids_in
@@ -27,14 +27,8 @@ class ServerClient:
         if not self.url.lower().startswith(("http://", "https://")):
             raise BacktrailError("BACKTRAIL_URL must start with http:// or https://.")
         self._headers = {"Authorization": f"Bearer {parse_token(token).auth}"} if token else {}
-        self._pools: dict[int, urllib3.PoolManager] = {}
-
-    @property
-    def _pool(self) -> urllib3.PoolManager:
-        """This process's connections. A forked child must not use its parent's sockets."""
-        pid = os.getpid()
         # Without retries, no redirect is followed with the token.
-        return self._pools.get(pid) or self._pools.setdefault(pid, urllib3.PoolManager(retries=False))
+        self._pool = PerProcess(lambda: urllib3.PoolManager(retries=False))
 
     def post(self, path: str, body: bytes, headers: dict[str, str], seconds: float) -> bytes:
         """Return the reply, or raise the server's error. A failure that may pass is `StoreUnavailable`."""
@@ -61,7 +55,7 @@ class ServerClient:
     ) -> urllib3.BaseHTTPResponse:
         timeout = urllib3.Timeout(connect=CONNECT_SECONDS, read=seconds)
         try:
-            return self._pool.request(
+            return self._pool.get().request(
                 "POST", self.url + path, body=body, headers=self._headers | headers, timeout=timeout
             )
         except urllib3.exceptions.HTTPError as error:
@@ -82,4 +76,4 @@ class ServerClient:
         )
 
     def close(self) -> None:
-        self._pool.clear()
+        self._pool.get().clear()

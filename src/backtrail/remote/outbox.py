@@ -1,7 +1,6 @@
 """Queues batches on the local disk, so that they are durable whatever the server does."""
 
 import math
-import os
 import time
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Collection
@@ -12,6 +11,7 @@ from msgspec.structs import replace
 
 from backtrail.cache import LRUCache
 from backtrail.errors import BacktrailError
+from backtrail.forks import PerProcess
 from backtrail.remote.client import ServerClient
 from backtrail.remote.queue import OutboxQueue
 from backtrail.remote.sender import REPLY_SECONDS, Sender
@@ -33,18 +33,10 @@ class Outbox:
         self._journal, self._client = journal, client
         self._bases: OrderedDict[tuple[str, str], float] = OrderedDict()
         self._restarts = 0
-        self._senders: dict[int, Sender] = {}
+        self._sender = PerProcess(lambda: Sender(self._queue, journal, client))
         self._chunks_of: LRUCache[str, tuple[range, ...]] = LRUCache(_RUNS)
         self._next_load = -math.inf
         self._unconfirmed = False  # whether the server may have text of ours to mask again
-
-    @property
-    def _sender(self) -> Sender:
-        """This process's sender. Threads do not survive a fork."""
-        pid = os.getpid()
-        return self._senders.get(pid) or self._senders.setdefault(
-            pid, Sender(self._queue, self._journal, self._client)
-        )
 
     def write(self, batch: Batch) -> None:
         kept, given_up = shed(batch, self._queue.used_bytes() / self._cap_bytes)
@@ -56,7 +48,7 @@ class Outbox:
         while len(self._bases) > _MAX_BASES:
             self._bases.popitem(last=False)
         self._unconfirmed = True
-        self._sender.nudge()
+        self._sender.get().nudge()
 
     def edit_waiting(self, runs: Collection[str], edit: Callable[[Batch], Batch]) -> None:
         """Edit the batches of these runs that this process has queued and the server has yet to take."""
@@ -68,7 +60,7 @@ class Outbox:
             self._restarts = restarts
             self._bases.clear()
         queued_at = self._bases.get((run, sealed_id))
-        recent = max(time.monotonic() - _BASE_SECONDS, self._sender.last_refusal)
+        recent = max(time.monotonic() - _BASE_SECONDS, self._sender.get().last_refusal)
         return queued_at is not None and queued_at > recent
 
     def known_records(
@@ -86,14 +78,14 @@ class Outbox:
 
     def deliver(self, timeout: float, stall: float | None) -> bool:
         deadline = time.monotonic() + timeout
-        if (not self._queue.is_empty() or self._journal.pending()) and not self._sender.deliver(
+        if (not self._queue.is_empty() or self._journal.pending()) and not self._sender.get().deliver(
             timeout, stall
         ):
             return False
         return self._finish_masking(deadline) and not self._queue.count_refused()
 
     def close(self) -> None:
-        self._sender.stop()
+        self._sender.get().stop()
         self._queue.close()
 
     def _finish_masking(self, deadline: float) -> bool:

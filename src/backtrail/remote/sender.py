@@ -1,7 +1,6 @@
 """Sends the outbox and the audit journal to the server, from a thread."""
 
 import contextlib
-import logging
 import math
 import random
 import threading
@@ -10,6 +9,7 @@ from collections.abc import Sequence
 
 from backtrail.audit import entries
 from backtrail.errors import BacktrailError, Denied, TooLarge
+from backtrail.log import warn_once
 from backtrail.remote.client import ServerClient
 from backtrail.remote.queue import OutboxQueue, Queued
 from backtrail.remote.wire import AUDIT_PATH, BATCHES_PATH, audit_frames
@@ -20,8 +20,6 @@ FIRST_BACKOFF, LONGEST_BACKOFF = 0.25, 30.0
 AWAITED_BACKOFF = 0.5  # the longest while someone waits in `deliver`
 REPLY_SECONDS = 30
 CLEAR_SECONDS = 10
-
-_log = logging.getLogger("backtrail")
 
 
 def _is_refusal(error: BacktrailError) -> bool:
@@ -39,7 +37,7 @@ class Sender:
         self._thread: threading.Thread | None = None
         self._begun = self._succeeded = self._gave_up = 0  # numbers of rounds
         self._waiters = 0
-        self._has_news = self._stopped = self._warned = False
+        self._has_news = self._stopped = False
         self._progress_at = self._cleared_at = 0.0
 
     def nudge(self) -> None:
@@ -174,6 +172,4 @@ class Sender:
             self._queue.note_error(message)
 
     def _warn(self, message: str) -> None:
-        if not self._warned:
-            self._warned = True
-            _log.warning("Backtrail: %s `backtrail outbox` says more.", message)
+        warn_once(f"{message} `backtrail outbox` says more.", key=f"outbox {self._client.url}")

@@ -1,26 +1,24 @@
-"""Decides what a filling outbox gives up: whole values first, then previews, and figures last."""
+"""Drops from a batch what a filling outbox has no room for."""
 
 from collections import Counter
 
 from msgspec.structs import replace
 
+from backtrail.shedding import what_to_drop
 from backtrail.store.interface import Batch
 from backtrail.trace.records import Span, Value
-
-VALUES_GO_AT = 0.8  # shares of the cap
-PREVIEWS_GO_AT = 0.9
 
 
 def shed(batch: Batch, fill: float) -> tuple[Batch, Counter[str]]:
     """Return what is left of a batch, and the losses by reason. Feedback is small, and always stays."""
-    if fill < VALUES_GO_AT:
+    if (drop := what_to_drop(fill)) is None:
         return batch, Counter()
     spans = sum(len(part.spans) for part in batch.runs)
-    if fill >= 1:
+    if drop == "spans":
         return replace(batch, runs=[], known=[each for each in batch.known if each.blob]), Counter(
             {"spans_outbox_full": spans}
         )
-    previews = fill < PREVIEWS_GO_AT
+    previews = drop == "values"
     parts = [
         replace(part, spans=[_lighter(span, previews) for span in part.spans], sealed=[])
         for part in batch.runs

@@ -1,11 +1,11 @@
 """The audit log. Each process appends to a chain of its own, since servers share no lock."""
 
-import os
 import threading
 from collections.abc import Sequence
 from typing import Any
 
 from backtrail.audit.entries import AuditQuery, ChainEntry, Entry, Head, chained, new_chain
+from backtrail.forks import PerProcess
 from backtrail.store.batching import slices
 from backtrail.store.clickhouse.database import ClickHouseDatabase
 
@@ -25,19 +25,19 @@ _CONDITIONS = {
 class ClickHouseAudit:
     def __init__(self, database: ClickHouseDatabase) -> None:
         self._database = database
-        self._locks: dict[int, threading.Lock] = {}  # by process id, so that a fork starts afresh
-        self._heads: dict[int, Head] = {}
+        self._lock = PerProcess(threading.Lock)
+        self._head = PerProcess(list[Head])  # the end of this process's chain, where it is known
 
     def append(self, entries: Sequence[Entry]) -> None:
-        process = os.getpid()
-        with self._locks.setdefault(process, threading.Lock()):
+        head = self._head.get()
+        with self._lock.get():
             sql = "SELECT run, id FROM audit_links WHERE id IN :ids"
             held = {tuple(row) for row in self._database.rows_among(sql, (entry.id for entry in entries))}
             if new := [entry for entry in entries if (entry.run, entry.id) not in held]:
                 # After an insert of unknown fate the chain's end is unknown too, and a new chain starts.
-                records = chained(self._heads.pop(process, new_chain()), new)
+                records = chained(head.pop() if head else new_chain(), new)
                 self._insert(records)
-                self._heads[process] = records[-1].head
+                head.append(records[-1].head)
 
     def receive(self, records: Sequence[ChainEntry]) -> None:
         for some in slices(records):

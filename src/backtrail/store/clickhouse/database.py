@@ -1,7 +1,6 @@
 """One ClickHouse database: its clients, its format version, and statements with bound values."""
 
 import logging
-import os
 import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,6 +15,7 @@ from clickhouse_connect.driver.exceptions import ClickHouseError, DatabaseError
 from urllib3.exceptions import HTTPError
 
 from backtrail.errors import BacktrailError, StoreUnavailable
+from backtrail.forks import PerProcess
 from backtrail.store.batching import slices
 from backtrail.store.clickhouse.address import Address
 from backtrail.store.clickhouse.schema import FORMAT, Layout
@@ -67,8 +67,7 @@ class ClickHouseDatabase:
     def __init__(self, address: Address) -> None:
         self.address = address
         self.layout = Layout(address.options.database, address.options.cluster, address.options.fsync)
-        self._idle: list[Client] = []
-        self._pid = os.getpid()
+        self._idle = PerProcess(self._new_pool)
         self._ready = False
 
     def rows(self, sql: str, /, **values: Any) -> Sequence[Any]:
@@ -126,8 +125,9 @@ class ClickHouseDatabase:
             waiting.intersection_update(self.rows(replaced, **values))
 
     def close(self) -> None:
-        while self._idle and self._pid == os.getpid():
-            self._idle.pop().close()
+        idle = self._idle.peek()
+        while idle:
+            idle.pop().close()
 
     def _speed_up_removal(self, tables: Sequence[str]) -> None:
         time.sleep(0.01 if self.address.embedded else 0.2)
@@ -138,7 +138,7 @@ class ClickHouseDatabase:
 
     @contextmanager
     def _client(self, *, slow: bool = False) -> Iterator[Client]:
-        self._notice_fork()
+        idle = self._idle.get()
         try:
             if not self._ready:
                 self._prepare()
@@ -149,23 +149,21 @@ class ClickHouseDatabase:
                 if slow:
                     client.close()
                 else:
-                    self._idle.append(client)
+                    idle.append(client)
         except (ClickHouseError, HTTPError, OSError) as error:
             raise StoreUnavailable(self._explain(error)) from None
 
-    def _notice_fork(self) -> None:
-        if self._pid == os.getpid():
-            return
+    def _new_pool(self) -> list[Client]:
         if self.address.embedded and self._ready:
             raise StoreUnavailable(
                 f"{self.address.shown} serves one process, and this one was forked from it. "
                 "Run `backtrail serve` on it, and give the agents BACKTRAIL_URL."
             )
-        self._idle, self._pid = [], os.getpid()  # the sockets are the parent's
+        return []
 
     def _borrow(self) -> Client:
         try:
-            return self._idle.pop()
+            return self._idle.get().pop()
         except IndexError:
             return self._connect(self.address.options.timeout)
 
@@ -208,7 +206,7 @@ class ClickHouseDatabase:
             client.close()
             raise
         client.database, self._ready = self.layout.database, True
-        self._idle.append(client)
+        self._idle.get().append(client)
 
     def _format(self, client: Client) -> int:
         try:

@@ -1,0 +1,179 @@
+"""The SDK inside other people's servers, monkey patches and hosts."""
+
+import os
+import socket
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+
+from backtrail.api.audit import audit_list
+from backtrail.api.runs import runs
+from tests.waiting import until, workers_of
+
+both_modes = pytest.mark.parametrize("mode", ["process", "thread"])
+
+AGENT = """
+import os, sys, time
+import backtrail
+
+@backtrail.tool(effect="write")
+def save(): return "saved"
+
+@backtrail.run("agent")
+def agent(): return save()
+"""
+APP = f"""{AGENT}
+def wsgi(environ, start_response):
+    start_response("200 OK", [])
+    return [agent().encode()]
+
+async def asgi(scope, receive, send):
+    await send({{"type": "http.response.start", "status": 200}})
+    await send({{"type": "http.response.body", "body": agent().encode()}})
+
+if "--preload" in sys.argv:
+    with backtrail.run("warm-up"): pass
+"""
+TASKS = f"""{AGENT}
+from celery import Celery
+
+app = Celery(broker="filesystem://")
+app.conf.broker_transport_options = dict(data_folder_in="queue", data_folder_out="queue")
+app.conf.worker_prefetch_multiplier = 20
+task = app.task(name="agent")(agent)
+"""
+
+
+def stored(workspace):
+    return [run.summary.stop for run in runs(workspace, agent="agent", limit=0)]
+
+
+@pytest.mark.parametrize(
+    "use",
+    ["import backtrail", "import backtrail.pytest_plugin", "os.environ['BACKTRAIL_DISABLED'] = '1'; run()"],
+)
+def test_importing_or_disabling_patches_nothing(script, use):
+    script(f"""
+        import os, signal, threading, psutil
+        from concurrent.futures import ThreadPoolExecutor
+
+        def run():
+            import backtrail
+            backtrail.run("a")(backtrail.tool(effect="write")(lambda: None))()
+
+        def state():
+            me, patched = psutil.Process(), (os._exit, os.wait, os.waitpid, ThreadPoolExecutor.submit)
+            return signal.getsignal(signal.SIGTERM), patched, me.num_threads(), me.children()
+
+        before = state()
+        {use}
+        assert state() == before
+    """)
+
+
+@both_modes
+def test_sigterm_ends_a_process_inside_a_c_call_and_its_runs_are_stored(script, workspace, monkeypatch, mode):
+    monkeypatch.setenv("BACKTRAIL_WORKER", mode)
+    endless = "with recursive c(x) as (select 1 union all select x + 1 from c) select count(*) from c"
+    source = f"""{AGENT}
+import sqlite3, threading
+with backtrail.run("agent"): pass
+threading.Timer(0.05, os.kill, (os.getpid(), 15)).start()
+sqlite3.connect(":memory:").execute("{endless}").fetchall()
+"""
+    assert (script(source, status=-15).stderr, stored(workspace)) == ("", ["answered"])
+
+
+@both_modes
+@pytest.mark.parametrize("before", ["", "import backtrail\nwith backtrail.run('warm-up'): pass"])
+def test_gevent_serves_other_greenlets_while_a_write_tool_waits(script, workspace, monkeypatch, mode, before):
+    monkeypatch.setenv("BACKTRAIL_WORKER", mode)
+    done = script(f"""{before}
+from gevent import monkey; monkey.patch_all()
+import gevent
+{AGENT}
+order = []
+first = gevent.spawn(lambda: order.append(agent()))
+gevent.joinall([first, gevent.spawn(order.append, "other")])
+print(*order, backtrail.flush())
+""")
+    assert (done.stdout, done.stderr, stored(workspace)) == ("other saved True\n", "", ["answered"])
+
+
+@both_modes
+@pytest.mark.parametrize(
+    "travel", ["freezegun.freeze_time('2026-09-21')", "time_machine.travel('2026-09-21', tick=False)"]
+)
+def test_write_tools_work_under_a_frozen_clock(script, workspace, monkeypatch, mode, travel):
+    monkeypatch.setenv("BACKTRAIL_WORKER", mode)
+    done = script(f"""{AGENT}
+import freezegun, time_machine
+with {travel}:
+    print(agent(), backtrail.flush(30))
+print(agent(), backtrail.flush(30))
+""")
+    assert (done.stdout, done.stderr) == ("saved True\n" * 2, "")
+    assert (stored(workspace), len(audit_list(workspace))) == (["answered"] * 2, 2)
+
+
+def test_without_a_home_runs_go_to_a_private_temporary_folder(script, cli, tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    for name in ["BACKTRAIL_DIR", *(name for name in os.environ if name.startswith("XDG_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(tmp_path / "file/home"))
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    done = script(AGENT + "print(agent(), agent())")
+    assert (done.stdout, len(done.stderr.splitlines())) == ("saved saved\n", 1)
+    [folder] = tmp_path.glob("backtrail-*")
+    assert (folder.stat().st_mode & 0o777, len(cli("runs", "--json"))) == (0o700, 2)
+
+
+@pytest.mark.parametrize("mistake", ["[retention]\ndetail_days = 'long'", "[retension]\ndetail_days = 90"])
+def test_a_mistake_in_a_setting_that_recording_does_not_need_stops_nothing(script, tmp_path, cli, mistake):
+    (tmp_path / "backtrail.toml").write_text(mistake)
+    done = script(AGENT + "backtrail.configure(env='test'); print(agent(), backtrail.flush())")
+    assert (done.stdout, len(done.stderr.splitlines())) == ("saved True\n", 1)
+    assert "without `retention`" in done.stderr
+    cli("prune", status=2)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "gunicorn app:wsgi -w 2 --preload -b fd://{fd}",
+        "gunicorn app:wsgi -w 2 --preload -k gevent -b fd://{fd}",
+        "uvicorn app:asgi --workers 2 --lifespan off --fd {fd}",
+    ],
+)
+def test_a_web_server_stores_every_run(tmp_path, workspace, data_dir, monkeypatch, command):
+    (tmp_path / "app.py").write_text(APP)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url, fd = f"http://127.0.0.1:{listener.getsockname()[1]}", listener.fileno()
+        arguments = [sys.executable, "-m", *command.format(fd=fd).split()]
+        with subprocess.Popen(arguments, pass_fds=[fd]) as server, httpx.Client(timeout=60) as client:
+            try:
+                with ThreadPoolExecutor(4) as pool:
+                    replies = list(pool.map(lambda _: client.get(url).text, range(40)))
+                client.close()
+            finally:
+                server.terminate()
+    until(lambda: not workers_of(data_dir))
+    assert (replies, stored(workspace)) == (["saved"] * 40, ["answered"] * 40)
+
+
+def test_celery_stores_every_run(tmp_path, script, workspace, data_dir):
+    (tmp_path / "tasks.py").write_text(TASKS)
+    (tmp_path / "queue").mkdir()
+    script("import tasks\nfor _ in range(12): tasks.task.delay()")
+    command = "celery -A tasks worker -c 2 --max-tasks-per-child 4 --without-mingle --without-gossip"
+    with subprocess.Popen([sys.executable, "-m", *command.split()]) as celery:
+        try:
+            until(lambda: len(audit_list(workspace)) == 12, 60)
+        finally:
+            celery.terminate()
+    until(lambda: not workers_of(data_dir))
+    assert stored(workspace) == ["answered"] * 12
