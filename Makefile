@@ -1,12 +1,22 @@
 PYTHON ?= python3
+CORE_TESTS = tests/sdk/test_recording.py tests/privacy tests/processing/test_vault.py tests/cli \
+	tests/server/test_api.py tests/server/test_otlp_http.py tests/mcp/test_protocol.py tests/replay/test_demo.py
 
-.PHONY: demo test check benchmark drills
+.PHONY: demo test test-lowest check benchmark drills
 
 demo: .venv/server.installed
 	.venv/bin/backtrail demo
 
 test: .venv/dev.installed
 	.venv/bin/pytest -n auto
+
+# The core tests, with the oldest version of each dependency that pyproject.toml allows.
+test-lowest: .venv/dev.installed
+	.venv/bin/uv venv --quiet --clear --python .venv/bin/python .venv/lowest
+	.venv/bin/uv pip install --quiet --python .venv/lowest --resolution lowest-direct --compile-bytecode \
+		--editable . --requirements pyproject.toml --extra server --extra otel --extra mcp
+	.venv/bin/uv pip install --quiet --python .venv/lowest pytest pytest-xdist hypothesis httpx faker
+	.venv/lowest/bin/pytest -n auto $(CORE_TESTS)
 
 check: .venv/dev.installed
 	.venv/bin/ruff check .
@@ -16,6 +26,8 @@ check: .venv/dev.installed
 
 benchmark: .venv/dev.installed
 	.venv/bin/python -m benchmarks.peers
+	.venv/bin/python -m benchmarks.airline
+	.venv/bin/python -m benchmarks.delays
 
 drills: .venv/dev.installed
 	.venv/bin/python -m drills

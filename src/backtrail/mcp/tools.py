@@ -4,11 +4,9 @@ import inspect
 from collections.abc import Callable
 from functools import wraps
 from importlib.metadata import version
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
-from mcp.server import MCPServer
-from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 from pydantic import Field
 
@@ -20,6 +18,14 @@ from backtrail.mcp.fitting import MAX_BYTES, fitted, page, size
 from backtrail.store.fields import field_list
 from backtrail.trace.records import Span
 from backtrail.workspace import Workspace
+
+_MCP_1 = version("mcp").startswith("1.")  # which CrewAI and LangChain's adapters still need
+if TYPE_CHECKING or not _MCP_1:
+    from mcp.server import MCPServer
+    from mcp.server.mcpserver.exceptions import ToolError
+else:
+    from mcp.server.fastmcp import FastMCP as MCPServer
+    from mcp.server.fastmcp.exceptions import ToolError
 
 INSTRUCTIONS = (
     "Recorded runs of AI agents. To learn why one went wrong, call show_run with `last-failed` or its id, "
@@ -145,17 +151,17 @@ class _StrictServer(MCPServer):
         for tool in await self.list_tools():
             if tool.name == name:
                 try:
-                    check_names(arguments, tool.input_schema["properties"])
+                    check_names(arguments, tool.model_dump(by_alias=True)["inputSchema"]["properties"])
                 except BacktrailError as error:
                     raise ToolError(str(error)) from None
         return await super().call_tool(name, arguments, *args, **kwargs)
 
 
 def create_server(workspace: Workspace) -> MCPServer:
-    server = _StrictServer(
-        "backtrail", instructions=INSTRUCTIONS, version=version("backtrail"), log_level="WARNING"
-    )
-    tools, hints = Tools(workspace), ToolAnnotations(read_only_hint=True, open_world_hint=False)
+    release: dict[str, Any] = {} if _MCP_1 else {"version": version("backtrail")}
+    server = _StrictServer("backtrail", instructions=INSTRUCTIONS, log_level="WARNING", **release)
+    tools = Tools(workspace)
+    hints = ToolAnnotations.model_validate({"readOnlyHint": True, "openWorldHint": False})
     for name in vars(Tools):
         if not name.startswith("_"):
             server.add_tool(_as_json(getattr(tools, name)), annotations=hints, structured_output=False)
