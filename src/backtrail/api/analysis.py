@@ -1,7 +1,12 @@
-"""Signals, findings and comparisons."""
+"""Gives signals and findings, and compares runs."""
 
+from itertools import accumulate
+
+from msgspec import structs
+
+from backtrail.api.query import run_query
 from backtrail.api.registry import operation
-from backtrail.api.runs import find_run
+from backtrail.api.runs import field_names, find_run
 from backtrail.diagnosis.compare import Comparison, compare_runs
 from backtrail.diagnosis.run_tree import RunTree, good_runs, most_alike
 from backtrail.errors import BacktrailError, Expired, NotFound
@@ -9,10 +14,12 @@ from backtrail.metrics.query import MetricsQuery
 from backtrail.metrics.results import Finding, Signals
 from backtrail.metrics.signals import read_signals
 from backtrail.retention.policy import why_gone
-from backtrail.store.interface import Grain, RunScope, StoredRun
+from backtrail.store.interface import Grain, RunScope, Sort, StoredRun
 from backtrail.trace.times import parse_time
 from backtrail.trace.tree import build_tree
 from backtrail.workspace import Workspace
+
+_RUNS_BROKEN_DOWN, _TAGS, _GROUPS = 50_000, 5, 10
 
 
 @operation()
@@ -25,9 +32,12 @@ def signals(
     until: str | None = None,
     grain: Grain | None = None,
 ) -> Signals:
-    """Distributions, counts and findings. The grain of the periods suits the range unless given."""
+    """Give distributions, counts and findings. By default the periods' grain suits the range."""
     scope = _scope(agent, env, version, since, until)
-    return read_signals(MetricsQuery(workspace.store, scope, workspace.settings, grain))
+    found = read_signals(MetricsQuery(workspace.store, scope, workspace.settings, grain))
+    if found.runs:
+        _add_breakdowns(workspace, found, scope)
+    return found
 
 
 @operation()
@@ -39,7 +49,7 @@ def findings(
     since: str | None = None,
     until: str | None = None,
 ) -> list[Finding]:
-    """What deserves a look, crossed alerts included."""
+    """List what deserves a look, including the alerts that are crossed."""
     return MetricsQuery(
         workspace.store, _scope(agent, env, version, since, until), workspace.settings
     ).findings()
@@ -47,19 +57,34 @@ def findings(
 
 @operation()
 def compare(workspace: Workspace, run: str, other: str | None = None) -> Comparison:
-    """Two runs side by side. One is held against the last good run like it, a replay against its original."""
+    """Compare two runs. The second defaults to a replay's original, or the last good run like the first."""
     found = find_run(workspace, run)
-    recorded = _recorded(workspace, found)
+    recorded = _run_tree(workspace, found)
     if other:
-        return compare_runs(recorded, _recorded(workspace, find_run(workspace, other)))
+        return compare_runs(recorded, _run_tree(workspace, find_run(workspace, other)))
     if original := found.summary.replay_of:
-        return compare_runs(_recorded(workspace, find_run(workspace, original)), recorded)
+        return compare_runs(_run_tree(workspace, find_run(workspace, original)), recorded)
     if good := most_alike(recorded, good_runs(workspace.store, found)):
         return compare_runs(good, recorded)
     raise NotFound(
         f"No other good run of {found.summary.agent} in the same environment still has its detail. "
         f"Name a second run: backtrail compare {found.summary.id[:8]} RUN"
     )
+
+
+def _add_breakdowns(workspace: Workspace, found: Signals, scope: RunScope) -> None:
+    """Group the runs by several fields. That reads runs, so a long range is cut to its newest periods."""
+    newest_first = found.periods[::-1]
+    fitting = sum(total <= _RUNS_BROKEN_DOWN for total in accumulate(each.runs for each in newest_first))
+    if max(fitting, 1) < len(newest_first):
+        found.breakdowns_since = newest_first[max(fitting, 1) - 1].start
+    query = run_query(workspace, structs.asdict(scope) | {"since": found.breakdowns_since or scope.since})
+    tags = [name for name in field_names(workspace, query) if name.startswith("tag.")]
+    query.sort, query.limit = Sort("cost", descending=True), _GROUPS
+    for field in ("agent", "model", "user", *tags[:_TAGS]):
+        groups = workspace.store.groups(query, field)
+        if any(group.key is not None for group in groups):
+            found.breakdowns[field] = groups
 
 
 def _scope(
@@ -71,7 +96,7 @@ def _scope(
     return RunScope(agent=agent or None, env=env, version=version or None, since=start, until=end)
 
 
-def _recorded(workspace: Workspace, run: StoredRun) -> RunTree:
+def _run_tree(workspace: Workspace, run: StoredRun) -> RunTree:
     if spans := workspace.store.spans(run.summary.id):
         return RunTree(run.summary, build_tree(spans))
     raise Expired(f"{run.summary.name} cannot be compared. {why_gone(run, workspace.settings.retention)}")

@@ -125,18 +125,12 @@ def _run_table(found: list["StoredRun"]) -> list["Row"]:
 
 
 def _group_table(field: str, groups: list["RunGroup"]) -> list["Row"]:
-    from backtrail.render.formatting import clipped, group_cost, number, seconds
+    from backtrail.render.formatting import GROUP_HEADINGS, clipped, group_figures
 
-    headings = (field, "runs", "failed", "cost", "tokens in", "tokens out", "p50", "p95")
-    rows: list[Row] = [[(heading, "dim") for heading in headings]]
+    rows: list[Row] = [[(heading, "dim") for heading in (field, *GROUP_HEADINGS)]]
     for group in groups:
         key = ("(none)", "dim") if group.key is None else (clipped(str(group.key), _LONGEST_NAME), "")
-        figures = (
-            *(number(group.runs), number(group.failed), group_cost(group.known_cost, group.unpriced)),
-            *(number(group.tokens_in), number(group.tokens_out)),
-            *(seconds(group.duration_p50), seconds(group.duration_p95)),
-        )
-        rows.append([key, *((figure, "") for figure in figures)])
+        rows.append([key, *((figure, "") for figure in group_figures(group))])
     return _aligned(rows, left=1)
 
 

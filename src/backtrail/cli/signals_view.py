@@ -9,7 +9,16 @@ from rich.table import Table
 
 from backtrail.cli.output import console, say, styled
 from backtrail.metrics.results import Distribution, Histogram, Signals
-from backtrail.render.formatting import clipped, counted, dollars, number, percent, seconds
+from backtrail.render.formatting import (
+    GROUP_HEADINGS,
+    clipped,
+    counted,
+    dollars,
+    group_figures,
+    number,
+    percent,
+    seconds,
+)
 from backtrail.store.periods import floor
 
 Wording = Callable[[float | None], str]
@@ -55,6 +64,7 @@ def print_signals(signals: Signals) -> None:
         (_spread(f"{name}", timing, seconds) for name, timing in signals.step_seconds.items()),
         ("", "p50", "p90", "p95", "max"),
     )
+    _breakdowns(signals)
     _section("Other counts", _bars({row.caption: row.count for row in signals.counts}))
     _tokens(signals)
     causes = reversed(signals.root_causes_by_month.items())
@@ -178,6 +188,13 @@ def _calls(signals: Signals) -> None:
     if signals.tool_calls:
         say()
         say(("Argument errors: ", "bold"), f"{percent(signals.argument_error_rate)} of tool calls")
+
+
+def _breakdowns(signals: Signals) -> None:
+    since = f", since {signals.breakdowns_since:%Y-%m-%d %H:%M}" if signals.breakdowns_since else ""
+    for field, groups in signals.breakdowns.items():
+        rows = [[clipped(str(group.key or "(none)"), 40), *group_figures(group)] for group in groups]
+        _section(f"Cost and time by {field}{since}", rows, ("", *GROUP_HEADINGS))
 
 
 def _tokens(signals: Signals) -> None:

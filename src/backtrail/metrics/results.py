@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from backtrail.store.interface import Grain
+from backtrail.store.interface import Grain, RunGroup
 
 FindingKind = Literal["change", "alert", "loops", "long_run", "cost_tail", "context", "rising"]
 Subject = Literal["code", "model", "prompt", "tool"]
@@ -187,3 +187,6 @@ class Signals(Struct, kw_only=True):
     grain: Grain
     periods: list[Period]  # oldest first; only those with runs
     releases: list[Release]
+    # Whole-run latency and cost by `agent`, `model`, `user` and `tag.NAME`, the costliest first.
+    breakdowns: dict[str, list[RunGroup]] = {}
+    breakdowns_since: datetime | None = None  # set if they cover only the newest part of the range

@@ -110,7 +110,7 @@ def _templates() -> Environment:
     templates.globals |= {
         "url": url,
         "narrowed": narrowed,
-        "group_cost": formatting.group_cost,
+        "group_figures": formatting.group_figures,
         "asset": asset_url,
         "BRAKES": BRAKES,
         "WRITES": WRITES,
