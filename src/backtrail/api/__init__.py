@@ -1,1 +1,1 @@
-"""Each question that a user can ask, answered once for the commands, pages, API and MCP."""
+"""Implements each operation once, for the commands, the pages, the HTTP API and MCP."""

@@ -1,4 +1,4 @@
-"""Runs written out for other programs, one at a time."""
+"""Writes runs out for other programs, one at a time."""
 
 import csv
 import io
@@ -33,7 +33,7 @@ class Exported(Struct):
 
 @operation()
 def stored_run(workspace: Workspace, run: str) -> ExportedRun:
-    """A run's spans as they are stored, with nothing derived."""
+    """Return a run's spans as they are stored, with nothing derived."""
     return ExportedRun(workspace.store.spans(run), workspace.store.feedback(run))
 
 
@@ -105,7 +105,7 @@ def _write_csv(summaries: Iterable[Summary], stream: io.BufferedIOBase) -> None:
 
 
 def _cell(value: Any) -> Any:
-    """Text stays text: a spreadsheet finds no formula in it, and a terminal no escape."""
+    """Format a value for CSV, so that a spreadsheet finds no formula in it and a terminal no escape."""
     if isinstance(value, list | tuple):
         value = " ".join(value)
     elif isinstance(value, dict | bool):

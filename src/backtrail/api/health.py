@@ -1,4 +1,4 @@
-"""What a store holds, and what never reached it."""
+"""Reports what a store holds, and what never reached it."""
 
 from collections import Counter
 

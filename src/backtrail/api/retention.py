@@ -1,4 +1,4 @@
-"""Keeping runs longer, and getting rid of them."""
+"""Pins, prunes and forgets runs."""
 
 from msgspec import Struct
 
@@ -17,12 +17,12 @@ from backtrail.workspace import Workspace
 
 
 class ForgetResult(Struct):
-    """What mentions a person."""
+    """Counts what mentions a person."""
 
     runs: list[str]  # whose spans and whole values go
     names: list[str]  # of those runs
     pinned: int  # of those runs
-    other_traces: int  # that are no run
+    other_traces: int  # that are not runs
     unopened: int  # traces that were too many to look into
     summaries: int  # that lose a user, a session or a tag
     comments: int
@@ -49,7 +49,7 @@ def prune(workspace: Workspace, now: str | None = None) -> Pruned:
 
 @operation("admin", changes=True)
 def forget(workspace: Workspace, value: str, erase: bool = False, audit: bool = False) -> ForgetResult:
-    """Without `erase`, only says what would go."""
+    """Find what mentions a person, and erase it if `erase` is set."""
     found = find_mentions(workspace.store, person_named(workspace, value), workspace.reading_keys)
     if erase:
         erase_mentions(

@@ -31,7 +31,7 @@ class RunView(Struct):
     suspects: list[Suspect]
     feedback: list[Feedback]
     pinned: bool
-    gone: str | None  # why there are no spans
+    gone: str | None  # why the spans are missing
 
 
 class QueryField(Struct):

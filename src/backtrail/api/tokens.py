@@ -1,4 +1,4 @@
-"""Tokens: made, listed and revoked. The store keeps only their fingerprints."""
+"""Creates, lists and revokes tokens. The store keeps only their fingerprints."""
 
 from datetime import datetime
 
@@ -32,7 +32,7 @@ class NewToken(Struct):
 
 
 def grants(workspace: Workspace) -> dict[str, Grant]:
-    """By fingerprint. Never cached, so that revoking takes effect at once on every server."""
+    """Return the grants by fingerprint. They are never cached, so revoking works at once on every server."""
     stored = workspace.store.kv_items(NAMESPACE)
     return {key: msgspec.json.decode(value, type=Grant) for key, value in stored.items()}
 

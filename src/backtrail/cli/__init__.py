@@ -1,1 +1,1 @@
-"""The command line: parse, ask, render."""
+"""Defines the commands. Each parses its options, calls an operation and prints the result."""

@@ -1,4 +1,4 @@
-"""`signals` and `compare`."""
+"""The `signals` and `compare` commands."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""A comparison in the terminal."""
+"""Prints a comparison of two runs in the terminal."""
 
 from collections.abc import Iterator
 

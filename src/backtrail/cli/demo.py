@@ -1,4 +1,4 @@
-"""`demo`."""
+"""The `demo` command."""
 
 import os
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`feedback`: reports of wrong answers, and their triage."""
+"""The `feedback` commands, which take reports of wrong answers and triage them."""
 
 from typing import TYPE_CHECKING, Annotated
 

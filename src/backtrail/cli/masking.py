@@ -1,4 +1,4 @@
-"""`mask`: what a text or a file would become."""
+"""The `mask` command, which shows how a text or a file would be masked."""
 
 import gzip
 import sys
@@ -59,7 +59,7 @@ def _read(file: Path) -> str:
 
 
 def _records(content: str) -> Iterator[tuple[Any, bool]]:
-    """Each record, and whether it is JSON. Text is one record, since a value in it may span lines."""
+    """Yield each record and whether it is JSON. Plain text is one record, since a value may span lines."""
     lines = [line for line in content.split("\n") if line.strip()]
     if lines and _parsed(lines[0])[1]:
         yield from map(_parsed, lines)

@@ -1,4 +1,4 @@
-"""Moving from SQLite to ClickHouse."""
+"""The `migrate` command, which moves a store from SQLite to ClickHouse."""
 
 from contextlib import closing
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`outbox`: what this host has yet to send."""
+"""The `outbox` command, which shows what this host has yet to send."""
 
 import math
 from contextlib import closing

@@ -1,4 +1,4 @@
-"""What all commands share: common options, and printing that keeps users' text as text."""
+"""Provides the options that commands share, and printing that keeps users' text from steering a terminal."""
 
 import re
 import shutil
@@ -43,7 +43,7 @@ def any_given(filters: Mapping[str, Any]) -> bool:
 
 
 def inert(text: str, *, lines: bool = False) -> str:
-    """Text that cannot steer a terminal. `lines` lets line breaks and tabs through."""
+    """Escape control characters. With `lines`, line breaks and tabs are kept."""
 
     def spelt_out(match: re.Match[str]) -> str:
         return match[0] if lines and match[0] in "\n\t" else match[0].encode("unicode_escape").decode()
@@ -52,7 +52,7 @@ def inert(text: str, *, lines: bool = False) -> str:
 
 
 def styled(*parts: str | tuple[str, str], lines: bool = False) -> "Text":
-    """Inert text from strings and (string, style) pairs."""
+    """Build escaped text from strings and (string, style) pairs."""
     from rich.text import Text
 
     pairs = ((part, "") if isinstance(part, str) else part for part in parts)
@@ -67,7 +67,7 @@ def console(*, stderr: bool = False) -> "Console":
 
 
 def say(*parts: str | tuple[str, str], stderr: bool = False, lines: bool = False) -> None:
-    """Prints one line, never folded, so that a link or a command can be copied whole."""
+    """Print one line without wrapping it, so that a link or a command can be copied whole."""
     console(stderr=stderr).print(styled(*parts, lines=lines), soft_wrap=True)
 
 
@@ -76,7 +76,7 @@ def width() -> int:
 
 
 def print_rows(rows: Iterable[Sequence[tuple[str, str]]]) -> None:
-    """Lines of (text, style) that are laid out already. Piped, they need none of rich."""
+    """Print lines of (text, style) that are already laid out. Piped output does not load rich."""
     if sys.stdout.isatty():
         for row in rows:
             say(*row)

@@ -1,4 +1,4 @@
-"""`runs` and `show`."""
+"""The `runs` and `show` commands."""
 
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -125,7 +125,8 @@ def _run_table(found: list["StoredRun"]) -> list["Row"]:
 
 
 def _group_table(field: str, groups: list["RunGroup"]) -> list["Row"]:
-    from backtrail.render.formatting import GROUP_HEADINGS, clipped, group_figures
+    from backtrail.render.formatting import clipped
+    from backtrail.render.groups import GROUP_HEADINGS, group_figures
 
     rows: list[Row] = [[(heading, "dim") for heading in (field, *GROUP_HEADINGS)]]
     for group in groups:

@@ -1,4 +1,4 @@
-"""`serve`, `open`, `token` and `mcp`."""
+"""The `serve`, `open`, `token` and `mcp` commands."""
 
 import sys
 from collections.abc import Sequence
@@ -61,7 +61,7 @@ def serve_workspace(
     page: str = "/",
     extra_routes: "Sequence[BaseRoute]" = (),
 ) -> None:
-    """Prints a sign-in link that leads to `page`, and serves until interrupted."""
+    """Print a sign-in link that leads to `page`, and serve until interrupted."""
     with needing_extra("server"):
         from backtrail.server import sessions
         from backtrail.server.serve import serve as run_server

@@ -10,15 +10,14 @@ from rich.table import Table
 from backtrail.cli.output import console, say, styled
 from backtrail.metrics.results import Distribution, Histogram, Signals
 from backtrail.render.formatting import (
-    GROUP_HEADINGS,
     clipped,
     counted,
     dollars,
-    group_figures,
     number,
     percent,
     seconds,
 )
+from backtrail.render.groups import GROUP_HEADINGS, group_figures
 from backtrail.store.periods import floor
 
 Wording = Callable[[float | None], str]

@@ -1,4 +1,4 @@
-"""Answers cut to fit an assistant's context. Whatever is left out is marked as such."""
+"""Cuts results to fit an assistant's context, and marks whatever is left out."""
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -12,14 +12,14 @@ _MOST_FIELDS = 50  # more than any record has, so only tags, notes and counts by
 
 
 def fitted(answer: Any, room: int = MAX_BYTES) -> Any:
-    """As plain data without its empty fields, with the gentlest cut that fits."""
+    """Return plain data without empty fields, cut no more than it must be to fit."""
     plain = msgspec.to_builtins(answer)
     cuts = (_cut(plain, items, characters) for items, characters in _CUTS)
     return next((cut for cut in cuts if size(cut) <= room), "… too large to show")
 
 
 def page(items: Sequence[Any], room: int) -> Iterator[Any]:
-    """The first items, as many as fit. Each is cut so that one large item cannot take the page."""
+    """Yield as many items as fit. Each is cut so that one large item cannot fill the page."""
     largest = room // 4
     for item in items:
         cut = fitted(item, largest)

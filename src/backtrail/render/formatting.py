@@ -5,10 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from backtrail.processing.previews import shortened
-from backtrail.store.interface import RunGroup
 from backtrail.trace.values import encode
 
-GROUP_HEADINGS = ("runs", "failed", "cost", "tokens in", "tokens out", "p50", "p95")
 UNKNOWN = "unknown"
 # DEL, the C1 controls and the marks that reverse the direction of text, in UTF-8. JSON leaves them raw.
 _RAW_CONTROLS = re.compile(rb"\x7f|\xc2[\x80-\x9f]|\xe2(?:\x80[\xaa-\xae]|\x81[\xa6-\xa9])")
@@ -25,14 +23,9 @@ def dollars(amount: float | None) -> str:
     return f"${digits.ljust(4, '0')}"
 
 
-def group_figures(group: RunGroup) -> list[str]:
-    """Format a group's runs, failures, cost, tokens and durations. A cost with gaps is a lower bound."""
-    bound = "≥ " if group.unpriced and group.known_cost is not None else ""
-    return [
-        *(number(group.runs), number(group.failed), bound + dollars(group.known_cost)),
-        *(number(group.tokens_in), number(group.tokens_out)),
-        *(seconds(group.duration_p50), seconds(group.duration_p95)),
-    ]
+def group_cost(known: float | None, unpriced: int) -> str:
+    """Format the cost of several runs. If some have no price, the known part is only a lower bound."""
+    return f"≥ {dollars(known)}" if unpriced and known is not None else dollars(known)
 
 
 def percent(share: float | None) -> str:

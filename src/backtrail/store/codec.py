@@ -1,4 +1,4 @@
-"""How records become bytes in any store."""
+"""Encodes records as bytes, for every store."""
 
 import threading
 from collections.abc import Iterable
@@ -18,7 +18,7 @@ _unpack_spans = msgpack.Decoder(list[Span]).decode
 
 
 class _Zstandard(threading.local):
-    """Its contexts are dear to make and unsafe to share."""
+    """Holds each thread's zstd contexts, which are slow to create and unsafe to share."""
 
     def __init__(self) -> None:
         self.compress = zstandard.ZstdCompressor(level=1).compress
@@ -49,7 +49,7 @@ def unpack_spans(chunks: Iterable[bytes]) -> list[Span]:
 
 
 def latest(spans: Iterable[Span]) -> list[Span]:
-    """Each span once, as last sent, except that an open one never replaces an ended one."""
+    """Return each span once, as last sent, except that an open one never replaces an ended one."""
     by_id: dict[str, Span] = {}
     for span in spans:
         if span.status != "open" or span.id not in by_id or by_id[span.id].status == "open":

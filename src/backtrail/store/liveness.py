@@ -1,4 +1,4 @@
-"""Whether the process behind a running run still lives, where that can be known."""
+"""Tells whether the process behind a running run is still alive, where that can be known."""
 
 import os
 import socket
@@ -16,12 +16,12 @@ def this_process() -> str:
 
 
 def process_of(spans: Iterable[Span]) -> str:
-    """The process that recorded these, or "" if none of them says."""
+    """Return the process that recorded these spans, or "" if none of them says."""
     return next((span.info.process for span in spans if span.info and span.info.process), "")
 
 
 def has_died(process: str | None) -> bool:
-    """False for a process elsewhere, whose run is abandoned only once it falls silent."""
+    """Whether a process on this host has ended. A run from another host is abandoned when it goes silent."""
     table, _, pid = (process or "").partition(":")
     if table != process_table() or not pid.isdecimal():
         return False
@@ -35,7 +35,7 @@ def has_died(process: str | None) -> bool:
 
 @cache
 def process_table() -> str:
-    """Names the place within which a process id means one thing: this boot of this host or container."""
+    """Return a name for this boot of this host or container, within which process ids are unique."""
     parts = [socket.gethostname()]
     with suppress(OSError):
         parts.append(Path("/proc/sys/kernel/random/boot_id").read_text())

@@ -1,4 +1,4 @@
-"""Losses that could not be counted in the store, because it was the store that failed."""
+"""Notes losses in a file when they cannot be counted in the store, because the store is what failed."""
 
 import tempfile
 from collections import Counter
@@ -35,6 +35,6 @@ def noted_losses(folder: Path, since: datetime | None = None) -> Counter[str]:
 
 
 def _places(folder: Path) -> list[Path]:
-    """The second serves when the data folder is read-only or its disk is full."""
+    """Return the files to try. The second is for when the data folder is read-only or its disk is full."""
     name = blake2s(bytes(folder.resolve()), digest_size=8).hexdigest()
     return [folder / "losses.jsonl", Path(tempfile.gettempdir()) / f"backtrail-losses-{name}.jsonl"]

@@ -1,6 +1,6 @@
-"""Copying a SQLite store to ClickHouse.
+"""Copies a SQLite store to ClickHouse.
 
-Each page is compared with the target, copied where it differs, and read back. So there is no cursor to trust:
+Each page is compared with the target, copied where it differs, and read back. So no cursor has to be trusted:
 a second run skips what arrived, finishes what did not, and takes what was recorded in between.
 """
 
@@ -44,7 +44,7 @@ class Migration(Struct):
 def migrate(
     source: SQLiteStore, target: ClickHouseStore, progress: Callable[[Migration], object]
 ) -> Migration:
-    """Only reads the source, apart from letting its summaries catch up."""
+    """Copy everything and verify it. The source is only read, apart from updating its stale summaries."""
     finish_writes(target.database)
     source.runs(RunQuery(limit=1))
     copier = _Copier(source, target, progress)
@@ -120,7 +120,7 @@ class _Copier:
                 self._copy_audit_entries(page)
 
     def copy_losses(self) -> None:
-        """Under one name, so that a second copy replaces the first."""
+        """Copy the counts of losses under one batch name, so that a second copy replaces the first."""
         for hour, losses in hourly_losses(self._source.database).items():
             add_losses(self._target.database, from_us(hour), losses, "migrated")
         arrived = self._target.losses()
@@ -194,13 +194,13 @@ class _Copier:
 
 
 def _merged(ours: Feedback, theirs: Feedback) -> Feedback:
-    """The later triage counts, and a comment that either store has forgotten stays forgotten."""
+    """Merge two copies of a report. The later triage wins, and a comment erased in either stays erased."""
     later = max(ours, theirs, key=lambda report: report.triaged_at or EPOCH)
     return structs.replace(later, comment=theirs.comment and ours.comment)
 
 
 def _is_same_run(ours: RunDump, theirs: RunDump) -> bool:
-    """What the target has since aged or forgotten is not brought back."""
+    """Compare two copies of a run, ignoring what the target has since expired or forgotten."""
     if theirs.detail != "kept" and theirs.metrics:
         return ours.detail != theirs.detail or _figures(ours) == _figures(theirs)
     if not theirs.vault:

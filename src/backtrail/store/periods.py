@@ -32,7 +32,7 @@ def ceiling(time: datetime, grain: Grain) -> datetime:
 def cover(
     since: datetime, until: datetime, grain: Grain | None
 ) -> Iterator[tuple[Grain | None, datetime, datetime]]:
-    """Splits a range into stretches of whole periods up to `grain`. None marks a part of an hour."""
+    """Split a range into stretches of whole periods up to `grain`. None marks a part of an hour."""
     if since >= until:
         return
     if grain is None:

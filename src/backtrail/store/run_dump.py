@@ -1,4 +1,4 @@
-"""All that a store holds of one run, for moving it to another."""
+"""Defines the record in which a run moves from one store to another."""
 
 from msgspec import Struct
 
@@ -8,7 +8,7 @@ from backtrail.trace.run_metrics import RunMetrics
 
 
 class RunDump(Struct, kw_only=True):
-    """Lists are put in one order, so that two stores' copies compare equal."""
+    """Everything stored about one run. Its lists are sorted, so that two stores' copies compare equal."""
 
     id: str
     stored_at: int  # microseconds since 1970

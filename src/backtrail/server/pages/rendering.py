@@ -15,6 +15,7 @@ from backtrail.api.syntax import term
 from backtrail.errors import StoreUnavailable
 from backtrail.privacy.key_folder import missing_keys_notice
 from backtrail.render import formatting, outline
+from backtrail.render.groups import group_figures
 from backtrail.server.auth import caller_of, workspace_of
 from backtrail.server.pages import conversation, markup
 from backtrail.server.pages.assets import asset_url
@@ -110,7 +111,7 @@ def _templates() -> Environment:
     templates.globals |= {
         "url": url,
         "narrowed": narrowed,
-        "group_figures": formatting.group_figures,
+        "group_figures": group_figures,
         "asset": asset_url,
         "BRAKES": BRAKES,
         "WRITES": WRITES,

@@ -1,4 +1,4 @@
-"""Reading the store's URL. No message repeats it, since it may hold a password."""
+"""Parses the store's URL. No message repeats it, since it may hold a password."""
 
 from pathlib import Path
 from typing import Annotated, Any

@@ -1,4 +1,4 @@
-"""The audit log. Each process appends to a chain of its own, since servers share no lock."""
+"""Keeps the audit log in ClickHouse. Each process appends to its own chain, since servers share no lock."""
 
 import threading
 from collections.abc import Sequence

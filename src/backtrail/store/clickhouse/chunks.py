@@ -1,4 +1,4 @@
-"""Spans, in the chunks in which they arrived, and the index of their words and pseudonyms."""
+"""Stores spans in the chunks in which they arrived, with an index of their words and keyed hashes."""
 
 from binascii import b2a_base64
 from collections import defaultdict
@@ -54,7 +54,7 @@ def held_spans(database: ClickHouseDatabase, run: str) -> list[Span]:
 def read_spans(
     database: ClickHouseDatabase, logs: Sequence[RunEvents]
 ) -> tuple[dict[str, list[Span]], set[str]]:
-    """Of exactly the arrivals in these ledgers. Also gives the runs of which some chunk is missing."""
+    """Return the spans of exactly the arrivals in these logs, and the runs that are missing a chunk."""
     sql = "SELECT run, time, key, spans FROM chunks WHERE run IN :ids"
     held = {row[:3]: row[3] for row in database.rows_among(sql, (log.run for log in logs))}
     found, incomplete = {}, set()

@@ -1,7 +1,7 @@
-"""Making what was dropped leave the disk.
+"""Removes dropped data from the disk.
 
-A lightweight DELETE only hides rows, and a merge or a TTL comes when the engine likes. So the parts are
-rewritten by mutations, and the old parts are seen to go.
+A lightweight DELETE only hides rows, and the engine decides when to merge or apply a TTL. So mutations
+rewrite the parts, and we wait until the old parts are gone.
 """
 
 from collections import defaultdict
@@ -35,12 +35,12 @@ def sweep(database: ClickHouseDatabase) -> None:
 
 
 def _was_stored_anew(log: RunEvents, job: Job) -> bool:
-    """The id of a run that went altogether may come again, as when an old file is imported."""
+    """Whether a deleted run's id has been stored again, as happens when an old file is imported."""
     return bool(log.arrivals) and log.stored_at > job.time
 
 
 def _sweep_vault(database: ClickHouseDatabase, runs: Mapping[str, int]) -> set[str]:
-    """Returns the runs with entries that a held history still builds on."""
+    """Delete the runs' vault entries. Return the runs with entries that a stored history still builds on."""
     if not runs:
         return set()
     borrowing = database.rows_among(
@@ -62,7 +62,7 @@ def _sweep_rows(
     gone: Mapping[str, int],
     logs: Mapping[str, RunEvents],
 ) -> None:
-    """In this order, no void row goes before the row that it hides, and no fact before the rows it finds."""
+    """Delete old rows first, then the void rows that hide them, and last the events that locate them."""
 
     def named(runs: list[str]) -> dict[str, object]:
         places = [place for run in runs for place in logs[run].places] or [0]
@@ -75,7 +75,7 @@ def _sweep_rows(
     each = (named(some) | {"revisions": [replaced[run] for run in some]} for some in by_time(replaced))
     database.mutate("runs", f"{theirs} AND revision < transform(run, :runs, :revisions, 0)", each)
     database.mutate("runs", theirs, map(named, by_time(gone)))
-    for some in slices(gone):  # facts say nothing of anyone, so here hiding is enough
+    for some in slices(gone):  # events hold no personal data, so hiding them is enough
         database.run_locally("DELETE FROM", "facts", "WHERE run IN :runs", runs=some)
 
 

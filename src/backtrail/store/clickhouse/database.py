@@ -1,4 +1,4 @@
-"""One ClickHouse database: its clients, its format version, and statements with bound values."""
+"""Connects to one ClickHouse database, migrates it, and runs statements with bound values."""
 
 import logging
 import re
@@ -34,7 +34,7 @@ _BLOBS: dict[str, Any] = dict.fromkeys(
 _UNKNOWN_TABLE, _UNKNOWN_DATABASE = 60, 81
 _HINTS = {
     **dict.fromkeys((192, 193, 194, 516), "Check the user and password in the store's URL."),
-    159: "Narrow the question, or raise `timeout` in the store's URL.",
+    159: "Narrow the query, or raise `timeout` in the store's URL.",
     243: "Free some disk space, for example with `backtrail prune`.",
     497: "Grant the user the rights that docs/clickhouse.md lists.",
 }
@@ -75,11 +75,11 @@ class ClickHouseDatabase:
             return client.query(_typed(sql, values), values, column_formats=_BLOBS).result_rows
 
     def rows_among(self, sql: str, ids: Iterable[str], /, **values: Any) -> list[Any]:
-        """For any number of ids, which the statement takes as `:ids`."""
+        """Run a query for any number of ids, which the statement takes as `:ids`."""
         return [row for some in slices(ids) for row in self.rows(sql, ids=some, **values)]
 
     def insert(self, table: str, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-        """Atomic within a partition of a shard. After a broken connection it may be applied twice."""
+        """Insert rows, atomically within a shard's partition. A broken connection may apply it twice."""
         if block := b"".join(map(pack, chain.from_iterable(rows))):
             with self._client() as client:
                 reply = client.raw_insert(table, columns, block, fmt="MsgPack")
@@ -90,9 +90,9 @@ class ClickHouseDatabase:
                 )
 
     def mutate(self, table: str, change: str, each: Iterable[dict[str, Any]]) -> None:
-        """Applies the change with each set of values, on every replica, and waits for that.
+        """Apply a change with each set of values, on every replica, and wait for it.
 
-        Mutations run in order, and those that wait together rewrite a part only once.
+        Mutations run in order, and those that are queued together rewrite a part only once.
         """
         sql = f"ALTER TABLE {self.layout.local(table)}{self.layout.everywhere} {change}"
         for queue in slices(each, _QUEUED_MUTATIONS):
@@ -102,13 +102,13 @@ class ClickHouseDatabase:
                     client.command(f"{_typed(sql, values)} SETTINGS mutations_sync = {wait}", values)
 
     def run_locally(self, verb: str, table: str, rest: str, /, **values: Any) -> None:
-        """For OPTIMIZE and DELETE, which a Distributed table does not pass on."""
+        """Run OPTIMIZE or DELETE on the local tables, since a Distributed table does not pass them on."""
         sql = f"{verb} {self.layout.local(table)}{self.layout.everywhere} {rest}"
         with self._client(slow=True) as client:
             client.command(_typed(sql, values), values)
 
     def await_removal(self, tables: Sequence[str]) -> None:
-        """A mutation writes new parts. The old ones, with the erased bytes, go when no query reads them."""
+        """Wait until the parts that a mutation replaced are deleted, which is when no query reads them."""
         replaced = "SELECT * FROM " + self.layout.on_each_replica(
             "SELECT concat(hostName(), path) AS part FROM system.parts "
             "WHERE database = :database AND table IN :tables AND _state IN ('Outdated', 'Deleting')"
@@ -191,7 +191,7 @@ class ClickHouseDatabase:
         return client
 
     def _prepare(self) -> None:
-        """Safe to run in many processes at once, and again after being cut short."""
+        """Create or migrate the database. Many processes may do so at once, and it can be interrupted."""
         client = self._connect(self.address.options.timeout)
         try:
             version = self._format(client)

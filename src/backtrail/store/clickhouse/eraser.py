@@ -1,4 +1,4 @@
-"""Dropping takes effect at once, as a fact about the run. The bytes go in `compact`: see `sweeping.py`."""
+"""Drops data in ClickHouse. An event hides it at once, and `compaction.py` removes the bytes later."""
 
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
@@ -49,7 +49,7 @@ class ClickHouseEraser:
         )
 
     def scrub(self, summaries: Sequence[Summary]) -> None:
-        """Fields are only ever taken away, so what is recorded holds nothing to be forgotten later."""
+        """Record which fields to erase. Only their names are stored, so nothing here needs erasing later."""
         for some in slices(summaries):
             stored = read_rows(
                 self._database, read_many_events(self._database, (s.id for s in some)).values()
@@ -85,7 +85,7 @@ class ClickHouseEraser:
         append_events(self._database, runs, lambda run: [] if run.pinned else [run.next("gone")])
 
     def _stored_before(self, end: datetime, columns: str, condition: str) -> Iterator[Sequence[Any]]:
-        """Rows of `stored_at`, `run` and these columns, in the order stored."""
+        """Yield `stored_at`, `run` and these columns for each row, in the order stored."""
         self._catch_up()
         last: Sequence[Any] = (-1, "")
         while rows := self._database.rows(

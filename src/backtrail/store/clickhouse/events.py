@@ -1,7 +1,7 @@
-"""All that ever happened to a run, as facts that are only added to.
+"""Keeps an append-only log of events for each run, in the table `facts`.
 
-A run's row is a function of its facts, and its revision is their number. So any server may work the row out
-at any time, and of several that race, the one that knew most wins.
+A run's row is computed from its events, and its revision is their number. So any server may compute the row
+at any time, and if several race, the one that saw the most events wins.
 """
 
 import os
@@ -36,7 +36,7 @@ class RunEvent(NamedTuple):
 
 
 class RunEvents:
-    """One run's facts, as of one moment."""
+    """One run's event log, as read at one moment."""
 
     def __init__(self, run: str, events: Iterable[RunEvent] = ()) -> None:
         known = sorted(set(events), key=lambda event: (event.time, event))
@@ -57,7 +57,7 @@ class RunEvents:
 
     @property
     def received(self) -> int:
-        """Spans, repeats included."""
+        """The number of spans received, repeats included."""
         return sum(event.size for event in self.arrivals)
 
     @property
@@ -86,7 +86,7 @@ class RunEvents:
         return [event.key for event in self._marks if event.kind == kind]
 
     def next(self, kind: Kind, key: str = "", size: int = 0, time: int | None = None) -> RunEvent:
-        """A fact that sorts after all those known, even where this host's clock is behind another's."""
+        """Return an event that sorts after all known ones, even if this host's clock is behind another's."""
         self._clock = max(self._clock + 1, time or to_us(now()))
         return RunEvent(self.run, kind, self._clock, key, size)
 
@@ -95,7 +95,7 @@ class RunEvents:
 
 
 def read_many_events(database: ClickHouseDatabase, runs: Iterable[str]) -> dict[str, RunEvents]:
-    """One for each run, empty if it is unknown."""
+    """Return each run's log. An unknown run has an empty one."""
     wanted = dict.fromkeys(runs)
     events = defaultdict(list)
     for row in database.rows_among(

@@ -1,4 +1,4 @@
-"""Reports on runs. One that is written again replaces itself."""
+"""Stores feedback on runs. A report that is written again replaces the earlier copy."""
 
 from collections import defaultdict
 from collections.abc import Iterable

@@ -14,7 +14,7 @@ _OWN_CONDITIONS = {
     "counted": "mapContains(tally, :counted)",
     "id_prefix": by_run_id("startsWith(run, :id_prefix)"),
 }
-_COMMON = 50_000  # with this many matches, walking the runs by time finds a page sooner than gathering them
+_COMMON = 5000  # with this many matches, walking the runs by time finds a page sooner than gathering them
 _WORDS_COUNTED = 8  # enough to find a rare one, however long the text
 
 
@@ -33,7 +33,7 @@ class QuerySql:
         return f"if(mapContains(numbers, {name}), numbers[{name}], NULL)"
 
     def labels(self, field: str) -> str:
-        return f"labels[{self._bind(field)}]"
+        return "mapKeys(tally)" if field == "counted" else f"labels[{self._bind(field)}]"
 
     def searches(self, among: str = "1") -> str:
         """Return the searches' condition. `among` is a condition on `run` that limits the chunks read."""

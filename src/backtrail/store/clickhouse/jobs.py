@@ -1,4 +1,4 @@
-"""Work that some process must still do. A chore is opened by +1 and closed by -1, so merges drop it."""
+"""Queues background jobs in the table `chores`. +1 opens a job and -1 closes it, so merges remove it."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -36,7 +36,7 @@ _COLUMNS = ", ".join(Job._fields)
 
 
 def open_jobs(database: ClickHouseDatabase, where: str, /, **values: object) -> dict[Job, int]:
-    """With how often each is open: a race can close one twice, and a retry open it twice."""
+    """Return the open jobs with their counts. A race can close one twice, and a retry can open it twice."""
     rows = database.rows(
         f"SELECT {_COLUMNS}, sum(open) AS times FROM chores WHERE {where} GROUP BY ALL HAVING times != 0",
         **values,
@@ -54,9 +54,9 @@ def change_jobs(database: ClickHouseDatabase, changes: Changes) -> None:
 
 @contextmanager
 def changing(database: ClickHouseDatabase, runs: Iterable[str]) -> Iterator[Changes]:
-    """Stands in for a transaction: if the block is cut short, `catch_up` finishes it.
+    """Take the place of a transaction: if the block is interrupted, `catch_up` finishes the change.
 
-    Gives a list for the chores that the change leaves behind.
+    Yields a list to which the block adds its follow-up jobs.
     """
     began, nonce, process = to_us(now()), int.from_bytes(os.urandom(6)), this_process()
     markers = {Job("write", run, began, nonce, process): 1 for run in runs}

@@ -1,4 +1,4 @@
-"""Small records, ordered by the server's clock. A deleted one leaves a NULL, so no older copy returns."""
+"""Stores key-value pairs, ordered by the server's clock. A deletion writes NULL, so no older copy returns."""
 
 from backtrail.store.clickhouse.database import ClickHouseDatabase
 
@@ -10,7 +10,7 @@ def kv_put(database: ClickHouseDatabase, namespace: str, key: str, value: bytes 
 def read_namespace(
     database: ClickHouseDatabase, namespace: str, *, deleted: bool = False
 ) -> dict[str, bytes]:
-    """`deleted` gives those too, as empty."""
+    """Return a namespace's pairs. With `deleted`, deleted keys are included with empty values."""
     rows = database.rows(
         "SELECT key, document FROM documents FINAL "
         "WHERE shelf = :namespace AND (document IS NOT NULL OR :deleted) ORDER BY key",

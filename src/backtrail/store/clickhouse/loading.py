@@ -1,4 +1,4 @@
-"""Taking in what another store holds, as it is there. Doing it again changes nothing."""
+"""Loads runs exactly as another store holds them. Loading them again changes nothing."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ from backtrail.store.run_dump import RunDump
 
 
 def load_runs(database: ClickHouseDatabase, runs: Sequence[RunDump]) -> None:
-    """Feedback must be there already. What this store has dropped stays dropped."""
+    """Load runs, whose feedback must be here already. What this store has dropped stays dropped."""
     with changing(database, (run.id for run in runs)) as left:
         logs = read_many_events(database, (run.id for run in runs))
         chunks: list[Chunk] = []
@@ -52,7 +52,7 @@ def _marks(run: RunDump, log: RunEvents) -> list[RunEvent]:
 
 
 def load_bases(database: ClickHouseDatabase, entries: Sequence[Sealed]) -> None:
-    """Entries of runs whose values are dropped, which stay only while a held history builds on them."""
+    """Load vault entries of expired runs. They stay only while a stored history builds on them."""
     add_entries(database, entries)
     logs = read_many_events(database, (entry.run for entry in entries)).values()
     jobs = [Job("values", log.run, log.stored_at if log.arrivals else 0) for log in logs]

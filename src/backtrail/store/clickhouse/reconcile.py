@@ -1,8 +1,8 @@
-"""Bringing runs' rows up to their facts, on any number of servers at once.
+"""Updates runs' rows from their events, on any number of servers at once.
 
-A late root changes a run's time, and so the place of its row. A place is therefore entered as a fact first,
-and a row is written only from facts that include its place. Whoever knows more has then seen that place too,
-and voids it under a higher revision: no run is ever listed or counted twice.
+A late root changes a run's time, and so the place of its row. A place is therefore logged as an event first,
+and a row is written only from a log that includes its place. A server with a longer log has then seen that
+place too, and voids it under a higher revision. So no run is ever listed or counted twice.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -33,7 +33,10 @@ _WRITE_TIME = timedelta(minutes=1)  # taking over a write that is merely slow do
 def reconcile(
     database: ClickHouseDatabase, runs: Iterable[str], known: Mapping[str, ComputedSummary] | None = None
 ) -> Changes:
-    """Call it within `changing`, and leave the chores that it returns. `known` saves reading spans back."""
+    """Write the runs' rows and return follow-up jobs. Call it within `changing`.
+
+    `known` holds summaries that the caller has computed, which saves reading their spans back.
+    """
     reconciler, waiting = _Reconciler(database, dict(known or {})), list(runs)
     for _ in range(_ROUNDS):
         if not (waiting := reconciler.round(waiting)):
@@ -44,7 +47,7 @@ def reconcile(
 def append_events(
     database: ClickHouseDatabase, runs: Iterable[str], decide: Callable[[RunEvents], list[RunEvent]]
 ) -> None:
-    """Adds the facts that `decide` gives for each stored run, and brings those runs' rows up to them."""
+    """Add the events that `decide` returns for each stored run, and update those runs' rows."""
     for some in slices(runs):
         logs = read_many_events(database, some).values()
         events = [event for log in logs if log.arrivals for event in decide(log)]
@@ -55,7 +58,7 @@ def append_events(
 
 
 def catch_up(database: ClickHouseDatabase, silence: timedelta) -> None:
-    """Finishes writes that were cut short, and settles runs that lag behind or have fallen silent."""
+    """Finish interrupted writes, and update the runs that lag behind their spans or have gone silent."""
     for _ in range(2):  # a run that has caught up may turn out to be silent
         if not (due := _due(database, silence)):
             return
@@ -63,7 +66,7 @@ def catch_up(database: ClickHouseDatabase, silence: timedelta) -> None:
 
 
 def finish_writes(database: ClickHouseDatabase) -> None:
-    """Without waiting to see whether their writers do."""
+    """Finish all open writes now, without waiting to see whether their writers do."""
     _run_all_jobs(database, open_jobs(database, "job = 'write'"))
 
 
@@ -93,7 +96,7 @@ def _due(database: ClickHouseDatabase, silence: timedelta) -> dict[Job, int]:
 def _run_jobs(database: ClickHouseDatabase, due: Mapping[Job, int]) -> None:
     jobs = [job for job, times in due.items() if times > 0]
     cut_short = {job.run for job in jobs if job.job == "write"}
-    add_events(database, stored_arrivals(database, cut_short))  # or no ageing would ever find their chunks
+    add_events(database, stored_arrivals(database, cut_short))  # so that retention can find their chunks
     logs = read_many_events(database, (job.run for job in jobs))
     events = []
     for job in jobs:
@@ -104,7 +107,7 @@ def _run_jobs(database: ClickHouseDatabase, due: Mapping[Job, int]) -> None:
             events.append(log.next("silent", str(len(log.arrivals))))
     add_events(database, events)
     left = reconcile(database, logs)
-    # A chore that is being closed here must not be closed once more on top of that.
+    # A job that is being closed here must not be closed once more on top of that.
     left = [(job, times) for job, times in left if times > 0 or job not in due]
     change_jobs(database, left + closing(due))
 
@@ -119,7 +122,7 @@ class _Reconciler:
         self._incomplete: set[str] = set()
 
     def round(self, runs: list[str]) -> list[str]:
-        """Returns the runs that need another."""
+        """Prepare the runs' rows, and return the runs that need another round."""
         logs = [log for log in read_many_events(self._database, runs).values() if log.arrivals]
         self._stored |= read_rows(self._database, (each for each in logs if not self._is_current(each)))
         logs = [log for log in logs if not self._is_overtaken(log)]
@@ -154,7 +157,7 @@ class _Reconciler:
         return jobs
 
     def _is_overtaken(self, log: RunEvents) -> bool:
-        """Another server wrote a newer row. It may not have told the rollups yet, so that is still done."""
+        """Whether another server wrote a newer row. The rollups are marked anyway, in case it has not yet."""
         stored = self._stored.get(log.run)
         if overtaken := stored is not None and stored.revision > log.revision:
             self._touched += {*log.places, self._stored[log.run].at}
@@ -185,7 +188,7 @@ class _Reconciler:
 
 
 def erasable(summary: Summary) -> set[str]:
-    """Names the personal fields that a summary has. A tag's name may itself be what is forgotten."""
+    """Name the personal fields that a summary has. Tag names are hashed, since one may be personal too."""
     named = {name for name in ("user", "session") if getattr(summary, name) is not None}
     return named | set(map(_tag_field, summary.tags))
 
@@ -206,7 +209,7 @@ def _finished(run: RunMetrics, log: RunEvents, reports: list[Feedback]) -> RunMe
 
 
 def _watch_jobs(old: RunRow | None, new: RunRow) -> Changes:
-    """Only a higher revision closes a watch, and it opens its own if one is still needed."""
+    """Return the jobs that watch a running run. Only a higher revision closes the previous one."""
     rows = [(old, -1)] if old and old.revision < new.revision else []
     return [
         (Job("running", row.run, row.seen_at, row.revision, row.process), times)

@@ -1,9 +1,9 @@
-"""Tallies summed by period, so that signals never read millions of runs.
+"""Keeps counters summed by period, so that signals never read millions of runs.
 
-Adding to a sum on insert would count a resent span twice, and two servers would both subtract a row that
-they replace. So a rollup is only a cache. Writers count the changes to each period, after making them. A
-rollup is stamped with the count that was read before it was summed, and serves only while that count stands.
-A stale one is summed again by the engine: from its runs if they are few, else from its shorter periods.
+Adding to a sum on insert would count a resent span twice, and two servers would both subtract a row that they
+replace. So a rollup is only a cache. Writers count the changes to each period, after making them. A rollup is
+stamped with the count that was read before it was summed, and is valid only while that count stands. The
+engine sums a stale one again: from its runs if they are few, and otherwise from its shorter periods.
 """
 
 from collections import Counter
@@ -31,13 +31,13 @@ _PERIODS_A_QUERY = 60
 
 
 class RollupSums(Struct, array_like=True):
-    tallies: dict[bytes, dict[str, int]] = {}  # by packed cohort; replays count in none
+    counters: dict[bytes, dict[str, int]] = {}  # by packed cohort; replays count in none
     details: dict[str, int] = {}  # runs, replays included, by what is kept of them
 
     def add(self, other: "RollupSums") -> None:
         add_counters(self.details, other.details)
-        for cohort, tally in other.tallies.items():
-            add_counters(self.tallies.setdefault(cohort, {}), tally)
+        for cohort, tally in other.counters.items():
+            add_counters(self.counters.setdefault(cohort, {}), tally)
 
 
 _unpack = msgpack.Decoder(RollupSums).decode
@@ -56,7 +56,7 @@ def read_rollups(database: ClickHouseDatabase, scope: RunScope, grain: Grain) ->
     def read(level: Grain | None, since: int, until: int) -> Iterator[tuple[int, Cohort, dict[str, int]]]:
         found = _totals(database, level, since, until) if level else _summed(database, _by_hour(since, until))
         for start, totals in sorted(found.items()):
-            for packed, tally in sorted(totals.tallies.items()):
+            for packed, tally in sorted(totals.counters.items()):
                 if _is_within(cohort := unpack_cohort(packed), scope):
                     yield start, cohort, {name: count for name, count in tally.items() if count}
 
@@ -64,7 +64,7 @@ def read_rollups(database: ClickHouseDatabase, scope: RunScope, grain: Grain) ->
 
 
 def count_runs(database: ClickHouseDatabase) -> dict[str, int]:
-    """By what is kept of them. It also brings every month's rollup up to date."""
+    """Count the runs by what is kept of them. This also updates every month's rollup."""
     counts: dict[str, int] = {}
     for totals in _totals(database, "month", to_us(EARLIEST), to_us(LATEST)).values():
         add_counters(counts, totals.details)
@@ -108,7 +108,7 @@ def _totals(database: ClickHouseDatabase, level: Level, since: int, until: int) 
 
 
 def _summed(database: ClickHouseDatabase, periods: list[tuple[int, int]]) -> dict[int, RollupSums]:
-    """From the runs themselves. The periods come in order."""
+    """Sum each period from its runs. The periods must be in order."""
     found = {start: RollupSums() for start, _ in periods}
     if not periods:
         return found

@@ -1,4 +1,4 @@
-"""Rows of the `runs` table, which is ordered by time. A run that moves leaves a void row at its old place."""
+"""Reads and writes the `runs` table, which is ordered by time. A run that moves leaves a void row behind."""
 
 from collections.abc import Collection, Iterable
 from typing import Any, Literal, NamedTuple
@@ -7,7 +7,7 @@ from backtrail.store.batching import slices
 from backtrail.store.clickhouse.database import ClickHouseDatabase
 from backtrail.store.clickhouse.events import RunEvents
 from backtrail.store.codec import pack, unpack_summary
-from backtrail.store.fields import FIELDS_VERSION, field_values
+from backtrail.store.fields import FIELDS, FIELDS_VERSION, field_values
 from backtrail.store.interface import Detail
 from backtrail.store.sql import COLUMNS, column_values
 from backtrail.trace.run_metrics import RunMetrics
@@ -18,7 +18,7 @@ class RunRow(NamedTuple):
     at: int
     run: str
     revision: int
-    state: Literal["void", "trace", "run"] = "void"  # a trace is no run yet
+    state: Literal["void", "trace", "run"] = "void"  # a trace has no model, tool or agent span yet
     stored_at: int = 0
     seen_at: int = 0
     arrivals: int = 0  # how many of them the summary covers
@@ -31,7 +31,7 @@ class RunRow(NamedTuple):
 
 
 class ComputedSummary(NamedTuple):
-    """What was worked out from a run's first so many arrivals."""
+    """The metrics computed from a run's first `arrivals` chunks."""
 
     arrivals: int
     metrics: RunMetrics | None
@@ -43,6 +43,8 @@ class ComputedSummary(NamedTuple):
 
 
 _OWN_COLUMNS = RunRow._fields[:-1]
+# `counted` is read from the `tally` column. Among the labels it would make every query four times slower.
+_FIELDS = [field for field in FIELDS.values() if field.name != "counted"]
 
 
 def make_row(log: RunEvents, computed: ComputedSummary) -> RunRow:
@@ -65,7 +67,7 @@ def make_row(log: RunEvents, computed: ComputedSummary) -> RunRow:
 def add_rows(database: ClickHouseDatabase, rows: Iterable[RunRow]) -> None:
     def values(row: RunRow) -> tuple[Any, ...]:
         run = row.metrics
-        derived = (pack(run.cohort), run.tally, *field_values(run)) if run else (b"", {}, {}, {})
+        derived = (pack(run.cohort), run.tally, *field_values(run, _FIELDS)) if run else (b"", {}, {}, {})
         return *row[:-1], *column_values(run), *derived  # the server stores a null as the column's default
 
     columns = (*_OWN_COLUMNS, *COLUMNS, "cohort", "tally", "labels", "numbers")
@@ -73,12 +75,12 @@ def add_rows(database: ClickHouseDatabase, rows: Iterable[RunRow]) -> None:
 
 
 def by_run_id(condition: str) -> str:
-    """Picks rows by a condition on their ids, without reading the table through."""
+    """Turn a condition on run ids into one on the primary key, which avoids reading the whole table."""
     return f"(at, run) IN (SELECT time, run FROM facts WHERE kind = 'place' AND {condition})"
 
 
 def read_rows(database: ClickHouseDatabase, logs: Iterable[RunEvents]) -> dict[str, RunRow]:
-    """Leaves out a run that has no row at any place that its ledger knows."""
+    """Return the runs' current rows. A run with no row at any place in its log is left out."""
     sql = (
         f"SELECT {', '.join(_OWN_COLUMNS)}, summary, tally FROM runs FINAL "
         "WHERE at IN :times AND run IN :ids AND state != 'void'"

@@ -1,6 +1,7 @@
-"""The tables, for one node or for a cluster. Times are microseconds since 1970; blobs are MessagePack.
+"""Defines the tables and their migrations, for one node or a cluster.
 
-No read waits for a merge: each says FINAL, aggregates, or folds repeats itself. Nothing rests on a TTL.
+Times are microseconds since 1970, and blobs are MessagePack. No read waits for a merge: each one uses FINAL,
+aggregates, or drops repeats itself. Nothing relies on a TTL.
 """
 
 from typing import NamedTuple
@@ -158,7 +159,7 @@ FORMAT = max(MIGRATIONS)
 
 
 class Layout(NamedTuple):
-    """On a cluster, each table is a Distributed one in front of a replicated one, named `…_local`."""
+    """Names the tables. On a cluster each is a Distributed table in front of a replicated `…_local` one."""
 
     database: str
     cluster: str | None
@@ -176,7 +177,7 @@ class Layout(NamedTuple):
 
     @property
     def parts(self) -> str:
-        """Of one replica of each shard."""
+        """The table that lists the data parts, from one replica of each shard."""
         return f"cluster('{self.cluster}', system.parts)" if self.cluster else "system.parts"
 
     def on_each_replica(self, query: str) -> str:

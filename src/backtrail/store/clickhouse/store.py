@@ -1,4 +1,4 @@
-"""The store interface on ClickHouse."""
+"""Implements the store interface on ClickHouse."""
 
 import math
 import time
@@ -129,7 +129,7 @@ class ClickHouseStore:
         return read_namespaces(self.database)
 
     def tidy(self) -> bool:
-        """Seldom, since every server does it."""
+        """Catch up on background work, at most every few seconds, since every server does it."""
         if time.monotonic() >= self._next_tidy:
             self._catch_up()
             count_runs(self.database)

@@ -1,4 +1,4 @@
-"""Sealed entries, and what they build on."""
+"""Stores encrypted vault entries, and follows the entries that they build on."""
 
 from collections.abc import Iterable
 
@@ -23,7 +23,7 @@ def own_entries(database: ClickHouseDatabase, runs: Iterable[str]) -> dict[Entry
 
 
 def read_entries(database: ClickHouseDatabase, run: str) -> list[Sealed]:
-    """The run's own, and all that they build on."""
+    """Return a run's own entries and all that they build on."""
     entries = own_entries(database, [run])
     bases = {
         (entry.base_run, entry.base_id) for entry in entries.values() if entry.base_run and entry.base_id
@@ -37,7 +37,7 @@ def read_entries(database: ClickHouseDatabase, run: str) -> list[Sealed]:
 
 
 def with_bases(database: ClickHouseDatabase, names: set[EntryName]) -> set[EntryName]:
-    """These entries and all beneath them. Reads each run's links once, however long its history."""
+    """Return these entries and all that they build on. Each run is read once, however long its history."""
     base_of: dict[EntryName, EntryName] = {}
     found: set[EntryName] = set()
     read: set[str] = set()

@@ -1,4 +1,4 @@
-"""Storing a batch. Every step can be repeated, and what follows a crash is found through its chore."""
+"""Writes a batch. Every step can be repeated, and after a crash an open job leads to what is unfinished."""
 
 import os
 from collections import Counter
@@ -26,7 +26,7 @@ def write_batch(database: ClickHouseDatabase, batch: Batch) -> None:
     reported = {report.run for report in batch.feedback}
     runs = reported | {part.id for part in batch.runs}
     with changing(database, runs) as left:
-        # Before the facts are read: then either this sees the run, or the run's writer sees the feedback.
+        # Before the events are read: then either this sees the run, or the run's writer sees the feedback.
         add_feedback(database, batch.feedback)
         logs = read_many_events(database, runs)
         pending = _PendingWrites()
@@ -45,7 +45,7 @@ def write_batch(database: ClickHouseDatabase, batch: Batch) -> None:
 def add_losses(
     database: ClickHouseDatabase, at: datetime, losses: Mapping[str, int], batch: str | None = None
 ) -> None:
-    """Counted once for each name of a batch, so an insert that is retried adds nothing."""
+    """Count losses once for each batch name, so that an insert which is retried adds nothing."""
     hour, name = to_us(floor(at, "hour")), batch or os.urandom(8).hex()
     rows = [(hour, reason, name, count) for reason, count in losses.items()]
     database.insert("losses", ("hour", "reason", "batch", "count"), rows)

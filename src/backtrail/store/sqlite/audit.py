@@ -1,4 +1,4 @@
-"""The audit log in a file of its own, so that a busy or damaged trace store never stops a write tool."""
+"""Keeps the audit log in its own file, so that a busy or damaged trace store never stops a write tool."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -63,7 +63,7 @@ _CONDITIONS = {
 
 
 class SQLiteAudit:
-    """Reading makes no file: most agents never call a write tool."""
+    """The audit log in audit.db. Reading does not create the file: most agents never call a write tool."""
 
     FILE_NAME = "audit.db"
 
@@ -130,7 +130,7 @@ class SQLiteAudit:
         self.database.close()
 
     def _remove(self, change: str, where: str, values: tuple[Any, ...]) -> None:
-        """A page a transaction, since an agent may be waiting to enter an intent."""
+        """Remove entries in short transactions, since an agent may be waiting to record an intent."""
         records = self._rows(f"SELECT n, hash FROM audit_links WHERE {where} ORDER BY n", values)
         for start in range(0, len(records), PAGE):
             with self.database.write() as connection:
@@ -157,7 +157,7 @@ class SQLiteAudit:
 
 
 class Journal(SQLiteAudit):
-    """Entries on their way to an audit log elsewhere. Not in audit.db, which may be that very log."""
+    """Holds entries on their way to another audit log. It avoids audit.db, which may be that very log."""
 
     FILE_NAME = "journal.db"
 
@@ -165,8 +165,10 @@ class Journal(SQLiteAudit):
         return sum(count for (count,) in self._rows("SELECT count(*) FROM audit_links"))
 
     def forward(self, deliver: Callable[[list[ChainEntry]], object], page: int = PAGE) -> int:
-        """What waits now, oldest first, dropping each page once `deliver` has returned. The other end
-        ignores repeats."""
+        """Deliver the waiting entries, oldest first, and return how many.
+
+        A page is deleted once `deliver` has returned. The receiver ignores repeats.
+        """
         sent, waiting = 0, self.pending()
         while sent < waiting and (rows := self._rows(f"{_SELECT} ORDER BY n LIMIT ?", (page,))):
             records = [_chain_entry(row) for row in rows]

@@ -1,4 +1,4 @@
-"""A copy of a data folder's stores, taken while writers run."""
+"""Backs up a data folder's stores while writers keep running."""
 
 import shutil
 import tempfile
@@ -9,7 +9,7 @@ from backtrail.store.sqlite.store import SQLiteStore
 
 
 def back_up(store: SQLiteStore, target: Path) -> list[Path]:
-    """Each file is copied as of one moment, and gets its name only once it is whole.
+    """Copy each file as of one moment. A copy gets its final name only once it is complete.
 
     The audit log goes second, so that it has an entry for each write call in the copied traces.
     """

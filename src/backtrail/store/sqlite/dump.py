@@ -1,4 +1,4 @@
-"""Reading traces.db whole, a page in memory at a time."""
+"""Reads all of traces.db, one page at a time."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -38,7 +38,7 @@ def dump_runs(database: SQLiteDatabase) -> Iterator[list[RunDump]]:
 
 
 def borrowed_entries(database: SQLiteDatabase) -> Iterator[list[Sealed]]:
-    """Those of runs whose values are dropped, which a held history builds on."""
+    """Yield the vault entries of expired runs that another run's history still builds on."""
     with database.read() as connection:
         sql = "SELECT DISTINCT run FROM vault WHERE run NOT IN (SELECT seq FROM runs WHERE vault)"
         runs = [run for (run,) in connection.execute(sql)]
@@ -58,7 +58,7 @@ def hourly_losses(database: SQLiteDatabase) -> dict[int, dict[str, int]]:
 
 
 def _dump_run(connection: Connection, seq: int, row: list[Any]) -> tuple[RunDump, int]:
-    """With its size as stored."""
+    """Return a run's dump and its size as stored."""
     run, stored_at, seen_at, pinned, detail, vault, process, summary, tally = row
     sql = "SELECT mentions, spans FROM chunks WHERE run = ? ORDER BY rowid"
     chunks: list[Any] = connection.execute(sql, (seq,)).fetchall()

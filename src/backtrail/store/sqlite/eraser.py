@@ -1,4 +1,4 @@
-"""Removal from traces.db, in transactions short enough for writers to get their turn."""
+"""Removes data from traces.db, in transactions short enough for writers to get their turn."""
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime

@@ -1,4 +1,4 @@
-"""Keeping each run's row, and the rollups, true to its spans and feedback."""
+"""Writes spans and feedback, and keeps each run's row and the rollups consistent with them."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -35,7 +35,7 @@ _BACKFILL_SLICE = 200
 
 
 class Arrival:
-    """A part of a run, with the work done that needs no lock, on the guess that the run is new."""
+    """A part of a run, prepared outside the write lock on the assumption that the run is new."""
 
     __slots__ = ("at", "chunk", "columns", "metrics", "part", "process")
 
@@ -79,7 +79,7 @@ def editing_runs(database: SQLiteDatabase) -> Iterator["RunEditor"]:
 
 
 class RunEditor:
-    """Lives for one transaction."""
+    """Changes runs within one transaction."""
 
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
@@ -88,7 +88,7 @@ class RunEditor:
         self._execute = connection.cursor().execute
 
     def add(self, arrivals: list[Arrival]) -> None:
-        """Rows go in table by table, since each statement costs the GIL a release."""
+        """Store the arrivals table by table, since each statement releases the GIL and must get it back."""
         ids = (pack_ids([arrival.part.id for arrival in arrivals]),)
         known = {run for (run,) in self._execute(f"SELECT id FROM runs WHERE id {AMONG}", ids)}
         reported = [
@@ -118,7 +118,7 @@ class RunEditor:
         self._apply_feedback(report.run)
 
     def summarise_again(self, run: str, *, silent: bool = False) -> None:
-        """Also merges the run's chunks into one, which drops spans that were sent twice."""
+        """Compute a run's summary again, and merge its chunks into one without repeated spans."""
         row = self._row(run)
         if row is None or row.detail != "kept":
             return
@@ -211,7 +211,7 @@ class RunEditor:
 
 
 def pack_ids(ids: list[str]) -> str:
-    """For `json_each`, which takes a list of any length as one parameter."""
+    """Encode ids for `json_each`, which takes a list of any length as one parameter."""
     return json.encode(ids).decode()
 
 

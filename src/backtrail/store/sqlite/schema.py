@@ -1,4 +1,4 @@
-"""The tables of traces.db. A released script never changes: a change of format is one more script.
+"""Defines the tables of traces.db. A released script never changes: a new format adds a script.
 
 Times are microseconds since 1970. Blobs are MessagePack: see `store/codec.py`.
 """
@@ -16,7 +16,7 @@ MIGRATIONS = (
         detail TEXT NOT NULL DEFAULT 'kept',
         vault INTEGER NOT NULL DEFAULT 1,
         process TEXT,
-        -- The rest follows from the digest, and is null while the trace is no run.
+        -- The rest is computed from the spans, and is null while the trace is not a run.
         at INTEGER, agent TEXT, env TEXT, version TEXT, session TEXT, stop TEXT,
         failed INTEGER, notable INTEGER, replay_of TEXT, summary BLOB, tally BLOB
     );

@@ -1,4 +1,4 @@
-"""The store interface on traces.db and audit.db."""
+"""Implements the store interface on traces.db and audit.db."""
 
 from collections import Counter
 from contextlib import suppress
@@ -235,7 +235,7 @@ class SQLiteStore:
 
 
 def _vault_bytes(connection: Connection) -> int:
-    """From the newest entries' mean size, since adding up a million would take seconds."""
+    """Estimate the vault's size from its newest entries, since adding up a million would take seconds."""
     newest = f"SELECT length(blob) + length(id) AS size FROM vault ORDER BY rowid DESC LIMIT {_SIZE_SAMPLE}"
     sql = f"SELECT (SELECT avg(size) FROM ({newest})) * (SELECT count(*) FROM vault)"
     return round(connection.execute(sql).get or 0)
