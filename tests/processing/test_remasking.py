@@ -98,11 +98,12 @@ def test_another_process_finishes_what_a_killed_one_left(workspace, script, data
     assert not leaks(readable_bytes(data_dir))
 
 
-def test_a_run_that_names_its_session_last_shares_what_it_has_learnt(workspace):
-    write(mention(FIRST, "chat"))
-    write(detection(SECOND))
+@pytest.mark.parametrize(("first", "second"), [(mention, detection), (detection, mention)])
+def test_a_run_that_names_its_session_last_shares_values_with_it(workspace, first, second):
+    write(first(FIRST, "chat"))
+    write(second(SECOND))
     write(span(SECOND, {}, "chat", kind="run", parent=None))
-    assert not leaks(workspace.store.spans(FIRST))
+    assert not leaks([workspace.store.spans(FIRST), workspace.store.spans(SECOND)])
 
 
 def test_a_comment_is_masked_by_what_its_run_knows(workspace):

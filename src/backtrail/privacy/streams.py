@@ -19,7 +19,7 @@ _TEXT_KEYS = word_set("""
     content text response delta token chunk data completion output answer message value arguments args
     partial_json thinking reasoning reasoning_content textDelta content_delta utf8_bytes
 """)
-# Signs of a stream: a text field, an event, or a string that starts or ends with a space.
+# Signs of a stream, if one occurs twice: a text field, an event, or a string with a space at either end.
 _SIGNS = Literals(
     [
         sign.replace('"', quote).encode()
@@ -71,8 +71,12 @@ def without_token_keys(json: bytes) -> bytes:
 
 
 def _may_be_streamed(json: bytes) -> bool:
-    signs = iter(_SIGNS.find(json))
-    return bool(next(signs, None) and next(signs, None)) or json.startswith(_LIST_OF_STRINGS)
+    seen = set()
+    for sign, _, _ in _SIGNS.find(json):
+        if sign in seen:
+            return True
+        seen.add(sign)
+    return json.startswith(_LIST_OF_STRINGS)
 
 
 def _join_strings(json: str, nesting: int) -> tuple[str, Streamed]:

@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 from msgspec import structs
@@ -24,7 +24,7 @@ from backtrail.processing.stored_text import StoredText
 from backtrail.processing.vault import corrected_entries
 from backtrail.store.codec import compress, decompress
 from backtrail.store.interface import Batch, KnownRecord, RemaskTask, RunPart, Sealed, Store
-from backtrail.store.known import Scopes, load_records, records_in_scope, tasks_after
+from backtrail.store.known import load_records, tasks_after, work_of
 from backtrail.trace.values import decode, encode
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 _DELAY_S, _LONGEST_DELAY_S = 3.0, 30.0
 _SHARE_OF_TIME = 0.1  # that passes may take while nobody waits for them
 _MOST_CREDIT_S = 1.0
-_TASKS_AT_ONCE = 100
+_RUNS_AT_ONCE, _EDITORS = 200, 16
 
 
 @runtime_checkable
@@ -88,8 +88,7 @@ class Remasker:
             started, self._waiting = time.monotonic(), False
             try:
                 if tasks := self._store.known.tasks():
-                    for start in range(0, len(tasks), _TASKS_AT_ONCE):
-                        self._remask(tasks[start : start + _TASKS_AT_ONCE])
+                    self._run(tasks)
                     self._store.known.finish(tasks)
             except StoreUnavailable:
                 self._waiting = True
@@ -131,20 +130,20 @@ class Remasker:
     def _cipher(self) -> RecordCipher:
         return RecordCipher(self._keys)
 
-    def _remask(self, tasks: Sequence[RemaskTask]) -> None:
+    def _run(self, tasks: Sequence[RemaskTask]) -> None:
+        @lru_cache(maxsize=_EDITORS)
+        def editor_for(records: frozenset[tuple[str, str]]) -> StoredText:
+            blobs = self._store.known.blobs([KnownRecord(*record) for record in records])
+            return StoredText(self._masker(), self._cipher.load(blobs, KnownValues()))
+
+        work = work_of(tasks, self._store.known)
+        for start in range(0, len(work), _RUNS_AT_ONCE):
+            some = work[start : start + _RUNS_AT_ONCE]
+            editors = {each.run: editor_for(each.records) for each in some}
+            self._remask(editors, {each.run for each in some if each.sealed_too})
+
+    def _remask(self, editors: Mapping[str, StoredText], sealed_too: set[str]) -> None:
         store = self._store
-        scopes = Scopes(records_in_scope(store.known, {task.run for task in tasks}))
-        loaded: dict[frozenset[str], StoredText] = {}
-        editors: dict[str, StoredText] = {}
-        sealed_too: set[str] = set()
-        for task in tasks:
-            records = scopes.values(task.run)
-            if (ids := frozenset(record.id for record in records)) not in loaded:
-                known = self._cipher.load(store.known.blobs(records), KnownValues())
-                loaded[ids] = StoredText(self._masker(), known)
-            runs = scopes.runs(task.run) if task.whole_session else [task.run]
-            editors |= dict.fromkeys(runs, loaded[ids])
-            sealed_too.update(runs if task.sealed_too else ())
         store.known.rewrite({run: editor.spans for run, editor in editors.items()})
         self._remask_comments(editors)
         entries = (

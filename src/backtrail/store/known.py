@@ -7,10 +7,17 @@ import secrets
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from hashlib import blake2b
+from typing import NamedTuple
 
 from backtrail.store.interface import Batch, KnownRecord, KnownStore, RemaskTask
 
 SESSION_RECORDS = 2000  # in a longer session, only the runs of the newest records are in scope
+
+
+class RunToRemask(NamedTuple):
+    run: str
+    records: frozenset[tuple[str, str]]  # the run and id of each
+    sealed_too: bool
 
 
 class Scopes:
@@ -87,12 +94,40 @@ def tasks_after(batch: Batch, store: KnownStore) -> list[RemaskTask]:
     for run in commented:
         if scopes.values(run):
             add(run, [], whole_session=False)
-    # Text that came before values of this batch. A run that joins a session brings its older values too.
+    # Text that came before this batch's values, or before its run was known to be in the session.
     arrived = {record.id for record in batch.known}
     for run in extended:
         own = scopes.own(run)
         joins = len({record.session for record in own}) > 1
+        if joins and (values := scopes.values(run)):
+            add(run, values, whole_session=False)
         new = [record for record in own if record.holds != "nothing" and (joins or record.id in arrived)]
         if new and any(r.id not in arrived for other in scopes.runs(run) for r in scopes.own(other)):
             add(run, new, whole_session=True)
     return tasks
+
+
+def work_of(tasks: Collection[RemaskTask], store: KnownStore) -> list[RunToRemask]:
+    """Return each run that these tasks concern, once, with only the values that it may have missed."""
+    scopes = Scopes(records_in_scope(store, {task.run for task in tasks}))
+    by_session: defaultdict[frozenset[str], list[RemaskTask]] = defaultdict(list)
+    sessions = {run: frozenset(scopes.runs(run)) for run in {task.run for task in tasks}}
+    for task in tasks:
+        by_session[sessions[task.run]].append(task)
+    work: dict[str, RunToRemask] = {}
+
+    def add(runs: Iterable[str], sources: Iterable[str], sealed_too: bool) -> None:
+        values = (record for source in sources for record in scopes.own(source) if record.holds != "nothing")
+        records = frozenset((record.run, record.id) for record in values)
+        for run in runs:
+            if other := work.get(run):
+                work[run] = RunToRemask(run, records | other.records, sealed_too or other.sealed_too)
+            else:
+                work[run] = RunToRemask(run, records, sealed_too)
+
+    for runs, own in by_session.items():
+        if news := [task for task in own if task.whole_session]:
+            add(runs, {task.run for task in news}, any(task.sealed_too for task in news))
+        if stale := [task for task in own if not task.whole_session]:
+            add({task.run for task in stale}, runs, any(task.sealed_too for task in stale))
+    return list(work.values())
