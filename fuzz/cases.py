@@ -8,7 +8,7 @@ with atheris.instrument_imports(include=["backtrail.evals"]):
     from backtrail.errors import BacktrailError
     from backtrail.evals.anonymize.anonymizer import Anonymizer
     from backtrail.evals.case import Case
-    from backtrail.evals.files import parse_case, spelt
+    from backtrail.evals.files import format_case, parse_case
     from backtrail.evals.recordings import recording_of
     from backtrail.privacy.masker import Masker
     from backtrail.settings import Privacy
@@ -38,9 +38,9 @@ def check(data):
     value = encode({KEYS[choice % len(KEYS)]: text, "nested": encode({"text": text}).decode()})
     anonymizer = Anonymizer(MASKER, b"key", "run")
     anonymizer.learn(value)
-    anonymizer.settle((), (), ())
+    anonymizer.finish_learning((), (), ())
     case = Case(backtrail_case=1, agent="a", input=[anonymizer.given(value), anonymizer.made(value), text])
-    assert parse_case(spelt(case, []).encode(), "f.yaml") == case
+    assert parse_case(format_case(case, []).encode(), "f.yaml") == case
 
 
 if __name__ == "__main__":

@@ -206,6 +206,14 @@ def test_an_outbox_is_delivered_with_the_token_that_the_release_made(release, pr
     assert [cause["run"] for cause in causes] == [run]
 
 
+def test_runs_from_before_a_rotation_of_the_hash_key_replay_as_same(project):
+    [runs] = TODAY.commands(project, "runs --agent support --limit 3")
+
+    replays = TODAY.commands(project, *(f"replay {run['id']}" for run in runs))
+
+    assert [each["result"] for each in replays] == ["same"] * 3
+
+
 def test_eval_cases_pass(release, project):
     release.commands(project, "eval add --agent support --good --limit 3 --to kept")
 

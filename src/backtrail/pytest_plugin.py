@@ -32,7 +32,7 @@ class CaseCollector(pytest.File):
 class CaseItem(pytest.Item):
     def runtest(self) -> None:
         try:
-            why = self._faults()
+            why = self._failures()
         except BacktrailError as error:
             why = [str(error)]
         if why:
@@ -41,7 +41,7 @@ class CaseItem(pytest.Item):
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, self.name
 
-    def _faults(self) -> list[str]:
+    def _failures(self) -> list[str]:
         from backtrail.evals.files import read_suite
         from backtrail.evals.running import Plan, run_cases
         from backtrail.replay.recording import Experiment
@@ -65,4 +65,6 @@ class CaseItem(pytest.Item):
         [result] = run_cases(read_suite(self.path).cases, plan, load_settings())
         for note in result.notes:
             self.warn(pytest.PytestWarning(note))
+        if result.skipped:
+            pytest.skip(result.why[0])
         return result.why

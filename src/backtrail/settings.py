@@ -98,6 +98,13 @@ class Auth(Section, frozen=True):
         return [role for role in ("admin", "reader", "auditor") if role in fitting]
 
 
+class JudgeSettings(Section, frozen=True):
+    """The user's own OpenAI-compatible model. If none is named, no model is ever asked to judge."""
+
+    model: str | None = None
+    base_url: str | None = None
+
+
 class Settings(Section, frozen=True):
     dir: Path
     keys: Path
@@ -119,6 +126,7 @@ class Settings(Section, frozen=True):
     retention: Retention = Retention()
     privacy: Privacy = Privacy()
     alerts: Alerts = Alerts()
+    judge: JudgeSettings = JudgeSettings()
     auth: Auth | None = None
 
     def effect_of(self, tool: str) -> Literal["read", "write", "irreversible"] | None:
@@ -127,7 +135,7 @@ class Settings(Section, frozen=True):
         return self.tools.get(tool) or next(fitting, None)
 
 
-_NO_VARIABLE = ("project", "tools", "agents", "prices", "retention", "privacy", "alerts", "auth")
+_NO_VARIABLE = ("project", "tools", "agents", "prices", "retention", "privacy", "alerts", "judge", "auth")
 VARIABLES = {
     name: f"BACKTRAIL_{name.upper()}" for name in Settings.__struct_fields__ if name not in _NO_VARIABLE
 }

@@ -33,7 +33,7 @@ def add(workspace):
     def add(**options):
         assert backtrail.flush(30)
         prepared = adding.prepare(workspace, "last", Path("cases"), **options)
-        adding.write(prepared)
+        adding.write(Path(prepared.summary.file), prepared.text)
         return parse_case(prepared.text.encode(), "case"), prepared
 
     return add

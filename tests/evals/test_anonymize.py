@@ -22,7 +22,7 @@ def disguised(value, secret=b"one", run="a", privacy=None):
         json.dumps(value).encode(),
     )
     anonymizer.learn(snapshot)
-    anonymizer.settle((), (), ())
+    anonymizer.finish_learning((), (), ())
     return anonymizer.given(snapshot)
 
 
@@ -145,7 +145,7 @@ def test_what_the_code_has_of_its_own_is_blank_even_after_a_tool_echoes_it():
     person, own = b'{"first_name":"Mia","last_name":"Li"}', b'"boss@firma.pl"'
     anonymizer.learn(person)
     anonymizer.learn(own)
-    anonymizer.settle((), (), ())
+    anonymizer.finish_learning((), (), ())
     anonymizer.given(person)
 
     assert anonymizer.made(own) == "<email:any>"

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from backtrail.errors import BacktrailError
 from backtrail.evals.case import Case
-from backtrail.evals.files import parse_case, read_suite, spelt
+from backtrail.evals.files import format_case, parse_case, read_suite
 
 HEAD = "backtrail_case: 1\nagent: a\n"
 SCALARS = (
@@ -23,7 +23,7 @@ TOWER = "input:\n  a0: &a0 x\n" + "".join(f"  a{n + 1}: &a{n + 1} [[[*a{n}]]]\n"
 )
 def test_any_value_reads_back(value):
     case = Case(backtrail_case=1, agent="a", input=value)
-    assert repr(parse_case(spelt(case, ["remark"]).encode(), "f").input) == repr(value)
+    assert repr(parse_case(format_case(case, ["remark"]).encode(), "f").input) == repr(value)
 
 
 def test_what_people_type_stays_text():
@@ -34,15 +34,15 @@ def test_what_people_type_stays_text():
 @pytest.mark.parametrize(
     ("text", "said"),
     [
-        ("expect: {forbiden: [x]}", "f.yaml, in expect: `forbiden` is no field. Write `forbidden`."),
+        ("expect: {forbiden: [x]}", "f.yaml, in expect: `forbiden` is not a known field. Write `forbidden`."),
         ("Expect: {}", "Write `expect`"),
-        ("tools: [{name: a, zzz: 1}]", "in tools[0]: `zzz` is no field. The fields here are name,"),
+        ("tools: [{name: a, zzz: 1}]", "in tools[0]: `zzz` is not a known field. The fields here are name,"),
         ("expect: {most_turns: many}", "in expect.most_turns: Expected a whole number or nothing, got text"),
         ("expect: {stop: done}", "in expect.stop: Invalid value 'done'"),
         ("expect: {result: [{exact: a, contains: b}]}", "in expect.result[0]: A check has exactly one of"),
-        ("expect: {result: [{pattern: '('}]}", "no regular expression"),
+        ("expect: {result: [{pattern: '('}]}", "not a valid regular expression"),
         ("expect: {result: [{contains: ''}]}", "in expect.result[0].contains"),
-        ("at: soon", "`at` is no time"),
+        ("at: soon", "`at` is not a valid time"),
         ("agent: b", "line 3: `agent` is there twice"),
         ("input: [a\nb: c", "Check the indentation"),
         ("input: !!python/name:os.getcwd", "line 3: tags"),

@@ -1,5 +1,6 @@
 """Checks, trajectories and reports."""
 
+import json
 import sys
 from pathlib import Path
 from xml.etree import ElementTree
@@ -10,20 +11,22 @@ import pytest
 from backtrail.api.evals import CaseResult, eval_results
 from backtrail.evals import results
 from backtrail.evals.case import Check, Expect
-from backtrail.evals.checks import Checker, Judge
+from backtrail.evals.checks import Checker
+from backtrail.evals.judge import Judge
 from backtrail.evals.junit import write_junit
-from backtrail.evals.report_values import Shown
-from backtrail.evals.trajectory import Trajectory, TrajectoryCall, mismatches
-from backtrail.replay.recording import Experiment
-from backtrail.settings import Privacy
-from tests.model_server import ModelServer
+from backtrail.evals.report_values import ReportMasker
+from backtrail.evals.trajectory import Trajectory, mismatches
+from backtrail.replay.recording import Experiment, RecordedCall
+from backtrail.settings import Privacy, load_settings
+from tests.model_server import ModelServer, Say
 
-SHOWN = Shown("ola@example.com", Privacy())
+SHOWN = ReportMasker("ola@example.com", Privacy())
+LOOKUP = RecordedCall(kind="tool", name="look", input=b'{"order":1}', output=b'"in the depot"')
 
 
 def fault(check, result, judge=None):
-    checker = Checker("the question", SHOWN, judge or Judge(None, None), Path.cwd())
-    return checker.fault(msgspec.convert(check, Check), result)
+    checker = Checker("the question", [LOOKUP], SHOWN, judge or Judge(load_settings()), Path.cwd())
+    return checker.failure(msgspec.convert(check, Check), result)
 
 
 @pytest.mark.parametrize(
@@ -62,14 +65,38 @@ def test_a_function_passes_only_by_saying_so(monkeypatch):
     assert "ModuleNotFoundError" in fault({"function": "no_such_checks:judge"}, True)
 
 
-def test_a_model_as_judge():
+@pytest.mark.parametrize(
+    ("said", "verdict"),
+    [
+        ('{"reason": "It does not fail anyone.", "verdict": "PASS"}', True),
+        ('```json\n{"reason": "Pass the salt is rude.", "verdict": "FAIL"}\n```', False),
+        ("**PASS** kind", True),
+        ("<think>PASS?</think> FAIL: rude", False),
+        ("Pass or fail? It names no number, so FAIL.", None),
+        ('"Pass. Batch is fine." names no number.', None),
+        ("PASS? No.", None),
+        ("PASS at first sight, but it fails.", None),
+        ('{"reason": "Hard to say."}', None),
+    ],
+)
+def test_only_a_clear_verdict_counts(said, verdict, model_server):
+    model_server.script, judge = [said], Judge(load_settings(), "big", model_server.url)
+    passed = [
+        fault({"judge": "It is polite.", "not": negate}, "Go.", judge) is None for negate in (False, True)
+    ]
+    assert passed == [verdict is True, verdict is False]
+
+
+def test_the_judge_comes_from_the_settings_and_sees_the_tools_replies():
     check = {"judge": "It is polite."}
-    with ModelServer("**PASS** kind", "<think>PASS?</think> FAIL: rude", "Hard to say.") as server:
-        faults = [fault(check, "Go away.", Judge("big", server.url)) for _ in range(3)]
-    assert faults[:2] == [None, "judge: It is polite.: rude"]
-    assert "neither PASS nor FAIL" in faults[2]
-    assert all(part in str(server.requests[0]) for part in ("It is polite.", "Go away.", "the question"))
-    assert "--judge-model" in fault(check, "Hello.")
+    assert "[judge]" in fault(check, "Hello.")
+    verdict = json.dumps({"reason": "rude", "verdict": "FAIL"})
+    with ModelServer(Say("response_format is not supported", status=400), verdict) as server:
+        Path("backtrail.toml").write_text(f'[judge]\nmodel = "big"\nbase_url = "{server.url}"')
+        assert fault(check, "Go away.") == "judge: It is polite.: rude"
+    first, second = server.requests
+    assert (first["model"], first["response_format"]["type"]) == ("big", "json_schema")
+    assert all(part in str(second) for part in ("It is polite.", "Go away.", "the question", "in the depot"))
 
 
 @pytest.mark.parametrize(
@@ -88,7 +115,12 @@ def test_a_model_as_judge():
 def test_each_trajectory_can_pass_and_fail(expect, good, bad):
     def faults(calls):
         made = [
-            TrajectoryCall(name.rstrip("!"), {"n": n, "m": 1}, "!" in name)
+            RecordedCall(
+                kind="tool",
+                name=name.rstrip("!"),
+                input=b'{"n":%d,"m":1}' % n,
+                status="error" if "!" in name else "ok",
+            )
             for n, name in enumerate(calls.split())
         ]
         return list(mismatches(msgspec.convert(expect, Expect), Trajectory(calls=made), SHOWN))

@@ -10,8 +10,9 @@ model: [{name: m, reply: Hello.}]
 """
 
 
-def test_a_result_from_another_host_reaches_the_server(server, workspace, tmp_path, cli):  # noqa: F811
+def test_a_result_from_another_host_reaches_the_server(server, workspace, tmp_path, cli, model_server):  # noqa: F811
     (tmp_path / "case.yaml").write_text(CASE)
-    result = cli("eval", "run", "case.yaml", "--json", env=server.remote("writer", tmp_path / "ci"))
+    live = ("--live-model", "--base-url", model_server.url)
+    result = cli("eval", "run", "case.yaml", *live, "--json", env=server.remote("writer", tmp_path / "ci"))
     assert [(kept.id, kept.passed) for kept in eval_results(workspace)] == [(result["id"], 1)]
     assert not (tmp_path / "ci").exists()

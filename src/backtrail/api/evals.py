@@ -19,17 +19,23 @@ _REASONS, _REASON_CHARS = 3, 400
 class CaseResult(Struct, kw_only=True):
     name: str  # the file's path in its suite, without the ending
     passed: bool
-    why: list[str] = []  # what failed
+    skipped: bool = False  # it tested nothing
+    why: list[str] = []  # what failed, or why it was skipped
     run: str | None = None  # the run that the case was made from
     seconds: float = 0
     cost: float | None = None
     notes: list[str] = []
     version: str | None = None  # of its agent's code
 
+    @property
+    def failed(self) -> bool:
+        return not (self.passed or self.skipped)
+
 
 class EvalResult(Struct, kw_only=True):
     passed: int
     failed: int
+    skipped: int = 0
     cases: list[CaseResult]
     fixed: list[str] = []  # since the previous result
     broke: list[str] = []

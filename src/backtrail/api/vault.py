@@ -1,6 +1,5 @@
 """Whole values. A store hands them out sealed, and only the asker's own key opens them."""
 
-from collections.abc import Mapping
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -10,13 +9,12 @@ from backtrail.api.known_values import withholder
 from backtrail.api.registry import operation
 from backtrail.api.runs import find_run, find_span
 from backtrail.errors import Expired
-from backtrail.processing.vault import open_values
+from backtrail.processing.vault import VaultValues, open_values
 from backtrail.render.outline import NOT_KEPT
 from backtrail.retention.policy import describe_hours, why_gone
 from backtrail.store.interface import Sealed
 from backtrail.trace.records import Span
 from backtrail.trace.tree import build_tree
-from backtrail.trace.values import decode
 from backtrail.workspace import Workspace
 
 Purpose = Literal["reveal", "replay", "eval"]
@@ -55,7 +53,7 @@ def sealed_values(workspace: Workspace, run: str, purpose: Purpose, span: str | 
     return SealedRun(workspace.store.sealed(run_id), spans, run_id)
 
 
-def whole_values(workspace: Workspace, run: str, purpose: Literal["replay", "eval"]) -> Mapping[str, bytes]:
+def whole_values(workspace: Workspace, run: str, purpose: Literal["replay", "eval"]) -> VaultValues:
     """Snapshots by hash. Raises `Expired`, or `Denied` where the vault key is not here."""
     return _opened(workspace, sealed_values(workspace, run, purpose))
 
@@ -66,7 +64,7 @@ def reveal(workspace: Workspace, run: str, span: str | None = None) -> list[Reve
     return [_revealed(each, values) for each in sealed.spans]
 
 
-def _opened(workspace: Workspace, sealed: SealedRun) -> Mapping[str, bytes]:
+def _opened(workspace: Workspace, sealed: SealedRun) -> VaultValues:
     return open_values(sealed.entries, workspace.reading_keys, withholder(workspace, sealed.run))
 
 
@@ -74,11 +72,11 @@ def _chosen(tree: list[Span], name: str | None) -> list[Span]:
     return [find_span(tree, name)] if name else [span for span in tree if span.input or span.output]
 
 
-def _revealed(span: Span, values: Mapping[str, bytes]) -> Revealed:
+def _revealed(span: Span, values: VaultValues) -> Revealed:
     revealed = Revealed(span.id, span.kind, span.name, span.turn)
     for field, value in (("input", span.input), ("output", span.output), ("request", span.request)):
         if value and value.hash and value.hash in values:
-            setattr(revealed, field, decode(values[value.hash]))
+            setattr(revealed, field, values.decoded(value.hash))
         elif value:
             revealed.not_kept[field] = NOT_KEPT[value.not_kept or "source"]
     return revealed

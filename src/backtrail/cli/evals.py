@@ -1,4 +1,4 @@
-"""`eval add` and `eval run`."""
+"""The `eval add`, `eval run` and `eval update` commands."""
 
 import sys
 from collections import defaultdict
@@ -27,6 +27,8 @@ from backtrail.workspace import Workspace
 if TYPE_CHECKING:
     from backtrail.api.evals import EvalResult
     from backtrail.evals.adding import NewCase
+    from backtrail.evals.files import CaseFile
+    from backtrail.evals.updating import CaseUpdate
 
 app = typer.Typer()
 evals = typer.Typer(help="Keep runs as test cases, and run them.", no_args_is_help=True)
@@ -83,7 +85,7 @@ def add(
     cases = [each.summary for each in prepared.values()]
     _look_over(cases, asks=sys.stdin.isatty() and not (yes or dry_run or as_json), stderr=as_json)
     for each in () if dry_run else prepared.values():
-        adding.write(each)
+        adding.write(Path(each.summary.file), each.text)
     if as_json:
         print_json({"cases": cases, "skipped": skipped})
     else:
@@ -119,7 +121,9 @@ def run(
     live_model: LiveModel = False,
     live_reads: LiveReads = False,
     agent: Agent = None,
-    judge_model: Annotated[str | None, typer.Option(help="The model for `judge` checks.")] = None,
+    judge_model: Annotated[
+        str | None, typer.Option(help="The model for `judge` checks, if not the one in backtrail.toml.")
+    ] = None,
     judge_url: Annotated[str | None, typer.Option(help="Where the judge is, if not at --base-url.")] = None,
     strict: Annotated[
         bool, typer.Option("--strict", help="Fail where a model's request is not the recorded one.")
@@ -129,18 +133,13 @@ def run(
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write JUnit XML.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Run cases on their recorded replies, or with a live model. Exits 1 if one fails."""
+    """Run cases on their recorded replies, or with a live model. Exits 1 if one fails or all are skipped."""
     from backtrail.evals import results
-    from backtrail.evals.files import read_suite
     from backtrail.evals.junit import write_junit
     from backtrail.evals.running import Plan, run_cases
     from backtrail.replay.recording import Experiment
 
-    settings, suite = load_settings(), read_suite(path)
-    for file in suite.left_out:
-        say((f"{file} is left out: it lacks the line `backtrail_case: 1`.", "yellow"), stderr=True)
-    if not (cases := [each for each in suite.cases if agent in (None, each.case.agent)]):
-        raise NotFound(f"No case in {path} is of the agent {agent}. Leave out --agent.")
+    settings, cases = load_settings(), _read_cases(path, agent)
     experiment = Experiment(
         model=model,
         prompts=tuple(prompts or ()),
@@ -163,13 +162,74 @@ def run(
     results.keep(result, settings)
     if junit:
         write_junit(result, junit)
-    raise typer.Exit(int(result.failed > 0))
+    raise typer.Exit(int(result.failed > 0 or result.passed == 0))
+
+
+@evals.command()
+def update(
+    path: Annotated[Path, typer.Argument(metavar="DIR", help="A folder of cases, or one case.")] = _FOLDER,
+    code: App = None,
+    model: Model = None,
+    prompts: Prompts = None,
+    base_url: BaseUrl = None,
+    live_model: LiveModel = False,
+    agent: Agent = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the change, and write nothing.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask before writing.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Record the replies of the cases' read tools again from live calls, and show the change."""
+    from backtrail.evals import adding, updating
+    from backtrail.evals.running import Plan
+    from backtrail.replay.recording import Experiment
+
+    experiment = Experiment(
+        model=model, prompts=tuple(prompts or ()), base_url=base_url, live_model=live_model
+    )
+    with Workspace() as workspace, redirect_stdout(sys.stderr):
+        prepared = updating.prepare_updates(
+            workspace, _read_cases(path, agent), Plan(experiment=experiment, app=code)
+        )
+    changed = [(each, text) for each, text in prepared if each.diff]
+    if as_json:
+        print_json({"cases": [each for each, _ in prepared]})
+    else:
+        for each, _ in prepared:
+            _print_update(each)
+    if changed and sys.stdin.isatty() and not (yes or dry_run or as_json):
+        typer.confirm("Write the cases?", abort=True)
+    for each, text in () if dry_run else changed:
+        adding.write(Path(each.file), text)
+    say(("would update " if dry_run else "updated ", "dim"), counted(len(changed), "case"), stderr=as_json)
+
+
+def _print_update(update: "CaseUpdate") -> None:
+    say((update.name, "bold"), "" if update.diff else "  unchanged")
+    for line in update.diff.splitlines()[2:]:
+        say((f"  {line}", {"+": "green", "-": "red"}.get(line[:1], "dim")))
+    names = [f"These may be names, and stay as they are: {', '.join(update.name_like)}"] * bool(
+        update.name_like
+    )
+    for warning in (*update.warnings, *names, *(f"It still fails: {why}" for why in update.why)):
+        say((f"  {warning}", "yellow"))
+
+
+def _read_cases(path: Path, agent: str | None) -> "list[CaseFile]":
+    from backtrail.evals.files import read_suite
+
+    suite = read_suite(path)
+    for file in suite.left_out:
+        say((f"{file} is left out: it lacks the line `backtrail_case: 1`.", "yellow"), stderr=True)
+    if not (cases := [each for each in suite.cases if agent in (None, each.case.agent)]):
+        raise NotFound(f"No case in {path} is of the agent {agent}. Leave out --agent.")
+    return cases
 
 
 def _print_result(result: "EvalResult") -> None:
     notes: defaultdict[str, list[str]] = defaultdict(list)
     for case in result.cases:
-        say(("pass", "green") if case.passed else ("FAIL", "bold red"), f"  {case.name}")
+        verdict = ("skip", "yellow") if case.skipped else ("FAIL", "bold red")
+        say(("pass", "green") if case.passed else verdict, f"  {case.name}")
         for why in case.why:
             say(f"      {why}")
         for note in case.notes:
@@ -180,4 +240,5 @@ def _print_result(result: "EvalResult") -> None:
         if names:
             say((f"{label} since the previous result: ", style), ", ".join(names))
     how = f"cost {dollars(result.cost)}" if result.live else "on the model's recorded replies"
-    say((f"{result.passed} passed, {result.failed} failed", "bold"), (f", {how}", "dim"))
+    skipped = f", {result.skipped} skipped" if result.skipped else ""
+    say((f"{result.passed} passed, {result.failed} failed{skipped}", "bold"), (f", {how}", "dim"))

@@ -1,4 +1,4 @@
-"""`replay`."""
+"""The `replay` command."""
 
 import sys
 from typing import TYPE_CHECKING, Annotated
@@ -10,7 +10,7 @@ from backtrail.render.formatting import dollars, number
 from backtrail.workspace import Workspace
 
 if TYPE_CHECKING:
-    from backtrail.replay.results import Replay, ReplayStep, StepMark
+    from backtrail.replay.results import Replay, ReplayStep, StepScore
 
 app = typer.Typer()
 
@@ -91,23 +91,27 @@ def _print(found: "Replay", *, live: bool) -> None:
             if call:
                 say((label, "dim"), call)
     say("result: ", (found.result, f"bold {_STYLES[found.result]}"))
-    for place, attempt in enumerate(found.tries if len(found.tries) > 1 else (), 1):
-        marks = [_mark(mark) for step in attempt.steps for mark in step.scores]
-        say(f"  try {place}  ", (attempt.result, _STYLES[attempt.result]), *(f"  {each}" for each in marks))
-    remarks = [("changed since", call) for call in found.changed_data]
-    remarks += [("refused", what) for what in found.refusals] + [("note", note) for note in found.notes]
-    remarks += [("verdict", found.verdict), ("next", found.next or "")]
-    remarks += [("cost", dollars(found.total_cost) if live else "")]
-    remarks += [("compare", f"backtrail compare {found.original[:12]} {found.name}")]
-    for label, remark in remarks:
-        if remark:
-            say((f"{label}: ", "dim"), remark)
+    for number_of_try, attempt in enumerate(found.tries if len(found.tries) > 1 else (), 1):
+        scores = [_score(score) for step in attempt.steps for score in step.scores]
+        say(
+            f"  try {number_of_try}  ",
+            (attempt.result, _STYLES[attempt.result]),
+            *(f"  {each}" for each in scores),
+        )
+    lines = [("changed since", call) for call in found.changed_data]
+    lines += [("refused", what) for what in found.refusals] + [("note", note) for note in found.notes]
+    lines += [("verdict", found.verdict), ("next", found.next or "")]
+    lines += [("cost", dollars(found.total_cost) if live else "")]
+    lines += [("compare", f"backtrail compare {found.original[:12]} {found.name}")]
+    for label, text in lines:
+        if text:
+            say((f"{label}: ", "dim"), text)
 
 
 def _print_step(step: "ReplayStep") -> None:
-    """Scores speak for a step that has them."""
-    parts = [_mark(mark) for mark in step.scores]
-    if not any(mark.now != mark.was for mark in step.scores) or step.result == "diverged":
+    """Print a step. If its scores changed, they are shown in place of its result."""
+    parts = [_score(score) for score in step.scores]
+    if not any(score.now != score.was for score in step.scores) or step.result == "diverged":
         parts.insert(0, step.result)
     title = f"{step.number} {step.name}" if step.number else step.name
     say((title, "bold"), "  ", (", ".join(parts), _STYLES[step.result]))
@@ -115,9 +119,9 @@ def _print_step(step: "ReplayStep") -> None:
         say(f"    {difference}")
 
 
-def _mark(mark: "StepMark") -> str:
-    now, was = mark.now, mark.was
-    told = f"{mark.name} {number(now.value)}" + (f" of {number(now.of)}" if now.of is not None else "")
+def _score(score: "StepScore") -> str:
+    now, was = score.now, score.was
+    text = f"{score.name} {number(now.value)}" + (f" of {number(now.of)}" if now.of is not None else "")
     if was is None or was == now:
-        return told
-    return f"{told} (was {number(was.value)}{'' if was.of == now.of else f' of {number(was.of)}'})"
+        return text
+    return f"{text} (was {number(was.value)}{'' if was.of == now.of else f' of {number(was.of)}'})"

@@ -1,11 +1,13 @@
 """The `reveal` command, which opens whole values."""
 
-from typing import Annotated
+from itertools import takewhile
+from typing import Annotated, Any
 
 import typer
 
 from backtrail.cli import audit
 from backtrail.cli.output import Json, RunName, print_json, say
+from backtrail.render.formatting import counted
 from backtrail.workspace import Workspace
 
 app = typer.Typer()
@@ -23,12 +25,33 @@ def reveal(
     with Workspace() as workspace:
         revealed = vault.reveal(workspace, run, span)
     if as_json:
-        print_json(revealed)
+        print("[")  # one span at a time, since together the turns' histories can take gigabytes
+        for index, each in enumerate(revealed):
+            print("," * bool(index), end="")
+            print_json(each)
+        print("]")
         return
+    shown: set[int] = set()
     for each in revealed:
         say((each.name, "bold"), (f"  {each.kind} {each.span}", "dim"))
         for field in ("input", "request", "output"):
             if field in each.not_kept:
                 say((f"  {field}: ", "dim"), f"not kept: {each.not_kept[field]}")
             elif (value := getattr(each, field)) is not None:
+                if each.kind == "model" and field == "input" and type(value) is list:
+                    value = _new_messages(value, shown)
                 audit.say_whole(field, value)
+
+
+def _new_messages(history: list[Any], shown: set[int]) -> list[Any]:
+    """Leave out the start of a history that an earlier turn has shown. Such messages are the same objects."""
+    repeated = sum(1 for _ in takewhile(lambda message: id(message) in shown, history[:-1]))
+    shown.update(map(id, history[repeated:]))
+    if repeated:
+        say(
+            (
+                f"  Its input starts with {counted(repeated, 'message')} shown above.",
+                "dim",
+            )
+        )
+    return history[repeated:]

@@ -1,4 +1,4 @@
-"""The demo's eval cases, and their results under the support model's two versions."""
+"""Adds the demo's eval cases, and runs them on both versions of the support model."""
 
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -24,8 +24,7 @@ def add_cases(workspace: Workspace) -> None:
     }
     for name, ([run], expect) in chosen.items():
         case = adding.prepare(workspace, run.summary.id, _FOLDER, expect=expect)
-        case.summary.file = str(_FOLDER / f"{name}.yaml")
-        adding.write(case)
+        adding.write(_FOLDER / f"{name}.yaml", case.text)
     cases = read_suite(_FOLDER).cases
     plans = [Plan(experiment=Experiment(model=model)) for model in _MODELS]
     with ThreadPoolExecutor() as pool:

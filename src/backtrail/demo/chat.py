@@ -1,4 +1,4 @@
-"""The demo's support agent, as its chat page needs it."""
+"""Runs the demo's support agent for its chat page."""
 
 import sys
 from importlib import import_module
@@ -14,7 +14,7 @@ EXAMPLES = (
 
 
 def answer(question: str) -> tuple[str, str]:
-    """The agent's answer, and the link by which it can be reported."""
+    """Return the agent's answer, and the link for reporting it."""
     if (project := str(runtime.get().settings.project)) not in sys.path:
         sys.path.insert(0, project)
     agent = import_module("agents.support")

@@ -1,4 +1,4 @@
-"""Making the demo's folder."""
+"""Creates the demo's folder."""
 
 import os
 import shutil
@@ -13,11 +13,13 @@ _TEMPLATE = Path(__file__).parent / "project"
 
 
 def make_project(folder: Path) -> bool:
-    """False if it is there already. It appears whole or not at all."""
+    """Create the folder, whole or not at all. Returns False if it exists already."""
     if (folder / "agents" / "scripted.py").exists() and (folder / "data").is_dir():
         return False
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise BacktrailError(f"{folder} exists and is no whole demo. Remove it, or name another with --dir.")
+        raise BacktrailError(
+            f"{folder} exists and is not a complete demo. Remove it, or name another with --dir."
+        )
     try:
         with tempfile.TemporaryDirectory(prefix=f".{folder.name}-", dir=folder.parent) as scratch:
             draft = Path(scratch) / folder.name
@@ -33,6 +35,6 @@ def make_project(folder: Path) -> bool:
 
 
 def leave_users_settings() -> None:
-    """Variables would outrank the demo's backtrail.toml, and lead to the user's own store."""
+    """Unset the `BACKTRAIL_` variables, which would point the demo at the user's own store."""
     for name in [name for name in os.environ if name.startswith("BACKTRAIL_")]:
         del os.environ[name]

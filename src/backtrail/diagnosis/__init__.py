@@ -1,1 +1,1 @@
-"""Signals, findings, comparisons and suspects."""
+"""Finds where a run went wrong: compares two runs, and ranks suspect spans."""

@@ -1,11 +1,16 @@
-"""Pairs the spans of two trees, surviving an added, missing or repeated step."""
+"""Pairs the items of two sequences or trees, despite added, missing or repeated ones.
+
+`compare`, `replay` and evals all use it, each with its own idea of equality.
+"""
 
 from collections import defaultdict, deque
-from collections.abc import Hashable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from backtrail.trace.records import Span
 
+Old = TypeVar("Old")
+New = TypeVar("New")
 Pair = tuple[Span | None, Span | None]
 _MAX_PAIRS = 20_000  # above this many pairs of siblings, matching is greedy and so stays linear
 _LOOK_AHEAD = 50
@@ -18,8 +23,61 @@ class _Node(NamedTuple):
     exact: Hashable  # and their arguments
 
 
+def pair_in_order(
+    old: Sequence[Old], new: Sequence[New], likeness: Callable[[Old, New], int], best: int | None = None
+) -> Iterator[tuple[Old | None, New | None]]:
+    """Yield the alignment with the highest total likeness (Needleman and Wunsch). 0 means no pair.
+
+    Leading pairs with the `best` possible likeness are taken at once, so equal sequences take linear time.
+    """
+    shorter = min(len(old), len(new))
+    start = next((at for at in range(shorter) if likeness(old[at], new[at]) != best), shorter)
+    yield from zip(old[:start], new[:start], strict=True)
+    old, new = old[start:], new[start:]
+    totals = [[0] * (len(new) + 1) for _ in range(len(old) + 1)]
+    for i in reversed(range(len(old))):
+        row, below = totals[i], totals[i + 1]
+        for j in reversed(range(len(new))):
+            row[j] = max(below[j + 1] + likeness(old[i], new[j]), below[j], row[j + 1])
+    i = j = 0
+    while i < len(old) and j < len(new):
+        if (score := likeness(old[i], new[j])) and totals[i][j] == totals[i + 1][j + 1] + score:
+            yield old[i], new[j]
+            i, j = i + 1, j + 1
+        elif totals[i][j] == totals[i + 1][j]:
+            yield old[i], None
+            i += 1
+        else:
+            yield None, new[j]
+            j += 1
+    yield from ((item, None) for item in old[i:])
+    yield from ((None, item) for item in new[j:])
+
+
+def pair_in_any_order(
+    old: Sequence[Old],
+    new: Sequence[New],
+    *keys: Callable[[Any], Hashable],
+    equal: Callable[[Old, New], bool] = lambda *_: True,
+) -> list[tuple[Old | None, New | None]]:
+    """Pair items that are `equal` and share a key, trying each key in turn. Unpaired old items come last."""
+    partners: dict[int, Old] = {}
+    left = dict(enumerate(old))
+    for key in keys:
+        waiting: defaultdict[Hashable, deque[int]] = defaultdict(deque)
+        for index, item in left.items():
+            waiting[key(item)].append(index)
+        for position, other in enumerate(new):
+            candidates = deque() if position in partners else waiting[key(other)]
+            if (found := next((each for each in candidates if equal(old[each], other)), None)) is not None:
+                candidates.remove(found)
+                partners[position] = left.pop(found)
+    paired = [(partners.get(position), other) for position, other in enumerate(new)]
+    return [*paired, *((item, None) for item in left.values())]
+
+
 def align(left: Sequence[Span], right: Sequence[Span]) -> Iterator[tuple[Span | None, Span | None, int]]:
-    """Pairs in tree order, with their depth."""
+    """Yield the pairs of two trees' spans in tree order, with their depth."""
     old, new = _children(left), _children(right)
     stack: list[tuple[Span | None, Span | None, int]] = [(left[0], right[0], 0)]
     while stack:
@@ -30,7 +88,7 @@ def align(left: Sequence[Span], right: Sequence[Span]) -> Iterator[tuple[Span | 
 
 
 def _children(tree: Sequence[Span]) -> dict[str | None, list[_Node]]:
-    """Spans of kind `other` are left out, and their children moved up."""
+    """Return each span's children. Spans of kind `other` are left out, and their children move up."""
     children: defaultdict[str | None, list[Span]] = defaultdict(list)
     shown: dict[str | None, str | None] = {}
     for span in tree:
@@ -56,7 +114,7 @@ def _pairs(old: list[_Node], new: list[_Node], anchors: Sequence[str] = ("exact"
     yield from ((old[at].span, new[at].span) for at in range(start))
     old, new = old[start:], new[start:]
     if old and new and len(old) * len(new) <= _MAX_PAIRS:
-        yield from _best_pairs(old, new)
+        yield from ((was and was.span, now and now.span) for was, now in pair_in_order(old, new, _likeness))
     elif old and new and anchors:
         next_old = next_new = 0
         for at_old, at_new in _greedy_matches(
@@ -79,34 +137,13 @@ def _likeness(old: _Node, new: _Node) -> int:
     return 3 if not old.calls else 8 if old.exact == new.exact else 5
 
 
-def _best_pairs(old: list[_Node], new: list[_Node]) -> Iterator[Pair]:
-    """The alignment with the most likeness in all, as Needleman and Wunsch find it."""
-    best = [[0] * (len(new) + 1) for _ in range(len(old) + 1)]
-    for i in reversed(range(len(old))):
-        row, below = best[i], best[i + 1]
-        for j in reversed(range(len(new))):
-            row[j] = max(below[j + 1] + _likeness(old[i], new[j]), below[j], row[j + 1])
-    i = j = 0
-    while i < len(old) and j < len(new):
-        if (likeness := _likeness(old[i], new[j])) and best[i][j] == best[i + 1][j + 1] + likeness:
-            yield old[i].span, new[j].span
-            i, j = i + 1, j + 1
-        elif best[i][j] == best[i + 1][j]:
-            yield old[i].span, None
-            i += 1
-        else:
-            yield None, new[j].span
-            j += 1
-    yield from _pairs(old[i:], new[j:])
-
-
 def _greedy_matches(old: list[Hashable], new: list[Hashable]) -> Iterator[tuple[int, int]]:
-    places: defaultdict[Hashable, deque[int]] = defaultdict(deque)
-    for place, item in enumerate(new):
-        places[item].append(place)
+    positions: defaultdict[Hashable, deque[int]] = defaultdict(deque)
+    for position, item in enumerate(new):
+        positions[item].append(position)
     last_old = last_new = -1
     for at_old, item in enumerate(old):
-        ahead = places[item]
+        ahead = positions[item]
         while ahead and ahead[0] <= last_new:
             ahead.popleft()
         if ahead and ahead[0] - last_new <= at_old - last_old + _LOOK_AHEAD:

@@ -1,4 +1,4 @@
-"""Two runs side by side."""
+"""Compares two runs span by span."""
 
 from collections.abc import Iterable, Iterator
 
@@ -62,7 +62,7 @@ def _data(left: Span | None, right: Span | None) -> Sameness | None:
 
 
 def _walk(rows: list[ComparisonRow], differ: Differ) -> Iterator[tuple[ComparisonRow, SpanDifference]]:
-    """In the order of events: a span's outcome comes after those of its children."""
+    """Yield the differences in the order of events: a span's outcome comes after those of its children."""
     entered: list[ComparisonRow] = []
 
     def leave(depth: int) -> Iterator[tuple[ComparisonRow, SpanDifference]]:
@@ -76,15 +76,18 @@ def _walk(rows: list[ComparisonRow], differ: Differ) -> Iterator[tuple[Compariso
         findings: Iterable[SpanDifference] = ()
         if row.left and row.right:
             findings = differ.on_entry(row.left, row.right)
-        elif (span := row.left or row.right) and _speaks_alone(span, entered[-1]):
+        elif (span := row.left or row.right) and _is_reported(span, entered[-1]):
             findings = [_unpaired(span, added=span is row.right)]
         yield from ((row, found) for found in findings)
         entered.append(row)
     yield from leave(0)
 
 
-def _speaks_alone(span: Span, parent: ComparisonRow) -> bool:
-    """An added step is one difference, not one for each child. An implicit one is known by its calls."""
+def _is_reported(span: Span, parent: ComparisonRow) -> bool:
+    """Return whether an unpaired span is reported.
+
+    An added step is one difference, not one for each child. An implicit step is reported through its calls.
+    """
     if span.is_implicit_step:
         return False
     around = parent.left or parent.right

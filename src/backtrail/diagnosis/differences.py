@@ -1,4 +1,4 @@
-"""How two paired spans differ."""
+"""Describes how two paired spans differ."""
 
 from collections.abc import Iterator
 from enum import IntEnum
@@ -17,7 +17,7 @@ _NEAR_DAYS = 7
 
 
 class Weight(IntEnum):
-    """The first difference is the earliest of the lowest weight."""
+    """How much a difference matters. The one shown first is the earliest of the lowest weight."""
 
     BEHAVIOUR = 0
     EXPECTED = 1  # data of another day or question; the same figures in other words
@@ -50,7 +50,7 @@ class Differ:
         self.data_weight = Weight.BEHAVIOUR if same_case else Weight.EXPECTED
 
     def on_entry(self, left: Span, right: Span) -> Iterator[SpanDifference]:
-        """What was different before the span did anything."""
+        """Yield the differences in what the spans were given: arguments, versions, model and prompt."""
         if left.kind == "tool":
             yield from self._arguments(left, right, Weight.BEHAVIOUR)
         elif left.kind == "run":
@@ -63,7 +63,7 @@ class Differ:
         yield from _changed(Weight.SETTING, "version", "prompt", _prompt(left), _prompt(right))
 
     def on_exit(self, left: Span, right: Span) -> Iterator[SpanDifference]:
-        """What came of it, which follows whatever happened inside."""
+        """Yield the differences in how the spans ended: status, output, scores and effort."""
         if left.kind == "run":
             yield from _changed(Weight.BEHAVIOUR, "stop", "stop", self.left.run.stop, self.right.run.stop)
         else:
@@ -94,13 +94,13 @@ class Differ:
                     Weight.NOISE, "argument", f"{path} is not comparable: other keys", was, now, path
                 )
             else:
-                what = f"{path} is {_placed(new, path, self.right)} (was {_placed(old, path, self.left)})"
+                what = f"{path} is {_dated(new, path, self.right)} (was {_dated(old, path, self.left)})"
                 yield SpanDifference(weight, "argument", what, was, now, path)
         if not paths and given == "different":
-            yield _told_apart(weight, "argument", "the input", left.input, right.input)
+            yield _value_difference(weight, "argument", "the input", left.input, right.input)
 
     def _moved_with_the_day(self, left: Span, right: Span) -> set[str]:
-        """The arguments that are another date, as far from the run's own day as before."""
+        """Return the date arguments that changed only because the run's own day did."""
         old, new = self.left.arguments(left), self.right.arguments(right)
         return {
             path
@@ -112,7 +112,7 @@ class Differ:
         return bool(self.left.distances(old).items() & self.right.distances(new).items())
 
     def _stood_still(self, value: Any) -> bool:
-        """A date near the run's own day that stayed behind when the day moved on."""
+        """Return whether a date near the run's own day stayed the same when that day changed."""
         is_near = any(abs(days) <= _NEAR_DAYS for days in self.right.distances(value).values())
         return is_near and not self._keeps_distance(value, value)
 
@@ -124,26 +124,28 @@ class Differ:
             )
         elif returned == "different" and left.kind == "tool":
             weight = Weight.NOISE if self._moved_with_the_day(left, right) else self.data_weight
-            yield _told_apart(weight, "reply", "the reply", left.output, right.output)
+            yield _value_difference(weight, "reply", "the reply", left.output, right.output)
         elif returned == "different":
-            yield _told_apart(Weight.EXPECTED, "answer", "the result", left.output, right.output)
+            yield _value_difference(Weight.EXPECTED, "answer", "the result", left.output, right.output)
 
     def _answer(self, left: Span, right: Span) -> Iterator[SpanDifference]:
-        """By preview, since a whole response holds ids that never repeat. Calls have rows of their own."""
+        """Compare two answers by preview, since a whole response holds ids that never repeat."""
         old, new = left.output, right.output
         if left.asks or right.asks or not (old and new) or old.preview == new.preview:
             return
         is_prose = min(len(old.preview.split()), len(new.preview.split())) >= _PROSE_WORDS
         reworded = is_prose and _figures(left) == _figures(right)
-        yield _told_apart(Weight.EXPECTED if reworded else self.data_weight, "answer", "the answer", old, new)
+        yield _value_difference(
+            Weight.EXPECTED if reworded else self.data_weight, "answer", "the answer", old, new
+        )
 
 
 def _shown(fields: dict[str, Any], path: str) -> str:
     return quoted(fields[path]) if path in fields else "absent"
 
 
-def _placed(fields: dict[str, Any], path: str, run: RunTree) -> str:
-    """A date close to the run's own day also says how close."""
+def _dated(fields: dict[str, Any], path: str, run: RunTree) -> str:
+    """Format an argument. A date near the run's own day also says how near it is."""
     near = [
         days_apart(days, day)
         for day, days in run.distances(fields.get(path)).items()
@@ -161,7 +163,7 @@ def _changed(
         )
 
 
-def _told_apart(
+def _value_difference(
     weight: Weight, aspect: Aspect, subject: str, old: Value | None, new: Value | None
 ) -> SpanDifference:
     was, now = (value.preview if value else "nothing" for value in (old, new))
@@ -177,7 +179,7 @@ def _told_apart(
 
 
 def _effort(left: Span, right: Span) -> Iterator[SpanDifference]:
-    """Only what is beyond the usual scatter."""
+    """Yield the differences in tokens and time that exceed the usual scatter."""
     for field, old, new in (
         ("tokens in", left.tokens_in, right.tokens_in),
         ("tokens out", left.tokens_out, right.tokens_out),

@@ -1,4 +1,4 @@
-"""A run with its tree, and the good runs that it is held against."""
+"""Holds a run with its tree, and finds the good runs to compare it with."""
 
 import re
 from collections.abc import Sequence
@@ -20,13 +20,13 @@ _DAY = re.compile(r"\d{4}-\d\d-\d\d(?!\d)")
 
 
 def fields_of(value: Value | None) -> dict[str, Any]:
-    """By path, as far as the preview is whole JSON."""
+    """Return a value's fields by path, if its preview is whole JSON."""
     parsed = parse_embedded_json(value.preview) if value else None
     return dict(leaves(parsed)) if parsed and type(parsed) in (dict, list) else {}
 
 
 def day_in(value: Any) -> date | None:
-    """The day of an ISO date or time."""
+    """Return the day of an ISO date or time."""
     found = _DAY.match(value) if type(value) is str and len(value) <= 35 else None
     try:
         return date.fromisoformat(found[0]) if found else None
@@ -47,7 +47,7 @@ class RunTree:
 
     @cached_property
     def own_days(self) -> dict[str, date]:
-        """The day on which it ran, and the day that it was asked about, each by what a reason calls it."""
+        """Return the day on which it ran and the day that it was asked about, each under its label."""
         asked = map(day_in, fields_of(self.tree[0].input).values()) if self.tree else ()
         days = {
             "the run": self.run.started_at and self.run.started_at.date(),
@@ -56,13 +56,13 @@ class RunTree:
         return {name: day for name, day in days.items() if day}
 
     def distances(self, value: Any) -> dict[str, int]:
-        """In days, from each of the run's own days to this date."""
+        """Return the number of days from each of the run's own days to this date."""
         day = day_in(value)
         return {name: (day - own).days for name, own in self.own_days.items()} if day else {}
 
 
 def good_runs(store: Store, run: StoredRun) -> list[RunTree]:
-    """Of the same agent and environment: the last ones before it, newest first, then any just after."""
+    """Return good runs of the same agent and environment: the last ones before it, then any just after."""
     summary = run.summary
     query = RunQuery(
         agent=summary.agent,
@@ -87,7 +87,7 @@ def good_runs(store: Store, run: StoredRun) -> list[RunTree]:
 
 
 def most_alike(run: RunTree, others: Sequence[RunTree]) -> RunTree | None:
-    """By trigger, input and the names of its steps and tools; among equals, the first."""
+    """Return the first run that is most alike in trigger, input and the names of its steps and tools."""
 
     def names(recorded: RunTree) -> set[str]:
         return {span.name for span in recorded.tree if span.kind in ("step", "tool")}

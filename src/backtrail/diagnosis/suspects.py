@@ -1,4 +1,4 @@
-"""The spans most likely to have caused a run's trouble, each with its evidence."""
+"""Ranks the spans most likely to have caused a run's trouble, each with its evidence."""
 
 import math
 from collections import defaultdict
@@ -27,7 +27,7 @@ class Suspect(Struct):
 
 
 def find_suspects(store: Store, run: StoredRun, tree: Sequence[Span]) -> list[Suspect]:
-    """Best first, one for a span."""
+    """Return the suspects, the most likely first, with at most one for each span."""
     return rank(RuleContext(run.summary, tree, good_runs(store, run))) if tree else []
 
 

@@ -1,1 +1,1 @@
-"""Runs kept as test cases."""
+"""Turns runs into test cases, and runs those."""

@@ -1,4 +1,4 @@
-"""`eval add`: from a stored run to the text of its case."""
+"""`eval add`: turns a stored run into the text of a case."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -14,7 +14,7 @@ from backtrail.evals.anonymize.anonymizer import Anonymizer
 from backtrail.evals.case import BLANK, Case
 from backtrail.evals.checks import contains
 from backtrail.evals.drafting import Draft, draft_with_code, expectation
-from backtrail.evals.files import parse_case, spelt
+from backtrail.evals.files import format_case, parse_case
 from backtrail.evals.transcribing import draft_without_code
 from backtrail.processing.vault import why_handle
 from backtrail.replay.original import INTERCEPTED, Original, load_original
@@ -22,7 +22,7 @@ from backtrail.trace.values import decode, encode
 from backtrail.workspace import Workspace
 
 _HEADING = "A Backtrail eval case. Personal values in it are stand-ins, and <kind:any> fits any text."
-_NOTHING_EXPECTED = "The run was no good example, so nothing is expected yet and the case fails."
+_NOTHING_EXPECTED = "The run is not a good example, so nothing is expected yet and the case fails."
 _BINARY = re.compile(r"[A-Za-z0-9+/]{400}")
 _LONGEST_SLUG = 60
 
@@ -30,7 +30,7 @@ _LONGEST_SLUG = 60
 class NewCase(Struct):
     run: str
     file: str
-    name_like: list[str]  # what may be a name, though nothing showed it
+    name_like: list[str]  # text that may be a name, though nothing detected it
     warnings: list[str]
 
 
@@ -48,7 +48,7 @@ def prepare(
     mask: Sequence[str] = (),
     force: bool = False,
 ) -> Prepared:
-    """Writes nothing, so that a person can first look over the names that remain."""
+    """Build the case without writing it, so that a person can first check the names that remain."""
     original = load_original(workspace, run, "eval")
     anonymizer = _anonymizer(workspace, original, expect, mask)
     has_code = original.tree[0].instrumentation in INTERCEPTED and not original.uninterceptable()
@@ -66,16 +66,15 @@ def prepare(
     )
 
 
-def write(prepared: Prepared) -> None:
-    file = Path(prepared.summary.file)
+def write(file: Path, text: str) -> None:
     draft = file.with_name(f".{file.name}.part")
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_bytes(prepared.text.encode())
+        draft.write_bytes(text.encode())
         draft.replace(file)
     except OSError as error:
         raise BacktrailError(
-            f"Cannot write {file}: {error.strerror}. Name another folder with --to."
+            f"Cannot write {file}: {error.strerror}. Check its folder's permissions."
         ) from error
 
 
@@ -91,19 +90,23 @@ def _anonymizer(
         known_to(workspace, original.run.id),
     )
     for span in original.tree:
-        for value in (span.input, span.output, span.request):
-            anonymizer.learn(original.whole(value))
+        messages = original.messages(span.input) if span.kind == "model" else None
+        for value in (
+            *(messages or [original.whole(span.input) or b""]),
+            *map(original.whole, (span.output, span.request)),
+        ):
+            anonymizer.learn(value)
         if why := original.values.get(why_handle(span.id)):
             anonymizer.learn_error(decode(why))
     for text in expect:
         anonymizer.learn(encode(text))
-    anonymizer.settle(original.private("values"), original.masked_values(), mask)
+    anonymizer.finish_learning(original.private("values"), original.masked_values(), mask)
     return anonymizer
 
 
 def _text(original: Original, draft: Draft, anonymizer: Anonymizer, texts: Sequence[str]) -> str:
     expect = draft.case.expect = expectation(original, draft, anonymizer, texts)
-    return spelt(draft.case, [_HEADING, *([_NOTHING_EXPECTED] if expect.is_empty else [])])
+    return format_case(draft.case, [_HEADING, *([_NOTHING_EXPECTED] if expect.is_empty else [])])
 
 
 def _old_text(file: Path) -> str | None:

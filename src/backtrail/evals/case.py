@@ -1,4 +1,4 @@
-"""A case, field for field as in its file."""
+"""Defines a case, field for field as in its file: a recording plus expectations."""
 
 import re
 from typing import Annotated, Any, Literal
@@ -13,6 +13,7 @@ from backtrail.trace.values import encode
 
 CHECKS = ("exact", "contains", "pattern", "subset", "number", "function", "judge")
 BLANK = re.compile(rb"<([a-z][a-z0-9_]{0,39}):any>")
+DIGEST_KEY = b"a case holds only stand-ins"  # so the hashes of its requests need no secret
 
 Count = Annotated[int, Meta(ge=0)]
 Text = Annotated[str, Meta(min_length=1)]
@@ -42,7 +43,7 @@ class Check(CaseSection):
         try:
             re.compile(self.pattern or "")
         except (re.error, OverflowError, RecursionError) as error:
-            raise ValueError(f"The pattern is no regular expression ({error})") from error
+            raise ValueError(f"The pattern is not a valid regular expression ({error})") from error
 
     @property
     def kind(self) -> str:
@@ -81,11 +82,11 @@ class Raised(CaseSection):
 
 
 class CaseReply(CaseSection):
-    """What a tool or model gives back."""
+    """A recorded call as a case file spells it."""
 
     name: str
     step: str | None = None
-    arguments: dict[str, Any] | None = None  # None fits any
+    arguments: dict[str, Any] | None = None  # None matches any
     request: str | None = None  # a digest of what the model was sent
     usage: dict[
         Literal["tokens_in", "tokens_cached", "tokens_cache_write", "tokens_out", "cost"], int | float
@@ -106,6 +107,9 @@ class Round(CaseSection):
     fresh: bool = False  # they replace the conversation so far
     turns: Annotated[int, Meta(gt=0)] | None = None  # it ends after so many, answered or not
     parameters: dict[str, Any] | None = None  # tool definitions and sampling; by default the last round's
+    prompt: str | None = None  # NAME/VERSION of the prompt in the messages, for `--prompt`
+    has_data: bool = False  # the system message holds data that replacing it would drop
+    not_kept: list[str] = []  # what the recorded requests had, and this round lacks
 
 
 class Case(CaseSection):
@@ -130,7 +134,7 @@ def _check_time(text: str) -> None:
     try:
         parse_time(text)
     except BacktrailError as error:
-        raise ValueError("`at` is no time; write it like 2026-09-21T02:00:00Z") from error
+        raise ValueError("`at` is not a valid time; write it like 2026-09-21T02:00:00Z") from error
 
 
 def blank(kind: str) -> str:
@@ -138,5 +142,5 @@ def blank(kind: str) -> str:
 
 
 def as_recorded(value: Any) -> bytes:
-    """A value of a case as a replay compares it: there, a pseudonym is what fits any text."""
+    """Encode a case's value for a replay, turning each blank into a pseudonym, which matches any text."""
     return BLANK.sub(rb"<\1:%b>" % (b"0" * SHOWN), encode(value))

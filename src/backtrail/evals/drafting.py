@@ -1,4 +1,4 @@
-"""A stored run as a case. Every text that goes into one passes through the `Anonymizer`."""
+"""Drafts a case from a stored run. Every text that goes into it passes through the `Anonymizer`."""
 
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
@@ -11,7 +11,6 @@ from backtrail.errors import BacktrailError
 from backtrail.evals.anonymize.anonymizer import Anonymizer
 from backtrail.evals.case import Case, CaseReply, Check, Expect, ExpectedStep, Raised, Refusal, blank
 from backtrail.evals.checks import contains
-from backtrail.evals.recordings import request_digest
 from backtrail.evals.trajectory import least_scores
 from backtrail.replay.original import Original
 from backtrail.replay.recording import RecordedCall
@@ -49,13 +48,13 @@ def bare_case(original: Original, anonymizer: Anonymizer) -> Case:
 
 def reply_of(call: RecordedCall, anonymizer: Anonymizer) -> CaseReply:
     reply = CaseReply(name=anonymizer.text(call.name), cancelled=call.status == "cancelled")
-    sent = anonymizer.made(call.input) if call.input else None
     if call.kind == "tool":
+        sent = anonymizer.made(call.input) if call.input else None
         reply.arguments = sent if type(sent) is dict else None
         reply.types = anonymizer.given(call.request).get("types", []) if call.request else []
     else:
         reply.step = call.step and anonymizer.text(call.step)
-        reply.request = request_digest(sent) if call.input else None
+        reply.request = anonymizer.digest(request) if (request := call.messages or call.input) else None
         reply.usage = call.usage  # type: ignore[assignment]
     if call.rejection:
         reply.rejected = Refusal(
@@ -75,7 +74,10 @@ def reply_of(call: RecordedCall, anonymizer: Anonymizer) -> CaseReply:
 
 
 def expectation(original: Original, draft: Draft, anonymizer: Anonymizer, texts: Sequence[str]) -> Expect:
-    """A run sets the standard only if it answered, nobody called it wrong, and it holds the `texts`."""
+    """Return what the case expects.
+
+    The run sets the standard only if it answered, nobody marked it wrong, and its result holds the `texts`.
+    """
     run, case = original.run, draft.case
     checks = [Check(contains=text) for text in texts]
     met = draft.result is not UNSET and all(contains(draft.result, text) for text in texts)
@@ -95,10 +97,10 @@ def expectation(original: Original, draft: Draft, anonymizer: Anonymizer, texts:
 
 
 def _steps(replies: Sequence[CaseReply]) -> Iterator[ExpectedStep | str]:
-    """A mistake that the agent then put right is not expected of it again."""
-    last_good = {reply.name: place for place, reply in enumerate(replies) if not _failed(reply)}
-    for place, reply in enumerate(replies):
-        if not (_failed(reply) and place < last_good.get(reply.name, -1)):
+    """Yield the expected calls. A failed call that the agent then corrected is not expected again."""
+    last_good = {reply.name: index for index, reply in enumerate(replies) if not _failed(reply)}
+    for index, reply in enumerate(replies):
+        if not (_failed(reply) and index < last_good.get(reply.name, -1)):
             yield ExpectedStep(name=reply.name, arguments=reply.arguments) if reply.arguments else reply.name
 
 

@@ -1,4 +1,4 @@
-"""Cases as files: finding, reading and spelling them."""
+"""Finds, reads and formats case files."""
 
 import os
 import re
@@ -51,11 +51,11 @@ class CaseFile(NamedTuple):
 class Suite(NamedTuple):
     folder: Path
     cases: list[CaseFile]
-    left_out: list[Path]  # YAML that is no case
+    left_out: list[Path]  # YAML files that are not cases
 
 
 def read_suite(path: Path) -> Suite:
-    """Every case in a folder and below it, or one file. Names each file that is wrong."""
+    """Read one case, or every case in and below a folder. The error names each file that is wrong."""
     if not path.exists():
         raise NotFound(f"{path} does not exist. `backtrail eval add RUN --to {path}` makes a first case.")
     folder, files = (path, sorted(_yaml_files(path))) if path.is_dir() else (path.parent, [path])
@@ -97,13 +97,13 @@ def parse_case(data: bytes, where: str) -> Case:
         cure = "" if type(error) is yaml.MarkedYAMLError else f" {_SYNTAX_CURE}"
         raise BacktrailError(f"{where}{line}: {error.problem}.{cure}") from error
     except (yaml.YAMLError, UnicodeError) as error:
-        raise BacktrailError(f"{where} has bytes that are no text. Save it as UTF-8.") from error
+        raise BacktrailError(f"{where} is not valid text. Save it as UTF-8.") from error
     except msgspec.ValidationError as error:
         raise BacktrailError(f"{where}{_explained(str(error))}") from error
 
 
-def spelt(case: Case, remarks: list[str]) -> str:
-    return "".join(f"# {remark}\n" for remark in remarks) + write_yaml(msgspec.to_builtins(case))
+def format_case(case: Case, comments: list[str]) -> str:
+    return "".join(f"# {comment}\n" for comment in comments) + write_yaml(msgspec.to_builtins(case))
 
 
 def _yaml_files(folder: Path) -> Iterator[Path]:
@@ -124,7 +124,7 @@ def _explained(message: str) -> str:
         known = section.__struct_encode_fields__
         close = get_close_matches(unknown[1][:40].lower(), known, 1)
         cure = f"Write `{close[0]}`" if close else f"The fields here are {', '.join(known)}"
-        return f"{place}: `{unknown[1][:40]}` is no field. {cure}."
+        return f"{place}: `{unknown[1][:40]}` is not a known field. {cure}."
     if problem.startswith("Expected"):
         problem = re.sub(r"`([a-z| ]+)`", _in_words, problem)
     problem = problem.replace("Object missing required field", "Add the field").replace("enum ", "")

@@ -1,4 +1,4 @@
-"""A result as JUnit XML."""
+"""Writes a result as JUnit XML."""
 
 import re
 from pathlib import Path
@@ -15,10 +15,14 @@ def write_junit(result: EvalResult, file: Path) -> None:
     totals = {"name": name, "tests": str(len(result.cases)), "failures": str(result.failed), "errors": "0"}
     totals["time"] = f"{sum(case.seconds for case in result.cases):.3f}"
     root = Element("testsuites", totals)
-    suite = SubElement(root, "testsuite", totals, skipped="0", timestamp=f"{result.at:%Y-%m-%dT%H:%M:%S}")
+    suite = SubElement(
+        root, "testsuite", totals, skipped=str(result.skipped), timestamp=f"{result.at:%Y-%m-%dT%H:%M:%S}"
+    )
     for case in result.cases:
         test = SubElement(suite, "testcase", classname=name, name=_xml(case.name), time=f"{case.seconds:.3f}")
-        if not case.passed:
+        if case.skipped:
+            SubElement(test, "skipped", message=_xml(case.why[0]))
+        elif case.failed:
             SubElement(test, "failure", message=_xml(case.why[0])).text = _xml("\n".join(case.why))
         if case.notes:
             SubElement(test, "system-out").text = _xml("\n".join(case.notes))

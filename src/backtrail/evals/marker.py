@@ -1,4 +1,4 @@
-"""Telling a case from other YAML. Every pytest run loads this, so it imports nothing heavy."""
+"""Tells a case from other YAML. Every pytest run loads this, so it imports nothing heavy."""
 
 import re
 from pathlib import Path
@@ -11,7 +11,7 @@ def is_yaml(file: Path) -> bool:
 
 
 def is_case(file: Path) -> bool:
-    """A file that cannot be read is not clearly one."""
+    """Return whether the file is marked as a case. An unreadable file is not."""
     try:
         with file.open("rb") as opened:
             head = opened.read(_HEAD_BYTES).replace(b"\0", b"")  # so that UTF-16 shows the key too

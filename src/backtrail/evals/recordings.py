@@ -1,27 +1,19 @@
-"""A case as a replay takes it, and a replay's outcome as a case judges it."""
+"""Converts a case to the recording that a replay takes, and a replay's outcome to what a case checks."""
 
 from collections.abc import Iterator
 from typing import Literal
 
 from msgspec import UNSET
 
-from backtrail.evals.case import BLANK, Case, CaseReply, as_recorded
-from backtrail.evals.trajectory import Trajectory, TrajectoryCall, least_scores
-from backtrail.processing.parsed_values import ValueParser
-from backtrail.replay.recording import Outcome, RecordedCall, Recording
+from backtrail.evals.case import DIGEST_KEY, Case, CaseReply, as_recorded
+from backtrail.evals.trajectory import Trajectory, least_scores
+from backtrail.replay.recording import Outcome, RecordedCall, Recording, usage_of
 from backtrail.trace.raw import RawSpan
 from backtrail.trace.records import Failure, Rejection
 from backtrail.trace.times import parse_time
-from backtrail.trace.values import decode, encode
+from backtrail.trace.values import encode
 
-_NO_SECRET = b"a case holds only stand-ins"
 _NO_RUN = "0" * 31 + "1"
-
-
-def request_digest(request: object) -> str | None:
-    """Of a request with its stand-ins. None where a part of it is blank, and so cannot be foreseen."""
-    sent = encode(request)
-    return None if BLANK.search(sent) else ValueParser(_NO_SECRET).whole(sent, (), context=True).hash.hex()
 
 
 def recording_of(case: Case) -> Recording:
@@ -33,7 +25,7 @@ def recording_of(case: Case) -> Recording:
         calls=[*(_call("tool", each) for each in case.tools), *(_call("model", each) for each in case.model)],
         instrumented=case.instrumented,
         state=[_call("tool", each) for each in case.state],
-        hash_secrets=[_NO_SECRET],
+        hash_secrets=[DIGEST_KEY],
     )
 
 
@@ -55,46 +47,36 @@ def _call(kind: Literal["tool", "model"], reply: CaseReply) -> RecordedCall:
     )
 
 
-def nearest_of(call: RecordedCall | None) -> TrajectoryCall | None:
-    return TrajectoryCall(call.name, decode(call.input or b"{}")) if call else None
+def call_of(span: RawSpan) -> RecordedCall:
+    given, output, request = (
+        each if isinstance(each, bytes) else None for each in (span.input, span.output, span.request)
+    )
+    return RecordedCall(
+        kind="tool" if span.kind == "tool" else "model",
+        name=span.name,
+        input=given,
+        messages=span.input if isinstance(span.input, list) else None,
+        output=output,
+        request=request,
+        error=span.error,
+        rejection=span.rejection,
+        status=span.status,
+        usage=usage_of(span),
+    )
 
 
 def trajectory_in(outcome: Outcome) -> Trajectory:
-    root, divergence, calls = outcome.spans[0], outcome.divergence, list(_own_calls(outcome.spans))
-    conduct = Trajectory(
-        result=decode(outcome.output or b"null"),
-        calls=[_made(span) for span in calls if span.kind == "tool"],
-        turns=sum(span.kind == "model" for span in calls),
+    spans = list(top_level_calls(outcome.spans))
+    return Trajectory(
+        calls=[call_of(span) for span in spans if span.kind == "tool"],
+        turns=sum(span.kind == "model" for span in spans),
         stop=outcome.stop,
         scores=least_scores(outcome.spans),
-        error=root.error and f"{root.error.type}: {root.error.message}",
-        stale_turns=len(outcome.changed_requests),
-        notes=[*outcome.notes, *(f"Refused: {what}" for what in outcome.refusals)],
-        seconds=root.duration_s or 0,
-        cost=outcome.cost,
-        version=root.info and root.info.version,
-    )
-    if divergence:
-        conduct.broke_off = divergence.what
-        last = next((span for span in outcome.spans if span.id == divergence.span), None)
-        if last and divergence.why == "not_kept":
-            conduct.broke_off = f"the case lacks the reply of {last.name}; write one under `reply`"
-        elif last and last.kind == "model":
-            conduct.broke_off += "; ask the model live with --model or --live-model"
-        elif last:
-            conduct.broke_off += "; add one to the case, or try --live-reads"
-            conduct.unanswered, conduct.nearest = _made(last), nearest_of(divergence.nearest)
-    return conduct
-
-
-def _made(span: RawSpan) -> TrajectoryCall:
-    return TrajectoryCall(
-        span.name, decode(span.input) if isinstance(span.input, bytes) else {}, span.status != "ok"
     )
 
 
-def _own_calls(spans: list[RawSpan]) -> Iterator[RawSpan]:
-    """Not those made inside another call, which recur only when that one runs live."""
+def top_level_calls(spans: list[RawSpan]) -> Iterator[RawSpan]:
+    """Yield the calls that were not made inside another. Those recur only when the outer one runs live."""
     inside: set[str | None] = set()
     for span in spans:
         # OpenTelemetry only repeats the calls that a replay intercepts.

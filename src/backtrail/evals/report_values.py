@@ -1,4 +1,4 @@
-"""Values for a report, which goes to a terminal, a CI log and the store."""
+"""Formats values for a report, which goes to a terminal, a CI log and the store."""
 
 import secrets
 from functools import cached_property
@@ -16,8 +16,8 @@ from backtrail.trace.values import decode, encode
 _CHARS, _LEAD_CHARS = 160, 40
 
 
-class Shown:
-    """Masks what the case does not hold, such as a live read's data or a key in an error, and then cuts."""
+class ReportMasker:
+    """Masks and shortens values. What the case itself holds is already anonymized, and stays readable."""
 
     def __init__(self, case: object, privacy: Privacy) -> None:
         self._case = case
@@ -33,7 +33,7 @@ class Shown:
         return f"{self.text(name)}({self.value(arguments)})" if arguments else self.text(name)
 
     def apart(self, *values: Any) -> list[str]:
-        """From shortly before where they differ."""
+        """Format two values from shortly before their first difference."""
         texts = [self._masked(encode(value)) for value in values]
         shared = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], zip(*texts, strict=False)))
         start = max(shared - _LEAD_CHARS, 0) if max(map(len, texts)) > _CHARS else 0

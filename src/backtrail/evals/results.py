@@ -1,4 +1,4 @@
-"""A suite's result: what changed since the previous one, and where it is kept."""
+"""Sums up a suite's result, compares it with the previous one, and stores it."""
 
 import logging
 import secrets
@@ -23,17 +23,18 @@ _PREVIOUS = Path(".backtrail", "previous.json")
 def conclude(
     path: Path, cases: Sequence[CaseResult], experiment: Experiment, settings: Settings
 ) -> EvalResult:
-    """Also notes each case's verdict beside the cases, where git ignores it, for the next time."""
+    """Return the suite's result, and save each verdict beside the cases for next time. Git ignores it."""
     folder = path if path.is_dir() else path.parent
     before = _previous(folder)
-    _note(folder, before | {case.name: case.passed for case in cases})
+    _save_verdicts(folder, before | {case.name: case.passed for case in cases if not case.skipped})
     costs, versions = [case.cost for case in cases], sorted({case.version for case in cases if case.version})
     return EvalResult(
         passed=sum(case.passed for case in cases),
-        failed=sum(not case.passed for case in cases),
+        failed=sum(case.failed for case in cases),
+        skipped=sum(case.skipped for case in cases),
         cases=list(cases),
         fixed=[case.name for case in cases if case.passed and before.get(case.name) is False],
-        broke=[case.name for case in cases if not case.passed and before.get(case.name)],
+        broke=[case.name for case in cases if case.failed and before.get(case.name)],
         id=secrets.token_hex(8),
         at=now(),
         suite=_portable(folder, settings.project),
@@ -46,7 +47,7 @@ def conclude(
 
 
 def keep(result: EvalResult, settings: Settings) -> None:
-    """For the Evals page. Makes no store where there is none, and never costs the result."""
+    """Store the result for the Evals page, if a store exists. A failure only logs a warning."""
     if not (settings.url or settings.store or any(settings.dir.glob("*.db"))):
         return
     try:
@@ -63,7 +64,7 @@ def _previous(folder: Path) -> dict[str, bool]:
         return {}
 
 
-def _note(folder: Path, verdicts: dict[str, bool]) -> None:
+def _save_verdicts(folder: Path, verdicts: dict[str, bool]) -> None:
     file = folder / _PREVIOUS
     with suppress(OSError):  # cases may be mounted read-only
         file.parent.mkdir(exist_ok=True)

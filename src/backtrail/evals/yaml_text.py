@@ -1,4 +1,4 @@
-"""YAML for JSON's data alone. Tags build nothing, and `no`, `0012` and `2026-09-21` stay text."""
+"""Reads and writes YAML as plain JSON data. Tags are refused; `no`, `0012` and `2026-09-21` stay text."""
 
 import re
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ _TAG = "tag:yaml.org,2002:"
 
 
 def read_yaml(data: bytes) -> Any:
-    """Raises `yaml.YAMLError`."""
+    """Parse one document. Raises `yaml.YAMLError`."""
     return _Reader(yaml.parse(data, yaml.CSafeLoader)).document()
 
 
@@ -129,7 +129,7 @@ class _Dumper(yaml.CSafeDumper):
 
 
 def _is_row(holder: dict[str, Any] | list[Any]) -> bool:
-    """A short record reads best on one line, as in a table."""
+    """Return whether a record is short enough to write on one line, as in a table."""
     parts = holder.values() if isinstance(holder, dict) else holder
     if len(holder) < 2 or any(type(part) in (dict, list) for part in parts):
         return False

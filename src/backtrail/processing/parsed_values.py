@@ -133,7 +133,7 @@ class ValueParser:
         return history
 
     def _history(self, snapshots: list[Snapshot], keys: tuple[str, ...]) -> ParsedHistory:
-        is_long = len(snapshots) > _MANY_MESSAGES
+        is_long = len(snapshots) > _MANY_MESSAGES or sum(map(len, snapshots)) > _MESSAGE_BYTES // 2
         earlier = self._continued(snapshots, keys) if is_long else None
         messages, prefixes = (earlier.messages.copy(), earlier.prefixes.copy()) if earlier else ([], [])
         prefix = prefixes[-1] if prefixes else b""

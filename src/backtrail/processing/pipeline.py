@@ -67,8 +67,8 @@ class Pipeline:
         self._started_at = now()
         self._lock = threading.Lock()
 
-    def write(self, spans: Sequence[RawSpan], losses: Mapping[str, int] | None = None) -> None:
-        """Mask and store the spans, durably. After an error the same spans may be written again."""
+    def write(self, spans: Sequence[RawSpan], losses: Mapping[str, int] | None = None) -> list[Span]:
+        """Mask the spans, store them durably and return them. After an error they may be written again."""
         runs = _by_run(spans)
         with self._lock:
             states = {run: self._state_of(run, own) for run, own in runs.items()}
@@ -76,13 +76,14 @@ class Pipeline:
                 {run: state for run, state in states.items() if self._is_shared(state, runs[run])}
             )
             try:
-                self._write(runs, states, Batch(losses=dict(losses or {})))
+                self._write(runs, states, batch := Batch(losses=dict(losses or {})))
             except BaseException:
                 self._roll_back_caches(states.values())
                 raise
             for run, state in states.items():
                 ended = any(raw.parent is None and raw.status != "open" for raw in runs[run])
                 self._states.weigh(run, state, ended=ended)
+        return [span for part in batch.runs for span in part.spans]
 
     def write_feedback(self, report: Feedback) -> Feedback:
         """Mask a new or triaged report, and store it."""

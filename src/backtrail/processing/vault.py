@@ -7,7 +7,8 @@ stored before that it starts with.
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from functools import cache
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
@@ -15,7 +16,7 @@ from backtrail.cache import LRUCache
 from backtrail.errors import BacktrailError
 from backtrail.store.codec import compress, decompress, pack
 from backtrail.store.interface import Sealed, Sink
-from backtrail.trace.values import encode
+from backtrail.trace.values import decode, encode
 
 if TYPE_CHECKING:
     from backtrail.privacy.keys import Keys, ReadingKeys
@@ -32,6 +33,7 @@ class VaultValue(msgspec.Struct, array_like=True, gc=False):
 
 
 Withhold = Callable[[bytes], bytes]  # takes the credentials and confidential text out of a snapshot
+_split_list = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _unpack = msgspec.msgpack.Decoder(dict[str, VaultValue]).decode
 
 
@@ -103,9 +105,11 @@ class Vault:
         return Sealed(entry.run, entry.id, blob, entry.base_run, entry.base_id)
 
 
-class _Values(Mapping[str, bytes]):
+class VaultValues(Mapping[str, bytes]):
     def __init__(self, kept: dict[str, VaultValue]) -> None:
         self._kept = kept
+        self._split = cache(lambda segment: list(map(bytes, _split_list(segment))))
+        self._decode_once = cache(decode)
 
     def __getitem__(self, handle: str) -> bytes:
         kept = self._kept[handle]
@@ -114,11 +118,33 @@ class _Values(Mapping[str, bytes]):
         if kept.field is not None:
             fields = msgspec.json.decode(kept.json, type=dict[str, msgspec.Raw])
             return encode(fields | {kept.field: msgspec.Raw(self[kept.base])})
-        segments = [kept.json]
-        while kept.base is not None:
-            kept = self._kept[kept.base]
-            segments.append(kept.json)
-        return b"[%b]" % b",".join(segment[1:-1] for segment in reversed(segments))
+        return b"[%b]" % b",".join(segment[1:-1] for segment in self._segments(handle))
+
+    def __contains__(self, handle: object) -> bool:
+        try:
+            return bool(self._segments(str(handle)))
+        except KeyError:
+            return False
+
+    def messages(self, handle: str) -> list[bytes] | None:
+        """Return the items of a list, or None for another value. Histories share the messages they repeat."""
+        if not self._kept[handle].json.startswith(b"["):
+            return None
+        return [message for segment in self._segments(handle) for message in self._split(segment)] or None
+
+    def decoded(self, handle: str) -> Any:
+        """Return a value as Python objects. Histories share the messages they repeat."""
+        kept = self._kept[handle]
+        if kept.base is not None and kept.field is not None:
+            return decode(kept.json) | {kept.field: self.decoded(kept.base)}
+        messages = self.messages(handle)
+        return list(map(self._decode_once, messages)) if messages else decode(kept.json)
+
+    def _segments(self, handle: str) -> list[bytes]:
+        chain = [self._kept[handle]]
+        while chain[-1].base is not None:
+            chain.append(self._kept[chain[-1].base])
+        return [kept.json for kept in reversed(chain)]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._kept)
@@ -129,14 +155,14 @@ class _Values(Mapping[str, bytes]):
 
 def open_values(
     sealed: Iterable[Sealed], keys: "ReadingKeys", withhold: Withhold | None = None
-) -> Mapping[str, bytes]:
+) -> VaultValues:
     """Open sealed entries and return their snapshots by hash. A history is assembled only when read."""
     kept: dict[str, VaultValue] = {}
     for entry in sealed:
         kept |= _unpack(decompress(keys.unseal("vault", entry.blob)))
     if withhold:
         _withhold_in(kept, withhold)
-    return _Values(kept)
+    return VaultValues(kept)
 
 
 def corrected_entries(sealed: Iterable[Sealed], keys: "Keys", withhold: Withhold) -> Iterator[Sealed]:

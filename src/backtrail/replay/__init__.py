@@ -1,1 +1,1 @@
-"""Running a recorded run again without its side effects."""
+"""Runs a recorded run again, without its side effects."""

@@ -76,6 +76,13 @@ class ReplayAttempt:
 
     def _end(self, divergence: Divergence | None) -> NoReturn:
         self._ending.acquire()  # never released: any other thread that gets here waits for the process to end
+        try:
+            outcome = self._outcome(divergence)
+        except Exception as error:
+            self._leave(f"The replay could not be summed up: {type(error).__name__}: {error}")
+        self._leave(self._prompts.ambiguous() or outcome)
+
+    def _outcome(self, divergence: Divergence | None) -> Outcome:
         for active in [*self.interceptor.open_spans.copy().values(), self._default_root]:
             active.owner = None
             active.end("cancelled")
@@ -90,8 +97,8 @@ class ReplayAttempt:
             self.interceptor.note(
                 f"Values come back as plain JSON unless annotated. Check the types of {untyped}."
             )
-        # A run that ended early may not have reached the prompt. `verdict` then names no cause.
-        self._leave(self._prompts.misuse(ended=not (divergence or root.error)) or outcome)
+        outcome.unused_prompt = self._prompts.unused()
+        return outcome
 
     def _one_run(self, spans: list[RawSpan]) -> list[RawSpan]:
         """Put the spans under one root and a new run id, whatever runs the agent opened."""

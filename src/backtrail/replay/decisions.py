@@ -1,4 +1,4 @@
-"""Whether a model was asked, and decided, what it was and did before."""
+"""Describes how a model's request or decision differs from the recorded one."""
 
 from collections.abc import Iterable
 from itertools import zip_longest
@@ -6,7 +6,7 @@ from itertools import zip_longest
 from backtrail.llm.messages import Message, read_message, read_reply
 from backtrail.render.formatting import clipped
 from backtrail.render.outline import arguments, title
-from backtrail.replay.matching import alike
+from backtrail.replay.matching import alike, alike_json
 from backtrail.replay.original import Original
 from backtrail.replay.recorded_replies import parameters
 from backtrail.replay.recording import RecordedCall
@@ -26,10 +26,13 @@ def call_text(span: Span) -> str:
 
 
 def other_decision(original: Original, was: Span, now: Span, raw: RawSpan) -> str | None:
-    """The words around a tool call do not count, nor does the order of calls or the spacing of an answer."""
+    """Describe how a live turn differs, or return None.
+
+    The words around a tool call do not count, nor does the order of calls or the spacing of an answer.
+    """
     if now.error or was.error:
         failed = now.error and f"fails with {now.error.type}: {clipped(now.error.message)}"
-        return None if now.error and was.error else failed or f"{_doing(now)} (it had failed)"
+        return None if now.error and was.error else failed or f"{_describe_turn(now)} (it had failed)"
     whole = original.whole(was.output)
     if whole is None or not isinstance(raw.output, bytes):
         same = (was.output and was.output.hash) == (now.output and now.output.hash)
@@ -38,19 +41,20 @@ def other_decision(original: Original, was: Span, now: Span, raw: RawSpan) -> st
     if same:
         return None
     if was.asks or now.asks or not (was.output and now.output):
-        return f"{_doing(now)} (was: {_doing(was)})"
+        return f"{_describe_turn(now)} (was: {_describe_turn(was)})"
     return "answers {} (was {})".format(*_from_the_difference(now.output.preview, was.output.preview))
 
 
 def other_request(recorded: RecordedCall, raw: RawSpan) -> str:
-    """Where the two part, with none of their values."""
-    old, new = (decode(given) if isinstance(given, bytes) else None for given in (recorded.input, raw.input))
-    if type(old) is list and type(new) is list and not alike(old, new):
-        for place, (was, now) in enumerate(zip(old, new, strict=False), 1):
-            if not alike(was, now):
-                return f"message {place} differs, the {read_message(now).role}'s"
-        return f"{len(new)} messages, and it had {len(old)}"
-    if not alike(old, new):
+    """Describe where a model's request differs from the recorded one, without any of their values."""
+    old, new = recorded.messages or recorded.input, raw.input
+    if isinstance(old, list) and isinstance(new, list):
+        for number, (was, now) in enumerate(zip(old, new, strict=False), 1):
+            if not alike_json(was, now):
+                return f"message {number} differs, the {read_message(decode(now)).role}'s"
+        if len(old) != len(new):
+            return f"{len(new)} messages, and it had {len(old)}"
+    elif not (isinstance(old, bytes) and isinstance(new, bytes) and alike_json(old, new)):
         return "its input differs"
     before, after = (
         parameters(recorded.request),
@@ -68,7 +72,7 @@ def _decision(reply: Message) -> object:
     return sorted(calls, key=canonical) or " ".join(reply.text.split())
 
 
-def _doing(span: Span) -> str:
+def _describe_turn(span: Span) -> str:
     if span.asks:
         asked = (f"{ask.name}({ask.input.preview if ask.input else ''})" for ask in span.asks)
         return f"calls {clipped(', '.join(asked), _SHOWN_CHARS)}"
@@ -76,6 +80,6 @@ def _doing(span: Span) -> str:
 
 
 def _from_the_difference(*texts: str) -> list[str]:
-    parting = (place for place, letters in enumerate(zip_longest(*texts)) if len(set(letters)) > 1)
-    start = max(next(parting, 0) - _LEAD_CHARS, 0)
+    differing = (index for index, letters in enumerate(zip_longest(*texts)) if len(set(letters)) > 1)
+    start = max(next(differing, 0) - _LEAD_CHARS, 0)
     return [f'"{"…" * bool(start)}{clipped(text[start:])}"' for text in texts]

@@ -16,9 +16,11 @@ from typing import Any
 import msgspec
 
 from backtrail.llm.addresses import at_base_url, is_bedrock_stream, with_model
+from backtrail.llm.providers import MESSAGES
+from backtrail.llm.requests import refused_by, without
 from backtrail.llm.streams import bedrock_stream, event_stream
 from backtrail.replay.live_calls import Forker, LiveResult, Outside, send_result
-from backtrail.replay.recording import Experiment, RecordedCall
+from backtrail.replay.recording import Experiment, Outcome, RecordedCall
 from backtrail.sdk.interceptor import AUTHORIZE
 from backtrail.trace.values import decode, encode
 
@@ -48,11 +50,14 @@ def recorded_response(request: Any, call: RecordedCall, streamed: bool) -> Any:
     return http.Response(status, headers=headers, stream=http.ByteStream(body), request=request)
 
 
-def redirected(request: Any, api: str, experiment: Experiment) -> Any:
+def redirected(request: Any, api: str, experiment: Experiment, outcome: Outcome) -> Any:
     """Return the request for the experiment's model and address."""
     content, url = request.content, str(request.url)
     if experiment.model:
         url, content = with_model(url, content, experiment.model)
+        if api != MESSAGES.name and (refused := refused_by(experiment.model, body := decode(content))):
+            content = encode(without(body, refused))
+            outcome.leave_out(experiment.model, refused)
     if experiment.base_url:
         url = at_base_url(url, api, experiment.base_url)
     headers = [pair for pair in request.headers.multi_items() if pair[0] not in ("content-length", "host")]

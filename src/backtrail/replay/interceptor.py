@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 from backtrail.integrations.framework_call import CallSpan
 from backtrail.replay import http
+from backtrail.replay.histories import MessagePool
 from backtrail.replay.live_calls import Forker, Outside
 from backtrail.replay.live_state import OpenSpans
 from backtrail.replay.matching import alike_json
@@ -49,6 +50,7 @@ class ReplayInterceptor:
         self._recording = recording
         self._experiment = experiment
         self._outside = outside
+        self._messages = MessagePool()
         self._live: set[str] = set()
         self._not_made: set[str] = set()
         self.lock = threading.RLock()
@@ -69,7 +71,7 @@ class ReplayInterceptor:
         return self._recording.instrumented
 
     def has_reply(self, active: ActiveSpan) -> bool:
-        return not self._experiment.asks_model and self.replies.holds(_as_call(active))
+        return not self._experiment.asks_model and self.replies.holds(self._as_call(active))
 
     def states(self, name: str) -> list[tuple[bytes, bytes, bytes | None]]:
         found = [state for state in self._recording.state if state.name == name]
@@ -104,8 +106,22 @@ class ReplayInterceptor:
                 self.outcome.changed_data.append(span.id)
         elif index is not None and span.kind == "model":  # the limits have counted it, but it cost nothing
             span.cost = 0.0
+        span.input = self._messages_of(span) or span.input
         if span.id not in self._not_made:
             self.outcome.spans.append(span)
+
+    def _messages_of(self, span: RawSpan) -> list[bytes] | None:
+        return (
+            self._messages.split(span.input)
+            if span.kind == "model" and isinstance(span.input, bytes)
+            else None
+        )
+
+    def _as_call(self, active: ActiveSpan) -> RecordedCall:
+        call = _as_call(active)
+        if messages := self._messages_of(active.span):
+            call.input, call.messages = None, messages
+        return call
 
     def _track(self, active: ActiveSpan | None) -> None:
         while active and active.span.id not in self.open_spans:
@@ -124,7 +140,7 @@ class ReplayInterceptor:
         span, model = active.span, self._experiment.model
         self._go_live(span)
         if span.instrumentation == "wrap":
-            args = (function, http.redirected(args[0], span.name, self._experiment), *args[1:])
+            args = (function, http.redirected(args[0], span.name, self._experiment, self.outcome), *args[1:])
         elif model and "model" in (signature := inspect.signature(function)).parameters:
             bound = signature.bind(*args, **kwargs)
             bound.arguments["model"] = model
@@ -188,7 +204,7 @@ class ReplayInterceptor:
             what = f"{span.name} has no recorded reply"
             if active.owner and self._recording.calls:
                 what += " (it is called outside the run, as from a bare thread, where no run records it)"
-            nearest = self.replies.nearest(_as_call(active))
+            nearest = self.replies.nearest(self._as_call(active))
             self.halt(Divergence(why="unanswered", what=what, span=span.id, nearest=nearest))
         if call.not_kept:
             what = f"the reply of {span.name} is not in the vault ({call.not_kept})"
@@ -202,7 +218,7 @@ class ReplayInterceptor:
         with self.lock:
             if span.id not in outcome.matches:  # otherwise the client is retrying
                 defaults = Arguments(function).defaults if span.kind == "tool" else {}
-                if (match := self.replies.take(_as_call(active), defaults)) is None:
+                if (match := self.replies.take(self._as_call(active), defaults)) is None:
                     return None
                 outcome.matches[span.id] = match.place
                 if match.changed:

@@ -1,4 +1,4 @@
-"""A recorded value beside a new one. The vault holds credentials as pseudonyms, which fit anything."""
+"""Compares a recorded value with a new one. A pseudonym, which stands for a credential, matches any text."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -28,7 +28,7 @@ def alike_json(recorded: bytes | None, new: bytes | None) -> bool:
 
 
 def hidden_in(masked: str, whole: str) -> Iterator[str]:
-    """What each pseudonym stands for, as far as the two texts agree."""
+    """Yield the text that each pseudonym stands for, as far as the two texts agree."""
     first, *literals = _literals(masked)
     if not whole.startswith(first):
         return

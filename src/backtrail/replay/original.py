@@ -1,6 +1,6 @@
 """Loads a stored run with its whole values, and makes a recording from it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Literal
 
 from msgspec import Struct, structs
@@ -9,17 +9,16 @@ from backtrail.api.runs import show
 from backtrail.api.vault import whole_values
 from backtrail.errors import BacktrailError, Expired
 from backtrail.llm.messages import as_text, parse_embedded_json, read_reply
-from backtrail.processing.vault import private_handle, why_handle
+from backtrail.processing.vault import VaultValues, private_handle, why_handle
 from backtrail.render.outline import not_kept
 from backtrail.replay.matching import hidden_in
-from backtrail.replay.recording import RecordedCall, Recording
+from backtrail.replay.recording import RecordedCall, Recording, usage_of
 from backtrail.trace.paths import leaves
 from backtrail.trace.records import WRITES, Feedback, Span, Summary, Value
 from backtrail.trace.values import decode
 from backtrail.workspace import Workspace
 
 INTERCEPTED = ("decorator", "wrap")
-_USAGE = ("tokens_in", "tokens_cached", "tokens_cache_write", "tokens_out", "cost")
 _SECRET_CHARS = range(3, 200)
 
 
@@ -27,12 +26,18 @@ class Original(Struct):
     run: Summary
     tree: list[Span]
     feedback: list[Feedback]
-    values: Mapping[str, bytes]
+    values: VaultValues
     hash_secrets: list[bytes]
 
     def whole(self, value: Value | None) -> bytes | None:
         """Return the whole value, or None if the vault does not hold it."""
         return self.values.get(value.hash) if value and value.hash else None
+
+    def messages(self, value: Value | None) -> list[bytes] | None:
+        """Return the items of a whole value that is a list. Histories share the messages they repeat."""
+        return (
+            self.values.messages(value.hash) if value and value.hash and value.hash in self.values else None
+        )
 
     def why_missing(self, value: Value | None) -> str | None:
         if value is None or (value.hash and value.hash in self.values):
@@ -108,15 +113,18 @@ class Original(Struct):
                     yield from hidden_in(part, as_text(parts[path]))
 
     def _call(self, span: Span, step: str | None, nested: bool) -> RecordedCall:
-        given, values = self.whole(span.input), (span.input, span.output)
+        is_tool = span.kind == "tool" or span.instrumentation == "state"
+        messages = None if is_tool else self.messages(span.input)
+        given, values = None if messages else self.whole(span.input), (span.input, span.output)
         error, rejection = span.error, span.rejection
         if why := self.values.get(why_handle(span.id)):
             error = error and structs.replace(error, message=decode(why))
             rejection = rejection and structs.replace(rejection, reason=decode(why))
         return RecordedCall(
-            kind="tool" if span.kind == "tool" or span.instrumentation == "state" else "model",
+            kind="tool" if is_tool else "model",
             name=span.name,
             input=given,
+            messages=messages,
             output=self.whole(span.output),
             error=error,
             rejection=rejection,
@@ -126,10 +134,10 @@ class Original(Struct):
             step=step,
             nested=nested,
             model=span.model,
-            usage={field: amount for field in _USAGE if (amount := getattr(span, field)) is not None},
+            usage=usage_of(span),
             duration_s=span.duration_s,
             idempotency_key=span.idempotency_key,
-            input_hash=span.input.hash if span.input and given is None else None,
+            input_hash=span.input.hash if span.input and not (given or messages) else None,
             not_kept="the call never ended" if span.status == "open" else self.why_missing(span.output),
             stand_in=any(value and value.stand_in for value in values),
         )

@@ -50,16 +50,22 @@ class Prompts:
         self.replaced.add((choice, name))
         return choice.version, choice.text(self._project, name)
 
-    def misuse(self, *, ended: bool) -> str | None:
-        """Return an error if a `--prompt` was ambiguous or unused, so that it is not reported as harmless."""
+    def ambiguous(self) -> str | None:
+        """Return an error if a bare file replaced several prompts."""
         for choice in self._choices:
-            names = {name for used, name in self.replaced if used == choice}
+            names = sorted(name for used, name in self.replaced if used == choice)
             if len(names) > 1 and not choice.names:
                 return (
-                    f"The agent has several prompts ({', '.join(sorted(names))}). "
+                    f"The agent has several prompts ({', '.join(names)}). "
                     f"Say which one the file replaces: --prompt NAME={choice.given}"
                 )
-            if ended and not names:
+        return None
+
+    def unused(self) -> str | None:
+        """Return an error if a `--prompt` replaced nothing, which must not pass for a harmless change."""
+        used = {choice for choice, _ in self.replaced}
+        for choice in self._choices:
+            if choice not in used:
                 return (
                     f"--prompt {choice.given} replaced nothing: the agent must get that prompt from "
                     "backtrail.prompt(name, version)."

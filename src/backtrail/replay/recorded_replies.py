@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple
 
+from backtrail.replay.histories import HistoryHasher
 from backtrail.replay.matching import alike, alike_json
 from backtrail.replay.recording import RecordedCall, Recording
 from backtrail.trace.paths import leaves
@@ -18,11 +19,11 @@ _TRANSPORT = ("stream", "stream_options", "prompt_cache_key")  # the Agents SDK 
 
 class ReplyMatch(NamedTuple):
     place: int
-    changed: bool = False  # a model's next reply, though to another request
+    changed: bool = False  # it is the model's next reply, but to a different request
 
 
 class RecordedReplies:
-    """Each reply is given once."""
+    """Hands out each recorded reply once."""
 
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
@@ -30,19 +31,19 @@ class RecordedReplies:
         self._unused: defaultdict[tuple[str, str, bool], dict[int, RecordedCall]] = defaultdict(dict)
         self._exact: defaultdict[object, deque[int]] = defaultdict(deque)
         for place, call in enumerate(self._calls):
-            self._unused[_line(call)][place] = call
+            self._unused[_group(call)][place] = call
             self._exact[_key(call)].append(place)
 
     @property
     def all_given(self) -> bool:
-        return all(call.nested for line in self._unused.values() for call in line.values())
+        return all(call.nested for group in self._unused.values() for call in group.values())
 
     def take(self, asked: RecordedCall, defaults: Mapping[str, Any]) -> ReplyMatch | None:
-        unused = self._unused[_line(asked)]
-        twins = self._exact[_key(asked)]
-        while twins and twins[0] not in unused:
-            twins.popleft()
-        exact = (place for place in twins if place in unused and _same_request(unused[place], asked))
+        unused = self._unused[_group(asked)]
+        identical = self._exact[_key(asked)]
+        while identical and identical[0] not in unused:
+            identical.popleft()
+        exact = (place for place in identical if place in unused and _same_request(unused[place], asked))
         if (place := next(exact, None)) is not None:
             match: ReplyMatch | None = ReplyMatch(place)
         elif asked.kind == "tool":
@@ -55,15 +56,15 @@ class RecordedReplies:
 
     def mark_used(self, place: int) -> None:
         if not (call := self._calls[place]).repeatable:
-            self._unused[_line(call)].pop(place, None)
+            self._unused[_group(call)].pop(place, None)
 
     def holds(self, asked: RecordedCall) -> bool:
         """Tell whether an unused reply is to exactly this model call."""
-        return any(self._same_context(call, asked) for call in self._unused[_line(asked)].values())
+        return any(self._same_context(call, asked) for call in self._unused[_group(asked)].values())
 
     def nearest(self, asked: RecordedCall) -> RecordedCall | None:
-        """The call of that name with the most arguments in common, else the one that was due."""
-        unused = {place for line in self._unused.values() for place in line}
+        """Return the call of that name with the most arguments in common, else the one that was due."""
+        unused = {place for group in self._unused.values() for place in group}
         given = set(_fields(asked))
 
         def nearness(place: int) -> tuple[bool, int, bool, int]:
@@ -76,7 +77,7 @@ class RecordedReplies:
 
     @cached_property
     def loose_keys(self) -> deque[str]:
-        """Idempotency keys that were made outside any tool, in the order they first show in a call."""
+        """Return the idempotency keys made outside any tool, in the order they first appear in a call."""
         spelling = re.compile(rb"%b-[0-9a-f]{16}" % re.escape(self._recording.run.encode()))
         found = (key.decode() for call in self._calls for key in spelling.findall(call.input or b""))
         own = {call.idempotency_key for call in self._calls}
@@ -104,20 +105,24 @@ class RecordedReplies:
         return next((ReplyMatch(place, changed=True) for place in due), None)
 
     def _same_context(self, call: RecordedCall, asked: RecordedCall) -> bool:
+        if call.messages:
+            now = asked.messages or ()
+            return len(call.messages) == len(now) and all(map(alike_json, call.messages, now))
         if call.input is None:
             return call.input_hash is None or call.input_hash in self._hashes(asked)
         return alike_json(call.input, asked.input)
 
     def _hashes(self, asked: RecordedCall) -> list[str]:
-        from backtrail.processing.parsed_values import ValueParser
+        given = asked.messages or asked.input or b""
+        return [hasher.hash(given, context=asked.kind == "model") for hasher in self._hashers]
 
-        readers = (ValueParser(secret) for secret in self._recording.hash_secrets)
-        context = asked.kind == "model"
-        return [reader.whole(asked.input or b"", (), context=context).hash.hex() for reader in readers]
+    @cached_property
+    def _hashers(self) -> list[HistoryHasher]:
+        return list(map(HistoryHasher, self._recording.hash_secrets))
 
 
 def parameters(request: bytes | None) -> dict[str, Any]:
-    """Those of a model call that bear on its reply."""
+    """Return the parameters of a model call that affect its reply."""
     given = decode(request or b"{}")
     return {key: given[key] for key in given if key not in _TRANSPORT} if type(given) is dict else {}
 
@@ -129,12 +134,14 @@ def _same_request(call: RecordedCall, asked: RecordedCall) -> bool:
     return alike(parameters(call.request), parameters(asked.request))
 
 
-def _line(call: RecordedCall) -> tuple[str, str, bool]:
+def _group(call: RecordedCall) -> tuple[str, str, bool]:
     return call.kind, call.name, call.nested
 
 
 def _key(call: RecordedCall) -> object:
-    return _line(call), canonical(decode(call.input)) if call.input and call.kind == "tool" else call.input
+    if call.messages:
+        return _group(call), tuple(call.messages)
+    return _group(call), canonical(decode(call.input)) if call.input and call.kind == "tool" else call.input
 
 
 def _fields(call: RecordedCall) -> Iterator[tuple[str, str]]:

@@ -1,12 +1,16 @@
 """The input and the outcome of a replay. Their values are whole and unmasked, so they stay in memory."""
 
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Literal
 
 from msgspec import Struct
 
+from backtrail.llm.requests import SAMPLING
 from backtrail.trace.raw import RawSpan, Snapshot
-from backtrail.trace.records import Failure, Rejection, Status, Stop
+from backtrail.trace.records import Failure, Rejection, SpanFields, Status, Stop
+
+_USAGE = ("tokens_in", "tokens_cached", "tokens_cache_write", "tokens_out", "cost")
 
 
 class RecordedCall(Struct, kw_only=True):
@@ -15,6 +19,7 @@ class RecordedCall(Struct, kw_only=True):
     kind: Literal["tool", "model"]
     name: str
     input: Snapshot | None = None  # None matches any arguments, unless there is an `input_hash`
+    messages: list[Snapshot] | None = None  # in place of `input`, where a model's input is a list
     output: Snapshot | None = None
     error: Failure | None = None
     rejection: Rejection | None = None
@@ -31,6 +36,18 @@ class RecordedCall(Struct, kw_only=True):
     input_hash: str | None = None  # of arguments that the vault does not hold
     not_kept: str | None = None  # why there is no output
     stand_in: bool = False
+
+    @property
+    def failure(self) -> str | None:
+        return self.rejection.reason if self.rejection else self.error.message if self.error else None
+
+    @property
+    def failed(self) -> bool:
+        return self.status != "ok" or self.failure is not None
+
+
+def usage_of(span: SpanFields) -> dict[str, int | float]:
+    return {field: amount for field in _USAGE if (amount := getattr(span, field)) is not None}
 
 
 class Recording(Struct, kw_only=True):
@@ -85,6 +102,28 @@ class Outcome(Struct, kw_only=True):
     live: list[str] = []  # ids of the calls that really ran
     refusals: list[str] = []  # what the sandbox refused
     notes: list[str] = []  # where the replay could not be faithful
+    lost: list[str] = []  # what a recorded request had, and the one that was sent lacks
+    unused_prompt: str | None = None  # says which `--prompt` replaced nothing
+
+    def lose(self, parts: Iterable[str]) -> None:
+        self.lost = list(dict.fromkeys([*self.lost, *parts]))
+
+    def leave_out(self, model: str, parameters: Sequence[str]) -> None:
+        """Note the parameters that a model refuses. Going without sampling is part of using that model."""
+        self.lose(name for name in parameters if name not in (*SAMPLING, "seed", "max_tokens"))
+        for name in parameters:
+            if (
+                name != "max_tokens"
+                and (note := f"{model} refuses {name}, so it was left out.") not in self.notes
+            ):
+                self.notes.append(note)
+
+    def unused_option(self, experiment: Experiment) -> str | None:
+        """Say which part of the experiment did not take place."""
+        turns = [span for span in self.spans if span.kind == "model"]
+        if experiment.model and turns and all(span.requested_model != experiment.model for span in turns):
+            return "--model changed nothing: give the @backtrail.model function a `model` parameter."
+        return self.unused_prompt
 
     def extend(self, inner: "Outcome") -> None:
         """Add what happened inside a live call."""

@@ -1,25 +1,26 @@
-"""A replay from start to end: run it, store it, compare it, and say what that shows."""
+"""Carries out a replay: runs it, stores it, compares it with the original, and gives a verdict."""
 
 import math
 from collections.abc import Callable, Sequence
 
 from msgspec import structs
 
-from backtrail.api.runs import show
 from backtrail.errors import BacktrailError, StoreUnavailable
 from backtrail.replay.decisions import call_text
-from backtrail.replay.endpoint import checked_url
+from backtrail.replay.model_runner import checked_url
 from backtrail.replay.original import Original, load_original
 from backtrail.replay.recording import Experiment, Outcome, Recording
-from backtrail.replay.results import AttemptResult, Cause, Diverging, Replay, ReplayStep, Result
+from backtrail.replay.results import AttemptResult, Cause, DivergenceReport, Replay, ReplayStep, Result
 from backtrail.replay.runner import run_agent
 from backtrail.replay.steps import ReplayComparison, changed_by_hash
-from backtrail.replay.turns import Progress, Turns
-from backtrail.replay.verdict import code_differs, judge, what_varied
+from backtrail.replay.verdict import code_differs, decide, what_varied
+from backtrail.replay.without_code import Progress, TurnReplay
 from backtrail.trace.records import Span
+from backtrail.trace.summary import run_name
+from backtrail.trace.tree import build_tree
 from backtrail.workspace import STALL_SECONDS, Workspace
 
-_FURTHER: tuple[Result, ...] = ("same", "different", "diverged")
+_BY_SEVERITY: tuple[Result, ...] = ("same", "different", "diverged")
 
 
 def replay(
@@ -38,8 +39,15 @@ def replay(
         checked_url(experiment.base_url)
     original = load_original(workspace, run)
     app = None if no_code else app or _listed_app(workspace, original, experiment)
-    replaying = _Replaying(workspace, original, experiment)
-    return replaying.with_code(app, times) if app else replaying.without_code(times, progress)
+    replayer = _Replayer(workspace, original, experiment)
+    found = replayer.with_code(app, times) if app else replayer.without_code(times, progress)
+    if not workspace.deliver(math.inf, STALL_SECONDS):
+        raise StoreUnavailable("The server did not accept the replay. `backtrail doctor` says why.")
+    return found
+
+
+def _ended_early(original: Original, outcome: Outcome) -> bool:
+    return bool(outcome.divergence or (outcome.spans[0].error and not original.tree[0].error))
 
 
 def _listed_app(workspace: Workspace, original: Original, experiment: Experiment) -> str | None:
@@ -53,7 +61,7 @@ def _listed_app(workspace: Workspace, original: Original, experiment: Experiment
     return None if experiment.base_url and original.uninterceptable() else app
 
 
-class _Replaying:
+class _Replayer:
     def __init__(self, workspace: Workspace, original: Original, experiment: Experiment) -> None:
         self._workspace = workspace
         self._original = original
@@ -73,27 +81,33 @@ class _Replaying:
             )
         recording = original.recording()
         outcomes = [outcome for _, outcome in run_agent(app, [recording] * times, experiment, settings)]
-        tries = [self._compared(recording, outcome) for outcome in outcomes]
+        # A run that failed early may not have reached the prompt, and its failure says more.
+        for outcome in outcomes:
+            if (unused := outcome.unused_option(experiment)) and not (
+                outcome.unused_prompt and _ended_early(original, outcome)
+            ):
+                raise BacktrailError(unused)
+        tries = [self._compare(recording, outcome) for outcome in outcomes]
         varied = what_varied(original, experiment, outcomes)
         if any(each.result != "same" for each in tries) and self._code_differs(
             app, recording, outcomes[0], varied
         ):
             varied.append("code")
-        return self._judged(outcomes, tries, varied)
+        return self._with_verdict(outcomes, tries, varied)
 
     def without_code(self, times: int, progress: Progress) -> Replay:
         if self._experiment.live_reads:
             raise BacktrailError("--live-reads needs the agent's code. Name it with --app MODULE:FUNCTION.")
-        turns = Turns(self._original, self._experiment, self._workspace.settings)
+        turns = TurnReplay(self._original, self._experiment, self._workspace.settings)
         outcomes, tries = [], []
         for _ in range(times):
-            outcomes.append(outcome := turns.ask_all(progress))
+            outcomes.append(outcome := turns.run(progress))
             name, tree = self._store(outcome)
-            tries.append(self._closed(outcome, name, turns.steps(outcome, tree)))
-        return self._judged(outcomes, tries, what_varied(self._original, self._experiment, outcomes))
+            tries.append(self._finish(outcome, name, turns.steps(outcome, tree)))
+        return self._with_verdict(outcomes, tries, what_varied(self._original, self._experiment, outcomes))
 
     def _code_differs(self, app: str, recording: Recording, outcome: Outcome, varied: list[Cause]) -> bool:
-        """An experiment that changes something else needs a control, which is free and is not stored."""
+        """Check the code too, with a control run on recorded replies. That run is free and is not stored."""
         experiment = self._experiment
         if not (experiment.asks_model or varied):
             return True
@@ -102,36 +116,28 @@ class _Replaying:
             [(_, outcome)] = run_agent(app, [recording], plain, self._workspace.settings, quiet=True)
         return code_differs(self._original, recording, outcome)
 
-    def _compared(self, recording: Recording, outcome: Outcome) -> AttemptResult:
-        model, given = self._experiment.model, self._original.tree[0].input
-        if given and given.stand_in:
-            outcome.notes.append("The run's input had no JSON form, so the replay used its stand-in.")
-        turns = [span for span in outcome.spans if span.kind == "model"]
-        if model and turns and all(span.requested_model != model for span in turns):
-            raise BacktrailError(
-                "--model changed nothing: give the @backtrail.model function a `model` parameter."
-            )
+    def _compare(self, recording: Recording, outcome: Outcome) -> AttemptResult:
+        if (given := self._original.tree[0].input) and given.stand_in:
+            outcome.notes.append("The run's input had no JSON form, so the replay used a description of it.")
         name, tree = self._store(outcome)
         outcome.changed_data += changed_by_hash(self._original, recording.calls, outcome, tree)
         comparison = ReplayComparison(self._original, recording.calls, outcome, tree)
-        attempt = self._closed(outcome, name, comparison.steps())
-        attempt.divergence, attempt.changed_data = comparison.diverging(), comparison.changed_data()
+        attempt = self._finish(outcome, name, comparison.steps())
+        attempt.divergence, attempt.changed_data = comparison.divergence(), comparison.changed_data()
         return attempt
 
     def _store(self, outcome: Outcome) -> tuple[str, list[Span]]:
-        """Its name and masked tree. The root stays open until the result is known."""
+        """Store the spans, and return the run's name and masked tree. The root stays open for its result."""
         root, *others = outcome.spans
         root.sensitive = [*(root.sensitive or ()), *self._masked_values]
         for span in outcome.spans:
             span.mask = tuple(dict.fromkeys(span.mask + self._masked_keys))
-        self._workspace.pipeline.write([structs.replace(root, status="open"), *others])
-        if not self._workspace.deliver(math.inf, STALL_SECONDS):
-            raise StoreUnavailable("The server did not take the replay. `backtrail doctor` says why.")
-        view = show(self._workspace, root.run)
-        view.spans[0].status = root.status
-        return view.run.name, view.spans
+        tree = build_tree(self._workspace.pipeline.write([structs.replace(root, status="open"), *others]))
+        tree[0].status = root.status
+        assert root.started_at
+        return run_name(self._original.run.agent, root.started_at, root.run), tree
 
-    def _closed(self, outcome: Outcome, name: str, steps: list[ReplayStep]) -> AttemptResult:
+    def _finish(self, outcome: Outcome, name: str, steps: list[ReplayStep]) -> AttemptResult:
         root, experiment = outcome.spans[0], self._experiment
         differs = any(step.result != "same" for step in steps)
         result: Result = "diverged" if outcome.divergence else "different" if differs else "same"
@@ -145,9 +151,9 @@ class _Replaying:
             name=name,
             result=result,
             steps=steps,
-            divergence=Diverging(masked(outcome.divergence.what)) if outcome.divergence else None,
+            divergence=DivergenceReport(masked(outcome.divergence.what)) if outcome.divergence else None,
             refusals=list(map(masked, outcome.refusals)),
-            notes=outcome.notes,
+            notes=[*outcome.notes, *filter(None, [outcome.unused_prompt])],
             cost=outcome.cost,
         )
 
@@ -155,9 +161,11 @@ class _Replaying:
         memory = self._workspace.pipeline.memory_of(outcome.spans[0])
         return lambda text: self._workspace.masker.text(text, memory)[0]
 
-    def _judged(self, outcomes: Sequence[Outcome], tries: list[AttemptResult], varied: list[Cause]) -> Replay:
-        shown = max(tries, key=lambda each: _FURTHER.index(each.result))
-        verdict = judge(self._experiment, varied, outcomes, tries, shown)
+    def _with_verdict(
+        self, outcomes: Sequence[Outcome], tries: list[AttemptResult], varied: list[Cause]
+    ) -> Replay:
+        shown = max(tries, key=lambda each: _BY_SEVERITY.index(each.result))
+        verdict = decide(self._experiment, varied, outcomes, tries, shown)
         costs = [each.cost for each in tries]
         return Replay(
             **structs.asdict(shown),

@@ -1,4 +1,4 @@
-"""What a replay found. All its words come from masked spans."""
+"""The result of a replay. All of its text comes from masked spans."""
 
 from typing import Literal
 
@@ -10,7 +10,7 @@ Result = Literal["same", "different", "diverged"]
 Cause = Literal["model", "prompt", "code", "data"]
 
 
-class StepMark(Struct):
+class StepScore(Struct):
     name: str
     now: Score
     was: Score | None
@@ -19,13 +19,13 @@ class StepMark(Struct):
 class ReplayStep(Struct, kw_only=True):
     number: int | None  # as `show` gives it; None for what the run did outside its steps
     name: str
-    turn: int | None = None  # the first in it
+    turn: int | None = None  # the step's first turn
     result: Result | Literal["not reached"] = "same"
     differences: list[str] = []
-    scores: list[StepMark] = []
+    scores: list[StepScore] = []
 
 
-class Diverging(Struct):
+class DivergenceReport(Struct):
     what: str
     call: str | None = None
     nearest: str | None = None  # among the recorded calls
@@ -36,7 +36,7 @@ class AttemptResult(Struct, kw_only=True):
     name: str
     result: Result
     steps: list[ReplayStep]
-    divergence: Diverging | None = None
+    divergence: DivergenceReport | None = None
     changed_data: list[str] = []
     refusals: list[str] = []
     notes: list[str] = []
@@ -44,7 +44,7 @@ class AttemptResult(Struct, kw_only=True):
 
 
 class Replay(AttemptResult, kw_only=True):
-    """Of several tries it shows the first of those that went furthest from the recording."""
+    """The result of all tries. Its own fields are those of the first try that differs the most."""
 
     original: str
     verdict: str

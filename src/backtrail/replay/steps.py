@@ -1,10 +1,13 @@
-"""A replay beside its original, step by step. Whole values decide what is the same; masked ones say how."""
+"""Compares a replay with its original, step by step.
 
-from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Iterator
+Whole values decide whether something differs, and masked ones describe how.
+"""
+
+from collections.abc import Hashable, Iterator
 
 from msgspec import Struct
 
+from backtrail.diagnosis.alignment import pair_in_any_order
 from backtrail.diagnosis.differences import Differ, sameness
 from backtrail.diagnosis.run_tree import RunTree
 from backtrail.render.formatting import clipped
@@ -13,10 +16,9 @@ from backtrail.replay.decisions import call_text, other_decision, other_request
 from backtrail.replay.matching import alike_json
 from backtrail.replay.original import Original, placed
 from backtrail.replay.recording import Outcome, RecordedCall
-from backtrail.replay.results import Diverging, ReplayStep, StepMark
+from backtrail.replay.results import DivergenceReport, ReplayStep, StepScore
 from backtrail.trace.records import Score, Span
-
-Pair = tuple[Span | None, Span | None]
+from backtrail.trace.values import canonical, decode
 
 
 class _StepPart(Struct):
@@ -36,7 +38,7 @@ class ReplayComparison:
         self._tree = tree
         self._raw = {span.id: span for span in outcome.spans}
         self._live = set(outcome.live)
-        self._answered = {span: calls[place] for span, place in outcome.matches.items()}
+        self._answered = {span: calls[index] for span, index in outcome.matches.items()}
         self._differ = Differ(RunTree(original.run, original.tree), RunTree(original.run, tree))
 
     def steps(self) -> list[ReplayStep]:
@@ -45,21 +47,21 @@ class ReplayComparison:
         declared_only = len({any(span.instrumentation == "otel" for span in tree) for tree in trees}) > 1
         (old_run, *olds), (new_run, *news) = (_parts(tree, declared_only) for tree in trees)
         parts: dict[int, _StepPart] = {id(part.span): part for part in (*olds, *news)}
-        keys = (lambda span: (span.name, span.input and span.input.hash), lambda span: span.name)
-        pairs = _paired([part.span for part in olds], [part.span for part in news], *keys)
+        keys = (self._name_and_input, lambda span: span.name)
+        pairs = pair_in_any_order([part.span for part in olds], [part.span for part in news], *keys)
         steps = [self._step(parts.get(id(old)), parts.get(id(new))) for old, new in pairs]
         steps.sort(key=lambda step: step.number or 0)
         own = self._step(old_run, new_run)
         return [*steps, own] if own.result != "same" or own.scores or not steps else steps
 
-    def diverging(self) -> Diverging | None:
+    def divergence(self) -> DivergenceReport | None:
         if (divergence := self._outcome.divergence) is None:
             return None
         nearest = divergence.nearest and divergence.nearest.span
         call = next((call_text(span) for span in self._tree if span.id == divergence.span), None)
         recorded = next((call_text(span) for span in self._original.tree if span.id == nearest), None)
         again = ": the recorded run made this call fewer times" if call and call == recorded else ""
-        return Diverging(divergence.what + again, call, recorded)
+        return DivergenceReport(divergence.what + again, call, recorded)
 
     def changed_data(self) -> list[str]:
         return [call_text(span) for span in self._tree if span.id in self._outcome.changed_data]
@@ -80,26 +82,36 @@ class ReplayComparison:
             step.differences += [] if cut_short else self._ending(old.span, new.span)
         else:
             step.differences = ["this step is new" if new else "this step did not happen"]
-        step.scores = _marks(old, new) if new else []
+        step.scores = _step_scores(old, new) if new else []
         if divergence and new and any(call.id == divergence.span for call in new.calls):
             step.result = "diverged"
-        elif step.differences or any(mark.now != mark.was for mark in step.scores):
+        elif step.differences or any(score.now != score.was for score in step.scores):
             step.result = "different"
         elif cut_short and part.number:
             step.result = "not reached"
         return step
 
     def _calls(self, old: _StepPart, new: _StepPart, cut_short: bool) -> Iterator[str]:
-        """The order of calls within a step does not count, since parallel ones have none."""
+        """Yield the differences between two steps' calls. Their order does not count: parallel calls have
+        none.
+        """
         stopped_at = self._outcome.divergence and self._outcome.divergence.span
         made = [call for call in new.calls if call.id != stopped_at]
-        for was, now in _paired(old.calls, made, self._reply_of, _arguments, _name):
+        for was, now in pair_in_any_order(old.calls, made, self._reply_of, self._name_and_input, _name):
             if was and now:
                 yield from self._turn(was, now) if now.kind == "model" else self._tool(was, now)
             elif now:
                 yield f"also calls {call_text(now)}"
             elif was and not cut_short:
                 yield f"no longer calls {call_text(was)}"
+
+    def _name_and_input(self, span: Span) -> Hashable:
+        """Return a key that does not depend on the hash key, wherever the whole input is at hand."""
+        if span.kind == "model":
+            return None, span.input and span.input.hash
+        given = self._raw[span.id].input if span.id in self._raw else self._original.whole(span.input)
+        known = hash(canonical(decode(given))) if isinstance(given, bytes) else span.input and span.input.hash
+        return span.name, known
 
     def _reply_of(self, span: Span) -> str:
         return self._answered[span.id].span if span.id in self._answered else span.id
@@ -119,8 +131,16 @@ class ReplayComparison:
                 (each.what for each in found if each.aspect in ("status", "reply")), "the reply differs"
             )
             yield f"{now.name}: the data has changed since: {told}"
-        elif self._reply_of(now) != was.id and _arguments(was) != _arguments(now):
+        elif self._reply_of(now) != was.id and not self._same_value(was, now, "input"):
             yield f"calls {call_text(now)} (was {call_text(was)})"
+
+    def _same_value(self, was: Span, now: Span, field: str) -> bool:
+        """Compare whole values where both exist, since hashes differ after the hash key is rotated."""
+        old, new = getattr(was, field), getattr(now, field)
+        whole, raw = self._original.whole(old), getattr(self._raw.get(now.id), field, None)
+        if whole and isinstance(raw, bytes):
+            return alike_json(whole, raw)
+        return sameness(was, now, old, new) != "different"
 
     def _ending(self, was: Span, now: Span) -> list[str]:
         if now.instrumentation == "derived":
@@ -131,16 +151,18 @@ class ReplayComparison:
             return [f"stop is {stop} (was {run.stop}){failure}"]
         if (was.status, was.error and was.error.type) != (now.status, now.error and now.error.type):
             return [f"status is {now.status} (was {was.error.type if was.error else was.status}){failure}"]
-        output, whole = self._raw[now.id].output, self._original.whole(was.output)
-        if whole and isinstance(output, bytes) and alike_json(whole, output):
+        if self._same_value(was, now, "output"):
             return []
-        return [each.what for each in self._differ.on_exit(was, now) if each.aspect == "answer"]
+        told = [each.what for each in self._differ.on_exit(was, now) if each.aspect == "answer"]
+        if told or was.status != "ok" or not (was.output and now.output):
+            return told
+        return [f"the result differs: {clipped(now.output.preview)} (was {clipped(was.output.preview)})"]
 
 
 def changed_by_hash(
     original: Original, calls: list[RecordedCall], outcome: Outcome, tree: list[Span]
 ) -> list[str]:
-    """Live reads whose recorded reply is not in the vault, and whose hash is no longer the same."""
+    """Return the live reads whose recorded reply is not in the vault, and whose hash has changed."""
     recorded, changed = {span.id: span for span in original.tree}, []
     for now in tree:
         if (
@@ -155,7 +177,7 @@ def changed_by_hash(
 
 
 def _parts(tree: list[Span], declared_only: bool) -> list[_StepPart]:
-    """What happens inside a call is that call's own affair: a recorded one has no inside."""
+    """Return the run and its steps, without what happens inside a call: a recorded call hides that."""
     numbers = {line.span.id: line.number for line in folded(tree)}
     parts: list[_StepPart] = []
     owners: dict[str | None, _StepPart] = {}
@@ -173,33 +195,14 @@ def _parts(tree: list[Span], declared_only: bool) -> list[_StepPart]:
     return parts
 
 
-def _paired(olds: list[Span], news: list[Span], *keys: Callable[[Span], Hashable]) -> list[Pair]:
-    """By each key in turn, and in order among equals."""
-    partners: dict[str, Span] = {}
-    for key in keys:
-        waiting: defaultdict[Hashable, deque[Span]] = defaultdict(deque)
-        for old in olds:
-            waiting[key(old)].append(old)
-        for new in news:
-            if new.id not in partners and (equals := waiting[key(new)]):
-                partners[new.id] = equals.popleft()
-        taken = {old.id for old in partners.values()}
-        olds = [old for old in olds if old.id not in taken]
-    return [*((partners.get(new.id), new) for new in news), *((old, None) for old in olds)]
-
-
-def _arguments(span: Span) -> Hashable:
-    return _name(span), span.input and span.input.hash
-
-
 def _name(span: Span) -> Hashable:
     return span.name if span.kind == "tool" else None
 
 
-def _marks(old: _StepPart | None, new: _StepPart) -> list[StepMark]:
+def _step_scores(old: _StepPart | None, new: _StepPart) -> list[StepScore]:
     def scores(part: _StepPart | None) -> dict[str, Score]:
         spans = (*part.calls, part.span) if part else ()
         return {name: score for span in spans for name, score in (span.scores or {}).items()}
 
     earlier = scores(old)
-    return [StepMark(name, score, earlier.get(name)) for name, score in scores(new).items()]
+    return [StepScore(name, score, earlier.get(name)) for name, score in scores(new).items()]

@@ -1,4 +1,4 @@
-"""Names the model, the prompt, the code or the data, but only as far as the experiment shows."""
+"""Names the cause of a difference (model, prompt, code or data), as far as the experiment shows it."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -26,12 +26,13 @@ class Verdict(NamedTuple):
 
 
 def what_varied(original: Original, experiment: Experiment, outcomes: Sequence[Outcome]) -> list[Cause]:
-    """By what the spans show, and not by what was asked for."""
+    """Return what differed from the recorded run, going by the spans and not by the options."""
     turns = [span for outcome in outcomes for span in outcome.spans if span.kind == "model"]
     known = {name for span in original.tree for name in (span.model, span.requested_model)} | {None}
     other_model = any(not known.issuperset((span.model, span.requested_model)) for span in turns)
     varied: list[Cause] = ["model"] if experiment.asks_model and other_model else []
-    if experiment.prompts or any(_has_other_prompt(original, outcome) for outcome in outcomes):
+    swapped = experiment.prompts and not all(outcome.unused_prompt for outcome in outcomes)
+    if swapped or any(_has_other_prompt(original, outcome) for outcome in outcomes):
         varied.append("prompt")
     if any(outcome.changed_data for outcome in outcomes):
         varied.append("data")
@@ -39,7 +40,7 @@ def what_varied(original: Original, experiment: Experiment, outcomes: Sequence[O
 
 
 def code_differs(original: Original, recording: Recording, control: Outcome) -> bool:
-    """Whether today's code, given nothing but recorded replies, does something else."""
+    """Return whether today's code behaves differently when it gets only recorded replies."""
     if _was_hindered(control):
         return False
     given = set(control.matches.values())
@@ -54,17 +55,21 @@ def code_differs(original: Original, recording: Recording, control: Outcome) -> 
     )
 
 
-def judge(
+def decide(
     experiment: Experiment,
     varied: list[Cause],
     outcomes: Sequence[Outcome],
     tries: Sequence[AttemptResult],
     shown: AttemptResult,
 ) -> Verdict:
+    outcome = outcomes[tries.index(shown)]
+    if outcome.lost:
+        text = f"none: the request is not the recorded one. It could not keep {', '.join(outcome.lost)}."
+        return Verdict(text, [], "Replay with the agent's code, which sends the whole request.")
     if shown.result == "same":
         return _no_change(experiment, varied)
-    outcome = outcomes[tries.index(shown)]
-    if _was_hindered(outcome):
+    # The agent may have caught a refusal and taken another path, which is not the fault of its code.
+    if _was_hindered(outcome) or ("code" in varied and outcome.refusals):
         return _undecided(outcome)
     effect = _effect(tries, shown)
     if len(varied) > 1:
@@ -100,15 +105,20 @@ def _no_change(experiment: Experiment, varied: list[Cause]) -> Verdict:
         f"If the run was wrong, try {', or '.join(untried)}, or " if untried else "If the run was wrong, "
     )
     text = "the change made no difference" if varied else "the run repeats as recorded"
-    return Verdict(f"none: {text}.", [], f"{following}mend a suspect that `backtrail show` names and replay.")
+    return Verdict(f"none: {text}.", [], f"{following}fix a suspect that `backtrail show` names and replay.")
 
 
 def _was_hindered(outcome: Outcome) -> bool:
-    """The replay itself may be why the agent did not do as before."""
+    """Return whether the replay itself may be why the agent behaved differently."""
     if outcome.divergence:
         return outcome.divergence.why != "unanswered"
     failure = outcome.spans[0].error
-    return bool(failure and (outcome.refusals or outcome.notes))
+    return bool(failure and (outcome.refusals or outcome.notes or _model_failed(outcome)))
+
+
+def _model_failed(outcome: Outcome) -> bool:
+    live = set(outcome.live)
+    return any(span.kind == "model" and span.error and span.id in live for span in outcome.spans)
 
 
 def _undecided(outcome: Outcome) -> Verdict:
@@ -117,14 +127,16 @@ def _undecided(outcome: Outcome) -> Verdict:
         following = 'If that tool has effect="read", --live-reads runs it.'
     elif divergence and divergence.why == "timeout":
         following = "Give it longer with --timeout."
+    elif _model_failed(outcome):
+        following = "The live model call failed. Check --model, --base-url and the API key."
     elif outcome.refusals:
         following = "Move what the sandbox refused into a tool, and record the run again."
     return Verdict("none: the replay could not repeat the run's conditions.", [], following)
 
 
 def _effect(tries: Sequence[AttemptResult], shown: AttemptResult) -> str:
-    marks = (mark for step in shown.steps for mark in step.scores)
-    moved = next((mark for mark in marks if mark.was and mark.was.value != mark.now.value), None)
+    scores = (score for step in shown.steps for score in step.scores)
+    moved = next((score for score in scores if score.was and score.was.value != score.now.value), None)
     if moved and moved.was:
         way = "rose" if moved.now.value > moved.was.value else "fell"
         effect = f"{moved.name} {way} from {number(moved.was.value)} to {number(moved.now.value)}"
@@ -133,7 +145,7 @@ def _effect(tries: Sequence[AttemptResult], shown: AttemptResult) -> str:
         effect = (
             f"the run differs from step {step.number} on"
             if step and step.number
-            else "the run ends otherwise"
+            else "the run ends differently"
         )
     differing = sum(each.result != "same" for each in tries)
     return effect if len(tries) == 1 else f"{effect} ({differing} of {len(tries)} tries differ)"
@@ -154,5 +166,5 @@ def _has_other_prompt(original: Original, outcome: Outcome) -> bool:
 
 
 def _scores(spans: Sequence[SpanFields]) -> list[float]:
-    marked = (span.scores for span in spans if span.scores and span.kind in ("run", "step"))
-    return sorted(score.value for scores in marked for score in scores.values())
+    scored = (span.scores for span in spans if span.scores and span.kind in ("run", "step"))
+    return sorted(score.value for scores in scored for score in scores.values())

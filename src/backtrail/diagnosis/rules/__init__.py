@@ -1,4 +1,4 @@
-"""The rules that name suspects. A rule is a function of a `Case` that yields `Evidence`."""
+"""Lists the rules that name suspects. A rule takes a `RuleContext` and yields `Evidence`."""
 
 from backtrail.diagnosis.rules import arguments, baseline, calls, changes, guesses, replies, statements
 from backtrail.diagnosis.rules.context import Rule

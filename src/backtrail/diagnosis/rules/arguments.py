@@ -21,7 +21,7 @@ _DOUBTS = {
 
 
 def doubtful_argument(case: RuleContext) -> Iterator[Evidence]:
-    """A value with no source, or with the wrong one; and a write made on a value that was made up earlier."""
+    """Suspect a value with no source or the wrong one, and a write that uses a made-up value."""
     made_up: set[str] = set()
     for span in case.tree:
         for source in span.sources or ():
@@ -68,7 +68,7 @@ def _doubt_reason(source: Source) -> str:
 
 
 def same_value_twice(case: RuleContext) -> Iterator[Evidence]:
-    """`item` and `new_item`, or `from_account` and `to_account`, are the same: the write changes nothing."""
+    """Suspect a write whose paired arguments are equal, such as `from_account` and `to_account`."""
     for span in case.writes:
         holders: dict[str, str] = {}
         for path, value in case.arguments(span).items():

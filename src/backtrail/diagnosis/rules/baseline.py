@@ -32,7 +32,7 @@ class Outlier(NamedTuple):
 
 
 def unusual_argument(case: RuleContext) -> Iterator[Evidence]:
-    """A date at another distance from the run's day, another constant, another type, another magnitude."""
+    """Suspect an argument whose date offset, constant, type or magnitude differs from the good runs'."""
     habits: dict[str, dict[str, list[ArgumentSample]]] = {}
     for span in case.tools[:_MOST_CALLS]:
         if span.name not in habits:
@@ -46,7 +46,7 @@ def unusual_argument(case: RuleContext) -> Iterator[Evidence]:
 
 
 def _baselines(case: RuleContext, samples: list[ArgumentSample]) -> Iterator[list[ArgumentSample]]:
-    """The latest good runs may share a reported fault, unreported. So older ones have a say of their own."""
+    """Group the good runs. Older ones count apart, since the latest may share an unreported fault."""
     yield samples
     if case.run.failed and samples:
         earlier = [sample for sample in samples if case.follows(sample.run)]
@@ -85,17 +85,17 @@ def _oddity(own: ArgumentSample, samples: Sequence[ArgumentSample]) -> Outlier |
     return _odd_type(own, samples) or _odd_constant(own, samples) or _odd_magnitude(own, samples)
 
 
-def _habit(
+def _usual_value(
     own: Hashable, seen: Sequence[Hashable], samples: Sequence[ArgumentSample]
 ) -> tuple[Any, list[ArgumentSample]] | None:
-    """What nearly all good runs had, where this one has something else."""
+    """Find what nearly all good runs had, where this run has something else."""
     usual, times = Counter(seen).most_common(1)[0]
     agreeing = [sample for sample, trait in zip(samples, seen, strict=True) if trait == usual]
     return (usual, agreeing) if usual != own and times >= _USUAL * len(seen) else None
 
 
 def _odd_date(own: ArgumentSample, samples: Sequence[ArgumentSample]) -> Outlier | None:
-    """It is as usual if it keeps its distance from either of the run's own days, or never moves at all."""
+    """Find an unusual date. A usual one keeps its distance from the run's own day, or never changes."""
     if 2 * sum(sample.value == own.value for sample in samples) > len(samples):
         return None
     distances = [sample.run.distances(sample.value) for sample in samples]
@@ -104,7 +104,7 @@ def _odd_date(own: ArgumentSample, samples: Sequence[ArgumentSample]) -> Outlier
         seen = [known.get(day) for known in distances]
         if 2 * seen.count(distance) > len(seen):
             return None
-        if (habit := _habit(distance, seen, samples)) and (usual := habit[0]) is not None:
+        if (habit := _usual_value(distance, seen, samples)) and (usual := habit[0]) is not None:
             before = str(abs(usual)) if usual * distance > 0 else days_apart(usual, day)
             oddities.append(
                 Outlier(0.9 if seen.count(distance) < 2 else 0.3, days_apart(distance, day), before, habit[1])
@@ -121,13 +121,13 @@ def _type_of(value: Any) -> str:
 def _odd_type(own: ArgumentSample, samples: Sequence[ArgumentSample]) -> Outlier | None:
     kind, seen = _type_of(own.value), [_type_of(sample.value) for sample in samples]
     # A long list is cut to text in a preview.
-    habit = None if kind in seen or str(own.value).endswith("…") else _habit(kind, seen, samples)
+    habit = None if kind in seen or str(own.value).endswith("…") else _usual_value(kind, seen, samples)
     return habit and Outlier(0.7, f"{kind} ({clipped(quoted(own.value))})", *habit)
 
 
 def _odd_constant(own: ArgumentSample, samples: Sequence[ArgumentSample]) -> Outlier | None:
     value, seen = quoted(own.value), [quoted(sample.value) for sample in samples]
-    habit = _habit(value, seen, samples) if len(set(seen) - {value}) == 1 else None
+    habit = _usual_value(value, seen, samples) if len(set(seen) - {value}) == 1 else None
     if habit is None:
         return None
     # A model picks a value to suit each request, whereas code that changes one has changed.

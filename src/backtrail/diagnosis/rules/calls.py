@@ -32,7 +32,7 @@ def _cause(span: Span) -> str:
 
 
 def fatal_error(case: RuleContext) -> Iterator[Evidence]:
-    """The innermost span of the error that ended the run, or the call in which it died."""
+    """Suspect the innermost span of the error that ended the run, or the call in which it died."""
     if case.run.stop == "abandoned":
         waiting = [span for span in case.tree if span.status == "open"]
         yield from (
@@ -49,7 +49,7 @@ def fatal_error(case: RuleContext) -> Iterator[Evidence]:
 
 
 def failure_passed(case: RuleContext) -> Iterator[Evidence]:
-    """An error or a refusal that the agent went past. A later success of the same call makes it slight."""
+    """Suspect an error or refusal that the agent ignored. It weighs little if the call later succeeded."""
     last_success = {span.name: case.place[span.id] for span in case.tree if span.status == "ok"}
     failed_before: set[str] = set()
     last_reply = max((case.place[span.id] for span in case.tools if span.status == "ok"), default=0)
@@ -72,13 +72,13 @@ def failure_passed(case: RuleContext) -> Iterator[Evidence]:
 
 
 def _refused_read_weight(span: Span, found_another_way: bool) -> float:
-    """“No such order” is the right reply where the user gave a wrong number."""
+    """Weigh a refused read. “No such order” is the right reply if the user gave a wrong number."""
     as_told = bool(span.sources) and all(source.origin == "user" for source in span.sources or ())
     return (0.12 if as_told else 0.3) if found_another_way else (0.35 if as_told else 0.62)
 
 
 def repeated_call(case: RuleContext) -> Iterator[Evidence]:
-    """Names the first call of a loop. Twice with nothing said or written between hints at a slip in one."""
+    """Suspect the first call of a loop, or a call repeated with nothing said or written in between."""
     calls: defaultdict[tuple[str, str], list[Span]] = defaultdict(list)
     for span in case.tools:
         if span.input and span.input.hash:
@@ -113,7 +113,7 @@ def repeated_write(case: RuleContext) -> Iterator[Evidence]:
 
 
 def unconfirmed_write(case: RuleContext) -> Iterator[Evidence]:
-    """In a conversation, the first write after something other than a go-ahead."""
+    """Suspect the first write in a conversation that the user had not just confirmed."""
     heard = 1
     for span in case.writes:
         times, words = case.user_words.get(span.turn, (0, ""))

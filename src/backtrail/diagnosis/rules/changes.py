@@ -24,13 +24,13 @@ def _changes(before: RunTree, after: RunTree) -> Iterator[Change]:
 
 
 def brought_by(case: RuleContext, span: Span, good: RunTree) -> str:
-    """The changes since that good run which could alter this call's arguments."""
+    """Return the changes since that good run which could alter this call's arguments."""
     subjects = ("code", "model", "prompt") if span.turn else ("code",)
     return listed([str(change) for change in _changes(good, case) if change.subject in subjects])
 
 
 def changed_version(case: RuleContext) -> Iterator[Evidence]:
-    """Against the last good run before this one that had each part."""
+    """Suspect a version that differs from that of the last good run which had the same part."""
     settled: set[VersionedPart] = set()
     for good in filter(case.follows, case.good):
         for change in _changes(good, case):

@@ -1,4 +1,4 @@
-"""What the rules look at, and what they give."""
+"""Defines the context that rules read, and the evidence that they yield."""
 
 import re
 from collections import defaultdict
@@ -53,13 +53,13 @@ class RuleContext(RunTree):
         self.place = {span.id: place for place, span in enumerate(tree)}
 
     def follows(self, good: RunTree) -> bool:
-        """As far as is known: a transcript has no start time."""
+        """Return whether the run came later, as far as is known: a transcript has no start time."""
         own, its = self.run.started_at, good.run.started_at
         return not (own and its and its > own)
 
     @cached_property
     def writes(self) -> list[Span]:
-        """Those refused too."""
+        """Return the write calls, including refused ones."""
         return [span for span in self.tools if is_write(span)]
 
     @cached_property
@@ -68,7 +68,7 @@ class RuleContext(RunTree):
 
     @cached_property
     def good_calls(self) -> dict[str, list[tuple[RunTree, Span]]]:
-        """By tool: the calls that went well in the good runs."""
+        """Return the successful calls of the good runs, by tool."""
         calls: defaultdict[str, list[tuple[RunTree, Span]]] = defaultdict(list)
         for good in self.good:
             for span in good.tools:
@@ -78,7 +78,7 @@ class RuleContext(RunTree):
 
     @cached_property
     def user_words(self) -> dict[int | None, tuple[int, str]]:
-        """By turn: how often the user had spoken, and the last thing said."""
+        """Return, by turn, how often the user had spoken and the last thing that they said."""
         words, spoken = {}, (0, "")
         for before, turn in zip([None, *self.turns], self.turns, strict=False):
             if turn.input and not turn.replies and not (before and before.asks):
@@ -104,7 +104,7 @@ def is_hand_off(span: Span) -> bool:
 
 
 def is_write(span: Span) -> bool:
-    """As declared, else as its name's verb suggests. Handing over to a person changes no record."""
+    """Return whether a call writes, as declared or as its name suggests. A handover to a person does not."""
     if is_hand_off(span):
         return False
     if span.effect:

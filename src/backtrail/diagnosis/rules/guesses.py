@@ -1,4 +1,4 @@
-"""Where the cause usually lies when nothing points at it. These count only in a failed run."""
+"""Rules that guess the usual causes when nothing points at one. They count only in a failed run."""
 
 import re
 from collections import defaultdict
@@ -29,7 +29,7 @@ def writes(case: RuleContext) -> Iterator[Evidence]:
 
 
 def picked_record(case: RuleContext) -> Iterator[Evidence]:
-    """It read one of the records that a reply offered, and went on with that one."""
+    """Suspect the choice of one record among several that a reply offered."""
     chosen: defaultdict[str, list[tuple[Span, Source]]] = defaultdict(list)
     for span in case.tools:
         if is_read(span) and span.sources and len(span.sources) == 1 and span.sources[0].origin == "tool":
@@ -48,7 +48,7 @@ def handed_off(case: RuleContext) -> Iterator[Evidence]:
 
 
 def refused_request(case: RuleContext) -> Iterator[Evidence]:
-    """The first time that it said no, other than to ask for something missing."""
+    """Suspect the agent's first refusal, unless it only asked for something missing."""
     for turn in case.answers:
         if (refusal := _REFUSAL.search(said(turn))) and " without " not in refusal[0]:
             reason = f"it turned the user down: “{clipped(refusal[0])}”"
@@ -57,7 +57,7 @@ def refused_request(case: RuleContext) -> Iterator[Evidence]:
 
 
 def agreed_but_undone(case: RuleContext) -> Iterator[Evidence]:
-    """It asked for a go-ahead and got one, and no write followed."""
+    """Suspect a confirmation that the agent asked for and got, but that no write followed."""
     last_write = case.place[case.writes[-1].id] if case.writes else -1
     for asking, turn in zip(case.turns, case.turns[1:], strict=False):
         agreed = turn.input and not turn.replies and _YES.match(turn.input.preview)
@@ -67,7 +67,7 @@ def agreed_but_undone(case: RuleContext) -> Iterator[Evidence]:
 
 
 def last_word(case: RuleContext) -> Iterator[Evidence]:
-    """So that a failed run always has somewhere to start."""
+    """Suspect the last answer, so that a failed run always has a place to start."""
     if case.run.stop != "answered":
         span = max((*case.tools[-1:], *case.turns[-1:], case.tree[0]), key=lambda span: case.place[span.id])
         yield Evidence(span, "last_word", 0.1, f"the run stopped here ({case.run.stop})")

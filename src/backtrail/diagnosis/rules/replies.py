@@ -27,7 +27,7 @@ def _is_empty(reply: Value | None) -> bool:
 
 
 def empty_reply(case: RuleContext) -> Iterator[Evidence]:
-    """It weighs more the less that tool is known for it, and most where the agent then made things up."""
+    """Suspect an empty reply: more if it is rare for that tool, and most if the agent then made things up."""
 
     @cache
     def record_of(tool: str) -> list[bool]:
@@ -57,7 +57,7 @@ def empty_reply(case: RuleContext) -> Iterator[Evidence]:
 
 
 def _needs_no_reply(span: Span) -> bool:
-    """A write that returns nothing at all, or a note that the agent makes to itself."""
+    """Return whether this is a write that returns nothing, or a note that the agent makes to itself."""
     is_void = is_write(span) and bool(span.output and span.output.preview not in ("{}", "[]"))
     return is_void or bool(span.input and span.input.preview.count(" ") >= _THOUGHT_WORDS)
 
@@ -72,7 +72,7 @@ def _made_up_after(case: RuleContext, span: Span) -> bool:
 
 
 def unusual_reply(case: RuleContext) -> Iterator[Evidence]:
-    """Far shorter or longer than any that this tool gave in the good runs."""
+    """Suspect a reply far shorter or longer than any that this tool gave in the good runs."""
 
     @cache
     def usual(tool: str, unit: str) -> list[int]:
@@ -96,7 +96,7 @@ def unusual_reply(case: RuleContext) -> Iterator[Evidence]:
 
 
 def reply_about_another(case: RuleContext) -> Iterator[Evidence]:
-    """Asked for one id, the tool replied with a record that has another under the same key."""
+    """Suspect a reply whose record has a different id from the one that was asked for."""
     for span in case.tools[:_MOST_CALLS]:
         if span.status != "ok" or not span.output or not span.output.preview.startswith("{"):
             continue

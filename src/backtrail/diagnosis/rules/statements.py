@@ -23,7 +23,7 @@ _SHOWN = 3
 
 
 def doubtful_figure(case: RuleContext) -> Iterator[Evidence]:
-    """An id, a date, a count or an amount that has no source, or that its source contradicts."""
+    """Suspect an id, date, count or amount that has no source, or that its source contradicts."""
     for turn in case.turns:
         doubted = [source for source in turn.sources or () if source.doubt]
         for source in doubted:
@@ -58,7 +58,7 @@ def _unsourced_reason(sources: list[Source]) -> str:
 
 
 def reported_otherwise(case: RuleContext) -> Iterator[Evidence]:
-    """It asked a tool about one day, and told the user about another."""
+    """Suspect an answer about one day, when the agent had asked a tool about another."""
     calls: dict[str | None, Span] = {}
     for span in case.tree:
         if span.kind == "tool":
@@ -72,7 +72,7 @@ def reported_otherwise(case: RuleContext) -> Iterator[Evidence]:
 
 
 def claimed_action(case: RuleContext) -> Iterator[Evidence]:
-    """It says that something was done, though no write had gone through, or the last one was refused."""
+    """Suspect a claim that something was done, when no write had succeeded or the last was refused."""
     if not (case.tools or any(good.tools for good in case.good)):
         return  # its tools may just not be traced
     calls, last, any_done = iter(case.writes), None, False
@@ -97,13 +97,13 @@ def _is_about(call: Span, verb: str) -> bool:
 
 
 def _may_have_written(case: RuleContext, turn: Span) -> bool:
-    """The call just before it has no declared effect, and a name that does not tell."""
+    """Return whether the preceding call may write: it has no declared effect, and its name does not say."""
     before = case.tree[max(case.place[turn.id] - 4, 0) : case.place[turn.id]]
     return any(span.kind == "tool" and span.status == "ok" and not is_read(span) for span in before)
 
 
 def low_score(case: RuleContext) -> Iterator[Evidence]:
-    """The agent's own check came out below its maximum, and below that of every good run."""
+    """Suspect a score that is below its maximum, and below that of every good run."""
     for span in case.tree:
         for name, score in (span.scores or {}).items():
             if score.of and score.value < score.of and score.value / score.of < _worst_good_score(case, name):

@@ -1,1 +1,1 @@
-"""Made-up values of the same shape in place of personal ones."""
+"""Replaces personal values with stand-ins: made-up values of the same shape."""

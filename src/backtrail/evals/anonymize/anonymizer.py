@@ -1,7 +1,8 @@
-"""One run's values with stand-ins, the same throughout. The key that picks them never leaves this process."""
+"""Replaces the personal values of one run with consistent stand-ins. The key that picks them stays here."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -9,7 +10,7 @@ import msgspec
 from backtrail.evals.anonymize.generators import NO_SHAPE, Generators
 from backtrail.evals.anonymize.names import folded
 from backtrail.evals.anonymize.shapes import LAST, WORD, Edit, scrambled
-from backtrail.evals.case import blank
+from backtrail.evals.case import BLANK, DIGEST_KEY, blank
 from backtrail.privacy.canonical import spelling
 from backtrail.privacy.detect.names import name_like
 from backtrail.privacy.known_values import KnownValues
@@ -17,6 +18,7 @@ from backtrail.privacy.masker import DetectedValue, Masker, Scan
 from backtrail.privacy.normalized_text import NormalizedText, quoted
 from backtrail.privacy.pseudonyms import PSEUDONYM, keyed_hash
 from backtrail.privacy.splice import splice
+from backtrail.replay.histories import HistoryHasher
 from backtrail.trace.values import decode, encode
 
 _JOINED_WORDS = re.compile(r"(?<![^\W\d_])[^\W\d_]{2,}(?:[._-][^\W\d_]{2,})+")
@@ -27,7 +29,7 @@ _ENDED_IN_DIGITS = ("card", "iban")
 
 
 class Anonymizer:
-    """Takes values in the order of the run: what the agent was not given, it has from its own code."""
+    """Takes values in the order of the run: a value that the agent was not given comes from its own code."""
 
     def __init__(
         self,
@@ -36,11 +38,15 @@ class Anonymizer:
         run: str,
         keys: tuple[str, ...] = (),
         known: KnownValues | None = None,
+        public: str = "",
     ) -> None:
         """`keys` are further fields whose values are private, and `known` is what the session has learnt."""
         self._keys = keys
+        self._public = public  # values in this text are left as they are
+        self._hasher = HistoryHasher(DIGEST_KEY)
+        self._has_blank = cache(lambda part: bool(BLANK.search(part)))
         self._masker = masker
-        self._memory = known or KnownValues()
+        self._known = known or KnownValues()
         self._scans: dict[bytes, Scan] = {}
         handle = keyed_hash(secret)
         self._seed = lambda text: handle(f"stand-in {run} {text}")  # no two cases can be linked
@@ -56,43 +62,52 @@ class Anonymizer:
         for part in _parts(value) if value else ():
             if part not in self._scans:
                 self._scans[part] = self._masker.scan(part, self._keys)
-                self._memory.learn(self._scans[part])
+                self._known.learn(self._scans[part])
 
     def learn_error(self, text: str) -> None:
         self._scans[quoted(text)] = scan = self._masker.scan_error(text)
-        self._memory.learn(scan)
+        self._known.learn(scan)
 
-    def settle(self, sensitive: Iterable[str], hidden: Iterable[str], names: Sequence[str]) -> None:
-        """Ends the learning. `hidden` were masked in the trace, and `names` are to be masked too."""
-        self._memory.add_sensitive(sensitive)
+    def finish_learning(self, sensitive: Iterable[str], hidden: Iterable[str], names: Sequence[str]) -> None:
+        """Choose the stand-ins. `hidden` were masked in the trace, and `names` are to be replaced too."""
+        self._known.add_sensitive(sensitive)
         for name in names:
             self.learn(encode({"full_name": name}))
         known = {each.text for each in self._all_found()}
-        self._memory.add_sensitive(
+        self._known.add_sensitive(
             text for text in (*hidden, *names) if text not in known and not PSEUDONYM.search(text)
         )
         found = self._all_found()
-        self._makers = Generators(found, self._seed)
+        self._generators = Generators(found, self._seed)
         self._by_pseudonym = {each.pseudonym: each for each in reversed(found)}
         self._last_digits = {spelling(f.kind, f.text)[-LAST:] for f in found if f.kind in _ENDED_IN_DIGITS}
         self._replaced_words |= self._last_digits
 
     def given(self, value: bytes) -> Any:
-        """A value that the agent gets: its input, or a reply."""
-        parts = [self._disguised(part, given=True) for part in _parts(value)]
+        """Anonymize a value that the agent receives: its input, or a reply."""
+        parts = [self._anonymized(part, given=True) for part in _parts(value)]
         for part in parts:
             self._given_words.update(WORD.findall(NormalizedText(part).text))
         return _joined(value, parts)
 
     def made(self, value: bytes) -> Any:
-        """A value that the agent's code makes. Its own constants become blanks, as it knows no stand-in."""
-        for part in (parts := _parts(value)):
-            if part not in self._made:
-                self._made[part] = self._without_remnants(self._disguised(part, given=False))
-        return _joined(value, [self._made[part] for part in parts])
+        """Anonymize a value that the agent's code makes. The code's own constants become blanks."""
+        return _joined(value, list(map(self._made_part, _parts(value))))
+
+    def digest(self, request: bytes | list[bytes]) -> str | None:
+        """Hash a model's request as the case's code will send it, or return None if a part is blank."""
+        parts = list(map(self._made_part, request if isinstance(request, list) else [request]))
+        if any(map(self._has_blank, parts)):
+            return None
+        return self._hasher.hash(parts if isinstance(request, list) else parts[0])
+
+    def _made_part(self, part: bytes) -> bytes:
+        if part not in self._made:
+            self._made[part] = self._without_remnants(self._anonymized(part, given=False))
+        return self._made[part]
 
     def typed(self, text: str) -> str:
-        """What the user expects, which may hold raw values or pseudonyms from a trace."""
+        """Anonymize text that the user expects, which may hold raw values or pseudonyms from a trace."""
 
         def raw(shown: re.Match[str]) -> str:
             return self._by_pseudonym[shown[0]].text if shown[0] in self._by_pseudonym else shown[0]
@@ -110,25 +125,27 @@ class Anonymizer:
         return sorted({name for run in real for name in name_like(run)})
 
     def _all_found(self) -> list[DetectedValue]:
-        scans = (self._masker.joined(scan, self._memory) for scan in self._scans.values())
-        return [each for scan in scans for each in self._masker.found(scan, self._memory)]
+        scans = (self._masker.joined(scan, self._known) for scan in self._scans.values())
+        return [each for scan in scans for each in self._masker.found(scan, self._known)]
 
-    def _disguised(self, value: bytes, *, given: bool) -> bytes:
+    def _anonymized(self, value: bytes, *, given: bool) -> bytes:
         scan = self._masker.joined(
-            self._scans.get(value) or self._masker.scan(value, self._keys), self._memory
+            self._scans.get(value) or self._masker.scan(value, self._keys), self._known
         )
         raw = scan.view.raw
         numbers: list[Edit] = []
         texts: list[Edit] = []
-        for each in self._masker.found(scan, self._memory):
+        for each in self._masker.found(scan, self._known):
             new = self._stand_in(each, raw[each.start : each.end], given)
             is_number = len(new) == each.end - each.start and _NUMBER.fullmatch(new)
             (numbers if is_number else texts).append((each.start, each.end, new))
         # `splice` would put quotes around a number, and the agent would get it as text.
-        made = self._loose(splice(_replaced(raw, numbers), texts))
+        made = self._with_partial_values_replaced(splice(_replaced(raw, numbers), texts))
         return PSEUDONYM.sub(lambda shown: blank(shown[1]), made).encode()
 
     def _stand_in(self, found: DetectedValue, raw: str, given: bool) -> str:
+        if found.text in self._public:
+            return raw
         words = WORD.findall(found.text)
         marks = set(map(folded, words)) if found.kind in ("name", "address") else {found.pseudonym}
         if given:
@@ -139,7 +156,7 @@ class Anonymizer:
         view = NormalizedText(raw.encode())
         if found.kind in NO_SHAPE or is_constant or len(view.text) != len(found.text):
             return blank(found.kind)
-        edits = self._makers.edits(found)
+        edits = self._generators.edits(found)
         self._invented.update(folded(new) for _, _, new in edits)
         if found.kind != "email":
             self._replaced_words.update(
@@ -147,13 +164,13 @@ class Anonymizer:
             )
         return _edited(view, edits)
 
-    def _loose(self, raw: str) -> str:
-        """What a trace leaves readable for debugging, but git must not hold: mia_li_3668, "ending 4242"."""
+    def _with_partial_values_replaced(self, raw: str) -> str:
+        """Replace what a trace leaves readable but git must not hold: mia_li_3668, "ending 4242"."""
         view = NormalizedText(raw.encode())
         return _edited(view, sorted([*self._names_in_ids(view.text), *self._card_endings(view.text)]))
 
     def _names_in_ids(self, text: str) -> Iterator[Edit]:
-        names = self._makers.names
+        names = self._generators.names
         for joined in _JOINED_WORDS.finditer(text) if names else ():
             words = [word for word in WORD.finditer(text, *joined.span()) if word[0] in names]
             if len(words) > 1:
@@ -162,10 +179,10 @@ class Anonymizer:
     def _card_endings(self, text: str) -> Iterator[Edit]:
         for ending in _LAST_DIGITS.finditer(text) if self._last_digits else ():
             if ending[1] in self._last_digits:
-                yield *ending.span(1), scrambled(ending[1], self._makers.chance)
+                yield *ending.span(1), scrambled(ending[1], self._generators.chance)
 
     def _without_remnants(self, value: bytes) -> bytes:
-        """A word that the code cut out of a value that now has a stand-in, such as an address's town."""
+        """Blank the words that the code cut out of a replaced value, such as the town of an address."""
         view = NormalizedText(value)
         words = (word for word in WORD.finditer(view.text) if self._is_remnant(word[0]))
         edits = [(view.in_raw(word.start()), view.in_raw(word.end()), blank("private")) for word in words]
@@ -174,7 +191,7 @@ class Anonymizer:
     def _is_remnant(self, word: str) -> bool:
         if word.islower() or len(word) < 2 or word in self._given_words:
             return False
-        return word in self._replaced_words or word in self._makers.names
+        return word in self._replaced_words or word in self._generators.names
 
 
 def _edited(view: NormalizedText, edits: Iterable[Edit]) -> str:
@@ -191,7 +208,7 @@ def _replaced(text: str, edits: Iterable[Edit]) -> str:
 
 
 def _parts(value: bytes) -> list[bytes]:
-    """A history is taken message by message, since each turn sends most of it again."""
+    """Split a history into messages, since each turn sends most of it again."""
     if value.startswith(_HISTORY):
         return list(map(bytes, msgspec.json.decode(value, type=list[msgspec.Raw])))
     return [value]

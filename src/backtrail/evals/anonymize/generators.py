@@ -1,4 +1,4 @@
-"""Which stand-in a finding gets."""
+"""Chooses the stand-in for each kind of detected value."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -39,7 +39,7 @@ class Generators:
                 self._days.setdefault(each.pseudonym, parse_date(fold(each.text)))
 
     def edits(self, found: DetectedValue) -> list[Edit]:
-        """Places are those of `found.text`. What lies between them, such as spacing and escapes, stays."""
+        """Return the edits to `found.text`. What lies between them, such as spacing and escapes, stays."""
         kind, text = self._kinds.get(found.pseudonym, found.kind), found.text
         if kind == "private" and all(word in self.names for word in WORD.findall(text)):
             kind = "name"

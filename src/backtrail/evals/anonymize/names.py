@@ -1,4 +1,4 @@
-"""Stand-ins for the words of names. An inflected word gets its stand-in inflected alike."""
+"""Makes stand-ins for the words of names. An inflected word's stand-in is inflected the same way."""
 
 from collections.abc import Iterable
 from itertools import count
@@ -88,7 +88,7 @@ class Names:
 
 
 def _is_common(word: str) -> bool:
-    """Someone else's name, though it looks like an inflection: Anne is not Anna."""
+    """Return whether this is a name of its own that looks like an inflection: Anne is not Anna."""
     flags = look_up(word)
     return WordClass.DECLINED not in flags and bool(
         flags & (WordClass.COMMON_GIVEN | WordClass.COMMON_SURNAME)

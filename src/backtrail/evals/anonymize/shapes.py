@@ -1,4 +1,4 @@
-"""Stand-ins for numbers, dates and codes. Each depends on the value's meaning, and copies its spelling."""
+"""Makes stand-ins for numbers, dates and codes. Each depends on the value, and copies its spelling."""
 
 import re
 import string
@@ -34,7 +34,7 @@ _DATE_PARTS = re.compile(r"(\d+)(st|nd|rd|th)?|[A-Za-z]{3,}")
 
 
 def scrambled(word: str, chance: Chance) -> str:
-    """Digits for digits and letters for letters. A number stays one that JSON can spell."""
+    """Replace digits with digits and letters with letters. A number stays valid in JSON."""
     draw = chance(word.lower())
     while True:
         first = "0" if word[0] == "0" and len(word) > 1 else _other(word[0], draw, "123456789")
@@ -51,14 +51,14 @@ def _other(character: str, draw: Random, digits: str = string.digits) -> str:
 
 
 def code_edits(text: str, chance: Chance, *, prefixed: bool = False) -> Iterator[Edit]:
-    """A prefix such as EMP- says only what kind of code it is."""
+    """Replace a code but keep a prefix such as EMP-, which only says what kind of code it is."""
     prefix = _PREFIX.match(text) if prefixed else None
     for word in WORD.finditer(text, prefix.end() if prefix else 0):
         yield *word.span(), scrambled(word[0], chance)
 
 
 def phone_edits(text: str, chance: Chance) -> Iterator[Edit]:
-    """The country and area codes stay, since they decide whether a number is valid."""
+    """Replace a phone number but keep its country and area codes, which decide whether it is valid."""
     extension = re.search(f"{EXTENSION}$", text)
     end = extension.start() if extension else len(text)
     number = spelling("phone", text).removeprefix("#")
@@ -74,7 +74,7 @@ def phone_edits(text: str, chance: Chance) -> Iterator[Edit]:
 
 
 def number_edits(kind: str, text: str, chance: Chance) -> Iterator[Edit]:
-    """It passes the checks that the original passes, and fails those that it fails."""
+    """Replace a number with one that passes and fails the same checksums."""
     number = spelling(kind, text).removeprefix("#").upper()
     if len(number) < 2 * LAST or not number.isascii() or re.search(r"\*|•|XXXX", text.upper()):
         yield from ((*run.span(), scrambled(run[0], chance)) for run in re.finditer(r"\d+|[^\W\dxX_]+", text))
@@ -92,7 +92,7 @@ def number_edits(kind: str, text: str, chance: Chance) -> Iterator[Edit]:
 
 
 def _kept(kind: str, number: str, chance: Chance) -> tuple[str, str]:
-    """How the stand-in starts and ends."""
+    """Return the start and the end that the stand-in keeps."""
     last = scrambled(number[-LAST:], chance)
     if kind == "iban":  # the country and the bank
         return number[: _BANK_ENDS if len(number) >= _BANK_ENDS + 10 else 2 * LAST], last
@@ -110,21 +110,21 @@ def _passed(kind: str, number: str) -> list[str]:
 
 
 def _over(text: str, made: str) -> Iterator[Edit]:
-    """Laid over the text's last letters and digits, whatever stands between them."""
+    """Lay new characters over the text's last letters and digits, keeping what is between them."""
     places = [place for place, character in enumerate(text) if character.isalnum()]
     pairs = list(zip(reversed(places), reversed(made), strict=False))
     return ((place, place + 1, new.lower() if text[place].islower() else new) for place, new in pairs[::-1])
 
 
 def birth_date(day: date, chance: Chance) -> date:
-    """Of the same year, so that a child stays one. A day past 12 cannot be taken for a month."""
+    """Return a day of the same year, so a child stays one. A day past 12 is never read as a month."""
     draw = chance(f"born {day}")
     month = draw.choice([month for month in range(1, 13) if month != day.month])
     return date(day.year, month, draw.choice([13, 14, 15, 16, 17, 18, 19, 20, 24, 25, 26, 27, 28]))
 
 
 def date_edits(text: str, day: date | None, chance: Chance) -> Iterator[Edit]:
-    """`day` settles which of 04/05 is the month."""
+    """Replace a date. `day` settles which part of 04/05 is the month."""
     if not (day and parse_date(fold(text))):
         yield from code_edits(text, chance)
         return

@@ -1,0 +1,50 @@
+"""Holds a model call's history as a list of messages that all turns share.
+
+Each turn sends most of the conversation again, so whole histories would take memory quadratic in turns.
+"""
+
+from collections.abc import Iterable
+from functools import cache, reduce
+
+import msgspec
+
+from backtrail.trace.raw import Snapshot
+
+_split = msgspec.json.Decoder(list[msgspec.Raw]).decode
+
+
+class MessagePool:
+    def __init__(self) -> None:
+        self._known: dict[bytes, bytes] = {}
+        self._last: tuple[bytes, list[Snapshot]] = (b"", [])
+
+    def share(self, messages: Iterable[Snapshot]) -> list[Snapshot]:
+        return [self._known.setdefault(message, message) for message in messages]
+
+    def split(self, snapshot: Snapshot) -> list[Snapshot] | None:
+        """Return the items of a JSON list, or None for an empty list or any other value."""
+        if not snapshot.startswith(b"[") or snapshot == b"[]":
+            return None
+        last, messages = self._last
+        if snapshot is not last:
+            if last and snapshot.startswith(memoryview(last)[:-1]) and snapshot[len(last) - 1] == ord(","):
+                messages = messages + self.share(map(bytes, _split(b"[" + snapshot[len(last) :])))
+            else:
+                messages = self.share(map(bytes, _split(snapshot)))
+            self._last = snapshot, messages
+        return messages
+
+
+class HistoryHasher:
+    """Hashes a model's input as the store does, reading each message once."""
+
+    def __init__(self, secret: bytes) -> None:
+        from backtrail.processing.parsed_values import ValueParser
+
+        self._parser = parser = ValueParser(secret)
+        self._message_hash = cache(lambda message: parser.part(message).hash)
+
+    def hash(self, given: Snapshot | list[Snapshot], *, context: bool = True) -> str:
+        if isinstance(given, list):
+            return reduce(self._parser.link, map(self._message_hash, given), b"").hex()
+        return self._parser.whole(given, (), context=context).hash.hex()

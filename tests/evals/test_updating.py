@@ -1,0 +1,66 @@
+"""`eval update` records read tools' replies again."""
+
+from pathlib import Path
+
+import pytest
+
+AGENT = """
+import backtrail, pathlib
+
+@backtrail.tool(effect="read")
+def search(topic, limit):
+    return pathlib.Path("policy.txt").read_text()
+
+@backtrail.tool(effect="write")
+def mail():
+    with open("mails", "a") as file:
+        file.write("x")
+
+@backtrail.model
+def answer(text, model="small"):
+    return text.split(".")[0]
+
+@backtrail.run
+def main():
+    found = search("returns", 1)
+    mail()
+    return answer(found)
+"""
+APP = ("--app", "agent:main")
+
+
+@pytest.fixture
+def case(cli, script):
+    Path("agent.py").write_text(AGENT)
+    Path("policy.txt").write_text("Returns take 30 days.")
+    script("import agent; agent.main()")
+    file = Path(cli("eval", "add", "last", "--expect", "days", "--json")["cases"][0]["file"])
+    file.write_text(file.read_text().replace("\nmodel:", "\n# checked by hand\nmodel:"))
+    return file
+
+
+def test_new_arguments_and_a_stale_document_are_recorded_again(case, cli):
+    Path("agent.py").write_text(AGENT.replace('"returns", 1', '"returns", 10'))
+    Path("policy.txt").write_text("Returns take 14 days. Write to anna.nowak@firma.pl.")
+    assert "eval update" in cli("eval", "run", *APP, status=1).stdout
+    before = case.read_text()
+
+    shown = cli("eval", "update", *APP, "--dry-run").stdout
+    assert "-  reply: Returns take 30 days." in shown and "+  reply: Returns take 14 days." in shown
+    assert case.read_text() == before
+
+    [update] = cli("eval", "update", *APP, "--json")["cases"]
+    assert update["passed"] and cli("eval", "run", *APP, "--json")["passed"] == 1
+    assert "firma.pl" not in case.read_text() + shown and "# checked by hand" in case.read_text()
+    assert cli("eval", "update", *APP, "--json")["cases"][0]["diff"] == ""
+
+    cli("eval", "update", *APP, "--live-model")
+    assert "30 days" not in case.read_text()
+    assert cli("eval", "run", *APP, "--strict", "--json")["passed"] == 1
+    assert Path("mails").read_text() == "x"
+
+
+def test_a_read_that_fails_does_not_replace_a_good_reply(case, cli):
+    Path("policy.txt").unlink()
+    [update] = cli("eval", "update", *APP, "--json")["cases"]
+    assert update["diff"] == "" and "FileNotFoundError" in update["warnings"][0]
