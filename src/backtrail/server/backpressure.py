@@ -6,8 +6,9 @@ import io
 import sys
 import threading
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import IO, Any, TypeVar, cast
 
 import zstandard
@@ -28,6 +29,7 @@ WORKERS = 2  # one masks while the other waits for the disk; more would only sha
 WAIT_SECONDS = 4  # exporters give up after ten, and need time for a second try
 UPLOAD_SECONDS = 60
 _CHUNK = 2**18
+_POLL_SECONDS = 0.02
 
 _DECOMPRESSORS: dict[str, Callable[[bytes], Iterator[bytes]]] = {
     "gzip": lambda packed: _chunks(gzip.GzipFile(fileobj=io.BytesIO(packed))),
@@ -63,6 +65,7 @@ class UploadLimiter:
         self.outcomes = {"stored": 0, "deferred": 0, "refused": 0}
         self._free_workers = asyncio.Semaphore(WORKERS)
         self._one_large_body = threading.Lock()
+        self._one_blind_read = asyncio.Lock()
         self._workers = ThreadPoolExecutor(WORKERS, "backtrail-ingest")
 
     async def take(self, request: Request, store: Callable[[Any], T], decode: Decode = bytes) -> T:
@@ -128,6 +131,20 @@ class UploadLimiter:
                 return store(decoded)
         except MemoryError:
             raise TooLarge("The body needs more memory than the server has. Send smaller batches.") from None
+
+    @asynccontextmanager
+    async def room_for_any_body(self) -> AsyncIterator[None]:
+        """Wait until no large body is in memory, for a reader that cannot know a body's size in advance."""
+        async with AsyncExitStack() as stack:
+            try:
+                async with asyncio.timeout(WAIT_SECONDS):
+                    await stack.enter_async_context(self._one_blind_read)
+                    while self.held > MAX_HELD - MAX_BODY or not self._one_large_body.acquire(blocking=False):
+                        await asyncio.sleep(_POLL_SECONDS)
+            except TimeoutError:
+                raise overloaded() from None
+            stack.callback(self._one_large_body.release)
+            yield
 
     def close(self) -> None:
         self._workers.shutdown()

@@ -11,7 +11,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message
 
 from backtrail.errors import BacktrailError
-from backtrail.server.backpressure import MAX_BODY, WAIT_SECONDS, overloaded, too_large
+from backtrail.server.backpressure import MAX_BODY, UploadLimiter, too_large
 from backtrail.server.errors import PROTOBUF
 
 Context = grpc.aio.ServicerContext[bytes, bytes]
@@ -36,15 +36,14 @@ _OPTIONS = (
     ("grpc.http2.bdp_probe", 0),  # or each waiting call would buffer megabytes before it is read
     ("grpc.so_reuseport", 0),  # or a second server would silently share the port
 )
-_READERS = 2  # gRPC holds a whole message before its size is known to us
 
 
 class GrpcServer:
     """Listens for OTLP over gRPC. Use it on the event loop that serves `app`."""
 
-    def __init__(self, app: ASGIApp) -> None:
+    def __init__(self, app: ASGIApp, limiter: UploadLimiter) -> None:
         self._app = app
-        self._readers = asyncio.Semaphore(_READERS)
+        self._limiter = limiter
 
     async def start(self, host: str, port: int) -> str:
         """Start listening, and return the address with the port that was taken."""
@@ -90,14 +89,8 @@ class GrpcServer:
         return reply
 
     async def _read(self, context: Context) -> bytes:
-        try:
-            await asyncio.wait_for(self._readers.acquire(), WAIT_SECONDS)
-        except TimeoutError:
-            raise overloaded() from None
-        try:
+        async with self._limiter.room_for_any_body():  # gRPC holds three copies of a message while it reads
             message = await context.read()
-        finally:
-            self._readers.release()
         if isinstance(message, bytes):
             return message
         # gRPC does not say why there is no message. Unless the time ran out, it refused one as too large.

@@ -66,7 +66,7 @@ def serve(
             stack.callback(signal.signal, number, signal.signal(number, server.handle_exit))
         workspace.store.check()
         loop = stack.enter_context(asyncio.Runner())
-        grpc_address = _start_grpc(app, site, grpc_port, loop, stack)
+        grpc_address = _start_grpc(app, limiter, site, grpc_port, loop, stack)
         workspace.address_file.parent.mkdir(parents=True, exist_ok=True)
         workspace.address_file.write_text(site.url)
         stack.callback(workspace.address_file.unlink, missing_ok=True)
@@ -81,14 +81,14 @@ def serve(
 
 
 def _start_grpc(
-    app: ASGIApp, site: Site, port: int | None, loop: asyncio.Runner, stack: ExitStack
+    app: ASGIApp, limiter: UploadLimiter, site: Site, port: int | None, loop: asyncio.Runner, stack: ExitStack
 ) -> str | None:
     """Listen for gRPC on `port`. Without one, use the standard port if HTTP does and the extra is there."""
     if port is None and not (site.port == DEFAULT_PORT and find_spec("grpc")):
         return None
     with needing_extra("grpc"):
         from backtrail.server.grpc import GrpcServer
-    server = GrpcServer(app)
+    server = GrpcServer(app, limiter)
     try:
         address = loop.run(server.start(site.host, DEFAULT_GRPC_PORT if port is None else port))
     except BacktrailError as error:
