@@ -74,8 +74,9 @@ def _add_content(raw: RawSpan, facts: SpanAttributes) -> None:
         raw.name = text(facts.get("tool")) or raw.name
         raw.call_id = text(facts.get("call_id"))
         add_tool_values(raw, facts)
-    elif raw.kind != "other" or raw.parent is None or "own" in facts:
-        add_values(raw, facts)  # the spans in between mostly repeat the conversation
+    else:
+        add_values(raw, facts, whole=raw.kind != "run" and raw.parent is not None)
+    raw.purpose = facts.get("purpose")
     if raw.kind == "run":
         raw.name = text(facts.get("agent")) or raw.name
     if "prompt" in facts:

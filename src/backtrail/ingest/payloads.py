@@ -81,10 +81,10 @@ def _decoded(value: Any) -> Any:
     return parse_embedded_json(value)
 
 
-def add_values(raw: RawSpan, facts: SpanAttributes) -> None:
-    """Set an agent's input and output. From a whole conversation, keep only the question and the answer."""
+def add_values(raw: RawSpan, facts: SpanAttributes, *, whole: bool) -> None:
+    """Set a span's input and output. Unless `whole`, a conversation gives its question and its answer."""
     given = _decoded(facts.get("input", facts.get("messages")))
-    if history := _history_in(given):
+    if not whole and (history := _history_in(given)):
         questions = (
             message.text for message in map(read_message, reversed(history)) if message.role == "user"
         )
@@ -92,7 +92,7 @@ def add_values(raw: RawSpan, facts: SpanAttributes) -> None:
     if given is not None:
         raw.input = to_json(given)
     made = _decoded(facts.get("output", facts.get("reply")))
-    if history := _history_in(made) or _history_in([made]):
+    if not whole and (history := _history_in(made) or _history_in([made])):
         made = read_reply(history[-1]).text
     if made is not None:
         raw.output = to_json(made)

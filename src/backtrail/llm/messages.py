@@ -2,6 +2,7 @@
 
 import ast
 import json
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, Literal
 
@@ -75,6 +76,7 @@ _NAMES = ("name", "toolName", "tool_name", "function")
 _BODIES = {"content", "parts", "tool_calls", "function_call", "value", "text"}
 _ALTERNATIVES = ("choices", "candidates", "generations")
 _RESPONSES = ("response", "chat.completion")
+_SYSTEM_KEYS = ("system", "instructions", "system_instruction", "systemInstruction", "system_prompt")
 _MAX_WRAPPERS = 8
 MAX_JSON_VALUES = 2_000_000
 
@@ -120,6 +122,27 @@ def read_result(holder: dict[str, Any], content: Any) -> MessageResult:
     if call_id is None and type(ids := holder.get("tool_call_ids")) is list and ids:
         call_id = as_text(ids[0])
     return MessageResult(call_id, _string(holder, _NAMES), content, failed)
+
+
+def system_prompt_in(messages: Iterable[Message], requests: Iterable[Any]) -> str:
+    """Return the system prompt: from the start of a history, and from the parameters beside it."""
+    stated = (_first(as_dict(request), _SYSTEM_KEYS) for request in requests)
+    texts = [read_message({"role": "system", "content": each}).text for each in stated if each]
+    for message in messages:
+        texts.append(message.text if message.role == "system" else message.system)
+        if message.role != "system":
+            break
+    return "\n".join(filter(None, texts))
+
+
+def prompt_in(value: Any) -> str:
+    """Return the user's words in a model's input that is not a history: its longest text."""
+    if _is_message(value):
+        return read_message(value).text
+    parts = (
+        [part for key, part in value.items() if key not in _SYSTEM_KEYS] if type(value) is dict else [value]
+    )
+    return max((part for part in parts if type(part) is str), key=len, default="")
 
 
 def is_mcp_result(value: Any) -> bool:

@@ -1,5 +1,6 @@
 """Parses a span's values and learns which private values they contain."""
 
+from backtrail.llm.documents import RetrievedDocument, read_documents
 from backtrail.privacy.masker import Masker
 from backtrail.processing.learning import (
     learn_answer,
@@ -10,6 +11,7 @@ from backtrail.processing.learning import (
 )
 from backtrail.processing.parsed_values import ParsedHistory, ParsedValue, ValueParser
 from backtrail.processing.state import RunState
+from backtrail.provenance.documents import Retrieval, Retrievals
 from backtrail.trace.raw import RawSpan, Snapshot
 from backtrail.trace.records import Value
 from backtrail.trace.values import encode
@@ -26,7 +28,7 @@ class ParsedSpan:
     also be masked in the first span's text.
     """
 
-    __slots__ = ("input", "notes", "output", "raw", "request")
+    __slots__ = ("documents", "input", "notes", "output", "raw", "request")
 
     def __init__(self, raw: RawSpan, parser: ValueParser, state: RunState) -> None:
         masker = _masker_of(parser)
@@ -45,6 +47,10 @@ class ParsedSpan:
             else raw.request
         )
         self.notes = learn(parser.part(raw.notes, raw.mask), parser, state) if raw.notes else None
+        self.documents = _documents_in(self.output, raw)
+        if self.documents:
+            state.retrievals = state.retrievals or Retrievals()
+            state.retrievals.add(Retrieval(raw.name, raw.id, self.documents, raw.started_at))
         if raw.error:
             learn_error(raw.error.message, masker, state)
         if raw.confidential:
@@ -52,6 +58,15 @@ class ParsedSpan:
             for value in (raw.input, raw.output):
                 if isinstance(value, bytes):
                     learn_confidential(value, masker, state, arguments=value is raw.input)
+
+
+def _documents_in(output: Payload, raw: RawSpan) -> list[RetrievedDocument]:
+    if raw.confidential or not isinstance(output, ParsedValue):
+        return []
+    if raw.purpose in ("retriever", "reranker"):
+        return read_documents(output.value, expected=True)
+    may_retrieve = raw.kind == "tool" or (raw.kind == "step" and raw.is_from_sdk)
+    return read_documents(output.value) if may_retrieve else []
 
 
 def learn(part: ParsedValue, parser: ValueParser, state: RunState) -> ParsedValue:

@@ -1,54 +1,126 @@
-"""Cuts masked values down to previews."""
+"""Makes the previews of masked values: what a trace keeps of each."""
 
 import re
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from backtrail.trace.records import PREVIEW_CHARS
+from backtrail.llm.documents import RetrievedDocument, read_documents
+from backtrail.llm.messages import Message, as_text, is_history, parse_embedded_json, read_message
+from backtrail.processing.parsed_values import ParsedHistory, ParsedValue
+from backtrail.trace.records import MESSAGE_CHARS, PREVIEW_CHARS, Document, NewMessage
+from backtrail.trace.shortening import CUT, fitted, shortened
 from backtrail.trace.values import decode, encode
 
-_HALF_A_PSEUDONYM = re.compile(r"<[a-z_]+:[0-9a-f]*$")
-_SHORTEST = 12
-_MOST_FIELDS = 200
-_LONGEST_KEY = 100
+NAME_CHARS = 200
+MAX_NEW_MESSAGES = 200
+_FIRST_SENTENCE = re.compile(r".*?(?:[.!?](?=\s)|[。！？\n]|$)", re.DOTALL)
+_ID_DIGITS = 8
+TextHash = Callable[[str], str]
 
 
-def preview_of(masked: bytes) -> str:
-    if masked.startswith(b'"'):
-        text: str = decode(masked)
-        return text[:PREVIEW_CHARS]
-    return masked[: PREVIEW_CHARS * 4].decode(errors="ignore")[:PREVIEW_CHARS]
+def preview_of(masked: bytes, room: int) -> tuple[str, bool]:
+    """Return a string's text or another value's JSON in at most `room` characters, and whether it was cut."""
+    is_text = masked.startswith(b'"')
+    text: str = decode(masked) if is_text else masked.decode()
+    if len(text) <= room:
+        return text, False
+    value = parse_embedded_json(text)
+    if value is text:
+        return shortened(text, room), True
+    if is_text and len(compact := encode(value).decode()) <= room:
+        return compact, False
+    return encode(fitted(value, room)).decode(), True
 
 
-def arguments_preview(masked: bytes) -> str:
-    """Return a valid JSON object that has every argument, with the long ones shortened."""
-    if len(masked) <= PREVIEW_CHARS or not masked.startswith(b"{"):
-        return preview_of(masked)
-    return encode(fitted(decode(masked), PREVIEW_CHARS)).decode()
+def without_history(masked: bytes) -> bytes:
+    """Replace a list of messages by its newest text. Each step of an agent passes the whole list on."""
+    if not (masked[:1] in b"[{" and (b'"role"' in masked or b'"content"' in masked)):
+        return masked
+    value = decode(masked)
+    if is_history(value):
+        return encode(_newest_in(value))
+    if type(value) is dict and any(map(is_history, value.values())):
+        return encode({key: _newest_in(part) if is_history(part) else part for key, part in value.items()})
+    return masked
 
 
-def fitted(fields: dict[str, Any], room: int) -> dict[str, Any]:
-    """Shorten an object to about `room` characters. Short values stay whole, and long ones share the rest."""
-    kept = {key[:_LONGEST_KEY]: value for key, value in list(fields.items())[:_MOST_FIELDS]}
-    texts = {key: encode(value).decode() for key, value in kept.items()}
-    room -= 1 + sum(len(key) + len('"":,') for key in kept)
-    for left, key in zip(
-        range(len(kept), 0, -1), sorted(texts, key=lambda key: len(texts[key])), strict=True
-    ):
-        share, length = max(room // left, _SHORTEST), len(texts[key])
-        if length > share and isinstance(kept[key], str | list | dict):
-            kept[key] = _shortened(kept[key] if isinstance(kept[key], str) else texts[key], share)
-            length = share
-        room -= length
-    return kept
+def _newest_in(history: list[Any]) -> str:
+    messages: list[Message] = []
+    for message in map(read_message, reversed(history)):
+        if messages and "assistant" in (message.role, messages[0].role):
+            break
+        messages.insert(0, message)
+    spoken = [message for message in messages if message.role != "system"] or messages
+    texts = ((*(as_text(result.content) for result in each.results), each.text) for each in spoken)
+    return "\n".join(text for some in texts for text in some if text)
 
 
-def _shortened(text: str, room: int) -> str:
-    """Shorten a text so that it takes at most `room` characters as JSON, quotes and escapes included."""
-    text = text[: room - len('"…"')]
-    while (excess := len(encode(text).decode()) + 1 - room) > 0:
-        text = text[: -max(excess // 2, 1)]
-    return _HALF_A_PSEUDONYM.sub("", text) + "…"
+def first_sentence(text: str) -> tuple[str, bool]:
+    text = text.strip()
+    found = _FIRST_SENTENCE.match(text[:PREVIEW_CHARS])
+    sentence = found[0].strip() if found else ""
+    if len(sentence) > NAME_CHARS:
+        return shortened(sentence, NAME_CHARS), True
+    return (text, False) if sentence == text else (f"{sentence} {CUT}", True)
 
 
-def shortened(text: str, most: int) -> str:
-    return text if len(text) <= most else text[: most - 1] + "…"
+def new_messages(
+    history: ParsedHistory,
+    sent_before: Collection[bytes],
+    masked_text: Callable[[ParsedValue], str],
+    text_hash: TextHash,
+) -> list[NewMessage] | None:
+    """Return what was said since the model's last turn. `sent_before` has the run's earlier histories."""
+    parts, found = history.messages, []
+    for position in _new_positions(history, sent_before):
+        message = parts[position].message
+        if message.role == "system" or (message.role != "user" and not message.text):
+            continue
+        # The id leaves the system prompt out, since two agents may be sent one message with different ones.
+        first = next(index for index, part in enumerate(parts) if part.message.role != "system")
+        before = parts[position - 1].hash.hex() if position > first else ""
+        text = masked_text(parts[position])
+        cut = len(text) > MESSAGE_CHARS or not text
+        found.append(
+            NewMessage(
+                "agent" if message.role == "assistant" else "user",
+                shortened(text, MESSAGE_CHARS),
+                cut,
+                position,
+                text_hash(f"{position - first} {before} {message.text}")[:_ID_DIGITS],
+                text_hash(message.text) if cut else None,
+            )
+        )
+    return found or None
+
+
+def _new_positions(history: ParsedHistory, sent_before: Collection[bytes]) -> range:
+    """Return where the new messages are: after the model's reply to the last history that it was sent."""
+    parts, end = history.messages, len(history.messages)
+    while end and parts[end - 1].message.role == "assistant":  # the start of a reply that is to be continued
+        end -= 1
+    counts = range(end, max(end - MAX_NEW_MESSAGES, 0), -1)
+    start = (
+        next((count for count in counts if history.prefixes[count - 1] in sent_before), 0)
+        if sent_before
+        else 0
+    )
+    start = start or next((count for count in counts if parts[count - 1].message.role == "assistant"), 0)
+    while start < end and parts[start].message.role == "assistant":
+        start += 1
+    return range(start, end)
+
+
+def document_previews(raw: Sequence[RetrievedDocument], masked: bytes, text_hash: TextHash) -> list[Document]:
+    return [
+        Document(
+            shown.id and shortened(shown.id, NAME_CHARS),
+            shown.source and shortened(shown.source, NAME_CHARS),
+            shown.score,
+            shortened(shown.text, PREVIEW_CHARS),
+            len(shown.text) > PREVIEW_CHARS,
+            len(whole.text.encode()),
+            text_hash(whole.text) if whole.text else None,
+        )
+        for whole, shown in zip(raw, read_documents(decode(masked), expected=True), strict=False)
+    ]

@@ -13,7 +13,7 @@ from backtrail.processing.vault import private_handle, why_handle
 from backtrail.provenance.code_arguments import SeenValues
 from backtrail.settings import Settings
 from backtrail.trace.raw import RawSpan
-from backtrail.trace.records import Failure, RunInfo, Span, SpanFields
+from backtrail.trace.records import MESSAGE_CHARS, PREVIEW_CHARS, Failure, RunInfo, Span, SpanFields
 
 _NOTES_CHARS = 4000
 _TAGS_CHARS = 2000
@@ -44,6 +44,7 @@ def mask_span(parsed: ParsedSpan, redactor: ValueRedactor, settings: Settings, h
         cost=raw.cost,
         context_window=raw.context_window,
         finish_reason=raw.finish_reason,
+        purpose=raw.purpose,
         model=raw.model and name(raw.model),
         requested_model=raw.requested_model and name(raw.requested_model),
         response_id=raw.response_id and name(raw.response_id),
@@ -102,17 +103,28 @@ def _add_values(span: Span, parsed: ParsedSpan, redactor: ValueRedactor) -> None
         span.input = withheld(parsed.input, "confidential") if parsed.input else None
         span.output = withheld(parsed.output, "confidential") if parsed.output else None
         return
+    is_call = raw.kind in ("tool", "model")
+    # A transcript's last messages are spans of their own.
+    is_said = raw.kind == "run" or raw.parent is None or (raw.instrumentation == "transcript" and not is_call)
     if parsed.input is not None:
-        span.input = redactor.value(
-            parsed.input, arguments=raw.kind != "model", stand_in="input" in raw.stand_ins
+        room = (
+            MESSAGE_CHARS if raw.kind == "tool" or raw.purpose or (is_said and not is_call) else PREVIEW_CHARS
         )
+        span.input = redactor.value(parsed.input, room, "input" in raw.stand_ins, is_state=not is_call)
     if parsed.output is not None:
-        span.output = redactor.value(parsed.output, stand_in="output" in raw.stand_ins)
+        room = MESSAGE_CHARS if is_said and not is_call else PREVIEW_CHARS
+        room = 0 if raw.kind == "model" else room  # `describe_turn` takes the reply's words
+        span.output = redactor.value(parsed.output, room, "output" in raw.stand_ins, is_state=not is_call)
+        redactor.add_documents(span.output, parsed.output, parsed.documents)
     if parsed.request is not None:
-        span.request = redactor.value(parsed.request, arguments=True, stand_in="request" in raw.stand_ins)
+        span.request = redactor.value(parsed.request, PREVIEW_CHARS, "request" in raw.stand_ins)
     for field, size in (raw.cut or {}).items():
         if value := getattr(span, field):  # its hash would be that of its beginning
-            setattr(span, field, structs.replace(value, size=size, hash=None, items=None, not_kept="size"))
+            setattr(
+                span,
+                field,
+                structs.replace(value, size=size, hash=None, items=None, not_kept="size", cut=True),
+            )
 
 
 def _add_annotations(span: Span, parsed: ParsedSpan, redactor: ValueRedactor) -> None:

@@ -12,6 +12,7 @@ from backtrail.cache import LRUCache
 from backtrail.privacy.known_values import KnownValues
 from backtrail.processing.known_records import RecordCipher
 from backtrail.provenance.code_arguments import SeenValues
+from backtrail.provenance.documents import Retrievals
 from backtrail.store.interface import KnownRecord, RunPart, Sealed
 from backtrail.store.known import fingerprint
 
@@ -88,8 +89,10 @@ class RunState:
         self.learnt: set[bytes] = set()  # hashes of the parts that `known` has learnt
         self.seen: set[bytes] = set()  # ...and of those whose pseudonyms are in the store's index
         self.sealed: set[bytes] = set()  # ...and of the values that are in the vault
+        self.sent: set[bytes] = set()  # ...and of the histories that a model was sent
         self.asked: set[tuple[str, bytes]] = set()  # calls that a model turn asked for
         self.seen_values: SeenValues | None = None
+        self.retrievals: Retrievals | None = None
         self.weight = _STATE_BYTES  # as of its last batch
 
     @property
@@ -102,8 +105,12 @@ class RunState:
 
     def measure(self) -> int:
         """Return about how many bytes the state takes. A shared scope counts in each of its runs."""
-        items = len(self.sensitive) + len(self.asked) + sum(map(len, (self.learnt, self.seen, self.sealed)))
-        seen = self.seen_values.size if self.seen_values else 0
+        items = (
+            len(self.sensitive)
+            + len(self.asked)
+            + sum(map(len, (self.learnt, self.seen, self.sealed, self.sent)))
+        )
+        seen = sum(held.size for held in (self.seen_values, self.retrievals) if held)
         return _STATE_BYTES + items * _ITEM_BYTES + seen + self.scope.size
 
 
@@ -135,7 +142,7 @@ class RunStates:
         with self._lock:
             before = state.weight
             if ended:
-                state.seen_values = None
+                state.seen_values = state.retrievals = None
             state.weight = state.measure()
             if run in self._open and not ended:
                 self._grow(state.weight - before)

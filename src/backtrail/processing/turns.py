@@ -4,34 +4,54 @@ import re
 
 from msgspec import structs
 
+from backtrail.llm.documents import read_documents
 from backtrail.llm.finish import read_finish_reason
 from backtrail.llm.messages import (
     Message,
     MessageCall,
     MessageResult,
     as_text,
+    prompt_in,
     read_reply,
+    system_prompt_in,
 )
 from backtrail.llm.pairing import pair_results
 from backtrail.llm.providers import whole_response
 from backtrail.llm.tool_results import kind_of, rejection_in
 from backtrail.processing.parsed_spans import ParsedSpan, read_object
 from backtrail.processing.parsed_values import ParsedHistory, ParsedValue
-from backtrail.processing.previews import preview_of, shortened
-from backtrail.processing.values import NAME_CHARS, ValueRedactor
+from backtrail.processing.previews import NAME_CHARS, first_sentence, new_messages, preview_of
+from backtrail.processing.values import ValueRedactor
 from backtrail.provenance import trace_turn, without_pieces
 from backtrail.settings import Settings
-from backtrail.trace.records import PREVIEW_CHARS, HostedCall, Rejection, Source, Span, ToolCall, ToolResult
+from backtrail.trace.records import (
+    MESSAGE_CHARS,
+    PREVIEW_CHARS,
+    HostedCall,
+    NewMessage,
+    Rejection,
+    Source,
+    Span,
+    SystemPrompt,
+    ToolCall,
+    ToolResult,
+    Value,
+)
+from backtrail.trace.shortening import shortened
 from backtrail.trace.values import decode, encode
 
-_FIRST_SENTENCE = re.compile(r".*?(?:[.!?](?=\s)|\n|$)", re.DOTALL)
 _MAX_TRACED = 300_000  # values in a turn's input
 
 
 def describe_turn(span: Span, parsed: ParsedSpan, redactor: ValueRedactor, settings: Settings) -> None:
     raw, history, output = parsed.raw, parsed.input, parsed.output
+    if span.input and span.input.not_kept not in ("confidential", "masking"):
+        _describe_input(span.input, parsed, redactor)
     if isinstance(history, ParsedHistory) and raw.replies is None:
         span.replies = _tool_results(history, raw.mask, redactor, settings) or None
+        if span.input and span.replies and not (span.input.preview or raw.confidential):
+            replies = (reply.output.preview for reply in span.replies if reply.output)
+            span.input.preview = shortened("\n".join(filter(None, replies)), PREVIEW_CHARS)
     if (
         not isinstance(output, ParsedValue)
         or span.output is None
@@ -41,7 +61,7 @@ def describe_turn(span: Span, parsed: ParsedSpan, redactor: ValueRedactor, setti
     response = whole_response(output.value)
     reply = read_reply(response)
     said = reply.text if masked is output.snapshot else read_reply(whole_response(decode(masked))).text
-    figures, arguments = _trace(parsed, reply)
+    figures, arguments = _trace(parsed, reply, redactor)
     if raw.asks is None and reply.calls:
         span.asks = [
             _tool_call(call, sources, raw.mask, redactor, settings)
@@ -52,8 +72,38 @@ def describe_turn(span: Span, parsed: ParsedSpan, redactor: ValueRedactor, setti
         span.hosted_calls = _hosted_calls(reply, raw.mask, redactor, settings)
     elif raw.sources is None and figures:
         span.sources = masked_sources(without_pieces(figures, said), raw.mask, redactor) or None
-    if redactor.previews:
-        span.output.preview = _decision(said, span.asks)[:PREVIEW_CHARS] or preview_of(masked)
+    if redactor.previews and not raw.confidential:
+        if reply.calls:
+            span.output.preview, span.output.cut = first_sentence(said)
+        elif said:
+            span.output.preview, span.output.cut = preview_of(encode(said), MESSAGE_CHARS)
+        else:
+            span.output.preview, span.output.cut = preview_of(masked, PREVIEW_CHARS)
+    if span.output.cut:
+        span.output.text_hash = redactor.text_hash(reply.text)
+
+
+def _describe_input(value: Value, parsed: ParsedSpan, redactor: ValueRedactor) -> None:
+    """Add the messages that are new to the model, and the size and hash of its system prompt."""
+    given, request = parsed.input, parsed.request
+    settings = [request.value] if isinstance(request, ParsedValue) else []
+    if isinstance(given, ParsedHistory):
+        value.messages = new_messages(given, redactor.state.sent, redactor.words_of, redactor.text_hash)
+        redactor.state.sent.add(given.prefixes[-1])
+        settings += [given.envelope.value] if given.envelope else []
+        system = system_prompt_in((part.message for part in given.messages), settings)
+    elif isinstance(given, ParsedValue):
+        if whole := prompt_in(given.value):
+            text = prompt_in(decode(redactor.masked(given) or b'""')) if redactor.previews else ""
+            cut, text_hash = len(text) > MESSAGE_CHARS or not text, redactor.text_hash(whole)
+            value.messages = [
+                NewMessage("user", shortened(text, MESSAGE_CHARS), cut, 0, text_hash, text_hash)
+            ]
+        system = system_prompt_in((), [*settings, given.value])
+    else:
+        return
+    if system:
+        value.system = SystemPrompt(len(system.encode()), redactor.text_hash(system))
 
 
 def argument_sources(
@@ -83,6 +133,7 @@ def masked_sources(
             redactor.name(source.call),
             redactor.name(source.detail) if quotable else None,
             source.doubt,
+            redactor.name(source.document) if quotable else None,
         )
         for source in sources
     ]
@@ -123,7 +174,7 @@ def _masked_call(call: ToolCall, keys: tuple[str, ...], redactor: ValueRedactor)
         call,
         call_id=redactor.name(call.call_id),
         name=redactor.text(call.name),
-        input=redactor.value(call.input, arguments=True),
+        input=redactor.value(call.input, MESSAGE_CHARS),
         sources=masked_sources(call.sources, keys, redactor),
     )
 
@@ -138,7 +189,9 @@ def _masked_result(result: ToolResult, redactor: ValueRedactor) -> ToolResult:
     )
 
 
-def _trace(parsed: ParsedSpan, reply: Message) -> tuple[list[Source], list[list[Source]]]:
+def _trace(
+    parsed: ParsedSpan, reply: Message, redactor: ValueRedactor
+) -> tuple[list[Source], list[list[Source]]]:
     given = parsed.input
     if isinstance(given, ParsedHistory | ParsedValue) and _has_too_many_values(given):
         given = None
@@ -150,7 +203,8 @@ def _trace(parsed: ParsedSpan, reply: Message) -> tuple[list[Source], list[list[
     else:  # with its input unknown, no value can be said to come from nowhere
         return [], [[] for _ in reply.calls]
     request = parsed.request.snapshot if isinstance(parsed.request, ParsedValue) else None
-    return trace_turn(context, reply, request)
+    retrievals = redactor.state.retrievals
+    return trace_turn(context, reply, request, retrievals.before(parsed.raw.started_at) if retrievals else ())
 
 
 def _has_too_many_values(given: ParsedHistory | ParsedValue) -> bool:
@@ -171,7 +225,7 @@ def _tool_call(
     return ToolCall(
         redactor.name(call.id),
         redactor.name(call.name) or "",
-        redactor.value(arguments, arguments=True),
+        redactor.value(arguments, MESSAGE_CHARS),
         argument_sources(sources, arguments, keys, redactor),
         settings.effect_of(call.name),
     )
@@ -201,10 +255,15 @@ def _tool_result(
     redactor: ValueRedactor,
     settings: Settings,
 ) -> ToolResult:
+    content = read_object(result.content, redactor.parser, redactor.state, keys)
+    has_a_span = content.hash in redactor.state.sealed
+    output = redactor.value(content)
+    if not has_a_span:
+        redactor.add_documents(output, content, read_documents(content.value))
     return ToolResult(
         redactor.name(result.id),
         redactor.name(name),
-        redactor.value(read_object(result.content, redactor.parser, redactor.state, keys)),
+        output,
         masked_rejection(rejection_in(result), redactor),
         settings.effect_of(name) if name else None,
     )
@@ -224,14 +283,6 @@ def _hosted_calls(
         )
         for call in reply.hosted_calls
     ]
-
-
-def _decision(said: str, asks: list[ToolCall] | None) -> str:
-    if not asks:
-        return said
-    sentence = _FIRST_SENTENCE.match(said.strip()[:PREVIEW_CHARS])
-    calls = ", ".join(f"{ask.name}({ask.input.preview if ask.input else ''})" for ask in asks)
-    return f"{shortened(sentence[0].strip(), NAME_CHARS) if sentence else ''} → {calls}".strip()
 
 
 def _source_value(source: Source, keys: tuple[str, ...], redactor: ValueRedactor) -> str:

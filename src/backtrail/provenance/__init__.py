@@ -26,6 +26,7 @@ from backtrail.llm.messages import Message
 from backtrail.provenance.answers import trace_answer
 from backtrail.provenance.arguments import MOST_ARGUMENTS, trace_arguments
 from backtrail.provenance.context import ModelContext
+from backtrail.provenance.documents import Retrieval, cite_documents
 from backtrail.trace.paths import leaves
 from backtrail.trace.records import Source
 
@@ -33,12 +34,14 @@ _MOST_KEPT = 24
 
 
 def trace_turn(
-    history: Sequence[Message], reply: Message, request: bytes | None
+    history: Sequence[Message], reply: Message, request: bytes | None, retrievals: Sequence[Retrieval] = ()
 ) -> tuple[list[Source], list[list[Source]]]:
     """Return the sources of the answer's figures, and of each tool call's arguments."""
     context = ModelContext(history, request)
     try:
         figures = _kept(trace_answer(reply.text, context), context) if reply.text else []
+        if figures:
+            cite_documents(figures, retrievals, context)
         return figures, [_kept(trace_arguments(call.arguments, context), context) for call in reply.calls]
     except (ArithmeticError, ValueError, RecursionError):  # a number or a nesting past all bounds
         return [], [[] for _ in reply.calls]

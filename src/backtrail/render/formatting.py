@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from backtrail.processing.previews import shortened
+from backtrail.trace.shortening import shortened
 from backtrail.trace.values import encode
 
 UNKNOWN = "unknown"

@@ -3,9 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from backtrail.llm.messages import parse_embedded_json
 from backtrail.render.formatting import counted, dollars, number, quoted, seconds
-from backtrail.trace.records import BRAKES, Span, Summary, Value
+from backtrail.trace.records import BRAKES, Document, Span, Summary, Value
 
 Tone = Literal["bad", "warn", "note"]
 
@@ -32,18 +31,23 @@ class Flag(NamedTuple):
     tone: Tone
 
 
+def is_folded(span: Span) -> bool:
+    """Return whether a span is a framework's plumbing, which is hidden unless it failed."""
+    return span.kind == "other" and not (span.status == "error" or span.purpose or span.is_message)
+
+
 def folded(tree: Sequence[Span], *, everything: bool = False) -> list[OutlineLine]:
-    """Return the lines to show. A span of kind `other` is replaced by its children, unless it failed."""
+    """Return the lines to show. A span that `is_folded` is replaced by its children."""
     with_calls: set[str | None] = set()
     for span in reversed(tree):
-        if span.kind in ("tool", "model") or span.id in with_calls:
+        if span.kind in ("tool", "model") or span.purpose or span.id in with_calls:
             with_calls.add(span.parent)
     lines: list[OutlineLine] = []
     depths: dict[str | None, int] = {}
     steps = 0
     for span in tree:
         depth = depths.get(span.parent, -1)
-        if everything or span.kind != "other" or span.status == "error" or not lines:
+        if everything or not is_folded(span) or not lines:
             depth += 1
             steps += span.kind == "step"
             lines.append(
@@ -68,9 +72,9 @@ def answer(tree: Sequence[Span]) -> Value | None:
 
 def arguments(span: Span) -> list[tuple[str, str]]:
     """Return a tool call's arguments as (name, value). Input that is not an object has the name ""."""
-    if span.kind != "tool" or span.input is None:
+    if span.input is None or not (span.kind == "tool" or span.purpose or span.is_message):
         return []
-    given = parse_embedded_json(span.input.preview)
+    given = span.input.data
     if type(given) is dict:
         return [(name, quoted(value)) for name, value in given.items()]
     return [("", span.input.preview or not_kept(span.input) or "")]
@@ -87,6 +91,11 @@ def outcome(value: Value) -> str:
     """Return a reply's size and the start of its hash, which shows at a glance when replies are equal."""
     amount = size(value.size) if value.items is None else counted(value.items, "item")
     return f"{amount} #{value.hash[:4]}" if value.hash else amount
+
+
+def document_facts(document: Document) -> list[str]:
+    score = None if document.score is None else f"score {document.score:.3g}"
+    return [fact for fact in (document.id, document.source, score) if fact]
 
 
 def not_kept(value: Value) -> str | None:
@@ -108,7 +117,7 @@ def facts(line: OutlineLine) -> list[str]:
         return ["code only", *scores(span)]
     if span.kind == "step" and span.version:
         return [f"code {short_version(span.version)}", *scores(span)]
-    return scores(span)
+    return [*([span.purpose] if span.purpose else []), *scores(span)]
 
 
 def scores(span: Span) -> list[str]:

@@ -64,6 +64,7 @@ _ROWS = (
     Field("model", "list", "a model that it called", _summary("models")),
     Field("prompt", "list", "a prompt that it used", _summary("prompts"), versioned="@"),
     Field("tool", "list", "a tool that it called", _summary("tools"), backfill="tools"),
+    Field("document", "list", "the id or source of a retrieved document", _summary("documents")),
     Field("user", "text", "the user", _summary("user"), exact=True, personal=True),
     Field("session", "text", "the session", _summary("session"), option=True, exact=True, personal=True),
     Field("stop", "text", "the stop reason", _summary("stop"), option=True, choices=STOPS),

@@ -58,7 +58,11 @@ def _texts(span: Span) -> Iterator[str | None]:
         *(ask.input for ask in span.asks or ()),
         *(reply.output for reply in span.replies or ()),
     )
-    yield from (value.preview for value in values if value)
+    for value in filter(None, values):
+        yield value.preview
+        yield from (message.text for message in value.messages or ())
+        for document in value.documents or ():
+            yield from (document.id, document.source, document.text)
     yield from (f"{key} {note}" for key, note in (span.notes or {}).items())
     if span.rejection:
         yield from (span.rejection.kind, span.rejection.reason)

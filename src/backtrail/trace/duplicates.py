@@ -11,7 +11,7 @@ _COUNTED = (*_USAGE, "asks", "replies", "hosted_calls", "sources", "rejection", 
 _SHARED = (
     *_COUNTED,
     *("model", "requested_model", "response_id", "call_id", "prompt", "prompt_version", "context_window"),
-    *("input", "output", "request", "error", "retry_reasons", "hash_key"),
+    *("input", "output", "request", "error", "retry_reasons", "hash_key", "purpose"),
 )
 # The SDK's own report is the one that a replay can use; a log record has no times.
 _RANKS = {"decorator": 0, "reported": 0, "wrap": 1, "log": 3}
@@ -117,7 +117,7 @@ def _encloses(outer: Span, inner: Span) -> bool:
         return False
     ends_inside = (inner.started_at - outer.started_at).total_seconds() + part <= whole
     # Without usage, as in many streams, the reply tells. A stream's two spans may end in either order.
-    same_reply = bool(outer.output and inner.output and outer.output.preview == inner.output.preview != "")
+    same_reply = any(_reply(outer)) and _reply(outer) == _reply(inner)
     is_wrapped = inner.instrumentation != outer.instrumentation
     if outer.tokens_in is None or inner.tokens_in is None:
         return same_reply or (
@@ -125,6 +125,11 @@ def _encloses(outer: Span, inner: Span) -> bool:
         )
     same_usage = (outer.tokens_in, outer.tokens_out) == (inner.tokens_in, inner.tokens_out)
     return same_usage and (ends_inside or (same_reply and is_wrapped))
+
+
+def _reply(turn: Span) -> tuple[str, list[tuple[str, str | None]]]:
+    calls = [(ask.name, ask.input and ask.input.hash) for ask in turn.asks or ()]
+    return turn.output.preview if turn.output else "", calls
 
 
 def _is_repeat(earlier: Span, later: Span) -> bool:
@@ -202,7 +207,7 @@ def _known_usage(span: Span) -> int:
 
 
 def _demote(span: Span, why: str) -> None:
-    span.kind, span.retries = "other", 0
+    span.kind, span.retries, span.purpose = "other", 0, None
     for field in _COUNTED:
         setattr(span, field, None)
     adjust(span, why)

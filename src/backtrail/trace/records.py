@@ -3,11 +3,12 @@
 from datetime import datetime
 from typing import Any, Literal, final
 
-from msgspec import Struct, field
+from msgspec import Struct, field, json
 
 Kind = Literal["run", "step", "tool", "model", "other"]
 Status = Literal["ok", "error", "rejected", "cancelled", "paused", "open"]
 FinishReason = Literal["length", "refusal"]  # why a model's reply is not a complete answer
+Purpose = Literal["retriever", "reranker", "guardrail"]
 Effect = Literal["read", "write", "irreversible"]
 Trigger = Literal["user", "event", "schedule"]
 Brake = Literal["turns", "budget", "timeout", "loop"]
@@ -33,18 +34,70 @@ Instrumentation = Literal["decorator", "wrap", "reported", "otel", "log", "trans
 BRAKES: tuple[Brake, ...] = ("turns", "budget", "timeout", "loop")
 WRITES: tuple[Effect, ...] = ("write", "irreversible")
 PREVIEW_CHARS = 500
+MESSAGE_CHARS = 8000  # of what a user said, what the agent answered, and a tool's arguments
+
+
+@final
+class NewMessage(Struct, gc=False):
+    """A message that a model call was the first to be sent."""
+
+    role: Literal["user", "agent"]  # the agent's are those that its code added to the history
+    text: str
+    cut: bool = False
+    position: int = 0  # in the history
+    id: str = ""  # the same in each call that is sent this message
+    hash: str | None = None  # of the whole text, if it was cut
+
+
+@final
+class SystemPrompt(Struct, gc=False):
+    size: int
+    hash: str
+
+
+@final
+class Document(Struct, gc=False):
+    """A document that a retriever or a reranker returned."""
+
+    id: str | None
+    source: str | None
+    score: float | None
+    text: str
+    cut: bool = False
+    size: int = 0
+    hash: str | None = None  # of the whole text
+
+    @property
+    def label(self) -> str | None:
+        return self.id or self.source
 
 
 @final
 class Value(Struct, gc=False):
     """Describes an input or output. The whole value is in the vault."""
 
-    preview: str  # masked. A string's own text, else JSON; a tool's arguments are always a whole JSON object
+    preview: str  # masked. A string's own text, else valid JSON. An ellipsis stands where it was shortened
     size: int  # bytes of the whole canonical value
     hash: str | None  # the handle into the vault; None only where the SDK gave the value up
     items: int | None = None
     stand_in: bool = False  # some part had no JSON form, and is shown by a placeholder
     not_kept: Literal["size", "confidential", "pressure", "masking", "source"] | None = None
+    cut: bool | None = None  # the preview leaves something out. None in format 1, until a tree is built
+    text_hash: str | None = None  # of a model's whole text, if it was cut
+    messages: list[NewMessage] | None = None  # of a model's input
+    system: SystemPrompt | None = None
+    documents: list[Document] | None = None
+
+    @property
+    def data(self) -> Any:
+        """The preview as an object or a list, or None if it is text."""
+        try:
+            return json.decode(self.preview) if self.preview.lstrip()[:1] in ("{", "[") else None
+        except (ValueError, RecursionError):
+            return None
+
+    def without_text(self) -> "Value":
+        return Value("", self.size, self.hash, self.items, self.stand_in, self.not_kept, cut=True)
 
 
 @final
@@ -75,6 +128,7 @@ class Source(Struct, gc=False):
     call: str | None = None  # that call's `call_id`, or its span's id
     detail: str | None = None  # how it was derived, or what it is at odds with
     doubt: Doubt | None = None
+    document: str | None = None  # the label of the retrieved document that held it
 
 
 class ToolCall(Struct):
@@ -162,6 +216,7 @@ class SpanFields(Struct, kw_only=True, gc=False):
     context_window: int | None = None
     finish_reason: FinishReason | None = None
     hosted_calls: list[HostedCall] | None = None
+    purpose: Purpose | None = None
 
     @property
     def is_from_sdk(self) -> bool:
@@ -172,6 +227,11 @@ class SpanFields(Struct, kw_only=True, gc=False):
     def is_implicit_step(self) -> bool:
         """Whether the tree made this step to hold one turn, in a run that declares no steps."""
         return self.kind == "step" and self.instrumentation == "derived"
+
+    @property
+    def is_message(self) -> bool:
+        """Whether it is a message at the end of a transcript, which no model call followed."""
+        return self.kind == "other" and self.instrumentation == "transcript"
 
     @property
     def is_unanswered(self) -> bool:
@@ -230,6 +290,7 @@ class Summary(Struct, kw_only=True):
     lost: int = 0
     tools: list[str] = []  # the names of the tools that it called
     scores: dict[str, float] = {}  # the latest value of each
+    documents: list[str] = []  # the ids and sources of what it retrieved
 
 
 class Feedback(Struct, kw_only=True):

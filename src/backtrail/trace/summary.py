@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from backtrail.trace.records import WRITES, RunInfo, Span, Stop, Summary
+from backtrail.trace.shortening import shorter_preview
 
 SERVICE_TAG = "service.name"
 QUESTION_CHARS = 200
-MAX_LISTED = 500  # tools, and scores, in one summary
+MAX_LISTED = 500  # tools, scores or documents in one summary
 _NOT_IN_A_WORD = re.compile(r"[^\w.-]+")
 _REQUEST = re.compile(r"(?:HTTP )?(?:GET|POST|PUT|PATCH|DELETE|HTTP|WEBSOCKET)(?: (/\S*))?")
 _ROUTE_PARAMETER = re.compile(r"/(?:[{<:][^/]*|\d+(?![^/]))")
@@ -62,12 +63,13 @@ def summarise(tree: Sequence[Span], stored_at: datetime, *, silent: bool = False
         failed=has_failed(stop, False),
         turns=len(turns),
         tags=info.tags,
-        question=asked.preview[:QUESTION_CHARS] if asked else None,
+        question=shorter_preview(asked, QUESTION_CHARS) if asked else None,
         parent=info.parent,
         replay_of=info.replay_of,
         lost=info.lost,
         tools=sorted({span.name for span in tree if span.kind == "tool"})[:MAX_LISTED],
         scores=_scores(tree),
+        documents=_documents(tree),
     )
     _count(summary, tree)
     _add_usage(summary, turns, root)
@@ -93,6 +95,11 @@ def _scores(tree: Sequence[Span]) -> dict[str, float]:
     scored = sorted((span for span in tree if span.scores), key=end)
     latest = {name: score.value for span in scored for name, score in (span.scores or {}).items()}
     return {name: latest[name] for name in sorted(latest)[:MAX_LISTED] if math.isfinite(latest[name])}
+
+
+def _documents(tree: Sequence[Span]) -> list[str]:
+    found = (each for span in tree if span.output for each in span.output.documents or ())
+    return sorted({name for each in found for name in (each.id, each.source) if name})[:MAX_LISTED]
 
 
 def _prompt(span: Span) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec import structs
 
 from backtrail.trace.duplicates import merge_duplicates
+from backtrail.trace.format1_previews import upgrade_previews
 from backtrail.trace.framework_errors import brake_in
 from backtrail.trace.records import RunInfo, Span
 from backtrail.trace.repair import adjust, derived_id, extent, rooted, walk
@@ -20,6 +21,8 @@ def build_tree(spans: Sequence[Span]) -> list[Span]:
         return []
     timeline, ordered = rooted(spans)
     root = timeline[0]
+    for span in timeline:
+        upgrade_previews(span)
     merge_duplicates(timeline, ordered)
     _gather_info(ordered)
     owners = _owners(ordered)

@@ -8,6 +8,7 @@ from backtrail.trace.framework_errors import refusal_of
 from backtrail.trace.pairing import Key, pair_up
 from backtrail.trace.records import Span, ToolCall, ToolResult, Value
 from backtrail.trace.repair import derived_id
+from backtrail.trace.values import as_dict
 
 HANDOFF_PREFIX = "transfer_to_"
 BARE_ARGUMENT = "input"  # names an argument that a framework recorded without its name
@@ -129,9 +130,7 @@ def _complete(tool: Span, request: _RequestedCall) -> None:
     tool.turn = request.turn.turn
     tool.call_id = ask.call_id or tool.call_id
     tool.sources = ask.sources or tool.sources
-    if not tool.input or (
-        tool.instrumentation == "otel" and tool.input.preview.startswith(f'{{"{BARE_ARGUMENT}"')
-    ):
+    if not tool.input or (tool.instrumentation == "otel" and BARE_ARGUMENT in as_dict(tool.input.data)):
         tool.input = ask.input or tool.input
     tool.effect = tool.effect or ask.effect
     if reply and tool.instrumentation in ("otel", "derived"):

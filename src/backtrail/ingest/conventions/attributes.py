@@ -3,6 +3,7 @@
 Every convention may state these facts about a span, and any others for its own use:
 
     kind                                    run, step, tool, model or other
+    purpose                                 retriever, reranker or guardrail
     input, output                           of any span; JSON may still be in a string
     tool, call_id, schema                   of a tool call; the JSON Schema of its arguments
     messages, reply, system, tools          of a model call
@@ -17,9 +18,10 @@ Every convention may state these facts about a span, and any others for its own 
 """
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from backtrail.ingest.span_data import OtelSpanData
+from backtrail.trace.records import Purpose
 
 SpanAttributes = dict[str, Any]
 
@@ -52,6 +54,12 @@ def listed(item: Mapping[str, Any], prefix: str) -> list[dict[str, Any]]:
     start = len(prefix)
     family = {key[start:]: value for key, value in item.items() if key.startswith(prefix)}
     return list(indexed(family).values()) if family else []
+
+
+def note_purpose(facts: SpanAttributes, kind: Any) -> None:
+    """Record that a span is a retriever, a reranker or a guardrail, if that is its kind."""
+    if (purpose := str(kind).lower()) in get_args(Purpose):
+        facts.setdefault("purpose", purpose)
 
 
 def present(**fields: Any) -> dict[str, Any]:

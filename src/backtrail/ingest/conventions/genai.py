@@ -9,9 +9,11 @@ _KINDS = {
     **dict.fromkeys(("chat", "text_completion", "generate_content", "call_llm"), "model"),
     **dict.fromkeys(("invoke_agent", "invoke_workflow"), "run"),
     **dict.fromkeys(("embeddings", "retrieval", "rerank", "create_agent", "agent_handoff"), "other"),
+    "apply_guardrail": "other",
     "execute_tool": "tool",
     "agent_step": "step",
 }
+_PURPOSES = {"retrieval": "retriever", "rerank": "reranker", "apply_guardrail": "guardrail"}
 _SIGNS_OF_A_CALL = ("tokens_in", "tokens_out", "messages", "reply", "response_id", "provider", "api")
 _MERGED_CALLS = "(merged tools)"  # Google ADK's summary of parallel calls that have spans of their own
 
@@ -19,6 +21,8 @@ _MERGED_CALLS = "(merged tools)"  # Google ADK's summary of parallel calls that 
 def _refine(facts: SpanAttributes, span: OtelSpanData) -> None:
     if "kind" not in facts:
         facts["kind"] = _KINDS.get(text(facts.get("operation")) or "") or _kind_by_content(facts)
+    if purpose := _PURPOSES.get(text(facts.get("operation")) or ""):
+        facts.setdefault("purpose", purpose)
     if facts.get("tool") == _MERGED_CALLS:
         facts["kind"] = "other"
     if facts["kind"] == "tool":
@@ -93,8 +97,20 @@ CONVENTION = Convention(
         "prompt_version": ["gen_ai.prompt.version"],
         "tool": ["gen_ai.tool.name"],
         "call_id": ["gen_ai.tool.call.id"],
-        "input": ["gen_ai.tool.call.arguments", "gen_ai.tool.args", "gen_ai.tool.input", "tool_arguments"],
-        "output": ["gen_ai.tool.call.result", "gen_ai.tool.output", "tool_response", "final_result"],
+        "input": [
+            "gen_ai.tool.call.arguments",
+            "gen_ai.tool.args",
+            "gen_ai.tool.input",
+            "tool_arguments",
+            "gen_ai.retrieval.query.text",
+        ],
+        "output": [
+            "gen_ai.tool.call.result",
+            "gen_ai.tool.output",
+            "tool_response",
+            "final_result",
+            "gen_ai.retrieval.documents",
+        ],
         "agent": ["gen_ai.agent.name", "agent_name"],
         "conversation": ["gen_ai.conversation.id"],
         "all_messages": ["pydantic_ai.all_messages", "all_messages_events"],

@@ -1,6 +1,6 @@
 """Reads the attributes of Langfuse's SDKs. Its export files are converted to the same attributes."""
 
-from backtrail.ingest.conventions.attributes import Convention, SpanAttributes, present, text
+from backtrail.ingest.conventions.attributes import Convention, SpanAttributes, note_purpose, present, text
 from backtrail.ingest.conventions.vercel import kind_of_operation
 from backtrail.ingest.span_data import OtelSpanData
 from backtrail.llm.messages import parse_embedded_json
@@ -12,6 +12,7 @@ _KINDS = {"generation": "model", "tool": "tool", "agent": "run"}
 
 def _refine(facts: SpanAttributes, span: OtelSpanData) -> None:
     kind = _KINDS.get((text(facts["langfuse.type"]) or "").lower())
+    note_purpose(facts, facts["langfuse.type"])
     if span.name.startswith("ai."):
         kind = kind_of_operation(span.name)  # Langfuse calls the AI SDK's whole loop a generation too
     found = present(

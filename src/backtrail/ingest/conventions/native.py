@@ -4,14 +4,14 @@ from typing import get_args
 
 from backtrail.ingest.conventions.attributes import Convention, SpanAttributes, text
 from backtrail.ingest.span_data import OtelSpanData
-from backtrail.trace.records import Brake, Effect, Kind, Trigger
+from backtrail.trace.records import Brake, Effect, Kind, Purpose, Trigger
 
 EXPORTED = "backtrail.span"  # a whole masked span, as `export` writes it
 
 _FACTS = {
     **{name: name for name in ("kind", "agent", "trigger", "user", "session", "env", "version")},
     **{name: name for name in ("effect", "brake", "retries", "cost", "input", "output", "prompt")},
-    **{name: name for name in ("rejection", "idempotency_key", "confidential")},
+    **{name: name for name in ("rejection", "idempotency_key", "confidential", "purpose")},
     "rejection.kind": "rejection",
     "rejection.reason": "rejection_reason",
     "prompt.name": "prompt",
@@ -19,7 +19,7 @@ _FACTS = {
     "tool.version": "version",
     "step.version": "version",
 }
-_CHOICES = {"kind": Kind, "trigger": Trigger, "effect": Effect, "brake": Brake}
+_CHOICES = {"kind": Kind, "trigger": Trigger, "effect": Effect, "brake": Brake, "purpose": Purpose}
 
 
 def _refine(facts: SpanAttributes, span: OtelSpanData) -> None:

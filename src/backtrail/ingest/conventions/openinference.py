@@ -4,7 +4,15 @@ import re
 from typing import Any
 
 from backtrail.ingest.conventions import langgraph
-from backtrail.ingest.conventions.attributes import Convention, SpanAttributes, indexed, listed, present, text
+from backtrail.ingest.conventions.attributes import (
+    Convention,
+    SpanAttributes,
+    indexed,
+    listed,
+    note_purpose,
+    present,
+    text,
+)
 from backtrail.ingest.span_data import OtelSpanData
 from backtrail.llm.messages import is_history, parse_embedded_json
 from backtrail.trace.turns import HANDOFF_PREFIX
@@ -22,6 +30,9 @@ def _refine(facts: SpanAttributes, span: OtelSpanData) -> None:
     for side in ("input", "output"):
         if facts.get(side) == _HIDDEN:
             del facts[side]
+    note_purpose(facts, facts["openinference.kind"])
+    if "purpose" in facts:
+        _retrieval(facts)
     if facts["kind"] == "model":
         _model_call(facts)
         # LlamaIndex marks every method of a model's class, such as `OpenAI._prepare_chat_with_tools`.
@@ -58,6 +69,25 @@ def _model_call(facts: SpanAttributes) -> None:
     )
     for fact, value in found.items():
         facts.setdefault(fact, value)
+
+
+def _retrieval(facts: SpanAttributes) -> None:
+    """Take the documents from their own attributes, since `output.value` may only describe them in prose."""
+    if found := _documents(facts.get("openinference.documents")):
+        facts["output"] = found
+    query, candidates = facts.get("openinference.query"), _documents(facts.get("openinference.candidates"))
+    if query or candidates:
+        facts["input"] = present(query=query or facts.get("input"), documents=candidates)
+
+
+def _documents(family: dict[str, Any] | None) -> list[dict[str, Any]]:
+    return [
+        {
+            name.removeprefix("document."): parse_embedded_json(part) if name.endswith("metadata") else part
+            for name, part in document.items()
+        }
+        for document in indexed(family).values()
+    ]
 
 
 def _raw_messages(request: Any) -> Any:
@@ -123,6 +153,7 @@ CONVENTION = Convention(
         "openinference.parameters": ["llm.invocation_parameters"],
         "openinference.metadata": ["metadata"],
         "openinference.node": ["graph.node.id"],
+        "openinference.query": ["reranker.query"],
         "input": ["input.value"],
         "output": ["output.value"],
         "model": ["llm.model_name", "llm.response.model_name"],
@@ -149,11 +180,14 @@ CONVENTION = Convention(
     families={
         "llm.input_messages.": "openinference.sent",
         "llm.output_messages.": "openinference.answers",
+        "retrieval.documents.": "openinference.documents",
+        "reranker.output_documents.": "openinference.documents",
+        "reranker.input_documents.": "openinference.candidates",
         "llm.tools.": "openinference.tools",
     },
     ignored=(
         *("llm.token_count.", "llm.cost.", "llm.prompt_template.", "llm.prompts", "input.", "output."),
-        *("tool.", "graph.", "retrieval.", "embedding.embeddings", "reranker.input", "reranker.output"),
+        *("tool.", "graph.", "embedding.embeddings"),
     ),
     markers=("openinference.kind",),
     refine=_refine,

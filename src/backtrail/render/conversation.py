@@ -1,0 +1,155 @@
+"""Reads a run's tree as a conversation: the messages of the user and the agent, and the tools between."""
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from backtrail.trace.paths import leaves
+from backtrail.trace.records import NewMessage, Span, Value
+from backtrail.trace.shortening import CUT
+
+_EMPTY = ("", "{}", "null")
+
+
+class ConversationLine(Struct):
+    run: str
+    span: str
+    role: Literal["user", "agent", "tool"]
+    text: str  # of a tool, its reply
+    cut: bool  # the text, or a tool's arguments, are not all here
+    part: str = "output"  # the part of the span that holds the whole text
+    tool: str | None = None
+    arguments: Any = None
+
+
+def conversation_of(
+    tree: Sequence[Span], earlier: Collection[str] = (), *, is_inner: bool = False
+) -> list[ConversationLine]:
+    """Return a run's lines. `earlier` is what the user said in the session's earlier runs.
+
+    `is_inner` marks a run that another one started. No user takes part in it, so only its tools count.
+    """
+    if not tree:
+        return []
+    root = tree[0]
+    lines = list(_spoken(tree, earlier))
+    if is_inner:
+        return [line for line in lines if line.role == "tool"]
+    # A transcript's root only repeats its first and last messages.
+    if root.instrumentation != "transcript":
+        lines = _with_result(root, _with_question(root, lines))
+    return lines
+
+
+def last_said(tree: Sequence[Span]) -> ConversationLine | None:
+    """Return the run's last message, unless it is the one that started the run."""
+    spoken = [line for line in conversation_of(tree) if line.role != "tool"]
+    return spoken[-1] if spoken and (len(spoken) > 1 or spoken[0].role == "agent") else None
+
+
+def _spoken(tree: Sequence[Span], earlier: Collection[str]) -> Iterator[ConversationLine]:
+    within_tools: set[str | None] = set()  # there, a model talks to the agent's code and not to the user
+    shown: set[str] = set()  # the ids of messages, and the agent's words
+    for span in tree:
+        is_call = span.kind == "tool" or span.purpose is not None
+        if is_call or span.parent in within_tools:
+            within_tools.add(span.id)
+        if is_call:
+            yield _tool_line(span)
+        elif span.is_message and span.input and span.name != "system":
+            yield _line(span, "user" if span.name == "user" else "tool", span.input, "input")
+        elif span.kind == "model" and span.id not in within_tools:
+            yield from _new_messages(span, shown, () if shown else earlier)
+            if span.output and (span.output.preview or (span.output.cut and not span.asks)):
+                shown.add(span.output.preview)
+                yield _line(span, "agent", span.output, "output")
+
+
+def _new_messages(turn: Span, shown: set[str], earlier: Collection[str]) -> Iterator[ConversationLine]:
+    messages: list[NewMessage] = (turn.input and turn.input.messages) or []
+    for message in messages:
+        # A message that an earlier run left unanswered comes again, before the new one.
+        is_resent = message is not messages[-1] and message.text in earlier
+        if not (is_resent or message.id in shown or (message.role == "agent" and message.text in shown)):
+            part = "input" if message.position < 0 else f"message.{message.position}"
+            yield ConversationLine(turn.run, turn.id, message.role, message.text, message.cut, part)
+        shown.add(message.id)
+
+
+def _line(span: Span, role: Literal["user", "agent", "tool"], value: Value, part: str) -> ConversationLine:
+    return ConversationLine(span.run, span.id, role, value.preview, bool(value.cut), part)
+
+
+def _tool_line(span: Span) -> ConversationLine:
+    given, reply = span.input, span.output
+    problem = (
+        span.rejection.reason if span.rejection else span.error and f"{span.error.type}: {span.error.message}"
+    )
+    text = reply.preview if reply else problem or ""
+    cut = any(value and value.cut for value in (given, reply)) or (not reply and text.endswith(CUT))
+    arguments = given and (given.preview if given.data is None else given.data)
+    return ConversationLine(span.run, span.id, "tool", text, cut, "output", span.name, arguments)
+
+
+def _texts_in(value: Value) -> list[str]:
+    """Return the strings in a value, the longest first."""
+    data = value.data
+    texts = [value.preview] if data is None else [part for _, part in leaves(data) if type(part) is str]
+    return sorted(filter(None, map(str.strip, texts)), key=len, reverse=True)
+
+
+def _with_question(root: Span, lines: list[ConversationLine]) -> list[ConversationLine]:
+    """Start with the run's input, unless a model was sent it as it is. A prompt that wraps it gives way."""
+    if root.input is None or (root.input.preview in _EMPTY and not root.input.cut):
+        return lines
+    heard = [line for line in lines if line.role == "user"]
+    texts = _texts_in(root.input)
+    question = next((text for text in texts if _is_sentence(text) or len(texts) == 1), None)
+    opening = _words(root, "user", root.input, "input", question)
+    if not heard:
+        return [opening, *lines]
+    together = "".join(line.text for line in heard if line.span == heard[0].span)
+    if any(_is_same(text, words) for text in texts for words in (together, *(line.text for line in heard))):
+        # The user spoke before any retrieval, though the model heard it later.
+        return (
+            [heard[0], *(line for line in lines if line is not heard[0])]
+            if lines[0].role == "tool"
+            else lines
+        )
+    if not (question and _is_sentence(question)):  # an id, perhaps
+        return lines
+    start = question.removesuffix(CUT)
+    prompts = [line for line in heard if line.part == heard[0].part and start in line.text]
+    return [opening, *(line for line in lines if line not in prompts)]
+
+
+def _is_sentence(text: str) -> bool:
+    return " " in text or not text.isascii()
+
+
+def _with_result(root: Span, lines: list[ConversationLine]) -> list[ConversationLine]:
+    """End with the run's output, unless the model had said just that."""
+    if root.output is None or root.output.preview in _EMPTY:
+        return lines
+    data = root.output.data
+    is_stream = type(data) is list and all(type(chunk) is str for chunk in data)
+    texts = [root.output.preview, *(["".join(data)] if is_stream else _texts_in(root.output))]
+    said = [line.text for line in lines if line.role == "agent"]
+    if any(_is_same(text, words) for text in texts for words in said):
+        return lines
+    return [*lines, _words(root, "agent", root.output, "output", texts[1] if is_stream else None)]
+
+
+def _is_same(one: str, other: str) -> bool:
+    """Compare two texts without their spacing, as far as neither was cut."""
+    one, other = sorted(("".join(text.split()) for text in (one, other)), key=len)
+    return one == other or (len(one) > 1 and one.endswith(CUT) and other.startswith(one.removesuffix(CUT)))
+
+
+def _words(
+    root: Span, role: Literal["user", "agent"], value: Value, part: str, text: str | None
+) -> ConversationLine:
+    text = text or value.preview
+    cut = bool(value.cut) and (not text or CUT in text)
+    return ConversationLine(root.run, root.id, role, text, cut, part)
