@@ -15,7 +15,7 @@ import backtrail
 from backtrail.api.runs import runs
 from backtrail.api.vault import whole_values
 from backtrail.privacy.masker import Masker
-from backtrail.processing.previews import arguments_preview
+from backtrail.processing.previews import preview_of
 from backtrail.trace.values import encode
 
 
@@ -119,7 +119,7 @@ def test_a_20_mb_reply_has_its_size_and_hash_and_is_not_kept(recorded, data_dir)
 
 @given(st.dictionaries(st.text("abc_", min_size=1, max_size=8), st.text() | st.just('"x' * 900), max_size=12))
 def test_a_tools_preview_shows_every_argument(arguments):
-    preview = arguments_preview(encode(arguments))
+    preview, _ = preview_of(encode(arguments), 500)
     shown = json.loads(preview)
     assert len(preview) <= 500
     assert list(shown) == list(arguments)
@@ -137,7 +137,8 @@ def test_a_models_previews_are_what_is_new_and_what_it_decided(recorded):
         ]
         ask(messages=history, reply="It is here. Anything else?")
     first, second = (span for span in recorded().spans if span.kind == "model")
-    assert (first.input.preview, first.output.preview) == ("Where is it?", 'Let me look. → echo({"value":1})')
+    assert (first.input.preview, first.output.preview) == ("Where is it?", "Let me look. …")
+    assert (first.output.cut, first.asks[0].input.data) == (True, {"value": 1})
     assert (second.input.preview, second.input.items) == ("here", 4)
     assert second.output.preview == "It is here. Anything else?"
 

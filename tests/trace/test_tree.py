@@ -23,7 +23,7 @@ def root(**fields):
 
 
 def value(text):
-    return Value(text, len(text), text)
+    return Value(text, len(text), text, cut=False)
 
 
 def figures(*spans, **options):

@@ -21,6 +21,7 @@ from backtrail.processing.values import UNMASKABLE, TextMasker
 from backtrail.store.codec import compress
 from backtrail.trace.raw import RawSpan
 from backtrail.trace.records import PREVIEW_CHARS, WRITES, Span, SpanFields, Value
+from backtrail.trace.shortening import shorter_preview
 from backtrail.trace.times import now, to_us
 from backtrail.trace.turns import hosted_spans
 from backtrail.trace.values import decode, encode, printable
@@ -206,7 +207,7 @@ def _pseudonyms(text: str | None) -> list[str]:
 
 
 def _preview(value: Value | None) -> str | None:
-    return value.preview if value else None
+    return shorter_preview(value, PREVIEW_CHARS) if value else None
 
 
 def _result(span: Span) -> str | None:

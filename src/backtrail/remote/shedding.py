@@ -31,7 +31,7 @@ def shed(batch: Batch, fill: float) -> tuple[Batch, Counter[str]]:
 def _lighter(span: Span, previews: bool) -> Span:
     def cut(value: Value | None) -> Value | None:
         return value and replace(
-            value, preview=value.preview if previews else "", not_kept=value.not_kept or "pressure"
+            value if previews else value.without_text(), not_kept=value.not_kept or "pressure"
         )
 
     return replace(

@@ -5,17 +5,19 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from backtrail.trace.format1_previews import words_of
 from backtrail.trace.paths import leaves
 from backtrail.trace.records import NewMessage, Span, Value
 from backtrail.trace.shortening import CUT
 
+Role = Literal["user", "agent", "tool"]
 _EMPTY = ("", "{}", "null")
 
 
 class ConversationLine(Struct):
     run: str
     span: str
-    role: Literal["user", "agent", "tool"]
+    role: Role
     text: str  # of a tool, its reply
     cut: bool  # the text, or a tool's arguments, are not all here
     part: str = "output"  # the part of the span that holds the whole text
@@ -58,12 +60,13 @@ def _spoken(tree: Sequence[Span], earlier: Collection[str]) -> Iterator[Conversa
         if is_call:
             yield _tool_line(span)
         elif span.is_message and span.input and span.name != "system":
-            yield _line(span, "user" if span.name == "user" else "tool", span.input, "input")
+            yield _words(span, "user" if span.name == "user" else "tool", span.input, "input", None)
         elif span.kind == "model" and span.id not in within_tools:
             yield from _new_messages(span, shown, () if shown else earlier)
-            if span.output and (span.output.preview or (span.output.cut and not span.asks)):
-                shown.add(span.output.preview)
-                yield _line(span, "agent", span.output, "output")
+            words = words_of(span)
+            if span.output and (words or (span.output.cut and not span.asks)):
+                shown.add(words)
+                yield ConversationLine(span.run, span.id, "agent", words, bool(span.output.cut))
 
 
 def _new_messages(turn: Span, shown: set[str], earlier: Collection[str]) -> Iterator[ConversationLine]:
@@ -77,25 +80,21 @@ def _new_messages(turn: Span, shown: set[str], earlier: Collection[str]) -> Iter
         shown.add(message.id)
 
 
-def _line(span: Span, role: Literal["user", "agent", "tool"], value: Value, part: str) -> ConversationLine:
-    return ConversationLine(span.run, span.id, role, value.preview, bool(value.cut), part)
-
-
 def _tool_line(span: Span) -> ConversationLine:
     given, reply = span.input, span.output
     problem = (
         span.rejection.reason if span.rejection else span.error and f"{span.error.type}: {span.error.message}"
     )
-    text = reply.preview if reply else problem or ""
+    text = reply.text if reply else problem or ""
     cut = any(value and value.cut for value in (given, reply)) or (not reply and text.endswith(CUT))
-    arguments = given and (given.preview if given.data is None else given.data)
+    arguments = given and (given.text if given.data is None else given.data)
     return ConversationLine(span.run, span.id, "tool", text, cut, "output", span.name, arguments)
 
 
 def _texts_in(value: Value) -> list[str]:
     """Return the strings in a value, the longest first."""
     data = value.data
-    texts = [value.preview] if data is None else [part for _, part in leaves(data) if type(part) is str]
+    texts = [value.text] if data is None else [part for _, part in leaves(data) if type(part) is str]
     return sorted(filter(None, map(str.strip, texts)), key=len, reverse=True)
 
 
@@ -134,7 +133,7 @@ def _with_result(root: Span, lines: list[ConversationLine]) -> list[Conversation
         return lines
     data = root.output.data
     is_stream = type(data) is list and all(type(chunk) is str for chunk in data)
-    texts = [root.output.preview, *(["".join(data)] if is_stream else _texts_in(root.output))]
+    texts = [root.output.text, *(["".join(data)] if is_stream else _texts_in(root.output))]
     said = [line.text for line in lines if line.role == "agent"]
     if any(_is_same(text, words) for text in texts for words in said):
         return lines
@@ -147,9 +146,7 @@ def _is_same(one: str, other: str) -> bool:
     return one == other or (len(one) > 1 and one.endswith(CUT) and other.startswith(one.removesuffix(CUT)))
 
 
-def _words(
-    root: Span, role: Literal["user", "agent"], value: Value, part: str, text: str | None
-) -> ConversationLine:
-    text = text or value.preview
+def _words(span: Span, role: Role, value: Value, part: str, text: str | None) -> ConversationLine:
+    text = text or value.text
     cut = bool(value.cut) and (not text or CUT in text)
-    return ConversationLine(root.run, root.id, role, text, cut, part)
+    return ConversationLine(span.run, span.id, role, text, cut, part)

@@ -77,7 +77,7 @@ def arguments(span: Span) -> list[tuple[str, str]]:
     given = span.input.data
     if type(given) is dict:
         return [(name, quoted(value)) for name, value in given.items()]
-    return [("", span.input.preview or not_kept(span.input) or "")]
+    return [("", span.input.text or not_kept(span.input) or "")]
 
 
 def size(count: float) -> str:

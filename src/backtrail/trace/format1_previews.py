@@ -3,45 +3,36 @@
 It also stored a model call's words and tool calls as one text, and its new messages as another.
 """
 
-import re
-from contextlib import suppress
-
 from msgspec import structs
 
 from backtrail.trace.records import PREVIEW_CHARS, NewMessage, Span, Value
 from backtrail.trace.shortening import CUT
 from backtrail.trace.values import encode
 
-_RECORDS = re.compile(r'[\[\s]*\{\s*"')
-_HALF_AN_ESCAPE = re.compile(r"(?<!\\)((?:\\\\)*)\\(?:u[0-9a-f]{0,3})?$")
 _MESSAGE_FIELDS = ("messages", "input", "contents", "prompt", "history")
 
 
 def upgrade_previews(span: Span) -> None:
-    """Give the values of a span in format 1 today's form. Pass a copy, since the span is changed."""
-    if not any(value and value.cut is None for value in (span.input, span.output, span.request)):
+    """Add to a span in format 1 what its values lack. Pass a copy, since the span is changed."""
+    if not any(value and value.cut is None for value in (span.input, span.output)):
         return
     span.request = _marked(span.request)
     span.input = _model_input(span) if span.kind == "model" else _marked(span.input)
-    span.output = _words_beside_calls(span) if span.asks else _marked(span.output, span.kind == "model")
+    span.output = _marked(span.output, span.kind == "model")
+    if span.asks and span.output:  # only the first sentence was stored, and nothing says if there were more
+        span.output = structs.replace(span.output, cut=bool(words_of(span)))
     span.asks = span.asks and [structs.replace(ask, input=_marked(ask.input)) for ask in span.asks]
     span.replies = span.replies and [
         structs.replace(reply, output=_marked(reply.output)) for reply in span.replies
     ]
 
 
-def completed(cut: str) -> str:
-    """Mark a cut text. The start of a JSON object becomes valid JSON."""
-    if _RECORDS.match(cut):
-        from pydantic_core import from_json
-
-        # A number may have lost digits, so it goes, as does half an escape.
-        start = _HALF_AN_ESCAPE.sub(r"\1", cut.rstrip("0123456789.-"))
-        in_string = len(re.findall('"', re.sub(r"\\.", "", start))) % 2
-        with suppress(ValueError):
-            data = from_json(start + CUT * in_string, allow_partial="trailing-strings")
-            return encode([*data, CUT] if type(data) is list else data | {CUT: CUT}).decode()
-    return cut + CUT
+def words_of(turn: Span) -> str:
+    """Return what a model said, without the tool calls that format 1 lists after it."""
+    if not (turn.output and turn.asks):
+        return turn.output.text if turn.output else ""
+    words, calls, _ = turn.output.preview.partition(f"→ {turn.asks[0].name}(")
+    return f"{words.strip().removesuffix(CUT)} {CUT}" if calls and words else words
 
 
 def _marked(value: Value | None, is_extract: bool = False) -> Value | None:
@@ -52,18 +43,9 @@ def _marked(value: Value | None, is_extract: bool = False) -> Value | None:
     if value.data is not None:  # arguments were shortened field by field
         return structs.replace(value, cut=value.size > PREVIEW_CHARS and f'{CUT}"' in preview)
     if len(preview) >= PREVIEW_CHARS and value.size != len(encode(preview)):
-        return structs.replace(value, preview=completed(preview), cut=True)
+        return structs.replace(value, cut=True)
     is_blank = not preview and (bool(value.not_kept) or (not is_extract and value.size > len('""')))
     return structs.replace(value, cut=is_blank)
-
-
-def _words_beside_calls(span: Span) -> Value | None:
-    value = span.output
-    if value is None or value.cut is not None or not span.asks:
-        return value
-    words = value.preview.partition(f"→ {span.asks[0].name}(")[0].strip().removesuffix(CUT)
-    # Only the first sentence was stored, and nothing says whether there were more.
-    return structs.replace(value, preview=words and f"{words} {CUT}", cut=bool(words))
 
 
 def _model_input(span: Span) -> Value | None:
@@ -71,7 +53,7 @@ def _model_input(span: Span) -> Value | None:
     if value is None or value is span.input:
         return value
     fields = data if type(data := value.data) is dict else {}
-    text = next((fields[name] for name in _MESSAGE_FIELDS if type(fields.get(name)) is str), value.preview)
+    text = next((fields[name] for name in _MESSAGE_FIELDS if type(fields.get(name)) is str), value.text)
     for reply in span.replies or ():  # a user's message may follow the replies
         shown = reply.output.preview if reply.output else ""
         text = text.removeprefix(shown).lstrip("\n") if text.startswith(shown) else ""

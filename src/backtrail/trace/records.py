@@ -96,6 +96,12 @@ class Value(Struct, gc=False):
         except (ValueError, RecursionError):
             return None
 
+    @property
+    def text(self) -> str:
+        """The preview to show. Format 1 cut one at its full length, without an ellipsis."""
+        is_unmarked = self.cut and len(self.preview) == PREVIEW_CHARS and "…" not in self.preview[-3:]
+        return self.preview + "…" if is_unmarked and self.data is None else self.preview
+
     def without_text(self) -> "Value":
         return Value("", self.size, self.hash, self.items, self.stand_in, self.not_kept, cut=True)
 
