@@ -7,9 +7,9 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
 from backtrail.api.feedback import inbox
+from backtrail.api.syntax import term
 from backtrail.server.auth import needs, workspace_of
 from backtrail.server.pages.rendering import number_in, render, url
-from backtrail.trace.counters import Signal
 
 PAGE = 50
 
@@ -18,7 +18,7 @@ def _runs_with(cause: str, month: str) -> str:
     """Return the address that lists a month's runs with this cause."""
     first = date.fromisoformat(f"{month}-01")
     following = (first + timedelta(days=31)).replace(day=1)
-    return url("/", counted=Signal.CAUSE.key(cause), since=first, until=following)
+    return url("/", where=term("cause", cause), since=first, until=following)
 
 
 @needs("reader")
