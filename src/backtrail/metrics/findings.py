@@ -21,7 +21,7 @@ EXAMPLES = 10
 LATELY = timedelta(days=7)
 _RISING_RISK = 0.004
 _FEW_RUNS = 5
-_MOST_TERMS = 20  # so that a link stays short
+_MOST_TERMS = 12  # so that a query stays within its limit of length
 
 
 class AgentMetrics:

@@ -11,6 +11,7 @@ from starlette.routing import BaseRoute, Route
 
 from backtrail.api.analysis import signals
 from backtrail.api.query import check_names
+from backtrail.api.syntax import term
 from backtrail.metrics.results import Finding
 from backtrail.metrics.signals import runs_by
 from backtrail.server.auth import needs, workspace_of
@@ -58,12 +59,15 @@ def _choices(store: Store, filters: Mapping[str, str]) -> dict[str, list[str]]:
 
 def _runs_of(filters: Mapping[str, str], finding: Finding) -> str:
     """Return the link that lists exactly the runs that a finding counted."""
+    terms = [
+        term("env", finding.env),
+        *(term(c.field, c.value, negated=c.negated) for c in finding.conditions),
+    ]
     return url(
         "/",
         agent=finding.agent,
         version=filters.get("version"),
-        env=finding.env,
-        where=None if finding.env or not finding.agent else 'env:""',
+        where=" ".join(terms),
         counted=finding.counted,
         since=finding.since and finding.since.isoformat(),
         until=finding.until and finding.until.isoformat(),
