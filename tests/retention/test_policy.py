@@ -11,7 +11,7 @@ from backtrail.api import retention as keeping
 from backtrail.api.audit import audit_list, audit_verify
 from backtrail.errors import BacktrailError, Expired
 from backtrail.retention import policy
-from backtrail.retention.policy import Pruned, ageing, in_sample, prune_when_due
+from backtrail.retention.policy import Pruned, in_sample, prune_when_due, scheduled_pruning
 from backtrail.settings import Retention, load_settings
 from backtrail.store.interface import Batch, RunQuery
 from backtrail.trace.records import Feedback
@@ -153,7 +153,7 @@ def test_a_run_whose_detail_is_gone_shows_its_summary_and_says_why(unsampled, wo
 
 def test_a_prune_shrinks_the_files_and_leaves_no_byte(workspace, prune, data_dir, stored_bytes):
     for _ in range(40):
-        serve(f"quokkamarker {os.urandom(8000).hex()}")
+        serve(f"quokkamarker {os.urandom(20_000).hex()}")
     assert backtrail.flush(30)
     assert len(workspace.store.runs(RunQuery(words="quokkamarker"))) == 40  # which builds the index
     prune(hours=1)
@@ -174,7 +174,7 @@ def test_a_script_that_ends_at_once_prunes_the_store_by_itself(workspace, script
 def test_pruning_can_pause_between_slices(workspace):
     runs = [serve() for _ in range(5)]
     assert backtrail.flush(30)
-    slices = ageing(workspace.store, Retention(vault_hours=0), timedelta(0), slice_runs=2)
+    slices = scheduled_pruning(workspace.store, Retention(vault_hours=0), timedelta(0), slice_runs=2)
     for left in (3, 1, 0):
         next(slices, None)
         assert sum(workspace.store.run(run).vault for run in runs) == left

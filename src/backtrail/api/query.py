@@ -106,7 +106,7 @@ def _field_filter(workspace: Workspace, term: Term) -> Filter:
         raise BacktrailError(f"{term.value!r} is not a valid {name}. Use one of: {', '.join(field.choices)}.")
     values, suffixes = _as_stored(workspace, name, term.value) if field.personal else (term.value, ())
     prefixes = (fold(term.value) + field.versioned,) if field.versioned else ()
-    return TextFilter(name, tuple(map(fold, values.split("\n"))), prefixes, suffixes, term.negated)
+    return TextFilter(name, tuple(map(fold, re.split(r"\r?\n", values))), prefixes, suffixes, term.negated)
 
 
 def _as_stored(workspace: Workspace, name: str, value: str) -> tuple[str, tuple[str, ...]]:

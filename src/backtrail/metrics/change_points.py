@@ -177,7 +177,9 @@ def _splits_of_part(part: VersionedPart, groups: Sequence[RunGroup], measure: Me
     samples = [measure.total(own[deployment]) for deployment in deployments]
     sums = list(accumulate(samples, Sample.plus, initial=Sample()))
     for place, deployment in enumerate(deployments):
-        if not (change := deployment.change):
+        # A version that hardly ran must not take the blame for the next one.
+        is_brief = samples[place].size < MIN_RUNS <= sum(each.size for each in samples[place + 1 : place + 2])
+        if is_brief or not (change := deployment.change):
             continue
         # A return is compared with what ran since that version's last deployment, not with itself.
         first = deployment.earlier.index + 1 if deployment.earlier else 0

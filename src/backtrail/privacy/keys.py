@@ -1,6 +1,5 @@
 """Loads the keys that mask, seal and open values. `key_folder.py` describes their layout on disk."""
 
-import logging
 import os
 import shutil
 import tempfile
@@ -11,6 +10,7 @@ from typing import Literal, NamedTuple, Self
 
 from backtrail.cache import LRUCache
 from backtrail.errors import BacktrailError, Denied
+from backtrail.log import logger
 from backtrail.privacy.key_folder import (
     KEY_BYTES,
     key_files,
@@ -147,7 +147,7 @@ class Keys(ReadingKeys):
         if not self._files(name := f"hash-{self.hash_id}.key"):
             with suppress(FileExistsError):  # another process was first
                 write_key(folder / name, self.hash_secret)
-        logging.getLogger("backtrail").warning(
+        logger.warning(
             "Backtrail: the keys in %s were removed while in use. New values are sealed under new keys. "
             "Earlier values can be opened only with a copy of the old ones.",
             folder,

@@ -132,10 +132,10 @@ def prune(store: Store, retention: Retention, at: datetime | None = None) -> Pru
 
 
 def prune_when_due(store: Store, retention: Retention) -> None:
-    deque(ageing(store, retention, SERVER_INTERVAL), 0)
+    deque(scheduled_pruning(store, retention, SERVER_INTERVAL), 0)
 
 
-def ageing(
+def scheduled_pruning(
     store: Store, retention: Retention, interval: timedelta, slice_runs: int = _SLICE_RUNS
 ) -> Iterator[None]:
     """Prune in slices, unless some process has within the interval. Stopping early leaves the rest due."""

@@ -19,9 +19,7 @@ STOPS = ("answered", *BRAKES, "error", "cancelled", "running", "abandoned")
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600}
 _THOUSANDS = {"k": 1e3, "m": 1e6}
 # Every run has dozens of these counters, and nothing links to them.
-_UNINDEXED_COUNTERS = tuple(
-    f"{signal}\t" for signal in Signal if "bucket" in signal.labels or signal is Signal.WITH_TOOL
-)
+_UNINDEXED_COUNTERS = tuple(f"{signal}\t" for signal in Signal if "bucket" in signal.labels)
 
 
 class Field(NamedTuple):

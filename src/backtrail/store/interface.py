@@ -212,7 +212,7 @@ class Rollup(Struct):
 
 
 class RetentionRow(Struct, gc=False):
-    """What ageing needs to know of a stored trace."""
+    """What retention needs to know of a stored trace."""
 
     id: str
     agent: str
@@ -255,7 +255,7 @@ class MaskingSink(Sink, Protocol):
 
 
 class Eraser(Protocol):
-    """Removal. What to remove is decided in `store/ageing.py`, for all stores alike."""
+    """Removal. What to remove is decided in `retention/policy.py`, for all stores alike."""
 
     def retention_rows(self, stored_before: datetime) -> Iterator[RetentionRow]:
         """Traces that still have detail or whole values, in the order stored."""

@@ -22,10 +22,12 @@ class BackgroundRetention:
         if slices is None:
             if workspace.settings.url or started < self._next_look:
                 return
-            from backtrail.retention.policy import AGENT_INTERVAL, ageing
+            from backtrail.retention.policy import AGENT_INTERVAL, scheduled_pruning
 
             self._next_look = started + _LOOK_EVERY_S
-            slices = ageing(workspace.store, workspace.settings.retention, AGENT_INTERVAL, _SLICE_RUNS)
+            slices = scheduled_pruning(
+                workspace.store, workspace.settings.retention, AGENT_INTERVAL, _SLICE_RUNS
+            )
         for _ in slices:
             if monotonic() - started > _WORK_S:
                 self._slices = slices

@@ -1,6 +1,5 @@
 """One SQLite file: its format version, one writing connection, a pool of readers, and forks."""
 
-import logging
 import threading
 import time
 import weakref
@@ -13,6 +12,7 @@ import apsw
 
 from backtrail.errors import StoreUnavailable
 from backtrail.forks import on_fork
+from backtrail.log import logger
 from backtrail.store.sqlite.network import refuse_network_folder
 
 Connection = apsw.Connection
@@ -153,7 +153,7 @@ class SQLiteDatabase:
             with self._pool_lock:
                 self._close_connections()
             self.restarts += 1
-            logging.getLogger("backtrail").warning(
+            logger.warning(
                 "Backtrail: %s was removed or replaced while in use, with all that it held. "
                 "Recording goes on in a new file.",
                 self.path,
