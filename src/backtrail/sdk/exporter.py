@@ -11,7 +11,7 @@ from backtrail.errors import StoreUnavailable
 from backtrail.log import warn_of_loss
 from backtrail.sdk import guard
 from backtrail.sdk.connection import WorkerConnection
-from backtrail.sdk.queue import SPAN_BYTES, SpanQueue, value_size
+from backtrail.sdk.queue import SPAN_BYTES, QueuedFrame, SpanQueue, value_size
 from backtrail.sdk.versions import git_commit
 from backtrail.store.liveness import this_process
 from backtrail.trace.raw import RawSpan
@@ -112,19 +112,19 @@ class SpanExporter:
         """Return once the audit intent of this call is on disk. Raises `StoreUnavailable`."""
         run, session = span.run, span.info and span.info.session
 
+        earlier: list[tuple[QueuedFrame, set[str]]] = []
+
         def build() -> Intent:
             self._pump()
+            earlier[:] = self.queue.for_intent(run, session)
             others = [other for other in self.open.copy().values() if other is not span]
             related = [other for other in others if protocol.is_related(other.run, other.info, run, session)]
-            return Intent(
-                span.id, [*self.queue.for_intent(run, session), encode_frame(Frame([*related, span]))]
-            )
+            own = encode_frame(Frame([*related, span]))
+            return Intent(span.id, [*(frame.body for frame, _ in earlier), own])
 
-        try:
-            run_blocking(self.connection.request, build)
-        except BaseException:
-            self.queue.forget_intents()
-            raise
+        run_blocking(self.connection.request, build)
+        for frame, runs in earlier:  # or each call of a fast loop would send all those before it again
+            frame.sent_with_intent |= runs
 
     def preload_prices(self) -> None:
         """Have the worker load the price tables, so that they are ready when the first model call ends."""

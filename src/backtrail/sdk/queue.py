@@ -23,7 +23,11 @@ class QueuedFrame(Struct):
     number: int
     message: bytes
     runs: dict[str, RunInfo | None]
-    sent_with_intent: set[str] | None = None  # runs whose spans in here have gone along with an intent
+    sent_with_intent: frozenset[str] = frozenset()  # runs whose spans in here the worker has learnt from
+
+    @property
+    def body(self) -> bytes:
+        return self.message[HEADER.size :]
 
 
 class SpanQueue:
@@ -69,7 +73,8 @@ class SpanQueue:
     def rewind(self) -> None:
         """Mark all that is not acknowledged to be sent again."""
         self.unsent = self.frames.copy()
-        self.forget_intents()
+        for frame in self.frames:
+            frame.sent_with_intent = frozenset()
 
     def oldest_number(self) -> float:
         """Return the number of the oldest frame that is not acknowledged. Any thread may ask."""
@@ -82,30 +87,23 @@ class SpanQueue:
         frame = self.frames.popleft()
         self.bytes -= len(frame.message)
         self.rewind()
-        lost = count_losses(frame.message[HEADER.size :], "spans_unrecordable")
+        lost = count_losses(frame.body, "spans_unrecordable")
         self.losses += lost
         self.spans_lost += lost["spans_unrecordable"]
 
     def unsent_losses(self) -> Counter[str]:
         """Count what is lost if this process ends now. The worker counts what it has received."""
-        lost = (
-            count_losses(frame.message[HEADER.size :], "spans_store_unavailable") for frame in self.unsent
-        )
+        lost = (count_losses(frame.body, "spans_store_unavailable") for frame in self.unsent)
         return sum(lost, self.losses.copy())
 
-    def forget_intents(self) -> None:
-        for frame in self.frames.copy():
-            frame.sent_with_intent = None
-
-    def for_intent(self, run: str, session: str | None) -> list[bytes]:
-        """Return the frames with spans of this run or session that no earlier intent has taken along."""
-        bodies = []
+    def for_intent(self, run: str, session: str | None) -> list[tuple[QueuedFrame, set[str]]]:
+        """Return the frames, with their runs, that belong to this run or session and no intent has taken."""
+        found = []
         for frame in self.frames.copy():
             related = {other for other, info in frame.runs.items() if is_related(other, info, run, session)}
-            if related and not related <= (earlier := frame.sent_with_intent or set()):
-                frame.sent_with_intent = earlier | related
-                bodies.append(frame.message[HEADER.size :])
-        return bodies
+            if not related <= frame.sent_with_intent:
+                found.append((frame, related))
+        return found
 
     def withhold_after(self, span: RawSpan) -> None:
         """Keep no values of this span's run and session from now on.
