@@ -8,6 +8,7 @@ import sys
 from array import array
 from collections.abc import Callable
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 
 from backtrail.forks import on_fork
@@ -100,7 +101,9 @@ class WorkerThread:
         from backtrail.worker.service import WorkerService
 
         self.service = WorkerService(setup, _THREAD_CAPACITY, on_error)
-        start_thread(self.service.run)
+        if "gevent.monkey" not in sys.modules and find_spec("gevent"):
+            self.service.processor.warm_up()  # gevent's patching would break an import on another thread
+        start_thread(self._run, on_error)
 
     def connect(self) -> _socket.socket:
         ours, theirs = _blocking_pair()
@@ -109,6 +112,13 @@ class WorkerThread:
 
     def close(self, seconds: float) -> None:
         self.service.finish()
+
+    def _run(self, on_error: Callable[[Exception], None]) -> None:
+        try:
+            self.service.run()
+        except Exception as error:
+            self.service.processor.failing = True  # so that nobody waits long for it
+            on_error(error)
 
 
 def reap(pid: int) -> int | None:

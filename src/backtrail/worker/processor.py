@@ -72,13 +72,17 @@ class BatchProcessor:
     def resume(self) -> None:
         self._working.release()
 
-    def run(self) -> None:
-        """Work until `stop`. Raises `ImportError` where this Python cannot load the pipeline."""
+    def warm_up(self) -> None:
+        """Load the pipeline and open the store. Raises `ImportError` where this Python cannot load them."""
         with self._at_work():
             import backtrail.processing.pipeline  # noqa: F401
 
             with suppress(Exception):  # the first batch meets the same error, and reports it
                 self._workspace.pipeline.learn([])
+
+    def run(self) -> None:
+        """Store frames until `stop`."""
+        self.warm_up()
         while not self._stopping:
             with suppress(Empty):
                 self._wake_ups.get(
