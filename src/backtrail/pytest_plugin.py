@@ -1,12 +1,21 @@
-"""Collects eval cases as pytest tests. Every pytest run loads this, so the rest waits for a case."""
+"""Collects eval cases as pytest tests, and keeps the runs of other tests out of the real store.
 
+Every pytest run loads this module, so it imports most of Backtrail only when that is needed.
+"""
+
+import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pytest
 
 from backtrail.errors import BacktrailError
 from backtrail.evals.marker import is_case, is_yaml
+from backtrail.sdk.unit_tests import REAL_STORE, store_id
+
+if TYPE_CHECKING:
+    from backtrail.testing import CapturedRuns
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -16,6 +25,26 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--backtrail-prompt", action="append", help="As `backtrail eval run --prompt`.")
     for name in ("live-model", "live-reads", "strict"):
         group.addoption(f"--backtrail-{name}", action="store_true", help=f"As `backtrail eval run --{name}`.")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """Note the real store before any conftest.py can name another, in which tests may then record."""
+    os.environ[REAL_STORE] = store_id()
+    early_config.add_cleanup(_forget_real_store)
+
+
+def _forget_real_store() -> None:
+    os.environ.pop(REAL_STORE, None)
+
+
+@pytest.fixture
+def backtrail_runs() -> Iterator["CapturedRuns"]:
+    """Captures the runs of this test, as `backtrail.testing.capture()` does."""
+    from backtrail.testing import capture
+
+    with capture() as captured:
+        yield captured
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
