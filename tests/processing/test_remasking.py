@@ -82,6 +82,13 @@ def test_earlier_text_is_masked_without_a_flush_and_found_by_the_value(workspace
     assert {run.summary.id for run in runs(workspace, search=NAME)} == {FIRST, SECOND}
 
 
+def test_the_end_of_a_run_needs_no_flush(workspace, data_dir):
+    """An OTLP exporter sends none."""
+    workspace.pipeline.write([mention(FIRST)])
+    workspace.pipeline.write([detection(FIRST), span(FIRST, {}, kind="run", parent=None)])
+    assert not leaks(readable_bytes(data_dir))
+
+
 def test_another_process_finishes_what_a_killed_one_left(workspace, script, data_dir):
     write(mention(FIRST))
     source = """

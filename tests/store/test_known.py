@@ -4,9 +4,12 @@ from datetime import timedelta
 
 from msgspec import structs
 
-from backtrail.store.interface import Batch, KnownRecord, RemaskTask, RunPart, RunQuery, Sealed
+from backtrail.store.interface import Batch, KnownRecord, RemaskTask, RunPart, RunQuery, RunScope, Sealed
 from backtrail.store.known import fingerprint, load_records, tasks_after
 from backtrail.trace.times import now
+from backtrail.trace.values import encode
+from tests.disk import readable_bytes
+from tests.store.clickhouse.probes import on_disk
 from tests.store.samples import batch_of, run_id, run_spans
 
 ONE, TWO, OTHER = run_id(1), run_id(2), run_id(3)
@@ -76,3 +79,20 @@ def test_old_records_expire_once_their_run_has_no_detail(store):
     assert [each.run for page in store.known.pages() for each in page] == [TWO]
     store.known.drop([TWO])
     assert list(store.known.pages()) == []
+
+
+def test_no_sum_keeps_the_old_name_of_a_rewritten_step(store):
+    def edit(spans):
+        return [structs.replace(span, name=span.name.replace("quokka", "masked")) for span in spans], set()
+
+    spans = run_spans(1)
+    step = structs.replace(spans[-1], id="e" * 16, kind="step", name="quokka", parent=spans[0].id)
+    store.write(batch_of([*spans, step]))
+    assert b"quokka" in encode(store.rollups(RunScope(), "month"))
+    store.known.rewrite({ONE: edit})
+    store.known.finish([])
+    if hasattr(store.database, "layout"):
+        assert not on_disk(store, ["quokka"])
+    else:
+        assert b"quokka" not in readable_bytes(store.database.path.parent)
+    assert b"masked" in encode(store.rollups(RunScope(), "month"))

@@ -22,15 +22,15 @@ def correct_entries(log: AuditLog, runs: Collection[str], correct: Callable[[Ent
         stale = [
             (chained, corrected)
             for chained in found
-            if chained.entry.has_content and (corrected := correct(chained.entry)) != chained.entry
-            if is_sound(chained)
+            if chained.entry.has_content and is_sound(chained)
+            if (corrected := correct(chained.entry)) != chained.entry
         ]
         if not stale:
             return
         log.append([structs.replace(corrected, id=_copy_id(corrected.id)) for _, corrected in stale])
         hashes = [chained.hash for chained, _ in stale]
         what = f"replaced {len(stale)} entries with copies that mask a value found later"
-        record_admin_event(log, "remask", AdminEvent(what, erased=hashes))
+        record_admin_event(log, "remask", AdminEvent(what, "masking", erased=hashes))
         log.erase(hashes)
 
 

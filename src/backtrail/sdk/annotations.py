@@ -108,7 +108,7 @@ def note(**fields: Any) -> None:
 
 @suppress_internal_errors
 def sensitive(*values: object) -> None:
-    """Mask these values wherever they appear in this run from now on."""
+    """Mask these values wherever they appear in this run and its session."""
     if active := parent_span():
         active.run.sensitive.extend(printable(str(value)) for value in values if value is not None)
 

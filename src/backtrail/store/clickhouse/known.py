@@ -13,6 +13,7 @@ from backtrail.store.clickhouse.events import add_events, read_many_events
 from backtrail.store.clickhouse.feedback import feedback_on
 from backtrail.store.clickhouse.jobs import Job, change_jobs, changing, closing, open_jobs
 from backtrail.store.clickhouse.reconcile import reconcile
+from backtrail.store.clickhouse.rollups import drop_stale_rollups
 from backtrail.store.clickhouse.vault import add_entries
 from backtrail.store.interface import KnownRecord, RemaskTask, Sealed, SpanEditor
 from backtrail.trace.records import Feedback, Span
@@ -81,6 +82,7 @@ class ClickHouseKnown:
 
     def finish(self, tasks: Collection[RemaskTask]) -> None:
         sweep(self._database)
+        drop_stale_rollups(self._database)
         done, waiting = set(map(_as_job, tasks)), open_jobs(self._database, "job = 'remask'")
         change_jobs(self._database, closing({job: times for job, times in waiting.items() if job in done}))
 

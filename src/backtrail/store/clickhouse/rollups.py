@@ -27,7 +27,7 @@ Level = Grain | Literal["minute"]
 _FINER: dict[Level, Level] = {"month": "day", "day": "hour", "hour": "minute"}
 _MINUTE_US = 60_000_000
 _FEW_CHANGES = 5000
-_PERIODS_A_QUERY = 60
+_PERIODS_A_QUERY, _PERIODS_A_MUTATION = 60, 1500
 
 
 class RollupSums(Struct, array_like=True):
@@ -69,6 +69,22 @@ def count_runs(database: ClickHouseDatabase) -> dict[str, int]:
     for totals in _totals(database, "month", to_us(EARLIEST), to_us(LATEST)).values():
         add_counters(counts, totals.details)
     return counts
+
+
+def drop_stale_rollups(database: ClickHouseDatabase) -> None:
+    """Remove outdated sums from the disk. Their counters may name a step whose name has been masked since."""
+    stale = database.rows(
+        "SELECT level, start, sum(count) AS changes FROM ("
+        "SELECT level, start, count, CAST(NULL, 'Nullable(UInt64)') AS stamp FROM changes UNION ALL "
+        "SELECT level, start, 0, stamp FROM rollups) GROUP BY level, start HAVING min(stamp) < changes"
+    )
+    each = (
+        {"periods": [f"{level} {start}" for level, start, _ in some], "counts": [row[2] for row in some]}
+        for some in slices(stale, _PERIODS_A_MUTATION)
+    )
+    outdated = "stamp < transform(concat(level, ' ', toString(start)), :periods, :counts, 0)"
+    database.mutate("rollups", f"DELETE WHERE {outdated}", each)
+    database.await_removal(["rollups"])
 
 
 def _is_within(cohort: Cohort, scope: RunScope) -> bool:
