@@ -10,6 +10,7 @@ import pytest
 
 from backtrail.api.audit import audit_list
 from backtrail.api.runs import runs, show
+from backtrail.api.vault import reveal
 from backtrail.evals.adding import prepare, write
 from backtrail.replay.recording import Experiment
 from backtrail.replay.replaying import replay
@@ -46,6 +47,10 @@ class Project:
     def spans(self, run, kind):
         with Workspace() as workspace:
             return [span for span in show(workspace, run.id).spans if span.kind == kind]
+
+    def whole(self, run, span):
+        with Workspace() as workspace:
+            return reveal(workspace, run.id, span.id)[0]
 
     def answer(self, run):
         return self.spans(run, "run")[0].output.preview

@@ -12,7 +12,6 @@ import httpx
 import psycopg
 import pytest
 
-from backtrail.api.vault import reveal
 from tests.model_server import Say
 
 EMAIL = "jan.kowalski@example.com"
@@ -78,7 +77,7 @@ def test_langgraph_under_fastapi_with_postgres(project, postgres, monkeypatch, s
     assert project.calls(paused) == [("PolicySearch", "ok"), ("refund_order", "paused")]
     assert project.audit() == [("refund_order", "paused"), ("refund_order", "ok")]
     search = project.spans(first, "tool")[0]
-    [whole] = reveal(request.getfixturevalue("workspace"), first.id, search.id)
+    whole = project.whole(first, search)
     assert (search.effect, whole.input) == ("read", {"query": messages[0]["text"]})
     best = whole.output[0]
     assert (best["id"], best["source"], best["text"][:9]) == ("refunds", "policies/refunds.md", "We refund")

@@ -92,3 +92,24 @@ def test_usage_and_stop_reach_another_tracers_spans(script, workspace):
     """)
     (run,) = recorded_runs(workspace)
     assert (run.stop, run.tokens_in, run.tokens_out, run.models) == ("turns", 100, 7, ["qwen3:4b"])
+
+
+def test_it_imports_only_what_the_program_uses_and_needs_no_opentelemetry(script, workspace):
+    source = """
+        import sys
+        import backtrail
+
+        backtrail.instrument()
+        unused = {"opentelemetry", "openai", "anthropic", "langchain_core", "agents", "mcp", "pydantic"}
+        assert not unused & sys.modules.keys(), unused & sys.modules.keys()
+        sys.modules["opentelemetry"] = None  # as if it were not installed
+        import openai
+
+        backtrail.instrument()
+        client = openai.OpenAI(base_url=sys.argv[1], api_key="test")
+        with backtrail.run("support"):
+            client.chat.completions.create(model="gpt-4o", messages=[])
+    """
+    with ModelServer() as model:
+        assert script(source, model.url).stderr == ""
+    assert [(run.agent, run.turns) for run in recorded_runs(workspace)] == [("support", 1)]

@@ -15,6 +15,7 @@ from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import Any
 from uuid import UUID
@@ -25,6 +26,8 @@ from backtrail.trace.values import TEXT_BYTES, readable_bytes
 Types = list[tuple[str, list[str]]]
 """Each class, as `module:name`, with the JSON pointers of its instances."""
 
+_MAX_PARTS = 100_000
+_MAX_DEPTH = 50
 _PLAIN = frozenset({str, int, float, bool, type(None)})
 _COLLECTIONS = (tuple, set, frozenset, deque)
 _SLOTTED = ("langgraph.types", "langgraph.store.base")  # `Send` and `Item` are not dataclasses
@@ -49,30 +52,42 @@ _SCALARS: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
 
 
 def flatten(value: Any) -> tuple[Any, Types]:
-    """Return the plain value and its classes. Objects that hold no data stay as they are."""
-    found: dict[type, list[str]] = {}
+    """Return the plain value and its classes.
+
+    Objects that hold no data stay as they are, and so does a value that is too large or deep to walk.
+    """
+    walk = _Walk()
     try:
-        plain = _flatten(value, "", found)
-    except RecursionError:
+        plain = walk.visit(value, "", 0)
+    except Exception:
         return value, []
-    return plain, [(f"{cls.__module__}:{cls.__qualname__}", paths) for cls, paths in found.items()]
+    return plain, [(f"{cls.__module__}:{cls.__qualname__}", paths) for cls, paths in walk.paths.items()]
 
 
-def _flatten(value: Any, path: str, found: dict[type, list[str]]) -> Any:
-    cls = type(value)
-    if cls in _PLAIN:
-        return value
-    parts = value if cls is dict or cls is list else _parts(value)
-    if parts is not value or (cls is dict and value and all(type(key) is int for key in value)):
-        found.setdefault(cls, []).append(path)
-    if type(parts) is dict:
-        return {
-            key: part if type(part) in _PLAIN else _flatten(part, f"{path}/{_escape(key)}", found)
-            for key, part in parts.items()
-        }
-    if type(parts) is list:
-        return [_flatten(part, f"{path}/{index}", found) for index, part in enumerate(parts)]
-    return parts
+class _Walk:
+    def __init__(self) -> None:
+        self.paths: dict[type, list[str]] = {}
+        self._room = _MAX_PARTS
+
+    def visit(self, value: Any, path: str, depth: int) -> Any:
+        cls = type(value)
+        if cls in _PLAIN:
+            return value
+        parts = value if cls is dict or cls is list else _parts(value)
+        is_container = type(parts) in (dict, list)
+        self._room -= len(parts) if is_container else 1
+        if self._room < 0 or depth > _MAX_DEPTH:
+            raise OverflowError
+        if parts is not value or (cls is dict and value and all(type(key) is int for key in value)):
+            self.paths.setdefault(cls, []).append(path)
+        if type(parts) is dict:
+            return {
+                key: part if type(part) in _PLAIN else self.visit(part, f"{path}/{_escape(key)}", depth + 1)
+                for key, part in parts.items()
+            }
+        if is_container:
+            return [self.visit(part, f"{path}/{index}", depth + 1) for index, part in enumerate(parts)]
+        return parts
 
 
 def _parts(value: Any) -> Any:
@@ -82,9 +97,10 @@ def _parts(value: Any) -> Any:
     if isinstance(value, Enum):
         return value.value
     if isinstance(value, _COLLECTIONS):
-        return list(value)
+        return list(islice(value, _MAX_PARTS + 1))
     if _is_model(cls):
-        return {name: part for name, part in value if name not in _excluded_fields(cls)}
+        given, excluded = vars(value) | (value.__pydantic_extra__ or {}), _excluded_fields(cls)
+        return {name: part for name, part in given.items() if name not in excluded}
     if is_dataclass(cls):
         return {field.name: getattr(value, field.name, None) for field in fields(cls)}
     if isinstance(value, Exception) and control_flow_status(cls.__name__):
