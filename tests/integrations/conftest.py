@@ -61,7 +61,7 @@ class Project:
     def audit(self):
         """Return each audited call's tool and outcome, oldest first. Each must be audited beforehand."""
         with Workspace() as workspace:
-            calls = audit_list(workspace)[::-1]
+            calls = [call for call in audit_list(workspace)[::-1] if call.effect]
         assert [call.tool for call in calls if call.after_the_fact and call.outcome != "paused"] == []
         return [(call.tool, call.outcome) for call in calls]
 

@@ -88,9 +88,9 @@ def test_clients_made_before_instrument_with_a_pool_a_subgraph_a_store_and_appro
     recorded = first, paused, resumed = project.runs()
     assert [(run.stop, run.irreversible) for run in recorded] == [("answered", 0)] * 2 + [("answered", 1)]
     assert project.calls(first) == [("VectorStoreRetriever", "ok"), ("InMemoryVectorStore", "ok")]
-    assert project.whole(first, project.spans(first, "tool")[0]).output[0]["score"] is not None
     assert project.calls(paused)[-1] == ("refund", "paused")
     assert project.audit() == [("refund", "paused"), ("refund", "ok")]
+    assert project.whole(first, project.spans(first, "tool")[0]).output[0]["score"] is not None
     with psycopg.connect(postgres, autocommit=True) as database:
         before = database.execute("SELECT count(*) FROM checkpoints").fetchone()
         project.assert_replays(resumed)

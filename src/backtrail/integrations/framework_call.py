@@ -12,7 +12,7 @@ from backtrail.integrations.framework_run import FrameworkRun, note_turn, read_r
 from backtrail.integrations.patching import setting
 from backtrail.sdk import calls, guard, interceptor, runtime
 from backtrail.sdk.calls import ToolDeclaration, declaration_of
-from backtrail.sdk.span import ActiveSpan, parent_span
+from backtrail.sdk.span import ActiveSpan, current, parent_span
 from backtrail.sdk.traced import Traced, audit_async, version_of
 from backtrail.trace.framework_errors import control_flow_status, refusal_of
 from backtrail.trace.records import Effect, Failure, Kind, Rejection
@@ -54,7 +54,7 @@ def take_request() -> ToolRequest | None:
     return request
 
 
-class _Returned(NamedTuple):
+class Returned(NamedTuple):
     """Marks what the framework's own code returned, as opposed to a recorded reply."""
 
     value: Any
@@ -80,6 +80,10 @@ class FrameworkCall:
     def rebuild(self, active: "CallSpan", recorded: Any) -> Any:
         return read_reply_value(recorded, active.span.request)
 
+    def join(self, chunks: list[Any]) -> Any:
+        """Return the result that a stream's chunks add up to."""
+        return chunks
+
     def around(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Make the call, plain or async as the original is."""
         body = partial(original, *args, **kwargs)
@@ -92,7 +96,7 @@ class FrameworkCall:
         return self._unpack(await _traced_async(self, body))
 
     def _unpack(self, outcome: Any) -> Any:
-        if type(outcome) is _Returned:
+        if type(outcome) is Returned:
             return outcome.value
         if isinstance(self.result, Exception):  # a recorded pause
             raise self.result
@@ -105,11 +109,21 @@ class CallSpan(ActiveSpan):
         self.call = call
         self.declaration = call.declaration
         self.rejection: Rejection | None = None  # of an MCP call that this tool passed on
+        self._chunks: list[Any] = []
         call.describe(self)
+
+    def streamed(self, item: Any) -> Any:
+        self._chunks.append(item)
+        return ""
+
+    def streamed_output(self) -> bytes | None:
+        if self._chunks:
+            self.call.store(self, self.call.join(self._chunks))
+        return self.span.output if isinstance(self.span.output, bytes) else None
 
     def finish(self, output: Any = None) -> None:
         try:
-            if type(output) is _Returned:
+            if type(output) is Returned:
                 self.call.store(self, output.value)
             else:
                 self.set("output", output)
@@ -136,11 +150,11 @@ class CallSpan(ActiveSpan):
 
 
 def _call(call: FrameworkCall, body: Body) -> Any:
-    return _Returned(body())
+    return Returned(body())
 
 
 async def _call_async(call: FrameworkCall, body: Body) -> Any:
-    return _Returned(await body())
+    return Returned(await body())
 
 
 def _describe(parent: ActiveSpan | None, given: dict[str, Any]) -> ActiveSpan:
@@ -208,9 +222,9 @@ class ModelTurn(FrameworkCall):
 
     kind = "model"
 
-    def __init__(self, name: str, model: str | None, messages: Callable[[], Any]) -> None:
+    def __init__(self, name: str, model: object, messages: Callable[[], Any]) -> None:
         super().__init__(name)
-        self._model = model
+        self._model = model if isinstance(model, str) else None
         self._messages = messages
 
     def describe(self, active: CallSpan) -> None:
@@ -218,3 +232,19 @@ class ModelTurn(FrameworkCall):
         active.span.model = active.span.requested_model = self._model
         active.set("input", self._messages())
         note_turn(active)
+
+    def open(self) -> CallSpan:
+        """Open the span of a streamed turn, outside a replay. Raises `Braked` if a limit forbids it."""
+        active = CallSpan(self, parent_span())
+        active.open()
+        return active
+
+
+def is_unseen_turn(model: object, hooked: tuple[str, ...]) -> bool:
+    """Tell whether a framework's model is called in a run, and nothing else records the call.
+
+    `hooked` are the modules whose models call the openai or anthropic package, or pass the call on.
+    """
+    if isinstance(getattr(current.get(), "call", None), ModelTurn) or not parent_span():
+        return False
+    return not any(cls.__module__.startswith(hooked) for cls in type(model).__mro__)

@@ -1,26 +1,23 @@
-"""Records LangChain's tools, retrievers, vector stores and cached answers."""
+"""Records LangChain's tools, retrievers and vector stores, and reads the user from its metadata."""
 
 import inspect
 import sys
 from collections.abc import Callable
-from functools import partial
 from types import ModuleType
 from typing import Any
 
 from backtrail.integrations.framework_call import (
     CallSpan,
     FrameworkCall,
-    ModelTurn,
     ToolCall,
     ToolRequest,
     dispatching,
     take_request,
 )
-from backtrail.integrations.framework_run import identify, skip_in_replay
-from backtrail.integrations.patching import as_result_of, observe, patch, patch_subclasses, then
-from backtrail.sdk import guard, interceptor
+from backtrail.integrations.framework_run import identify
+from backtrail.integrations.patching import patch, patch_subclasses, then
+from backtrail.sdk import guard
 from backtrail.sdk.span import current, parent_span
-from backtrail.trace.values import as_dict, decode
 
 Function = Callable[..., Any]
 
@@ -34,7 +31,6 @@ _SEARCHES = (
 )
 _SCORE_KEYS = ("score", "relevance_score", "similarity", "_score")
 _SOURCE_KEYS = ("source", "url", "file_path", "title")
-_ROLES = {"human": "user", "ai": "assistant", "AIMessageChunk": "assistant"}
 
 
 def patch_tools(module: ModuleType) -> None:
@@ -151,59 +147,6 @@ def _search(find: Function, store: Any, /, *args: Any, **kwargs: Any) -> Any:
     query = args[0] if args else kwargs.get("query")
     call = _Retrieval(type(store).__name__, store, query, with_scores="score" in find.__name__)
     return call.around(find, store, *args, **kwargs)
-
-
-def patch_caches(module: ModuleType) -> None:
-    methods = {"lookup": _look_up, "alookup": _look_up, "update": skip_in_replay, "aupdate": skip_in_replay}
-    patch_subclasses(module.BaseCache, methods)
-
-
-class _CachedAnswer(ModelTurn):
-    """A turn that LangChain's cache answers, for which no provider charges."""
-
-    def __init__(self, prompt: str) -> None:
-        super().__init__("langchain.cache", None, partial(_prompt_messages, prompt))
-
-    def store(self, active: CallSpan, result: Any) -> None:
-        first, span = result[0], active.span
-        reply = first.message.model_dump() if hasattr(first, "message") else {"content": first.text}
-        active.set("output", reply | {"type": "ai"})
-        span.model = as_dict(reply.get("response_metadata")).get("model_name")
-        span.tokens_in, span.tokens_out, span.cost = 0, 0, 0.0
-
-    def rebuild(self, active: CallSpan, recorded: Any) -> Any:
-        from langchain_core.messages import AIMessage
-        from langchain_core.outputs import ChatGeneration
-
-        return [ChatGeneration(message=AIMessage(**recorded))]
-
-    def replay(self) -> Any:
-        """Return the recorded answer, or None if the recorded run asked the model."""
-        assert interceptor.active
-        return self.run(list) if interceptor.active.has_reply(CallSpan(self, parent_span())) else None
-
-
-def _prompt_messages(prompt: str) -> list[dict[str, Any]]:
-    """Read the cache's key, which is a chat model's serialised messages or a completion model's text."""
-    if not prompt.startswith('[{"lc"'):
-        return [{"role": "user", "content": prompt}]
-    messages = (each["kwargs"] for each in decode(prompt))
-    return [
-        {"role": each.get("role") or _ROLES.get(each["type"], each["type"])}
-        | {key: each[key] for key in ("content", "tool_calls", "tool_call_id") if each.get(key)}
-        for each in messages
-    ]
-
-
-def _look_up(look_up: Function, cache: Any, /, prompt: str, *args: Any, **kwargs: Any) -> Any:
-    if interceptor.active:
-        return as_result_of(look_up, _CachedAnswer(prompt).replay())
-    return observe(partial(_note_hit, prompt), look_up, cache, prompt, *args, **kwargs)
-
-
-def _note_hit(prompt: str, generations: Any) -> None:
-    if generations and parent_span():
-        _CachedAnswer(prompt).run(lambda: generations)
 
 
 def patch_callbacks(module: ModuleType) -> None:

@@ -1,14 +1,19 @@
-"""Records Pydantic AI's tool calls, and the message history that a run starts from."""
+"""Records Pydantic AI's tool calls, its turns with other providers, and the history that a run starts from."""
 
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
 from importlib import import_module
 from types import ModuleType
 from typing import Any
 
 from backtrail.integrations.framework_call import (
+    CallSpan,
+    ModelTurn,
+    Returned,
     ToolCall,
     ToolRequest,
     dispatching,
+    is_unseen_turn,
     read_arguments,
     take_request,
 )
@@ -24,20 +29,28 @@ from backtrail.integrations.framework_run import (
     report_unmade_call,
     take_state,
 )
-from backtrail.integrations.patching import patch, patch_subclasses
+from backtrail.integrations.patching import patch, patch_subclasses, setting
+from backtrail.llm.usage import set_usage
 from backtrail.sdk import guard, interceptor
-from backtrail.sdk.span import parent_span
+from backtrail.sdk.span import current, parent_span
 from backtrail.trace.records import Rejection
+from backtrail.trace.values import encode
 
 Function = Callable[..., Any]
 
 _HISTORY = "pydantic_ai.history"
+_HOOKED_MODELS = tuple(
+    f"pydantic_ai.models.{name}" for name in ("openai", "anthropic", "wrapper", "fallback")
+)
+_SENT = ("part_kind", "content", "tool_name", "tool_call_id", "args")
 _USER_FACING = ("pydantic_ai.common_tools.", "pydantic_ai.ext.")
 
 
 def patch_package(package: ModuleType) -> None:
     patch(import_module("pydantic_ai.tool_manager").ToolManager, "execute_tool_call", _dispatch)
     patch_subclasses(package.AbstractToolset, {"call_tool": _call_tool})
+    model = import_module("pydantic_ai.models").Model
+    patch_subclasses(model, {"request": _request, "request_stream": _request_stream})
     patch(package.Agent, "iter", _start)
     patch(package.UsageLimitExceeded, "__init__", on_limit)
     patch(package.DeferredToolRequests, "__init__", on_pause)
@@ -70,6 +83,77 @@ def _call_tool(call: Function, toolset: Any, /, name: str, *args: Any, **kwargs:
     if passes_on or not (request := take_request()):
         return call(toolset, name, *args, **kwargs)
     return ToolCall(request, function).around(call, toolset, name, *args, **kwargs)
+
+
+class _Turn(ModelTurn):
+    def __init__(self, model: Any, messages: list[Any]) -> None:
+        super().__init__(type(model).__name__, model.model_name, lambda: _as_sent(messages))
+
+    def store(self, active: CallSpan, result: Any) -> None:
+        [reply] = _messages_adapter().dump_python([result], mode="json", exclude_none=True)
+        active.set("output", reply)
+        active.span.model = result.model_name or active.span.model
+        set_usage(active.span, reply)
+
+    def rebuild(self, active: CallSpan, recorded: Any) -> Any:
+        return _messages_adapter().validate_json(encode([recorded]))[0]
+
+
+def _messages_adapter() -> Any:
+    return import_module("pydantic_ai.messages").ModelMessagesTypeAdapter
+
+
+def _as_sent(messages: list[Any]) -> list[dict[str, Any]]:
+    """Return the part of each message that a model reads, without its times and ids."""
+    dumped = _messages_adapter().dump_python(messages, mode="json", exclude_none=True)
+    instructions = [each["instructions"] for each in dumped if "instructions" in each][-1:]
+    return [{"role": "system", "content": text} for text in instructions] + [
+        {
+            "kind": each["kind"],
+            "parts": [{key: part[key] for key in _SENT if key in part} for part in each["parts"]],
+        }
+        for each in dumped
+    ]
+
+
+def _request(request: Function, model: Any, /, messages: list[Any], *args: Any, **kwargs: Any) -> Any:
+    if not is_unseen_turn(model, _HOOKED_MODELS):
+        return request(model, messages, *args, **kwargs)
+    return _Turn(model, messages).around(request, model, messages, *args, **kwargs)
+
+
+def _request_stream(request: Function, model: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if not is_unseen_turn(model, _HOOKED_MODELS):
+        return request(model, *args, **kwargs)
+    if interceptor.active:
+        return _replayed_stream(model, *args, **kwargs)
+    return _recorded_stream(request, model, *args, **kwargs)
+
+
+@asynccontextmanager
+async def _recorded_stream(
+    request: Function, model: Any, /, messages: list[Any], *args: Any, **kwargs: Any
+) -> AsyncIterator[Any]:
+    active = _Turn(model, messages).open()
+    try:
+        async with AsyncExitStack() as stack:
+            with setting(current, active):
+                stream = await stack.enter_async_context(request(model, messages, *args, **kwargs))
+            yield stream
+    except BaseException as error:
+        active.fail(error)
+        raise
+    active.finish(Returned(stream.get()))
+
+
+@asynccontextmanager
+async def _replayed_stream(
+    model: Any, /, messages: list[Any], model_settings: Any, model_request_parameters: Any, *_: Any, **__: Any
+) -> AsyncIterator[Any]:
+    response = await model.request(messages, model_settings, model_request_parameters)
+    yield import_module("pydantic_ai.models").CompletedStreamedResponse(
+        response, model_request_parameters=model_request_parameters, replay_events=True
+    )
 
 
 def _start(start: Function, agent: Any, /, *args: Any, **kwargs: Any) -> Any:
