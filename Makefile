@@ -7,7 +7,7 @@ CORE_TESTS = tests/sdk/test_recording.py tests/privacy tests/processing/test_vau
 demo: .venv/server.installed
 	.venv/bin/backtrail demo
 
-test: .venv/dev.installed
+test: .venv/dev.installed .venv/mcp1
 	.venv/bin/pytest -n auto
 
 # The core tests, with the oldest version of each dependency that pyproject.toml allows.
@@ -31,6 +31,10 @@ benchmark: .venv/dev.installed
 
 drills: .venv/dev.installed
 	.venv/bin/python -m drills
+
+# Version 1 of the mcp package cannot be installed beside version 2, so one test puts it on its path.
+.venv/mcp1: | .venv/dev.installed
+	.venv/bin/python -m pip install --quiet --no-deps --target $@ mcp==1.30.0 httpx-sse==0.4.3 langchain-mcp-adapters==0.3.2
 
 .venv/%.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

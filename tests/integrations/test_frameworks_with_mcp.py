@@ -89,7 +89,8 @@ def test_pydantic_ai_streaming_from_anthropic_beside_its_own_instrumentation(pro
         backtrail.instrument()
         Agent.instrument_all()
         notes = MCPToolset(StdioTransport(sys.executable, ["server.py"]))
-        keeper = Agent("anthropic:claude-haiku-4-5", toolsets=[notes], output_type=[str, DeferredToolRequests])
+        outputs = [str, DeferredToolRequests]
+        keeper = Agent("anthropic:claude-haiku-4-5", toolsets=[notes], output_type=outputs)
 
         @keeper.tool_plain(requires_approval=True)
         def erase(title: str) -> str:
@@ -139,7 +140,7 @@ def test_langchain_with_version_1_of_the_mcp_package(project, monkeypatch):
         import backtrail
 
         backtrail.instrument()
-        notes = {"transport": "stdio", "command": sys.executable, "args": ["server.py"], "env": dict(os.environ)}
+        notes = dict(transport="stdio", command=sys.executable, args=["server.py"], env=dict(os.environ))
         tools = asyncio.run(MultiServerMCPClient({"notes": notes}, tool_name_prefix=True).get_tools())
         graph = create_agent("openai:gpt-4o-mini", tools)
 

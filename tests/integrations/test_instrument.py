@@ -113,3 +113,18 @@ def test_it_imports_only_what_the_program_uses_and_needs_no_opentelemetry(script
     with ModelServer() as model:
         assert script(source, model.url).stderr == ""
     assert [(run.agent, run.turns) for run in recorded_runs(workspace)] == [("support", 1)]
+
+
+def test_a_provider_that_the_program_sets_up_later_gets_its_spans(script, workspace):
+    script("""
+        import backtrail
+        from opentelemetry import trace
+        from opentelemetry.sdk.trace import TracerProvider
+
+        backtrail.instrument()
+        trace.set_tracer_provider(provider := TracerProvider())
+        assert trace.get_tracer_provider() is provider
+        with backtrail.run("support"):
+            trace.get_tracer("app").start_span("chat", attributes={"gen_ai.operation.name": "chat"}).end()
+    """)
+    assert [run.turns for run in recorded_runs(workspace)] == [1]

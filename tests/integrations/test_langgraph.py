@@ -62,7 +62,8 @@ def test_clients_made_before_instrument_with_a_pool_a_subgraph_a_store_and_appro
             interrupt("Sure?")
 
         checked = StateGraph(MessagesState).add_node(approve).set_entry_point("approve").compile()
-        builder = StateGraph(State).add_node(ask).add_node("check", checked).add_node("tools", ToolNode([refund]))
+        builder = StateGraph(State).add_node(ask).add_node("check", checked)
+        builder.add_node("tools", ToolNode([refund]))
         builder.set_entry_point("ask").add_edge("check", "tools").add_edge("tools", "ask")
         builder.add_conditional_edges("ask", tools_condition, {"tools": "check", "__end__": "__end__"})
         graph = builder.compile(checkpointer=saver)

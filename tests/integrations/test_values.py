@@ -69,7 +69,7 @@ def test_a_cycle_and_a_value_that_repeats_its_parts_are_left_to_the_snapshot():
         (b'event: token\ndata: {"content": "Hi"}\n\ndata: [DONE]\n\n', Text("Hi")),
         ('{"type": "token", "delta": "Hi"}\n', Text("Hi")),
         ({"event": "message", "data": "Hi"}, Text("Hi")),
-        ("The data: none.", None),
+        ("data: ", None),
         ({"rows": 3}, None),
     ],
 )

@@ -32,15 +32,19 @@ def _is_message(value: Any) -> bool:
     return type(value).__module__.startswith(("langchain_core.messages", "pydantic_ai.messages"))
 
 
+def _is_history(value: Any) -> bool:
+    return type(value) is list and bool(value) and _is_message(value[-1])
+
+
 def returned_answer(value: Any, depth: int = 0) -> Any:
     """Return the value with each framework result, message or history in it reduced to its answer."""
     if type(value) is str or depth > _MAX_DEPTH:
         return value
-    if type(value) is list and value and _is_message(value[-1]):
+    if _is_history(value):
         return returned_answer(value[-1])
     if isinstance(value, dict) and len(value) <= _MAX_ITEMS:
         answer = {key: returned_answer(part, depth + 1) for key, part in value.items()}
-        only_messages = answer.keys() == {"messages"} and type(answer["messages"]) is str
+        only_messages = answer.keys() == {"messages"} and _is_history(value["messages"])
         return answer["messages"] if only_messages else answer
     if type(value) in (list, tuple) and len(value) <= _MAX_ITEMS:
         return [returned_answer(part, depth + 1) for part in value]
@@ -77,7 +81,7 @@ def streamed_text(item: Any) -> Text | None:
 
 
 def _framed_text(item: str) -> Text | None:
-    if _SERVER_SENT_EVENT.match(item):
+    if item.endswith(("\n\n", "\r\n\r\n")) and _SERVER_SENT_EVENT.match(item):
         events = ("\n".join(_EVENT_DATA.findall(event)) for event in re.split(r"\r?\n\r?\n", item))
         return Text("".join(_payload_text(data).text for data in events))
     return _payload_text(item) if item.startswith('{"') and item.endswith("}\n") else None

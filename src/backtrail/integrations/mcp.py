@@ -247,7 +247,7 @@ def _recorded_reply(server: _Server, request: str, params: dict[str, Any]) -> An
 
 async def _list_tools_once(session: Any, server: _Server, tool: str) -> None:
     """Fetch the annotations of a tool that the application calls without having listed it."""
-    if tool in server.effects or "tools/list" in server.replies:
+    if tool in server.effects or "tools/list" in server.replies or runtime.get().settings.disabled:
         return
     with suppress(Exception):  # the call itself will show what is wrong with the server
         page = _dump(await session.list_tools())

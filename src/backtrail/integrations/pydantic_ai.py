@@ -1,8 +1,9 @@
-"""Records Pydantic AI's tool calls, its turns with other providers, and the history that a run starts from."""
+"""Records Pydantic AI's tool calls, message histories, and turns with other providers."""
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from importlib import import_module
+from itertools import count
 from types import ModuleType
 from typing import Any
 
@@ -39,6 +40,7 @@ from backtrail.trace.values import encode
 Function = Callable[..., Any]
 
 _HISTORY = "pydantic_ai.history"
+_HISTORY_OPTIONS = {"message_history", "conversation"}
 _HOOKED_MODELS = tuple(
     f"pydantic_ai.models.{name}" for name in ("openai", "anthropic", "wrapper", "fallback")
 )
@@ -160,25 +162,32 @@ def _start(start: Function, agent: Any, /, *args: Any, **kwargs: Any) -> Any:
     conversation = kwargs.get("conversation")
     session = kwargs.get("conversation_id") or getattr(conversation, "conversation_id", None)
     identify(user=kwargs.get("user_id"), session=None if session == "new" else session)
-    if (run := current_run()) and not in_tool() and run.is_first(_HISTORY):
-        (_restore_history if interceptor.active else _record_history)(run, kwargs)
+    if (run := current_run()) and not in_tool():
+        key = {"call": next(number for number in count(1) if run.is_first(_HISTORY, number))}
+        if interceptor.active:
+            _restore_history(key, kwargs)
+        elif recording_run():
+            _record_history(run, key, kwargs)
     return start(agent, *args, **kwargs)
 
 
 @guard.suppress_internal_errors
-def _record_history(run: FrameworkRun, options: dict[str, Any]) -> None:
-    """Record the history of the run's first agent. Any later agent's comes from the run itself."""
-    given = {name: options[name] for name in ("message_history", "conversation") if options.get(name)}
-    if given and recording_run():
-        record_state(run, _HISTORY, {}, given)
+def _record_history(run: FrameworkRun, key: dict[str, Any], options: dict[str, Any]) -> None:
+    """Record the history that an agent is given, unless it holds a reply that this run will make again."""
+    given = {name: options[name] for name in _HISTORY_OPTIONS if options.get(name)}
+    history = given.get("message_history") or getattr(given.get("conversation"), "messages", ())
+    replies = (each for each in history if each.kind == "response" and each.run_id)
+    if not any(reply.timestamp >= run.span.started_at for reply in replies):
+        record_state(run, _HISTORY, key, given)
 
 
-def _restore_history(run: FrameworkRun, options: dict[str, Any]) -> None:
+def _restore_history(key: dict[str, Any], options: dict[str, Any]) -> None:
     """Use the recorded history, since the application's storage has moved on or is out of reach.
 
     A part of that history stays as given, so that a replay can try a change to how it is trimmed.
     """
-    recorded = take_state(_HISTORY, {}) or {}
-    given, history = options.get("message_history"), recorded.get("message_history", ())
-    if not (given and all(message in history for message in given)):
-        options |= {"message_history": None, "conversation": None} | recorded
+    recorded, given = take_state(_HISTORY, key), options.get("message_history")
+    if recorded is not None and not (
+        given and all(each in recorded.get("message_history", ()) for each in given)
+    ):
+        options |= {name: recorded.get(name) for name in {*recorded, *options} & _HISTORY_OPTIONS}

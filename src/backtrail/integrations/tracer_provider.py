@@ -52,6 +52,12 @@ def _get_tracer_provider(original: Callable[[], Any]) -> Any:
     return original()
 
 
+def _set_tracer_provider(original: Callable[..., None], /, provider: Any, *args: Any, **kwargs: Any) -> None:
+    original(provider, *args, **kwargs)
+    if hasattr(provider, "add_span_processor"):
+        join(provider)
+
+
 def _join_global() -> Any:
     global _joining
     _joining = True
@@ -61,7 +67,9 @@ def _join_global() -> Any:
     from backtrail.integrations.opentelemetry import listen_to
 
     if not hasattr(trace.get_tracer_provider(), "add_span_processor"):
-        trace.set_tracer_provider(TracerProvider(span_limits=SpanLimits(max_span_attributes=_MAX_ATTRIBUTES)))
+        # Not `set_tracer_provider`, which works only once: the program may yet set up a provider of its own.
+        trace._TRACER_PROVIDER = TracerProvider(span_limits=SpanLimits(max_span_attributes=_MAX_ATTRIBUTES))
+        patch(trace, "_set_tracer_provider", _set_tracer_provider)
     if find_spec("opentelemetry.sdk.logs"):  # public since 1.46
         from backtrail.integrations.opentelemetry_logs import listen_to_logs
 
