@@ -80,7 +80,8 @@ class Project:
         """Each case must also send the model the very requests that were recorded."""
         with Workspace() as workspace:
             for run in chosen:
-                write(prepare(workspace, run.id, Path("evals")))
+                prepared = prepare(workspace, run.id, Path("evals"))
+                write(Path(prepared.summary.file), prepared.text)
         done = self._cli("eval", "run", "--json", status=None)
         cases = done["cases"]
         assert [(case["passed"], case["notes"]) for case in cases] == [(True, [])] * len(chosen), cases

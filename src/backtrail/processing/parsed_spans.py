@@ -39,7 +39,7 @@ class ParsedSpan:
         self.output: Payload = (  # a model's reply is one value, even if it looks like a long history
             learn(parser.part(raw.output, raw.mask), parser, state)
             if raw.kind == "model" and isinstance(raw.output, bytes)
-            else _read(raw.output, raw, parser, state)
+            else _read(raw.output, raw, parser, state, raw.instrumentation == "state")
         )
         self.request: Payload = (  # the same tool definitions, turn after turn
             learn(parser.part(raw.request, raw.mask, lasting=True), parser, state)

@@ -137,7 +137,7 @@ def _is_repeat(earlier: Span, later: Span) -> bool:
     if earlier.instrumentation == later.instrumentation != "otel":
         return False
     # The SDK reports a call that did not run once the framework has given up on it.
-    if _starts_during(earlier, later) or (later.instrumentation == "reported" and earlier.status != "ok"):
+    if _starts_during(earlier, later) or later.instrumentation == "reported":
         return later.kind == "model" or earlier.name == later.name
     same_usage = (earlier.tokens_in, earlier.tokens_out) == (later.tokens_in, later.tokens_out)
     return later.kind == "model" and same_usage and earlier.name != later.name
