@@ -1,9 +1,12 @@
 """Runs applications as their users do: record, replay without the model, and make and run eval cases."""
 
 import shutil
+import socket
 import subprocess
 import sys
 import textwrap
+import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -17,6 +20,25 @@ from backtrail.replay.replaying import replay
 from backtrail.workspace import Workspace
 from tests.conftest import ROOT
 from tests.model_server import ModelServer
+
+
+@contextmanager
+def serving(*arguments):
+    """Run a server whose last argument is its port, and yield its URL."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    with subprocess.Popen([sys.executable, *arguments, str(port)]) as server:
+        try:
+            while True:
+                assert server.poll() is None
+                with socket.socket() as probe:
+                    if probe.connect_ex(("127.0.0.1", port)) == 0:
+                        break
+                time.sleep(0.05)
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            server.terminate()
 
 
 class Project:

@@ -1,39 +1,16 @@
 """The applications in examples/, which have only `instrument()` and `@backtrail.run`."""
 
 import json
-import socket
-import subprocess
-import sys
-import time
-from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
 import psycopg
 import pytest
 
+from tests.integrations.conftest import serving
 from tests.model_server import Say
 
 EMAIL = "jan.kowalski@example.com"
-
-
-@contextmanager
-def serving(*arguments):
-    """Run a server whose last argument is its port, and yield its URL."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    with subprocess.Popen([sys.executable, *arguments, str(port)]) as server:
-        try:
-            while True:
-                assert server.poll() is None
-                with socket.socket() as probe:
-                    if probe.connect_ex(("127.0.0.1", port)) == 0:
-                        break
-                time.sleep(0.05)
-            yield f"http://127.0.0.1:{port}"
-        finally:
-            server.terminate()
 
 
 def test_langgraph_under_fastapi_with_postgres(project, postgres, monkeypatch, stored_bytes, request):

@@ -4,7 +4,10 @@ import os
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.conftest import missing
+from tests.integrations.conftest import serving
 from tests.model_server import Say
 
 ADD = Say(calls=[("add_note", {"title": "milk", "text": "2 l"}), ("add_note", {"title": "a b", "text": ""})])
@@ -115,7 +118,8 @@ def test_pydantic_ai_streaming_from_anthropic_beside_its_own_instrumentation(pro
     assert_noted_paused_and_looped(project)
 
 
-def test_langchain_with_version_1_of_the_mcp_package(project, monkeypatch):
+@pytest.fixture
+def mcp_version_1(monkeypatch):
     packages = Path(sys.prefix, "mcp1")
     if not packages.is_dir():
         missing("version 1 of the mcp package, which `make test` installs")
@@ -130,8 +134,13 @@ def test_langchain_with_version_1_of_the_mcp_package(project, monkeypatch):
         "@server.tool(annotations={'readOnlyHint': True})\n"
         "def erase(title: str) -> str:\n"
         "    return 'Erased.'\n"
-        "server.run()\n"
+        "import sys\n"
+        "server.settings.port = int(sys.argv[1]) if sys.argv[1:] else 0\n"
+        "server.run('streamable-http' if sys.argv[1:] else 'stdio')\n"
     )
+
+
+def test_langchain_with_version_1_of_the_mcp_package(project, mcp_version_1):
     project.write(
         """
         import asyncio, os, sys
@@ -167,3 +176,42 @@ def test_langchain_with_version_1_of_the_mcp_package(project, monkeypatch):
     Path("server.py").unlink()
     project.assert_replays(run)
     project.assert_cases_pass([run])
+
+
+def test_a_tool_that_passes_its_call_on_to_a_version_1_server_over_http(project, mcp_version_1, monkeypatch):
+    project.write(
+        """
+        import os
+        from langchain_core.tools import tool
+        from mcp import ClientSession
+        from mcp.client.streamable_http import streamable_http_client
+        import backtrail
+
+        backtrail.instrument()
+
+        @backtrail.run
+        async def agent():
+            async with streamable_http_client(os.environ["NOTES_URL"]) as (read, write, _):
+                async with ClientSession(read, write) as session:
+                    await session.initialize()
+
+                    @tool
+                    async def add_note(title: str) -> str:
+                        "Save a note."
+                        result = await session.call_tool("add_note", {"title": title, "text": ""})
+                        return result.content[0].text
+
+                    replies = [await add_note.ainvoke({"title": title}) for title in ("milk", "a b")]
+                    return replies, (await session.call_tool("erase", {"title": "milk"})).isError
+
+        main = agent
+        """
+    )
+    with serving("server.py") as url:
+        monkeypatch.setenv("NOTES_URL", f"{url}/mcp")
+        project.python(*RECORD)
+
+    [run] = project.runs()
+    assert project.calls(run) == [("add_note", "ok"), ("add_note", "rejected"), ("erase", "ok")]
+    assert project.audit() == [("add_note", "ok"), ("add_note", "rejected")]
+    project.assert_replays(run)
