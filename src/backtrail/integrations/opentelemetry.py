@@ -50,6 +50,10 @@ class OtelSpan(ActiveSpan):
 
     def close(self, ended: ReadableSpan, resource: Attributes) -> None:
         raw = to_raw(self._span_data(ended, resource))
+        # The Agents SDK opens a tool's span just to ask for approval. A call that runs has a span of ours.
+        scope = ended.instrumentation_scope.name if ended.instrumentation_scope else ""
+        if (raw.kind, raw.status, raw.output) == ("tool", "ok", None) and "openai_agents" in scope:
+            raw.kind = "other"
         self._add_annotations(raw)
         self.span = raw
         self._hand_over()
