@@ -84,13 +84,13 @@ def test_an_expected_text_gets_the_stand_ins_also_for_a_pseudonym(add, recorded)
 
 
 def test_names_that_remain_are_listed_and_can_be_masked(cli, recorded):
-    agent("Quenneville bolt")
+    agent("Zorblatt bolt")
     run = recorded().run.id
-    assert "Quenneville" in cli("eval", "add", run, "--dry-run").stdout
+    assert "Zorblatt" in cli("eval", "add", run, "--dry-run").stdout
     assert not Path("evals").exists()
-    [case] = cli("eval", "add", run, "--mask", "Quenneville", "--json")["cases"]
+    [case] = cli("eval", "add", run, "--mask", "Zorblatt", "--json")["cases"]
     assert case["name_like"] == []
-    assert "Quenneville" not in Path(case["file"]).read_text()
+    assert "Zorblatt" not in Path(case["file"]).read_text()
 
 
 def test_an_edited_case_is_not_replaced_unasked(add):

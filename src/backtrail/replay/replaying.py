@@ -1,7 +1,7 @@
 """Carries out a replay: runs it, stores it, compares it with the original, and gives a verdict."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from msgspec import structs
 
@@ -15,11 +15,13 @@ from backtrail.replay.runner import run_agent
 from backtrail.replay.steps import ReplayComparison, changed_by_hash
 from backtrail.replay.verdict import code_differs, decide, what_varied
 from backtrail.replay.without_code import Progress, TurnReplay
+from backtrail.trace.raw import RawSpan
 from backtrail.trace.records import Span
 from backtrail.trace.summary import run_name
 from backtrail.trace.tree import build_tree
 from backtrail.workspace import STALL_SECONDS, Workspace
 
+_BATCH_BYTES = 2**21
 _BY_SEVERITY: tuple[Result, ...] = ("same", "different", "diverged")
 
 
@@ -44,6 +46,19 @@ def replay(
     if not workspace.deliver(math.inf, STALL_SECONDS):
         raise StoreUnavailable("The server did not accept the replay. `backtrail doctor` says why.")
     return found
+
+
+def _batches(spans: list[RawSpan]) -> Iterator[list[RawSpan]]:
+    """Split the spans by size, since masking takes several times the memory of the values in a batch."""
+    batch, size = [], 0
+    for span in spans:
+        batch.append(span)
+        size += sum(len(value) for value in (span.input, span.output) if isinstance(value, bytes))
+        if size > _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
 
 
 def _ended_early(original: Original, outcome: Outcome) -> bool:
@@ -132,7 +147,11 @@ class _Replayer:
         root.sensitive = [*(root.sensitive or ()), *self._masked_values]
         for span in outcome.spans:
             span.mask = tuple(dict.fromkeys(span.mask + self._masked_keys))
-        tree = build_tree(self._workspace.pipeline.write([structs.replace(root, status="open"), *others]))
+        pipeline, live = self._workspace.pipeline, set(outcome.live)
+        batches = list(_batches([structs.replace(root, status="open"), *others]))
+        # A live call may reveal a personal value that an earlier batch holds too.
+        pipeline.learn(structs.replace(s, input=None) for batch in batches[1:] for s in batch if s.id in live)
+        tree = build_tree([span for batch in batches for span in pipeline.write(batch)])
         tree[0].status = root.status
         assert root.started_at
         return run_name(self._original.run.agent, root.started_at, root.run), tree

@@ -60,6 +60,7 @@ def run_agent(
                 report = workers.next_report()
                 outcome = report.outcome or _crash(recordings[report.index])
                 outcome.refusals = report.refusals
+                _share_values(outcome, recordings[report.index])
                 yield report.index, _finished(outcome, pricing)
         finally:
             workers.close()
@@ -134,6 +135,18 @@ class _WorkerPool:
                 if report.group == worker.pid:  # it ran the agent itself, and has ended
                     break
             self._workers.discard(worker)
+
+
+def _share_values(outcome: Outcome, recording: Recording) -> None:
+    """Drop the outcome's copies of recorded replies and messages."""
+    known = {
+        value: value for call in recording.calls for value in (call.output or b"", *(call.messages or ()))
+    }
+    for span in outcome.spans:
+        if isinstance(span.output, bytes):
+            span.output = known.get(span.output, span.output)
+        if isinstance(span.input, list):
+            span.input = [known.get(message, message) for message in span.input]
 
 
 def _finished(outcome: Outcome, pricing: Pricing) -> Outcome:

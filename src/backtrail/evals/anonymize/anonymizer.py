@@ -24,6 +24,7 @@ from backtrail.trace.values import decode, encode
 _JOINED_WORDS = re.compile(r"(?<![^\W\d_])[^\W\d_]{2,}(?:[._-][^\W\d_]{2,})+")
 _LAST_DIGITS = re.compile(r"(?i)(?:[*•]|xx|\.\.\.|…|\bend|last|końc|konc|sonu)\D{0,20}(\d{4})(?![\w-]|\.\d)")
 _NUMBER = re.compile(r"-?[1-9]\d*(?:\.\d+)?|\d\.\d+")
+_ENCODED_OR_WORD = re.compile(rf"([A-Za-z0-9+/]{{400,}})|{WORD.pattern}")
 _HISTORY = (b'[{"role"', b'[{"content"')
 _ENDED_IN_DIGITS = ("card", "iban")
 
@@ -87,7 +88,7 @@ class Anonymizer:
         """Anonymize a value that the agent receives: its input, or a reply."""
         parts = [self._anonymized(part, given=True) for part in _parts(value)]
         for part in parts:
-            self._given_words.update(WORD.findall(NormalizedText(part).text))
+            self._given_words.update(word[0] for word in _words(NormalizedText(part).text))
         return _joined(value, parts)
 
     def made(self, value: bytes) -> Any:
@@ -184,7 +185,7 @@ class Anonymizer:
     def _without_remnants(self, value: bytes) -> bytes:
         """Blank the words that the code cut out of a replaced value, such as the town of an address."""
         view = NormalizedText(value)
-        words = (word for word in WORD.finditer(view.text) if self._is_remnant(word[0]))
+        words = (word for word in _words(view.text) if self._is_remnant(word[0]))
         edits = [(view.in_raw(word.start()), view.in_raw(word.end()), blank("private")) for word in words]
         return splice(view.raw, edits).encode() if edits else value
 
@@ -192,6 +193,11 @@ class Anonymizer:
         if word.islower() or len(word) < 2 or word in self._given_words:
             return False
         return word in self._replaced_words or word in self._generators.names
+
+
+def _words(text: str) -> Iterator[re.Match[str]]:
+    """Yield the words outside encoded data, such as a picture, which would add millions of them."""
+    return (word for word in _ENCODED_OR_WORD.finditer(text) if word.lastindex is None)
 
 
 def _edited(view: NormalizedText, edits: Iterable[Edit]) -> str:
