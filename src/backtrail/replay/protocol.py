@@ -2,7 +2,6 @@
 
 import marshal
 import sys
-from collections.abc import Iterator
 from typing import IO, TypeVar
 
 import msgspec
@@ -43,22 +42,20 @@ def pack(message: Struct) -> bytes:
     return marshal.dumps(msgspec.to_builtins(message, builtin_types=(bytes,)))
 
 
-def unpack(data: bytes | memoryview, kind: type[T]) -> T:
+def unpack(data: bytes, kind: type[T]) -> T:
     return msgspec.convert(marshal.loads(data), kind, builtin_types=(bytes,))
 
 
-def framed(report: WorkerReport) -> bytes:
-    data = pack(report)
-    return len(data).to_bytes(_LENGTH_BYTES) + data
+def write_frame(pipe: IO[bytes], data: bytes) -> None:
+    pipe.writelines((len(data).to_bytes(_LENGTH_BYTES), data))
+    pipe.flush()
 
 
 def read_frame(pipe: IO[bytes]) -> bytes | None:
-    """Return the next report with its length, or None if the writer ended before it was whole."""
-    head = pipe.read(_LENGTH_BYTES)
-    data = pipe.read(length := int.from_bytes(head))
-    return head + data if length and len(data) == length else None
+    """Return the next frame, or None if the writer ended before it was whole."""
+    data = pipe.read(length := int.from_bytes(pipe.read(_LENGTH_BYTES)))
+    return data if length and len(data) == length else None
 
 
-def read_reports(pipe: IO[bytes]) -> Iterator[WorkerReport]:
-    while frame := read_frame(pipe):
-        yield unpack(memoryview(frame)[_LENGTH_BYTES:], WorkerReport)
+def read_report(pipe: IO[bytes]) -> WorkerReport | None:
+    return unpack(frame, WorkerReport) if (frame := read_frame(pipe)) else None

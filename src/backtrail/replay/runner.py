@@ -16,7 +16,7 @@ from backtrail.errors import BacktrailError
 from backtrail.processing.pricing import Pricing
 from backtrail.replay.http import serve_relay
 from backtrail.replay.prompts import read_choices
-from backtrail.replay.protocol import CAN_FORK, WorkerReport, WorkerRequest, pack, read_reports
+from backtrail.replay.protocol import CAN_FORK, WorkerReport, WorkerRequest, pack, read_report
 from backtrail.replay.recording import Divergence, Experiment, Outcome, Recording
 from backtrail.replay.sandbox.process import SandboxedProcess
 from backtrail.sdk.span import new_run_id
@@ -127,7 +127,7 @@ class _WorkerPool:
                     worker.kill()
                 request = structs.replace(self._request, recordings=recordings, folders=worker.folders)
                 worker.stdin.write(pack(request))
-            for report in read_reports(worker.stdout):
+            while report := read_report(worker.stdout):
                 report.index = indexes[report.index]
                 report.refusals = list(dict.fromkeys([*report.refusals, *worker.refusals(report.group)]))
                 self._reports.put(report)

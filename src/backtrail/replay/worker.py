@@ -27,7 +27,15 @@ from backtrail.replay.interceptor import ReplayInterceptor
 from backtrail.replay.live_calls import Forker, Outside
 from backtrail.replay.postgres import defer_connections
 from backtrail.replay.prompts import Prompts
-from backtrail.replay.protocol import CAN_FORK, WorkerReport, WorkerRequest, framed, read_frame, unpack
+from backtrail.replay.protocol import (
+    CAN_FORK,
+    WorkerReport,
+    WorkerRequest,
+    pack,
+    read_frame,
+    unpack,
+    write_frame,
+)
 from backtrail.replay.recording import Divergence, Experiment, Outcome, Recording
 from backtrail.replay.sandbox import linux
 from backtrail.replay.sandbox.python_hooks import PythonHooks
@@ -70,8 +78,7 @@ class ReplayWorker:
                 index, child, pipe = ready.data
                 running.unregister(pipe)
                 with pipe:  # a fork writes once, as it ends
-                    self._channel.write(read_frame(pipe) or framed(WorkerReport(index)))
-                self._channel.flush()
+                    write_frame(self._channel, read_frame(pipe) or pack(WorkerReport(index)))
                 os.waitpid(child, 0)
         os._exit(0)
 
@@ -154,8 +161,7 @@ class ReplayWorker:
             report = WorkerReport(index, group=self._pid, refusals=self._hooks.refusals)
             report.outcome, report.error = (None, result) if isinstance(result, str) else (result, None)
             if os.getpid() == self._pid:  # and not in a fork that the agent made
-                self._channel.write(framed(report))
-                self._channel.flush()
+                write_frame(self._channel, pack(report))
         finally:
             os._exit(0)
 

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+import signal
 import socket
 import struct
 import sys
@@ -24,7 +25,7 @@ from backtrail.replay.sandbox.syscalls import (
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _WRITE_FILE, _REMOVE_AND_MAKE, _REFER, _TRUNCATE = 1 << 1, 0x1FF0, 1 << 13, 1 << 14
 _SCOPE_SOCKETS_AND_SIGNALS = 0b11
-_PR_SET_NO_NEW_PRIVS = 38
+_PR_SET_PDEATHSIG, _PR_SET_NO_NEW_PRIVS = 1, 38
 _CAPABILITY_VERSION, _CAP_DAC_OVERRIDE = 0x20080522, 1 << 1
 _SET_MODE_FILTER, _NEW_LISTENER = 1, 1 << 3
 _LOAD, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
@@ -58,6 +59,7 @@ def confine(scratch: str, supervisor: socket.socket) -> None:
         _libc.prctl(_PR_SET_NO_NEW_PRIVS, *map(ctypes.c_ulong, (1, 0, 0, 0)))
         _restrict_writes(scratch)
         _drop_capabilities(architecture)
+        _libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))  # it ends if the runner is killed
         listener.append(_filter_system_calls(architecture))
     finally:
         listeners.put(listener)
