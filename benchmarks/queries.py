@@ -33,14 +33,14 @@ QUERIES = (
 
 
 def timed(workspace, query, repeats):
-    """Return the median wall time and CPU time in milliseconds."""
+    """Return the median, slowest and CPU milliseconds. ClickHouse caches a repeated filter."""
     wall, cpu = [], []
     for _ in range(repeats):
         started = time.perf_counter(), time.process_time()
         (run_groups if "group_by" in query else runs)(workspace, **query)
         wall.append(time.perf_counter() - started[0])
         cpu.append(time.process_time() - started[1])
-    return f"{1000 * statistics.median(wall):9.0f}{1000 * statistics.median(cpu):6.0f}"
+    return f"{1000 * statistics.median(wall):9.0f}{1000 * max(wall):6.0f}{1000 * statistics.median(cpu):6.0f}"
 
 
 def main():
@@ -57,7 +57,7 @@ def main():
         if not (options.store or workspace.store.usage().runs):
             fill(workspace.settings.dir, options.runs)
         print(f"The first query, which builds what is missing: {timed(workspace, QUERIES[5], 1)}")
-        print(f"{f'{workspace.store.usage().runs:,} runs':<66}  week ms   CPU   all ms   CPU")
+        print(f"{f'{workspace.store.usage().runs:,} runs':<66}  week ms   max   CPU   all ms   max   CPU")
         for query in QUERIES:
             name = " ".join(f"{name}={value}" for name, value in query.items())
             week = timed(workspace, query | {"since": "7d"}, options.repeats)

@@ -40,7 +40,7 @@ def send_mail(address, body):
     return {"message_id": f"msg-{sys.argv[1]}"}
 
 with backtrail.run("mailer", user="u-17", session="s-1", tags={"plan": "gold"}) as run:
-    run.input = "Write to Anna Kowalska about ZAM-4711."
+    run.input = "Write to Anna Kowalska about ZAM-4711. 注文を取り消したい"
     send_mail("anna@example.com", "Your order has shipped.")
     backtrail.score("tone", 4, of=5)
     run.output = "Sent."
@@ -166,6 +166,10 @@ def assert_reads_the_same(release, project, mailers, **settings):
     before["signals"] = {name: before["signals"][name] for name in SIGNALS}
     assert len(before["runs --limit 0"]) > 100 and len(before["why anna@example.com"]) >= 2
     assert differences(before, after) == []
+
+    terms = ("score.tone:4", "user:u-17", "tag.plan:gold", "取り消")
+    for found in TODAY.commands(project, *(f"runs --where {term}" for term in terms), **settings):
+        assert {run["id"]: run["tools"] for run in found} == {run: ["send_mail"] for run in mailers}
 
 
 def test_sqlite_with_its_vault_audit_log_and_keys(release, released_demo, project):

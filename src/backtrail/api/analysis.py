@@ -1,7 +1,5 @@
 """Gives signals and findings, and compares runs."""
 
-from itertools import accumulate
-
 from msgspec import structs
 
 from backtrail.api.query import run_query
@@ -73,12 +71,12 @@ def compare(workspace: Workspace, run: str, other: str | None = None) -> Compari
 
 
 def _add_breakdowns(workspace: Workspace, found: Signals, scope: RunScope) -> None:
-    """Group the runs by several fields. That reads runs, so a long range is cut to its newest periods."""
-    newest_first = found.periods[::-1]
-    fitting = sum(total <= _RUNS_BROKEN_DOWN for total in accumulate(each.runs for each in newest_first))
-    if max(fitting, 1) < len(newest_first):
-        found.breakdowns_since = newest_first[max(fitting, 1) - 1].start
-    query = run_query(workspace, structs.asdict(scope) | {"since": found.breakdowns_since or scope.since})
+    """Group the runs by several fields. That reads the runs themselves, so only the newest are taken."""
+    query = run_query(workspace, structs.asdict(scope))
+    if found.runs > _RUNS_BROKEN_DOWN:
+        place = structs.replace(query, sort=Sort("time", descending=True), skip=_RUNS_BROKEN_DOWN, limit=1)
+        for oldest in workspace.store.runs(place):
+            found.breakdowns_since = query.since = oldest.at
     tags = [name for name in field_names(workspace, query) if name.startswith("tag.")]
     query.sort, query.limit = Sort("cost", descending=True), _GROUPS
     for field in ("agent", "model", "user", *tags[:_TAGS]):

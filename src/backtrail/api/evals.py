@@ -1,4 +1,4 @@
-"""The results of `eval run`, kept so that versions can be seen side by side."""
+"""Stores the results of `eval run`, so that versions can be compared."""
 
 import secrets
 from datetime import datetime
@@ -51,7 +51,7 @@ class EvalResult(Struct, kw_only=True):
 
 @operation()
 def eval_results(workspace: Workspace, suite: str | None = None, limit: int = 20) -> list[EvalResult]:
-    """Newest first. A `limit` of 0 is all."""
+    """List eval results, newest first. A `limit` of 0 is all."""
     stored = workspace.store.kv_items(NAMESPACE)
     results = (msgspec.json.decode(stored[key], type=EvalResult) for key in sorted(stored, reverse=True))
     return [result for result in results if suite in (None, result.suite)][: limit or None]
@@ -66,7 +66,7 @@ def keep_eval_result(workspace: Workspace, result: EvalResult) -> None:
 
 
 def masked_result(result: EvalResult, privacy: Privacy) -> EvalResult:
-    """Under a key that is then thrown away: nobody searches results, and running cases needs no keys."""
+    """Mask a result under a throwaway key. Nobody searches results, and running cases needs no keys."""
     from backtrail.privacy.known_values import KnownValues
     from backtrail.privacy.masker import Masker
 

@@ -23,11 +23,6 @@ def dollars(amount: float | None) -> str:
     return f"${digits.ljust(4, '0')}"
 
 
-def group_cost(known: float | None, unpriced: int) -> str:
-    """Format the cost of several runs. If some have no price, the known part is only a lower bound."""
-    return f"≥ {dollars(known)}" if unpriced and known is not None else dollars(known)
-
-
 def percent(share: float | None) -> str:
     if share is None:
         return UNKNOWN

@@ -1,4 +1,4 @@
-"""What every store does. `tests/store/test_conformance.py` holds each one to it.
+"""Defines what every store does. The tests in `tests/store/` hold each store to it.
 
 A method that cannot reach its data raises `StoreUnavailable`. All may be called from any thread.
 """
@@ -71,7 +71,7 @@ class Batch(Struct):
 
 
 class StoredRun(Struct):
-    """A summary, with what the store knows of its keeping."""
+    """A summary, with when it was stored and how much of the run is still kept."""
 
     summary: Summary
     at: datetime  # its start, else when it was stored: serves for order and ranges
@@ -204,7 +204,7 @@ class RunScope(Struct, kw_only=True):
 
 
 class Rollup(Struct):
-    """The summed tallies of one cohort's runs in one UTC hour, day or month."""
+    """The summed counters of one cohort's runs in one UTC hour, day or month."""
 
     start: datetime
     cohort: Cohort
@@ -212,7 +212,7 @@ class Rollup(Struct):
 
 
 class RetentionRow(Struct, gc=False):
-    """What retention needs to know of a stored trace."""
+    """What the retention policy needs to know about a stored trace."""
 
     id: str
     agent: str
@@ -233,11 +233,14 @@ class DiskUsage(Struct):
 
 
 class Sink(Protocol):
-    """Where the pipeline puts its batches: a store, or the outbox to a server."""
+    """Receives the pipeline's batches. It is a store, or the outbox to a server."""
 
     def write(self, batch: Batch) -> None:
-        """Durable on return. A span or sealed entry that comes again replaces itself, but an open span never
-        replaces an ended one. Spans of a run whose detail is gone are dropped."""
+        """Store a batch durably.
+
+        A span or vault entry that comes again replaces itself, but an open span never replaces an ended one.
+        Spans of a run whose detail is gone are dropped.
+        """
 
     def holds(self, run: str, sealed_id: str) -> bool:
         """Whether a new history may name this entry as its base."""
@@ -255,25 +258,25 @@ class MaskingSink(Sink, Protocol):
 
 
 class Eraser(Protocol):
-    """Removal. What to remove is decided in `retention/policy.py`, for all stores alike."""
+    """Removes data. `retention/policy.py` decides what to remove, for all stores alike."""
 
     def retention_rows(self, stored_before: datetime) -> Iterator[RetentionRow]:
-        """Traces that still have detail or whole values, in the order stored."""
+        """Yield the traces that still have detail or whole values, in the order stored."""
 
     def drop_values(self, runs: Sequence[str]) -> None:
-        """Entries that another run's held history builds on stay until that one goes."""
+        """Drop whole values. An entry that another run's history builds on stays until that one goes."""
 
     def drop_detail(self, runs: Sequence[str], why: Detail) -> None:
-        """Spans, whole values, search terms and the summary's question. Figures stay."""
+        """Drop spans, whole values, search terms and the summary's question. The figures stay."""
 
     def scrub(self, summaries: Sequence[Summary]) -> None:
-        """Gives these frozen runs the `user`, `session` and `tags` of the summaries passed."""
+        """Give these expired runs the `user`, `session` and `tags` of the given summaries."""
 
     def drop_summaries(self, stored_before: datetime) -> int:
-        """Unpinned runs altogether, with their figures and feedback. Returns how many."""
+        """Delete unpinned runs entirely, with their figures and feedback. Return how many."""
 
     def compact(self) -> None:
-        """Makes what was dropped leave the disk."""
+        """Remove dropped data from the disk."""
 
 
 class KnownStore(Protocol):
@@ -334,16 +337,16 @@ class Store(Sink, Protocol):
     def run(self, run: str) -> StoredRun | None: ...
 
     def spans(self, run: str) -> list[Span]:
-        """As stored, each once, in no order: see `trace/tree.py`."""
+        """Return a run's spans as stored, each once and in no order. `trace/tree.py` arranges them."""
 
     def sealed(self, run: str) -> list[Sealed]:
-        """The run's entries and all that they build on; none once its whole values are dropped."""
+        """Return a run's vault entries and all that they build on, or none once its values are dropped."""
 
     def rollups(self, scope: RunScope, grain: Grain) -> list[Rollup]:
-        """Exact for any range, oldest first. Replays count in none."""
+        """Return exact sums for any range, oldest first. Replays are not counted."""
 
     def feedback(self, run: str | None = None) -> list[Feedback]:
-        """Oldest first."""
+        """Return the reports on one run or on all, oldest first."""
 
     def pin(self, run: str, pinned: bool) -> None: ...
 
@@ -352,17 +355,17 @@ class Store(Sink, Protocol):
     def usage(self) -> DiskUsage: ...
 
     def key_ids(self) -> list[str]:
-        """The keys under which anything here was written."""
+        """Return the ids of the keys under which anything here was written."""
 
     def kv_put(self, namespace: str, key: str, value: bytes | None) -> None:
-        """Small records with no customer data, such as hashed tokens. None deletes."""
+        """Store a small value with no customer data, such as a hashed token. None deletes it."""
 
     def kv_items(self, namespace: str) -> dict[str, bytes]: ...
 
     def kv_namespaces(self) -> list[str]: ...
 
     def tidy(self) -> bool:
-        """Does a short slice of the work that reads would otherwise do first. True if more is left."""
+        """Do a little of the work that reads would otherwise do first. Return whether more is left."""
 
     def check(self) -> None:
-        """Raises `StoreUnavailable` unless the store can be read and written now."""
+        """Raise `StoreUnavailable` unless the store can be read and written now."""

@@ -19,7 +19,7 @@ INSERT = re.compile(rb"(INSERT INTO .+?) FORMAT MsgPack\n?(.*)", re.DOTALL)
 
 
 class Front(ThreadingHTTPServer):
-    """`fault(statement)` may hold a request, or name its fate: "refuse", or "hang up" once it is applied."""
+    """`fault(statement)` may hold a request, or return "refuse", "swallow", or "hang up" once applied."""
 
     def __init__(self, tls=None):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -59,6 +59,8 @@ class _Handler(BaseHTTPRequestHandler):
             # Worse than any real server, it repeats what it was given.
             return self._fail(403, f"Code: 516. DB::Exception: {given}: Authentication failed.")
         fate = self.server.fault(statement)
+        if fate == "swallow":
+            return self._answer(200, b"<html>Please sign in</html>", from_clickhouse=False)
         if fate == "refuse":
             return self._fail(500, "Code: 243. DB::Exception: Cannot reserve 1 MiB, not enough space.")
         try:
@@ -87,10 +89,11 @@ class _Handler(BaseHTTPRequestHandler):
     def _fail(self, status, message):
         self._answer(status, message.encode(), re.search(r"Code: (\d+)", message)[1])
 
-    def _answer(self, status, body, code=None):
+    def _answer(self, status, body, code=None, from_clickhouse=True):
         with suppress(OSError):  # the client may have stopped waiting
             self.send_response(status)
-            self.send_header("X-ClickHouse-Query-Id", "1")
+            if from_clickhouse:
+                self.send_header("X-ClickHouse-Query-Id", "1")
             if code:
                 self.send_header("X-ClickHouse-Exception-Code", code)
             self.send_header("Content-Length", str(len(body)))

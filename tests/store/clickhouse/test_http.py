@@ -139,3 +139,10 @@ def test_a_bad_url_is_refused_without_being_repeated(bad):
 def test_a_newer_format_is_refused(connect):
     connect().database.insert("format", ["version"], [(99,)])
     assert "has format 99" in failure(connect().check)
+
+
+def test_a_proxys_own_page_does_not_acknowledge_an_insert(connect, front, http_url):
+    store = connect(http_url)
+    store.check()
+    front.fault = lambda statement: statement.startswith(b"INSERT") and "swallow"
+    assert "did not come from ClickHouse" in failure(store.check)

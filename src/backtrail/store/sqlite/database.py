@@ -1,4 +1,4 @@
-"""One SQLite file: its format version, one writing connection, a pool of readers, and forks."""
+"""Manages one SQLite file: its migrations, one writing connection, a pool of readers, and forks."""
 
 import threading
 import time
@@ -58,9 +58,9 @@ class SQLiteDatabase:
 
     @contextmanager
     def write(self, *, synced: bool = True) -> Iterator[Connection]:
-        """A transaction that holds the file's write lock from its start, so it never fails halfway on it.
+        """Open a transaction that takes the write lock at its start, so it never fails halfway on the lock.
 
-        Unsynced, a commit survives `kill -9` but not a power cut.
+        A commit that is not synced survives `kill -9`, but not a power cut.
         """
         begin = f"PRAGMA synchronous = {'FULL' if synced else 'NORMAL'}; BEGIN IMMEDIATE"
         with self._explained(), self._writer_after(lambda writer: writer.execute(begin)) as connection:
@@ -75,7 +75,7 @@ class SQLiteDatabase:
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
-        """All queries within see one state of the file."""
+        """Open a read transaction, in which all queries see one state of the file."""
         with self._explained():
             connection, inode = self._borrow(), self._inode
             try:
@@ -89,7 +89,7 @@ class SQLiteDatabase:
                 self._lent.discard(connection)
 
     def compact(self) -> None:
-        """Gives free pages back to the disk and empties the write-ahead log, which may hold deleted bytes."""
+        """Give free pages back to the disk, and empty the write-ahead log, which may hold deleted bytes."""
         more = True
         while more:  # in short transactions, so that writers get their turn
             with self.write(synced=False) as connection:
@@ -124,7 +124,7 @@ class SQLiteDatabase:
 
     @contextmanager
     def _writer_after(self, first: Callable[[Connection], object]) -> Iterator[Connection]:
-        """The writing connection, once `first` has got past other processes' locks."""
+        """Yield the writing connection, retrying `first` until other processes' locks let it through."""
         deadline = time.monotonic() + self._patience_s
         while True:
             # The wait for other processes comes in slices, between which a fork can take this lock.
@@ -219,7 +219,7 @@ class SQLiteDatabase:
             raise StoreUnavailable(f"Cannot use {self.path}: {error}. {hint}") from error
 
     def _hold_for_fork(self) -> bool:
-        """SQLite's locks do not survive a fork, so no connection may be open across one."""
+        """Close all connections and block new ones, because SQLite's locks do not survive a fork."""
         if not self._write_lock.acquire(timeout=_FORK_WAIT_S):
             return False
         self._pool_lock.acquire()

@@ -4,6 +4,7 @@ A segment holds one column for each field of 1,024 consecutive runs. It is only 
 it is built when a query or the server's housekeeping needs it, and triggers drop it when a run changes.
 """
 
+import math
 import secrets
 from array import array
 from collections import defaultdict
@@ -15,8 +16,10 @@ from msgspec import Struct, msgpack
 from backtrail.errors import StoreUnavailable
 from backtrail.store.codec import compress, decompress, pack, unpack_summary, unpack_tally
 from backtrail.store.fields import FIELDS, FIELDS_VERSION, Field, field_values
+from backtrail.store.interface import RunQuery, read_cursor
 from backtrail.store.sqlite.database import Connection, Rows, SQLiteDatabase
 from backtrail.trace.run_metrics import RunMetrics
+from backtrail.trace.times import to_us
 
 SHIFT = 10  # a run's segment is `seq >> SHIFT`, as in the schema's triggers
 NUMBERS = "#"  # starts the name of a column of numbers
@@ -43,6 +46,16 @@ def stored_segments(connection: Connection) -> dict[int, tuple[int | None, int |
     """Return the times of the first and last run of each usable segment."""
     sql = "SELECT number, first_at, last_at FROM segments WHERE version = ?"
     return {number: (first, last) for number, first, last in connection.execute(sql, (FIELDS_VERSION,))}
+
+
+def missing_segments(connection: Connection, since: float = -math.inf, until: float = math.inf) -> set[int]:
+    """Return the segments that are not stored and may have runs in this range. The last is among them."""
+    last = last_segment(connection)
+    missing = set(range(last)) - stored_segments(connection).keys()
+    if missing and (math.isfinite(since) or math.isfinite(until)):
+        sql = f"SELECT DISTINCT seq >> {SHIFT} FROM runs INDEXED BY runs_by_time WHERE at BETWEEN ? AND ?"
+        missing &= {segment for (segment,) in connection.execute(sql, (since, until))}
+    return missing | {last}
 
 
 def read_columns(connection: Connection, segments: Iterable[int], name: str) -> dict[int, Column]:
@@ -80,10 +93,10 @@ def build_columns(connection: Connection, segment: int, fields: Collection[Field
     return columns
 
 
-def index_segments(database: SQLiteDatabase, most: int | None = None) -> bool:
-    """Build and store the missing segments, or `most` of them. Return whether more are missing."""
+def index_segments(database: SQLiteDatabase, query: RunQuery, most: int | None = None) -> bool:
+    """Store the segments that a query needs, or the newest `most` of them. Return whether more are left."""
     with database.read() as connection:
-        missing = sorted(set(range(last_segment(connection))) - stored_segments(connection).keys())
+        missing = sorted(missing_segments(connection, *time_range(query)), reverse=True)[1:]
     with suppress(StoreUnavailable):  # where nothing can be written, a query builds them in memory
         for segment in missing[:most]:
             _index_segment(database, segment)
@@ -91,12 +104,29 @@ def index_segments(database: SQLiteDatabase, most: int | None = None) -> bool:
     return False
 
 
+def time_range(query: RunQuery) -> tuple[float, float]:
+    """Return the first and last microsecond that a query's times and cursors allow."""
+    starts = [to_us(query.since)] if query.since else []
+    ends = [to_us(query.until) - 1] if query.until else []
+    for bounds, cursor in ((starts, query.after), (ends, query.before)):
+        bounds += [to_us(read_cursor(cursor)[0])] if cursor else []
+    return max(starts, default=-math.inf), min(ends, default=math.inf)
+
+
 def _index_segment(database: SQLiteDatabase, segment: int) -> None:
-    """Build a segment without the write lock. If a run changes meanwhile, a trigger removes the claim."""
-    claim = -secrets.randbits(62)
+    """Build a segment without the write lock. If a run changes meanwhile, a trigger removes the claim.
+
+    Others that build it at the same time share the claim, and the first to finish stores it.
+    """
     with database.write(synced=False) as connection:
-        sql = "DELETE FROM segments WHERE number = ?; INSERT INTO segments (number, version) VALUES (?, ?)"
-        connection.execute(sql, (segment, segment, claim))
+        claim = connection.execute(
+            "DELETE FROM segments WHERE number = :number AND version >= 0 AND version != :version;"
+            "INSERT OR IGNORE INTO segments (number, version) VALUES (:number, :claim);"
+            "SELECT version FROM segments WHERE number = :number",
+            {"number": segment, "version": FIELDS_VERSION, "claim": -1 - secrets.randbits(62)},
+        ).get
+    if claim == FIELDS_VERSION:
+        return
     with database.read() as connection:
         columns = build_columns(connection, segment, FIELDS.values())
     times = array("d", columns[NUMBERS + TIME].values if columns else b"")

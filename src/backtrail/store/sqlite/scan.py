@@ -18,7 +18,6 @@ from backtrail.store.interface import (
     SearchFilter,
     Sort,
     TextFilter,
-    read_cursor,
 )
 from backtrail.store.sqlite.database import Connection
 from backtrail.store.sqlite.field_index import (
@@ -28,12 +27,12 @@ from backtrail.store.sqlite.field_index import (
     TIME,
     Column,
     build_columns,
-    last_segment,
+    missing_segments,
     read_columns,
     stored_segments,
+    time_range,
 )
 from backtrail.store.sqlite.search import matching_runs
-from backtrail.trace.times import to_us
 
 Array = NDArray[Any]
 # Takes some rows and how many of them are wanted, and returns numbers that put those in order.
@@ -69,16 +68,15 @@ class FieldScan:
         ]
         names = {*more_fields, *(each.field for each in filters), query.sort.field if query.sort else TIME}
         fields = [field for field in FIELDS.values() if field in map(field_of, names)]
-        since, until = _time_range(query)
-        stored = stored_segments(connection)
+        since, until = time_range(query)
         self._stored = [
             segment
-            for segment, (first, last) in stored.items()
+            for segment, (first, last) in stored_segments(connection).items()
             if first is not None and last is not None and first <= until and last >= since
         ]
         self._unstored = {
             segment: build_columns(connection, segment, fields)
-            for segment in set(range(last_segment(connection) + 1)) - stored.keys()
+            for segment in missing_segments(connection, since, until)
         }
         self._segments = np.array(sorted([*self._stored, *self._unstored]))
         self._size = len(self._segments) << SHIFT
@@ -209,15 +207,6 @@ def first_rows(rows: Array, keys: Sequence[SortKey], wanted: int) -> Array:
 def in_order(rows: Array, keys: Sequence[SortKey]) -> Array:
     """Sort rows. Those that tie keep their order."""
     return rows[np.lexsort([key(rows, len(rows)) for key in reversed(keys)])]
-
-
-def _time_range(query: RunQuery) -> tuple[float, float]:
-    """Return the first and last microsecond that a query's times and cursors allow."""
-    starts = [to_us(query.since)] if query.since else []
-    ends = [to_us(query.until) - 1] if query.until else []
-    for bounds, cursor in ((starts, query.after), (ends, query.before)):
-        bounds += [to_us(read_cursor(cursor)[0])] if cursor else []
-    return max(starts, default=-np.inf), min(ends, default=np.inf)
 
 
 def _fitting(texts: list[str], test: TextFilter) -> Array:

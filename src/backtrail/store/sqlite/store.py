@@ -185,7 +185,7 @@ class SQLiteStore:
 
     def tidy(self) -> bool:
         self._refresh_summaries()
-        return index_slice(self.database) or index_segments(self.database, 1)
+        return index_slice(self.database) or index_segments(self.database, RunQuery(), 1)
 
     def check(self) -> None:
         with self.database.write() as connection:
@@ -202,7 +202,7 @@ class SQLiteStore:
     def _update_indexes(self, query: RunQuery) -> None:
         while query.searches and index_slice(self.database):
             pass
-        index_segments(self.database)
+        index_segments(self.database, query)
 
     def _refresh_summaries(self) -> None:
         """Update the summaries that lag behind their spans or format, or whose process has gone."""
