@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
-from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
@@ -15,6 +14,7 @@ from backtrail.extras import needing_extra
 from backtrail.server import api, batches, otlp, pages, signin
 from backtrail.server.auth import workspace_of
 from backtrail.server.backpressure import UploadLimiter
+from backtrail.server.body_limit import BodyLimitMiddleware
 from backtrail.server.drain_body import DrainBodyMiddleware
 from backtrail.server.errors import Document, respond_to
 from backtrail.server.metrics import metrics
@@ -57,7 +57,7 @@ def create_app(
         middleware=[
             Middleware(DrainBodyMiddleware),
             Middleware(SecurityMiddleware, site, routes),
-            Middleware(RequestBodyLimitMiddleware, MAX_FORM),
+            Middleware(BodyLimitMiddleware, MAX_FORM),
         ],
         exception_handlers={BacktrailError: respond_to, HTTPException: respond_to},
     )

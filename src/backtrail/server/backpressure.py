@@ -3,7 +3,6 @@
 import asyncio
 import gzip
 import io
-import sys
 import threading
 import zlib
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -15,8 +14,10 @@ import zstandard
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
 
 from backtrail.errors import BacktrailError, StoreUnavailable, TooLarge
+from backtrail.server.body_limit import OWN_LIMIT
 from backtrail.server.errors import Overloaded
 
 T = TypeVar("T")
@@ -54,7 +55,11 @@ class UploadRoute(Route):
     """A route without the usual limit on a body's size. Its endpoint must read through `UploadLimiter`."""
 
     def __init__(self, path: str, endpoint: Callable[..., Any]) -> None:
-        super().__init__(path, endpoint, methods=["POST"], max_body_size=sys.maxsize)
+        super().__init__(path, endpoint, methods=["POST"])
+
+    async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
+        scope[OWN_LIMIT] = True
+        await super().handle(scope, receive, send)
 
 
 class UploadLimiter:
