@@ -1,5 +1,6 @@
 PYTHON ?= python3
-CORE_TESTS = tests/sdk/test_recording.py tests/privacy tests/processing/test_vault.py tests/cli \
+CORE_TESTS = tests/sdk/test_recording.py tests/privacy/test_shapes.py tests/processing/test_vault.py \
+	tests/cli/test_runs.py \
 	tests/server/test_api.py tests/server/test_otlp_http.py tests/mcp/test_protocol.py tests/replay/test_demo.py
 
 .PHONY: demo test test-lowest check benchmark drills
@@ -15,7 +16,9 @@ test-lowest: .venv/dev.installed
 	.venv/bin/uv venv --quiet --clear --python .venv/bin/python .venv/lowest
 	.venv/bin/uv pip install --quiet --python .venv/lowest --resolution lowest-direct --compile-bytecode \
 		--editable . --requirements pyproject.toml --extra server --extra otel --extra mcp
-	.venv/bin/uv pip install --quiet --python .venv/lowest pytest pytest-xdist hypothesis httpx faker
+	.venv/bin/uv pip freeze --quiet --python .venv/lowest --exclude-editable > .venv/lowest/versions.txt
+	.venv/bin/uv pip install --quiet --python .venv/lowest --constraints .venv/lowest/versions.txt \
+		pytest pytest-xdist hypothesis httpx faker opentelemetry-exporter-otlp-proto-http
 	.venv/lowest/bin/pytest -n auto $(CORE_TESTS)
 
 check: .venv/dev.installed

@@ -2,7 +2,7 @@
 
 python -m drills.full_disk [FOLDER]
 
-FOLDER is an empty file system of about 64 MB, such as a tmpfs. Without it, a limit on the size of the two
+FOLDER is an empty file system of about 64 MB, such as a tmpfs. Without it, a limit on the size of the
 processes' files stands in for the disk.
 """
 
@@ -13,6 +13,8 @@ import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 from backtrail.store.interface import RunQuery
 from drills.load import Load, incomplete
@@ -44,9 +46,9 @@ def limit_file_sizes(folder, processes, full):
         resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (limit, resource.RLIM_INFINITY))
 
 
-def drill(folder, set_full=limit_file_sizes):
+def drill(folder, set_full=limit_file_sizes, worker="process"):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    environment = os.environ | {"BACKTRAIL_DIR": str(folder / "agent")}
+    environment = os.environ | {"BACKTRAIL_DIR": str(folder / "agent"), "BACKTRAIL_WORKER": worker}
     agent = subprocess.Popen([sys.executable, "-c", AGENT], env=environment, **pipes)
 
     def records_and_flushes(seconds):
@@ -55,13 +57,14 @@ def drill(folder, set_full=limit_file_sizes):
 
     with agent, Server(folder / "server") as server, server.client("reader") as reader:
         assert records_and_flushes(30)
+        writers = (agent, *psutil.Process(agent.pid).children(), server.process)
         with Load(server, connections=1, runs_a_request=5) as load:
             load.wait_for(lambda: load.acknowledged)
-            set_full(folder, (agent, server.process), True)
+            set_full(folder, writers, True)
             load.wait_for(lambda: any(status == 503 for status, _ in load.answers))
             assert not records_and_flushes(1)
             assert reader.get("/api/runs").json()
-            set_full(folder, (agent, server.process), False)
+            set_full(folder, writers, False)
             before = len(load.acknowledged)
             load.wait_for(lambda: len(load.acknowledged) > before)
         assert records_and_flushes(30)

@@ -15,6 +15,7 @@ import tempfile
 import time
 from contextlib import closing
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 import apsw
@@ -47,10 +48,11 @@ while True:
 """
 
 
-def started(command, folder):
-    environment = os.environ | {"BACKTRAIL_DIR": str(folder)}
+def started(command, folder, worker="process"):
+    """An agent's worker inherits its stderr, so reading that to its end also waits for the worker."""
+    environment = os.environ | {"BACKTRAIL_DIR": str(folder), "BACKTRAIL_WORKER": worker}
     return subprocess.Popen(
-        command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+        command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
     )
 
 
@@ -91,10 +93,10 @@ def filled(folder, runs):
         return figures(workspace.store)
 
 
-def agent_drill(folder, kills):
+def agent_drill(folder, kills, worker="process"):
     told = {"sent": [], "stored": []}
     for _ in range(kills):
-        process = started([sys.executable, "-c", AGENT], folder)
+        process = started([sys.executable, "-c", AGENT], folder, worker)
         if random.random() < 0.8:  # the others die while starting, or making their keys
             select.select([process.stdout], [], [], 30)
         for word, *ids in map(str.split, killed_after(random.uniform(0, 0.3), process).splitlines()):
@@ -105,7 +107,7 @@ def agent_drill(folder, kills):
         assert audit_verify(workspace).ok
         assert not workspace.store.runs(RunQuery(stop="running"))
     flushed, sent = len(told["stored"]), len(told["sent"])
-    return f"{kills} kills of an agent: all {flushed:,} flushed runs and {sent:,} mails are stored"
+    return f"{kills} kills of an agent with a worker {worker}: all {flushed:,} flushed runs and {sent:,} mails are stored"
 
 
 def prune_drill(folder, kills, runs=1500):
@@ -146,6 +148,6 @@ def migration_drill(folder, kills, runs=3000):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=200)
-    for drill in (agent_drill, prune_drill, migration_drill):
+    for drill in (agent_drill, partial(agent_drill, worker="thread"), prune_drill, migration_drill):
         with tempfile.TemporaryDirectory() as scratch:
             print(drill(Path(scratch), parser.parse_args().kills))

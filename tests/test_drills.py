@@ -1,10 +1,15 @@
 """Short versions of the drills that need no more than a store. The server's are in tests/server."""
 
+import pytest
+
 from drills import full_disk, kills
 
+both_workers = pytest.mark.parametrize("worker", ["process", "thread"])
 
-def test_killed_agents_lose_nothing_that_was_flushed_or_sent(tmp_path):
-    assert " 0 mails" not in kills.agent_drill(tmp_path / "data", 6)
+
+@both_workers
+def test_killed_agents_lose_nothing_that_was_flushed_or_sent(tmp_path, worker):
+    assert " 0 mails" not in kills.agent_drill(tmp_path / "data", 6, worker)
 
 
 def test_a_killed_prune_changes_no_figure(tmp_path):
@@ -15,5 +20,6 @@ def test_a_killed_migration_is_resumed(tmp_path):
     assert kills.migration_drill(tmp_path, 2, runs=200)
 
 
-def test_a_disk_that_fills_and_is_freed(tmp_path):
-    assert full_disk.drill(tmp_path)
+@both_workers
+def test_a_disk_that_fills_and_is_freed(tmp_path, worker):
+    assert full_disk.drill(tmp_path, worker=worker)
