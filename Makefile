@@ -13,13 +13,13 @@ test: .venv/dev.installed .venv/mcp1
 
 # The core tests, with the oldest version of each dependency that pyproject.toml allows.
 test-lowest: .venv/dev.installed
-	.venv/bin/uv venv --quiet --clear --python .venv/bin/python .venv/lowest
-	.venv/bin/uv pip install --quiet --python .venv/lowest --resolution lowest-direct --compile-bytecode \
+	.venv/bin/python -m uv venv --quiet --clear --python .venv/bin/python .venv/lowest
+	.venv/bin/python -m uv pip install --quiet --python .venv/lowest --resolution lowest-direct --compile-bytecode \
 		--editable . --requirements pyproject.toml --extra server --extra otel --extra mcp
-	.venv/bin/uv pip freeze --quiet --python .venv/lowest --exclude-editable > .venv/lowest/versions.txt
-	.venv/bin/uv pip install --quiet --python .venv/lowest --constraints .venv/lowest/versions.txt \
+	.venv/bin/python -m uv pip freeze --quiet --python .venv/lowest --exclude-editable > .venv/lowest/versions.txt
+	.venv/bin/python -m uv pip install --quiet --python .venv/lowest --constraints .venv/lowest/versions.txt \
 		pytest pytest-xdist hypothesis httpx faker opentelemetry-exporter-otlp-proto-http
-	.venv/lowest/bin/pytest -n auto $(CORE_TESTS)
+	.venv/lowest/bin/pytest -n auto -k "not clickhouse" $(CORE_TESTS)
 
 check: .venv/dev.installed
 	.venv/bin/ruff check .

@@ -27,7 +27,7 @@ HURRY = HEADER.pack(0, 0)  # asks the worker to store what it has without waitin
 NO_SIGPIPE = getattr(_socket, "MSG_NOSIGNAL", 0)  # which would end an agent that restored its default action
 SILENCE_SECONDS = 10  # a worker that is waited for sends a message twice a second
 _HUNG_SECONDS = 60
-_LONG_HISTORY = 16_000
+_LONG_HISTORY = 4000
 _MAX_CHATS = 16
 
 
