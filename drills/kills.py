@@ -107,7 +107,7 @@ def agent_drill(folder, kills, worker="process"):
         assert audit_verify(workspace).ok
         assert not workspace.store.runs(RunQuery(stop="running"))
     flushed, sent = len(told["stored"]), len(told["sent"])
-    return f"{kills} kills of an agent with a worker {worker}: all {flushed:,} flushed runs and {sent:,} mails are stored"
+    return f"{kills} kills of an agent ({worker}): all {flushed:,} flushed runs and {sent:,} mails are stored"
 
 
 def prune_drill(folder, kills, runs=1500):
