@@ -189,6 +189,12 @@ def test_cursors_page_through_a_sorted_list(recorded):
     ]
 
 
+def test_a_field_name_that_is_not_valid_unicode_has_no_values(recorded):
+    assert [(group.key, group.runs) for group in run_groups(recorded[0], group_by="tag.\udcff")] == [
+        (None, 3)
+    ]
+
+
 def test_allow_keys_keeps_a_user_readable_but_never_a_credential(tmp_path):
     with Workspace(load_settings({"privacy": {"allow_keys": ["user"]}})) as workspace:
         record(workspace)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from backtrail.errors import BacktrailError
 from backtrail.store.fields import FIELDS, Field, field_list, field_of
+from backtrail.trace.values import printable
 
 MAX_QUERY_CHARS = 1000
 
@@ -70,7 +71,7 @@ def check_length(query: str) -> None:
 
 def known_field(name: str, hint: str = "") -> tuple[str, Field]:
     """Return a field's proper name and its row, or raise an error that lists the fields."""
-    family, dot, member = name.strip().partition(".")
+    family, dot, member = printable(name).strip().partition(".")
     proper = family.lower() + dot + _unquoted(member)
     if (field := field_of(proper)) and proper[-1] != ".":
         return proper, field

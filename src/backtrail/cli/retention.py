@@ -128,7 +128,7 @@ def _say_mentions(found: "ForgetResult", with_audit: bool, *, stderr: bool) -> N
         ("Summaries that lose a user, a session or a tag", found.summaries),
         ("Feedback comments to erase", found.comments),
         (audited, found.audit_entries),
-        ("Traces to erase that are no run", found.other_traces),
+        ("Traces to erase that are not runs", found.other_traces),
         ("Pinned runs to erase all the same", found.pinned),
         ("Runs that lose their spans and whole values", len(found.runs)),
         stderr=stderr,
