@@ -184,6 +184,14 @@ def test_a_value_past_the_budget_is_cut_and_marked(make):
     assert "<cut: " in json.dumps(json.loads(data))
 
 
+def test_a_cut_value_is_stored_with_a_masked_preview_and_as_not_kept(recorded, stored_bytes):
+    backtrail.tool(lambda: [{"surname": "Qzxvoni", "email": "anna@example.com"}] * 2_000_000)()
+    output = recorded().spans[-1].output
+    assert (output.not_kept, output.hash, output.size > 4_000_000) == ("size", None, True)
+    assert output.preview.startswith('[{"surname":"<name:')
+    assert b"Qzxvoni" not in stored_bytes()
+
+
 def test_a_cut_text_does_not_end_inside_a_number():
     text = "so " * 660 + "PL61 1090 1014 0000 0712 1981 2874" + " word" * 1000
     assert b"1090" not in snapshot(text, budget=3000)[0]

@@ -72,7 +72,8 @@ def _release_stderr(service: WorkerService) -> None:
 
 def _close_inherited_files() -> None:
     """Close what the agent had made inheritable, such as a server's listening socket."""
-    os.closerange(3, os.sysconf("SC_OPEN_MAX"))
+    listing = Path("/proc/self/fd" if sys.platform == "linux" else "/dev/fd")
+    os.closerange(3, max(int(entry.name) for entry in listing.iterdir()) + 1)
 
 
 def _path(kind: type, value: Any) -> Path:

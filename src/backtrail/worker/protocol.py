@@ -20,6 +20,7 @@ from backtrail.settings import Settings
 from backtrail.trace.raw import RawSpan
 from backtrail.trace.records import Feedback, RunInfo
 from backtrail.trace.values import printable
+from backtrail.worker.native import sleep
 from backtrail.workspace import STALL_SECONDS
 
 HEADER = BinaryFormat("<IQ")  # the size of the body, and the frame's number; 0 for any other message
@@ -28,6 +29,8 @@ NO_SIGPIPE = getattr(_socket, "MSG_NOSIGNAL", 0)  # which would end an agent tha
 SILENCE_SECONDS = 10  # a worker that is waited for sends a message twice a second
 _HUNG_SECONDS = 60
 _LONG_HISTORY = 4000
+_READ_BYTES = 2**20
+_GATHER_S = 0.001
 _MAX_CHATS = 16
 
 
@@ -136,6 +139,20 @@ def receive(channel: _socket.socket) -> tuple[bytes, int]:
     """Read one message, and return its body and number. Raises `OSError` if the connection has ended."""
     size, number = HEADER.unpack(_receive_exactly(channel, HEADER.size))
     return _receive_exactly(channel, size), number
+
+
+def receive_all(channel: _socket.socket) -> Iterator[tuple[bytes, int]]:
+    """Yield each message as `receive` would, but take many with one read, since each waits for the GIL."""
+    while data := channel.recv(_READ_BYTES):
+        start = 0
+        while start < len(data):
+            header = data[start : start + HEADER.size]
+            size, number = HEADER.unpack(header + _receive_exactly(channel, HEADER.size - len(header)))
+            start += HEADER.size + size
+            body = data[start - size : start]
+            yield body + _receive_exactly(channel, size - len(body)), number
+        if number and len(data) < _READ_BYTES // 16:
+            sleep(_GATHER_S)  # waking a reader costs the sender more than the sending itself
 
 
 def _receive_exactly(channel: _socket.socket, size: int) -> bytes:

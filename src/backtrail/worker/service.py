@@ -108,8 +108,7 @@ class WorkerService:
 
     def _serve(self, peer: _Peer, on_close: Callable[[], None] | None) -> None:
         try:
-            while not self._closed:
-                body, number = protocol.receive(peer.channel)
+            for body, number in protocol.receive_all(peer.channel):
                 if number:
                     peer.received = number
                     self.processor.add(ReceivedFrame(body, partial(self._acknowledge, peer, number)))
