@@ -44,7 +44,7 @@ def test_an_assistant_gets_from_the_failed_run_to_its_cause_and_pages_through_a_
             return text if result.is_error else json.loads(text)
 
         tools = (await client.list_tools()).tools
-        assert len(tools) == 6 and all(tool.annotations.read_only_hint and tool.description for tool in tools)
+        assert len(tools) == 8 and all(tool.annotations.read_only_hint and tool.description for tool in tools)
 
         first = await call("list_runs", limit=2)
         assert "Unknown parameter 'user'" in await call("list_runs", user="x")
@@ -60,6 +60,12 @@ def test_an_assistant_gets_from_the_failed_run_to_its_cause_and_pages_through_a_
         assert "ZAM-9999" in span["input"]["preview"] and "<email:" in span["input"]["preview"]
         assert (await call("compare_runs", run=bad))["left"]["id"] == good
         assert (await call("get_signals"))["rejections"] == {"not_found": 1}
+
+        (line,) = (await call("show_conversation", run=good))["lines"]
+        assert line["cut"] and line["tool"] == "order_status"
+        whole = await call("read_value", run=good, span=line["span"], part=line["part"])
+        assert json.loads(whole["text"]) == {"order": "ZAM-0001", "history": "shipped " * 100}
+        assert "<email:" in (await call("read_value", run=good, span=line["span"], part="input"))["text"]
 
         calls, offset = [], 0
         while offset is not None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
-from backtrail.api import analysis, audit, runs, vault, why
+from backtrail.api import analysis, audit, conversations, runs, vault, whole_values, why
 from backtrail.settings import load_settings
 from backtrail.store.interface import RunGroup
 from backtrail.trace.records import Summary
@@ -28,6 +28,8 @@ class Connection:
     """Reads runs. Results are msgspec structs, which `msgspec.to_builtins` turns into plain data."""
 
     show = _BoundOperation(runs.show)
+    conversation = _BoundOperation(conversations.conversation)
+    whole_value = _BoundOperation(whole_values.whole_value)
     compare = _BoundOperation(analysis.compare)
     signals = _BoundOperation(analysis.signals)
     findings = _BoundOperation(analysis.findings)

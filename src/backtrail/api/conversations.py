@@ -1,7 +1,8 @@
 """Reads the runs of a session as one conversation."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from backtrail.api.registry import operation
 from backtrail.api.runs import find_run
@@ -9,41 +10,48 @@ from backtrail.errors import Expired
 from backtrail.render.conversation import ConversationLine, conversation_of
 from backtrail.retention.policy import why_gone
 from backtrail.store.interface import RunQuery, StoredRun
-from backtrail.trace.records import Span
+from backtrail.trace.records import Feedback, Span, Summary
 from backtrail.trace.tree import build_tree
 from backtrail.workspace import Workspace
 
 
-class SessionRun(NamedTuple):
-    stored: StoredRun
-    tree: list[Span]  # empty once the detail is gone
+class SessionRun(Struct):
+    run: Summary
     lines: list[ConversationLine]
+    feedback: list[Feedback]
+    gone: str | None  # why there are no lines
+
+
+@operation()
+def session(workspace: Workspace, run: str) -> list[SessionRun]:
+    """Return each run of a run's session, oldest first, with what was said in it and its reports."""
+    found = find_run(workspace, run)
+    name = None if found.summary.replay_of else found.summary.session
+    runs = workspace.store.runs(RunQuery(session=name, limit=0))[::-1] if name else [found]
+    return [each for each, _ in read_session(workspace, runs)]
 
 
 @operation()
 def conversation(workspace: Workspace, run: str) -> list[ConversationLine]:
     """Return what was said in a run's whole session, in order, with the tool calls in between."""
-    found = find_run(workspace, run)
-    session = None if found.summary.replay_of else found.summary.session
-    runs = workspace.store.runs(RunQuery(session=session, limit=0))[::-1] if session else [found]
-    lines: list[ConversationLine] = []
-    for each in read_session(workspace, runs):
-        if each.tree:
-            lines += each.lines
-        elif len(runs) == 1:
-            reason = why_gone(found, workspace.settings.retention)
-            raise Expired(f"What was said in {found.summary.name} is no longer kept. {reason}")
-        else:  # an empty line that is marked as cut stands for a run whose detail has expired
-            lines.append(ConversationLine(each.stored.summary.id, "", "user", "", True, "input"))
-    return lines
+    runs = session(workspace, run)
+    if all(each.gone for each in runs):
+        raise Expired(f"What was said in {runs[-1].run.name} is no longer kept. {runs[-1].gone}")
+    # An empty line that is marked as cut stands for a run whose detail has expired.
+    return [
+        line
+        for each in runs
+        for line in ([ConversationLine(each.run.id, "", "user", "", True)] if each.gone else each.lines)
+    ]
 
 
-def read_session(workspace: Workspace, runs: Sequence[StoredRun]) -> Iterator[SessionRun]:
-    """Read runs, oldest first, so that each message shows once."""
-    ids = {run.summary.id for run in runs}
+def read_session(workspace: Workspace, runs: Sequence[StoredRun]) -> Iterator[tuple[SessionRun, list[Span]]]:
+    """Read runs, oldest first, so that each message shows once. Yields each with its tree."""
+    store, ids = workspace.store, {run.summary.id for run in runs}
     said: set[str] = set()
     for run in runs:
-        tree = build_tree(workspace.store.spans(run.summary.id))
+        tree = build_tree(store.spans(run.summary.id))
         lines = conversation_of(tree, said, is_inner=run.summary.parent in ids)
         said.update(line.text for line in lines if line.role == "user" and line.text)
-        yield SessionRun(run, tree, lines)
+        gone = None if tree else why_gone(run, workspace.settings.retention)
+        yield SessionRun(run.summary, lines, store.feedback(run.summary.id), gone), tree

@@ -1,4 +1,4 @@
-"""Whole values. A store hands them out sealed, and only the asker's own key opens them."""
+"""Reads whole values. A store hands them out sealed, and the caller's own key opens them."""
 
 from typing import Any, Literal
 
@@ -17,7 +17,7 @@ from backtrail.trace.records import Span
 from backtrail.trace.tree import build_tree
 from backtrail.workspace import Workspace
 
-Purpose = Literal["reveal", "replay", "eval"]
+Purpose = Literal["reveal", "a masked view", "replay", "eval"]
 
 
 class SealedRun(Struct):
@@ -39,7 +39,7 @@ class Revealed(Struct):
 
 @operation(changes=True)
 def sealed_values(workspace: Workspace, run: str, purpose: Purpose, span: str | None = None) -> SealedRun:
-    """Entered in the audit log before anything is handed out."""
+    """Return a run's sealed values, after recording that in the audit log."""
     found, retention = find_run(workspace, run), workspace.settings.retention
     run_id, name = found.summary.id, found.summary.name
     if not found.vault:
@@ -47,24 +47,24 @@ def sealed_values(workspace: Workspace, run: str, purpose: Purpose, span: str | 
             f"They are kept for {describe_hours(retention.vault_hours)}. `backtrail pin RUN` keeps them."
         )
         raise Expired(f"The whole values of {name} have expired. {reason}")
-    spans = _chosen(build_tree(workspace.store.spans(run_id)), span) if purpose == "reveal" else []
-    kind: Literal["reveal", "read"] = "reveal" if purpose == "reveal" else "read"
+    kind: Literal["reveal", "read"] = "read" if purpose in ("replay", "eval") else "reveal"
+    spans = _chosen(build_tree(workspace.store.spans(run_id)), span) if kind == "reveal" else []
     record(workspace, kind, f"whole values, for {purpose}", run_id, spans[0].id if span and spans else None)
     return SealedRun(workspace.store.sealed(run_id), spans, run_id)
 
 
 def whole_values(workspace: Workspace, run: str, purpose: Literal["replay", "eval"]) -> VaultValues:
-    """Snapshots by hash. Raises `Expired`, or `Denied` where the vault key is not here."""
-    return _opened(workspace, sealed_values(workspace, run, purpose))
+    """Return snapshots by hash. Raises `Expired`, or `Denied` where the vault key is not here."""
+    return unseal(workspace, sealed_values(workspace, run, purpose))
 
 
 def reveal(workspace: Workspace, run: str, span: str | None = None) -> list[Revealed]:
     sealed = sealed_values(workspace, run, "reveal", span)
-    values = _opened(workspace, sealed)
+    values = unseal(workspace, sealed)
     return [_revealed(each, values) for each in sealed.spans]
 
 
-def _opened(workspace: Workspace, sealed: SealedRun) -> VaultValues:
+def unseal(workspace: Workspace, sealed: SealedRun) -> VaultValues:
     return open_values(sealed.entries, workspace.reading_keys, withholder(workspace, sealed.run))
 
 

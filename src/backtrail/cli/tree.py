@@ -7,6 +7,7 @@ from rich.cells import cell_len
 from backtrail.api.runs import RunView
 from backtrail.cli.output import inert
 from backtrail.render import outline
+from backtrail.render.conversation import last_said
 from backtrail.render.formatting import clipped, counted, dollars, number, seconds
 from backtrail.render.outline import Flag, OutlineLine
 from backtrail.trace.records import Source, Span, Summary, Value
@@ -16,6 +17,7 @@ Row = list[Part]
 
 TONES = {"bad": "bold red", "warn": "bold yellow", "note": "bold magenta"}
 _TOP_SUSPECTS = 3
+_TOP_DOCUMENTS = 10
 _LONGEST_ARGUMENT = 60
 _NARROWEST = 30
 
@@ -42,7 +44,18 @@ def run_rows(view: RunView, width: int, *, ids: bool, everything: bool) -> Itera
         if ids:
             parts.append((line.span.id, "dim"))
         yield from _wrapped(parts, width, branch, stem + "  ")
+        yield from _document_rows(line.span, width, stem + "  ")
     yield from _ending(view, width)
+
+
+def _document_rows(span: Span, width: int, indent: str) -> Iterator[Row]:
+    documents = (span.output and span.output.documents) or []
+    for document in documents[:_TOP_DOCUMENTS]:
+        facts = [(fact, "") for fact in outline.document_facts(document)]
+        words = [(f"“{clipped(document.text, _LONGEST_ARGUMENT)}”", "italic")] if document.text else []
+        yield from _wrapped(facts + words, width, indent + "· ", indent + "  ")
+    if more := len(documents[_TOP_DOCUMENTS:]):
+        yield [(f"{indent}· {more} more", "dim")]
 
 
 def span_rows(span: Span, width: int) -> Iterator[Row]:
@@ -71,10 +84,10 @@ def _heading(run: Summary) -> Row:
 
 def _ending(view: RunView, width: int) -> Iterator[Row]:
     root = view.spans[0]
-    answer = outline.answer(view.spans)
+    last = last_said(view.spans)
     for label, text in (
         ("input", view.run.question),
-        ("output", answer.preview if answer else None),
+        ("user" if last and last.role == "user" else "output", last and last.text),
         ("error", root.error and f"{root.error.type}: {root.error.message}"),
         ("scores", ", ".join(outline.scores(root))),
     ):
@@ -107,7 +120,9 @@ def _span_parts(line: OutlineLine) -> Row:
         shown = clipped(f"{key}={value}" if key else value, len(key) + _LONGEST_ARGUMENT)
         parts.append((shown, "joined" if place else ""))
     parts += [(fact, "dim") for fact in outline.facts(line)]
-    if span.output and span.kind == "tool" and span.status == "ok":
+    if span.output and span.purpose == "guardrail":
+        parts.append((f"→ {clipped(span.output.text, _LONGEST_ARGUMENT)}", "dim"))
+    elif span.output and (span.kind == "tool" or span.purpose) and span.status == "ok":
         parts.append((f"→ {outline.outcome(span.output)}", "dim"))
     elif span.output and span.kind == "model" and not span.asks and span.instrumentation == "transcript":
         parts.append((f"“{clipped(span.output.preview, 44)}”", "italic"))
@@ -137,7 +152,8 @@ def _fields(span: Span) -> Iterator[tuple[str, str | None]]:
     yield "cost", dollars(span.cost) if span.kind == "model" else None
     yield "key", span.idempotency_key
     for label, value in (("input", span.input), ("request", span.request), ("output", span.output)):
-        yield label, value and f"{value.preview}\n({_about(value)})".lstrip()
+        yield label, value and f"{value.text}\n({_about(value)})".lstrip()
+    yield from _parts(span)
     yield "rejection", span.rejection and f"{span.rejection.kind}: {span.rejection.reason}"
     yield "error", span.error and "\n".join([f"{span.error.type}: {span.error.message}", *span.error.frames])
     yield "retries", "\n".join(span.retry_reasons or ())
@@ -147,10 +163,24 @@ def _fields(span: Span) -> Iterator[tuple[str, str | None]]:
     yield "adjusted", span.adjusted
 
 
+def _parts(span: Span) -> Iterator[tuple[str, str | None]]:
+    """Yield what a trace holds of a span's values apart from their previews."""
+    if span.input and span.input.system:
+        yield "system", f"{outline.size(span.input.system.size)}, #{span.input.system.hash}"
+    for message in (span.input and span.input.messages) or ():
+        if span.input and message.text != span.input.text:
+            yield message.role, message.text + " (cut)" * message.cut
+    for ask in span.asks or ():
+        yield "calls", f"{ask.name} {ask.input.text if ask.input else ''}"
+    for document in (span.output and span.output.documents) or ():
+        yield "document", "\n".join(["  ".join(outline.document_facts(document)), document.text]).strip()
+
+
 def _about(value: Value) -> str:
     items = None if value.items is None else counted(value.items, "item")
     stand_in = "holds a stand-in" if value.stand_in else None
     remarks = (
+        "cut" if value.cut else None,
         outline.size(value.size),
         items,
         value.hash and f"#{value.hash}",
@@ -163,6 +193,7 @@ def _about(value: Value) -> str:
 def _source(source: Source) -> str:
     what = f"{source.argument}={source.value}" if source.argument else source.value
     origin = source.tool or {"user": "the user", "prompt": "the prompt"}.get(source.origin, source.origin)
+    origin += f", document {source.document}" if source.document else ""
     return f"{what} from {origin}" + (f" ({source.detail})" if source.detail else "")
 
 

@@ -7,6 +7,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+from backtrail.render.outline import is_plumbing
 from backtrail.trace.records import Span
 
 Old = TypeVar("Old")
@@ -88,13 +89,13 @@ def align(left: Sequence[Span], right: Sequence[Span]) -> Iterator[tuple[Span | 
 
 
 def _children(tree: Sequence[Span]) -> dict[str | None, list[_Node]]:
-    """Return each span's children. Spans of kind `other` are left out, and their children move up."""
+    """Return each span's children. Folded spans are left out, and their children move up."""
     children: defaultdict[str | None, list[Span]] = defaultdict(list)
     shown: dict[str | None, str | None] = {}
     for span in tree:
         parent = shown.get(span.parent)
-        shown[span.id] = parent if span.kind == "other" else span.id
-        if span.kind != "other":
+        shown[span.id] = parent if is_plumbing(span) else span.id
+        if not is_plumbing(span):
             children[parent].append(span)
 
     def node(span: Span) -> _Node:

@@ -57,7 +57,9 @@ def compare_runs(left: RunTree, right: RunTree) -> Comparison:
 
 def _data(left: Span | None, right: Span | None) -> Sameness | None:
     return (
-        sameness(left, right, left.output, right.output) if left and right and left.kind == "tool" else None
+        sameness(left, right, left.output, right.output)
+        if left and right and (left.kind == "tool" or left.purpose)
+        else None
     )
 
 
@@ -98,9 +100,10 @@ def _is_reported(span: Span, parent: ComparisonRow) -> bool:
 
 def _unpaired(span: Span, added: bool) -> SpanDifference:
     asked = listed([ask.name for ask in span.asks or ()])
-    shown = span.input if span.kind == "tool" else None if asked else span.output
+    shown = span.input if span.kind in ("tool", "other") else None if asked else span.output
     about = clipped(shown.preview) if shown else asked
-    what = f"this {'step' if span.kind == 'step' else 'call'} is {'added' if added else 'missing'}"
+    noun = "step" if span.kind == "step" else "message" if span.is_message else "call"
+    what = f"this {noun} is {'added' if added else 'missing'}"
     only_talk = span.kind == "model" and not span.asks  # a call that differs later says more
     weight = Weight.EXPECTED if only_talk else Weight.BEHAVIOUR
     return SpanDifference(weight, "added" if added else "missing", f"{what} ({about})" if about else what)

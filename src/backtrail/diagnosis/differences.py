@@ -1,15 +1,31 @@
 """Describes how two paired spans differ."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from enum import IntEnum
+from itertools import zip_longest
 from typing import Any, Literal, NamedTuple
 
 from backtrail.diagnosis.run_tree import RunTree
-from backtrail.render.formatting import clipped, days_apart, number, quoted, seconds
-from backtrail.trace.records import Score, Span, Value
+from backtrail.render.formatting import clipped, days_apart, listed, number, quoted, seconds
+from backtrail.render.outline import size
+from backtrail.trace.format1_previews import words_of
+from backtrail.trace.records import Document, Score, Span, Value
 
 Aspect = Literal[
-    "missing", "added", "argument", "reply", "answer", "status", "score", "version", "tokens", "time", "stop"
+    "missing",
+    "added",
+    "argument",
+    "reply",
+    "answer",
+    "status",
+    "score",
+    "version",
+    "tokens",
+    "time",
+    "stop",
+    "message",
+    "documents",
 ]
 Sameness = Literal["same", "different", "not comparable"]
 _PROSE_WORDS = 6
@@ -48,11 +64,19 @@ class Differ:
         same_case = left.own_days == right.own_days and left.run.question == right.run.question
         self.scheduled = left.run.trigger == right.run.trigger == "schedule"
         self.data_weight = Weight.BEHAVIOUR if same_case else Weight.EXPECTED
+        self._system_prompts: set[tuple[str, str]] = set()  # the pairs that were reported
 
     def on_entry(self, left: Span, right: Span) -> Iterator[SpanDifference]:
         """Yield the differences in what the spans were given: arguments, versions, model and prompt."""
         if left.kind == "tool":
             yield from self._arguments(left, right, Weight.BEHAVIOUR)
+        elif left.purpose:
+            yield from self._arguments(left, right, self.data_weight)
+        elif left.kind == "model":
+            yield from self._messages(left, right)
+            yield from self._system_prompt(left, right)
+        elif left.is_message:
+            yield from self._arguments(left, right, Weight.SETTING)
         elif left.kind == "run":
             yield from self._arguments(left, right, Weight.SETTING)
             yield from _changed(
@@ -75,6 +99,25 @@ class Differ:
             yield from _changed(self.data_weight, "score", name, _score(old.get(name)), _score(new.get(name)))
         yield from _effort(left, right)
 
+    def _messages(self, left: Span, right: Span) -> Iterator[SpanDifference]:
+        roots = self.left.tree[0], self.right.tree[0]
+        if left.turn == right.turn == 1 and sameness(*roots, *(root.input for root in roots)) == "different":
+            return  # the run's input says it
+        old, new = ((span.input and span.input.messages) or [] for span in (left, right))
+        was, now = ("\n".join(message.text for message in messages) for messages in (old, new))
+        hashes = [[message.hash for message in messages if message.cut] for messages in (old, new)]
+        if was != now or (left.hash_key == right.hash_key and hashes[0] != hashes[1]):
+            yield _text_difference(Weight.SETTING, "message", "the user's message", was, now)
+
+    def _system_prompt(self, left: Span, right: Span) -> Iterator[SpanDifference]:
+        old, new = (span.input and span.input.system for span in (left, right))
+        if not (old and new) or left.hash_key != right.hash_key or _prompt(left) != _prompt(right):
+            return
+        if old != new and (old.hash, new.hash) not in self._system_prompts:
+            self._system_prompts.add((old.hash, new.hash))
+            was, now = (f"#{each.hash[:4]}, {size(each.size)}" for each in (old, new))
+            yield from _changed(Weight.SETTING, "version", "the system prompt", was, now)
+
     def _arguments(self, left: Span, right: Span, weight: Weight) -> Iterator[SpanDifference]:
         given = sameness(left, right, left.input, right.input)
         if given == "same" and not self.scheduled:
@@ -93,6 +136,8 @@ class Differ:
                 yield SpanDifference(
                     Weight.NOISE, "argument", f"{path} is not comparable: other keys", was, now, path
                 )
+            elif clipped(was) == clipped(now) and was != now:
+                yield _text_difference(weight, "argument", path, was, now)._replace(field=path)
             else:
                 what = f"{path} is {_dated(new, path, self.right)} (was {_dated(old, path, self.left)})"
                 yield SpanDifference(weight, "argument", what, was, now, path)
@@ -118,26 +163,36 @@ class Differ:
 
     def _output(self, left: Span, right: Span) -> Iterator[SpanDifference]:
         returned = sameness(left, right, left.output, right.output)
-        if returned == "not comparable" and left.kind == "tool":
+        is_call = left.kind == "tool" or left.purpose
+        if returned != "same" and (what := _documents_difference(left, right)):
+            yield SpanDifference(self.data_weight, "documents", what)
+        elif returned == "not comparable" and is_call:
             yield SpanDifference(
                 Weight.NOISE, "reply", "the replies are not comparable: no hashes under one key"
             )
-        elif returned == "different" and left.kind == "tool":
+        elif returned == "different" and is_call:
             weight = Weight.NOISE if self._moved_with_the_day(left, right) else self.data_weight
             yield _value_difference(weight, "reply", "the reply", left.output, right.output)
         elif returned == "different":
             yield _value_difference(Weight.EXPECTED, "answer", "the result", left.output, right.output)
 
     def _answer(self, left: Span, right: Span) -> Iterator[SpanDifference]:
-        """Compare two answers by preview, since a whole response holds ids that never repeat."""
+        """Compare two answers by their words, since a whole response holds ids that never repeat."""
         old, new = left.output, right.output
-        if left.asks or right.asks or not (old and new) or old.preview == new.preview:
+        if not (old and new) or bool(left.asks) != bool(right.asks):  # calls have rows of their own
             return
-        is_prose = min(len(old.preview.split()), len(new.preview.split())) >= _PROSE_WORDS
-        reworded = is_prose and _figures(left) == _figures(right)
-        yield _value_difference(
-            Weight.EXPECTED if reworded else self.data_weight, "answer", "the answer", old, new
-        )
+        was, now = words_of(left), words_of(right)
+        subject = "the text beside its calls" if left.asks else "the answer"
+        if was == now and (not (old.cut and new.cut) or sameness(left, right, old, new) == "same"):
+            return
+        if was == now and not (old.text_hash and new.text_hash and left.hash_key == right.hash_key):
+            what = f"{subject} is not comparable beyond its preview"
+            yield SpanDifference(Weight.NOISE if left.asks else Weight.SETTING, "answer", what, was, now)
+        elif was != now or old.text_hash != new.text_hash:
+            is_prose = min(len(was.split()), len(now.split())) >= _PROSE_WORDS
+            reworded = is_prose and _figures(left) == _figures(right)
+            weight = Weight.SETTING if left.asks else Weight.EXPECTED if reworded else self.data_weight
+            yield _text_difference(weight, "answer", subject, was, now)
 
 
 def _shown(fields: dict[str, Any], path: str) -> str:
@@ -166,16 +221,49 @@ def _changed(
 def _value_difference(
     weight: Weight, aspect: Aspect, subject: str, old: Value | None, new: Value | None
 ) -> SpanDifference:
-    was, now = (value.preview if value else "nothing" for value in (old, new))
+    was, now = (value.text if value else "nothing" for value in (old, new))
     if old and new and old.items is not None and new.items is not None and old.items != new.items:
-        what = f"{subject} has {new.items} items (had {old.items})"
-    elif was == now:
-        what = f"{subject} differs beyond its preview"
+        return SpanDifference(weight, aspect, f"{subject} has {new.items} items (had {old.items})", was, now)
+    return _text_difference(weight, aspect, subject, was, now)
+
+
+def _text_difference(weight: Weight, aspect: Aspect, subject: str, was: str, now: str) -> SpanDifference:
+    if was == now:
+        return SpanDifference(weight, aspect, f"{subject} differs beyond its preview", was, now)
+    start = next(at for at, (old, new) in enumerate(zip_longest(was, now)) if old != new)
+    before, after = (
+        clipped(text if start < 40 else f"…{text[start - 20 :]}", 60) or "nothing" for text in (was, now)
+    )
+    return SpanDifference(weight, aspect, f"{subject} differs: {after} (was {before})", was, now)
+
+
+def _documents_difference(left: Span, right: Span) -> str | None:
+    """Say which documents were found, lost, changed or moved. Scores alone are left to the reply's hash."""
+    old, new = (_by_label((span.output and span.output.documents) or []) for span in (left, right))
+    if left.hash_key != right.hash_key:
+        changed = [label for label in new if label in old and old[label].text != new[label].text]
     else:
-        start = next((at for at, pair in enumerate(zip(was, now, strict=False)) if pair[0] != pair[1]), 0)
-        before, after = (clipped(text if start < 40 else f"…{text[start - 20 :]}", 60) for text in (was, now))
-        what = f"{subject} differs: {after} (was {before})"
-    return SpanDifference(weight, aspect, what, was, now)
+        changed = [label for label in new if label in old and old[label].hash != new[label].hash]
+    groups = (
+        ("finds", [label for label in new if label not in old]),
+        ("misses", [label for label in old if label not in new]),
+        ("has other text in", changed),
+    )
+    parts = [f"{verb} {clipped(listed(labels), 120)}" for verb, labels in groups if labels]
+    if not parts and list(old) != list(new):
+        return f"ranks its documents {clipped(', '.join(new))} (was {clipped(', '.join(old))})"
+    return "; ".join(parts) or None
+
+
+def _by_label(documents: Sequence[Document]) -> dict[str, Document]:
+    """Name each document. One that has no name of its own goes by its first words."""
+    counts = Counter(document.label for document in documents)
+    return {
+        each.label
+        if each.label and counts[each.label] == 1
+        else f"{each.label or ''} “{clipped(each.text, 40)}”".strip(): each
+        for each in documents
+    }
 
 
 def _effort(left: Span, right: Span) -> Iterator[SpanDifference]:

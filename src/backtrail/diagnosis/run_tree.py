@@ -8,7 +8,6 @@ from typing import Any
 
 from msgspec import structs
 
-from backtrail.llm.messages import parse_embedded_json
 from backtrail.store.interface import RunQuery, Store, StoredRun
 from backtrail.trace.paths import leaves
 from backtrail.trace.records import Span, Summary, Value
@@ -20,9 +19,8 @@ _DAY = re.compile(r"\d{4}-\d\d-\d\d(?!\d)")
 
 
 def fields_of(value: Value | None) -> dict[str, Any]:
-    """Return a value's fields by path, if its preview is whole JSON."""
-    parsed = parse_embedded_json(value.preview) if value else None
-    return dict(leaves(parsed)) if parsed and type(parsed) in (dict, list) else {}
+    """Return a value's fields by path. Text has none."""
+    return dict(leaves(data)) if value and (data := value.data) else {}
 
 
 def day_in(value: Any) -> date | None:

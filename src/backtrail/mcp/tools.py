@@ -1,4 +1,4 @@
-"""The MCP tools. Each reads masked data through an operation, and none reaches the vault or the audit log."""
+"""The MCP tools. Each reads masked data through an operation, and only `read_value` opens the vault."""
 
 import inspect
 from collections.abc import Callable
@@ -10,13 +10,16 @@ import msgspec
 from mcp.types import ToolAnnotations
 from pydantic import Field
 
-from backtrail.api import analysis, runs
+from backtrail.api import analysis, conversations, runs, whole_values
 from backtrail.api.filters import GROUP_BY_HELP, SORT_HELP, takes_filters
 from backtrail.api.query import check_names
 from backtrail.errors import BacktrailError
+from backtrail.llm.messages import as_text
 from backtrail.mcp.fitting import MAX_BYTES, fitted, page, size
+from backtrail.render.outline import document_facts, is_plumbing
 from backtrail.store.fields import field_list
 from backtrail.trace.records import Span
+from backtrail.trace.shortening import shortened
 from backtrail.workspace import Workspace
 
 _MCP_1 = version("mcp").startswith("1.")  # which CrewAI and LangChain's adapters still need
@@ -46,9 +49,11 @@ _OUTLINE = (
     "prompt_version",
     "model",
     "effect",
+    "purpose",
 )
 _PROBLEM_FIELDS = ("rejection", "error", "brake", "retries")
 _OUTLINE_CHARS = 240
+_VALUE_BYTES = MAX_BYTES - 2 * _ENVELOPE_BYTES
 _MORE = {"where": f" Terms are joined by 'and', and - negates one. The fields are: {field_list()}."}
 
 RunName = Annotated[
@@ -103,6 +108,34 @@ class Tools:
         """Show one span in full: previews, versions, error, and where each argument came from."""
         return fitted(runs.find_span(runs.show(self._workspace, run).spans, span))
 
+    def show_conversation(
+        self,
+        run: RunName,
+        offset: Annotated[int, Field(ge=0, description="`next_offset` of the last page.")] = 0,
+    ) -> Any:
+        """Show what was said in a run's whole session. `read_value` gives the whole of a line that is cut."""
+        lines = conversations.conversation(self._workspace, run)
+        shown = list(page(lines[offset : offset + _MOST_ON_A_PAGE], MAX_BYTES - _ENVELOPE_BYTES))
+        for line, fitting in zip(lines[offset:], shown, strict=False):
+            fitting["cut"] = line.cut or fitting["text"] != line.text
+        end = offset + len(shown)
+        return {"lines": shown, "next_offset": end if end < len(lines) else None}
+
+    def read_value(
+        self,
+        run: RunName,
+        span: Annotated[str, Field(description="A span's id.")],
+        part: Annotated[str, Field(description=f"One of {whole_values.PARTS}.")] = "output",
+        offset: Annotated[int, Field(ge=0, description="`next_offset` of the last page.")] = 0,
+    ) -> Any:
+        """Read the whole of a value whose preview is cut. It is masked, and the reading is audited."""
+        whole = as_text(whole_values.whole_value(self._workspace, run, span, part).value)
+        text = whole[offset : offset + _VALUE_BYTES]
+        while size(text) > _VALUE_BYTES:
+            text = text[: len(text) * 3 // 4]
+        end = offset + len(text)
+        return {"text": text, "length": len(whole), "next_offset": end if end < len(whole) else None}
+
     def find_suspects(self, run: RunName) -> Any:
         """List the spans most likely at fault, best first, each with its evidence."""
         return {"suspects": fitted(runs.show(self._workspace, run).suspects, MAX_BYTES - _ENVELOPE_BYTES)}
@@ -127,8 +160,10 @@ def _outline(span: Span) -> dict[str, Any]:
     outline = {name: getattr(span, name) for name in _OUTLINE}
     outline |= {name: getattr(span, name) or None for name in _PROBLEM_FIELDS}
     for name, value in (("input", span.input), ("output", span.output)):
-        if value and span.kind != "other":
-            outline[name] = value.preview[:_OUTLINE_CHARS] + "…" * (len(value.preview) > _OUTLINE_CHARS)
+        if value and value.preview and not is_plumbing(span):
+            outline[name] = shortened(value.text, _OUTLINE_CHARS)
+    if span.output and span.output.documents:
+        outline["documents"] = [" ".join(document_facts(each)) for each in span.output.documents]
     return outline | {"status": span.status}
 
 

@@ -11,12 +11,12 @@ from msgspec.inspect import LiteralType, StructType, UnionType, type_info
 from backtrail.privacy.known_values import KnownValues
 from backtrail.privacy.masker import Masker
 from backtrail.privacy.normalized_text import NormalizedText, quoted
-from backtrail.trace.records import PREVIEW_CHARS, Feedback, Source, Span
+from backtrail.trace.records import PREVIEW_CHARS, Document, Feedback, Source, Span
 from backtrail.trace.values import decode
 
 T = TypeVar("T")
 
-_IDS = ("run", "id", "parent", "replay_of", "hash", "hash_key", "process")
+_IDS = ("run", "id", "parent", "replay_of", "hash", "text_hash", "hash_key", "process")
 _CUT = re.compile(r'…(?=\\*"|$)')  # ends a shortened text, or a shortened argument
 
 
@@ -107,7 +107,7 @@ def _text_fields(record: type[Struct]) -> list[str]:
     return [
         field.name
         for field in info.fields
-        if field.name not in _IDS
+        if field.name not in _IDS or (record, field.name) == (Document, "id")  # that id is the user's own
         for kinds in [field.type.types if isinstance(field.type, UnionType) else [field.type]]
         if not any(isinstance(kind, LiteralType) for kind in kinds)
     ]

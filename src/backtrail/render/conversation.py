@@ -40,7 +40,7 @@ def conversation_of(
         return [line for line in lines if line.role == "tool"]
     # A transcript's root only repeats its first and last messages.
     if root.instrumentation != "transcript":
-        lines = _with_result(root, _with_question(root, lines))
+        lines = _with_result(root, _with_question(tree, lines))
     return lines
 
 
@@ -66,7 +66,7 @@ def _spoken(tree: Sequence[Span], earlier: Collection[str]) -> Iterator[Conversa
             words = words_of(span)
             if span.output and (words or (span.output.cut and not span.asks)):
                 shown.add(words)
-                yield ConversationLine(span.run, span.id, "agent", words, bool(span.output.cut))
+                yield ConversationLine(span.run, span.id, "agent", words, bool(span.output.cut), "text")
 
 
 def _new_messages(turn: Span, shown: set[str], earlier: Collection[str]) -> Iterator[ConversationLine]:
@@ -98,8 +98,9 @@ def _texts_in(value: Value) -> list[str]:
     return sorted(filter(None, map(str.strip, texts)), key=len, reverse=True)
 
 
-def _with_question(root: Span, lines: list[ConversationLine]) -> list[ConversationLine]:
+def _with_question(tree: Sequence[Span], lines: list[ConversationLine]) -> list[ConversationLine]:
     """Start with the run's input, unless a model was sent it as it is. A prompt that wraps it gives way."""
+    root = tree[0]
     if root.input is None or (root.input.preview in _EMPTY and not root.input.cut):
         return lines
     heard = [line for line in lines if line.role == "user"]
@@ -108,7 +109,8 @@ def _with_question(root: Span, lines: list[ConversationLine]) -> list[Conversati
     opening = _words(root, "user", root.input, "input", question)
     if not heard:
         return [opening, *lines]
-    together = "".join(line.text for line in heard if line.span == heard[0].span)
+    sent = next(span.input.messages for span in tree if span.input and span.input.messages)
+    together = "".join(message.text for message in sent)
     if any(_is_same(text, words) for text in texts for words in (together, *(line.text for line in heard))):
         # The user spoke before any retrieval, though the model heard it later.
         return (

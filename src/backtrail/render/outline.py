@@ -31,13 +31,13 @@ class Flag(NamedTuple):
     tone: Tone
 
 
-def is_folded(span: Span) -> bool:
-    """Return whether a span is a framework's plumbing, which is hidden unless it failed."""
-    return span.kind == "other" and not (span.status == "error" or span.purpose or span.is_message)
+def is_plumbing(span: Span) -> bool:
+    """Return whether a span is only a framework's own, and says nothing about what the agent did."""
+    return span.kind == "other" and not (span.purpose or span.is_message)
 
 
 def folded(tree: Sequence[Span], *, everything: bool = False) -> list[OutlineLine]:
-    """Return the lines to show. A span that `is_folded` is replaced by its children."""
+    """Return the lines to show. Plumbing is replaced by its children, unless it failed."""
     with_calls: set[str | None] = set()
     for span in reversed(tree):
         if span.kind in ("tool", "model") or span.purpose or span.id in with_calls:
@@ -47,7 +47,7 @@ def folded(tree: Sequence[Span], *, everything: bool = False) -> list[OutlineLin
     steps = 0
     for span in tree:
         depth = depths.get(span.parent, -1)
-        if everything or not is_folded(span) or not lines:
+        if everything or not is_plumbing(span) or span.status == "error" or not lines:
             depth += 1
             steps += span.kind == "step"
             lines.append(
@@ -59,15 +59,6 @@ def folded(tree: Sequence[Span], *, everything: bool = False) -> list[OutlineLin
 
 def title(span: Span) -> str:
     return (span.model or span.requested_model or span.name) if span.kind == "model" else span.name
-
-
-def answer(tree: Sequence[Span]) -> Value | None:
-    """Return the run's output, or else the last reply in which a model requested no tool."""
-    if tree and tree[0].output:
-        return tree[0].output
-    said = [span for span in tree if span.kind == "model" and span.output and not span.asks]
-    # By turn, since a sub-agent may stand later in the tree than the agent that answers after it.
-    return max(said, key=lambda span: span.turn or 0).output if said else None
 
 
 def arguments(span: Span) -> list[tuple[str, str]]:

@@ -9,7 +9,7 @@ from backtrail.sdk.queue import confidential_tools
 from backtrail.sdk.span import ActiveSpan
 from backtrail.sdk.traced import F, Traced, name_of, version_of
 from backtrail.trace.raw import RawSpan
-from backtrail.trace.records import Effect
+from backtrail.trace.records import Effect, Purpose
 
 masked_keys: tuple[str, ...] = ()
 """The `mask` keys of every tool. A model's reply holds those arguments before the tool is called."""
@@ -23,10 +23,11 @@ class ToolDeclaration(Struct, eq=False):
     version: str | None
     mask: tuple[str, ...]
     confidential: bool
+    purpose: Purpose | None = None
     is_shared: bool = False  # with a framework's span, at least once
 
     def apply(self, span: RawSpan) -> None:
-        span.effect, span.version = self.effect, self.version
+        span.effect, span.version, span.purpose = self.effect, self.version, self.purpose
         span.mask, span.confidential = self.mask, self.confidential
 
     def describe(self, parent: ActiveSpan | None, arguments: dict[str, Any]) -> ActiveSpan | None:
@@ -57,6 +58,7 @@ def tool(
     version: str | None = None,
     mask: str | Iterable[str] = (),
     confidential: bool = False,
+    purpose: Purpose | None = None,
 ) -> F: ...
 @overload
 def tool(
@@ -67,6 +69,7 @@ def tool(
     version: str | None = None,
     mask: str | Iterable[str] = (),
     confidential: bool = False,
+    purpose: Purpose | None = None,
 ) -> Callable[[F], F]: ...
 def tool(
     fn: Callable[..., Any] | str | None = None,
@@ -76,15 +79,19 @@ def tool(
     version: str | None = None,
     mask: str | Iterable[str] = (),
     confidential: bool = False,
+    purpose: Purpose | None = None,
 ) -> Any:
     """Record each call of a function that the agent may use.
 
     `effect` is "read", "write" or "irreversible"; the last two are audited before they run. `mask` names
     further arguments or fields to mask, and `confidential` keeps only the size and hash of its values.
+    `purpose` is "retriever", "reranker" or "guardrail".
     """
     global masked_keys
     if effect is not None and effect not in get_args(Effect):
         raise ValueError(f'effect is {effect!r}, but must be "read", "write" or "irreversible"')
+    if purpose is not None and purpose not in get_args(Purpose):
+        raise ValueError(f'purpose is {purpose!r}, but must be "retriever", "reranker" or "guardrail"')
     keys = (mask,) if isinstance(mask, str) else tuple(mask)
     masked_keys = tuple(dict.fromkeys(masked_keys + keys))
     if isinstance(fn, str):  # tool("name"), as with `run` and `step`
@@ -95,7 +102,7 @@ def tool(
         span_version = version_of(function) if version is None else str(version)
         if confidential and span_name not in confidential_tools:
             confidential_tools.append(span_name)
-        declared = ToolDeclaration(span_name, effect, span_version, keys, confidential)
+        declared = ToolDeclaration(span_name, effect, span_version, keys, confidential, purpose)
         wrapper = Traced(function, declared.describe).wrapper(function)
         _declarations[span_name] = vars(wrapper)["_backtrail_tool"] = declared
         return wrapper

@@ -71,10 +71,11 @@ def _fitted_object(fields: dict[str, Any], room: int, depth: int) -> dict[str, A
     reserved = 0
     for key, value in islice(fields.items(), _MAX_FIELDS):
         key, length = shortened(key, _MAX_KEY), _length(value)
-        if reserved + min(length, _SHORTEST) + len(key) + len('"":,') > room:
+        label = _length(key) + len(":,")
+        if reserved + min(length, _SHORTEST) + label > room:
             break
         kept[key], lengths[key] = value, length
-        room -= len(key) + len('"":,')
+        room -= label
         reserved += min(length, _SHORTEST)
     left = len(kept)
     for key in sorted(lengths, key=lengths.__getitem__):

@@ -140,7 +140,7 @@ def test_pin_and_triage_of_an_unreported_run(shop, reader):
     run = listed(reader.get("/?agent=shop"))[20]
     assert ">Unpin<" in reader.post(f"/runs/{run}/pin", data={"pinned": "1"}).text
     assert ">Pin<" in reader.post(f"/runs/{run}/pin", data={"pinned": "0"}).text
-    assert reader.post(f"/runs/{run}/triage", data={"cause": "model", "action": "shrug"}).status_code == 400
+    assert reader.post(f"/runs/{run}/triage", data={"cause": "model", "action": "shrug"}).status_code == 422
     assert "reported wrong" not in reader.get(f"/runs/{run}").text
 
 
@@ -228,12 +228,12 @@ def test_choosing_a_span_of_a_long_run_builds_no_tree_until_the_run_changes(work
 def test_a_run_that_returned_nothing_shows_its_models_last_words(server, workspace):
     last = span(1, 9, "model", "ask", output=Value("It ships today.", 15, None), started_at=now())
     workspace.store.write(batch_of([*run_spans(1), last]))
-    assert "<dt>Answer</dt><dd>It ships today.</dd>" in server.client("reader").get("/runs/last").text
+    assert "<dt>Answer</dt><dd><p>It ships today.</p>" in server.client("reader").get("/runs/last").text
 
 
 def test_a_mark_finds_its_value_at_any_depth():
     preview = '{"a":[{"b":{"c":1}},{"b":[[2]]}],"d":{}}'
-    for path, value in markup.fields_in(preview):
+    for path, value in markup.fields_in(Value(preview, 0, None)):
         [marked] = re.findall("<mark>.*?</mark>", markup.brief(preview, {path: markup.Highlight(wrong=True)}))
         assert words(marked).endswith(str(value))
 
@@ -243,12 +243,9 @@ def test_a_mark_finds_its_value_at_any_depth():
     [
         ('{"a":[{"x":1,"y":"two words"}],"b":"5"}', 'a=[{x=1 y="two words"}] b="5"'),
         ('{"a": 1, b: 2}', '{"a": 1, b: 2}'),
-        ('{"a":1,"b":"' + "x" * 488, f"a=1 b={'x' * 488}…"),
-        ('{"a":1,"b":"' + "x" * 487 + "\\", f"a=1 b={'x' * 487}…"),
-        ('{"a":"' + "x" * 485 + '","b":123', f"a={'x' * 485}"),
-        ('{"a":1} ' + "x" * 492, '{"a":1} ' + "x" * 492),
+        ('{"a":1} and more', '{"a":1} and more'),
     ],
-    ids=["whole", "malformed", "cut in a string", "cut in an escape", "cut in a number", "followed by text"],
+    ids=["whole", "malformed", "followed by text"],
 )
 def test_a_preview_is_shown_by_field_only_as_far_as_that_is_true(preview, shown):
     assert words(markup.brief(preview)) == shown

@@ -7,6 +7,8 @@ from functools import cache
 from backtrail.diagnosis.rules.context import Evidence, RuleContext, is_write
 from backtrail.render.formatting import counted
 from backtrail.trace.records import Span, Value
+from backtrail.trace.shortening import CUT
+from backtrail.trace.values import as_dict
 
 _EMPTY = re.compile(r'\s*(?:null|None|""|\[\s*\]|\{\s*\}|\{"\w+":\[\]\})?\s*')
 _FEW_CALLS = 3
@@ -98,14 +100,11 @@ def unusual_reply(case: RuleContext) -> Iterator[Evidence]:
 def reply_about_another(case: RuleContext) -> Iterator[Evidence]:
     """Suspect a reply whose record has a different id from the one that was asked for."""
     for span in case.tools[:_MOST_CALLS]:
-        if span.status != "ok" or not span.output or not span.output.preview.startswith("{"):
-            continue
-        top = re.split(r"[\[{]", span.output.preview[1:], maxsplit=1)[0]
-        for path, value in case.arguments(span).items():
-            if type(value) is not str or not path.endswith(("id", "Id", "number")):
+        record = as_dict(span.output.data) if span.status == "ok" and span.output else {}
+        for path, value in case.arguments(span).items() if record else ():
+            other = record.get(path)
+            if not (type(value) is type(other) is str and path.endswith(("id", "Id", "number"))):
                 continue
-            _, found, rest = top.partition(f'"{path}":"')
-            other, closed, _ = rest.partition('"')
-            if found and closed and other.lower().lstrip("#") != value.lower().lstrip("#"):
+            if not other.endswith(CUT) and other.lower().lstrip("#") != value.lower().lstrip("#"):
                 reason = f"{path} is {value}, but the reply is about {other}"
                 yield Evidence(span, "reply_about_another", 0.75, reason, "tool_argument", path)

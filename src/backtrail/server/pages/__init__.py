@@ -8,12 +8,24 @@ from starlette.routing import BaseRoute
 
 from backtrail.server.auth import workspace_of
 from backtrail.server.errors import Document
-from backtrail.server.pages import assets, audit, compare, evals, inbox, reporting, run, runs, signals
+from backtrail.server.pages import (
+    assets,
+    audit,
+    compare,
+    evals,
+    inbox,
+    reporting,
+    run,
+    runs,
+    session,
+    signals,
+    whole_value,
+)
 from backtrail.server.pages.rendering import render
 
 ROUTES: list[BaseRoute] = [
     route
-    for page in (runs, run, compare, signals, inbox, evals, audit, reporting, assets)
+    for page in (runs, run, whole_value, session, compare, signals, inbox, evals, audit, reporting, assets)
     for route in page.ROUTES
 ]
 

@@ -9,6 +9,7 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
 from backtrail.api.analysis import compare
+from backtrail.api.runs import find_run
 from backtrail.diagnosis.compare import Comparison, ComparisonRow, Difference
 from backtrail.errors import Expired, NotFound
 from backtrail.server.auth import needs, workspace_of
@@ -16,6 +17,7 @@ from backtrail.server.pages.markup import Highlight
 from backtrail.server.pages.pagination import windowed
 from backtrail.server.pages.rendering import number_in, parameters, render
 from backtrail.store.interface import RunQuery
+from backtrail.workspace import Workspace
 
 _RUNS_LISTED, _DIFFERENCES_LISTED = 20, 5
 _QUOTATION = re.compile(r"((?<= differs): |(?<= is added) |(?<= is missing) ).*", re.DOTALL)
@@ -33,7 +35,7 @@ def compare_runs(request: Request) -> Response:
             failed=workspace.store.runs(RunQuery(failed=True, with_detail=True, limit=_RUNS_LISTED)),
         )
     try:
-        comparison = compare(workspace, asked["run"], asked.get("other"))
+        comparison = compare(workspace, *_good_first(workspace, asked["run"], asked.get("other")))
     except (NotFound, Expired) as error:  # the form stays, so that another run can be named
         status = 410 if isinstance(error, Expired) else 404
         return render(request, "compare.html", status, asked=asked, comparison=None, problem=str(error))
@@ -57,6 +59,17 @@ def compare_runs(request: Request) -> Response:
         gist=_gist,
         marks=lambda row: _marks(comparison, row),
     )
+
+
+def _good_first(workspace: Workspace, run: str, other: str | None) -> tuple[str, str | None]:
+    """Put the good run or a replay's original on the left, which is green, whichever box names it."""
+    if other:
+        first, second = (find_run(workspace, name).summary for name in (run, other))
+        if first.replay_of == second.id or (
+            first.failed and not second.failed and second.replay_of != first.id
+        ):
+            return other, run
+    return run, other
 
 
 def _without_implicit_steps(rows: Sequence[ComparisonRow]) -> Iterator[ComparisonRow]:

@@ -1,63 +1,57 @@
-"""Lays out a run as a conversation, with the tool calls in between."""
+"""Lays out a conversation as the rows of a page."""
 
 from collections.abc import Collection, Iterator, Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from backtrail.server.pages.markup import fields_in
+from backtrail.api.conversations import SessionRun, read_session
+from backtrail.render.conversation import ConversationLine
 from backtrail.server.pages.pagination import Gap, windowed
-from backtrail.trace.records import Span, Value
+from backtrail.server.pages.trail import Trail
+from backtrail.store.interface import StoredRun
+from backtrail.trace.records import Span
+from backtrail.workspace import Workspace
 
-_MESSAGE_FIELDS = ("messages", "input", "contents", "prompt", "history")
 
-
-class Utterance(NamedTuple):
-    role: Literal["user", "agent", "tool"]
+class ConversationRow(NamedTuple):
+    line: ConversationLine
     span: Span
-    text: str = ""
+    is_main: bool  # it is the row that stands for its span
 
 
 class Conversation:
-    def __init__(self, tree: Sequence[Span], in_view: Collection[str]) -> None:
-        self.lines, self._in_view = list(_utterances(tree)), in_view
+    """Holds one run's rows. The spans in `in_view` are shown however long it is."""
 
-    def rows(self, chosen: Span) -> Iterator[Utterance | Gap]:
-        places = {
-            line.span.id: place for place, line in enumerate(self.lines) if line.span.id in self._in_view
-        }
-        for row in windowed(len(self.lines), places.get(chosen.id, 0), places.values()):
+    def __init__(
+        self, lines: Sequence[ConversationLine], trail: Trail, in_view: Collection[str] = ()
+    ) -> None:
+        self.trail, self._in_view = trail, in_view
+        self._places = {line.span: place for place, line in enumerate(lines)}
+        self.lines = [
+            ConversationRow(line, trail.tree[trail.places[line.span]], self._places[line.span] == place)
+            for place, line in enumerate(lines)
+        ]
+
+    def rows(self, chosen: Span | None = None) -> Iterator[ConversationRow | Gap]:
+        landmarks = [self._places[span] for span in self._in_view if span in self._places]
+        for row in windowed(len(self.lines), self._places.get(chosen.id, 0) if chosen else 0, landmarks):
             yield row if isinstance(row, Gap) else self.lines[row]
 
 
-def _heard(span: Span) -> str:
-    """Return a model call's new messages, without the parameters around them."""
-    preview = _preview(span.input)
-    fields = dict(fields_in(preview))
-    return next((fields[name] for name in _MESSAGE_FIELDS if type(fields.get(name)) is str), preview)
+class Exchange(NamedTuple):
+    """One run of a session."""
+
+    stored: StoredRun
+    read: SessionRun
+    layout: Conversation
 
 
-def said(span: Span) -> str:
-    """Return a turn's own words, without the calls that its preview lists after them."""
-    preview = _preview(span.output)
-    return preview.partition(f"→ {span.asks[0].name}(")[0].strip() if span.asks else preview
-
-
-def _preview(value: Value | None) -> str:
-    return value.preview if value else ""
-
-
-def _utterances(tree: Sequence[Span]) -> Iterator[Utterance]:
-    root, answer, awaits_tools = tree[0], "", False
-    calls = [span for span in tree if span.kind in ("model", "tool")]
-    if _preview(root.input) not in ("", "{}") and not (calls and calls[0].kind == "model"):
-        yield Utterance("user", root, _preview(root.input))
-    for span in calls:
-        if span.kind == "tool":
-            yield Utterance("tool", span)
-            continue
-        if not (span.replies or awaits_tools) and (words := _heard(span)):
-            yield Utterance("user", span, words)
-        awaits_tools = bool(span.asks)
-        if (answer := said(span)) or not span.asks:
-            yield Utterance("agent", span, answer)
-    if _preview(root.output) not in ("", "null", answer):
-        yield Utterance("agent", root, _preview(root.output))
+def exchanges(workspace: Workspace, runs: Sequence[StoredRun]) -> list[Exchange]:
+    """Lay out some runs of a session, oldest first. Each row links to its span on its run's page."""
+    return [
+        Exchange(
+            stored,
+            read,
+            Conversation(read.lines, Trail(tree, (), f"/runs/{read.run.id}?view=conversation&span=")),
+        )
+        for stored, (read, tree) in zip(runs, read_session(workspace, runs), strict=True)
+    ]

@@ -1,23 +1,25 @@
 """Turns stored text into HTML. Only this module marks anything safe, and it escapes all text first."""
 
 import re
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
-import ijson
+from markdown_it import MarkdownIt
+from markdown_it.renderer import RendererHTML
+from markdown_it.token import Token
 from markupsafe import Markup, escape
 
 from backtrail.llm.messages import parse_embedded_json
 from backtrail.privacy.pseudonyms import PSEUDONYM
 from backtrail.render.formatting import quoted
 from backtrail.trace.paths import leaves
-from backtrail.trace.records import PREVIEW_CHARS
+from backtrail.trace.records import Value
+from backtrail.trace.shortening import CUT
 from backtrail.trace.summary import QUESTION_CHARS
 
 _CODE = re.compile(r"`([^`]+)`")
-_RECORDS = re.compile(r'[\[\s]*\{\s*"')
-_HALF_AN_ESCAPE = re.compile(r"(?<!\\)((?:\\\\)*)\\(?:u[0-9a-f]{0,3})?$")
+_LONGEST_MARKDOWN = 100_000
 _DEEPEST = 8
 _NOTHING = Markup()
 
@@ -43,47 +45,81 @@ def prose(message: str) -> Markup:
     return _replaced(_CODE, message, lambda match: Markup("<code>{}</code>").format(match[1]), text)
 
 
-def fields_in(preview: str | None) -> list[tuple[str, Any]]:
-    """Return a preview's fields by path, if it is a JSON object or a list of them."""
-    return list(leaves(records)) if (records := _records_in(preview)) else []
+def fields_in(value: Value) -> list[tuple[str, Any]]:
+    """Return a value's fields by path, if it is an object or a list of them."""
+    return list(leaves(data)) if _is_records(data := value.data) else []
 
 
-def _records_in(preview: str | None, longest: int = PREVIEW_CHARS) -> Any:
-    if not (preview and _RECORDS.match(preview)):
-        return None
-    parsed = _as_far_as_it_goes(preview) if is_cut(preview, longest) else parse_embedded_json(preview)
-    return parsed if type(parsed) in (dict, list) else None
+def _is_records(data: Any) -> bool:
+    return bool(data) and (type(data) is dict or (type(data) is list and type(data[0]) in (dict, list)))
 
 
-def is_cut(preview: str, longest: int = PREVIEW_CHARS) -> bool:
-    return len(preview) >= longest and type(parse_embedded_json(preview)) is str
-
-
-def _as_far_as_it_goes(cut: str) -> Any:
-    """Parse JSON that was cut off, or return None if it is not JSON."""
-    built, depth = ijson.ObjectBuilder(), 0
-    # A number may have lost digits, so it goes, as does half an escape. A string says that it was cut.
-    closed = _HALF_AN_ESCAPE.sub(r"\1", cut.rstrip("0123456789.-")) + '…"'
-    with suppress(ijson.JSONError, ValueError):
-        for event, value in ijson.basic_parse(closed.encode(), use_float=True):
-            built.event(event, value)
-            depth += event.startswith("start_") - event.startswith("end_")
-    return built.value if depth else None
-
-
-def brief(preview: str | None, marks: Marks | None = None) -> Markup:
+def brief(value: Value | str | None, marks: Marks | None = None) -> Markup:
     """Format a value on one line: an object as `name=value` pairs, and anything else as it is."""
-    if records := _records_in(preview):
-        return _spelt_out(records, marks or {})
-    return figures(preview or "", marks or {}) if preview != "{}" else _NOTHING
+    shown = Value(value or "", 0, None) if not isinstance(value, Value) else value
+    if _is_records(data := shown.data):
+        return _spelt_out(data, marks or {})
+    return figures(shown.text, marks or {}) if shown.preview != "{}" else _NOTHING
 
 
 def question(start: str) -> Markup:
     """Format the start of a run's input. If its only argument is a sentence, show just that."""
-    if not (records := _records_in(start, QUESTION_CHARS)):
-        return brief(f"{start}…" if len(start) == QUESTION_CHARS else start)
-    first, *others = (value for _, value in leaves(records))
-    return text(first) if not others and type(first) is str and " " in first else _spelt_out(records, {})
+    if not _is_records(data := parse_embedded_json(start)):
+        is_unmarked = len(start) == QUESTION_CHARS and not start.endswith(CUT)  # as in format 1
+        return brief(start + CUT * is_unmarked)
+    first, *others = (value for _, value in leaves(data))
+    return text(first) if not others and type(first) is str and " " in first else _spelt_out(data, {})
+
+
+def markdown(said: str, marks: Marks | None = None) -> Markup:
+    """Render an answer. It can hold no HTML and no image, and links only to the web or to an address."""
+    if _is_records(parse_embedded_json(said)):
+        return Markup('<p class="data">{}</p>').format(brief(said, marks))
+    if len(said) > _LONGEST_MARKDOWN:
+        return Markup('<p class="plain">{}</p>').format(text(said))
+    return Markup(_markdown().render(said, {"marks": marks or {}}))
+
+
+class _Renderer(RendererHTML):
+    """Adds our marks to text, and keeps an answer from styling the page or changing its outline."""
+
+    def text(self, tokens: Sequence[Token], idx: int, options: Any, env: Any) -> str:
+        # As plain `str`, since adding `Markup` to the text before it would escape that text.
+        return str(figures(tokens[idx].content, {} if env.get("in_link") else env["marks"]))
+
+    def link_open(self, tokens: Sequence[Token], idx: int, options: Any, env: Any) -> str:
+        env["in_link"] = True
+        link = Markup('<a href="{0}" title="{0}" rel="noopener noreferrer nofollow">')
+        return str(link.format(tokens[idx].attrs["href"]))
+
+    def link_close(self, tokens: Sequence[Token], idx: int, options: Any, env: Any) -> str:
+        env["in_link"] = False
+        return "</a>"
+
+    def heading_open(self, tokens: Sequence[Token], idx: int, options: Any, env: Any) -> str:
+        return '<p class="title">'
+
+    def heading_close(self, tokens: Sequence[Token], idx: int, options: Any, env: Any) -> str:
+        return "</p>"
+
+    def th_open(self, tokens: Sequence[Token], idx: int, options: Any, env: Any) -> str:
+        return (
+            f"<{tokens[idx].tag}>"  # without the inline style for alignment, which the page's policy forbids
+        )
+
+    td_open = th_open
+
+
+class _Markdown(MarkdownIt):
+    def validateLink(self, url: str) -> bool:
+        return url.lower().startswith(("https://", "http://", "mailto:"))
+
+
+@cache
+def _markdown() -> MarkdownIt:
+    # A pseudonym would read as an autolink, and an unused link definition would vanish.
+    parser = _Markdown("js-default", {"html": False, "breaks": True}, renderer_cls=_Renderer)
+    return parser.disable(["image", "autolink", "reference"])
 
 
 def _spelt_out(value: Any, marks: Marks, path: str = "", label: Markup = _NOTHING, depth: int = 0) -> Markup:

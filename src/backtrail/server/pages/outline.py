@@ -1,13 +1,13 @@
 """Lays out a run's tree as the rows of a page."""
 
+from bisect import bisect_left
 from collections.abc import Collection, Iterator, Sequence
-from itertools import islice
 
-from backtrail.render.outline import OutlineLine, folded
+from backtrail.render.outline import OutlineLine, folded, is_plumbing
 from backtrail.server.pages.pagination import Gap, windowed
 from backtrail.trace.records import Span
 
-_TROUBLES_KEPT_IN_VIEW = 10
+_ERRORS_IN_VIEW = 50  # on each side of the chosen span
 
 
 class Outline:
@@ -15,7 +15,7 @@ class Outline:
 
     def __init__(self, tree: Sequence[Span], in_view: Collection[str], everything: bool) -> None:
         self.lines = list(_without_implicit_steps(folded(tree, everything=everything), in_view))
-        self.others = sum(span.kind == "other" for span in tree)
+        self.others = sum(map(is_plumbing, tree))
         self._in_view = in_view
         times = [(span.started_at.timestamp(), span.duration_s or 0) for span in tree if span.started_at]
         self._start = min((start for start, _ in times), default=0.0)
@@ -24,9 +24,11 @@ class Outline:
     def rows(self, chosen: Span) -> Iterator[OutlineLine | Gap]:
         lines = self.lines
         places = {line.span.id: place for place, line in enumerate(lines) if line.span.id in self._in_view}
-        troubles = (place for place, line in enumerate(lines) if line.span.status in ("error", "rejected"))
-        landmarks = [*places.values(), *islice(troubles, _TROUBLES_KEPT_IN_VIEW)]
-        for row in windowed(len(lines), places.get(chosen.id, 0), landmarks):
+        centre = places.get(chosen.id, 0)
+        errors = [place for place, line in enumerate(lines) if line.span.status in ("error", "rejected")]
+        here = bisect_left(errors, centre)
+        landmarks = [*places.values(), *errors[max(here - _ERRORS_IN_VIEW, 0) : here + _ERRORS_IN_VIEW]]
+        for row in windowed(len(lines), centre, landmarks):
             yield row if isinstance(row, Gap) else lines[row]
 
     def bar(self, span: Span) -> tuple[float, float] | None:

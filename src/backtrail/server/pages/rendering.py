@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from datetime import UTC, date, datetime, timedelta
 from functools import cache
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.requests import Request
@@ -15,11 +15,13 @@ from backtrail.api.syntax import term
 from backtrail.errors import StoreUnavailable
 from backtrail.privacy.key_folder import missing_keys_notice
 from backtrail.render import formatting, outline
+from backtrail.render.conversation import last_said
 from backtrail.render.groups import group_figures
 from backtrail.server.auth import caller_of, workspace_of
-from backtrail.server.pages import conversation, markup
+from backtrail.server.pages import markup
 from backtrail.server.pages.assets import asset_url
-from backtrail.trace.records import BRAKES, PREVIEW_CHARS, WRITES
+from backtrail.trace.format1_previews import words_of
+from backtrail.trace.records import BRAKES, WRITES
 from backtrail.trace.times import now, parse_time
 from backtrail.workspace import Workspace
 
@@ -43,6 +45,10 @@ def url(path: str, given: Mapping[str, object] | None = None, /, **changes: obje
     """Build a URL from a path and parameters, leaving out those that are None."""
     query = urlencode({name: part for name, part in {**(given or {}), **changes}.items() if part is not None})
     return f"{path}?{query}" if query else path
+
+
+def session_url(session: str | None) -> str:
+    return f"/sessions/{quote(session or '', safe='')}"
 
 
 def narrowed(filters: Mapping[str, str], field: str, value: object) -> str:
@@ -115,13 +121,15 @@ def _templates() -> Environment:
         "asset": asset_url,
         "BRAKES": BRAKES,
         "WRITES": WRITES,
-        "PREVIEW_CHARS": PREVIEW_CHARS,
+        "session_url": session_url,
     }
     templates.filters |= {
         "ago": _ago,
         "day": _day,
         "size": outline.size,
-        "answer": outline.answer,
+        "last_said": last_said,
+        "clipped": formatting.clipped,
+        "markdown": markup.markdown,
         "span_title": outline.title,
         "scores": outline.scores,
         "not_kept": outline.not_kept,
@@ -138,8 +146,7 @@ def _templates() -> Environment:
         "prose": markup.prose,
         "brief": markup.brief,
         "fields": markup.fields_in,
-        "said": conversation.said,
+        "said": words_of,
         "question": markup.question,
     }
-    templates.tests["cut"] = markup.is_cut
     return templates

@@ -1,6 +1,6 @@
 """Serves a run's page: its suspects, its tree, and the forms to pin and triage it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
@@ -17,8 +17,10 @@ from backtrail.api.runs import RunView, find_run, runs, show
 from backtrail.audit.chain import admin_events
 from backtrail.audit.entries import AuditQuery
 from backtrail.errors import BacktrailError, Conflict, Expired, NotFound, StoreUnavailable
+from backtrail.render.conversation import conversation_of
+from backtrail.render.outline import is_plumbing
 from backtrail.server.auth import needs, workspace_of
-from backtrail.server.pages.conversation import Conversation
+from backtrail.server.pages.conversation import Conversation, Exchange, exchanges
 from backtrail.server.pages.forms import Form, with_form
 from backtrail.server.pages.outline import Outline
 from backtrail.server.pages.rendering import parameters, render, see, url
@@ -28,6 +30,7 @@ from backtrail.workspace import Workspace
 
 _REPLAYS_LISTED = 20
 _LONG_RUN_SPANS = 2000
+_EARLIER_RUNS = 10
 
 
 class Focus:
@@ -52,10 +55,11 @@ class Focus:
     def url(self, **changes: object) -> str:
         return url(self.path, {**self.mode, "span": self.named}, **changes)
 
-    def layout(self) -> Conversation | Outline:
+    def layout(self, earlier: Sequence[Exchange]) -> Conversation | Outline:
         if self.is_conversation:
-            return Conversation(self.trail.tree, self.in_view)
-        everything = "other" in self.mode or bool(self.chosen and self.chosen.kind == "other")
+            said = {line.text for each in earlier for line in each.read.lines if line.role == "user"}
+            return Conversation(conversation_of(self.trail.tree, said), self.trail, self.in_view)
+        everything = "other" in self.mode or bool(self.chosen and is_plumbing(self.chosen))
         return Outline(self.trail.tree, self.in_view, everything)
 
 
@@ -116,6 +120,8 @@ def _run_page(
     if any(feedback.is_open(report) and not report.opened_at for report in read["view"].feedback):
         with suppress(StoreUnavailable):  # a full disk must not keep anyone from reading
             feedback.open_reports(workspace, run.id)
+    in_session = RunQuery(session=run.session, before=cursor, limit=_EARLIER_RUNS + 1)
+    before = workspace.store.runs(in_session) if run.session and not run.replay_of else []
     return render(
         request,
         "run.html",
@@ -127,6 +133,8 @@ def _run_page(
         older=workspace.store.runs(RunQuery(agent=run.agent, before=cursor, limit=1)),
         newer=workspace.store.runs(RunQuery(agent=run.agent, after=cursor, limit=1)),
         replays=runs(workspace, replay_of=run.id, limit=_REPLAYS_LISTED),
+        earlier=exchanges(workspace, before[:_EARLIER_RUNS][::-1]),
+        has_more_earlier=len(before) > _EARLIER_RUNS,
         feedback=feedback,
         **read,
     )

@@ -1,6 +1,6 @@
 """Links each value on a page to the span that it came from."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -25,6 +25,7 @@ class Trail:
         self.places = {span.id: place for place, span in enumerate(tree)}
         self.suspects = {suspect.span: suspect for suspect in suspects}
         self._turns = [place for place, span in enumerate(tree) if span.kind == "model"]
+        self.errors = [place for place, span in enumerate(tree) if span.status in ("error", "rejected")]
         # By name and by call id.
         self._calls: defaultdict[str | None, list[int]] = defaultdict(list)
         for place, span in enumerate(tree):
@@ -38,6 +39,15 @@ class Trail:
     def href(self, span: Span) -> str:
         return f"{self._page}{span.id}#s-{span.id}"
 
+    def errors_around(self, span: Span) -> tuple[Span | None, Span | None]:
+        """Return the errors or rejections just before and just after a span."""
+        here = self.places[span.id]
+        before, after = bisect_left(self.errors, here), bisect_right(self.errors, here)
+        return (
+            self.tree[self.errors[before - 1]] if before else None,
+            self.tree[self.errors[after]] if after < len(self.errors) else None,
+        )
+
     def marks(self, span: Span) -> dict[str, Highlight]:
         """Return a span's highlights, by an argument's path or by a figure in an answer."""
         marks: dict[str, Highlight] = {}
@@ -50,7 +60,9 @@ class Trail:
     def mark(self, span: Span, source: Source) -> Highlight:
         origin = self._origin(span, source)
         about = _ORIGINS.get(source.origin) or f"from {source.tool or 'a tool'}"
-        if origin and origin.turn and source.origin in ("user", "tool"):
+        if source.document:
+            about += f", document {source.document}"
+        elif origin and origin.turn and source.origin in ("user", "tool"):
             about += f", turn {origin.turn}"
         return Highlight(
             False,
@@ -70,7 +82,7 @@ class Trail:
             said = (
                 turn
                 for turn in turns
-                if not turn.replies and turn.input and value in turn.input.preview.lower()
+                if turn.input and any(value in message.text.lower() for message in turn.input.messages or ())
             )
             return next(said, self.tree[0])
         return turns[-1] if source.origin == "prompt" and turns and turns[-1] is not span else None

@@ -43,6 +43,35 @@ addEventListener("popstate", () => {
   if (one("#pane") && one("#pane").dataset.id !== span) location.reload();
 });
 
+// Whole values
+
+async function openValue(form) {
+  const [place, button] = [form.closest(".openable"), one("button", form)];
+  button.disabled = true;
+  let page;
+  try {
+    const response = await fetch(form.action, { method: "POST", body: new URLSearchParams(new FormData(form)) });
+    page = new DOMParser().parseFromString(await response.text(), "text/html");
+  } catch {
+    button.textContent = "The server does not answer. Try again";
+  }
+  button.disabled = false;
+  if (!page) return;
+  const answer = one("#opened, #refused", page);
+  if (!answer) return form.submit(); // shows why, such as that the sign-in has ended
+  one(":scope > .notice", place)?.remove();
+  if (answer.id === "opened") place.replaceChildren(answer);
+  else place.append(answer);
+  answer.removeAttribute("id");
+  one("button", answer)?.focus({ preventScroll: true });
+}
+
+addEventListener("submit", (event) => {
+  if (!event.target.matches(".openable .opener")) return;
+  event.preventDefault();
+  openValue(event.target);
+});
+
 // Clicks
 
 function openTriage() {
@@ -85,7 +114,7 @@ addEventListener("click", (event) => {
   if (event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
   if (target.matches("[data-copy]")) return copy(target);
   const link = target.closest("a");
-  if (link?.matches("[data-span], .source")) {
+  if (link?.matches("[data-span], .source") && link.pathname === one("#pane")?.dataset.path) {
     event.preventDefault();
     chooseSpan(link);
   } else if (link?.matches("[data-blame]")) {
@@ -94,7 +123,7 @@ addEventListener("click", (event) => {
   } else if (link?.getAttribute("href") === "#triage") {
     event.preventDefault();
     openTriage();
-  } else if (!link && getSelection().isCollapsed) {
+  } else if (!link && !target.closest("button, .opened") && getSelection().isCollapsed) {
     target.closest("[data-row]")?.querySelector("[data-open]")?.click();
   }
 });

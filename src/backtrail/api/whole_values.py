@@ -1,0 +1,112 @@
+"""Opens one whole value, or one message or document in it, masked or raw."""
+
+import re
+from typing import Any
+
+from msgspec import Struct
+
+from backtrail.api.export import stored_run
+from backtrail.api.known_values import known_to
+from backtrail.api.registry import operation
+from backtrail.api.vault import sealed_values, unseal
+from backtrail.errors import BacktrailError, NotFound
+from backtrail.llm.documents import read_documents
+from backtrail.llm.messages import is_history, prompt_in, read_message, read_reply, system_prompt_in
+from backtrail.llm.providers import whole_response
+from backtrail.processing.vault import VaultValues, private_handle
+from backtrail.render.outline import NOT_KEPT
+from backtrail.trace.raw import RawSpan
+from backtrail.trace.records import Span, Value
+from backtrail.trace.values import as_dict, decode
+from backtrail.workspace import Workspace
+
+PARTS = "input, output, request, text (a model's words), system (its prompt), message.N or document.N"
+_PART = re.compile(r"(input|output|request|text|system)|(message|document)\.([0-9]{1,9})")
+_FIELDS = {"text": "output", "document": "output", "system": "input", "message": "input"}
+_SPANS_LEARNT_FROM = 1000
+
+
+class WholeValue(Struct):
+    run: str
+    span: str
+    part: str
+    raw: bool
+    value: Any
+
+
+def whole_value(
+    workspace: Workspace, run: str, span: str, part: str = "output", raw: bool = False
+) -> WholeValue:
+    """Open a part of a span from the vault, masked unless `raw`. Each opening is audited."""
+    if raw or workspace.reading_keys.can_open("vault"):
+        return _open(workspace, run, span, part, raw)
+    return masked_value(workspace, run, span, part)  # a server may have the key
+
+
+@operation(changes=True)
+def masked_value(workspace: Workspace, run: str, span: str, part: str = "output") -> WholeValue:
+    """Open a part of a span with the server's vault key, and mask it."""
+    return _open(workspace, run, span, part, raw=False)
+
+
+def _open(workspace: Workspace, run: str, span_name: str, part: str, raw: bool) -> WholeValue:
+    if not (named := _PART.fullmatch(part)) or not span_name:
+        raise BacktrailError(f"Name a span, and one of its parts: {PARTS}.")
+    kind, number = named[1] or named[2], int(named[3] or 0)
+    sealed = sealed_values(workspace, run, "reveal" if raw else "a masked view", span_name)
+    span, values = sealed.spans[0], unseal(workspace, sealed)
+    value: Value | None = getattr(span, _FIELDS.get(kind, kind))
+    if value is None:
+        raise NotFound(f"This span has no {_FIELDS.get(kind, kind)}.")
+    if (snapshot := _snapshot(value, values)) is None:
+        raise NotFound(f"The whole value is not in the vault: {NOT_KEPT[value.not_kept or 'source']}.")
+    snapshots = [snapshot, _snapshot(span.request if kind == "system" else None, values) or b"null"]
+    whole, request = map(decode, snapshots if raw else _masked(workspace, span, snapshots, values))
+    try:
+        return WholeValue(sealed.run, span.id, part, raw, _extract(kind, number, whole, request))
+    except IndexError:
+        raise NotFound(f"This span has no {kind} {number}.") from None
+
+
+def _snapshot(value: Value | None, values: VaultValues) -> bytes | None:
+    return values[value.hash] if value and value.hash and value.hash in values else None
+
+
+def _extract(kind: str, number: int, whole: Any, request: Any) -> Any:
+    if kind == "text":
+        return read_reply(whole_response(whole)).text or whole
+    if kind == "document":
+        return read_documents(whole, expected=True)[number].text
+    if kind not in ("system", "message"):
+        return whole
+    histories = filter(is_history, as_dict(whole).values())
+    history = whole if type(whole) is list else max(histories, key=len, default=None)
+    if kind == "system":
+        return system_prompt_in(map(read_message, history or ()), [request, whole])
+    return prompt_in(whole) if history is None else read_message(history[number]).text or history[number]
+
+
+def _masked(workspace: Workspace, span: Span, snapshots: list[bytes], values: VaultValues) -> list[bytes]:
+    """Mask as the pipeline would. The run is read again, since format 1 stored nothing that it had learnt."""
+    from backtrail.processing.parsed_spans import ParsedSpan, learn
+    from backtrail.processing.parsed_values import ValueParser
+    from backtrail.processing.state import RunState
+
+    private = [decode(values[handle]) for handle in values if handle.endswith(private_handle(""))]
+    keys = tuple({key: None for entry in private for key in entry["keys"]})
+    parser, state = ValueParser(workspace.keys.hash_secret, workspace.masker), RunState()
+    state.scope.known = known_to(workspace, span.run)
+    state.known.add_sensitive([text for entry in private for text in entry["values"]])
+    nearest = sorted(stored_run(workspace, span.run).spans, key=lambda other: abs(other.order - span.order))
+    for other in nearest[:_SPANS_LEARNT_FROM]:
+        given, made = _snapshot(other.input, values), _snapshot(other.output, values)
+        raw = RawSpan(
+            run=other.run, id=other.id, kind=other.kind, name=other.name, input=given, output=made, mask=keys
+        )
+        ParsedSpan(raw, parser, state)
+    scans = [learn(parser.part(snapshot, keys), parser, state) for snapshot in snapshots]
+    if any(part.scan is None or part.too_large for part in scans):
+        raise BacktrailError(
+            "This value is too large to mask at once. Open one message of it, or use `backtrail reveal`."
+        )
+    return [workspace.masker.mask(part.scan, state.known).json for part in scans if part.scan]
