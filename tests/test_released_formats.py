@@ -15,6 +15,7 @@ import tarfile
 
 import pytest
 
+import backtrail
 from tests.conftest import ROOT, missing
 from tests.serving import Server
 
@@ -224,3 +225,30 @@ def test_eval_cases_pass(release, project):
     [result] = TODAY.commands(project, "eval run kept")
 
     assert result["passed"] == 3
+
+
+def test_the_shorter_previews_of_a_release_are_marked_as_cut(release, tmp_path):
+    question, answer = "Tell me. " * 80 + "I am Zofia Brzęczek.", "Here it is. " * 80 + "Approved."
+    call = {"id": "c1", "type": "function", "function": {"name": "find", "arguments": '{"id": 7}'}}
+    messages = [
+        {"role": "user", "content": question},
+        {"role": "assistant", "content": "One moment. I will look.", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "c1", "content": "found"},
+        {"role": "user", "content": "Wait!"},
+        {"role": "assistant", "content": answer},
+    ]
+    (tmp_path / "chat.json").write_text(json.dumps({"messages": messages}))
+    release.commands(tmp_path, "import chat.json", dir=tmp_path / "data")
+    [lines] = TODAY.commands(tmp_path, "conversation last", dir=tmp_path / "data")
+    assert [(line["text"], line["cut"]) for line in lines] == [
+        (question[:500] + "…", True),
+        ("One moment. …", True),
+        ("found", False),
+        ("Wait!", False),
+        (answer[:500] + "…", True),
+    ]
+    with backtrail.connect(dir=tmp_path / "data") as connection:
+        asked, answered = (
+            connection.whole_value("last", line["span"], line["part"]).value for line in lines[::4]
+        )
+    assert answered == answer and "Tell me. I am <name:" in str(asked)

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from backtrail.api.registry import operation
 from backtrail.settings import Privacy
+from backtrail.trace.shortening import shortened
 from backtrail.workspace import Workspace
 
 NAMESPACE = "evals"
@@ -76,8 +77,11 @@ def masked_result(result: EvalResult, privacy: Privacy) -> EvalResult:
         return masker.text(text, memory)[0]
 
     def masked_case(case: CaseResult) -> CaseResult:
-        why = [masked(each)[:_REASON_CHARS] for each in case.why[:_REASONS]]
-        return replace(case, name=masked(case.name), why=why, notes=[], version=None)
+        why, notes = (
+            [shortened(masked(each), _REASON_CHARS) for each in texts[:_REASONS]]
+            for texts in (case.why, case.notes[::-1])
+        )
+        return replace(case, name=masked(case.name), why=why, notes=notes[::-1], version=None)
 
     return replace(
         result,

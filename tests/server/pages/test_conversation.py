@@ -9,8 +9,10 @@ from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
 import backtrail
+from backtrail.api.evals import CaseResult, EvalResult, keep_eval_result
 from backtrail.server.pages import markup
-from tests.render.test_conversation import EMAIL, agent, ask, long_run, user
+from backtrail.trace.times import now
+from tests.render.test_conversation import EMAIL, agent, long_run, user
 from tests.render.test_documents import FEES, PETS
 
 expect.set_options(timeout=20_000)
@@ -25,7 +27,7 @@ def record_session(name):
         history.append(user(question))
         with backtrail.run("rag", session=name) as run:
             backtrail.tool(lambda query: [FEES, PETS], name="search")(question)
-            history.append(agent(ask(messages=history, reply=reply)))
+            history.append(agent(backtrail.model(lambda messages: reply)(history)))  # noqa: B023
         runs.append(run.id)
     backtrail.feedback(runs[0], "wrong", "It is free for me")
     assert backtrail.flush(30)
@@ -65,7 +67,7 @@ def test_a_whole_value_opens_in_place_masked_then_raw(server, new_page):
     page.keyboard.press("v")
     bubble = page.locator(".talk .user .bubble")
     expect(bubble).to_contain_text("cut")
-    bubble.get_by_role("button", name="Open the whole").click()
+    bubble.get_by_role("button", name="Open whole value").click()
     expect(bubble.locator(".pseudonym")).to_contain_text("<email:")
     assert EMAIL not in page.content()
     page.keyboard.press("Enter")
@@ -97,13 +99,13 @@ def test_a_session_is_one_chat_and_a_run_shows_the_turns_before_it(server, new_p
     page.goto(f"{server.url}/runs/{second}")
     expect(page.locator(".earlier .bubble")).to_have_text(["What does a bag cost?", "A bag is $45."])
     expect(page.locator(".tree .documents li")).to_contain_text(["kb-7 fees.md 0.91", "kb-2 pets.md 0.4"])
-    assert Axe().run(page).violations_count == 0
+    assert Axe().run(page).response["violations"] == []
     page.get_by_role("link", name="The whole session").click()
     texts = ["What does a bag cost?", "A bag is $45.", "And a cat?", "A cat is $125"]
     expect(page.locator(".bubble")).to_have_text(texts)
     expect(page.locator(".talk > .tool")).to_have_count(2)
     expect(page.locator(".report")).to_contain_text("It is free for me")
-    assert Axe().run(page).violations_count == 0
+    assert Axe().run(page).response["violations"] == []
     page.locator(".bubble a.source").first.click()
     expect(page.locator("#pane")).to_contain_text("Documents")
     assert first in page.url
@@ -149,3 +151,19 @@ def test_the_first_run_pages_snippet_records_a_model_call(server, script, record
     script(snippet)
     assert (recorded().run.turns, recorded().run.tool_calls) == (1, 1)
     assert "backtrail demo --port 0" in commands
+
+
+def test_the_evals_page_warns_of_stale_replies_and_follows_a_case_with_a_name(server, workspace):
+    stale = "The model's request is not the recorded one in 1 turn"
+    for passed in (True, False):
+        cases = [
+            CaseResult(name=f"refund for {EMAIL}", passed=passed, run="a" * 32),
+            CaseResult(name="stale", passed=True, notes=[stale]),
+        ]
+        keep_eval_result(
+            workspace, EvalResult(passed=1, failed=1, cases=cases, id="e", at=now(), suite="evals")
+        )
+    page = html.unescape(server.client("reader").get("/evals").text)
+    named, other = re.findall(r'<th scope="row">.*?</tr>', page, re.DOTALL)
+    assert ">broke<" in named and ">pass<" in named and EMAIL not in page
+    assert stale in other and ">pass<" not in other
