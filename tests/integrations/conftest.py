@@ -91,10 +91,10 @@ class Project:
         with Workspace() as workspace:
             return replay(workspace, run.id, Experiment(**experiment))
 
-    def assert_replays(self, *chosen):
+    def assert_replays(self, *chosen, **experiment):
         asked = len(self.model.requests)
         for run in chosen:
-            result = self.replay(run)
+            result = self.replay(run, **experiment)
             assert (result.result, result.refusals, result.notes) == ("same", [], []), result
         assert len(self.model.requests) == asked
 

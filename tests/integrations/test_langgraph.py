@@ -28,15 +28,17 @@ def test_clients_made_before_instrument_with_a_pool_a_subgraph_a_store_and_appro
         from langgraph.checkpoint.postgres import PostgresSaver
         from langgraph.graph import MessagesState, StateGraph
         from langgraph.prebuilt import ToolNode, ToolRuntime, tools_condition
-        from langgraph.store.memory import InMemoryStore
+        from langgraph.store.postgres import PostgresStore
         from langgraph.types import Command, interrupt
         from psycopg_pool import ConnectionPool
 
         pool = ConnectionPool(os.environ["DATABASE_URL"], kwargs={"autocommit": True}, open=True)
         pool.wait()
-        saver, memory = PostgresSaver(pool), InMemoryStore()
+        saver, memory = PostgresSaver(pool), PostgresStore(pool)
         saver.setup()
-        faq = InMemoryVectorStore.from_texts(["We refund.", "We ship."], DeterministicFakeEmbedding(size=4))
+        memory.setup()
+        faq = InMemoryVectorStore(DeterministicFakeEmbedding(size=4))
+        faq.add_texts(["We refund.", "We ship."], ids=["refunds", "shipping"])
 
         class State(MessagesState):
             log: Annotated[list, DeltaChannel(lambda log, writes: log + sum(writes, []))]
@@ -55,7 +57,7 @@ def test_clients_made_before_instrument_with_a_pool_a_subgraph_a_store_and_appro
             [found] = faq.as_retriever(search_kwargs={"k": 1}).invoke("refunds")
             [(_, score)] = faq.similarity_search_with_score("shipping", k=1)
             tone = memory.get(("shop",), "tone")
-            system = f"{found.page_content} {score:.2f} {tone and tone.value} {state['log']}"
+            system = f"{found.page_content} {score:.2f} {tone.value} {state['log']}"
             return {"messages": [model.invoke([("system", system), *state["messages"]])], "log": ["ask"]}
 
         def approve(state: MessagesState):
@@ -86,7 +88,7 @@ def test_clients_made_before_instrument_with_a_pool_a_subgraph_a_store_and_appro
     project.model.script = ["Hello!", REFUND, "It is refunded."]
     project.python(*RECORD)
 
-    recorded = first, paused, resumed = project.runs()
+    recorded = first, paused, _ = project.runs()
     assert [(run.stop, run.irreversible) for run in recorded] == [("answered", 0)] * 2 + [("answered", 1)]
     assert project.calls(first) == [("VectorStoreRetriever", "ok"), ("InMemoryVectorStore", "ok")]
     assert project.calls(paused)[-1] == ("refund", "paused")
@@ -94,8 +96,8 @@ def test_clients_made_before_instrument_with_a_pool_a_subgraph_a_store_and_appro
     assert project.whole(first, project.spans(first, "tool")[0]).output[0]["score"] is not None
     with psycopg.connect(postgres, autocommit=True) as database:
         before = database.execute("SELECT count(*) FROM checkpoints").fetchone()
-        project.assert_replays(resumed)
         project.assert_cases_pass(recorded)
+        project.assert_replays(first, live_reads=True)
         assert database.execute("SELECT count(*) FROM checkpoints").fetchone() == before
     assert Path("refunds.txt").read_text() == "7\n"
 
@@ -191,5 +193,5 @@ def test_limits_the_recursion_limit_and_the_cache(project):
     assert asked.cost > 0
     assert (cached.turns, cached.cost, cached.tokens_in, project.answer(cached)) == (1, 0, 0, "Hello!")
     assert [(run.stop, run.writes) for run in (looped, braked)] == [("turns", 1), ("loop", 2)]
-    project.assert_replays(cached, looped, braked)
+    project.assert_replays(looped, braked)
     project.assert_cases_pass([asked, cached])

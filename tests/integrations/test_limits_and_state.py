@@ -49,7 +49,7 @@ def test_pydantic_ai_with_a_guard_a_history_argument_and_structured_output(proje
 
     first, second, braked = project.runs()
     assert (braked.stop, braked.turns, braked.irreversible, braked.session) == ("turns", 3, 2, "c1")
-    project.assert_replays(second, braked)
+    project.assert_replays(braked)
     project.assert_cases_pass([first, second])
     project.model.script = ["Safe.", REFUND]
     assert project.replay(second, model="gpt-4o").result == "diverged"
@@ -104,7 +104,7 @@ def test_openai_agents_with_a_session_and_tools_of_its_own_and_a_sub_agent(proje
     first, second, braked = project.runs()
     assert (second.turns, project.calls(second)) == (4, [("ask_expert", "ok")])
     assert (braked.stop, project.audit()) == ("loop", [("refund", "ok")])
-    project.assert_replays(second, braked)
+    project.assert_replays(braked)
     project.assert_cases_pass([first, second])
     assert len(Path("refunds.txt").read_text().splitlines()) == 1
 

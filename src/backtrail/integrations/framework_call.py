@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
+from backtrail.errors import BacktrailError
 from backtrail.integrations.framework_run import FrameworkRun, note_turn, read_reply_value, set_reply
 from backtrail.integrations.patching import setting
 from backtrail.sdk import calls, guard, interceptor, runtime
@@ -58,6 +59,7 @@ class Returned(NamedTuple):
     """Marks what the framework's own code returned, as opposed to a recorded reply."""
 
     value: Any
+    details: Any = None  # what the call learnt as it ran, which for a live read is in another process
 
 
 class FrameworkCall:
@@ -70,9 +72,13 @@ class FrameworkCall:
     def __init__(self, name: str) -> None:
         self.name = name
         self.result: Any = None
+        self.details: Any = None
 
     def describe(self, active: "CallSpan") -> None:
         raise NotImplementedError
+
+    def details_of(self, result: Any) -> Any:
+        return None
 
     def store(self, active: "CallSpan", result: Any) -> None:
         set_reply(active, result)
@@ -98,7 +104,7 @@ class FrameworkCall:
     def _unpack(self, outcome: Any) -> Any:
         if type(outcome) is Returned:
             return outcome.value
-        if isinstance(self.result, Exception):  # a recorded pause
+        if isinstance(self.result, Exception):  # a recorded pause, or a reply that does not fit
             raise self.result
         return self.result
 
@@ -124,10 +130,10 @@ class CallSpan(ActiveSpan):
     def finish(self, output: Any = None) -> None:
         try:
             if type(output) is Returned:
+                self.call.details = output.details
                 self.call.store(self, output.value)
             else:
-                self.set("output", output)
-                self.call.result = self.call.rebuild(self, output)
+                self._take_recorded(output)
             self._end_with_reply()
         except Exception as error:
             guard.on_error(error)
@@ -141,6 +147,16 @@ class CallSpan(ActiveSpan):
                 self.span.rejection = refusal_of(Failure("", str(error)))
         super().fail(error)
 
+    def _take_recorded(self, reply: Any) -> None:
+        self.set("output", reply)
+        try:
+            self.call.result = self.call.rebuild(self, reply)
+        except Exception as error:  # an eval case was edited
+            self.call.result = BacktrailError(
+                f"The recorded reply of {self.span.name} does not have the form that its framework needs "
+                f"({type(error).__name__}). Correct it in the case, or add the case again."
+            )
+
     def _end_with_reply(self) -> None:
         if isinstance(self.call.result, Exception):
             super().fail(self.call.result)
@@ -150,11 +166,13 @@ class CallSpan(ActiveSpan):
 
 
 def _call(call: FrameworkCall, body: Body) -> Any:
-    return Returned(body())
+    result = body()
+    return Returned(result, call.details_of(result))
 
 
 async def _call_async(call: FrameworkCall, body: Body) -> Any:
-    return Returned(await body())
+    result = await body()
+    return Returned(result, call.details_of(result))
 
 
 def _describe(parent: ActiveSpan | None, given: dict[str, Any]) -> ActiveSpan:

@@ -16,8 +16,6 @@ from backtrail.trace.raw import RawSpan
 from backtrail.trace.records import Kind, Rejection, Status
 from backtrail.trace.values import decode, encode, printable, snapshot
 
-_MAX_PIECES = 1_000_000  # of an endless stream
-
 
 class FrameworkRun(ActiveSpan):
     """The span of `@backtrail.run` once `instrument()` has been called."""
@@ -44,7 +42,8 @@ class FrameworkRun(ActiveSpan):
 
     def finish(self, output: Any = None) -> None:
         try:
-            if hasattr(output, "body_iterator") and not self.keeps_output:  # Starlette's streaming response
+            # Starlette's streaming response
+            if "body_iterator" in getattr(output, "__dict__", ()) and not self.keeps_output:
                 output.body_iterator = Run.of(self).stream(output.body_iterator)
             output = returned_answer(output)
         except Exception as error:
@@ -61,7 +60,7 @@ class FrameworkRun(ActiveSpan):
         text, whole = found or (item if type(item) is str else "", False)
         if whole:
             self._message = text or self._message
-        elif text and len(self._tokens) < _MAX_PIECES:
+        elif text:
             self._tokens.append(text)
         return item if found is None or type(item) in (str, bytes) else text
 

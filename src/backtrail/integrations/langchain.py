@@ -3,6 +3,8 @@
 import inspect
 import sys
 from collections.abc import Callable
+from itertools import zip_longest
+from numbers import Real
 from types import ModuleType
 from typing import Any
 
@@ -95,11 +97,14 @@ class _Retrieval(FrameworkCall):
 
     def note_scores(self, found: Any) -> None:
         for pair in found if type(found) is list else ():
-            if type(pair) is tuple and isinstance(pair[1], float | int):
+            if type(pair) is tuple and len(pair) == 2 and isinstance(pair[1], Real):
                 self.scores[id(pair[0])] = float(pair[1])
 
+    def details_of(self, result: Any) -> list[float | None]:
+        return [self.scores.get(id(each)) for each in result] if type(result) is list else []
+
     def store(self, active: CallSpan, result: Any) -> None:
-        pairs = result if self._with_scores else [(each, self.scores.get(id(each))) for each in result]
+        pairs = result if self._with_scores else zip_longest(result, self.details)
         active.set("output", [_describe_document(document, score) for document, score, *_ in pairs])
 
     def rebuild(self, active: CallSpan, recorded: Any) -> Any:

@@ -1,6 +1,7 @@
 """Records the state that a LangGraph run starts from, and keeps a replay's state in memory."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -16,8 +17,9 @@ from backtrail.integrations.framework_run import (
     skip_in_replay,
     take_state,
 )
-from backtrail.integrations.patching import as_result_of, observe, patch, patch_subclasses
+from backtrail.integrations.patching import as_result_of, observe, patch, patch_methods, patch_subclasses
 from backtrail.sdk import guard, interceptor
+from backtrail.trace.values import decode, snapshot
 
 Function = Callable[..., Any]
 
@@ -37,7 +39,12 @@ def patch_checkpointers(module: ModuleType) -> None:
     methods |= {"get_tuple": _get_checkpoint, "get_delta_channel_history": _get_history}
     methods |= {f"a{name}": around for name, around in methods.items()}
     methods |= {"get_next_version": _use_memory, "setup": skip_in_replay, "asetup": skip_in_replay}
-    patch_subclasses(module.BaseCheckpointSaver, methods)
+    patch_subclasses(module.BaseCheckpointSaver, methods | {"from_conn_string": _connect})
+
+
+def _connect(connect: Function, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Give a replay a checkpointer with no connection, since all its methods use the one in memory."""
+    return nullcontext(object.__new__(cls)) if interceptor.active else connect(cls, *args, **kwargs)
 
 
 def _use_memory(method: Function, saver: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -154,29 +161,21 @@ _memory = _MemoryCheckpointer()
 
 
 def patch_stores(module: ModuleType) -> None:
-    patch_subclasses(module.BaseStore, {"batch": _use_store, "abatch": _use_store, "setup": skip_in_replay})
+    """Hook each operation and not `batch`, which an async store runs in a task that is outside the run."""
+    methods: dict[str, Function] = dict.fromkeys(("get", "search", "list_namespaces"), _read_store)
+    methods |= dict.fromkeys(("put", "delete"), skip_in_replay)
+    methods |= {f"a{name}": around for name, around in methods.items()}
+    patch_methods(module.BaseStore, methods)
+    patch_subclasses(module.BaseStore, methods | {"setup": skip_in_replay})
 
 
-def _use_store(batch: Function, store: Any, /, ops: Any) -> Any:
-    """Record what the run reads from long-term memory. A replay reads the same, and writes nothing."""
-    ops = list(ops)
+def _read_store(read: Function, store: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Record what the run reads from long-term memory, and give a replay the same."""
+    operation = read.__name__.removeprefix("a")
+    place = [*args, *(kwargs[name] for name in ("namespace", "key") if name in kwargs)]
+    key = {"operation": operation, "place": decode(snapshot(place)[0])}
     if interceptor.active:
-        return as_result_of(batch, [_recorded_read(op) for op in ops])
-    run = recording_run()
-    return observe(partial(_record_reads, run, ops), batch, store, ops) if run else batch(store, ops)
-
-
-def _store_key(op: Any) -> dict[str, Any]:
-    where = getattr(op, "namespace", None) or getattr(op, "namespace_prefix", ())
-    return {"operation": type(op).__name__, "namespace": list(where), "item": getattr(op, "key", None)}
-
-
-def _record_reads(run: FrameworkRun, ops: list[Any], results: list[Any]) -> None:
-    for op, result in zip(ops, results, strict=False):
-        if type(op).__name__ != "PutOp":
-            record_state(run, _STORE, _store_key(op), result)
-
-
-def _recorded_read(op: Any) -> Any:
-    key = _store_key(op)
-    return take_state(_STORE, key) or (None if key["operation"] in ("GetOp", "PutOp") else [])
+        return as_result_of(read, take_state(_STORE, key) or (None if operation == "get" else []))
+    if run := recording_run():
+        return observe(partial(record_state, run, _STORE, key), read, store, *args, **kwargs)
+    return read(store, *args, **kwargs)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import wraps
+from types import FunctionType
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -48,7 +49,7 @@ def patch(owner: Any, name: str, around: Around) -> None:
 def patch_methods(cls: type, methods: Mapping[str, Around]) -> None:
     """Wrap those of the methods that a class has, including the ones it inherits."""
     for name, around in methods.items():
-        if inspect.isfunction(inspect.getattr_static(cls, name, None)):
+        if isinstance(inspect.getattr_static(cls, name, None), FunctionType | classmethod):
             patch(cls, name, around)
 
 

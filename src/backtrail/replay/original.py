@@ -19,6 +19,7 @@ from backtrail.trace.values import decode
 from backtrail.workspace import Workspace
 
 INTERCEPTED = ("decorator", "wrap")
+_NO_REPLY = {"open": "the call never ended", "paused": "only instrument() records a pause"}
 _SECRET_CHARS = range(3, 200)
 
 
@@ -138,7 +139,7 @@ class Original(Struct):
             duration_s=span.duration_s,
             idempotency_key=span.idempotency_key,
             input_hash=span.input.hash if span.input and not (given or messages) else None,
-            not_kept="the call never ended" if span.status == "open" else self.why_missing(span.output),
+            not_kept=self.why_missing(span.output) if span.output else _NO_REPLY.get(span.status),
             stand_in=any(value and value.stand_in for value in values),
         )
 

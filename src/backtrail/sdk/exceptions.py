@@ -36,6 +36,6 @@ def describe(error: BaseException) -> Failure:
     frames = [
         f"{module}:{code.co_name}:{line}"
         for module, code, line in places
-        if not str(module).startswith("backtrail.sdk.")
+        if not str(module).startswith(("backtrail.sdk.", "backtrail.integrations."))
     ]
     return Failure(type(error).__name__, message, frames)

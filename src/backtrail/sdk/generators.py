@@ -75,9 +75,10 @@ class Iteration:
     def end(self, error: BaseException | None) -> None:
         """End the span. Text that a model or run yielded is joined, and anything else becomes a list."""
         span, items = self._active.span, self._items
-        span.output = span.output or self._active.streamed_output()
         if span.output is None:
-            if span.kind in ("model", "run") and all(item.startswith(b'"') for item in items):
+            if output := self._active.streamed_output():
+                span.output, self._lossy = output, self._size >= _MAX_BYTES
+            elif span.kind in ("model", "run") and all(item.startswith(b'"') for item in items):
                 span.output = b'"%b"' % b"".join(item[1:-1] for item in items)
             else:
                 span.output = b"[%b]" % b",".join(items)
