@@ -69,7 +69,7 @@ def test_a_readable_id_counts_only_as_a_whole(workspace):
 
 def test_a_readable_id_is_found_past_the_preview_in_pinned_and_newer_runs(workspace, monkeypatch):
     pinned, older, other, newer = (
-        serve("x " * 400 + client) for client in ("KL-12", "KL-12", "KL-123", "KL-12")
+        serve("x " * 4100 + client) for client in ("KL-12", "KL-12", "KL-123", "KL-12")
     )
     assert backtrail.flush(30)
     retention.pin(workspace, pinned)
