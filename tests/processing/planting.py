@@ -98,6 +98,10 @@ MENTIONS = {
     "result": lambda text: replying(look_up, {"found": [text]}),
     "cut preview": lambda text: replying(look_up, "so " * 162 + text),
     "long value": lambda text: replying(look_up, "so " * 4000 + text),
+    "document": lambda text: replying(look_up, [{"id": text, "source": text, "text": "so " * 162 + text}]),
+    "cut message": lambda text: replying(
+        ask, "so " * 2662 + text, [{"role": "user", "content": "so " * 2662 + text}]
+    ),
     "write argument": send,
     "write result": lambda text: replying(send, text, "hello"),
     "error": lambda text: failing(ValueError(text)),

@@ -105,10 +105,10 @@ class Original(Struct):
             if not (value and "<" in value.preview and (whole := self.whole(value))):
                 continue
             raw = read_reply(decode(whole)).text if span.kind == "model" else decode(whole)
-            if type(raw) is str or type(shown := parse_embedded_json(value.preview)) is str:
+            if (shown := value.data) is None:
                 yield from hidden_in(value.preview, as_text(raw))
                 continue
-            parts = dict(leaves(raw))
+            parts = dict(leaves(parse_embedded_json(raw)))
             for path, part in leaves(shown):
                 if type(part) is str and path in parts:
                     yield from hidden_in(part, as_text(parts[path]))

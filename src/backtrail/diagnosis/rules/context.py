@@ -7,6 +7,7 @@ from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from backtrail.diagnosis.run_tree import RunTree
+from backtrail.trace import format1_previews
 from backtrail.trace.records import WRITES, Span, Summary
 
 STRONG = 0.6
@@ -91,7 +92,7 @@ Rule = Callable[[RuleContext], Iterator[Evidence]]
 
 
 def said(turn: Span) -> str:
-    return turn.output.preview if turn.output else ""
+    return format1_previews.words_of(turn)
 
 
 @lru_cache(maxsize=1024)
