@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from itertools import product
 from pathlib import Path
 
 AGENT = """
@@ -20,13 +21,21 @@ def screenshot(number):
 def ask(messages):
     return "next"
 
+@backtrail.model
+def ask_about(history, goal):
+    return "next"
+
+@backtrail.step
+def decide(messages):
+    return ask_about(messages, "Find it.")
+
 @backtrail.run("browser")
-def agent(turns):
+def agent(turns, in_steps):
     messages = []
     for number in range(turns):
         picture = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + screenshot(number)}}
         messages.append({"role": "user", "content": [picture]})
-        messages.append({"role": "assistant", "content": ask(messages)})
+        messages.append({"role": "assistant", "content": (decide if in_steps else ask)(messages)})
         backtrail.flush()
 """
 COMMANDS = (
@@ -49,11 +58,11 @@ def measure(folder, *arguments):
     return usage.ru_utime + usage.ru_stime, usage.ru_maxrss >> 10
 
 
-for turns in map(int, sys.argv[1:] or (20, 40)):
+for turns, in_steps in product(map(int, sys.argv[1:] or (20, 40)), (False, True)):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "browser.py").write_text(AGENT)
-        measure(folder, "-c", f"import browser; browser.agent({turns})")
-        print(f"{turns} screenshots, {turns * 0.4:.0f} MB")
+        measure(folder, "-c", f"import browser; browser.agent({turns}, {in_steps})")
+        print(f"{turns} screenshots, {turns * 0.4:.0f} MB{', passed through steps' * in_steps}")
         for command in COMMANDS:
             seconds, megabytes = measure(folder, "-m", "backtrail", *command.split())
             print(f"  {command:<34}{seconds:6.1f} s{megabytes:6} MB", flush=True)

@@ -7,6 +7,7 @@ import typer
 
 from backtrail.cli import audit
 from backtrail.cli.output import Json, RunName, print_json, say
+from backtrail.llm.messages import is_history
 from backtrail.render.formatting import counted
 from backtrail.workspace import Workspace
 
@@ -38,20 +39,17 @@ def reveal(
             if field in each.not_kept:
                 say((f"  {field}: ", "dim"), f"not kept: {each.not_kept[field]}")
             elif (value := getattr(each, field)) is not None:
-                if each.kind == "model" and field == "input" and type(value) is list:
-                    value = _new_messages(value, shown)
-                audit.say_whole(field, value)
+                audit.say_whole(field, _without_repeats(value, shown))
 
 
-def _new_messages(history: list[Any], shown: set[int]) -> list[Any]:
-    """Leave out the start of a history that an earlier turn has shown. Such messages are the same objects."""
-    repeated = sum(1 for _ in takewhile(lambda message: id(message) in shown, history[:-1]))
-    shown.update(map(id, history[repeated:]))
-    if repeated:
-        say(
-            (
-                f"  Its input starts with {counted(repeated, 'message')} shown above.",
-                "dim",
-            )
-        )
-    return history[repeated:]
+def _without_repeats(value: Any, shown: set[int]) -> Any:
+    """Replace the start of a history that was shown above by a mark. Such messages are the same objects."""
+    if type(value) is dict:
+        return {
+            key: _without_repeats(part, shown) if type(part) is list else part for key, part in value.items()
+        }
+    if not is_history(value):
+        return value
+    repeated = sum(1 for _ in takewhile(lambda message: id(message) in shown, value))
+    shown.update(map(id, value[repeated:]))
+    return [f"… {counted(repeated, 'message')} shown above", *value[repeated:]] if repeated else value

@@ -91,11 +91,11 @@ def _anonymizer(
     )
     for span in original.tree:
         messages = original.messages(span.input) if span.kind == "model" else None
-        for value in (
-            *(messages or [original.whole(span.input) or b""]),
-            *map(original.whole, (span.output, span.request)),
-        ):
-            anonymizer.learn(value)
+        for value in (None if messages else span.input, span.output, span.request):
+            for part in original.values.parts(handle) if (handle := original.handle(value)) else ():
+                anonymizer.learn(part)
+        for message in messages or ():
+            anonymizer.learn(message)
         if why := original.values.get(why_handle(span.id)):
             anonymizer.learn_error(decode(why))
     for text in expect:

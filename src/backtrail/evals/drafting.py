@@ -54,7 +54,7 @@ def reply_of(call: RecordedCall, anonymizer: Anonymizer) -> CaseReply:
         reply.types = anonymizer.given(call.request).get("types", []) if call.request else []
     else:
         reply.step = call.step and anonymizer.text(call.step)
-        reply.request = anonymizer.digest(request) if (request := call.messages or call.input) else None
+        reply.request = anonymizer.digest(call)
         reply.usage = call.usage  # type: ignore[assignment]
     if call.rejection:
         reply.rejected = Refusal(

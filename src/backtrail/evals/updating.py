@@ -79,7 +79,7 @@ class _Updater:
             if span.kind == "tool":
                 self._record_read(span)
             else:
-                turns.append(reply_of(call_of(span), self._anonymizer))
+                turns.append(reply_of(call_of(outcome.restored(span)), self._anonymizer))
         if outcome.divergence or any(turn.error for turn in turns):
             self._update.warnings.append(
                 "The agent did not run to its end, so only the reads so far are new."

@@ -132,6 +132,19 @@ class VaultValues(Mapping[str, bytes]):
             return None
         return [message for segment in self._segments(handle) for message in self._split(segment)] or None
 
+    def envelope(self, handle: str) -> tuple[bytes, str, list[bytes]] | None:
+        """Split an object that holds a history into its other fields, that field's name and the messages."""
+        kept = self._kept[handle]
+        if kept.base is None or kept.field is None:
+            return None
+        return kept.json, kept.field, self.messages(kept.base) or []
+
+    def parts(self, handle: str) -> list[bytes]:
+        """Return a value whole, or in parts if it repeats a history."""
+        if split := self.envelope(handle):
+            return [split[0], *split[2]]
+        return (self._kept[handle].base and self.messages(handle)) or [self[handle]]
+
     def decoded(self, handle: str) -> Any:
         """Return a value as Python objects. Histories share the messages they repeat."""
         kept = self._kept[handle]

@@ -47,7 +47,7 @@ def other_decision(original: Original, was: Span, now: Span, raw: RawSpan) -> st
 
 def other_request(recorded: RecordedCall, raw: RawSpan) -> str:
     """Describe where a model's request differs from the recorded one, without any of their values."""
-    old, new = recorded.messages or recorded.input, raw.input
+    old, new = recorded.context, raw.input
     if isinstance(old, list) and isinstance(new, list):
         for number, (was, now) in enumerate(zip(old, new, strict=False), 1):
             if not alike_json(was, now):

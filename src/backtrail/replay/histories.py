@@ -10,6 +10,7 @@ import msgspec
 
 from backtrail.trace.raw import Snapshot
 
+_BETWEEN_OBJECTS = b'},{"'
 _split = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
@@ -20,6 +21,10 @@ class MessagePool:
 
     def share(self, messages: Iterable[Snapshot]) -> list[Snapshot]:
         return [self._known.setdefault(message, message) for message in messages]
+
+    def pieces(self, snapshot: Snapshot) -> list[bytes]:
+        """Cut any value between its objects, wherever it holds a history. `join_pieces` undoes that."""
+        return self.share(snapshot.split(_BETWEEN_OBJECTS))
 
     def split(self, snapshot: Snapshot) -> list[Snapshot] | None:
         """Return the items of a JSON list, or None for an empty list or any other value."""
@@ -35,6 +40,15 @@ class MessagePool:
         return messages
 
 
+def join_pieces(pieces: list[bytes]) -> Snapshot:
+    return _BETWEEN_OBJECTS.join(pieces)
+
+
+def in_envelope(envelope: Snapshot, field: str, messages: list[Snapshot]) -> Snapshot:
+    fields = msgspec.json.decode(envelope, type=dict[str, msgspec.Raw])
+    return msgspec.json.encode(fields | {field: list(map(msgspec.Raw, messages))})
+
+
 class HistoryHasher:
     """Hashes a model's input as the store does, reading each message once."""
 
@@ -43,6 +57,10 @@ class HistoryHasher:
 
         self._parser = parser = ValueParser(secret)
         self._message_hash = cache(lambda message: parser.part(message).hash)
+
+    def hash_in_envelope(self, envelope: Snapshot, field: str, messages: list[Snapshot]) -> str:
+        inner = bytes.fromhex(self.hash(messages))
+        return self._parser.link(inner, self._parser.part(envelope).hash, field.encode()).hex()
 
     def hash(self, given: Snapshot | list[Snapshot], *, context: bool = True) -> str:
         if isinstance(given, list):

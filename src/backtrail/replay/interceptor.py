@@ -23,6 +23,8 @@ from backtrail.trace.raw import RawSpan
 from backtrail.trace.values import decode
 
 Function = Callable[..., Any]
+_MAY_HOLD_A_HISTORY = {"model": ("input",), "step": ("input", "output"), "other": ("input", "output")}
+_LARGE_BYTES = 4096
 
 
 class ReplayInterceptor:
@@ -106,9 +108,17 @@ class ReplayInterceptor:
                 self.outcome.changed_data.append(span.id)
         elif index is not None and span.kind == "model":  # the limits have counted it, but it cost nothing
             span.cost = 0.0
-        span.input = self._messages_of(span) or span.input
+        self._share_values(span)
         if span.id not in self._not_made:
             self.outcome.spans.append(span)
+
+    def _share_values(self, span: RawSpan) -> None:
+        """Keep one copy of each message, however many model calls and steps get the history."""
+        span.input = self._messages_of(span) or span.input
+        for field in _MAY_HOLD_A_HISTORY.get(span.kind, ()):
+            if isinstance(value := getattr(span, field), bytes) and len(value) > _LARGE_BYTES:
+                self.outcome.pieces.setdefault(span.id, {})[field] = self._messages.pieces(value)
+                setattr(span, field, None)
 
     def _messages_of(self, span: RawSpan) -> list[bytes] | None:
         return (

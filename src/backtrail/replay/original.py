@@ -30,18 +30,19 @@ class Original(Struct):
     values: VaultValues
     hash_secrets: list[bytes]
 
+    def handle(self, value: Value | None) -> str | None:
+        """Return the value's key in the vault, or None if the vault does not hold it."""
+        return value.hash if value and value.hash and value.hash in self.values else None
+
     def whole(self, value: Value | None) -> bytes | None:
-        """Return the whole value, or None if the vault does not hold it."""
-        return self.values.get(value.hash) if value and value.hash else None
+        return self.values[handle] if (handle := self.handle(value)) else None
 
     def messages(self, value: Value | None) -> list[bytes] | None:
         """Return the items of a whole value that is a list. Histories share the messages they repeat."""
-        return (
-            self.values.messages(value.hash) if value and value.hash and value.hash in self.values else None
-        )
+        return self.values.messages(handle) if (handle := self.handle(value)) else None
 
     def why_missing(self, value: Value | None) -> str | None:
-        if value is None or (value.hash and value.hash in self.values):
+        if value is None or self.handle(value):
             return None
         return not_kept(value) or "not kept whole"
 
@@ -115,7 +116,9 @@ class Original(Struct):
 
     def _call(self, span: Span, step: str | None, nested: bool) -> RecordedCall:
         is_tool = span.kind == "tool" or span.instrumentation == "state"
-        messages = None if is_tool else self.messages(span.input)
+        messages, envelope = None if is_tool else self.messages(span.input), None
+        if not is_tool and (handle := self.handle(span.input)) and (split := self.values.envelope(handle)):
+            messages, envelope = split[2], split[:2]
         given, values = None if messages else self.whole(span.input), (span.input, span.output)
         error, rejection = span.error, span.rejection
         if why := self.values.get(why_handle(span.id)):
@@ -126,6 +129,7 @@ class Original(Struct):
             name=span.name,
             input=given,
             messages=messages,
+            envelope=envelope,
             output=self.whole(span.output),
             error=error,
             rejection=rejection,

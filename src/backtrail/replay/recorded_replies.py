@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple
 
-from backtrail.replay.histories import HistoryHasher
+from backtrail.replay.histories import HistoryHasher, in_envelope
 from backtrail.replay.matching import alike, alike_json
 from backtrail.replay.recording import RecordedCall, Recording
 from backtrail.trace.paths import leaves
@@ -40,7 +40,7 @@ class RecordedReplies:
 
     def take(self, asked: RecordedCall, defaults: Mapping[str, Any]) -> ReplyMatch | None:
         unused = self._unused[_group(asked)]
-        identical = self._exact[_key(asked)]
+        identical = self._exact.get(_key(asked), deque())
         while identical and identical[0] not in unused:
             identical.popleft()
         exact = (place for place in identical if place in unused and _same_request(unused[place], asked))
@@ -105,6 +105,8 @@ class RecordedReplies:
         return next((ReplyMatch(place, changed=True) for place in due), None)
 
     def _same_context(self, call: RecordedCall, asked: RecordedCall) -> bool:
+        if call.envelope:
+            return alike_json(in_envelope(*call.envelope, call.messages or []), asked.input)
         if call.messages:
             now = asked.messages or ()
             return len(call.messages) == len(now) and all(map(alike_json, call.messages, now))

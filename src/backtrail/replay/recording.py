@@ -4,9 +4,10 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from backtrail.llm.requests import SAMPLING
+from backtrail.replay.histories import in_envelope, join_pieces
 from backtrail.trace.raw import RawSpan, Snapshot
 from backtrail.trace.records import Failure, Rejection, SpanFields, Status, Stop
 
@@ -20,6 +21,7 @@ class RecordedCall(Struct, kw_only=True):
     name: str
     input: Snapshot | None = None  # None matches any arguments, unless there is an `input_hash`
     messages: list[Snapshot] | None = None  # in place of `input`, where a model's input is a list
+    envelope: tuple[Snapshot, str] | None = None  # where that list is one field of an object: both of them
     output: Snapshot | None = None
     error: Failure | None = None
     rejection: Rejection | None = None
@@ -36,6 +38,13 @@ class RecordedCall(Struct, kw_only=True):
     input_hash: str | None = None  # of arguments that the vault does not hold
     not_kept: str | None = None  # why there is no output
     stand_in: bool = False
+
+    @property
+    def context(self) -> Snapshot | list[Snapshot] | None:
+        """Return a model's input, in the form in which a replay's span holds it."""
+        return (
+            in_envelope(*self.envelope, self.messages or []) if self.envelope else self.messages or self.input
+        )
 
     @property
     def failure(self) -> str | None:
@@ -104,6 +113,12 @@ class Outcome(Struct, kw_only=True):
     notes: list[str] = []  # where the replay could not be faithful
     lost: list[str] = []  # what a recorded request had, and the one that was sent lacks
     unused_prompt: str | None = None  # says which `--prompt` replaced nothing
+    pieces: dict[str, dict[str, list[bytes]]] = {}  # large values taken out of spans, by span id and field
+
+    def restored(self, span: RawSpan) -> RawSpan:
+        """Return the span with its large values. Take one span at a time, since each may repeat a history."""
+        taken = self.pieces.get(span.id, {})
+        return structs.replace(span, **{field: join_pieces(each) for field, each in taken.items()})
 
     def lose(self, parts: Iterable[str]) -> None:
         self.lost = list(dict.fromkeys([*self.lost, *parts]))
@@ -128,6 +143,7 @@ class Outcome(Struct, kw_only=True):
     def extend(self, inner: "Outcome") -> None:
         """Add what happened inside a live call."""
         self.spans += inner.spans
+        self.pieces |= inner.pieces
         self.matches |= inner.matches
         self.changed_requests += inner.changed_requests
         self.changed_data += inner.changed_data

@@ -1,7 +1,8 @@
 """Carries out a replay: runs it, stores it, compares it with the original, and gives a verdict."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 
 from msgspec import structs
 
@@ -48,7 +49,7 @@ def replay(
     return found
 
 
-def _batches(spans: list[RawSpan]) -> Iterator[list[RawSpan]]:
+def _batches(spans: Iterable[RawSpan]) -> Iterator[list[RawSpan]]:
     """Split the spans by size, since masking takes several times the memory of the values in a batch."""
     batch, size = [], 0
     for span in spans:
@@ -148,10 +149,10 @@ class _Replayer:
         for span in outcome.spans:
             span.mask = tuple(dict.fromkeys(span.mask + self._masked_keys))
         pipeline, live = self._workspace.pipeline, set(outcome.live)
-        batches = list(_batches([structs.replace(root, status="open"), *others]))
+        spans = chain([structs.replace(root, status="open")], map(outcome.restored, others))
         # A live call may reveal a personal value that an earlier batch holds too.
-        pipeline.learn(structs.replace(s, input=None) for batch in batches[1:] for s in batch if s.id in live)
-        tree = build_tree([span for batch in batches for span in pipeline.write(batch)])
+        pipeline.learn(structs.replace(span, input=None) for span in others if span.id in live)
+        tree = build_tree([span for batch in _batches(spans) for span in pipeline.write(batch)])
         tree[0].status = root.status
         assert root.started_at
         return run_name(self._original.run.agent, root.started_at, root.run), tree

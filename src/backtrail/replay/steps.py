@@ -109,15 +109,22 @@ class ReplayComparison:
         """Return a key that does not depend on the hash key, wherever the whole input is at hand."""
         if span.kind == "model":
             return None, span.input and span.input.hash
-        given = self._raw[span.id].input if span.id in self._raw else self._original.whole(span.input)
-        known = hash(canonical(decode(given))) if isinstance(given, bytes) else span.input and span.input.hash
+        given = self._whole(span, "input")
+        known = hash(canonical(decode(given))) if given else span.input and span.input.hash
         return span.name, known
+
+    def _whole(self, span: Span, field: str) -> bytes | None:
+        """Return a whole value of either run."""
+        if span.id not in self._raw:
+            return self._original.whole(getattr(span, field))
+        value = getattr(self._outcome.restored(self._raw[span.id]), field)
+        return value if isinstance(value, bytes) else None
 
     def _reply_of(self, span: Span) -> str:
         return self._answered[span.id].span if span.id in self._answered else span.id
 
     def _turn(self, was: Span, now: Span) -> Iterator[str]:
-        raw = self._raw[now.id]
+        raw = self._outcome.restored(self._raw[now.id])
         if now.id in self._outcome.changed_requests:
             what = other_request(self._answered[now.id], raw)
             yield f"turn {now.turn}: the request is no longer the recorded one ({what})"
@@ -137,8 +144,8 @@ class ReplayComparison:
     def _same_value(self, was: Span, now: Span, field: str) -> bool:
         """Compare whole values where both exist, since hashes differ after the hash key is rotated."""
         old, new = getattr(was, field), getattr(now, field)
-        whole, raw = self._original.whole(old), getattr(self._raw.get(now.id), field, None)
-        if whole and isinstance(raw, bytes):
+        whole, raw = self._whole(was, field), self._whole(now, field)
+        if whole and raw:
             return alike_json(whole, raw)
         return sameness(was, now, old, new) != "different"
 

@@ -54,11 +54,7 @@ def _is_held(original: Original, *values: Value | None) -> bool:
 
 def _read(original: Original, spans: list[Span]) -> Iterator[RecordedTurn]:
     def whole(value: Value | None) -> Any:
-        return (
-            original.values.decoded(value.hash)
-            if value and value.hash and value.hash in original.values
-            else None
-        )
+        return original.values.decoded(handle) if (handle := original.handle(value)) else None
 
     sources = [original.tree[0].input, *(span.output for span in original.tree if span.kind == "tool")]
     texts = {leaf for value in sources for _, leaf in leaves([whole(value)]) if type(leaf) is str}

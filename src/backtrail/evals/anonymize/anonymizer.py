@@ -19,6 +19,7 @@ from backtrail.privacy.normalized_text import NormalizedText, quoted
 from backtrail.privacy.pseudonyms import PSEUDONYM, keyed_hash
 from backtrail.privacy.splice import splice
 from backtrail.replay.histories import HistoryHasher
+from backtrail.replay.recording import RecordedCall
 from backtrail.trace.values import decode, encode
 
 _JOINED_WORDS = re.compile(r"(?<![^\W\d_])[^\W\d_]{2,}(?:[._-][^\W\d_]{2,})+")
@@ -95,12 +96,16 @@ class Anonymizer:
         """Anonymize a value that the agent's code makes. The code's own constants become blanks."""
         return _joined(value, list(map(self._made_part, _parts(value))))
 
-    def digest(self, request: bytes | list[bytes]) -> str | None:
+    def digest(self, call: RecordedCall) -> str | None:
         """Hash a model's request as the case's code will send it, or return None if a part is blank."""
-        parts = list(map(self._made_part, request if isinstance(request, list) else [request]))
-        if any(map(self._has_blank, parts)):
+        messages = list(map(self._made_part, call.messages or ()))
+        rest = call.envelope[0] if call.envelope else call.input
+        made = self._made_part(rest) if rest else b""
+        if not (made or messages) or any(map(self._has_blank, (made, *messages))):
             return None
-        return self._hasher.hash(parts if isinstance(request, list) else parts[0])
+        if call.envelope:
+            return self._hasher.hash_in_envelope(made, call.envelope[1], messages)
+        return self._hasher.hash(made or messages)
 
     def _made_part(self, part: bytes) -> bytes:
         if part not in self._made:
