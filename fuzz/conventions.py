@@ -16,7 +16,7 @@ with atheris.instrument_imports(include=["backtrail"]):
     from backtrail.trace.values import decode, snapshot
     from fuzz.documents import members, word, words_in
 
-WORDS = words_in("ingest/conventions/*.py", "llm/messages.py", "ingest/failures.py")
+WORDS = words_in("ingest/conventions/*.py", "llm/messages/*.py", "ingest/failures.py")
 MARKS = [{}, {"backtrail.kind": "model"}, {"backtrail.kind": "run"}, {"openinference.span.kind": "LLM"}]
 MARKS += [
     {"gen_ai.operation.name": "execute_tool"},

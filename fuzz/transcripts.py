@@ -13,7 +13,7 @@ with atheris.instrument_imports(include=["backtrail.ingest", "backtrail.trace"])
     from backtrail.workspace import Workspace
     from fuzz.documents import document, members, words_in
 
-WORDS = words_in("ingest/files/*.py", "llm/messages.py")
+WORDS = words_in("ingest/files/*.py", "llm/messages/*.py")
 FOLDER = tempfile.TemporaryDirectory()
 WORKSPACE = Workspace(load_settings({"dir": FOLDER.name}))
 IDS = {"trace": "a" * 32, "span": "b" * 16}
