@@ -17,7 +17,7 @@ def send_mail(address: str, order: str, body: str) -> dict[str, str]:
 
 
 def timed(call, pause_s: float) -> tuple[float, float]:
-    """Wall and CPU time in microseconds. The pause stands for a model's turn, when the writer catches up."""
+    """Return wall and CPU time in µs. The pause stands for a model's turn, when the worker catches up."""
     time.sleep(pause_s)
     wall, cpu = time.perf_counter(), time.thread_time()
     call()
@@ -55,6 +55,7 @@ def main() -> None:
             "write tool": tool_calls("write", calls, pause_s),
             "bare sync": bare_syncs(Path(folder) / "synced", calls, pause_s),
         }
+        backtrail.configure(dir=None)  # which ends the worker before its folder is removed
     print(f"{'µs a call':<12}{'wall p50':>10}{'wall p99':>10}{'CPU p50':>10}")
     medians = {}
     for name, times in rows.items():
