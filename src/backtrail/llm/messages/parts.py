@@ -8,7 +8,7 @@ from backtrail.llm.messages.results import FAILED_RESULTS, read_result
 from backtrail.llm.messages.shapes import Message, MessageCall, MessageResult
 from backtrail.trace.values import as_dict, objects
 
-# Types of parts, and of items of OpenAI's Responses API. Any other `*read_call` is a call too: see `is_call`.
+# Types of parts, and of items of OpenAI's Responses API. Any other `*_call` is a call too: see `is_call`.
 _CALLS = {"tool_use", "tool_call", "tool-call", "function_call", "mcp_approval_request"}
 _HOSTED_CALLS = {
     *("web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call", "mcp_call"),
@@ -83,10 +83,10 @@ def _add_typed_part(message: Message, kind: str, part: dict[str, Any]) -> None:
 
 
 def is_call(kind: str, part: dict[str, Any]) -> bool:
-    """Return whether a part is a call. The Responses API keeps gaining types, all named `*read_call`."""
+    """Return whether a part is a call. The Responses API keeps gaining types, all named `*_call`."""
     if kind in _CALLS or (kind in _HOSTED_CALLS and kind != "program"):
         return True
-    if kind.endswith("read_call"):  # without an id it may be the user's own data, such as a "phone_call"
+    if kind.endswith("_call"):  # without an id it may be the user's own data, such as a "phone_call"
         return kind != "invalid_tool_call" and not part.keys().isdisjoint(("call_id", "id", "arguments"))
     return "call_id" in part and not is_result(kind, part)
 
@@ -143,7 +143,7 @@ def read_call(call: dict[str, Any]) -> MessageCall:
     arguments = first_of(inner, _ARGUMENTS)
     if name is None and kind and kind not in _CALLS and kind != "function":
         # A built-in tool is named by its item's type, and its arguments are the item's own fields.
-        name = kind.removesuffix("read_call")
+        name = kind.removesuffix("_call")
         if arguments is None:
             arguments = first_of(call, ("action", "operation")) or {
                 key: value for key, value in call.items() if key not in _NOT_ARGUMENTS and value is not None
