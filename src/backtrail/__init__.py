@@ -9,10 +9,10 @@ if TYPE_CHECKING:
     from backtrail.api.connection import connect
     from backtrail.integrations.clients import wrap
     from backtrail.integrations.instrument import instrument
-    from backtrail.sdk.annotations import note, reject, retry, run_id, score, sensitive, stop, usage
+    from backtrail.sdk.annotations import note, reject, retry, run_id, sensitive, stop, usage
     from backtrail.sdk.calls import model, tool
     from backtrail.sdk.exceptions import Braked, Rejected
-    from backtrail.sdk.feedback import feedback, feedback_url
+    from backtrail.sdk.feedback import feedback, feedback_url, score
     from backtrail.sdk.limits import Limits
     from backtrail.sdk.prompts import prompt
     from backtrail.sdk.propagation import RunFilter, headers, idempotency_key
@@ -24,13 +24,13 @@ _MODULES = {
     "api.connection": ("connect",),
     "sdk.calls": ("model", "tool"),
     "integrations.clients": ("wrap",),
-    "sdk.feedback": ("feedback", "feedback_url"),
+    "sdk.feedback": ("feedback", "feedback_url", "score"),
     "integrations.instrument": ("instrument",),
     "sdk.limits": ("Limits",),
     "sdk.prompts": ("prompt",),
     "sdk.propagation": ("RunFilter", "headers", "idempotency_key"),
     "sdk.exceptions": ("Braked", "Rejected"),
-    "sdk.annotations": ("note", "reject", "retry", "run_id", "score", "sensitive", "stop", "usage"),
+    "sdk.annotations": ("note", "reject", "retry", "run_id", "sensitive", "stop", "usage"),
     "sdk.runtime": ("configure", "flush"),
     "sdk.scopes": ("Run", "current", "run", "step"),
 }

@@ -34,7 +34,7 @@ class Exported(Struct):
 @operation()
 def stored_run(workspace: Workspace, run: str) -> ExportedRun:
     """Return a run's spans as they are stored, with nothing derived."""
-    return ExportedRun(workspace.store.spans(run), workspace.store.feedback(run))
+    return ExportedRun(workspace.store.spans(run), workspace.store.feedback(run, assessments=True))
 
 
 def every_run(

@@ -1,4 +1,4 @@
-"""Takes reports of wrong answers, and lists them."""
+"""Takes scores and reports of wrong answers, and lists the reports."""
 
 import threading
 from collections import Counter, defaultdict
@@ -12,7 +12,7 @@ from backtrail.api.registry import operation
 from backtrail.api.runs import find_run
 from backtrail.errors import BacktrailError, TooLarge
 from backtrail.metrics.totals import Totals, grouped, ranked
-from backtrail.sdk.feedback import new_report, whole_id
+from backtrail.sdk.feedback import new_report, new_score, whole_id
 from backtrail.store.interface import RunScope
 from backtrail.trace.counters import Signal
 from backtrail.trace.records import Feedback
@@ -72,6 +72,14 @@ def add_feedback(
     """Report a run. A whole id needs no stored run, since feedback may arrive first."""
     report = new_report(run_id_of(workspace, run), verdict, comment)
     return _listed(workspace, workspace.pipeline.write_feedback(report))
+
+
+@operation("writer", "reader", changes=True)
+def add_score(workspace: Workspace, run: str, name: str, value: float, of: float | None = None) -> Feedback:
+    """Score the run with this whole id, before or after it arrives. A later score of the name replaces it."""
+    if not (run_id := whole_id(run)):
+        raise BacktrailError("A score needs a run's whole id, as `backtrail.run_id()` gives it.")
+    return workspace.pipeline.write_feedback(new_score(run_id, name, value, of))
 
 
 def add_by_link(workspace: Workspace, run: str, verdict: str, comment: str | None) -> None:

@@ -15,6 +15,7 @@ from backtrail.render.formatting import (
     dollars,
     number,
     percent,
+    score_text,
     seconds,
 )
 from backtrail.render.groups import GROUP_HEADINGS, group_figures
@@ -58,6 +59,8 @@ def print_signals(signals: Signals) -> None:
     _per_run(signals)
     _section(f"Stops: {percent(signals.forced_share)} forced by a brake", _bars(signals.stops))
     _calls(signals)
+    scores = ((name, score_text(each.mean), f"{each.runs:,}") for name, each in signals.scores.items())
+    _section("Scores", scores, ("", "mean", "runs"))
     _section(
         "Time",
         (_spread(f"{name}", timing, seconds) for name, timing in signals.step_seconds.items()),

@@ -14,13 +14,11 @@ from backtrail.llm.messages import (
 )
 from backtrail.trace.framework_errors import refusal_in
 from backtrail.trace.records import Rejection
+from backtrail.trace.symptoms import kind_of
 from backtrail.trace.values import as_dict, decode
 
 _ERROR = re.compile(r"\s*Error(?![a-z])[\s:!-]*|\s*ERROR\b[\s:!-]*")
-_VARYING = re.compile(r"""(?<!\w)'[^']*'|"[^"]*"|<\w+:\w+>|[^\s,;()\[\]{}]+""")
-_IDENTIFIES = re.compile(r"""(?<!\w)'|["<\d@]|^[A-Z]{6}\W?$""")
 _FLAG = re.compile(rb'rror\\?": ?true')
-_KIND_CHARS = 80
 _ENVELOPE_KEYS = frozenset(("role", "type"))
 
 
@@ -63,14 +61,3 @@ def rejection_in(result: MessageResult) -> Rejection | None:
         return None
     reason = (content[opening.end() :] if opening else as_text(content or "")).strip() or "error"
     return Rejection(kind_of(reason), reason)
-
-
-def kind_of(reason: str) -> str:
-    """Return the reason's first line without numbers, ids and quoted values, to group similar rejections."""
-    line = reason.partition("\n")[0]
-    # Cut between words: half of a personal value would get past the masking.
-    words = line if len(line) <= 1000 else line[:1000].rpartition(" ")[0]
-    kind = _VARYING.sub(lambda word: "#" if _IDENTIFIES.search(word[0]) else word[0], words)
-    if len(kind) > _KIND_CHARS:
-        kind = kind[: _KIND_CHARS + 1].rpartition(" ")[0]
-    return kind.strip(" .") or "error"

@@ -18,12 +18,13 @@ from backtrail.metrics.results import Change
 from backtrail.metrics.significance import Sample, g_test, p_value, t_test
 from backtrail.metrics.totals import grouped
 from backtrail.metrics.versions import Deployment, RunGroup, VersionedPart, VersionHistory
-from backtrail.render.formatting import dollars, percent
+from backtrail.render.formatting import dollars, percent, score_text
 from backtrail.trace.buckets import bucket_of, middle_of
-from backtrail.trace.counters import Signal
+from backtrail.trace.counters import SCORE_SIGNALS, SCORE_UNITS, SQUARES_SPLIT, Signal
 
 MIN_RUNS = 10  # on each side
 _MAX_DEPTH = 4
+_SCORES_RISK, _LEAST_SCORE_CHANGE = 0.003, 0.02  # for all scores together; of the mean
 _RIVALS_TRIED = 20
 Groups = Mapping[VersionedPart | None, list[RunGroup]]
 
@@ -32,12 +33,13 @@ class Measure(NamedTuple):
     """An outcome that is compared between versions."""
 
     name: str
-    signal: Signal  # counts the runs behind it
+    key: str  # of the counter of the runs behind it
     risk: float  # of a false finding in steady traffic, however many changes are tested
-    sample: Callable[[Mapping[Signal, int]], Sample]
+    sample: Callable[[Mapping[str, int]], Sample]
     test: Callable[[Sample, Sample], float]
     matters: Callable[[Sample, Sample], bool]  # given the lower and the higher
     worded: Callable[[float], str]
+    verbs: tuple[str, str] = ("fell", "rose")  # for a change for the better, and for the worse
 
     def total(self, groups: Iterable[RunGroup]) -> Sample:
         return reduce(Sample.plus, (self.sample(group.outcomes) for group in groups), Sample())
@@ -50,7 +52,13 @@ def share_matters(low: Sample, high: Sample) -> bool:
 
 def _share(name: str, key: Signal, risk: float) -> Measure:
     return Measure(
-        name, key, risk, lambda sums: Sample(sums[Signal.RUNS], sums[key]), g_test, share_matters, percent
+        name,
+        key.key(),
+        risk,
+        lambda sums: Sample(sums[Signal.RUNS], sums[key]),
+        g_test,
+        share_matters,
+        percent,
     )
 
 
@@ -60,7 +68,7 @@ MEASURES = (
     _share("runs with a rejected call", Signal.WITH_REJECTION, 0.003),
     Measure(
         "the typical cost of a run",
-        Signal.RUNS,
+        Signal.RUNS.key(),
         0.002,
         lambda sums: Sample(
             sums[Signal.RUNS] - sums[Signal.COSTLESS], sums[Signal.COST_LOG], sums[Signal.COST_LOG_SQUARES]
@@ -70,6 +78,39 @@ MEASURES = (
         lambda bucket: dollars(middle_of(bucket)),
     ),
 )
+
+
+def _score_measure(name: str, risk: float) -> Measure:
+    """Return the measure of a score. It is negated, since in every measure a rise is for the worse."""
+    keys = [signal.key(name) for signal in SCORE_SIGNALS]
+
+    def sample(sums: Mapping[str, int]) -> Sample:
+        runs, total, squares, high = (sums[key] for key in keys)
+        return Sample(runs, -total, squares + high * SQUARES_SPLIT)
+
+    def worded(mean: float) -> str:
+        return score_text(-mean / SCORE_UNITS)
+
+    return Measure(
+        f"the score {name}", keys[0], risk, sample, _score_test, _score_matters, worded, ("rose", "fell")
+    )
+
+
+def _as_failures(*samples: Sample) -> list[Sample] | None:
+    """Return negated scores as counts of zeros, if all are 0 or 1. A t-test overrates a few rare zeros."""
+    if all(each.squares == -each.total * SCORE_UNITS and each.total % SCORE_UNITS == 0 for each in samples):
+        return [Sample(each.size, each.size + each.total // SCORE_UNITS) for each in samples]
+    return None
+
+
+def _score_test(first: Sample, second: Sample) -> float:
+    return g_test(*failures) if (failures := _as_failures(first, second)) else t_test(first, second)
+
+
+def _score_matters(low: Sample, high: Sample) -> bool:
+    if failures := _as_failures(low, high):
+        return share_matters(*failures)
+    return high.mean - low.mean >= _LEAST_SCORE_CHANGE * max(abs(low.mean), abs(high.mean))
 
 
 class Split(NamedTuple):
@@ -111,7 +152,9 @@ class ChangePoint(NamedTuple):
 
 
 def find_change_points(history: VersionHistory) -> Iterator[ChangePoint]:
-    for measure in MEASURES:
+    keys = {key for group in history.groups[None] for key in group.outcomes}
+    scores = sorted(key.partition("\t")[2] for key in keys if key.startswith(Signal.SCORED.key("")))
+    for measure in (*MEASURES, *(_score_measure(name, _SCORES_RISK / len(scores)) for name in scores)):
         splits = _splits(history.groups, history, measure)
         found = list(_segment(history.groups, splits, history, measure, _risks(splits, measure), _MAX_DEPTH))
         yield from (point for point in found if not any(_undoes(each.split, point.split) for each in found))

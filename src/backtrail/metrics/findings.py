@@ -103,7 +103,7 @@ def _version_finding(metrics: AgentMetrics, points: Sequence[ChangePoint], worse
     conditions, after = _selecting(after, history.groups[split.tool], split.tool)
     # The figures are those of the runs that the finding's filters list.
     moves = [
-        f"{what.name} {'rose' if worse else 'fell'} from {what.worded(at.before.mean)} "
+        f"{what.name} {what.verbs[worse]} from {what.worded(at.before.mean)} "
         f"to {what.worded((what.total(after) if what is measure else at.after).mean)}"
         for what, at, *_ in points
     ]
@@ -112,11 +112,9 @@ def _version_finding(metrics: AgentMetrics, points: Sequence[ChangePoint], worse
     text = f"with {listed([str(change) for change in changes])}, {listed(moves)} ({compared.format(*sizes)})"
     if split.alone and deployment.end < history.end:
         text += f". It was last in use on {deployment.end - MILLISECOND:%Y-%m-%d}"
-    keys = [measure.signal.key()]
+    keys = [measure.key]
     if tool := split.tool:
-        keys = sorted(
-            {Signal.WITH_TOOL.key(tool.name, group.versions[tool], measure.signal) for group in after}
-        )
+        keys = sorted({Signal.WITH_TOOL.key(tool.name, group.versions[tool], measure.key) for group in after})
     return metrics.finding(
         "change",
         text,

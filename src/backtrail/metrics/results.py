@@ -74,6 +74,12 @@ class Count(Struct):
     counted: str
 
 
+class ScoreMean(Struct):
+    runs: int  # that have the score
+    mean: float
+    counted: str
+
+
 class Storage(Struct):
     """Figures for the whole store. Only `losses` start with the range."""
 
@@ -127,6 +133,7 @@ class Period(Struct, kw_only=True):
     argument_error_rate: float | None
     steps: Distribution
     cost: Distribution
+    scores: dict[str, ScoreMean]
 
 
 class Condition(Struct, frozen=True, order=True):
@@ -178,6 +185,7 @@ class Signals(Struct, kw_only=True):
     root_causes: dict[str, int]
     root_causes_by_month: dict[str, dict[str, int]]
     counts: list[Count]
+    scores: dict[str, ScoreMean]
     storage: Storage
     findings: list[Finding]
     improvements: list[Finding]  # changes for the better, which fail no check

@@ -16,6 +16,7 @@ from backtrail.metrics.results import (
     Rejections,
     Release,
     Retries,
+    ScoreMean,
     Signals,
     Storage,
     Timing,
@@ -25,7 +26,7 @@ from backtrail.metrics.totals import Spread, Totals, any_of, grouped, percentile
 from backtrail.store.interface import Rollup
 from backtrail.store.periods import period_end
 from backtrail.trace.buckets import ends_of
-from backtrail.trace.counters import NANO, TURN_GROUPS, Signal
+from backtrail.trace.counters import NANO, SCORE_UNITS, TURN_GROUPS, Signal
 from backtrail.trace.records import BRAKES
 from backtrail.trace.run_metrics import Cohort
 
@@ -34,6 +35,7 @@ _TOKENS = {"in": Signal.TOKENS_IN, "cached": Signal.TOKENS_CACHED, "out": Signal
 _BY_PERIOD = {
     *(Signal.RUNS, Signal.FAILED, Signal.WRONG, Signal.FORCED, Signal.STEPS, Signal.COST, Signal.RETRIES),
     *(Signal.TOOL_CALLS, Signal.REJECTIONS, Signal.REJECTED, Signal.TRIAGED_ARGUMENTS),
+    *(Signal.SCORED, Signal.SCORE_SUM),
 }
 
 
@@ -69,6 +71,7 @@ def read_signals(query: MetricsQuery) -> Signals:
         root_causes=totals.counts(Signal.CAUSE),
         root_causes_by_month=_causes_by_month(query.rollups, totals),
         counts=_listed_counts(totals),
+        scores=_scores(totals),
         storage=_storage(query),
         findings=query.findings(),
         improvements=query.improvements(),
@@ -89,6 +92,15 @@ def _listed_counts(totals: Totals) -> list[Count]:
             labels = joined.split("\t") if signal.labels else []
             rows.append(Count(": ".join([signal.caption or "", *labels]), count, signal.key(*labels)))
     return rows
+
+
+def _scores(totals: Totals) -> dict[str, ScoreMean]:
+    return {
+        name: ScoreMean(
+            runs, totals.count(Signal.SCORE_SUM, name) / SCORE_UNITS / runs, Signal.SCORED.key(name)
+        )
+        for name, runs in totals.counts(Signal.SCORED).items()
+    }
 
 
 def _lengths(totals: Totals, unit: Signal) -> Histogram:
@@ -209,6 +221,7 @@ def _periods(query: MetricsQuery, totals: Totals) -> list[Period]:
             argument_error_rate=sums.argument_error_rate,
             steps=Distribution(**percentiles(sums.spread(Signal.STEPS))),
             cost=Distribution(**percentiles(sums.spread(Signal.COST))),
+            scores=_scores(sums),
         )
         periods.append(period)
     return periods

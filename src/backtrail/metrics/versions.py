@@ -16,7 +16,7 @@ from backtrail.metrics.results import Change, Subject
 from backtrail.metrics.totals import grouped
 from backtrail.store.interface import Grain, Rollup, StoredRun
 from backtrail.store.periods import period_end
-from backtrail.trace.counters import EPOCH, MILLISECOND, OUTCOMES, Signal
+from backtrail.trace.counters import EPOCH, MILLISECOND, OUTCOMES, Signal, is_score_key
 from backtrail.trace.run_metrics import Cohort, RunMetrics
 
 _BOTH = " + "
@@ -77,7 +77,7 @@ class RunGroup:
     end: datetime
     cohort: Cohort
     counters: Mapping[str, int]  # of all the cohort's runs in the period
-    outcomes: Counter[Signal]
+    outcomes: Counter[str]  # the keys of `OUTCOMES` and of scores
     versions: dict[VersionedPart, str]
     deployments: dict[VersionedPart, Deployment]
 
@@ -233,7 +233,8 @@ def _versions_in(
 
 
 def _group(rollup: Rollup, end: datetime) -> RunGroup:
-    cohort, outcomes = rollup.cohort, Counter({signal: rollup.tally.get(signal, 0) for signal in OUTCOMES})
+    keys = (*OUTCOMES, *filter(is_score_key, rollup.tally))
+    cohort, outcomes = rollup.cohort, Counter({key: rollup.tally.get(key, 0) for key in keys})
     versions = versions_of(cohort.version, cohort.models, cohort.prompts)
     return RunGroup(rollup.start, end, cohort, rollup.tally, outcomes, versions, {})
 
@@ -248,7 +249,7 @@ def _by_part(groups: Iterable[RunGroup]) -> dict[VersionedPart, list[RunGroup]]:
 
 def _split_by_tool(whole: RunGroup, tool: VersionedPart, versions: ToolVersions) -> Iterator[RunGroup]:
     for version in sorted(versions[key] for key in versions.keys() & whole.counters.keys()):
-        keys = {signal: Signal.WITH_TOOL.key(tool.name, version, signal) for signal in OUTCOMES}
+        keys = {signal: Signal.WITH_TOOL.key(tool.name, version, signal) for signal in whole.outcomes}
         outcomes = Counter({signal: whole.counters.get(key, 0) for signal, key in keys.items()})
         yield replace(
             whole,

@@ -86,19 +86,29 @@ class Pipeline:
         return [span for part in batch.runs for span in part.spans]
 
     def write_feedback(self, report: Feedback) -> Feedback:
-        """Mask a new or triaged report, and store it."""
+        """Mask a new or triaged report, or an assessment, and store it."""
+        self._sink.write(Batch(feedback=[masked := self._masked_feedback(report)], key_ids=self._keys.ids))
+        return masked
+
+    def write_assessments(self, assessments: Sequence[Feedback]) -> None:
+        """Mask several assessments, and store them together."""
+        if assessments:
+            masked = list(map(self._masked_feedback, assessments))
+            self._sink.write(Batch(feedback=masked, key_ids=self._keys.ids))
+
+    def _masked_feedback(self, report: Feedback) -> Feedback:
         state = RunState()
         state.known.absorb(self._states.peek(report.run).known)
         self._load_known({report.run: state})
         redactor = self._redactor(report.run, state)
-        masked = structs.replace(
+        found = report.assessment
+        return structs.replace(
             report,
+            assessment=found and structs.replace(found, name=redactor.name(found.name) or ""),
             comment=report.comment and redactor.text(report.comment, COMMENT_CHARS),
             cause=redactor.name(report.cause),
             action=redactor.name(report.action),
-        )
-        self._sink.write(Batch(feedback=[masked], key_ids=self._keys.ids))
-        return masked
+        ).keyed()
 
     def learn(self, spans: Iterable[RawSpan]) -> None:
         """Learn the private values in spans that will be written later. Never waits for a write."""

@@ -17,7 +17,7 @@ from backtrail.llm.messages import (
 )
 from backtrail.llm.pairing import pair_results
 from backtrail.llm.providers import whole_response
-from backtrail.llm.tool_results import kind_of, rejection_in
+from backtrail.llm.tool_results import rejection_in
 from backtrail.processing.parsed_spans import ParsedSpan, read_object
 from backtrail.processing.parsed_values import ParsedHistory, ParsedValue
 from backtrail.processing.previews import NAME_CHARS, first_sentence, new_messages, preview_of
@@ -38,6 +38,7 @@ from backtrail.trace.records import (
     Value,
 )
 from backtrail.trace.shortening import shortened
+from backtrail.trace.symptoms import kind_of
 from backtrail.trace.values import decode, encode
 
 _MAX_TRACED = 300_000  # values in a turn's input

@@ -41,6 +41,11 @@ def number(amount: float | None) -> str:
     return UNKNOWN if amount is None else f"{amount:,.2f}".rstrip("0").removesuffix(".")
 
 
+def score_text(mean: float) -> str:
+    """Format a score with three significant digits or more."""
+    return number(mean) if abs(mean) >= 10 else f"{mean or 0:.3g}"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 

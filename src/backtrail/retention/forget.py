@@ -17,6 +17,7 @@ from backtrail.privacy.pseudonyms import PSEUDONYM
 from backtrail.store.codec import decompress
 from backtrail.store.interface import Batch, RetentionRow, RunQuery, Sealed, Store, StoredRun
 from backtrail.trace.records import Feedback, Summary
+from backtrail.trace.symptoms import without_text
 from backtrail.trace.values import encode
 
 _PAGE = 5000
@@ -59,9 +60,15 @@ def find_mentions(store: Store, person: Person, keys: ReadingKeys) -> Mentions:
         traces=sorted(runs.values(), key=lambda run: run.at, reverse=True),
         other_traces=sorted(erased - runs.keys()),
         unopened=unopened,
-        summaries=[new for old in _summaries(store) if (new := _without(old, person)) != old],
+        summaries=[
+            new for old in _summaries(store) if (new := _without(old, person, old.id in erased)) != old
+        ],
         # A comment on such a run speaks of the person even where it does not name them.
-        comments=[r for r in store.feedback() if r.comment and (r.run in erased or person.is_in(r.comment))],
+        comments=[
+            r
+            for r in store.feedback(assessments=True)
+            if r.comment and (r.run in erased or person.is_in(r.comment))
+        ],
         audit=_audit_entries(store, person),
     )
 
@@ -136,7 +143,10 @@ def _summaries(store: Store) -> Iterator[Summary]:
         query.before = page[-1].cursor
 
 
-def _without(summary: Summary, person: Person) -> Summary:
+def _without(summary: Summary, person: Person, is_erased: bool) -> Summary:
+    quoted = [(each.name, each.place) for each in summary.symptoms]
+    if quoted and (is_erased or person.is_in(quoted)):
+        summary = structs.replace(summary, symptoms=without_text(summary.symptoms))
     if not person.is_in((summary.user, summary.session, summary.tags)):
         return summary
     return structs.replace(

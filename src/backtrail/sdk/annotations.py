@@ -10,7 +10,7 @@ from msgspec import Raw
 from backtrail.sdk import guard
 from backtrail.sdk.guard import suppress_internal_errors
 from backtrail.sdk.span import ActiveSpan, parent_span
-from backtrail.trace.records import Brake, Kind, Rejection, Score
+from backtrail.trace.records import Brake, Kind, Rejection
 from backtrail.trace.values import MAX_BYTES, printable, snapshot
 
 _MAX_TOKENS = 10**12
@@ -86,14 +86,6 @@ def stop(reason: Brake | str) -> None:
         active.span.brake = next(named, "loop")
         if reason != active.span.brake:
             active.notes = {**(active.notes or {}), "stop": reason}
-
-
-@suppress_internal_errors
-def score(name: str, value: float, of: float | None = None) -> None:
-    """Score the current step or run. Replays and evals compare scores."""
-    if (active := parent_span()) and math.isfinite(value) and math.isfinite(of or 0):
-        mark = Score(float(value), None if of is None else float(of))
-        active.span.scores = {**(active.span.scores or {}), str(name): mark}
 
 
 @suppress_internal_errors

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from typing import TypeVar
 
 import msgspec
+from msgspec import structs
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
@@ -16,6 +17,7 @@ from backtrail.audit.chain import is_sound
 from backtrail.audit.entries import CALL_KINDS, ChainEntry
 from backtrail.errors import BacktrailError, Denied, TooLarge
 from backtrail.remote.wire import AUDIT_PATH, BATCHES_PATH, Acknowledgement, UploadBatch, line_ids
+from backtrail.sdk.feedback import new_score
 from backtrail.server.auth import caller_of, needs, workspace_of
 from backtrail.server.backpressure import UploadRoute, limiter_of
 from backtrail.server.errors import Document
@@ -186,11 +188,26 @@ def _is_replay(part: RunPart, store: Store) -> bool:
 def _new_reports(reports: Iterable[Feedback], store: Store) -> Iterable[Feedback]:
     """Yield only new feedback, so that a writer can neither triage a report nor undo a triage."""
     for report in reports:
+        if report.assessment or report.verdict not in ("wrong", "right"):
+            yield from _new_score(report, store)
+            continue
         own_id = hashlib.sha256(f"{report.run}{report.id}".encode()).hexdigest()[:16]
         if all(known.id != own_id for known in store.feedback(report.run)):
             yield Feedback(
                 id=own_id, run=report.run, verdict=report.verdict, comment=report.comment, at=report.at
             )
+
+
+def _new_score(sent: Feedback, store: Store) -> Iterable[Feedback]:
+    """Yield a score unless a later one is stored. Results of checks and suspects are the server's own."""
+    given = sent.assessment
+    if sent.verdict != "score" or not given or given.value is None:
+        raise _refusal("an agent may send only reports and scores")
+    score = structs.replace(new_score(sent.run, given.name, given.value, given.of), at=sent.at).keyed()
+    if all(
+        known.id != score.id or known.at < score.at for known in store.feedback(sent.run, assessments=True)
+    ):
+        yield score
 
 
 ROUTES: list[Route] = [UploadRoute(BATCHES_PATH, receive_batches), UploadRoute(AUDIT_PATH, receive_audit)]

@@ -11,15 +11,18 @@ from zlib import crc32
 
 from msgspec import structs
 
-from backtrail.trace.counters import Signal
+from backtrail.trace.counters import SCORE_SIGNALS, Signal, with_scores
 from backtrail.trace.records import BRAKES, Trigger
 from backtrail.trace.run_metrics import RunMetrics
+from backtrail.trace.symptoms import with_symptoms
 
 STOPS = ("answered", *BRAKES, "error", "cancelled", "running", "abandoned")
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600}
 _THOUSANDS = {"k": 1e3, "m": 1e6}
 # Every run has dozens of these counters, and nothing links to them.
-_UNINDEXED_COUNTERS = tuple(f"{signal}\t" for signal in Signal if "bucket" in signal.labels)
+_UNINDEXED_COUNTERS = tuple(
+    f"{signal}\t" for signal in Signal if "bucket" in signal.labels or signal in SCORE_SIGNALS[1:]
+)
 
 
 class Field(NamedTuple):
@@ -69,6 +72,7 @@ _ROWS = (
     Field("failed", "text", "whether it failed", _summary("failed"), choices=("true", "false")),
     Field("trigger", "text", "what started it", _summary("trigger"), choices=get_args(Trigger)),
     Field("cause", "list", "a cause named in triage", _causes),
+    Field("problem", "list", "the id of a problem", _summary("problems"), backfill="symptoms"),
     Field("tag.", "any", "a tag", _summary("tags"), personal=True),
     Field("score.", "number", "a score", _summary("scores"), backfill="scores"),
     Field("cost", "number", "the cost in USD", _summary("cost")),
@@ -128,4 +132,5 @@ def field_values(run: RunMetrics, fields: Collection[Field] = _ROWS) -> FieldVal
 def backfilled(stored: RunMetrics, fresh: RunMetrics | None) -> RunMetrics:
     """Add what an older summary lacks from one that was just computed. Its figures stay as they were."""
     added = {name: getattr(fresh.summary, name) for field in _ROWS if fresh and (name := field.backfill)}
-    return RunMetrics(structs.replace(stored.summary, **added), stored.tally)
+    summary = structs.replace(stored.summary, **added)
+    return RunMetrics(with_symptoms(summary, summary.symptoms), with_scores(stored.tally, summary.scores))

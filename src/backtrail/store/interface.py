@@ -211,6 +211,30 @@ class Rollup(Struct):
     tally: dict[str, int]
 
 
+class ProblemTotals(Struct):
+    """The runs of one problem. Replays count in none."""
+
+    id: str
+    runs: int
+    users: int  # among the runs that name one
+    first_at: datetime
+    last_at: datetime
+
+
+class ProblemIndex(Protocol):
+    """Counts and finds the runs of each problem, without reading the others."""
+
+    def totals(self, scope: RunScope) -> list[ProblemTotals]: ...
+
+    def by_day(self, scope: RunScope) -> dict[str, dict[datetime, int]]:
+        """Count each problem's runs by UTC day."""
+
+    def examples(
+        self, scope: RunScope, problems: Sequence[str], most: int, *, oldest: bool = False
+    ) -> dict[str, list[StoredRun]]:
+        """Return each problem's newest runs, or its oldest."""
+
+
 class RetentionRow(Struct, gc=False):
     """What the retention policy needs to know about a stored trace."""
 
@@ -270,7 +294,7 @@ class Eraser(Protocol):
         """Drop spans, whole values, search terms and the summary's question. The figures stay."""
 
     def scrub(self, summaries: Sequence[Summary]) -> None:
-        """Give these expired runs the `user`, `session` and `tags` of the given summaries."""
+        """Give these expired runs the `user`, `session`, `tags` and `symptoms` of the given summaries."""
 
     def drop_summaries(self, stored_before: datetime) -> int:
         """Delete unpinned runs entirely, with their figures and feedback. Return how many."""
@@ -326,6 +350,9 @@ class Store(Sink, Protocol):
     @property
     def eraser(self) -> Eraser: ...
 
+    @property
+    def problems(self) -> ProblemIndex: ...
+
     def runs(self, query: RunQuery) -> list[StoredRun]: ...
 
     def groups(self, query: RunQuery, field: str) -> list[RunGroup]:
@@ -345,8 +372,11 @@ class Store(Sink, Protocol):
     def rollups(self, scope: RunScope, grain: Grain) -> list[Rollup]:
         """Return exact sums for any range, oldest first. Replays are not counted."""
 
-    def feedback(self, run: str | None = None) -> list[Feedback]:
-        """Return the reports on one run or on all, oldest first."""
+    def feedback(self, run: str | None = None, *, assessments: bool = False) -> list[Feedback]:
+        """Return people's reports, oldest first. With `assessments`, those are included."""
+
+    def arrivals(self, after: tuple[int, str], limit: int) -> list[tuple[int, str]]:
+        """List the runs with detail, in order, as (when the latest span came, in microseconds; id)."""
 
     def pin(self, run: str, pinned: bool) -> None: ...
 

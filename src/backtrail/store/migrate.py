@@ -79,12 +79,15 @@ class _Copier:
 
     def copy_feedback(self) -> None:
         def held(_: object = None) -> dict[str, Feedback]:
-            return {report.id: report for report in self._target.feedback()}
+            return {report.id: report for report in self._target.feedback(assessments=True)}
 
         theirs = held()
         self._copy(
             "feedback",
-            {report.id: _merged(report, theirs.get(report.id, report)) for report in self._source.feedback()},
+            {
+                report.id: _merged(report, theirs.get(report.id, report))
+                for report in self._source.feedback(assessments=True)
+            },
             held,
             lambda reports: self._target.write(Batch(feedback=reports)),
         )
@@ -194,8 +197,8 @@ class _Copier:
 
 
 def _merged(ours: Feedback, theirs: Feedback) -> Feedback:
-    """Merge two copies of a report. The later triage wins, and a comment erased in either stays erased."""
-    later = max(ours, theirs, key=lambda report: report.triaged_at or EPOCH)
+    """Merge two copies of a report. The later one wins, and a comment erased in either stays erased."""
+    later = max(ours, theirs, key=lambda report: (report.triaged_at or EPOCH, report.at))
     return structs.replace(later, comment=theirs.comment and ours.comment)
 
 

@@ -9,6 +9,8 @@ from datetime import datetime
 from operator import attrgetter
 from typing import Any
 
+from msgspec import json
+
 from backtrail.store.codec import pack, unpack_summary
 from backtrail.store.interface import Detail, RunQuery, RunScope, StoredRun, read_cursor
 from backtrail.trace.run_metrics import RunMetrics
@@ -25,6 +27,8 @@ COLUMNS: dict[str, Callable[[RunMetrics], Any]] = {
     "failed": lambda run: int(run.summary.failed),
     "notable": lambda run: int(run.notable),
     "replay_of": attrgetter("summary.replay_of"),
+    "problems": lambda run: json.encode(run.summary.problems).decode() if _is_counted(run) else None,
+    "affected": lambda run: run.summary.user if _is_counted(run) else None,
     "summary": lambda run: pack(run.summary),
 }
 STORED_RUN = "summary, at, stored_at, pinned, detail, vault"  # what `stored_run` takes
@@ -35,6 +39,11 @@ _CONDITIONS = {
     "since": "at >= :since",
     "until": "at < :until",
 }
+
+
+def _is_counted(run: RunMetrics) -> bool:
+    """Return whether the run counts towards some problem. A replay does not."""
+    return bool(run.summary.problems) and run.summary.replay_of is None
 
 
 def column_values(run: RunMetrics | None) -> list[Any]:

@@ -26,6 +26,9 @@ CROWDED = 0.8  # of the context window
 TURN_GROUPS = (1, 2, 3, 4, 5, 6, 8, 11, 16, 21, 31, 51, 101)  # the first turn of each
 MAX_NAMES = 60
 OTHER = "(other)"
+SCORE_UNITS = 10**4  # scores are summed to four decimals
+SQUARES_SPLIT = 10**10  # their squares are summed in two parts, so that neither overflows
+MAX_SCORE = 10**6
 _MAX_AMOUNT = 10**15
 _ID = re.compile(r"<\w+:[0-9a-f]+>|\b[0-9a-f]{8}-[0-9a-f-]{27}\b|\b[0-9a-f]{12,}\b|\d{3,}")
 
@@ -63,6 +66,7 @@ class Signal(StrEnum):
     CAUSE = "cause", "cause"
     WITH_REJECTION_KIND = "met", "kind"
     WITH_RETRY = "retried", "name"
+    SCORED = "scored", "name"
     # Calls and spans
     TOOL_CALLS = "tool_calls"
     TOOL_ERRORS = "tool_errors"
@@ -84,13 +88,19 @@ class Signal(StrEnum):
     NANODOLLARS = "nanodollars"
     RETRY_NANODOLLARS = "retry_nanodollars", "name"
     RETRY_MS = "retry_ms", "name"
+    SCORE_SUM = "score_sum", "name"
     # For comparing versions
+    SCORE_SQUARES = "score_squares", "name"
+    SCORE_SQUARES_HIGH = "score_squares_high", "name"
     STARTED = "started"  # the sum of start times
     UNDATED = "undated"  # runs with no start time
     COST_LOG = "cost_log"  # the sum of cost buckets
     COST_LOG_SQUARES = "cost_log2"
     COSTLESS = "costless"  # runs in neither of those sums
-    WITH_TOOL = "with", "tool version outcome"  # each of `OUTCOMES`, for the runs that called this version
+    WITH_TOOL = (
+        "with",
+        "tool version outcome",
+    )  # each outcome or score counter, for the runs that called this version
 
     def key(self, *labels: object) -> str:
         """Return the stored key for these labels."""
@@ -104,6 +114,9 @@ OUTCOMES = (
     *(Signal.RUNS, Signal.STARTED, Signal.UNDATED, Signal.FORCED, Signal.WITH_REJECTION, Signal.WRONG),
     *(Signal.COST_LOG, Signal.COST_LOG_SQUARES, Signal.COSTLESS),
 )
+SCORE_SIGNALS = (Signal.SCORED, Signal.SCORE_SUM, Signal.SCORE_SQUARES, Signal.SCORE_SQUARES_HIGH)
+_SCORE_KEYS = tuple(signal.key("") for signal in SCORE_SIGNALS)
+_WITH_TOOL = f"{Signal.WITH_TOOL}\t"
 
 
 def count_run(summary: Summary, tree: Sequence[Span]) -> dict[str, int]:
@@ -111,7 +124,7 @@ def count_run(summary: Summary, tree: Sequence[Span]) -> dict[str, int]:
     counter = _RunCounter(summary)
     for span in tree:
         counter.add_span(span)
-    return counter.finish()
+    return with_scores(counter.finish(), summary.scores) if summary.scores else counter.finish()
 
 
 def feedback_counts(counts: Mapping[str, int], reports: Sequence[Feedback]) -> dict[str, int]:
@@ -129,12 +142,36 @@ def feedback_counts(counts: Mapping[str, int], reports: Sequence[Feedback]) -> d
     return changes | {Signal.CAUSE.key(_label(report.cause)): 1 for report in reports if report.cause}
 
 
+def is_score_key(key: str) -> bool:
+    return key.startswith(_SCORE_KEYS)
+
+
+def with_scores(counts: Mapping[str, int], scores: Mapping[str, float]) -> dict[str, int]:
+    """Return a run's counters with those of these scores, in place of any that they had."""
+    own: dict[str, int] = {}
+    for name in sorted(name for name in scores if abs(scores[name]) <= MAX_SCORE)[:MAX_NAMES]:
+        units = round(scores[name] * SCORE_UNITS)
+        amounts = (1, units, *reversed(divmod(units**2, SQUARES_SPLIT)))
+        own |= {signal.key(_label(name)): n for signal, n in zip(SCORE_SIGNALS, amounts, strict=True) if n}
+    result: dict[str, int] = {}
+    for key, count in counts.items():
+        if key.startswith(_WITH_TOOL):
+            tool, version, outcome = key.split("\t", 3)[1:]
+            if outcome == Signal.RUNS:
+                result |= {Signal.WITH_TOOL.key(tool, version, each): own[each] for each in own}
+            elif is_score_key(outcome):
+                continue
+        if not is_score_key(key):
+            result[key] = count
+    return result | own
+
+
 def _label(text: str) -> str:
     return " ".join(text.split())[:120]
 
 
 @lru_cache(maxsize=4096)
-def _without_ids(name: str) -> str:
+def without_ids(name: str) -> str:
     """Replace ids in a name, so that `order 1041` and `order 1042` are one step."""
     return _label(_ID.sub("#", name))
 
@@ -172,7 +209,7 @@ class _RunCounter:
             self._count(Signal.STEP_SECONDS, self._name(span.name), bucket_of(span.duration_s))
 
     def _name(self, name: str) -> str:
-        name = _without_ids(name)
+        name = without_ids(name)
         if len(self.names) < MAX_NAMES:
             self.names.add(name)
         return name if name in self.names else OTHER

@@ -1,9 +1,10 @@
 """Defines the masked records that stores keep and readers see. Only the pipeline makes them."""
 
 from datetime import datetime
+from hashlib import blake2b
 from typing import Any, Literal, final
 
-from msgspec import Struct, field, json
+from msgspec import Struct, field, json, structs
 
 Kind = Literal["run", "step", "tool", "model", "other"]
 Status = Literal["ok", "error", "rejected", "cancelled", "paused", "open"]
@@ -27,12 +28,14 @@ Doubt = Literal[
     "unexamined",
     "not_discussed",
 ]
+SymptomKind = Literal["error", "brake", "abandoned", "rejection", "triage", "check", "suspect"]
 # How a span was recorded. A replay can intercept `decorator` and `wrap`. `log` is content that was sent apart
 # from its span, which is its parent. The tree adds `derived` spans, which are never stored.
 Instrumentation = Literal["decorator", "wrap", "reported", "otel", "log", "transcript", "derived", "state"]
 
 BRAKES: tuple[Brake, ...] = ("turns", "budget", "timeout", "loop")
 WRITES: tuple[Effect, ...] = ("write", "irreversible")
+ASSESSMENT_ID = "~"  # starts their ids, and sorts last, so that stores can list the reports alone
 PREVIEW_CHARS = 500
 MESSAGE_CHARS = 8000  # of what a user said, what the agent answered, and a tool's arguments
 
@@ -261,6 +264,16 @@ class Span(SpanFields, kw_only=True):
     adjusted: str | None = None  # what was repaired or merged, in a few words
 
 
+class Symptom(Struct, gc=False):
+    """Something that went wrong in a run. Runs with symptoms of the same id are one problem."""
+
+    id: str
+    kind: SymptomKind
+    name: str  # the error's type, the brake, the kind of rejection, the rule, the check or the cause
+    place: str = ""  # the tool, step or function
+    span: str | None = None
+
+
 class Summary(Struct, kw_only=True):
     id: str
     name: str
@@ -297,13 +310,26 @@ class Summary(Struct, kw_only=True):
     tools: list[str] = []  # the names of the tools that it called
     scores: dict[str, float] = {}  # the latest value of each
     documents: list[str] = []  # the ids and sources of what it retrieved
+    symptoms: list[Symptom] = []
+    problems: list[str] = []  # the ids of the symptoms that best explain it: see `trace/symptoms.py`
+
+
+class Assessment(Struct):
+    """A score, a check's result or a strong suspect, added to a run from outside it."""
+
+    name: str  # of the score, the check or the suspect's rule
+    value: float | None = None  # None for a suspect, and for a check that could not be made
+    of: float | None = None
+    definition: str | None = None  # a hash of the check, which shows whether it has changed since
 
 
 class Feedback(Struct, kw_only=True):
+    """A person's report on a run, or an assessment of it. Either may arrive before the run does."""
+
     id: str
     run: str
-    verdict: Literal["wrong", "right"]
-    comment: str | None = None
+    verdict: Literal["wrong", "right", "score", "check", "suspect"]
+    comment: str | None = None  # also why a check failed
     at: datetime
     opened_at: datetime | None = None
     triaged_at: datetime | None = None
@@ -311,3 +337,11 @@ class Feedback(Struct, kw_only=True):
     cause: str | None = None
     span: str | None = None
     action: str | None = None
+    assessment: Assessment | None = None  # with any verdict but `wrong` and `right`
+
+    def keyed(self) -> "Feedback":
+        """Give an assessment the id under which it replaces the run's earlier one of that kind and name."""
+        if not self.assessment:
+            return self
+        about = f"{self.run} {self.verdict} {'' if self.verdict == 'suspect' else self.assessment.name}"
+        return structs.replace(self, id=ASSESSMENT_ID + blake2b(about.encode(), digest_size=12).hexdigest())

@@ -1,13 +1,14 @@
 """Derives a run's summary and counters, which a store keeps for longer than its spans."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 
 from msgspec import Struct, structs
 
-from backtrail.trace.counters import Signal, count_run, feedback_counts
+from backtrail.trace.counters import Signal, count_run, feedback_counts, with_scores
 from backtrail.trace.records import Feedback, Span, Summary
-from backtrail.trace.summary import has_failed, summarise
+from backtrail.trace.summary import MAX_LISTED, has_failed, summarise
+from backtrail.trace.symptoms import SpanLoader, symptoms_after, symptoms_in, with_symptoms
 from backtrail.trace.tree import build_tree
 
 
@@ -32,9 +33,9 @@ class RunMetrics(Struct):
 
     @property
     def notable(self) -> bool:
-        """Whether the run failed, wrote or met an error, so that sampling keeps it."""
+        """Whether the run failed, wrote or has a problem, so that sampling keeps it."""
         run, errors = self.summary, self.tally.get(Signal.SPAN_ERRORS)
-        return bool(run.failed or run.writes or run.tool_errors or run.rejections or errors)
+        return bool(run.failed or run.writes or run.tool_errors or run.rejections or errors or run.problems)
 
 
 def run_metrics(spans: Sequence[Span], stored_at: datetime, *, silent: bool = False) -> RunMetrics | None:
@@ -43,16 +44,30 @@ def run_metrics(spans: Sequence[Span], stored_at: datetime, *, silent: bool = Fa
         return None
     tree = build_tree(spans)
     summary = summarise(tree, stored_at, silent=silent)
+    if symptoms := symptoms_in(summary, tree):
+        summary = with_symptoms(summary, symptoms)
     counts = count_run(summary, tree)
     if errors := sum(span.status == "error" for span in spans):
         counts[Signal.SPAN_ERRORS.key()] = errors
     return RunMetrics(summary, counts)
 
 
-def with_feedback(run: RunMetrics, feedback: Iterable[Feedback]) -> RunMetrics:
-    """Apply feedback to a run's metrics. It needs no spans, so it works after they have expired."""
+def with_feedback(run: RunMetrics, feedback: Sequence[Feedback], spans: SpanLoader) -> RunMetrics:
+    """Apply all of a run's feedback, oldest first, to its metrics. This works after its spans expire."""
     reports = [report for report in feedback if report.verdict == "wrong"]
     wrong = bool(reports)
-    summary = structs.replace(run.summary, wrong=wrong, failed=has_failed(run.summary.stop, wrong))
-    counts = run.tally | feedback_counts(run.tally, reports) | {Signal.FAILED.key(): int(summary.failed)}
+    scores = dict(run.summary.scores)
+    for each in filter(None, (each.assessment for each in feedback)):
+        if each.value is not None and (each.name in scores or len(scores) < MAX_LISTED):
+            scores[each.name] = each.value
+        elif each.definition:  # a check that could not be made leaves no earlier result standing
+            scores.pop(each.name, None)
+    summary = structs.replace(
+        with_symptoms(run.summary, symptoms_after(run.summary, feedback, spans)),
+        wrong=wrong,
+        failed=has_failed(run.summary.stop, wrong),
+        scores=dict(sorted(scores.items())),
+    )
+    counts = with_scores(run.tally, scores) | feedback_counts(run.tally, reports)
+    counts[Signal.FAILED.key()] = int(summary.failed)
     return RunMetrics(summary, {key: count for key, count in counts.items() if count})

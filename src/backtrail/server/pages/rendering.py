@@ -139,6 +139,7 @@ def _templates() -> Environment:
         "percent": formatting.percent,
         "seconds": formatting.seconds,
         "number": formatting.number,
+        "score": formatting.score_text,
         "counted": formatting.counted,
         "quoted": formatting.quoted,
         "zip": lambda these, those: list(zip(these, those, strict=True)),

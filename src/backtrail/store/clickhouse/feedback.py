@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from backtrail.store.clickhouse.database import ClickHouseDatabase
 from backtrail.store.codec import pack, unpack_feedback
-from backtrail.trace.records import Feedback
+from backtrail.trace.records import ASSESSMENT_ID, Feedback
 from backtrail.trace.times import to_us
 
 _SELECT = "SELECT record FROM feedback FINAL"
@@ -16,8 +16,10 @@ def add_feedback(database: ClickHouseDatabase, reports: Iterable[Feedback]) -> N
     database.insert("feedback", ("run", "id", "at", "record"), rows)
 
 
-def all_feedback(database: ClickHouseDatabase) -> list[Feedback]:
-    return [unpack_feedback(record) for (record,) in database.rows(f"{_SELECT} ORDER BY at, id")]
+def read_feedback(database: ClickHouseDatabase, run: str | None, assessments: bool) -> list[Feedback]:
+    where = f"{'1' if run is None else 'run = :run'} AND {'1' if assessments else 'id < :reports_end'}"
+    rows = database.rows(f"{_SELECT} WHERE {where} ORDER BY at, id", run=run or "", reports_end=ASSESSMENT_ID)
+    return [unpack_feedback(record) for (record,) in rows]
 
 
 def feedback_on(database: ClickHouseDatabase, runs: Iterable[str]) -> defaultdict[str, list[Feedback]]:

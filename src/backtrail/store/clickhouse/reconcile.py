@@ -24,6 +24,7 @@ from backtrail.store.clickhouse.rows import ComputedSummary, RunRow, add_rows, m
 from backtrail.store.liveness import has_died, process_of, this_process
 from backtrail.trace.records import Feedback, Summary
 from backtrail.trace.run_metrics import RunMetrics, run_metrics, with_feedback
+from backtrail.trace.symptoms import without_text
 from backtrail.trace.times import from_us, now, to_us
 
 _ROUNDS = 20  # two do, unless other servers keep moving the same run
@@ -145,7 +146,7 @@ class _Reconciler:
         jobs: Changes = []
         for log in self._ready:
             computed = self._summaries[log.run]
-            final = computed.metrics and _finished(computed.metrics, log, reports[log.run])
+            final = computed.metrics and _finished(self._database, computed.metrics, log, reports[log.run])
             row = make_row(log, computed._replace(metrics=final))
             rows += [
                 row if place == row.at and not log.gone else RunRow(place, log.run, log.revision)
@@ -190,6 +191,8 @@ class _Reconciler:
 def erasable(summary: Summary) -> set[str]:
     """Name the personal fields that a summary has. Tag names are hashed, since one may be personal too."""
     named = {name for name in ("user", "session") if getattr(summary, name) is not None}
+    if summary.symptoms != without_text(summary.symptoms):
+        named.add("symptoms")
     return named | set(map(_tag_field, summary.tags))
 
 
@@ -197,15 +200,21 @@ def _tag_field(name: str) -> str:
     return blake2b(name.encode(), digest_size=4).hexdigest()
 
 
-def _finished(run: RunMetrics, log: RunEvents, reports: list[Feedback]) -> RunMetrics:
+def _finished(
+    database: ClickHouseDatabase, run: RunMetrics, log: RunEvents, reports: list[Feedback]
+) -> RunMetrics:
+    if reports:
+        run = with_feedback(
+            run, reports, lambda: read_spans(database, [log])[0][log.run] if log.detail == "kept" else []
+        )
     summary = run.summary
     if log.detail != "kept":
         summary = structs.replace(summary, question=None)
     if erased := log.keys("scrub"):
         tags = {name: tag for name, tag in summary.tags.items() if _tag_field(name) not in erased}
         summary = structs.replace(summary, tags=tags, **{n: None for n in ("user", "session") if n in erased})
-    run = RunMetrics(summary, run.tally)
-    return with_feedback(run, reports) if reports else run
+        summary.symptoms = without_text(summary.symptoms) if "symptoms" in erased else summary.symptoms
+    return RunMetrics(summary, run.tally)
 
 
 def _watch_jobs(old: RunRow | None, new: RunRow) -> Changes:

@@ -22,6 +22,8 @@ _FIELD_COLUMNS = (
     "numbers Map(LowCardinality(String), Float64) CODEC(ZSTD(1))",
     "fields_version UInt32",
 )
+# A JSON array of the ids of the run's problems and, if it has any, its user.
+_PROBLEM_COLUMNS = ("problems LowCardinality(String)", "affected Nullable(String) CODEC(ZSTD(1))")
 _BY_FIELDS_VERSION = "by_fields_version fields_version TYPE minmax GRANULARITY 16"
 _SYNCED = ", fsync_after_insert = 1, fsync_part_directory = 1"
 
@@ -67,7 +69,7 @@ TABLES = {
         "session Nullable(String) CODEC(ZSTD(1)), stop LowCardinality(String), failed UInt8, notable UInt8, "
         "replay_of Nullable(String), cohort LowCardinality(String), summary String CODEC(ZSTD(1)), "
         "tally Map(LowCardinality(String), Int64) CODEC(ZSTD(1)), "
-        f"{', '.join(_FIELD_COLUMNS)}, INDEX {_BY_FIELDS_VERSION}, "
+        f"{', '.join(_FIELD_COLUMNS + _PROBLEM_COLUMNS)}, INDEX {_BY_FIELDS_VERSION}, "
         "INDEX by_age stored_at TYPE minmax GRANULARITY 1, "
         "INDEX by_session session TYPE bloom_filter GRANULARITY 16, "
         "INDEX by_original replay_of TYPE bloom_filter GRANULARITY 16, "
@@ -151,7 +153,10 @@ class Alter(NamedTuple):
 # changes the existing tables from one format to the next. A released list never changes.
 MIGRATIONS: dict[int, list[Alter]] = {
     2: [
-        *(Alter("runs", f"ADD COLUMN IF NOT EXISTS {column}") for column in _FIELD_COLUMNS),
+        *(
+            Alter("runs", f"ADD COLUMN IF NOT EXISTS {column}")
+            for column in _FIELD_COLUMNS + _PROBLEM_COLUMNS
+        ),
         Alter("runs", f"ADD INDEX IF NOT EXISTS {_BY_FIELDS_VERSION}"),
     ],
 }

@@ -13,10 +13,11 @@ from backtrail.store.clickhouse.chunks import held_spans
 from backtrail.store.clickhouse.database import ClickHouseDatabase
 from backtrail.store.clickhouse.eraser import ClickHouseEraser
 from backtrail.store.clickhouse.events import read_events
-from backtrail.store.clickhouse.feedback import all_feedback, feedback_on
+from backtrail.store.clickhouse.feedback import read_feedback
 from backtrail.store.clickhouse.key_values import kv_put, read_namespace, read_namespaces
 from backtrail.store.clickhouse.known import ClickHouseKnown, add_records
 from backtrail.store.clickhouse.listing import find_run, group_runs, list_runs
+from backtrail.store.clickhouse.problems import ClickHouseProblems
 from backtrail.store.clickhouse.reconcile import append_events, catch_up
 from backtrail.store.clickhouse.rollups import count_runs, read_rollups
 from backtrail.store.clickhouse.schema import FORMAT
@@ -48,6 +49,7 @@ class ClickHouseStore:
         self.audit = ClickHouseAudit(self.database)
         self.eraser = ClickHouseEraser(self.database, self._catch_up)
         self.known = ClickHouseKnown(self.database)
+        self.problems = ClickHouseProblems(self.database, self._refresh_summaries)
         self._silence = timedelta(minutes=retention.silence_minutes)
         self.clock = StoreClock(self)
         self._key_ids: set[str] = set()
@@ -93,8 +95,19 @@ class ClickHouseStore:
         self._refresh_summaries()
         return read_rollups(self.database, scope, grain)
 
-    def feedback(self, run: str | None = None) -> list[Feedback]:
-        return all_feedback(self.database) if run is None else feedback_on(self.database, [run])[run]
+    def feedback(self, run: str | None = None, *, assessments: bool = False) -> list[Feedback]:
+        return read_feedback(self.database, run, assessments)
+
+    def arrivals(self, after: tuple[int, str], limit: int) -> list[tuple[int, str]]:
+        """FINAL would be slow here, so a run may also be listed for an earlier state of it."""
+        rows = self.database.rows(
+            "SELECT DISTINCT seen_at, run FROM runs WHERE state = 'run' AND detail = 'kept' "
+            "AND seen_at >= :time "
+            f"AND (seen_at > :time OR run > :run) ORDER BY seen_at, run LIMIT {limit}",
+            time=after[0],
+            run=after[1],
+        )
+        return [(seen_at, run) for seen_at, run in rows]
 
     def pin(self, run: str, pinned: bool) -> None:
         append_events(self.database, [run], lambda log: [log.next("pin" if pinned else "unpin")])

@@ -38,7 +38,10 @@ def _upgrade(database: ClickHouseDatabase, runs: list[str]) -> None:
         summaries = {}
         for run, row in read_rows(database, kept).items():
             if row.metrics:
-                metrics = backfilled(row.metrics, run_metrics(spans[run], from_us(row.stored_at)))
+                silent = row.metrics.summary.stop != "running"
+                metrics = backfilled(
+                    row.metrics, run_metrics(spans[run], from_us(row.stored_at), silent=silent)
+                )
                 summaries[run] = ComputedSummary(row.arrivals, metrics, row.process)
         reindexed = reindex_chunks(database, spans)
         add_events(database, [log.touch() for log in logs.values()])

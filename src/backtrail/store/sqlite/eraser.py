@@ -90,10 +90,13 @@ class SQLiteEraser:
             with self._database.write() as connection:
                 for new in some:
                     if stored := connection.execute("SELECT summary FROM runs WHERE id = ?", (new.id,)).get:
-                        changes = {"user": new.user, "session": new.session, "tags": new.tags}
+                        changes = {
+                            name: getattr(new, name) for name in ("user", "session", "tags", "symptoms")
+                        }
                         connection.execute(
-                            "UPDATE runs SET summary = ?, session = ? WHERE id = ?",
-                            (_changed(stored, **changes), new.session, new.id),
+                            "UPDATE runs SET summary = ?, session = ?, "
+                            "affected = iif(problems IS NULL, NULL, ?) WHERE id = ?",
+                            (_changed(stored, **changes), new.session, new.user, new.id),
                         )
 
     def compact(self) -> None:

@@ -112,7 +112,7 @@ class RunEditor:
 
     def add_feedback(self, report: Feedback) -> None:
         self._execute(
-            "INSERT INTO feedback VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET record = excluded.record",
+            "INSERT INTO feedback VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET at = ?3, record = ?4",
             (report.id, report.run, to_us(report.at), pack(report)),
         )
         self._apply_feedback(report.run)
@@ -140,10 +140,10 @@ class RunEditor:
         taken = f"DELETE FROM outdated WHERE run IN (SELECT run FROM outdated LIMIT {_BACKFILL_SLICE})"
         for (run,) in self._execute(f"{taken} RETURNING (SELECT id FROM runs WHERE seq = run)").fetchall():
             if (row := self._row(str(run))) and row.detail == "kept" and (stored := row.metrics):
-                chunks = self._execute("SELECT spans FROM chunks WHERE run = ? ORDER BY rowid", (row.seq,))
-                fresh = run_metrics(unpack_spans(chunk for (chunk,) in chunks), from_us(row.stored_at))
-                summary = pack(backfilled(stored, fresh).summary)
-                self._execute("UPDATE runs SET summary = ? WHERE seq = ?", (summary, row.seq))
+                fresh = run_metrics(
+                    self._spans(row), from_us(row.stored_at), silent=stored.summary.stop != "running"
+                )
+                self._replace_metrics(row, backfilled(stored, fresh))
 
     def _add_new(self, arrivals: list[Arrival]) -> None:
         last = self._execute("SELECT seq FROM sqlite_sequence WHERE name = 'runs'").get or 0
@@ -192,10 +192,12 @@ class RunEditor:
 
     def _replace_metrics(self, row: _Row, new: RunMetrics | None) -> None:
         reports: Rows = self._execute(
-            "SELECT record FROM feedback WHERE run = ? ORDER BY at", (row.id,)
+            "SELECT record FROM feedback WHERE run = ? ORDER BY at, id", (row.id,)
         ).fetchall()
         if new and reports:
-            new = with_feedback(new, (unpack_feedback(report) for (report,) in reports))
+            new = with_feedback(
+                new, [unpack_feedback(report) for (report,) in reports], lambda: self._spans(row)
+            )
         columns = metrics_columns(new, row.stored_at)
         if (old := row.metrics) and row.at is not None:
             self.rollups.count(row.at, old, -1)
@@ -204,6 +206,10 @@ class RunEditor:
         self._execute(
             f"UPDATE runs SET ({METRICS_COLUMNS}) = ({_METRICS_MARKS}) WHERE seq = ?", (*columns, row.seq)
         )
+
+    def _spans(self, row: _Row) -> list[Span]:
+        chunks = self._execute("SELECT spans FROM chunks WHERE run = ? ORDER BY rowid", (row.seq,))
+        return unpack_spans(chunk for (chunk,) in chunks)
 
     def _row(self, run: str) -> _Row | None:
         found: Rows = self._execute(_FIND, (run,)).fetchall()

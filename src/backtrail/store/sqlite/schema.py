@@ -74,6 +74,31 @@ MIGRATIONS = (
     CREATE TRIGGER segment_deleted AFTER DELETE ON segments
     BEGIN DELETE FROM segment_columns WHERE segment = old.number; END;
 
+    -- A row for each problem of each run. `problems` is a JSON array of ids, and `affected` the run's user.
+    ALTER TABLE runs ADD COLUMN problems TEXT;
+    ALTER TABLE runs ADD COLUMN affected TEXT;
+    CREATE TABLE problem_runs (
+        problem TEXT, at INTEGER, run TEXT, affected TEXT, agent TEXT, env TEXT, version TEXT,
+        PRIMARY KEY (problem, at, run)
+    ) WITHOUT ROWID;
+    CREATE INDEX problems_by_user ON problem_runs (problem, affected, agent, env, version);
+    CREATE TRIGGER problems_added AFTER INSERT ON runs WHEN new.problems IS NOT NULL BEGIN
+        INSERT INTO problem_runs SELECT value, new.at, new.id, new.affected, new.agent, new.env, new.version
+        FROM json_each(new.problems);
+    END;
+    CREATE TRIGGER problems_changed AFTER UPDATE OF problems, affected ON runs
+    WHEN coalesce(old.problems, new.problems) IS NOT NULL BEGIN
+        DELETE FROM problem_runs
+        WHERE problem IN (SELECT value FROM json_each(old.problems)) AND at = old.at AND run = old.id;
+        INSERT INTO problem_runs SELECT value, new.at, new.id, new.affected, new.agent, new.env, new.version
+        FROM json_each(new.problems);
+    END;
+    CREATE TRIGGER problems_deleted AFTER DELETE ON runs WHEN old.problems IS NOT NULL BEGIN
+        DELETE FROM problem_runs
+        WHERE problem IN (SELECT value FROM json_each(old.problems)) AND at = old.at AND run = old.id;
+    END;
+    CREATE INDEX runs_by_arrival ON runs (seen_at) WHERE detail = 'kept';
+
     -- Runs whose summaries lack what this format adds.
     CREATE TABLE outdated (run INTEGER PRIMARY KEY);
     INSERT INTO outdated SELECT seq FROM runs WHERE detail = 'kept' AND at IS NOT NULL;

@@ -29,11 +29,12 @@ from backtrail.store.sqlite.database import Connection, SQLiteDatabase
 from backtrail.store.sqlite.field_index import index_segments
 from backtrail.store.sqlite.known import SQLiteKnown, add_records
 from backtrail.store.sqlite.listing import find_run, group_runs, list_runs, needs_scan
+from backtrail.store.sqlite.problems import SQLiteProblems
 from backtrail.store.sqlite.rollups import read_rollups
 from backtrail.store.sqlite.runs import Arrival, editing_runs
 from backtrail.store.sqlite.schema import MIGRATIONS
 from backtrail.store.sqlite.search import index_slice
-from backtrail.trace.records import Feedback, Span
+from backtrail.trace.records import ASSESSMENT_ID, Feedback, Span
 from backtrail.trace.times import now, to_us
 
 if TYPE_CHECKING:
@@ -50,6 +51,7 @@ class SQLiteStore:
         self._silence = timedelta(minutes=retention.silence_minutes)
         self.clock = StoreClock(self)
         self.known = SQLiteKnown(self.database)
+        self.problems = SQLiteProblems(self.database, self._refresh_summaries)
 
     @cached_property
     def audit(self) -> "SQLiteAudit":
@@ -131,11 +133,20 @@ class SQLiteStore:
         with self.database.read() as connection:
             return read_rollups(connection, scope, grain)
 
-    def feedback(self, run: str | None = None) -> list[Feedback]:
-        where, values = ("", ()) if run is None else ("WHERE run = ?", (run,))
+    def feedback(self, run: str | None = None, *, assessments: bool = False) -> list[Feedback]:
+        where = f"{'1' if run is None else 'run = :run'} AND {'1' if assessments else 'id < :reports_end'}"
+        sql = f"SELECT record FROM feedback WHERE {where} ORDER BY at, id"
         with self.database.read() as connection:
-            rows = connection.execute(f"SELECT record FROM feedback {where} ORDER BY at, id", values)
+            rows = connection.execute(sql, {"run": run, "reports_end": ASSESSMENT_ID})
             return [unpack_feedback(record) for (record,) in rows]
+
+    def arrivals(self, after: tuple[int, str], limit: int) -> list[tuple[int, str]]:
+        sql = (
+            "SELECT seen_at, id FROM runs INDEXED BY runs_by_arrival WHERE detail = 'kept' "
+            "AND at IS NOT NULL AND seen_at >= ?1 AND (seen_at, id) > (?1, ?2) ORDER BY seen_at, id LIMIT ?3"
+        )
+        with self.database.read() as connection:
+            return [(seen_at, run) for seen_at, run in connection.execute(sql, (*after, limit))]
 
     def pin(self, run: str, pinned: bool) -> None:
         with self.database.write() as connection:
