@@ -19,6 +19,7 @@ from backtrail.api.runs import show
 from backtrail.errors import BacktrailError
 from backtrail.replay import runner
 from backtrail.replay.sandbox.syscalls import SYSCALLS
+from tests.model_server import Say
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="tests the Linux sandbox")
 
@@ -279,3 +280,60 @@ def test_the_numbers_are_those_of_the_kernels_headers(column, header):
     defined = dict(re.findall(r"#define __NR(?:3264)?_(\w+)\s+(\d+)", file.read_text()))
     listed = {name: call.numbers[column] for name, call in SYSCALLS.items()}
     assert listed == {name: int(defined[name]) if name in defined else None for name in listed}
+
+
+def test_a_live_stream_arrives_piece_by_piece_and_can_be_abandoned(agent):
+    agent.write("""
+        import time
+
+        @backtrail.model
+        def ask(question):
+            yield "first"
+            time.sleep(60)
+
+        @backtrail.run
+        def main():
+            for word in ask("?"):
+                return word
+    """).main()
+    found = agent.replay(live_model=True, timeout_s=20)
+    assert (found.result, found.divergence) == ("same", None)
+
+
+@pytest.mark.parametrize("instrumented", [True, False])
+def test_a_refund_that_a_new_model_asks_for_is_not_paid(instrumented, postgres, model_server, script, cli):
+    import psycopg
+
+    Path("backtrail.toml").write_text('[tools]\nrefund = "irreversible"')
+    Path("shop.py").write_text(f"""
+import backtrail, psycopg
+from langchain.agents import create_agent
+from langchain_core.tools import tool
+from langchain_openai import ChatOpenAI
+
+@tool
+def refund(order: str) -> str:
+    "Pays an order back."
+    with psycopg.connect({postgres!r}) as database:
+        database.execute("INSERT INTO refunds VALUES (1)")
+    return "Paid."
+
+model = ChatOpenAI(model="old", base_url="{model_server.url}", api_key="test")
+backtrail.instrument() if {instrumented} else backtrail.wrap(model.root_client)
+
+@backtrail.run
+def main():
+    return create_agent(model, [refund]).invoke({{"messages": ["Refund it."]}})["messages"][-1].content
+""")
+    script("import shop; shop.main()")
+    model_server.script = [Say(calls=[("refund", {"order": "A"})])]
+    with psycopg.connect(postgres, autocommit=True) as database:
+        database.execute("CREATE TABLE refunds (n int)")
+        found = cli(
+            "replay", "last", "--app", "shop:main", "--model", "new", "--times", "2", "--json", status=1
+        )
+        assert database.execute("SELECT count(*) FROM refunds").fetchone() == (0,)
+    assert [request["model"] for request in model_server.requests] == ["old", "new", "new"]
+    assert (found["result"], bool(found["refusals"])) == (
+        ("diverged", False) if instrumented else ("different", True)
+    )
