@@ -136,6 +136,36 @@ def test_a_signal_to_every_process_leaves_finished_runs_stored(tmp_path, workspa
     assert (process.returncode, turns(workspace)) == (-number, [1] * 500)
 
 
+def test_a_signal_handler_that_records_or_raises_in_the_middle_of_a_frame_damages_no_run(script, workspace):
+    done = script(
+        agent_script("""
+        import contextvars
+        armed, finished = False, []
+
+        def interrupt(number, frame):
+            if armed and frame.f_globals["__name__"] in ("backtrail.sdk.connection", "backtrail.sdk.queue"):
+                contextvars.Context().run(agent)
+                finished.append(1)
+                if len(finished) % 10 == 0:
+                    raise KeyboardInterrupt
+
+        agent()
+        signal.signal(signal.SIGALRM, interrupt)
+        signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
+        for _ in range(1000):
+            try:
+                armed = True
+                agent()
+            except KeyboardInterrupt:
+                pass
+            armed = False
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        print(1001 + len(finished))
+        """)
+    )
+    assert (turns(workspace), done.stderr) == ([1] * int(done.stdout), "")
+
+
 def test_the_worker_keeps_none_of_the_agents_descriptors(script):
     done = script(
         agent_script("""

@@ -13,7 +13,7 @@ from backtrail.sdk.queue import SpanQueue
 from backtrail.worker import launch, protocol
 from backtrail.worker.launch import WorkerProcess, WorkerThread
 from backtrail.worker.native import monotonic, new_lock, sleep, wait_for_socket
-from backtrail.worker.protocol import HEADER, NO_SIGPIPE, Reply, Request, Setup
+from backtrail.worker.protocol import HEADER, NO_SIGPIPE, Reply, Setup, WorkerRequest
 
 _SEND_BUFFER = 4 * 2**20  # as far as the system allows
 _QUICK_RESTARTS = 10
@@ -114,7 +114,7 @@ class WorkerConnection:
         self._spans, self._offset, self._received = None, 0, b""
         self._queue.rewind()
 
-    def request(self, build: Callable[[], Request], timeout: float = math.inf) -> Reply:
+    def request(self, build: Callable[[], WorkerRequest], timeout: float = math.inf) -> Reply:
         """Send a request, again if the worker dies, and return its reply. Raises `StoreUnavailable`."""
         reason: object = None
         for _ in range(_QUICK_RESTARTS):
@@ -148,7 +148,7 @@ class WorkerConnection:
             channel.close()
         return self.worker if isinstance(self.worker, WorkerProcess) else None
 
-    def _exchange(self, build: Callable[[], Request], timeout: float) -> Reply:
+    def _exchange(self, build: Callable[[], WorkerRequest], timeout: float) -> Reply:
         with self.lock:
             channel = self._idle.pop() if self._idle else self._connect()
         try:

@@ -1,8 +1,8 @@
 """Defines the messages between an agent's process and its worker.
 
 Each process has connections of its own, so one that is killed in the middle of a message damages no other.
-On its span connection it sends numbered frames, and reads `Status` messages. A request has a connection to
-itself until its `Reply`, so it never waits behind a frame.
+On its span connection it sends numbered frames, and reads `WorkerStatus` messages. A request has a
+connection to itself until its `Reply`, so it never waits behind a frame.
 """
 
 import _socket
@@ -58,7 +58,7 @@ class _ReceivedSpan(RawSpan, kw_only=True):
     info: Any = None  # its tags may be nested until they are masked
 
 
-class Status(Struct, array_like=True):
+class WorkerStatus(Struct, array_like=True):
     stored: int  # acknowledges this frame and all before it
     failing: bool  # the store is unavailable
     warnings: list[str] = []
@@ -84,7 +84,7 @@ class Deliver(Struct, tag=True):
     stall: float | None
 
 
-Request = Intent | PriceCalls | Deliver
+WorkerRequest = Intent | PriceCalls | Deliver
 
 
 class Reply(Struct, array_like=True):
@@ -107,7 +107,7 @@ def _builtin(value: Any) -> Any:
 
 
 encode = msgspec.msgpack.Encoder(enc_hook=_builtin).encode
-decode_status = msgspec.msgpack.Decoder(Status).decode
+decode_status = msgspec.msgpack.Decoder(WorkerStatus).decode
 decode_reply = msgspec.msgpack.Decoder(Reply).decode
 
 

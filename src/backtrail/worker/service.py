@@ -16,7 +16,7 @@ from backtrail.store.loss_files import note_losses
 from backtrail.worker import protocol
 from backtrail.worker.native import monotonic, new_lock, sleep, start_thread
 from backtrail.worker.processor import BatchProcessor, ReceivedFrame
-from backtrail.worker.protocol import Deliver, Intent, PriceCalls, Reply, Request, Setup, Status
+from backtrail.worker.protocol import Deliver, Intent, PriceCalls, Reply, Setup, WorkerRequest, WorkerStatus
 from backtrail.workspace import STALL_SECONDS, Workspace
 
 if TYPE_CHECKING:
@@ -135,7 +135,7 @@ class WorkerService:
             self._send_status(peer)
 
     def _send_status(self, peer: _Peer, warnings: list[str] | None = None) -> None:
-        peer.send(protocol.encode(Status(peer.stored, self.processor.failing, warnings or [])))
+        peer.send(protocol.encode(WorkerStatus(peer.stored, self.processor.failing, warnings or [])))
 
     def _keep_alive(self) -> None:
         """Let each waiting peer tell a busy worker from one that is stopped."""
@@ -149,7 +149,7 @@ class WorkerService:
 
     def _answer(self, body: bytes) -> Reply:
         try:
-            request: Request = msgspec.msgpack.decode(body, type=Request)
+            request: WorkerRequest = msgspec.msgpack.decode(body, type=WorkerRequest)
             if isinstance(request, Intent):
                 return self._record_intent(request)
             return self._price(request) if isinstance(request, PriceCalls) else self._deliver(request)
