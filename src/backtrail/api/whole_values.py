@@ -23,7 +23,7 @@ from backtrail.workspace import Workspace
 PARTS = "input, output, request, text (a model's words), system (its prompt), message.N or document.N"
 _PART = re.compile(r"(input|output|request|text|system)|(message|document)\.([0-9]{1,9})")
 _FIELDS = {"text": "output", "document": "output", "system": "input", "message": "input"}
-_SPANS_LEARNT_FROM = 1000
+_SPANS_LEARNT_FROM = 500
 
 
 class WholeValue(Struct):
@@ -58,14 +58,20 @@ def _open(workspace: Workspace, run: str, span_name: str, part: str, raw: bool) 
     value: Value | None = getattr(span, _FIELDS.get(kind, kind))
     if value is None:
         raise NotFound(f"This span has no {_FIELDS.get(kind, kind)}.")
-    if (snapshot := _snapshot(value, values)) is None:
+    if not (value.hash and value.hash in values):
         raise NotFound(f"The whole value is not in the vault: {NOT_KEPT[value.not_kept or 'source']}.")
-    snapshots = [snapshot, _snapshot(span.request if kind == "system" else None, values) or b"null"]
-    whole, request = map(decode, snapshots if raw else _masked(workspace, span, snapshots, values))
     try:
+        if kind == "message" and (messages := values.messages(value.hash)):  # spares masking the others
+            snapshots, number = [b"[%b]" % messages[number], b"null"], 0
+        else:
+            snapshots = [
+                values[value.hash],
+                _snapshot(span.request if kind == "system" else None, values) or b"null",
+            ]
+        whole, request = map(decode, snapshots if raw else _masked(workspace, span, snapshots, values))
         return WholeValue(sealed.run, span.id, part, raw, _extract(kind, number, whole, request))
     except IndexError:
-        raise NotFound(f"This span has no {kind} {number}.") from None
+        raise NotFound(f"This span has no {part}.") from None
 
 
 def _snapshot(value: Value | None, values: VaultValues) -> bytes | None:
@@ -99,7 +105,9 @@ def _masked(workspace: Workspace, span: Span, snapshots: list[bytes], values: Va
     state.known.add_sensitive([text for entry in private for text in entry["values"]])
     nearest = sorted(stored_run(workspace, span.run).spans, key=lambda other: abs(other.order - span.order))
     for other in nearest[:_SPANS_LEARNT_FROM]:
-        given, made = _snapshot(other.input, values), _snapshot(other.output, values)
+        handle = other.input.hash if other.input and other.kind == "model" else None
+        history = values.messages(handle) if handle and handle in values else None
+        given, made = history or _snapshot(other.input, values), _snapshot(other.output, values)
         raw = RawSpan(
             run=other.run, id=other.id, kind=other.kind, name=other.name, input=given, output=made, mask=keys
         )

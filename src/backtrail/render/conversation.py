@@ -26,7 +26,7 @@ class ConversationLine(Struct):
 
 
 def conversation_of(
-    tree: Sequence[Span], earlier: Collection[str] = (), *, is_inner: bool = False
+    tree: Sequence[Span], earlier: Collection[str] = (), *, is_inner: bool = False, tools: bool = True
 ) -> list[ConversationLine]:
     """Return a run's lines. `earlier` is what the user said in the session's earlier runs.
 
@@ -35,7 +35,7 @@ def conversation_of(
     if not tree:
         return []
     root = tree[0]
-    lines = list(_spoken(tree, earlier))
+    lines = list(_spoken(tree, earlier, tools))
     if is_inner:
         return [line for line in lines if line.role == "tool"]
     # A transcript's root only repeats its first and last messages.
@@ -46,18 +46,18 @@ def conversation_of(
 
 def last_said(tree: Sequence[Span]) -> ConversationLine | None:
     """Return the run's last message, unless it is the one that started the run."""
-    spoken = [line for line in conversation_of(tree) if line.role != "tool"]
+    spoken = [line for line in conversation_of(tree, tools=False) if line.role != "tool"]
     return spoken[-1] if spoken and (len(spoken) > 1 or spoken[0].role == "agent") else None
 
 
-def _spoken(tree: Sequence[Span], earlier: Collection[str]) -> Iterator[ConversationLine]:
+def _spoken(tree: Sequence[Span], earlier: Collection[str], tools: bool) -> Iterator[ConversationLine]:
     within_tools: set[str | None] = set()  # there, a model talks to the agent's code and not to the user
     shown: set[str] = set()  # the ids of messages, and the agent's words
     for span in tree:
         is_call = span.kind == "tool" or span.purpose is not None
         if is_call or span.parent in within_tools:
             within_tools.add(span.id)
-        if is_call:
+        if is_call and tools:
             yield _tool_line(span)
         elif span.is_message and span.input and span.name != "system":
             yield _words(span, "user" if span.name == "user" else "tool", span.input, "input", None)
