@@ -7,10 +7,16 @@ import httpx
 import psycopg
 import pytest
 
+import backtrail
 from tests.integrations.conftest import serving
 from tests.model_server import Say
 
 EMAIL = "jan.kowalski@example.com"
+
+
+def said(run):
+    with backtrail.connect() as traces:
+        return [line.text for line in traces.conversation(run.id) if line.role != "tool"]
 
 
 def test_langgraph_under_fastapi_with_postgres(project, postgres, monkeypatch, stored_bytes, request):
@@ -54,6 +60,15 @@ def test_langgraph_under_fastapi_with_postgres(project, postgres, monkeypatch, s
     assert project.calls(paused) == [("PolicySearch", "ok"), ("refund_order", "paused")]
     assert project.audit() == [("refund_order", "paused"), ("refund_order", "ok")]
     search = project.spans(first, "tool")[0]
+    assert "policies/refunds.md" in first.documents and search.output.documents[0].id == "refunds"
+    assert said(first)[1:] == [
+        "It was delivered on Monday.",
+        "Please refund it.",
+        "Refund order 7?",
+        "Your refund is on its way.",
+        "How will I know?",
+        f"We will write to {said(first)[0].split()[3].rstrip('.')}.",
+    ]
     whole = project.whole(first, search)
     assert (search.effect, whole.input) == ("read", {"query": messages[0]["text"]})
     best = whole.output[0]
@@ -88,6 +103,7 @@ def test_pydantic_ai_with_a_message_history(project):
     assert sorted(project.calls(first)) == [("count_copies", "error"), ("count_copies", "rejected")]
     assert (project.answer(third), third.turns, third.writes) == ("It is reserved.", 2, 1)
     assert project.audit() == [("reserve_book", "ok")]
+    assert said(third)[-2:] == ["Reserve it.", "It is reserved."] and "Yes." not in said(third)[3:]
     project.assert_replays(third)
     Path("history.json").unlink()
     project.assert_cases_pass(recorded)
@@ -123,6 +139,13 @@ def test_openai_agents_with_handoffs_streams_and_a_session(project, monkeypatch,
         4,
     )
     assert sorted(outcome for _, outcome in project.audit()) == ["error", "ok", "rejected"]
+    assert said(second)[1:] == [
+        "Hello, how can I help?",
+        questions[1],
+        "You owe 169.90.",
+        questions[2],
+        "It is cancelled.",
+    ]
     stored = Path("sessions.db").read_bytes()
     project.assert_replays(third)
     project.assert_cases_pass(recorded)

@@ -6,6 +6,7 @@ import pytest
 
 import backtrail
 from backtrail.api.analysis import compare
+from backtrail.api.retention import forget
 from backtrail.api.runs import runs
 from backtrail.api.vault import reveal
 from backtrail.api.whole_values import whole_value
@@ -130,6 +131,14 @@ def test_a_name_that_is_learnt_late_leaves_the_documents_and_messages(workspace,
         assert backtrail.flush(30) and b"zorblatt" in stored_bytes()
         backtrail.sensitive("zorblatt")
     assert backtrail.flush(30) and b"zorblatt" not in stored_bytes()
+
+
+def test_forget_takes_a_document_out_of_a_summary_that_outlived_its_detail(workspace, prune):
+    run = answered_from([FEES | {"id": "KL-0012"}, PETS])
+    prune(days=15)
+    forget(workspace, "KL-0012", erase=True)
+    assert workspace.store.run(run).summary.documents == ["fees.md", "kb-2", "pets.md"]
+    assert runs(workspace, where="document:KL-0012") == []
 
 
 @pytest.mark.parametrize(

@@ -117,7 +117,8 @@ class Tools:
         lines = conversations.conversation(self._workspace, run)
         shown = list(page(lines[offset : offset + _MOST_ON_A_PAGE], MAX_BYTES - _ENVELOPE_BYTES))
         for line, fitting in zip(lines[offset:], shown, strict=False):
-            fitting["cut"] = line.cut or fitting["text"] != line.text
+            if isinstance(fitting, dict):
+                fitting["cut"] = line.cut or fitting["text"] != line.text
         end = offset + len(shown)
         return {"lines": shown, "next_offset": end if end < len(lines) else None}
 

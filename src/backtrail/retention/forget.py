@@ -147,13 +147,14 @@ def _without(summary: Summary, person: Person, is_erased: bool) -> Summary:
     quoted = [(each.name, each.place) for each in summary.symptoms]
     if quoted and (is_erased or person.is_in(quoted)):
         summary = structs.replace(summary, symptoms=without_text(summary.symptoms))
-    if not person.is_in((summary.user, summary.session, summary.tags)):
+    if not person.is_in((summary.user, summary.session, summary.tags, summary.documents)):
         return summary
     return structs.replace(
         summary,
         user=None if person.is_in(summary.user) else summary.user,
         session=None if person.is_in(summary.session) else summary.session,
         tags={name: tag for name, tag in summary.tags.items() if not person.is_in((name, tag))},
+        documents=[name for name in summary.documents if not person.is_in(name)],
     )
 
 

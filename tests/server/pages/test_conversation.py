@@ -14,6 +14,7 @@ from backtrail.server.pages import markup
 from backtrail.trace.times import now
 from tests.render.test_conversation import EMAIL, agent, long_run, user
 from tests.render.test_documents import FEES, PETS
+from tests.store.samples import batch_of, run_id, run_spans, span
 
 expect.set_options(timeout=20_000)
 
@@ -167,3 +168,10 @@ def test_the_evals_page_warns_of_stale_replies_and_follows_a_case_with_a_name(se
     named, other = re.findall(r'<th scope="row">.*?</tr>', page, re.DOTALL)
     assert ">broke<" in named and ">pass<" in named and EMAIL not in page
     assert stale in other and ">pass<" not in other
+
+
+def test_a_replays_page_says_that_nothing_was_sent(server, workspace):
+    mail = span(2, 3, "tool", "send_mail", effect="irreversible")
+    workspace.store.write(batch_of(run_spans(1), [*run_spans(2, replay_of=run_id(1)), mail]))
+    page = server.client("reader").get(f"/runs/{run_id(2)}").text
+    assert "nothing was sent" in page and "Irreversible, not sent" in page

@@ -23,6 +23,7 @@ _OTHER_ITEMS = {
     *("compaction", "compaction_trigger", "item_reference"),
 }
 _BODIES = {"content", "parts", "tool_calls", "function_call", "value", "text"}
+_PROMPT_KEYS = ("question", "message", "prompt", "query", "input", "contents", "text")
 _SYSTEM_KEYS = ("system", "instructions", "system_instruction", "systemInstruction", "system_prompt")
 
 
@@ -45,9 +46,11 @@ def system_prompt_in(messages: Iterable[Message], requests: Iterable[Any]) -> st
 
 
 def prompt_in(value: Any) -> str:
-    """Return the user's words in a model's input that is not a history: its longest text."""
+    """Return the user's words in a model's input that is not a history: its prompt, or its longest text."""
     if is_message(value):
         return read_message(value).text
+    if type(named := first_of(as_dict(value), _PROMPT_KEYS)) is str:
+        return named
     parts = (
         [part for key, part in value.items() if key not in _SYSTEM_KEYS] if type(value) is dict else [value]
     )
