@@ -65,6 +65,7 @@ def test_langgraph_under_fastapi_with_postgres(project, postgres, monkeypatch, s
         "It was delivered on Monday.",
         "Please refund it.",
         "Refund order 7?",
+        project.spans(resumed, "run")[0].input.preview,  # the approval, which has no words
         "Your refund is on its way.",
         "How will I know?",
         f"We will write to {said(first)[0].split()[3].rstrip('.')}.",

@@ -91,7 +91,8 @@ class SQLiteEraser:
                 for new in some:
                     if stored := connection.execute("SELECT summary FROM runs WHERE id = ?", (new.id,)).get:
                         changes = {
-                            name: getattr(new, name) for name in ("user", "session", "tags", "symptoms")
+                            name: getattr(new, name)
+                            for name in ("user", "session", "tags", "symptoms", "documents")
                         }
                         connection.execute(
                             "UPDATE runs SET summary = ?, session = ?, "
