@@ -11,7 +11,7 @@ MASKED = [{"surname": "<name>", "t": "<name>"}, "qzxv <email>", "broken <email>"
 
 @pytest.mark.parametrize(
     ("name", "data"),
-    [("a.jsonl", LINES.encode("utf-8-sig")), ("a.jsonl.gz", gzip.compress(LINES.encode("utf-16")))],
+    [("a.jsonl", LINES.encode("utf-8-sig")), ("a.jsonl.gz", gzip.compress(LINES.encode("utf-16"), mtime=0))],
 )
 def test_each_record_is_masked_on_its_own(cli, tmp_path, name, data):
     (tmp_path / name).write_bytes(data)

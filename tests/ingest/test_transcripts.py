@@ -70,7 +70,7 @@ def test_a_runs_id_confirms_nothing_without_the_key(workspace, tmp_path):
         json.dumps(RECORDS, indent=2, sort_keys=True).encode(),
         json.dumps({"count": 3, "data": RECORDS}).encode(),
         "".join(json.dumps(record, indent=4) for record in RECORDS).encode(),
-        gzip.compress(LINES.encode()),
+        gzip.compress(LINES.encode(), mtime=0),
         ("\n\n" + LINES.replace("\n", "\r\n\r\n")).encode("utf-8-sig"),
         LINES.encode("utf-16"),
     ],

@@ -231,7 +231,7 @@ def test_a_malformed_body_is_a_400_that_says_why(shared_server):
     for body, encoding in (
         (b"\xff\xff\xff", ""),
         (b"plain", "gzip"),
-        (gzip.compress(b"x" * 99)[:-9], "gzip"),
+        (gzip.compress(b"x" * 99, mtime=0)[:-9], "gzip"),
         (zlib.compress(b"")[:-2], "deflate"),
     ):
         reply = post(shared_server, body, PROTOBUF | {"Content-Encoding": encoding})
