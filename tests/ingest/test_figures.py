@@ -198,3 +198,58 @@ def test_a_crews_question_is_its_inputs_or_its_first_task(workspace, inputs, que
     turn = chat(3) | {"parentSpanId": f"{2:016x}"}
     run = receive(workspace, otlp_span(1, crew, name="Crew_1f-2e.kickoff"), otlp_span(2, task), turn)
     assert (run.agent, run.question, tree(workspace)[0].output.preview) == ("Planner", question, "Go north.")
+
+
+OPENAI_USAGE = {
+    "prompt_tokens": 1000,
+    "completion_tokens": 50,
+    "prompt_tokens_details": {"cached_tokens": 600},
+}
+CACHED = {"input_cached_tokens": 600, "output": 50}
+
+
+@pytest.mark.parametrize(
+    ("model", "usage", "expected"),
+    [
+        ("gpt-5", OPENAI_USAGE, (1000, 600, 50, 0.001075)),
+        ("gpt-5", CACHED | {"input": 400, "output": 30, "output_reasoning": 20}, (1000, 600, 50, 0.001075)),
+        ("gpt-5", CACHED | {"input": None}, (None, None, 50, None)),
+        ("gpt-5", CACHED | {"input": float("nan"), "input_audio": 0}, (None, None, 50, None)),
+        ("gpt-5", CACHED, (None, None, 50, None)),
+        ("gpt-5", {"input": 400, "output": None, "output_reasoning": 20}, (400, None, None, None)),
+        (
+            "gpt-5",
+            {"input": 1000, "input_priority": 400, "input_priority_cache_read": 600, "output": 50},
+            (1000, 600, 50, 0.00215),
+        ),
+        (
+            "gpt-5",
+            {"input": 0, "input_flex": 400, "input_flex_cache_read": 600, "output": 0, "output_flex": 50},
+            (1000, 600, 50, 0.0005375),
+        ),
+        (
+            SONNET,
+            {"input": 10, "input_cache_creation_1h": 100_000, "output": 20},
+            (100_010, None, 20, 0.60033),
+        ),
+        (
+            SONNET,
+            {"input": 10, "input_ephemeral_1h_input_tokens": 100_000, "output": 20},
+            (100_010, None, 20, 0.60033),
+        ),
+        (SONNET, CACHING | {"output_tokens": 60}, (100_100, 50_000, 60, 0.2037)),
+    ],
+)
+def test_langfuses_usage_is_read_whole_or_not_at_all(workspace, model, usage, expected):
+    stated = {"type": "generation", "model.name": model, "usage_details": json.dumps(usage)}
+    attributes = {f"langfuse.observation.{name}": value for name, value in stated.items()}
+    # The prices of tiers start on a date.
+    times = dict.fromkeys(("startTimeUnixNano", "endTimeUnixNano"), 1_795_000_000 * 10**9)
+    run = receive(workspace, otlp_span(1, attributes, **times))
+    assert (run.tokens_in, run.tokens_cached, run.tokens_out, run.cost) == pytest.approx(expected)
+
+
+def test_a_conversation_that_ends_without_text_has_no_answer(workspace):
+    final = json.dumps({"messages": [{"role": "assistant", "content": ""}]})
+    receive(workspace, otlp_span(1, {"openinference.span.kind": "AGENT", "output.value": final}))
+    assert tree(workspace)[0].output is None

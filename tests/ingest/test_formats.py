@@ -306,17 +306,78 @@ def test_a_gemini_cli_session(workspace, as_lines):
 
     tokens = {"input": 100, "output": 6, "thoughts": 4, "cached": 0, "tool": 0, "total": 110}
     messages = [
+        message("0", "user", [{"text": "<session_context>Today is Monday.</session_context>"}]),
         message("1", "user", "Is A1 in stock?"),
         message("2", "gemini", "", tokens=tokens, toolCalls=[GEMINI_CALL | {"result": [GEMINI_RESULT]}]),
         message("3", "info", "Switched models."),
         message("4", "gemini", "4 left.", tokens=tokens),
     ]
     session = {"sessionId": "s", "projectHash": "p"}
-    lines = [session, messages[0], message("2", "gemini", ""), {"$set": {"summary": "x"}}, *messages[1:]]
+    lines = [session, *messages[:2], message("2", "gemini", ""), {"$set": {"summary": "x"}}, *messages[2:]]
     run = only_run(
         workspace, import_lines(workspace, lines if as_lines else [session | {"messages": messages}])
     )
     assert (figures(run), results(workspace, run)) == (ONE_CALL, [("stock", '{"left":4}')])
+    assert run.question == "Is A1 in stock?"
+
+
+def test_gemini_clis_stream_of_events(workspace):
+    stats = {
+        "total_tokens": 220,
+        "input_tokens": 200,
+        "output_tokens": 12,
+        "models": {"gemini-2.5-flash": {}},
+    }
+    events = [
+        {"type": "init", "session_id": "s", "model": "auto"},
+        {"type": "message", "role": "user", "content": "Is A1 in stock?"},
+        {"type": "tool_use", "tool_name": "stock", "tool_id": "c", "parameters": {"sku": "A1"}},
+        {"type": "tool_result", "tool_id": "c", "status": "error", "error": {"message": "no such item"}},
+        {"type": "message", "role": "assistant", "content": "It is un", "delta": True},
+        {"type": "message", "role": "assistant", "content": "known.", "delta": True},
+        {"type": "result", "status": "success", "stats": stats},
+    ]
+    lines = [event | {"timestamp": "2026-03-04T09:30:00Z"} for event in events]
+    run = only_run(workspace, import_lines(workspace, lines))
+    assert (figures(run), run.rejections, run.cost) == (ONE_CALL, 1, pytest.approx(0.00011))
+    assert tree(workspace, run.id)[0].output.preview == "It is unknown."
+
+
+BEDROCK_STREAM = [
+    {"type": "message_start", "message": {"role": "assistant", "model": "claude-sonnet-4-5", "usage": USAGE}},
+    {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": "Here."}},
+    {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": {"output_tokens": 10}},
+]
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        {
+            "outputBodyJson": {
+                "role": "assistant",
+                "content": "Here.",
+                "model": "claude-sonnet-4-5",
+                "usage": USAGE,
+            }
+        },
+        {"outputBodyJson": BEDROCK_STREAM},
+        {"outputBodyS3Path": "s3://logs/1.json.gz", "outputTokenCount": 10},
+    ],
+    ids=["whole", "streamed", "logged elsewhere"],
+)
+def test_a_bedrock_request_with_history_has_its_own_tokens_at_bedrocks_price(workspace, output):
+    model = "us.anthropic.claude-sonnet-4-5-20250929-v1:0"
+    history = [{"role": role, "content": "Hi"} for role in ("user", "assistant", "user")]
+    record = {
+        "schemaType": "ModelInvocationLog",
+        "modelId": f"arn:aws:bedrock:us-east-1:111111111111:inference-profile/{model}",
+        "input": {"inputBodyJson": {"messages": history}, "inputTokenCount": 100},
+        "output": output,
+    }
+    run = only_run(workspace, import_json(workspace, {"events": [{"message": json.dumps(record)}]}))
+    assert (run.tokens_in, run.tokens_out, run.models) == (100, 10, [model])
+    assert run.cost == pytest.approx(0.000495)
 
 
 def test_tau2s_simulations_without_its_tasks_or_its_users_calls(workspace):

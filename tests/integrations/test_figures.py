@@ -6,7 +6,7 @@ from mcp.types import CallToolResult, TextContent
 
 import backtrail
 from backtrail.api.runs import runs, show
-from backtrail.render.outline import answer
+from backtrail.render.conversation import last_said
 from tests.model_server import ModelServer, Say
 
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -33,6 +33,16 @@ def test_a_model_function_that_returns_the_response_needs_no_call_to_usage(recor
     shown = recorded()
     [turn] = [span for span in shown.spans if span.kind == "model"]
     assert (shown.run.cost, turn.output.preview, turn.finish_reason) == (0.0075, "Hi there.", "length")
+
+
+def test_a_tier_without_a_price_counts_towards_a_limit_at_the_standard_price(recorded):
+    with ModelServer(Say("Hi.", tokens_in=1000, tokens_out=500)) as server:
+        client = backtrail.wrap(openai.OpenAI(base_url=server.url, api_key="test"))
+        with pytest.raises(backtrail.Braked), backtrail.run("chat", limits=backtrail.Limits(cost=0.01)):
+            for _ in range(5):
+                client.chat.completions.create(model="gpt-4o", messages=HELLO, service_tier="scale")
+    run = recorded().run
+    assert (run.turns, run.cost) == (2, None)
 
 
 def test_a_reply_cut_by_length_is_shown_counted_and_suspected(recorded, cli):
@@ -131,7 +141,7 @@ def test_a_streamed_agents_sdk_run_with_a_handoff(script, workspace, api):
         script(source, server.url, api)
     shown = show(workspace, "last")
     assert (shown.run.turns, shown.run.tool_calls, shown.suspects) == (3, 2, [])
-    assert answer(shown.spans).preview == "It is 1250.40."
+    assert last_said(shown.spans).text == "It is 1250.40."
 
 
 def test_a_write_that_the_provider_ran_is_counted_masked_and_audited(recorded, cli, stored_bytes, tmp_path):

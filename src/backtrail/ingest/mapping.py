@@ -101,6 +101,8 @@ def _add_model_facts(raw: RawSpan, facts: SpanAttributes) -> None:
         set_usage(raw, {name: facts[fact] for fact, name in _COUNTS.items() if fact in facts}, asked)
         if raw.billing:
             raw.billing.usage = None  # the attributes are not in any provider's form
+    if raw.tokens_in is None and "usage" in facts:
+        set_usage(raw, facts["usage"], asked)
     if (cost := amount(facts.get("cost"))) is not None and raw.cost != 0:
         raw.cost = cost
     if (estimate := amount(facts.get("estimated_cost"))) is not None:

@@ -93,7 +93,7 @@ def add_values(raw: RawSpan, facts: SpanAttributes, *, whole: bool) -> None:
         raw.input = to_json(given)
     made = _decoded(facts.get("output", facts.get("reply")))
     if not whole and (history := _history_in(made) or _history_in([made])):
-        made = read_reply(history[-1]).text
+        made = read_reply(history[-1]).text or None
     if made is not None:
         raw.output = to_json(made)
 

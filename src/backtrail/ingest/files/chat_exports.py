@@ -1,5 +1,6 @@
 """Reads chats in the envelopes of tau2-bench's results, Inspect's logs and Bedrock's invocation logs."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -11,6 +12,7 @@ from backtrail.ingest.files.records import Record
 from backtrail.ingest.payloads import scalars
 from backtrail.ingest.span_data import Unreadable
 from backtrail.llm.messages import is_history, parse_embedded_json
+from backtrail.llm.providers import whole_response
 from backtrail.llm.usage import count, read_usage
 from backtrail.trace.records import Stop
 from backtrail.trace.values import as_dict, objects
@@ -22,6 +24,13 @@ _INSPECT_LIMITS: dict[str | None, Stop] = {
     **dict.fromkeys(("token", "cost", "context"), "budget"),
     **dict.fromkeys(("time", "working"), "timeout"),
     "operator": "cancelled",
+}
+_MODEL_ARN = re.compile(r"^arn:.*:(?:foundation-model|inference-profile)/")
+_BEDROCK_COUNTS = {
+    "inputTokens": "inputTokenCount",
+    "outputTokens": "outputTokenCount",
+    "cacheReadInputTokens": "cacheReadInputTokenCount",
+    "cacheWriteInputTokens": "cacheWriteInputTokenCount",
 }
 
 
@@ -95,16 +104,22 @@ def is_bedrock_log(record: dict[str, Any]) -> bool:
 
 
 def read_bedrock_log(record: dict[str, Any]) -> list[Conversation | Record]:
-    request = as_dict(parse_embedded_json(as_dict(record.get("input")).get("inputBodyJson")))
-    response = parse_embedded_json(as_dict(record.get("output")).get("outputBodyJson"))
+    """Read one request. The earlier turns in its history were billed with their own requests."""
+    sent, received = as_dict(record.get("input")), as_dict(record.get("output"))
+    request = as_dict(parse_embedded_json(sent.get("inputBodyJson")))
+    response = whole_response(parse_embedded_json(received.get("outputBodyJson")))
     if not is_history(request.get("messages")):
         raise Unreadable(_NO_MESSAGES)
     if type(response) is list:
-        raise Unreadable("its response is a list of streamed events. Log the Converse API instead")
-    logged = record | {
-        "input": request,
-        "output": None,
-        "response": response,
-        "error": record.get("errorCode"),
-    }
-    return chats.read_record(logged)
+        raise Unreadable(
+            "its response is a stream in a format that is not read. Use the Converse API instead"
+        )
+    logged = {"input": request, "output": None, "response": response, "error": record.get("errorCode")}
+    chat, *left_out = chats.read_record(record | logged)
+    assert isinstance(chat, Conversation)
+    # The price depends on Bedrock's own id, which the response does not repeat.
+    chat.model = _MODEL_ARN.sub("", chat.model or "") or None
+    counts = {name: (sent | received).get(logged_as) for name, logged_as in _BEDROCK_COUNTS.items()}
+    chat.usage = read_usage(response) or read_usage(counts)  # a large body is logged elsewhere
+    chat.entries[-1].fields |= chat.usage | present(model=chat.model)
+    return [chat, *left_out]

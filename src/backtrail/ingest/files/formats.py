@@ -5,11 +5,12 @@ from itertools import chain, groupby
 from typing import Any, NamedTuple
 
 from backtrail.ingest.files import (
+    adk,
     chat_exports,
     chats,
     claude_code,
     codex,
-    gemini,
+    gemini_cli,
     jaeger,
     langfuse,
     langsmith,
@@ -71,10 +72,13 @@ _PROGRAMS = (
     Format("Claude Code", _objects(claude_code.matches), claude_code.read, claude_code.continues),
     Format("Codex", _objects(codex.matches), codex.read, codex.continues),
     Format(
-        "Gemini CLI", _objects(gemini.is_cli_session), gemini.read_cli_sessions, gemini.continues_cli_session
+        "Gemini CLI", _objects(gemini_cli.is_session), gemini_cli.read_sessions, gemini_cli.continues_session
     ),
-    Format("ADK", _objects(gemini.is_adk_session), _each(gemini.read_adk_session)),
-    Format("ADK", _objects(gemini.is_adk_event), gemini.read_adk_events),
+    Format(
+        "Gemini CLI", _objects(gemini_cli.is_stream), gemini_cli.read_streams, gemini_cli.continues_stream
+    ),
+    Format("ADK", _objects(adk.is_session), _each(adk.read_session)),
+    Format("ADK", _objects(adk.is_event), adk.read_events),
     Format("tau2-bench", _objects(chat_exports.is_tau2), _each(chat_exports.read_tau2), parts="simulations"),
     Format("Inspect", _objects(chat_exports.is_inspect), _each(chat_exports.read_inspect), parts="samples"),
     Format("Bedrock logs", _objects(chat_exports.is_bedrock_log), _each(chat_exports.read_bedrock_log)),
