@@ -103,6 +103,7 @@ class JudgeSettings(Section, frozen=True):
 
     model: str | None = None
     base_url: str | None = None
+    daily_calls: Annotated[int, Meta(ge=0)] = 1000  # about stored runs, by all processes on one store
 
 
 class Settings(Section, frozen=True):
@@ -127,6 +128,7 @@ class Settings(Section, frozen=True):
     privacy: Privacy = Privacy()
     alerts: Alerts = Alerts()
     judge: JudgeSettings = JudgeSettings()
+    checks: tuple[dict[str, Any], ...] = ()  # `evals/stored_checks.py` reads them
     auth: Auth | None = None
 
     def effect_of(self, tool: str) -> Literal["read", "write", "irreversible"] | None:
@@ -135,7 +137,18 @@ class Settings(Section, frozen=True):
         return self.tools.get(tool) or next(fitting, None)
 
 
-_NO_VARIABLE = ("project", "tools", "agents", "prices", "retention", "privacy", "alerts", "judge", "auth")
+_NO_VARIABLE = (
+    "project",
+    "tools",
+    "agents",
+    "prices",
+    "retention",
+    "privacy",
+    "alerts",
+    "judge",
+    "checks",
+    "auth",
+)
 VARIABLES = {
     name: f"BACKTRAIL_{name.upper()}" for name in Settings.__struct_fields__ if name not in _NO_VARIABLE
 }

@@ -118,7 +118,7 @@ def test_a_finding_is_posted_once_even_across_restarts_and_again_after_a_failure
                 while not workspace.store.kv_items("alerts") and time.monotonic() < deadline:
                     time.sleep(0.05)
             post_new_findings(workspace)
-            posts = [json.loads(body) for _, _, body in hook.requests]
+            posts = [post for _, _, body in hook.requests if "finding" in (post := json.loads(body))]
             assert len({post["finding"]["key"] for post in posts}) == len(posts)
             assert "alert" in [post["finding"]["kind"] for post in posts]
             assert not any("<!channel>" in post["text"] for post in posts)

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
-from backtrail.api import analysis, audit, conversations, runs, vault, whole_values, why
+from backtrail.api import analysis, audit, conversations, problems, runs, vault, whole_values, why
+from backtrail.log import warn_once
 from backtrail.settings import load_settings
 from backtrail.store.interface import RunGroup
 from backtrail.trace.records import Summary
@@ -51,6 +52,12 @@ class Connection:
         if group_by:
             return runs.run_groups(self.workspace, group_by=group_by, **filters)
         return [run.summary for run in runs.runs(self.workspace, **filters)]
+
+    def problems(self, **filters: Any) -> list[problems.Problem]:
+        """List the problems. It takes the options of `backtrail problems`."""
+        if not problems.examine_new_runs(self.workspace):
+            warn_once(problems.NOT_ALL_EXAMINED)
+        return problems.problems(self.workspace, **filters)
 
     def close(self) -> None:
         self.workspace.close()

@@ -32,6 +32,7 @@ class RunView(Struct):
     feedback: list[Feedback]
     pinned: bool
     gone: str | None  # why the spans are missing
+    assessments: list[Feedback] = []  # results of checks, and scores that were given from outside the run
 
 
 class QueryField(Struct):
@@ -141,7 +142,10 @@ def show(workspace: Workspace, run: str) -> RunView:
     tree = build_tree(spans) if spans else []
     suspects = find_suspects(store, found, tree) if tree else []
     gone = None if tree else why_gone(found, workspace.settings.retention)
-    return RunView(found.summary, tree, suspects, store.feedback(found.summary.id), found.pinned, gone)
+    feedback = store.feedback(found.summary.id, assessments=True)
+    reports = [each for each in feedback if not each.assessment]
+    assessments = [each for each in feedback if each.verdict in ("score", "check")]
+    return RunView(found.summary, tree, suspects, reports, found.pinned, gone, assessments)
 
 
 def find_span(spans: list[Span], name: str) -> Span:

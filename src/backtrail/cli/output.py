@@ -75,6 +75,18 @@ def width() -> int:
     return shutil.get_terminal_size().columns
 
 
+def aligned(rows: list[list[tuple[str, str]]], left: int) -> list[list[tuple[str, str]]]:
+    """Pad the cells to columns. The first `left` columns are aligned left, and the others right."""
+    widths = [max(len(row[column][0]) for row in rows) for column in range(len(rows[0]))]
+    return [
+        [
+            ((text.ljust(room) if column < left else text.rjust(room)) + " ", style)
+            for column, ((text, style), room) in enumerate(zip(row, widths, strict=True))
+        ]
+        for row in rows
+    ]
+
+
 def print_rows(rows: Iterable[Sequence[tuple[str, str]]]) -> None:
     """Print lines of (text, style) that are already laid out. Piped output does not load rich."""
     if sys.stdout.isatty():

@@ -10,6 +10,7 @@ from backtrail.cli.output import (
     Limit,
     RunName,
     Sort,
+    aligned,
     any_given,
     filter_options,
     print_json,
@@ -115,7 +116,7 @@ def _run_table(found: list["StoredRun"]) -> list["Row"]:
                 ("-" if summary.cost is None else dollars(summary.cost), ""),
             ]
         )
-    rows = _aligned(rows, left=3)
+    rows = aligned(rows, left=3)
     spare = width() - sum(len(text) for text, _ in rows[0]) - 1
     questions = ["question", *(run.summary.question or "" for run in found)]
     return [
@@ -132,16 +133,4 @@ def _group_table(field: str, groups: list["RunGroup"]) -> list["Row"]:
     for group in groups:
         key = ("(none)", "dim") if group.key is None else (clipped(str(group.key), _LONGEST_NAME), "")
         rows.append([key, *((figure, "") for figure in group_figures(group))])
-    return _aligned(rows, left=1)
-
-
-def _aligned(rows: list["Row"], left: int) -> list["Row"]:
-    """Pad the cells to columns. The first `left` columns are aligned left, and the others right."""
-    widths = [max(len(row[column][0]) for row in rows) for column in range(len(rows[0]))]
-    return [
-        [
-            ((text.ljust(room) if column < left else text.rjust(room)) + " ", style)
-            for column, ((text, style), room) in enumerate(zip(row, widths, strict=True))
-        ]
-        for row in rows
-    ]
+    return aligned(rows, left=1)

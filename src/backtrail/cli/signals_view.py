@@ -17,6 +17,7 @@ from backtrail.render.formatting import (
     percent,
     score_text,
     seconds,
+    sparkline,
 )
 from backtrail.render.groups import GROUP_HEADINGS, group_figures
 from backtrail.store.periods import floor
@@ -25,7 +26,6 @@ Wording = Callable[[float | None], str]
 _MOST_ROWS = 12
 _BAR_WIDTH = 24
 _MOST_COLUMNS = 48
-_HEIGHTS = "▁▂▃▄▅▆▇█"
 _TIME_FORMATS = {"hour": "%Y-%m-%d %H:00", "day": "%Y-%m-%d", "month": "%Y-%m"}
 
 
@@ -107,22 +107,16 @@ def _listed(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{name} {count:,}" for name, count in counts.items())
 
 
-def _sparkline(values: Sequence[float | None]) -> str:
-    """Draw values as a row of blocks, with a dot for zero or unknown."""
-    top = max(filter(None, values), default=1)
-    return "".join(_HEIGHTS[round(value / top * 7)] if value else "·" for value in values)
-
-
 def _shape(histogram: Histogram) -> str:
     """Draw a histogram in columns of equal width or, for cost, in bands that grow by equal factors."""
     if any(bar.low != bar.high for bar in histogram.bars):
-        return _sparkline([bar.runs for bar in histogram.bars[-_BAR_WIDTH:]])
+        return sparkline([bar.runs for bar in histogram.bars[-_BAR_WIDTH:]])
     least = int(histogram.bars[0].low)
     width = (int(histogram.bars[-1].low) - least) // _BAR_WIDTH + 1
     columns = [0] * ((int(histogram.bars[-1].low) - least) // width + 1)
     for bar in histogram.bars:
         columns[(int(bar.low) - least) // width] += bar.runs
-    return _sparkline(columns)
+    return sparkline(columns)
 
 
 def _per_run(signals: Signals) -> None:
@@ -149,7 +143,7 @@ def _over_time(signals: Signals) -> None:
         ("cost p90", [period.cost.p90 for period in periods], dollars),
     ]
     rows = [
-        (name, _sparkline(values), f"up to {worded(max(filter(None, values)))}")
+        (name, sparkline(values), f"up to {worded(max(filter(None, values)))}")
         for name, values, worded in lines
         if any(values)
     ]

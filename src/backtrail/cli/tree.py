@@ -10,6 +10,7 @@ from backtrail.render import outline
 from backtrail.render.conversation import last_said
 from backtrail.render.formatting import clipped, counted, dollars, number, seconds
 from backtrail.render.outline import Flag, OutlineLine
+from backtrail.render.problems import assessment_text, problem_title
 from backtrail.trace.records import Source, Span, Summary, Value
 
 Part = tuple[str, str]  # text and style
@@ -32,6 +33,16 @@ def run_rows(view: RunView, width: int, *, ids: bool, everything: bool) -> Itera
     for report in view.feedback:
         said = f"marked {report.verdict}" + (f": {report.comment}" if report.comment else "")
         yield from _wrapped(_words(said, "italic"), width, "", "  ", gap=" ")
+    for each in view.assessments:
+        outcome, text = assessment_text(each)
+        style = {"failed": "bold red", "not made": "yellow"}.get(outcome, "dim")
+        yield from _wrapped(
+            _words(text + (f": {each.comment}" if each.comment else ""), style), width, "", "  ", gap=" "
+        )
+    for symptom in (each for each in view.run.symptoms if each.id in view.run.problems):
+        yield from _wrapped(
+            _words(f"problem {symptom.id}: {problem_title(symptom)}", "dim"), width, "", "  ", gap=" "
+        )
     if view.gone:
         yield from _wrapped(_words(view.gone), width, "", "", gap=" ")
         return

@@ -59,8 +59,12 @@ class RunTree:
         return {name: (day - own).days for name, own in self.own_days.items()} if day else {}
 
 
-def good_runs(store: Store, run: StoredRun) -> list[RunTree]:
-    """Return good runs of the same agent and environment: the last ones before it, then any just after."""
+def good_runs(store: Store, run: StoredRun, trees: dict[str, RunTree] | None = None) -> list[RunTree]:
+    """Return good runs of the same agent and environment: the last ones before it, then any just after.
+
+    `trees` keeps what was read, for a caller that asks about several runs.
+    """
+    trees = {} if trees is None else trees
     summary = run.summary
     query = RunQuery(
         agent=summary.agent,
@@ -79,7 +83,9 @@ def good_runs(store: Store, run: StoredRun) -> list[RunTree]:
         size = 1 + other.steps + other.turns + other.tool_calls
         # One long run is still read for a run as long as itself.
         if size <= budget or (not good and size <= 4 * (summary.steps + summary.turns + summary.tool_calls)):
-            good.append(RunTree(other, build_tree(store.spans(other.id))))
+            if other.id not in trees:
+                trees[other.id] = RunTree(other, build_tree(store.spans(other.id)))
+            good.append(trees[other.id])
             budget -= size
     return [other for other in good if other.tree]
 

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from backtrail.diagnosis.rules import RULES
 from backtrail.diagnosis.rules.context import STRONG, Evidence, RuleContext
@@ -28,7 +28,10 @@ class Suspect(Struct):
 
 def find_suspects(store: Store, run: StoredRun, tree: Sequence[Span]) -> list[Suspect]:
     """Return the suspects, the most likely first, with at most one for each span."""
-    return rank(RuleContext(run.summary, tree, good_runs(store, run))) if tree else []
+    summary = run.summary
+    if any(symptom.kind == "check" for symptom in summary.symptoms):  # as much a reason to look as a report
+        summary = structs.replace(summary, failed=True)
+    return rank(RuleContext(summary, tree, good_runs(store, run))) if tree else []
 
 
 def rank(case: RuleContext) -> list[Suspect]:

@@ -49,6 +49,10 @@ class Check(CaseSection):
     def kind(self) -> str:
         return next(kind for kind in CHECKS if getattr(self, kind) is not UNSET)
 
+    @property
+    def label(self) -> str:
+        return " ".join(filter(None, ("not" * self.negate, self.kind, self.path and f"at {self.path}")))
+
 
 class ExpectedStep(CaseSection):
     name: str

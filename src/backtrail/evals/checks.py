@@ -37,12 +37,15 @@ class Checker:
 
     def failure(self, check: Check, result: Any) -> str | None:
         """Return why the check fails or could not be made, or None if it passes."""
-        label = " ".join(filter(None, ("not" * check.negate, check.kind, check.path and f"at {check.path}")))
         try:
-            holds, seen = self._evaluate(check, _part(result, check.path or ""))
+            return self.decide(check, result)
         except Undecided as why:
-            return f"{label}: {self._report.text(str(why))}"
-        return f"{label}: {seen()}" if holds == check.negate else None
+            return f"{check.label}: {self._report.text(str(why))}"
+
+    def decide(self, check: Check, result: Any) -> str | None:
+        """Return why the check fails, or None if it passes. Raises `Undecided` if it cannot be made."""
+        holds, seen = self._evaluate(check, _part(result, check.path or ""))
+        return f"{check.label}: {seen()}" if holds == check.negate else None
 
     def _evaluate(self, check: Check, result: Any) -> tuple[bool, Callable[[], str]]:
         """Return whether the check holds, and a function that words it, since masking the words is slow."""

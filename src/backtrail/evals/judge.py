@@ -15,6 +15,8 @@ from backtrail.render.formatting import clipped
 from backtrail.replay.model_runner import ModelRunner
 from backtrail.replay.recording import RecordedCall
 from backtrail.settings import Settings
+from backtrail.store.budget import spend
+from backtrail.store.interface import Store
 from backtrail.trace.values import decode
 
 T = TypeVar("T", bound=Struct)
@@ -28,6 +30,7 @@ _CODE_BLOCK = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
 _PLAIN_VERDICT = re.compile(r"[*\s]*(PASS|FAIL)\b[*.:,\s-]*([^?]*)")
 _EITHER_WORD = re.compile(r"\b(?:pass|fail)", re.IGNORECASE)
 _REPLY_CHARS = 20_000
+_STORED_RUN_TIMEOUT_S = 90
 
 
 class Undecided(Exception):
@@ -56,7 +59,14 @@ _GRADE_SCHEMA = {
 class Judge:
     """`model` and `base_url` override the `[judge]` settings."""
 
-    def __init__(self, settings: Settings, model: str | None = None, base_url: str | None = None) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        model: str | None = None,
+        base_url: str | None = None,
+        timeout_s: float = 600,
+    ) -> None:
+        self._timeout_s = timeout_s
         self._settings = settings
         self.model = model or settings.judge.model
         self._base_url = base_url or settings.judge.base_url
@@ -99,7 +109,24 @@ class Judge:
 
     @cached_property
     def _runner(self) -> ModelRunner:
-        return ModelRunner(self._base_url, self._settings)
+        return ModelRunner(self._base_url, self._settings, self._timeout_s)
+
+
+class BudgetedJudge(Judge):
+    """The judge for stored runs. Each question counts against `daily_calls`, which a store's users share."""
+
+    def __init__(self, settings: Settings, store: Store) -> None:
+        super().__init__(settings, timeout_s=_STORED_RUN_TIMEOUT_S)
+        self._store = store
+
+    def ask(self, instructions: str, data: Any, schema: dict[str, Any], kind: type[T]) -> T:
+        if not self.model:
+            raise Undecided("name a model under [judge] in backtrail.toml")
+        if not spend(self._store, "judge", limit := self._settings.judge.daily_calls):
+            raise Undecided(
+                f"the judge has used its {limit:,} calls for today; `daily_calls` under [judge] sets that"
+            )
+        return super().ask(instructions, data, schema, kind)
 
 
 def _shown(call: RecordedCall) -> dict[str, Any]:

@@ -53,3 +53,13 @@ class ReportMasker:
     @cached_property
     def _public(self) -> str:
         return as_text(self._case)
+
+
+class AlreadyMasked(ReportMasker):
+    """Only shortens. It is for the text of stored runs, in which `forget` must find the same pseudonyms."""
+
+    def __init__(self) -> None:
+        super().__init__(None, Privacy())
+
+    def _masked(self, value: bytes, error: str | None = None) -> str:
+        return value.decode()

@@ -10,6 +10,7 @@ from backtrail.trace.values import encode
 UNKNOWN = "unknown"
 # DEL, the C1 controls and the marks that reverse the direction of text, in UTF-8. JSON leaves them raw.
 _RAW_CONTROLS = re.compile(rb"\x7f|\xc2[\x80-\x9f]|\xe2(?:\x80[\xaa-\xae]|\x81[\xa6-\xa9])")
+_HEIGHTS = "▁▂▃▄▅▆▇█"
 _BARE = re.compile(r"\S+")
 _JSON_SCALAR = re.compile(r"-?[\d.]+|true|false|null|absent")
 
@@ -44,6 +45,12 @@ def number(amount: float | None) -> str:
 def score_text(mean: float) -> str:
     """Format a score with three significant digits or more."""
     return number(mean) if abs(mean) >= 10 else f"{mean or 0:.3g}"
+
+
+def sparkline(values: Sequence[float | None]) -> str:
+    """Draw values as a row of blocks, with a dot for zero or unknown."""
+    top = max(filter(None, values), default=1)
+    return "".join(_HEIGHTS[round(value / top * 7)] if value else "·" for value in values)
 
 
 def counted(count: int, noun: str) -> str:

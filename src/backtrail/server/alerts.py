@@ -1,4 +1,4 @@
-"""Posts each finding once to the webhook under `[alerts]`."""
+"""Posts each finding, and each new or regressed problem, once to the webhook under `[alerts]`."""
 
 import hashlib
 import html
@@ -7,13 +7,17 @@ from datetime import datetime, timedelta
 import msgspec
 
 from backtrail.api.analysis import findings
+from backtrail.api.problems import describe, with_states
 from backtrail.errors import BacktrailError
-from backtrail.metrics.results import Finding
+from backtrail.render.formatting import counted
+from backtrail.store.interface import RunScope
 from backtrail.trace.times import now
 from backtrail.workspace import Workspace
 
 NAMESPACE = "alerts"  # for each finding that was posted, when it was last seen
 REPOST_AFTER = timedelta(days=1)  # of absence, so that one that hovers at its threshold is posted once
+_PROBLEMS = "posted_problems"  # for each, the resolution after which it was posted
+_PROBLEMS_AT_ONCE = 10
 _REFRESH_AFTER = timedelta(hours=1)
 
 
@@ -31,16 +35,36 @@ def post_new_findings(workspace: Workspace) -> None:
             store.kv_put(NAMESPACE, key, None)
     for key, finding in current.items():
         if key not in seen:
-            _post(webhook, finding, workspace.public_url)
+            page = f"/runs/{finding.runs[0]}" if finding.runs else "/signals"
+            _post(webhook, finding.text, workspace.public_url + page, finding=finding)
             store.kv_put(NAMESPACE, key, time.isoformat().encode())
 
 
-def _post(webhook: str, finding: Finding, base: str) -> None:
+def post_new_problems(workspace: Workspace) -> None:
+    """Post the problems that are new, or that have come back since they were resolved."""
+    if not (webhook := workspace.settings.alerts.webhook):
+        return
+    store, scope = workspace.store, RunScope()
+    posted = store.kv_items(_PROBLEMS)
+    due = [
+        totals
+        for totals, state, marked_at in with_states(store, scope)
+        if (state == "open" and totals.id not in posted)
+        or (state == "regressed" and posted.get(totals.id) != str(marked_at).encode())
+    ]
+    due.sort(key=lambda totals: totals.last_at, reverse=True)
+    for problem in describe(store, scope, due[:_PROBLEMS_AT_ONCE]):
+        label = "New problem" if problem.state == "open" else "Regressed"
+        text = f"{label} in {problem.agent}: {problem.title} ({counted(problem.runs, 'run')})."
+        _post(webhook, text, f"{workspace.public_url}/problems/{problem.id}", problem=problem)
+        store.kv_put(_PROBLEMS, problem.id, str(problem.marked_at).encode())
+
+
+def _post(webhook: str, text: str, page: str, **about: object) -> None:
     import urllib3  # most servers have no webhook
 
-    page = f"{base}/runs/{finding.runs[0]}" if finding.runs else f"{base}/signals"
     # Chat services show `text`, and read `<...>` in it as a link or a mention.
-    message = {"text": f"{html.escape(finding.text, quote=False)} {page}", "url": page, "finding": finding}
+    message = {"text": f"{html.escape(text, quote=False)} {page}", "url": page, **about}
     headers = {"Content-Type": "application/json"}
     try:
         reply = urllib3.request(
@@ -53,4 +77,4 @@ def _post(webhook: str, finding: Finding, base: str) -> None:
 
 
 def _undelivered(why: str) -> BacktrailError:
-    return BacktrailError(f"A finding could not be posted ({why}). Check `webhook` under [alerts].")
+    return BacktrailError(f"An alert could not be posted ({why}). Check `webhook` under [alerts].")

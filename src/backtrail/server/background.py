@@ -4,17 +4,29 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 
+from backtrail.api.audit import asker
+from backtrail.diagnosis import unreported
 from backtrail.errors import BacktrailError
+from backtrail.evals.stored_checks import read_checks
+from backtrail.evals.stored_runs import RunChecker
+from backtrail.metrics.totals import grouped
 from backtrail.retention.policy import prune_when_due
-from backtrail.server.alerts import post_new_findings
+from backtrail.server.alerts import post_new_findings, post_new_problems
 from backtrail.server.errors import log, log_crash
+from backtrail.store.interface import StoredRun
+from backtrail.store.new_runs import NewRuns
+from backtrail.trace.times import now, to_us
 from backtrail.workspace import Workspace
 
 TIDY_SECONDS = 0.5
 BURST_SECONDS = 10  # tidying lets a burst of uploads go first, but not a lasting load
 ALERT_SECONDS = 15
 RETENTION_SECONDS = 60
+NEW_RUNS_SECONDS = 1
+_CHECKED_AT_ONCE = 100
+_PAUSE_WHEN_BUSY = 19  # times as long as the work took
 _FINISH_SECONDS = 2  # all jobs may be cut short, as they may by a crash
 
 
@@ -29,11 +41,36 @@ def background_jobs(workspace: Workspace, busy: Callable[[], bool]) -> Iterator[
         while workspace.store.tidy() and not stopping.is_set():
             pass
 
+    def following(new: NewRuns, size: int, work: Callable[[list[StoredRun]], object]) -> Callable[[], None]:
+        def job() -> None:
+            asker.set("the server's checks")  # for the audit log, if one opens a whole value
+            started = time.thread_time()
+            for runs in new.batches(size):
+                work(runs)
+                # Uploads and pages need the same interpreter, so this takes only a share of its time.
+                if stopping.wait((time.thread_time() - started) * (_PAUSE_WHEN_BUSY if busy() else 1)):
+                    return
+                started = time.thread_time()
+
+        return job
+
+    store, checks = workspace.store, read_checks(workspace)
+    suspects = NewRuns(store, unreported.JOB, exclusive=True)
     jobs: list[tuple[Callable[[], object], float]] = [
         (tidy, TIDY_SECONDS),
         (lambda: post_new_findings(workspace), ALERT_SECONDS),
+        (lambda: post_new_problems(workspace), ALERT_SECONDS),
+        (
+            following(suspects, unreported.RUNS_AT_ONCE, partial(unreported.note_suspects, store)),
+            NEW_RUNS_SECONDS,
+        ),
         (lambda: prune_when_due(workspace.store, workspace.settings.retention), RETENTION_SECONDS),
     ]
+    # Checks that ask the judge go apart, so that the others never wait for it.
+    for asks_judge, some in grouped(checks, lambda check: check.asks_judge).items():
+        checker = RunChecker(workspace, some)
+        new = NewRuns(store, "judged checks" if asks_judge else "checks", start=to_us(now()), exclusive=True)
+        jobs.append((following(new, checker.batch_size(_CHECKED_AT_ONCE), checker.check), NEW_RUNS_SECONDS))
     threads = [threading.Thread(target=_repeat, args=(*job, stopping), daemon=True) for job in jobs]
     threads.append(threading.Thread(target=_warm_up, args=(workspace,), daemon=True))
     for thread in threads:

@@ -14,13 +14,14 @@ from backtrail.trace.summary import has_failed
 
 SpanLoader = Callable[[], Sequence[Span]]
 
+MODEL_CALL = "a model call"  # as a place
 MAX_SYMPTOMS = 10  # from one run's spans
 _VARYING = re.compile(r"""(?<!\w)'[^']*'|"[^"]*"|<\w+:\w+>|[^\s,;()\[\]{}]+""")
 _IDENTIFIES = re.compile(r"""(?<!\w)'|["<\d@]|^[A-Z]{6}\W?$""")
 _KIND_CHARS = 80
 _VAGUE = ("", "refused", "rejected", "error", "exception", "_other")  # then the message tells them apart
 _FAILED = ("error", "rejected")
-_FROM_FEEDBACK: tuple[SymptomKind, ...] = ("triage", "check", "suspect")
+FROM_FEEDBACK: tuple[SymptomKind, ...] = ("triage", "check", "suspect")
 # One fault often shows in several ways, so a run counts only under the first of these that it has.
 _PRECEDENCE = (("triage",), ("check",), ("error", "rejection"), ("suspect",))
 
@@ -58,7 +59,7 @@ def with_symptoms(run: Summary, symptoms: list[Symptom]) -> Summary:
     """Return the summary with these symptoms, and with the problems that they put it in."""
     ranks = ([each for each in symptoms if each.kind in kinds] for kinds in _PRECEDENCE)
     stopped = (
-        [each for each in symptoms if each.kind not in _FROM_FEEDBACK] if has_failed(run.stop, False) else []
+        [each for each in symptoms if each.kind not in FROM_FEEDBACK] if has_failed(run.stop, False) else []
     )
     chosen = stopped or next(filter(None, ranks), [])
     return structs.replace(run, symptoms=symptoms, problems=sorted({each.id for each in chosen}))
@@ -73,7 +74,7 @@ def symptoms_after(run: Summary, feedback: Sequence[Feedback], spans: SpanLoader
         place = _place(found) if span and (found := spans_by_id().get(span)) else ""
         return _symptom(run, kind, name, place, span)
 
-    own = [each for each in run.symptoms if each.kind not in _FROM_FEEDBACK]
+    own = [each for each in run.symptoms if each.kind not in FROM_FEEDBACK]
     return own + [earlier.get(key) or symptom(*key) for key in _named_in(feedback)]
 
 
@@ -107,7 +108,7 @@ def _at(run: Summary, kind: SymptomKind, name: str, span: Span | None) -> Sympto
 
 def _place(span: Span) -> str:
     """Name a span. A model call's own name may hold the model's, and a new model brings no new problem."""
-    return "a model call" if span.kind == "model" else without_ids(span.name)
+    return MODEL_CALL if span.kind == "model" else without_ids(span.name)
 
 
 def _failure(run: Summary, span: Span) -> Symptom:

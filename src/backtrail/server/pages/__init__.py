@@ -14,6 +14,7 @@ from backtrail.server.pages import (
     compare,
     evals,
     inbox,
+    problems,
     reporting,
     run,
     runs,
@@ -25,7 +26,20 @@ from backtrail.server.pages.rendering import render
 
 ROUTES: list[BaseRoute] = [
     route
-    for page in (runs, run, whole_value, session, compare, signals, inbox, evals, audit, reporting, assets)
+    for page in (
+        runs,
+        run,
+        whole_value,
+        session,
+        compare,
+        problems,
+        signals,
+        inbox,
+        evals,
+        audit,
+        reporting,
+        assets,
+    )
     for route in page.ROUTES
 ]
 

@@ -17,6 +17,7 @@ from backtrail.privacy.key_folder import missing_keys_notice
 from backtrail.render import formatting, outline
 from backtrail.render.conversation import last_said
 from backtrail.render.groups import group_figures
+from backtrail.render.problems import problem_title
 from backtrail.server.auth import caller_of, workspace_of
 from backtrail.server.pages import markup
 from backtrail.server.pages.assets import asset_url
@@ -139,6 +140,7 @@ def _templates() -> Environment:
         "percent": formatting.percent,
         "seconds": formatting.seconds,
         "number": formatting.number,
+        "problem_title": problem_title,
         "score": formatting.score_text,
         "counted": formatting.counted,
         "quoted": formatting.quoted,

@@ -36,7 +36,7 @@ def show_signals(request: Request) -> Response:
         "signals.html",
         signals=found,
         filters=filters,
-        choices=_choices(workspace.store, filters),
+        choices=filter_choices(workspace.store, filters),
         over_time=charts.time_charts(found, filters) if found.periods else [],
         histograms=charts.histograms(found, filters),
         releases=charts.releases_by_period(found),
@@ -45,7 +45,7 @@ def show_signals(request: Request) -> Response:
     )
 
 
-def _choices(store: Store, filters: Mapping[str, str]) -> dict[str, list[str]]:
+def filter_choices(store: Store, filters: Mapping[str, str]) -> dict[str, list[str]]:
     """Return the options of each filter, the busiest first. A filter narrows only those after it."""
     since = filters.get("since")
     rollups = store.rollups(RunScope(since=floor(parse_time(since), "month") if since else None), "month")
