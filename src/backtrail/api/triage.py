@@ -3,10 +3,12 @@
 import hashlib
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from msgspec import structs
 
 from backtrail.api.audit import who
+from backtrail.api.explanations import explanation
 from backtrail.api.feedback import editing, is_open, run_id_of
 from backtrail.api.registry import operation
 from backtrail.api.runs import RunView, find_span, show
@@ -21,6 +23,21 @@ ACTIONS = ("tool_fix", "prompt", "eval_case", "none")
 USUAL_ACTIONS = {"tool_argument": "tool_fix", "missing_data": "tool_fix", "model": "prompt"}
 NOT_RECORDED = "run_not_recorded"
 LONGEST_CAUSE = 60
+
+
+class Proposal(NamedTuple):
+    cause: str
+    span: str | None  # None if it is in another run of the session
+    reason: str
+
+
+def proposals(workspace: Workspace, view: RunView) -> list[Proposal]:
+    """Return the causes to propose: the judge's, if it has explained the run, and then the rules'."""
+    explained = explanation(workspace, view.run.id)
+    return [
+        Proposal(each.cause, each.span if each.run == view.run.id else None, each.reason)
+        for each in (explained.suspects if explained else ())
+    ] + [Proposal(each.cause, each.span, each.reason) for each in view.suspects if each.cause]
 
 
 def latest_triage(reports: Sequence[Feedback]) -> Feedback | None:
@@ -64,7 +81,7 @@ def triage(
         earlier = latest_triage(wrong)
         if seen is not None:
             wrong = _seen_reports(wrong, seen)
-        cause, proposed = _cause_and_span(cause, earlier, view)
+        cause, proposed = _cause_and_span(cause, earlier, proposals(workspace, view) if view else None)
         changes = {
             "cause": cause,
             "span": (proposed if span is None else span) or None,
@@ -95,16 +112,16 @@ def _seen_reports(reports: list[Feedback], seen: str) -> list[Feedback]:
 
 
 def _cause_and_span(
-    cause: str | None, earlier: Feedback | None, view: RunView | None
+    cause: str | None, earlier: Feedback | None, proposed: list[Proposal] | None
 ) -> tuple[str, str | None]:
     if earlier and earlier.cause and cause in (None, earlier.cause):
         return earlier.cause, earlier.span
-    if view is None:
+    if proposed is None:
         return cause or NOT_RECORDED, None
-    if not (cause := cause or next((suspect.cause for suspect in view.suspects), None)):
+    if not (cause := cause or next((each.cause for each in proposed), None)):
         raise BacktrailError(f"No suspect proposes a cause. Name one: {', '.join(CAUSES)}, or your own.")
-    proposed = next((suspect.span for suspect in view.suspects if suspect.cause == cause), None)
-    return cause, (earlier and earlier.span) or proposed
+    span = next((each.span for each in proposed if each.cause == cause), None)
+    return cause, (earlier and earlier.span) or span
 
 
 def _known_spelling(workspace: Workspace, given: str) -> str:

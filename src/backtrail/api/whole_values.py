@@ -1,6 +1,7 @@
 """Opens one whole value, or one message or document in it, masked or raw."""
 
 import re
+from heapq import nsmallest
 from typing import Any
 
 from msgspec import Struct
@@ -8,7 +9,7 @@ from msgspec import Struct
 from backtrail.api.export import stored_run
 from backtrail.api.known_values import known_to
 from backtrail.api.registry import operation
-from backtrail.api.vault import sealed_values, unseal
+from backtrail.api.vault import Purpose, sealed_values, unseal
 from backtrail.errors import BacktrailError, NotFound
 from backtrail.llm.documents import read_documents
 from backtrail.llm.messages import is_history, prompt_in, read_message, read_reply, system_prompt_in
@@ -50,28 +51,39 @@ def masked_value(workspace: Workspace, run: str, span: str, part: str = "output"
 
 
 def _open(workspace: Workspace, run: str, span_name: str, part: str, raw: bool) -> WholeValue:
-    if not (named := _PART.fullmatch(part)) or not span_name:
+    if not _PART.fullmatch(part) or not span_name:
         raise BacktrailError(f"Name a span, and one of its parts: {PARTS}.")
-    kind, number = named[1] or named[2], int(named[3] or 0)
-    sealed = sealed_values(workspace, run, "reveal" if raw else "a masked view", span_name)
-    span, values = sealed.spans[0], unseal(workspace, sealed)
-    value: Value | None = getattr(span, _FIELDS.get(kind, kind))
-    if value is None:
-        raise NotFound(f"This span has no {_FIELDS.get(kind, kind)}.")
-    if not (value.hash and value.hash in values):
-        raise NotFound(f"The whole value is not in the vault: {NOT_KEPT[value.not_kept or 'source']}.")
-    try:
-        if kind == "message" and (messages := values.messages(value.hash)):  # spares masking the others
-            snapshots, number = [b"[%b]" % messages[number], b"null"], 0
-        else:
-            snapshots = [
-                values[value.hash],
-                _snapshot(span.request if kind == "system" else None, values) or b"null",
-            ]
-        whole, request = map(decode, snapshots if raw else _masked(workspace, span, snapshots, values))
-        return WholeValue(sealed.run, span.id, part, raw, _extract(kind, number, whole, request))
-    except IndexError:
-        raise NotFound(f"This span has no {part}.") from None
+    opened = OpenedRun(workspace, run, "reveal" if raw else "a masked view", span_name)
+    span = opened.spans[0]
+    return WholeValue(span.run, span.id, part, raw, opened.part(span, part))
+
+
+class OpenedRun:
+    """A run's whole values, opened once and audited once. They are masked unless the purpose is `reveal`."""
+
+    def __init__(self, workspace: Workspace, run: str, purpose: Purpose, span: str | None = None) -> None:
+        sealed = sealed_values(workspace, run, purpose, span)
+        self.spans, self._values = sealed.spans, unseal(workspace, sealed)
+        self._masker = None if purpose == "reveal" else _RunMasker(workspace, sealed.run, self._values)
+
+    def part(self, span: Span, part: str) -> Any:
+        kind, _, digits = part.partition(".")
+        number, values = int(digits or 0), self._values
+        value: Value | None = getattr(span, _FIELDS.get(kind, kind))
+        if value is None:
+            raise NotFound(f"This span has no {_FIELDS.get(kind, kind)}.")
+        if not (value.hash and value.hash in values):
+            raise NotFound(f"The whole value is not in the vault: {NOT_KEPT[value.not_kept or 'source']}.")
+        try:
+            if kind == "message" and (messages := values.messages(value.hash)):  # spares masking the others
+                snapshots, number = [b"[%b]" % messages[number], b"null"], 0
+            else:
+                request = _snapshot(span.request if kind == "system" else None, values)
+                snapshots = [values[value.hash], request or b"null"]
+            whole, request = map(decode, self._masker.mask(span, snapshots) if self._masker else snapshots)
+            return _extract(kind, number, whole, request)
+        except IndexError:
+            raise NotFound(f"This span has no {part}.") from None
 
 
 def _snapshot(value: Value | None, values: VaultValues) -> bytes | None:
@@ -92,29 +104,49 @@ def _extract(kind: str, number: int, whole: Any, request: Any) -> Any:
     return prompt_in(whole) if history is None else read_message(history[number]).text or history[number]
 
 
-def _masked(workspace: Workspace, span: Span, snapshots: list[bytes], values: VaultValues) -> list[bytes]:
-    """Mask as the pipeline would. The run is read again, since format 1 stored nothing that it had learnt."""
-    from backtrail.processing.parsed_spans import ParsedSpan, learn
-    from backtrail.processing.parsed_values import ValueParser
-    from backtrail.processing.state import RunState
+class _RunMasker:
+    """Masks as the pipeline would. The run is read again, since format 1 did not store what it had learnt."""
 
-    private = [decode(values[handle]) for handle in values if handle.endswith(private_handle(""))]
-    keys = tuple({key: None for entry in private for key in entry["keys"]})
-    parser, state = ValueParser(workspace.keys.hash_secret, workspace.masker), RunState()
-    state.scope.known = known_to(workspace, span.run)
-    state.known.add_sensitive([text for entry in private for text in entry["values"]])
-    nearest = sorted(stored_run(workspace, span.run).spans, key=lambda other: abs(other.order - span.order))
-    for other in nearest[:_SPANS_LEARNT_FROM]:
-        handle = other.input.hash if other.input and other.kind == "model" else None
+    def __init__(self, workspace: Workspace, run: str, values: VaultValues) -> None:
+        from backtrail.processing.parsed_values import ValueParser
+        from backtrail.processing.state import RunState
+
+        private = [decode(values[handle]) for handle in values if handle.endswith(private_handle(""))]
+        self._keys = tuple({key: None for entry in private for key in entry["keys"]})
+        self._masker, self._values = workspace.masker, values
+        self._parser, self._state = ValueParser(workspace.keys.hash_secret, workspace.masker), RunState()
+        self._state.scope.known = known_to(workspace, run)
+        self._state.known.add_sensitive([text for entry in private for text in entry["values"]])
+        self._unread = {span.id: span for span in stored_run(workspace, run).spans}
+
+    def mask(self, span: Span, snapshots: list[bytes]) -> list[bytes]:
+        from backtrail.processing.parsed_spans import learn
+
+        for other in nsmallest(
+            _SPANS_LEARNT_FROM, self._unread.values(), lambda each: abs(each.order - span.order)
+        ):
+            self._learn_from(self._unread.pop(other.id))
+        parts = [learn(self._parser.part(each, self._keys), self._parser, self._state) for each in snapshots]
+        if any(part.scan is None or part.too_large for part in parts):
+            raise BacktrailError(
+                "This value is too large to mask at once. Open one message of it, or use `backtrail reveal`."
+            )
+        return [self._masker.mask(part.scan, self._state.known).json for part in parts if part.scan]
+
+    def _learn_from(self, span: Span) -> None:
+        from backtrail.processing.parsed_spans import ParsedSpan
+
+        values = self._values
+        handle = span.input.hash if span.input and span.kind == "model" else None
         history = values.messages(handle) if handle and handle in values else None
-        given, made = history or _snapshot(other.input, values), _snapshot(other.output, values)
+        given, made = history or _snapshot(span.input, values), _snapshot(span.output, values)
         raw = RawSpan(
-            run=other.run, id=other.id, kind=other.kind, name=other.name, input=given, output=made, mask=keys
+            run=span.run,
+            id=span.id,
+            kind=span.kind,
+            name=span.name,
+            input=given,
+            output=made,
+            mask=self._keys,
         )
-        ParsedSpan(raw, parser, state)
-    scans = [learn(parser.part(snapshot, keys), parser, state) for snapshot in snapshots]
-    if any(part.scan is None or part.too_large for part in scans):
-        raise BacktrailError(
-            "This value is too large to mask at once. Open one message of it, or use `backtrail reveal`."
-        )
-    return [workspace.masker.mask(part.scan, state.known).json for part in scans if part.scan]
+        ParsedSpan(raw, self._parser, self._state)

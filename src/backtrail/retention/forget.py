@@ -67,7 +67,7 @@ def find_mentions(store: Store, person: Person, keys: ReadingKeys) -> Mentions:
         comments=[
             r
             for r in store.feedback(assessments=True)
-            if r.comment and (r.run in erased or person.is_in(r.comment))
+            if r.comment and (r.run in erased or person.is_in(f"{r.comment}\n{r.quote or ''}"))
         ],
         audit=_audit_entries(store, person),
     )
@@ -86,7 +86,9 @@ def erase_mentions(
     record_admin_event(store.audit, "forget", AdminEvent(what, by, erased=hashes))
     if hashes:
         store.audit.erase(hashes)
-    store.write(Batch(feedback=[structs.replace(report, comment=None) for report in found.comments]))
+    store.write(
+        Batch(feedback=[structs.replace(report, comment=None, quote=None) for report in found.comments])
+    )
     store.eraser.drop_detail(traces, "forgotten")
     store.known.drop({*traces, *(summary.id for summary in found.summaries), *known_to})
     store.eraser.scrub(found.summaries)

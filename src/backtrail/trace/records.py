@@ -28,7 +28,7 @@ Doubt = Literal[
     "unexamined",
     "not_discussed",
 ]
-SymptomKind = Literal["error", "brake", "abandoned", "rejection", "triage", "check", "suspect"]
+SymptomKind = Literal["error", "brake", "abandoned", "rejection", "triage", "check", "suspect", "explanation"]
 # How a span was recorded. A replay can intercept `decorator` and `wrap`. `log` is content that was sent apart
 # from its span, which is its parent. The tree adds `derived` spans, which are never stored.
 Instrumentation = Literal["decorator", "wrap", "reported", "otel", "log", "transcript", "derived", "state"]
@@ -315,12 +315,17 @@ class Summary(Struct, kw_only=True):
 
 
 class Assessment(Struct):
-    """A score, a check's result or a strong suspect, added to a run from outside it."""
+    """A score, a check's result, a strong suspect or an explanation, added to a run from outside it."""
 
     name: str  # of the score, the check or the suspect's rule
     value: float | None = None  # None for a suspect, and for a check that could not be made
     of: float | None = None
     definition: str | None = None  # a hash of the check, which shows whether it has changed since
+    # Of an explanation: who gave it and at what cost, and where a suspect is.
+    model: str | None = None
+    cost: float | None = None
+    run: str | None = None
+    turn: int | None = None
 
 
 class Feedback(Struct, kw_only=True):
@@ -328,8 +333,9 @@ class Feedback(Struct, kw_only=True):
 
     id: str
     run: str
-    verdict: Literal["wrong", "right", "score", "check", "suspect"]
-    comment: str | None = None  # also why a check failed
+    verdict: Literal["wrong", "right", "score", "check", "suspect", "explanation"]
+    comment: str | None = None  # also why a check failed, or the judge's reason
+    quote: str | None = None  # the judge's, from the recording
     at: datetime
     opened_at: datetime | None = None
     triaged_at: datetime | None = None

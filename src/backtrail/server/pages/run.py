@@ -12,6 +12,7 @@ from starlette.routing import BaseRoute, Route
 
 from backtrail.api import feedback, triage
 from backtrail.api.audit import run_prefix_in
+from backtrail.api.explanations import explanation
 from backtrail.api.retention import pin
 from backtrail.api.runs import RunView, find_run, runs, show
 from backtrail.audit.chain import admin_events
@@ -130,6 +131,8 @@ def _run_page(
         problem=problem,
         pinned_by=_pinned_by(workspace, read["kept"]),
         triage=triage,
+        explanation=explanation(workspace, run.id),
+        proposals=triage.proposals(workspace, read["view"]),
         older=workspace.store.runs(RunQuery(agent=run.agent, before=cursor, limit=1)),
         newer=workspace.store.runs(RunQuery(agent=run.agent, after=cursor, limit=1)),
         replays=runs(workspace, replay_of=run.id, limit=_REPLAYS_LISTED),
