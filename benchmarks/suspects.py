@@ -8,6 +8,7 @@ import argparse
 import gzip
 import io
 import json
+import sys
 import tempfile
 from collections import defaultdict
 from pathlib import Path
@@ -15,6 +16,9 @@ from random import Random
 from typing import NamedTuple
 
 from backtrail.api.runs import show
+from backtrail.errors import BacktrailError
+from backtrail.evals.judge import Judge
+from backtrail.explain.explaining import explain
 from backtrail.ingest.files.importer import Importer
 from backtrail.settings import load_settings
 from backtrail.trace.records import Feedback
@@ -79,14 +83,26 @@ def imported(workspace, transcripts):
     return importer.result.runs
 
 
-def score(workspace, runs, trials):
+def suspects_of(workspace, run, judge):
+    if not judge:
+        return show(workspace, run).suspects
+    try:
+        return explain(workspace, run, judge).suspects
+    except BacktrailError as error:  # counts as a miss
+        print(error, file=sys.stderr)
+        return []
+
+
+def score(workspace, runs, trials, judge=None):
     """The trials' results, and how many solved runs have a suspect though nobody reported them."""
     solved = [run["traj"] for run in runs if run["reward"] == 1]
     ids = imported(workspace, solved + [trial.messages for trial in trials])
     good, bad = ids[: len(solved)], ids[len(solved) :]
     for run in bad:
         workspace.pipeline.write_feedback(Feedback(id=run, run=run, verdict="wrong", at=now()))
-    results = [Result(trial, show(workspace, run).suspects) for trial, run in zip(trials, bad, strict=True)]
+    results = [
+        Result(trial, suspects_of(workspace, run, judge)) for trial, run in zip(trials, bad, strict=True)
+    ]
     return results, sum(bool(show(workspace, run).suspects) for run in good)
 
 
@@ -98,7 +114,7 @@ def print_table(results):
     for name in (REAL, "all seeded"):
         groups[f"{name}, odd tasks"] = [result for result in groups[name] if result.trial.odd_task]
     print(f"{'':26}{'runs':>5}{'first':>12}{'top three':>12}{'plain guess':>12}{'chance':>12}")
-    for name, group in groups.items():
+    for name, group in filter(lambda pair: pair[1], groups.items()):
         trials = [result.trial for result in group]
         hits = (
             sum(result.within(1) for result in group),
@@ -113,11 +129,19 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=AIRLINE)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument(
+        "--judge", metavar="MODEL", help="score `explain` with this model, in place of the rules"
+    )
+    parser.add_argument("--base-url", help="the judge's address; OPENAI_BASE_URL by default")
+    parser.add_argument("--most", type=int, help="at most so many runs of each kind")
     options = parser.parse_args()
     runs = json.loads(gzip.decompress(options.data.read_bytes()))
     trials = [*real_failures(runs), *seeded_faults(runs, options.seed)]
+    kinds = {trial.kind: [each for each in trials if each.kind == trial.kind] for trial in trials}
+    trials = [trial for some in kinds.values() for trial in some[: options.most]]
     with tempfile.TemporaryDirectory() as folder, Workspace(load_settings({"dir": folder})) as workspace:
-        results, flagged = score(workspace, runs, trials)
+        judge = options.judge and Judge(workspace.settings, options.judge, options.base_url)
+        results, flagged = score(workspace, runs, trials, judge)
     print_table(results)
     print(f"Solved runs with a suspect, unreported: {flagged} of {sum(run['reward'] == 1 for run in runs)}")
 

@@ -103,6 +103,7 @@ class JudgeSettings(Section, frozen=True):
 
     model: str | None = None
     base_url: str | None = None
+    context_tokens: Annotated[int, Meta(ge=2000)] = 100_000  # `explain` reads a longer session in parts
     daily_calls: Annotated[int, Meta(ge=0)] = 1000  # about stored runs, by all processes on one store
 
 

@@ -69,13 +69,16 @@ def list_reports(
 @feedback_app.command("open")
 def open_run(run: RunName, json: Json = False) -> None:
     """Show a run's reports and the proposed cause. The time to triage counts from here."""
+    from backtrail.api.explanations import explanation
     from backtrail.api.feedback import is_open, open_reports
     from backtrail.api.runs import show
 
     with Workspace() as workspace:
         view = show(workspace, run)
         reports = open_reports(workspace, view.run.id)
-    proposal = view.suspects[0] if view.suspects else None
+        explained = explanation(workspace, view.run.id)
+    judged = explained.suspects if explained else []
+    proposal = judged[0] if judged else view.suspects[0] if view.suspects else None
     if json:
         print_json({"reports": reports, "proposal": proposal})
         return
@@ -86,7 +89,10 @@ def open_run(run: RunName, json: Json = False) -> None:
     elif not any(map(is_open, reports)):
         say("None of them waits for triage.")
     elif proposal:
-        say("Proposed cause: ", (proposal.cause, "bold"), f", at {proposal.name}: {proposal.reason}")
+        where = next(
+            (span.name for span in view.spans if span.id == proposal.span), "another run of its session"
+        )
+        say("Proposed cause: ", (proposal.cause, "bold"), f", at {where}: {proposal.reason}")
         say(f"To accept it: backtrail feedback triage {view.run.id[:12]} --action ACTION")
     else:
         say(view.gone or f"No span stands out. `backtrail show {view.run.id[:12]}` prints the tree.")

@@ -11,7 +11,18 @@ from backtrail.cli.output import say
 from backtrail.errors import BacktrailError, Expired
 
 _MODULES = (
-    *("demo", "runs", "conversation", "problems", "analysis", "replay", "evals", "feedback", "files"),
+    *(
+        "demo",
+        "runs",
+        "conversation",
+        "problems",
+        "analysis",
+        "explain",
+        "replay",
+        "evals",
+        "feedback",
+        "files",
+    ),
     *("serve", "masking", "vault", "keys", "audit", "retention", "outbox", "migrate", "doctor"),
 )
 

@@ -1,9 +1,10 @@
 """Asks the user's own model for a structured judgement. With no model named, nothing is ever sent."""
 
 import re
+from collections import deque
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -30,6 +31,7 @@ _CODE_BLOCK = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
 _PLAIN_VERDICT = re.compile(r"[*\s]*(PASS|FAIL)\b[*.:,\s-]*([^?]*)")
 _EITHER_WORD = re.compile(r"\b(?:pass|fail)", re.IGNORECASE)
 _REPLY_CHARS = 20_000
+_CALLS_KEPT = 1000
 _STORED_RUN_TIMEOUT_S = 90
 
 
@@ -41,6 +43,11 @@ class UnreadableReply(Undecided):
     def __init__(self, said: str) -> None:
         super().__init__(f"the judge gave no clear verdict, but: {said}")
         self.said = said
+
+
+class JudgeCall(NamedTuple):
+    tokens_in: int | None
+    cost: float | None
 
 
 class Grade(Struct):
@@ -66,6 +73,7 @@ class Judge:
         base_url: str | None = None,
         timeout_s: float = 600,
     ) -> None:
+        self.calls: deque[JudgeCall] = deque(maxlen=_CALLS_KEPT)
         self._timeout_s = timeout_s
         self._settings = settings
         self.model = model or settings.judge.model
@@ -81,6 +89,7 @@ class Judge:
             span, _ = self._runner.ask(self.model, body)
         except BacktrailError as error:
             raise Undecided(re.sub("--(?:base-)?(url|model)", r"--judge-\1", str(error))) from error
+        self.calls.append(JudgeCall(span.tokens_in, span.cost))
         assert isinstance(span.output, bytes)
         said = read_reply(decode(span.output)).text.rpartition("</think>")[2].strip()
         try:

@@ -11,6 +11,7 @@ from backtrail.diagnosis import unreported
 from backtrail.errors import BacktrailError
 from backtrail.evals.stored_checks import read_checks
 from backtrail.evals.stored_runs import RunChecker
+from backtrail.explain.new_reports import ReportExplainer
 from backtrail.metrics.totals import grouped
 from backtrail.retention.policy import prune_when_due
 from backtrail.server.alerts import post_new_findings, post_new_problems
@@ -25,6 +26,7 @@ BURST_SECONDS = 10  # tidying lets a burst of uploads go first, but not a lastin
 ALERT_SECONDS = 15
 RETENTION_SECONDS = 60
 NEW_RUNS_SECONDS = 1
+EXPLAIN_SECONDS = 3
 _CHECKED_AT_ONCE = 100
 _PAUSE_WHEN_BUSY = 19  # times as long as the work took
 _FINISH_SECONDS = 2  # all jobs may be cut short, as they may by a crash
@@ -54,6 +56,12 @@ def background_jobs(workspace: Workspace, busy: Callable[[], bool]) -> Iterator[
 
         return job
 
+    explainer = ReportExplainer(workspace)
+
+    def explain_new_reports() -> None:
+        asker.set("the server's judge")
+        explainer.explain_new_reports()
+
     store, checks = workspace.store, read_checks(workspace)
     suspects = NewRuns(store, unreported.JOB, exclusive=True)
     jobs: list[tuple[Callable[[], object], float]] = [
@@ -65,6 +73,7 @@ def background_jobs(workspace: Workspace, busy: Callable[[], bool]) -> Iterator[
             NEW_RUNS_SECONDS,
         ),
         (lambda: prune_when_due(workspace.store, workspace.settings.retention), RETENTION_SECONDS),
+        (explain_new_reports, EXPLAIN_SECONDS),
     ]
     # Checks that ask the judge go apart, so that the others never wait for it.
     for asks_judge, some in grouped(checks, lambda check: check.asks_judge).items():

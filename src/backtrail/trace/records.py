@@ -28,7 +28,7 @@ Doubt = Literal[
     "unexamined",
     "not_discussed",
 ]
-SymptomKind = Literal["error", "brake", "abandoned", "rejection", "triage", "check", "suspect", "explanation"]
+SymptomKind = Literal["error", "brake", "abandoned", "rejection", "triage", "check", "suspect"]
 # How a span was recorded. A replay can intercept `decorator` and `wrap`. `log` is content that was sent apart
 # from its span, which is its parent. The tree adds `derived` spans, which are never stored.
 Instrumentation = Literal["decorator", "wrap", "reported", "otel", "log", "transcript", "derived", "state"]
