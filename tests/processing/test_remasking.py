@@ -2,6 +2,7 @@
 
 import os
 import time
+from itertools import permutations
 
 import pytest
 
@@ -9,12 +10,14 @@ from backtrail.api import retention
 from backtrail.api.audit import audit_list, audit_show, audit_verify, open_arguments
 from backtrail.api.runs import runs
 from backtrail.api.vault import reveal
+from backtrail.audit.entries import AuditQuery
 from backtrail.privacy.keys import ReadingKeys, move_reading_keys, rotate_key
 from backtrail.privacy.pseudonyms import PSEUDONYM
 from backtrail.processing import remasking, state
 from backtrail.processing.vault import open_values
 from backtrail.sdk.feedback import new_report
 from backtrail.settings import load_settings
+from backtrail.store.codec import decompress
 from backtrail.trace.raw import RawSpan
 from backtrail.trace.records import RunInfo
 from backtrail.trace.times import now
@@ -25,12 +28,12 @@ from tests.disk import readable_bytes
 from tests.serving import Server
 
 NAME, PASSWORD = "zorvath quillon", "tulipgarden"
-FIRST, SECOND = "1" * 32, "2" * 32
+FIRST, SECOND, THIRD, FOURTH = (digit * 32 for digit in "1234")
 
 
-def span(run, value, session=None, **fields):
+def span(run, value, session=None, caller=None, **fields):
     fields = {"kind": "tool", "parent": "f" * 16, "id": os.urandom(8).hex()} | fields
-    info = RunInfo(agent="support", session=session)
+    info = RunInfo(agent="support", session=session, parent=caller)
     return RawSpan(run=run, name="call", started_at=now(), input=encode(value), info=info, **fields)
 
 
@@ -63,6 +66,28 @@ def test_the_next_request_is_masked_before_it_is_stored(workspace):
     assert not workspace.store.known.tasks()
     assert not leaks(workspace.store.spans(SECOND))
     assert leaks(vault(workspace.store, workspace.settings.keys, SECOND)) == NAME.split()
+
+
+@pytest.mark.parametrize("order", list(permutations(range(4))), ids=str)
+def test_a_run_is_masked_by_the_session_of_its_callers_caller(workspace, order):
+    spans = [
+        detection(FIRST, "chat"),
+        span(SECOND, {}, "chat"),
+        mention(THIRD, "warehouse", caller=SECOND),
+        mention(FOURTH, caller=THIRD),
+    ]
+    for index in order:
+        write(spans[index])
+    assert not leaks([workspace.store.spans(THIRD), workspace.store.spans(FOURTH)])
+    assert leaks(vault(workspace.store, workspace.settings.keys, FOURTH)) == NAME.split()
+
+
+def test_a_called_run_is_masked_before_it_is_stored_and_not_by_its_siblings(workspace):
+    write(detection(FIRST))
+    write(span(THIRD, {"password": "hazelnut-grove"}, caller=FIRST))
+    workspace.pipeline.write([mention(SECOND, caller=FIRST), span(SECOND, "hazelnut-grove", caller=FIRST)])
+    assert not workspace.store.known.tasks()
+    assert not leaks(stored := encode(workspace.store.spans(SECOND))) and b"hazelnut" in stored
 
 
 def test_another_session_is_left_alone(workspace):
@@ -139,13 +164,69 @@ def test_a_host_without_reading_keys_corrects_what_it_has_sealed(workspace, tmp_
     assert leaks(vault(workspace.store, tmp_path / "stick")) == NAME.split()
 
 
-def test_what_no_host_could_open_is_masked_when_it_is_read(workspace, tmp_path):
+def sealed_arguments(store, keys):
+    blobs = [each.entry.sealed for each in store.audit.find(AuditQuery()) if each.entry.sealed]
+    return b"".join(decompress(ReadingKeys(keys).unseal("audit", blob)) for blob in blobs)
+
+
+def test_what_no_host_can_open_is_given_up_from_the_first_mention_on(workspace, tmp_path):
+    move_reading_keys(workspace.settings.keys, stick := tmp_path / "stick")
+    said = [("user", f"it is {PASSWORD}"), ("assistant", "ok"), ("user", "go on")]
+    write(span(FOURTH, "good morning", "chat", effect="write"))
+    write(mention(FIRST, "chat", effect="write"))
+    write(span(SECOND, [{"role": role, "content": text} for role, text in said], "chat", kind="model"))
+    write(detection(THIRD, "chat"))
+    store = workspace.store
+    assert vault(store, stick, FIRST) == vault(store, stick, SECOND) == b""
+    assert vault(store, stick, FOURTH) == sealed_arguments(store, stick) == b'"good morning"'
+    assert len(audit_list(workspace)) == 2 and audit_verify(workspace).ok
+    with Workspace(load_settings({"keys": stick})) as reader:
+        assert list(reveal(reader, FIRST)[0].not_kept) == ["input"]
+
+
+def test_a_credential_that_nobody_mentioned_costs_no_values(workspace, tmp_path):
+    move_reading_keys(workspace.settings.keys, stick := tmp_path / "stick")
+    write(span(FIRST, f"hi, {NAME} here", "chat", effect="write"))
+    write(detection(SECOND, "chat"))
+    assert leaks(vault(workspace.store, stick)) == NAME.split()
+    assert leaks(sealed_arguments(workspace.store, stick)) == NAME.split()
+
+
+def test_a_mention_past_the_preview_is_masked_when_it_is_read(workspace, tmp_path):
     move_reading_keys(workspace.settings.keys, tmp_path / "stick")
-    write(mention(FIRST, effect="write"))
+    write(span(FIRST, {"text": "so " * 2000 + f"{NAME} {PASSWORD}"}, effect="write"))
     write(detection(FIRST))
     with Workspace(load_settings({"keys": tmp_path / "stick"})) as reader:
         assert leaks(reveal(reader, FIRST)) == NAME.split()
         assert leaks(open_arguments(reader, audit_show(reader, FIRST)[0])) == NAME.split()
+
+
+def test_a_server_without_reading_keys_keeps_what_the_agent_has_corrected(tmp_path):
+    server = Server(tmp_path / "served")
+    token = server.token("writer")
+    move_reading_keys(server.folder / "keys", stick := tmp_path / "stick")
+
+    def host(name):
+        return Workspace(load_settings({"dir": tmp_path / name, "url": server.url, "token": token}))
+
+    with server, server.workspace() as served, host("one") as one, host("two") as two:
+        for writer, raw in [
+            (one, mention(FIRST, "chat")),
+            (two, mention(SECOND, "chat")),
+            (two, span(SECOND, "thank you", "chat")),
+            (two, detection(SECOND, "chat")),
+        ]:
+            writer.pipeline.write([raw])
+            assert writer.deliver(30)
+        assert vault(served.store, stick, FIRST) == b""
+        kept = vault(served.store, stick, SECOND)
+        assert leaks(kept) == NAME.split() and b"thank you" in kept and b"hi, " in kept
+
+        call = mention(THIRD, "chat", effect="write", audited=True)
+        with host("three") as three:  # its intent is sealed before it has heard of the password
+            three.pipeline.auditor.intend(call, three.pipeline.memory_of(call))
+            three.pipeline.write([call])
+        assert leaks(sealed_arguments(served.store, stick)) == NAME.split()
 
 
 def test_a_server_that_was_down_and_cannot_open_the_vault(tmp_path):

@@ -174,6 +174,7 @@ def test_a_script_that_ends_at_once_prunes_the_store_by_itself(workspace, script
 def test_pruning_can_pause_between_slices(workspace):
     runs = [serve() for _ in range(5)]
     assert backtrail.flush(30)
+    time.sleep(0.1)  # ages go by uptime, which counts in hundredths of a second
     slices = scheduled_pruning(workspace.store, Retention(vault_hours=0), timedelta(0), slice_runs=2)
     for left in (3, 1, 0):
         next(slices, None)

@@ -19,6 +19,7 @@ _ADVICE = {
     "store_unavailable": "A process ended while the store could not be written.",
     "too_large": "Make the exporter send smaller batches (OTEL_BSP_MAX_EXPORT_BATCH_SIZE).",
     "unreadable": "The exporter's log has the server's reason.",
+    "held_a_credential": "It was found after they were sealed, and no key here could open them to remove it.",
     "masking_failed": "They are kept as size and hash only.",
 }
 

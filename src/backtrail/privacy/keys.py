@@ -109,6 +109,9 @@ class Keys(ReadingKeys):
         sealer = self._sealers.peek(header_of(blob))
         return sealer.open(blob) if sealer else self.unseal(kind, blob)
 
+    def can_reopen(self, kind: SealingKind, blob: bytes) -> bool:
+        return bool(self._sealers.peek(header_of(blob)) or self._files(f"{kind}-{sealed_for(blob)}.key"))
+
     def missing(self, ids: Iterable[str]) -> list[str]:
         """Return the ids that this host does not know. A key whose reading half was moved is not missing."""
         return sorted(set(ids) - {f"{key.kind}-{key.id}" for key in self.listed()})

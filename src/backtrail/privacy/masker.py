@@ -130,9 +130,14 @@ class Masker:
         """Return the snapshot for the vault, with only credentials and confidential text replaced."""
         if scan.joined:
             scan = self.joined(scan, known, sealing=True)
+        edits = self.withheld(scan, known)
+        return splice(scan.view.raw, edits).encode() if edits else scan.snapshot
+
+    def withheld(self, scan: Scan, known: KnownValues) -> list[tuple[int, int, str]]:
+        """Return the start, end and pseudonym of each credential and confidential text."""
         matches = scan.matches + self._known(scan, known) if known.withholds else scan.matches
-        withheld = [match for match in matches if match.kind in _NEVER_SEALED]
-        return self._masked(scan, withheld).json if withheld else scan.snapshot
+        vital = [match for match in matches if match.kind in _NEVER_SEALED]
+        return list(self._edits(scan.view, resolve_overlaps(vital, scan.view.plain))) if vital else []
 
     def text(self, text: str, known: KnownValues) -> tuple[str, Collection[str]]:
         scan = self._scan_short(text) if len(text) <= _SHORT else self._scan_text(text)

@@ -8,6 +8,7 @@ from msgspec import Struct, structs
 
 from backtrail.audit.entries import AuditLine, AuditLog, CallMetadata, Entry, EntryKind
 from backtrail.audit.terms import handle_terms, id_terms, key_term, user_terms
+from backtrail.cache import LRUCache
 from backtrail.errors import StoreUnavailable
 from backtrail.llm.messages import MessageResult, parse_embedded_json, read_message, read_reply
 from backtrail.log import warn_once
@@ -16,6 +17,7 @@ from backtrail.privacy.known_values import KnownValues
 from backtrail.privacy.masker import Masker
 from backtrail.privacy.pseudonyms import PSEUDONYM
 from backtrail.privacy.sealing import Sealer
+from backtrail.processing.large_values import examine_in_pieces
 from backtrail.processing.parsed_values import ValueParser
 from backtrail.processing.values import UNMASKABLE, TextMasker
 from backtrail.store.codec import compress
@@ -26,6 +28,7 @@ from backtrail.trace.times import now, to_us
 from backtrail.trace.turns import hosted_spans
 from backtrail.trace.values import decode, encode, printable
 
+_OPEN_CALLS = 10_000
 _MAX_IDS = 2000
 _MAX_IDS_OF_INTENT = 8  # the agent waits for each
 
@@ -49,6 +52,7 @@ class Auditor:
         self._keys, self._masker, self._journal = keys, masker, journal
         self._parser = parser
         self._late: dict[str, Entry] = {}  # few, as no further write tool runs while the log is broken
+        self._intended: LRUCache[str, int] = LRUCache(_OPEN_CALLS)  # hashes of sealed arguments, by span
 
     def intend(self, raw: RawSpan, known: KnownValues) -> None:
         """Store the intent to call a write tool. It is synced to disk on return."""
@@ -59,6 +63,7 @@ class Auditor:
         line = AuditLine(
             user=user and _masked(self._masker.identity, user, known), input=_outline(arguments.masked)
         )
+        self._intended.put(raw.id, hash(arguments.sealable))
         sealed = _seal(self._keys.sealer("audit"), arguments)
         self._journal().append([_entry("intent", raw, metadata, line, arguments.terms, sealed)])
 
@@ -92,7 +97,11 @@ class Auditor:
         return True
 
     def _of_tool(self, raw: RawSpan, span: Span, known: KnownValues, sealer: Sealer) -> Entry:
-        arguments = self._examine(_whole(raw.input, span.input), raw, known, sealed=not raw.audited)
+        arguments = self._examine(
+            _whole(raw.input, span.input), raw, known, sealed=not raw.audited or known.withholds
+        )
+        if raw.audited and self._intended.peek(raw.id) in (None, hash(arguments.sealable)):
+            arguments.sealable = None  # else the intent has a credential, and these arguments replace its own
         result = self._examine(_whole(raw.output, span.output), raw, known)
         metadata = _metadata(
             span, span.name, key=span.idempotency_key, status=span.status, call_id=span.call_id
@@ -154,15 +163,19 @@ class Auditor:
         if part.scan is None:
             return _Examined()
         try:
-            scan = self._masker.scan(part.snapshot, raw.mask) if part.too_large else part.scan
             # What the run knows would mask confidential text whole, with the recipient in it.
-            masked = self._masker.mask(scan, KnownValues() if confidential else known)
-            sealable = self._masker.sealable(scan, known) if sealed and not confidential else None
+            applied = KnownValues() if confidential else known
+            masked = self._masker.mask(part.scan, applied)  # of a large value, only the start
+            handles, sealable = masked.handles, None
+            if part.too_large:
+                handles, sealable = examine_in_pieces(self._masker, part.snapshot, raw.mask, applied)
+            elif sealed and not confidential:
+                sealable = self._masker.sealable(part.scan, known)
             decoded = decode(masked.json)
         except Exception:  # what cannot be masked is not kept, but the call is entered all the same
             return _Examined()
-        terms = handle_terms(masked.handles) | id_terms(decoded, secret, ids, confidential=confidential)
-        return _Examined(terms) if confidential else _Examined(terms, decoded, sealable)
+        terms = handle_terms(handles) | id_terms(decoded, secret, ids, confidential=confidential)
+        return _Examined(terms) if confidential else _Examined(terms, decoded, sealable if sealed else None)
 
 
 def _masked(how: TextMasker, text: str, known: KnownValues) -> str:

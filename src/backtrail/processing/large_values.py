@@ -10,9 +10,10 @@ from typing import Any
 
 from msgspec import structs
 
-from backtrail.privacy.known_values import MOST_PATTERNS
+from backtrail.privacy.known_values import MOST_PATTERNS, KnownValues
 from backtrail.privacy.masker import Masker, Scan
 from backtrail.privacy.patterns import Patterns
+from backtrail.privacy.splice import splice
 from backtrail.processing.vault import VAULT_LIMIT
 from backtrail.trace.raw import Snapshot
 from backtrail.trace.values import encode
@@ -23,6 +24,7 @@ _HEAD_CHARS = 2**17  # far more than a preview, so that the cut never shows half
 _FIELD_CHARS = 2**10
 _MAX_FIELDS = 200
 _PIECE_BYTES = 2**20
+_OVERLAP_BYTES = 2**14  # longer than a private key
 _LINE_BYTES = 4096
 _LINE_BREAK = b"\\n"
 
@@ -33,8 +35,8 @@ def scan_value(masker: Masker, value: Any, snapshot: Snapshot, keys: tuple[str, 
         return masker.scan(snapshot, keys), False
     patterns: Patterns = {}
     matches = 0
-    for piece in _pieces(snapshot):
-        scan = masker.scan(piece, keys)
+    for header, piece, _ in _pieces(snapshot):
+        scan = masker.scan(header + piece, keys)
         matches += len(scan.matches)
         if len(patterns) < MOST_PATTERNS:
             patterns |= scan.patterns
@@ -42,6 +44,36 @@ def scan_value(masker: Masker, value: Any, snapshot: Snapshot, keys: tuple[str, 
         return masker.scan(snapshot, keys), False
     scan = masker.scan(encode(_head(value, _HEAD_CHARS)), keys)
     return structs.replace(scan, patterns=patterns | scan.patterns), True
+
+
+def examine_in_pieces(
+    masker: Masker, snapshot: Snapshot, keys: tuple[str, ...], known: KnownValues
+) -> tuple[frozenset[str], bytes]:
+    """Return the handles of a large value's personal data, and all of it but what must not be sealed."""
+    handles: set[str] = set()
+    edits: list[tuple[int, int, str]] = []
+    offset = 0
+    for header, piece, following in _pieces(snapshot):
+        scan = masker.scan(header + piece + following, keys)
+        if len(handles) < MAX_MATCHES:
+            handles |= masker.mask(scan, known).handles
+        shift = offset - len(header.decode())
+        for start, end, pseudonym in masker.withheld(scan, known):
+            if start + shift >= offset:
+                edits.append((start + shift, end + shift, pseudonym))
+        offset += len(piece.decode())
+    return frozenset(handles), splice(snapshot.decode(), _merged(edits)).encode() if edits else snapshot
+
+
+def _merged(edits: list[tuple[int, int, str]]) -> list[tuple[int, int, str]]:
+    """Join the edits that overlap, since two pieces may have seen one value."""
+    merged: list[tuple[int, int, str]] = []
+    for start, end, text in sorted(edits):
+        if merged and start < merged[-1][1]:
+            merged[-1] = merged[-1][0], max(merged[-1][1], end), merged[-1][2]
+        else:
+            merged.append((start, end, text))
+    return merged
 
 
 def _head(value: Any, room: int) -> Any:
@@ -61,14 +93,22 @@ def _head(value: Any, room: int) -> Any:
     return items
 
 
-def _pieces(snapshot: Snapshot) -> Iterator[bytes]:
-    """Cut the text between lines, items or words. Each piece repeats the first lines: a table's header."""
+def _pieces(snapshot: Snapshot) -> Iterator[tuple[bytes, bytes, bytes]]:
+    """Yield each piece between the first lines, which may be a table's header, and the text that follows."""
     header = snapshot[: max(snapshot.rfind(_LINE_BREAK, 0, _LINE_BYTES), 0)]
     start = 0
     while start < len(snapshot):
-        end = start + _PIECE_BYTES
-        cuts = (snapshot.find(mark, end, end + _LINE_BYTES) for mark in (_LINE_BREAK, b"{", b",", b" "))
-        end = next((cut for cut in cuts if cut >= 0), end)
-        piece = (header if start else b"") + snapshot[start:end]
-        yield piece.decode(errors="ignore").encode()  # a cut may have split a character
+        end = _cut(snapshot, start + _PIECE_BYTES)
+        following = snapshot[end : _cut(snapshot, end + _OVERLAP_BYTES)]
+        yield header if start else b"", snapshot[start:end], following
         start = end
+
+
+def _cut(snapshot: Snapshot, at: int) -> int:
+    """Return a place soon after `at` that is between lines, items or words, or at least characters."""
+    for mark in (_LINE_BREAK, b"{", b",", b" "):
+        if (cut := snapshot.find(mark, at, at + _LINE_BYTES)) >= 0:
+            return cut
+    while b"\x80" <= snapshot[at : at + 1] < b"\xc0":
+        at += 1
+    return at

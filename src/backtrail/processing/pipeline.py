@@ -27,7 +27,7 @@ from backtrail.processing.values import ValueRedactor
 from backtrail.processing.vault import Vault
 from backtrail.settings import Settings
 from backtrail.store.interface import Batch, MaskingSink, RunPart
-from backtrail.store.known import Scopes
+from backtrail.store.known import Scopes, is_run_id
 from backtrail.trace.raw import RawSpan
 from backtrail.trace.records import WRITES, Feedback, RunInfo, Span
 from backtrail.trace.times import now
@@ -123,21 +123,24 @@ class Pipeline:
         return state.known
 
     def _state_of(self, run: str, spans: list[RawSpan]) -> RunState:
-        return self._states.of(run, next((s.info.session for s in spans if s.info and s.info.session), None))
+        state = self._states.of(run, next((s.info.session for s in spans if s.info and s.info.session), None))
+        state.parent = state.parent or next((s.info.parent for s in spans if s.info and s.info.parent), None)
+        return state
 
     def _is_shared(self, state: RunState, spans: list[RawSpan]) -> bool:
         """Return whether another process may have stored known values for this run."""
         began_here = any(raw.parent is None and _is_after(raw.started_at, self._started_at) for raw in spans)
-        return bool(state.session) or (state.recorded_as is None and not began_here)
+        return bool(state.session or state.parent) or (state.recorded_as is None and not began_here)
 
     def _load_known(self, states: Mapping[str, RunState]) -> None:
         sessions = {run: self._cipher.session(state.session) for run, state in states.items()}
         have = {record for state in states.values() for record in state.scope.record_ids}
-        stored = self._sink.known_records(list(states), {*sessions.values()} - {""}, have) if states else None
+        runs = {*states, *(state.parent for state in states.values() if state.parent)}
+        stored = self._sink.known_records(runs, {*sessions.values()} - {""}, have) if states else None
         if stored:
             scopes = Scopes(stored)
             for run, state in states.items():
-                state.scope.load(scopes.values(run, sessions[run]), self._cipher)
+                state.scope.load(scopes.values(run, sessions[run], state.parent), self._cipher)
 
     def _write(self, runs: dict[str, list[RawSpan]], states: dict[str, RunState], batch: Batch) -> None:
         self._vault.start_batch()
@@ -167,6 +170,8 @@ class Pipeline:
             batch.known.append(record)
         elif state.recorded_as != session:
             batch.known.append(self._cipher.seal(part.id, session, None))
+        if state.recorded_as is None and state.parent and is_run_id(state.parent):
+            batch.known.append(self._cipher.seal(part.id, state.parent, None))
         state.recorded_as = session
         if self._outbox:
             if record and scope.runs:

@@ -6,6 +6,7 @@ task in the store for what it has made stale, and whichever process gets to a ta
 
 import threading
 import time
+from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
@@ -16,15 +17,17 @@ from msgspec import structs
 from backtrail.audit.corrections import correct_entries
 from backtrail.audit.entries import Entry
 from backtrail.audit.terms import handle_terms
+from backtrail.cache import LRUCache
 from backtrail.errors import BacktrailError, StoreUnavailable
 from backtrail.privacy.known_values import KnownValues
 from backtrail.processing.known_records import RecordCipher
 from backtrail.processing.state import Scope
 from backtrail.processing.stored_text import StoredText
+from backtrail.processing.unreadable_entries import empty_exposed_entries, exposed_arguments
 from backtrail.processing.vault import corrected_entries
 from backtrail.store.codec import compress, decompress
 from backtrail.store.interface import Batch, KnownRecord, RemaskTask, RunPart, Sealed, Store
-from backtrail.store.known import load_records, tasks_after, work_of
+from backtrail.store.known import RunToRemask, load_records, tasks_after, work_of
 from backtrail.trace.values import decode, encode
 
 if TYPE_CHECKING:
@@ -35,6 +38,7 @@ _DELAY_S, _LONGEST_DELAY_S = 3.0, 30.0
 _SHARE_OF_TIME = 0.1  # that passes may take while nobody waits for them
 _MOST_CREDIT_S = 1.0
 _RUNS_AT_ONCE, _EDITORS = 200, 16
+_CHECKED_ENTRIES = 100_000
 
 
 @runtime_checkable
@@ -57,12 +61,18 @@ class Remasker:
         self._timer: threading.Timer | None = None
         self._waiting = self._closed = False
         self._credit_s, self._credited_at = _MOST_CREDIT_S, time.monotonic()
+        # The vault entries that an agent has corrected itself, by the record of what it took out of them.
+        self._checked: LRUCache[str, set[tuple[str, str]]] = LRUCache(_CHECKED_ENTRIES)
 
     def write(self, batch: Batch) -> None:
         store = self._store
         store.write(batch)
         if batch.resealed:
             store.known.reseal(batch.resealed)
+            entries = (*batch.resealed, *(entry for part in batch.runs for entry in part.sealed))
+            checked = {(entry.run, entry.id) for entry in entries}
+            for record in batch.known:
+                self._checked.put(record.id, checked, len(checked))
         if tasks := tasks_after(batch, store.known):
             store.known.add_tasks(tasks)
             self._waiting = True
@@ -137,6 +147,10 @@ class Remasker:
             return StoredText(self._masker(), self._cipher.load(blobs, KnownValues()))
 
         work = work_of(tasks, self._store.known)
+        # This comes first, since the stored text shows which entries are affected only until it is masked.
+        for records, runs in _sealed_by_records(work).items():
+            checked = {entry for _, record in records for entry in self._checked.peek(record) or ()}
+            empty_exposed_entries(self._store, self._keys, runs, editor_for(records), checked)
         for start in range(0, len(work), _RUNS_AT_ONCE):
             some = work[start : start + _RUNS_AT_ONCE]
             editors = {each.run: editor_for(each.records) for each in some}
@@ -151,11 +165,13 @@ class Remasker:
         )
         if corrected := [entry for of_run in entries for entry in of_run]:
             store.known.reseal(corrected)
-        correct_entries(
-            store.audit,
-            editors,
-            lambda entry: self._corrected(entry, editors[entry.run], entry.run in sealed_too),
-        )
+        exposed = exposed_arguments(store.audit, self._keys, {run: editors[run] for run in sealed_too})
+
+        def correct(entry: Entry) -> Entry:
+            entry = structs.replace(entry, sealed=b"") if entry.sealed in exposed else entry
+            return self._corrected(entry, editors[entry.run], entry.run in sealed_too)
+
+        correct_entries(store.audit, editors, correct)
 
     def _remask_comments(self, editors: Mapping[str, StoredText]) -> None:
         reports = self._store.known.commented(editors)
@@ -170,11 +186,19 @@ class Remasker:
             terms = sorted({*entry.terms, *handle_terms(handles)})
             entry = structs.replace(entry, line=encode(masked).decode(), terms=terms)
         if sealed_too and entry.sealed:
-            with suppress(BacktrailError):  # this host cannot open it, so it is masked when it is read
+            with suppress(BacktrailError):  # this host cannot open it
                 arguments = decompress(self._keys.reopen("audit", entry.sealed))
                 if (withheld := editor.withhold(arguments)) != arguments:
                     entry = structs.replace(entry, sealed=self._keys.sealer("audit").seal(compress(withheld)))
         return entry
+
+
+def _sealed_by_records(work: Sequence[RunToRemask]) -> dict[frozenset[tuple[str, str]], list[str]]:
+    runs = defaultdict(list)
+    for each in work:
+        if each.sealed_too:
+            runs[each.records].append(each.run)
+    return runs
 
 
 def correct_sent(
@@ -182,8 +206,8 @@ def correct_sent(
 ) -> list[Sealed]:
     """Do on an agent's host what its server cannot, now that the scope has the new values in `record`.
 
-    Masks the batches that still wait in the outbox. Returns corrected vault entries to send, because the
-    server may lack the key to open the old ones.
+    Masks the batches that still wait in the outbox. If a vault entry needs correcting, returns all that were
+    checked: the server may lack the key to open them, and empties those that nobody has checked.
     """
     editor = StoredText(masker, scope.known)
     resealed = (
@@ -202,4 +226,5 @@ def correct_sent(
         return structs.replace(batch, runs=parts, feedback=reports)
 
     outbox.edit_waiting(scope.runs, edit)
-    return resealed
+    scope.sealed = deque(corrected.get((entry.run, entry.id), entry) for entry in scope.sealed)
+    return list(scope.sealed) if corrected else []

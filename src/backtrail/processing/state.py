@@ -35,6 +35,7 @@ class Scope:
         self.runs: deque[str] = deque(maxlen=_RUNS)
         self.sealed: deque[Sealed] = deque()
         self._sealed_bytes = 0
+        self.withheld_elsewhere = False  # another process has found a credential or confidential text
 
     @property
     def size(self) -> int:
@@ -51,7 +52,9 @@ class Scope:
 
     def load(self, stored: Sequence[KnownRecord], cipher: RecordCipher) -> None:
         """Learn the values of the scope's stored records. Only those that are new need their blobs."""
-        cipher.load((record for record in stored if record.id not in self._records), self.known)
+        new = [record for record in stored if record.id not in self._records]
+        cipher.load(new, self.known)
+        self.withheld_elsewhere |= any(record.holds == "withheld" for record in new)
         sizes = ((record.id, self._records.get(record.id) or len(record.blob)) for record in stored)
         self._records = {record: size for record, size in sizes if size}
 
@@ -81,6 +84,7 @@ class RunState:
     def __init__(self) -> None:
         self.scope = Scope()
         self.session: str | None = None
+        self.parent: str | None = None  # the run that started it
         self.recorded_as: str | None = None  # the session, or "", under which the store has a record of it
         self.audited_with: str | None = None  # the scope's fingerprint at the run's first audit intent
         self.confidential = False  # a confidential tool was called

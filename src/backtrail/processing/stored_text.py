@@ -8,15 +8,18 @@ import msgspec
 from msgspec import Struct, structs
 from msgspec.inspect import LiteralType, StructType, UnionType, type_info
 
+from backtrail.privacy.confidential import CONFIDENTIAL
+from backtrail.privacy.detect.match import SECRET
 from backtrail.privacy.known_values import KnownValues
 from backtrail.privacy.masker import Masker
 from backtrail.privacy.normalized_text import NormalizedText, quoted
 from backtrail.trace.records import PREVIEW_CHARS, Document, Feedback, Source, Span
-from backtrail.trace.values import decode
+from backtrail.trace.values import decode, encode
 
 T = TypeVar("T")
 
 _IDS = ("run", "id", "parent", "replay_of", "hash", "text_hash", "hash_key", "process")
+_WITHHELD = re.compile(f"<(?:{SECRET}|{CONFIDENTIAL}):".encode()).findall
 _CUT = re.compile(r'…(?=\\*"|$)')  # ends a shortened text, or a shortened argument
 
 
@@ -48,6 +51,13 @@ class StoredText:
     def withhold(self, snapshot: bytes) -> bytes:
         """Take credentials and confidential text out of a whole value."""
         return self._masker.sealable(self._masker.scan_stored(snapshot), self._known)
+
+    def shows_withheld(self, record: object) -> bool:
+        """Return whether a credential or confidential text is readable in a masked record."""
+        if not self._known.withholds:
+            return False
+        before, after = (len(_WITHHELD(encode(each))) for each in (record, self._masked(record)))
+        return after > before
 
     def _masked(self, value: T) -> T:
         masked: Any = value

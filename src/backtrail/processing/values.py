@@ -258,6 +258,8 @@ class ValueRedactor:
         messages_hash = history.prefixes[-1]
         if messages_hash not in self.state.sealed:
             base = self._vault.base_for(history.prefixes)
+            if self.state.scope.withheld_elsewhere and base[1] != self._run:
+                base = 0, None  # the store may have had to empty that entry
             added = [self._sealable(message) for message in history.messages[base[0] :]]
             self._histories.append(self._vault.history(self._run, history.prefixes, base, added))
             self.state.sealed.add(messages_hash)

@@ -191,6 +191,13 @@ def corrected_entries(sealed: Iterable[Sealed], keys: "Keys", withhold: Withhold
             yield msgspec.structs.replace(entry, blob=seal(compress(pack(kept))))
 
 
+def emptied_entries(sealed: Iterable[Sealed], keys: "Keys") -> list[Sealed]:
+    """Return an empty copy of each entry that this host cannot open."""
+    empty = keys.sealer("vault").seal(compress(pack({})))
+    locked = (entry for entry in sealed if not keys.can_reopen("vault", entry.blob))
+    return [msgspec.structs.replace(entry, blob=empty) for entry in locked]
+
+
 def _withhold_in(kept: dict[str, VaultValue], withhold: Withhold) -> bool:
     changed = False
     for value in kept.values():

@@ -9,7 +9,7 @@ from itertools import count
 from typing import Any
 
 from backtrail.forks import notice_fork, on_fork
-from backtrail.sdk import guard, interceptor, runtime, thread_pools
+from backtrail.sdk import child_processes, guard, interceptor, runtime, thread_pools
 from backtrail.sdk.exceptions import Braked, Rejected, describe
 from backtrail.sdk.limits import Meter
 from backtrail.trace.framework_errors import control_flow_status
@@ -43,6 +43,29 @@ def parent_span() -> "ActiveSpan | None":
     return choose_parent(current.get()) if choose_parent else current.get()
 
 
+def _link_to_current() -> child_processes.Link | None:
+    if interceptor.active or (active := parent_span()) is None:
+        return None
+    run = active.run
+    return child_processes.Link(run.id, active.span.id, run.info, run.sensitive.copy(), runtime.configured())
+
+
+def _continue_from(link: child_processes.Link | None) -> None:
+    """Make a span of the parent process the current one."""
+    outer = current.get()
+    if link is None:
+        current.set(None)
+    elif outer is None or outer.span.id != link.span:  # else a fork has brought the span itself
+        if runtime.exporter is None:
+            runtime.use_overrides(link.settings | runtime.configured())
+        run = ActiveRun(link.run, link.info)
+        # The child may outlive the run. So each call is sent as it ends, and `run()` starts a linked run.
+        run.sensitive, run.ended = link.sensitive, True
+        stand_in = ActiveSpan("step", "", None, run)
+        stand_in.span.id = link.span
+        current.set(stand_in)
+
+
 class ActiveRun:
     """Holds what all spans of one run share."""
 
@@ -62,6 +85,8 @@ class ActiveRun:
         exporter = runtime.exporter or runtime.get()
         if not thread_pools.patched and (exporter.recording or interceptor.active):
             thread_pools.patch(current)
+        if not child_processes.patched and exporter.recording:
+            child_processes.patch(_link_to_current, _continue_from)
         details["version"] = details.get("version") or exporter.version
         return cls(
             run_id, RunInfo(agent=agent, env=exporter.settings.env, process=exporter.process, **details)

@@ -1,8 +1,10 @@
 """Runs the server: it listens, serves, and finishes open requests on SIGTERM or Ctrl+C."""
 
 import asyncio
+import ctypes
 import gc
 import logging
+import platform
 import signal
 import socket
 import sys
@@ -25,6 +27,7 @@ from backtrail.workspace import DEFAULT_PORT, Workspace
 
 DRAIN_SECONDS = 20
 DEFAULT_GRPC_PORT = 4317
+_M_ARENA_MAX = -8  # from glibc's malloc.h
 
 
 def serve(
@@ -43,6 +46,9 @@ def serve(
             "Make one first: backtrail token create NAME --role admin"
         )
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    # By default each thread keeps the memory that it has freed, so large bodies add up across threads.
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
     with ExitStack() as stack:
         listener = stack.enter_context(_listen(host, port))
         site = Site(host, listener.getsockname()[1], workspace.settings.public_url, tuple(other_names))

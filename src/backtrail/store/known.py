@@ -1,8 +1,10 @@
 """Works out which known values apply to a run, and which stored text may have been masked without them.
 
-A run shares its known values with the other runs of its session. Their records together are its scope.
+A run shares its known values with the other runs of its session. Their records together are its scope,
+along with the scopes of the runs that started them.
 """
 
+import re
 import secrets
 from collections import defaultdict
 from collections.abc import Collection, Iterable
@@ -12,6 +14,8 @@ from typing import NamedTuple
 from backtrail.store.interface import Batch, KnownRecord, KnownStore, RemaskTask
 
 SESSION_RECORDS = 2000  # in a longer session, only the runs of the newest records are in scope
+_GENERATIONS = 8  # of runs that started one another
+is_run_id = re.compile("[0-9a-f]{32}").fullmatch
 
 
 class RunToRemask(NamedTuple):
@@ -26,7 +30,11 @@ class Scopes:
     def __init__(self, records: Iterable[KnownRecord]) -> None:
         self._by_run: defaultdict[str, list[KnownRecord]] = defaultdict(list)
         self._by_session: defaultdict[str, dict[str, None]] = defaultdict(dict)
+        self._parents: dict[str, str] = {}
         for record in records:
+            if _names_a_parent(record):
+                self._parents[record.run] = record.session
+                continue
             self._by_run[record.run].append(record)
             if record.session:
                 self._by_session[record.session][record.run] = None
@@ -41,19 +49,61 @@ class Scopes:
             {other: None for each in sessions for other in self._by_session.get(each, ())} | {run: None}
         )
 
-    def values(self, run: str, session: str = "") -> list[KnownRecord]:
+    def sources(self, run: str, session: str = "", parent: str | None = None) -> list[str]:
+        """Return the runs whose values apply to this one: those of its session and of their ancestors'."""
+        found = dict.fromkeys(self.runs(run, session))
+        waiting = [parent, *map(self._parents.get, found)]
+        while waiting:
+            if (ancestor := waiting.pop()) and ancestor not in found:
+                found |= dict.fromkeys(runs := self.runs(ancestor))
+                waiting += map(self._parents.get, runs)
+        return list(found)
+
+    def values(self, run: str, session: str = "", parent: str | None = None) -> list[KnownRecord]:
         """Return the records in the run's scope that hold values."""
-        return [r for other in self.runs(run, session) for r in self.own(other) if r.holds != "nothing"]
+        sources = self.sources(run, session, parent)
+        return [record for other in sources for record in self.own(other) if record.holds != "nothing"]
+
+
+def _names_a_parent(record: KnownRecord) -> bool:
+    """Return whether the record has the id of its run's parent in place of a session's shorter hash."""
+    return bool(is_run_id(record.session))
+
+
+def _sessions_of(records: Iterable[KnownRecord]) -> set[str]:
+    return {record.session for record in records if record.session and not _names_a_parent(record)}
 
 
 def records_in_scope(
     store: KnownStore, runs: Collection[str], sessions: Collection[str] = ()
 ) -> list[KnownRecord]:
-    """Return the records, without blobs, of these runs and sessions and of the runs' own sessions."""
-    records = store.records(runs)
-    if named := {*sessions, *(record.session for record in records)} - {""}:
-        return store.records(set(store.runs_in(named, SESSION_RECORDS)).difference(runs)) + records
-    return records
+    """Return the records, without blobs, of these sessions and of these runs' scopes."""
+    found: list[KnownRecord] = []
+    read: set[str] = set()
+    for _ in range(_GENERATIONS):
+        records = store.records(runs)
+        read.update(runs)
+        if named := {*sessions, *_sessions_of(records)}:
+            others = set(store.runs_in(named, SESSION_RECORDS)) - read
+            records = store.records(others) + records
+            read |= others
+        found = records + found
+        runs, sessions = {record.session for record in records if _names_a_parent(record)} - read, ()
+        if not runs:
+            break
+    return found
+
+
+def _descendants(store: KnownStore, runs: Collection[str]) -> set[str]:
+    """Return the runs that these have started, the rest of their sessions, and so on."""
+    found = set(runs)
+    newest = set(runs)
+    for _ in range(_GENERATIONS):
+        if not (children := set(store.runs_in(newest, SESSION_RECORDS)) - found):
+            break
+        newest = children.union(store.runs_in(_sessions_of(store.records(children)), SESSION_RECORDS)) - found
+        found |= newest
+    return found.difference(runs)
 
 
 def load_records(
@@ -96,6 +146,8 @@ def tasks_after(batch: Batch, store: KnownStore) -> list[RemaskTask]:
             add(run, [], whole_session=False)
     # Text that came before this batch's values, or before its run was known to be in the session.
     arrived = {record.id for record in batch.known}
+    gained: list[KnownRecord] = []
+    callers: set[str] = set()
     for run in extended:
         own = scopes.own(run)
         joins = len({record.session for record in own}) > 1
@@ -104,6 +156,13 @@ def tasks_after(batch: Batch, store: KnownStore) -> list[RemaskTask]:
         new = [record for record in own if record.holds != "nothing" and (joins or record.id in arrived)]
         if new and any(r.id not in arrived for other in scopes.runs(run) for r in scopes.own(other)):
             add(run, new, whole_session=True)
+        appears = all(record.id in arrived for record in own)
+        if passed_on := scopes.values(run) if joins or appears else new:
+            gained += passed_on
+            callers.update(scopes.runs(run))
+    # Text of the runs that those have started.
+    for run in _descendants(store, callers) if callers else ():
+        add(run, gained, whole_session=False)
     return tasks
 
 
@@ -129,5 +188,6 @@ def work_of(tasks: Collection[RemaskTask], store: KnownStore) -> list[RunToRemas
         if news := [task for task in own if task.whole_session]:
             add(runs, {task.run for task in news}, any(task.sealed_too for task in news))
         if stale := [task for task in own if not task.whole_session]:
-            add({task.run for task in stale}, runs, any(task.sealed_too for task in stale))
+            sources = scopes.sources(stale[0].run)
+            add({task.run for task in stale}, sources, any(task.sealed_too for task in stale))
     return list(work.values())

@@ -5,7 +5,6 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import NamedTuple
 
 from backtrail.errors import BacktrailError
 from backtrail.log import warn_of_loss
@@ -17,15 +16,30 @@ from backtrail.workspace import Workspace
 
 _UNAVAILABLE = (BacktrailError, OSError)
 _BATCH_BYTES = 1_000_000
+_BACKLOG_BYTES = 16_000_000
 _GATHER_S = 0.1  # how long a frame waits for others, since one commit for all of them costs less
 _IDLE_S = 0.2
 _RETRY_S = 0.5
 _FORK_WAIT_S = 5
 
 
-class ReceivedFrame(NamedTuple):
-    body: bytes
-    acknowledge: Callable[[], None]
+class ReceivedFrame:
+    def __init__(self, body: bytes, acknowledge: Callable[[], None]) -> None:
+        self.size = len(body)
+        self.acknowledge = acknowledge
+        self._data, self._is_compressed = body, False
+
+    @property
+    def body(self) -> bytes:
+        from zstandard import decompress
+
+        return decompress(self._data) if self._is_compressed else self._data
+
+    def compress(self) -> None:
+        from zstandard import compress
+
+        # Copied, because the result keeps the room of the uncompressed size.
+        self._data, self._is_compressed = bytes(memoryview(compress(self._data, 1))), True
 
 
 class BatchProcessor:
@@ -47,11 +61,13 @@ class BatchProcessor:
         self._turnstile = new_lock()  # lets `pause` get `_working` between two batches
 
     def add(self, frame: ReceivedFrame) -> None:
+        if self.waiting_bytes > _BACKLOG_BYTES:  # the agent holds each frame too, until it is stored
+            frame.compress()
         with self._lock:
             if not self.waiting:
                 self.progress_at = monotonic()
             self.waiting.append(frame)
-            self.waiting_bytes += len(frame.body)
+            self.waiting_bytes += frame.size
         if self.waiting_bytes > _BATCH_BYTES:
             self.hurry()
 
@@ -115,7 +131,7 @@ class BatchProcessor:
         size = 0
         while size < _BATCH_BYTES and len(batch) < len(self.waiting):
             batch.append(self.waiting[len(batch)])
-            size += len(batch[-1].body)
+            size += batch[-1].size
         with self._at_work():
             if not self._attempt(partial(self._store_frames, batch)):
                 return 0

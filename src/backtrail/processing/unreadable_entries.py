@@ -1,0 +1,74 @@
+"""Gives up sealed values that hold a credential which was found late, where this host cannot open them.
+
+Emptying all that cannot be opened would cost each session with a token its replays. So the masked text
+decides: values are given up only where it shows that the credential had been mentioned.
+"""
+
+from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from backtrail.audit.entries import CALL_KINDS, AuditLine, AuditLog, AuditQuery, CallMetadata, Entry
+from backtrail.processing.stored_text import StoredText
+from backtrail.processing.vault import emptied_entries
+from backtrail.store.interface import Batch, Sealed, Store
+from backtrail.trace.shortening import CUT
+
+if TYPE_CHECKING:
+    from backtrail.privacy.keys import Keys
+
+
+def empty_exposed_entries(
+    store: Store, keys: "Keys", runs: Collection[str], editor: StoredText, checked: set[tuple[str, str]]
+) -> None:
+    """Empty the vault entries of the runs from the first mention on, since each history repeats it.
+
+    `checked` names the entries that an agent has corrected itself. There are some only if it found a mention.
+    """
+    locked = {run: emptied_entries(_unchecked(store.sealed(run), run, checked), keys) for run in runs}
+    if not any(locked.values()):
+        return
+    spans = {run: store.spans(run) for run in runs}
+    shown = {run for run in runs if editor.shows_withheld(spans[run])}
+    if not (shown := shown or {run for run, _ in checked}):
+        return
+    starts = {run: [span.started_at for span in spans[run] if span.started_at] for run in runs}
+    first = min((start for run in shown for start in starts.get(run, ())), default=None)
+    since = [run for run in runs if not (first and starts[run]) or max(starts[run]) >= first]
+    if emptied := [entry for run in since for entry in locked[run]]:
+        store.known.reseal(emptied)
+        store.write(Batch(losses={"values_held_a_credential": len(emptied)}))
+
+
+def _unchecked(sealed: list[Sealed], run: str, checked: set[tuple[str, str]]) -> list[Sealed]:
+    """Return the run's own entries, less the checked ones and what their writer has sealed since."""
+    own = [entry for entry in sealed if entry.run == run]
+    last = max((at for at, entry in enumerate(own) if (run, entry.id) in checked), default=len(own))
+    return [entry for entry in own[:last] if (run, entry.id) not in checked]
+
+
+def exposed_arguments(log: AuditLog, keys: "Keys", editors: Mapping[str, StoredText]) -> set[bytes]:
+    """Return the sealed audit arguments that hold a credential and cannot be corrected here."""
+    found = log.find(AuditQuery(runs=list(editors), kinds=CALL_KINDS)) if editors else []
+    entries = [chained.entry for chained in found if chained.entry.line]
+    locked = [entry for entry in entries if entry.sealed and not keys.can_reopen("audit", entry.sealed)]
+    if not locked:
+        return set()
+    inputs = [(entry, msgspec.json.decode(entry.line, type=AuditLine).input or "") for entry in entries]
+    shown = {_call_of(entry) for entry, text in inputs if editors[entry.run].shows_withheld(text)}
+    # Where one call of a run has it, another may have it past the end of its preview.
+    runs = {run for run, *_ in shown}
+    shown |= {_call_of(e) for e, text in inputs if e.kind != "intent" and e.run in runs and CUT in text}
+    # An outcome has sealed arguments only if its writer found a credential in those of the intent.
+    replaced = {_call_of(entry) for entry in entries if entry.kind == "outcome" and entry.sealed}
+    return {
+        entry.sealed
+        for entry in locked
+        if _call_of(entry) in shown or (entry.kind == "intent" and _call_of(entry) in replaced)
+    }
+
+
+def _call_of(entry: Entry) -> tuple[str, str, int]:
+    call = msgspec.json.decode(entry.facts, type=CallMetadata)
+    return entry.run, call.span, call.index
