@@ -106,6 +106,7 @@ class Pipeline:
             report,
             assessment=found and structs.replace(found, name=redactor.name(found.name) or ""),
             comment=report.comment and redactor.text(report.comment, COMMENT_CHARS),
+            quote=report.quote and redactor.text(report.quote, COMMENT_CHARS),
             cause=redactor.name(report.cause),
             action=redactor.name(report.action),
         ).keyed()

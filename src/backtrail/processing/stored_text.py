@@ -41,7 +41,7 @@ class StoredText:
         return self._masked(masked), handles
 
     def feedback(self, report: Feedback) -> Feedback:
-        return structs.replace(report, comment=self._masked(report.comment))
+        return structs.replace(report, comment=self._masked(report.comment), quote=self._masked(report.quote))
 
     def record(self, record: T) -> tuple[T, set[str]]:
         """Return a copy with every text in it masked, and the handles of its new pseudonyms."""

@@ -127,7 +127,7 @@ def tasks_after(batch: Batch, store: KnownStore) -> list[RemaskTask]:
 
     Every writer calls this after its write. So of two that race, at least one sees what the other wrote.
     """
-    commented = {report.run for report in batch.feedback if report.comment}
+    commented = {report.run for report in batch.feedback if report.comment or report.quote}
     extended = {record.run for record in batch.known}
     scopes = Scopes(records_in_scope(store, {*(part.id for part in batch.runs), *commented, *extended}))
     tasks = []
