@@ -19,7 +19,12 @@ INSERT = re.compile(rb"(INSERT INTO .+?) FORMAT MsgPack\n?(.*)", re.DOTALL)
 
 
 class Front(ThreadingHTTPServer):
-    """`fault(statement)` may hold a request, or return "refuse", "swallow", or "hang up" once applied."""
+    """`fault(statement)` may hold a request, or return what becomes of it:
+
+    "refuse" fails it. "swallow" and "empty" answer as a proxy would, with a page or with nothing. "drop"
+    acknowledges it as ClickHouse would and does nothing. "hang up" applies it and gives no answer. "stale"
+    has the database that `replica` names answer it.
+    """
 
     def __init__(self, tls=None):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -27,6 +32,7 @@ class Front(ThreadingHTTPServer):
         self.folder = engine()[0]
         self.fault = lambda statement: None
         self.received = []
+        self.replica = self.version = None
         self._scheme = "clickhouses" if tls else "clickhouse"
 
     def url(self, password=PASSWORD):
@@ -61,6 +67,12 @@ class _Handler(BaseHTTPRequestHandler):
         fate = self.server.fault(statement)
         if fate == "swallow":
             return self._answer(200, b"<html>Please sign in</html>", from_clickhouse=False)
+        if fate in ("empty", "drop"):
+            return self._answer(200, b"", from_clickhouse=fate == "drop")
+        if fate == "stale":
+            fields["database"] = self.server.replica
+        if self.server.version:
+            statement = statement.replace(b"SELECT version()", f"SELECT '{self.server.version}'".encode())
         if fate == "refuse":
             return self._fail(500, "Code: 243. DB::Exception: Cannot reserve 1 MiB, not enough space.")
         try:

@@ -141,8 +141,27 @@ def test_a_newer_format_is_refused(connect):
     assert "has format 99" in failure(connect().check)
 
 
-def test_a_proxys_own_page_does_not_acknowledge_an_insert(connect, front, http_url):
+def test_an_old_server_is_refused_by_its_version_before_anything_is_made(connect, front, http_url):
+    front.version = "26.1.4.35"
+    told = failure(connect(http_url).check)
+    assert "runs ClickHouse 26.1.4.35, and Backtrail needs 26.2 or later" in told and "HTTP port" not in told
+    assert not any(b"CREATE" in request or b"deduplicate_insert" in request for request in front.received)
+    front.version = "26.10.1.1"
+    connect(http_url).check()
+
+
+def test_reads_ask_for_sequential_consistency(connect, front, http_url):
+    connect(http_url).spans(run_id(1))
+    assert b"select_sequential_consistency=1" in front.received[-1]
+
+
+@pytest.mark.parametrize("fate", ["swallow", "empty"])
+def test_a_proxys_own_answer_acknowledges_no_insert_read_or_erasure(connect, front, http_url, fate):
     store = connect(http_url)
-    store.check()
-    front.fault = lambda statement: statement.startswith(b"INSERT") and "swallow"
-    assert "did not come from ClickHouse" in failure(store.check)
+    store.write(batch_of(run_spans(1)))
+    store.eraser.drop_detail([run_id(1)], "forgotten")
+    for verb, work in ((b"INSERT", store.check), (b"ALTER", store.eraser.compact)):
+        front.fault = lambda statement, verb=verb: statement.startswith(verb) and fate
+        assert "did not come from ClickHouse" in failure(work)
+    front.fault = lambda statement: fate
+    assert "127.0.0.1" in failure(lambda: store.spans(run_id(1)))

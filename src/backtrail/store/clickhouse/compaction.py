@@ -11,14 +11,22 @@ from backtrail.store.batching import slices
 from backtrail.store.clickhouse.database import ClickHouseDatabase
 from backtrail.store.clickhouse.events import RunEvents, read_many_events
 from backtrail.store.clickhouse.jobs import Job, change_jobs, closing, open_jobs
+from backtrail.store.clickhouse.lag import read_until
 from backtrail.store.clickhouse.vault import with_bases
 
+SWEEP_JOBS = ("values", "spans", "feedback", "rows", "run")
 _ERASED_FROM = ("vault", "chunks", "feedback", "runs")
 
 
-def sweep(database: ClickHouseDatabase) -> None:
-    jobs = open_jobs(database, "job IN ('values', 'spans', 'feedback', 'rows', 'run')")
-    logs = read_many_events(database, (job.run for job in jobs))
+def sweep(database: ClickHouseDatabase, own: Iterable[Job] = ()) -> None:
+    """Run the open sweep jobs, and those that the caller has just opened, which a read may not hold yet."""
+    jobs = dict.fromkeys(own, 1) | open_jobs(database, "job IN :kinds", kinds=list(SWEEP_JOBS))
+    by_place = [job for job, times in jobs.items() if times > 0 and job.job in ("rows", "run")]
+    logs = read_until(
+        database,
+        lambda: read_many_events(database, (job.run for job in jobs)),
+        lambda found: all(found[job.run].revision >= job.number for job in by_place),
+    )
     due: defaultdict[str, dict[str, int]] = defaultdict(dict)
     for job, times in jobs.items():
         if times > 0 and not _was_stored_anew(logs[job.run], job):
@@ -49,7 +57,7 @@ def _sweep_vault(database: ClickHouseDatabase, runs: Mapping[str, int]) -> set[s
     needed = with_bases(database, {(base, entry) for run, base, entry in borrowing if run not in runs})
     held = {tuple(row) for row in database.rows_among("SELECT run, id FROM vault WHERE run IN :ids", runs)}
     still_needed = {run for run, _ in held & needed}
-    _delete(database, "vault", {run for run, _ in held} - still_needed)
+    _delete(database, "vault", runs.keys() - still_needed)
     loose = slices(name for name in held - needed if name[0] in still_needed)
     each = ({"runs": [run for run, _ in some], "ids": [entry for _, entry in some]} for some in loose)
     database.mutate("vault", "DELETE WHERE has(arrayZip(:runs, :ids), (run, id))", each)

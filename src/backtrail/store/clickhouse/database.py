@@ -12,15 +12,19 @@ from typing import Any
 import clickhouse_connect
 from clickhouse_connect.driver import Client
 from clickhouse_connect.driver.exceptions import ClickHouseError, DatabaseError
+from clickhouse_connect.driver.query import QueryResult
+from clickhouse_connect.driver.summary import QuerySummary
 from urllib3.exceptions import HTTPError
 
 from backtrail.errors import BacktrailError, StoreUnavailable
 from backtrail.forks import PerProcess
 from backtrail.store.batching import slices
 from backtrail.store.clickhouse.address import Address
+from backtrail.store.clickhouse.replicas import ReplicaDown, while_replicas_are_up
 from backtrail.store.clickhouse.schema import FORMAT, Layout
 from backtrail.store.codec import pack
 
+_OLDEST_VERSION = "26.2"  # for the text index and `deduplicate_insert`
 _CONNECT_S = 5
 _SLOW_TIMEOUT_S = 6 * 3600  # for schema changes and mutations
 _REMOVAL_S = 120
@@ -32,10 +36,15 @@ _BLOBS: dict[str, Any] = dict.fromkeys(
     ("spans", "blob", "summary", "cohort", "totals", "record", "sealed", "document"), "bytes"
 )
 _UNKNOWN_TABLE, _UNKNOWN_DATABASE = 60, 81
+_REPLICA_HINT = (
+    "Erasing and upgrading need every replica. What was dropped is hidden already; run this again, to erase "
+    "it from the disks, once the replica is back or has been removed from the cluster."
+)
 _HINTS = {
     **dict.fromkeys((192, 193, 194, 516), "Check the user and password in the store's URL."),
     159: "Narrow the query, or raise `timeout` in the store's URL.",
     243: "Free some disk space, for example with `backtrail prune`.",
+    341: _REPLICA_HINT,
     497: "Grant the user the rights that docs/clickhouse.md lists.",
 }
 _SETTINGS = {
@@ -47,14 +56,20 @@ _SETTINGS = {
     "alter_sync": _ALL_REPLICAS,
     "log_queries": 0,  # the server's own log would outlive `forget`
 }
-# Every client writes to and reads from a shard's first live replica, and so sees what any other wrote.
+# ClickHouse Cloud then reads all that any replica has stored. A single server ignores it.
+_SERVER_SETTINGS = {"select_sequential_consistency": 1}
+# Replicated tables offer that only if they refuse concurrent inserts. Instead, every client writes to and
+# reads from a shard's first live replica, and so as a rule sees what any other wrote.
 _CLUSTER_SETTINGS = {
     "distributed_foreground_insert": 1,
     "insert_quorum": "auto",
     "load_balancing": "in_order",
+    "max_replica_delay_for_distributed_queries": 30,  # well within the minute after which runs are rechecked
+    "skip_unavailable_shards": 0,
     "prefer_localhost_replica": 0,
     "distributed_product_mode": "local",
     "distributed_ddl_task_timeout": _SLOW_TIMEOUT_S,
+    "distributed_ddl_output_mode": "none",  # still raises, and replies as a single server does
 }
 
 # The driver logs what it also raises, and a healthy or patient SDK prints nothing.
@@ -72,7 +87,9 @@ class ClickHouseDatabase:
 
     def rows(self, sql: str, /, **values: Any) -> Sequence[Any]:
         with self._client() as client:
-            return client.query(_typed(sql, values), values, column_formats=_BLOBS).result_rows
+            reply = client.query(_typed(sql, values), values, column_formats=_BLOBS)
+            self._check_origin(reply)
+            return reply.result_rows
 
     def rows_among(self, sql: str, ids: Iterable[str], /, **values: Any) -> list[Any]:
         """Run a query for any number of ids, which the statement takes as `:ids`."""
@@ -82,12 +99,7 @@ class ClickHouseDatabase:
         """Insert rows, atomically within a shard's partition. A broken connection may apply it twice."""
         if block := b"".join(map(pack, chain.from_iterable(rows))):
             with self._client() as client:
-                reply = client.raw_insert(table, columns, block, fmt="MsgPack")
-            if not (self.address.embedded or reply.query_id()):
-                raise StoreUnavailable(
-                    f"The reply from {self.address.shown} did not come from ClickHouse, so nothing may have "
-                    "been stored. Check the proxy in front of it, which must pass on X-ClickHouse- headers."
-                )
+                self._check_origin(client.raw_insert(table, columns, block, fmt="MsgPack"))
 
     def mutate(self, table: str, change: str, each: Iterable[dict[str, Any]]) -> None:
         """Apply a change with each set of values, on every replica, and wait for it.
@@ -96,16 +108,21 @@ class ClickHouseDatabase:
         """
         sql = f"ALTER TABLE {self.layout.local(table)}{self.layout.everywhere} {change}"
         for queue in slices(each, _QUEUED_MUTATIONS):
-            with self._client(slow=True) as client:
-                for values in queue:
-                    wait = _ALL_REPLICAS if values is queue[-1] else 0
-                    client.command(f"{_typed(sql, values)} SETTINGS mutations_sync = {wait}", values)
+            waits = [0] * (len(queue) - 1) + [_ALL_REPLICAS]
+            with self._client() as client:
+                self._run_everywhere(
+                    client,
+                    [
+                        (f"{sql} SETTINGS mutations_sync = {wait}", values)
+                        for wait, values in zip(waits, queue, strict=True)
+                    ],
+                )
 
     def run_locally(self, verb: str, table: str, rest: str, /, **values: Any) -> None:
         """Run OPTIMIZE or DELETE on the local tables, since a Distributed table does not pass them on."""
         sql = f"{verb} {self.layout.local(table)}{self.layout.everywhere} {rest}"
-        with self._client(slow=True) as client:
-            client.command(_typed(sql, values), values)
+        with self._client() as client:
+            self._run_everywhere(client, [(sql, values)])
 
     def await_removal(self, tables: Sequence[str]) -> None:
         """Wait until the parts that a mutation replaced are deleted, which is when no query reads them."""
@@ -136,20 +153,39 @@ class ClickHouseDatabase:
             with self._client() as client:
                 client.command(f"ALTER TABLE {self.layout.local(table)} DROP PARTITION ID '{_NO_PARTITION}'")
 
+    def _run_everywhere(self, probe: Client, statements: list[tuple[str, dict[str, Any]]]) -> None:
+        """Run statements that may take hours, on a connection of their own. `probe` watches the replicas."""
+
+        def run() -> None:
+            with closing(self._connect(_SLOW_TIMEOUT_S)) as client:
+                for sql, values in statements:
+                    self._check_origin(client.command(_typed(sql, values), values))
+
+        if self.layout.cluster:
+            while_replicas_are_up(self.layout, probe, run)
+        else:
+            run()
+
+    def _check_origin(self, reply: object) -> None:
+        """Refuse a proxy's own 200, which would pass for an insert, an empty result or an erasure."""
+        summary = reply.summary if isinstance(reply, QueryResult | QuerySummary) else {}
+        if not (self.address.embedded or summary.get("query_id")):
+            raise StoreUnavailable(
+                f"The reply from {self.address.shown} did not come from ClickHouse, so the request may not "
+                "have reached it. Check the proxy in front of it, which must pass on X-ClickHouse- headers."
+            )
+
     @contextmanager
-    def _client(self, *, slow: bool = False) -> Iterator[Client]:
+    def _client(self) -> Iterator[Client]:
         idle = self._idle.get()
         try:
             if not self._ready:
                 self._prepare()
-            client = self._connect(_SLOW_TIMEOUT_S) if slow else self._borrow()
+            client = self._borrow()
             try:
                 yield client
             finally:
-                if slow:
-                    client.close()
-                else:
-                    idle.append(client)
+                idle.append(client)
         except (ClickHouseError, HTTPError, OSError) as error:
             raise StoreUnavailable(self._explain(error)) from None
 
@@ -169,7 +205,7 @@ class ClickHouseDatabase:
 
     def _connect(self, timeout: int) -> Client:
         options = self.address.options
-        settings = _SETTINGS | (_CLUSTER_SETTINGS if options.cluster else {})
+        settings = _SETTINGS | (_CLUSTER_SETTINGS if options.cluster else _SERVER_SETTINGS)
         settings |= {"async_insert": int(options.async_insert), "max_execution_time": timeout}
         transport: dict[str, Any] = {
             "connect_timeout": min(_CONNECT_S, timeout),
@@ -187,6 +223,12 @@ class ClickHouseDatabase:
             raise BacktrailError(
                 "A chdb:// store needs Backtrail's [chdb] extra. Install it again with that."
             ) from None
+        if not client.min_version(_OLDEST_VERSION):
+            client.close()
+            raise StoreUnavailable(
+                f"{self.address.shown} runs ClickHouse {client.server_version}, and Backtrail needs "
+                f"{_OLDEST_VERSION} or later. Upgrade {'chdb' if self.address.embedded else 'the server'}."
+            )
         client.database = options.database if self._ready else None
         return client
 
@@ -196,7 +238,7 @@ class ClickHouseDatabase:
         try:
             version = self._format(client)
             if version < FORMAT:
-                self._migrate(version)
+                self._migrate(client, version)
             elif version > FORMAT:
                 raise StoreUnavailable(
                     f"{self.address.shown} has format {version}, and this Backtrail reads up to {FORMAT}. "
@@ -215,18 +257,16 @@ class ClickHouseDatabase:
             )
         except DatabaseError as error:
             if error.code == _UNKNOWN_DATABASE:  # a user may have rights within a database and no more
-                client.command(self.layout.database_statement())
+                self._run_everywhere(client, [(self.layout.database_statement(), {})])
             elif error.code != _UNKNOWN_TABLE:
                 raise
             return 0
 
-    def _migrate(self, version: int) -> None:
+    def _migrate(self, client: Client, version: int) -> None:
         """Create the missing tables and change the old ones. The new format is recorded last."""
         changes = self.layout.migration_statements(version) if version else []
-        with closing(self._connect(_SLOW_TIMEOUT_S)) as client:
-            for statement in self.layout.table_statements() + changes:
-                client.command(statement)
-            client.raw_insert(f"`{self.layout.database}`.format", ["version"], pack(FORMAT), fmt="MsgPack")
+        self._run_everywhere(client, [(sql, {}) for sql in self.layout.table_statements() + changes])
+        client.raw_insert(f"`{self.layout.database}`.format", ["version"], pack(FORMAT), fmt="MsgPack")
 
     def _explain(self, error: Exception) -> str:
         cause = " ".join(str(error).split())
@@ -237,7 +277,8 @@ class ClickHouseDatabase:
             if self.address.embedded
             else "Check that ClickHouse is up, and that the store's URL names its HTTP port."
         )
-        hint = _HINTS.get(getattr(error, "code", None) or 0, usual)
+        code = getattr(error, "code", None) or 0
+        hint = _REPLICA_HINT if isinstance(error, ReplicaDown) else _HINTS.get(code, usual)
         return f"Cannot use {self.address.shown}: {cause[:300].rstrip('.')}. {hint}"
 
 

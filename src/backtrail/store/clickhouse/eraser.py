@@ -1,16 +1,18 @@
 """Drops data in ClickHouse. An event hides it at once, and `compaction.py` removes the bytes later."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
 from backtrail.store.batching import slices
-from backtrail.store.clickhouse.compaction import sweep
+from backtrail.store.clickhouse.compaction import SWEEP_JOBS, sweep
 from backtrail.store.clickhouse.database import ClickHouseDatabase
-from backtrail.store.clickhouse.events import RunEvent, RunEvents, read_many_events
+from backtrail.store.clickhouse.events import RunEvent, RunEvents, read_listed_events, read_many_events
 from backtrail.store.clickhouse.jobs import Job, change_jobs
+from backtrail.store.clickhouse.lag import read_until
+from backtrail.store.clickhouse.recheck import recheck
 from backtrail.store.clickhouse.reconcile import append_events, erasable
-from backtrail.store.clickhouse.rows import read_rows
+from backtrail.store.clickhouse.rows import RunRow, read_rows
 from backtrail.store.interface import Detail, RetentionRow
 from backtrail.trace.records import Summary
 from backtrail.trace.times import from_us, to_us
@@ -22,6 +24,7 @@ class ClickHouseEraser:
     def __init__(self, database: ClickHouseDatabase, catch_up: Callable[[], None]) -> None:
         self._database = database
         self._catch_up = catch_up
+        self._unswept: list[Job] = []  # opened here since the last sweep
 
     def retention_rows(self, stored_before: datetime) -> Iterator[RetentionRow]:
         columns = "agent, state = 'run', notable OR stop = 'running', pinned, vault"
@@ -30,9 +33,7 @@ class ClickHouseEraser:
             yield RetentionRow(run, agent, from_us(stored_at), is_run, notable, pinned, "kept", vault)
 
     def drop_values(self, runs: Sequence[str]) -> None:
-        append_events(
-            self._database, runs, lambda run: [run.next("values")] if run.vault and not run.pinned else []
-        )
+        self._append(runs, lambda run: [run.next("values")] if run.vault and not run.pinned else [])
 
     def drop_detail(self, runs: Sequence[str], why: Detail) -> None:
         frozen: list[RunEvents] = []
@@ -43,17 +44,13 @@ class ClickHouseEraser:
             frozen.append(run)
             return [run.next("frozen", why)]
 
-        append_events(self._database, runs, freeze)
-        self._drop_runs(
-            [run for run, row in read_rows(self._database, frozen).items() if row.state == "trace"]
-        )
+        self._append(runs, freeze)
+        self._drop_runs([run for run, row in self._rows_of(frozen).items() if row.state == "trace"])
 
     def scrub(self, summaries: Sequence[Summary]) -> None:
         """Record which fields to erase. Only their names are stored, so nothing here needs erasing later."""
         for some in slices(summaries):
-            stored = read_rows(
-                self._database, read_many_events(self._database, (s.id for s in some)).values()
-            )
+            stored = self._rows_of(read_listed_events(self._database, [summary.id for summary in some]))
             erased = {
                 summary.id: erasable(old.summary) - erasable(summary)
                 for summary in some
@@ -74,19 +71,30 @@ class ClickHouseEraser:
 
     def compact(self) -> None:
         self._catch_up()
-        sweep(self._database)
+        own, self._unswept = self._unswept, []
+        sweep(self._database, own)
 
-    def _erase_fields(self, erased: dict[str, set[str]]) -> None:
-        append_events(
-            self._database, erased, lambda run: [run.next("scrub", field) for field in erased[run.run]]
+    def _append(self, runs: Iterable[str], decide: Callable[[RunEvents], list[RunEvent]]) -> None:
+        jobs = append_events(self._database, runs, decide)
+        self._unswept += [job for job, _ in jobs if job.job in SWEEP_JOBS]
+
+    def _rows_of(self, logs: list[RunEvents]) -> dict[str, RunRow]:
+        return read_until(
+            self._database,
+            lambda: read_rows(self._database, logs),
+            lambda rows: all(log.run in rows or log.gone for log in logs),
         )
 
+    def _erase_fields(self, erased: dict[str, set[str]]) -> None:
+        self._append(erased, lambda run: [run.next("scrub", field) for field in erased[run.run]])
+
     def _drop_runs(self, runs: list[str]) -> None:
-        append_events(self._database, runs, lambda run: [] if run.pinned else [run.next("gone")])
+        self._append(runs, lambda run: [] if run.pinned else [run.next("gone")])
 
     def _stored_before(self, end: datetime, columns: str, condition: str) -> Iterator[Sequence[Any]]:
         """Yield `stored_at`, `run` and these columns for each row, in the order stored."""
         self._catch_up()
+        recheck(self._database)
         last: Sequence[Any] = (-1, "")
         while rows := self._database.rows(
             f"SELECT stored_at, run, {columns} FROM runs FINAL WHERE state != 'void' AND {condition} "

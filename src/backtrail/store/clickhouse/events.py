@@ -6,10 +6,11 @@ at any time, and if several race, the one that saw the most events wins.
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Literal, NamedTuple, cast
 
 from backtrail.store.clickhouse.database import ClickHouseDatabase
+from backtrail.store.clickhouse.lag import read_own, read_until
 from backtrail.store.interface import Detail
 from backtrail.trace.times import now, to_us
 
@@ -94,15 +95,29 @@ class RunEvents:
         return self.next("touch", os.urandom(4).hex())
 
 
-def read_many_events(database: ClickHouseDatabase, runs: Iterable[str]) -> dict[str, RunEvents]:
-    """Return each run's log. An unknown run has an empty one."""
+def read_many_events(
+    database: ClickHouseDatabase, runs: Iterable[str], written: Collection[RunEvent] = ()
+) -> dict[str, RunEvents]:
+    """Return each run's log, from a read that holds the events just `written`. An unknown run's is empty."""
     wanted = dict.fromkeys(runs)
+    sql = f"SELECT {', '.join(RunEvent._fields)} FROM facts WHERE run IN :ids"
+    ids = wanted.keys() | {event.run for event in written}
     events = defaultdict(list)
-    for row in database.rows_among(
-        f"SELECT {', '.join(RunEvent._fields)} FROM facts WHERE run IN :ids", wanted
+    for event in read_own(
+        database, lambda: {RunEvent(*row) for row in database.rows_among(sql, ids)}, set(written).issubset
     ):
-        events[row[0]].append(RunEvent(*row))
+        events[event.run].append(event)
     return {run: RunEvents(run, events[run]) for run in wanted}
+
+
+def read_listed_events(database: ClickHouseDatabase, runs: Collection[str]) -> list[RunEvents]:
+    """Return the logs of runs that were listed as stored, without those that have been deleted since."""
+    logs = read_until(
+        database,
+        lambda: read_many_events(database, runs).values(),
+        lambda found: all(log.arrivals for log in found),
+    )
+    return [log for log in logs if log.arrivals]
 
 
 def read_events(database: ClickHouseDatabase, run: str) -> RunEvents:

@@ -11,6 +11,7 @@ from backtrail.trace.times import now, to_us
 
 JobKind = Literal[
     "write",  # a change began at `time`; if `process` never finishes it, another does
+    "recheck",  # a change ended at `time`, and a lagging replica may have served its reads
     "behind",  # the run's row lags behind its spans
     "running",  # `process` last sent spans at `time`
     "remask",  # a `RemaskTask`: `time` is its nonce, and `number` holds its flags
@@ -52,6 +53,12 @@ def change_jobs(database: ClickHouseDatabase, changes: Changes) -> None:
     database.insert("chores", (*Job._fields, "open"), [(*job, times) for job, times in changes])
 
 
+def rechecks(database: ClickHouseDatabase, runs: Iterable[str]) -> Changes:
+    """Return the jobs that look at changed runs again. The embedded engine has no replica that could lag."""
+    time = to_us(now())
+    return [] if database.address.embedded else [(Job("recheck", run, time), 1) for run in runs]
+
+
 @contextmanager
 def changing(database: ClickHouseDatabase, runs: Iterable[str]) -> Iterator[Changes]:
     """Take the place of a transaction: if the block is interrupted, `catch_up` finishes the change.
@@ -63,4 +70,4 @@ def changing(database: ClickHouseDatabase, runs: Iterable[str]) -> Iterator[Chan
     change_jobs(database, list(markers.items()))
     left: Changes = []
     yield left
-    change_jobs(database, left + closing(markers))
+    change_jobs(database, left + rechecks(database, (job.run for job in markers)) + closing(markers))

@@ -12,6 +12,7 @@ from backtrail.store.clickhouse.database import ClickHouseDatabase
 from backtrail.store.clickhouse.events import add_events, read_many_events
 from backtrail.store.clickhouse.feedback import feedback_on
 from backtrail.store.clickhouse.jobs import Job, change_jobs, changing, closing, open_jobs
+from backtrail.store.clickhouse.lag import confirm
 from backtrail.store.clickhouse.reconcile import reconcile
 from backtrail.store.clickhouse.rollups import drop_stale_rollups
 from backtrail.store.clickhouse.vault import add_entries
@@ -28,6 +29,7 @@ def add_records(database: ClickHouseDatabase, records: Sequence[KnownRecord]) ->
     time = to_us(now())
     rows = [(each.run, each.id, each.session, each.holds, each.blob, time) for each in records]
     database.insert("known", (*KnownRecord.__struct_fields__, "time"), rows)
+    confirm(database, "known", "id", ((each.run, each.id) for each in records))
 
 
 class ClickHouseKnown:
@@ -102,9 +104,11 @@ class ClickHouseKnown:
             return
         with changing(database, runs) as left:
             add_chunks(database, chunks)
-            add_events(database, [chunk.event for chunk in chunks])
-            left += reconcile(database, runs)
-            logs = read_many_events(database, runs).values()
+            confirm(database, "chunks", "key", ((chunk.run, chunk.key) for chunk in chunks))
+            events = [chunk.event for chunk in chunks]
+            add_events(database, events)
+            left += reconcile(database, runs, events)
+            logs = read_many_events(database, runs, events).values()
             left += [(Job("rows", log.run, log.stored_at, log.revision), 1) for log in logs]
         self._delete("chunks", "has(arrayZip(:runs, :keys), (run, key))", replaced)
 

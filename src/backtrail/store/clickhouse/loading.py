@@ -35,7 +35,7 @@ def load_runs(database: ClickHouseDatabase, runs: Sequence[RunDump]) -> None:
         add_chunks(database, chunks)
         add_events(database, events)
         add_entries(database, (entry for run in runs if logs[run.id].vault for entry in run.sealed))
-        jobs = reconcile(database, summaries, summaries)
+        jobs = reconcile(database, summaries, events, summaries)
         # A run that is new here came without what it has dropped, so there is nothing of it to sweep.
         left += [each for each in jobs if each[0].job == "running" or logs[each[0].run].arrivals]
 

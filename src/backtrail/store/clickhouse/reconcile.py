@@ -5,7 +5,7 @@ and a row is written only from a log that includes its place. A server with a lo
 place too, and voids it under a higher revision. So no run is ever listed or counted twice.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from datetime import timedelta
 from functools import cache
 from hashlib import blake2b
@@ -16,9 +16,25 @@ from backtrail.errors import StoreUnavailable
 from backtrail.store.batching import slices
 from backtrail.store.clickhouse.chunks import read_spans, stored_arrivals
 from backtrail.store.clickhouse.database import ClickHouseDatabase
-from backtrail.store.clickhouse.events import RunEvent, RunEvents, add_events, read_many_events
+from backtrail.store.clickhouse.events import (
+    RunEvent,
+    RunEvents,
+    add_events,
+    read_listed_events,
+    read_many_events,
+)
 from backtrail.store.clickhouse.feedback import feedback_on
-from backtrail.store.clickhouse.jobs import Changes, Job, JobKind, change_jobs, changing, closing, open_jobs
+from backtrail.store.clickhouse.jobs import (
+    Changes,
+    Job,
+    JobKind,
+    change_jobs,
+    changing,
+    closing,
+    open_jobs,
+    rechecks,
+)
+from backtrail.store.clickhouse.lag import read_until
 from backtrail.store.clickhouse.rollups import note_changes
 from backtrail.store.clickhouse.rows import ComputedSummary, RunRow, add_rows, make_row, read_rows
 from backtrail.store.liveness import has_died, process_of, this_process
@@ -28,34 +44,41 @@ from backtrail.trace.symptoms import without_text
 from backtrail.trace.times import from_us, now, to_us
 
 _ROUNDS = 20  # two do, unless other servers keep moving the same run
-_WRITE_TIME = timedelta(minutes=1)  # taking over a write that is merely slow does no harm
+WRITE_TIME = timedelta(minutes=1)  # taking over a write that is merely slow does no harm
 
 
 def reconcile(
-    database: ClickHouseDatabase, runs: Iterable[str], known: Mapping[str, ComputedSummary] | None = None
+    database: ClickHouseDatabase,
+    runs: Iterable[str],
+    written: Iterable[RunEvent],
+    known: Mapping[str, ComputedSummary] | None = None,
+    reports: Iterable[Feedback] = (),
 ) -> Changes:
     """Write the runs' rows and return follow-up jobs. Call it within `changing`.
 
-    `known` holds summaries that the caller has computed, which saves reading their spans back.
+    `written` and `reports` are what the caller has just inserted. A read that lacks them is
+    repeated. `known` holds summaries that the caller has computed, which saves reading their spans back.
     """
-    reconciler, waiting = _Reconciler(database, dict(known or {})), list(runs)
+    reconciler, waiting = _Reconciler(database, written, dict(known or {})), list(runs)
     for _ in range(_ROUNDS):
         if not (waiting := reconciler.round(waiting)):
-            return reconciler.finish()
+            return reconciler.finish({(report.run, report.id): report for report in reports}.values())
     raise StoreUnavailable(f"Too many servers are changing the run {waiting[0]} at once. Try again.")
 
 
 def append_events(
     database: ClickHouseDatabase, runs: Iterable[str], decide: Callable[[RunEvents], list[RunEvent]]
-) -> None:
-    """Add the events that `decide` returns for each stored run, and update those runs' rows."""
+) -> Changes:
+    """Add the events that `decide` returns for each stored run, update its row, and return the new jobs."""
+    jobs: Changes = []
     for some in slices(runs):
-        logs = read_many_events(database, some).values()
-        events = [event for log in logs if log.arrivals for event in decide(log)]
+        events = [event for log in read_listed_events(database, some) for event in decide(log)]
         changed = {event.run for event in events}
         with changing(database, changed) as left:
             add_events(database, events)
-            left += reconcile(database, changed)
+            left += reconcile(database, changed, events)
+        jobs += left
+    return jobs
 
 
 def catch_up(database: ClickHouseDatabase, silence: timedelta) -> None:
@@ -78,7 +101,7 @@ def _run_all_jobs(database: ClickHouseDatabase, due: Mapping[Job, int]) -> None:
 
 def _due(database: ClickHouseDatabase, silence: timedelta) -> dict[Job, int]:
     started = now()
-    limits = {"write": to_us(started - _WRITE_TIME), "running": to_us(started - silence)}
+    limits = {"write": to_us(started - WRITE_TIME), "running": to_us(started - silence)}
     jobs = open_jobs(
         database,
         "job IN ('behind', 'write', 'running') AND (job = 'behind' OR startsWith(process, :host) "
@@ -96,26 +119,40 @@ def _due(database: ClickHouseDatabase, silence: timedelta) -> dict[Job, int]:
 
 def _run_jobs(database: ClickHouseDatabase, due: Mapping[Job, int]) -> None:
     jobs = [job for job, times in due.items() if times > 0]
-    cut_short = {job.run for job in jobs if job.job == "write"}
-    add_events(database, stored_arrivals(database, cut_short))  # so that retention can find their chunks
-    logs = read_many_events(database, (job.run for job in jobs))
-    events = []
-    for job in jobs:
-        log = logs[job.run]
-        if log.arrivals and job.job == "write":
-            events.append(log.touch())
-        elif log.arrivals and job.job == "running" and job.time == log.seen_at:
-            events.append(log.next("silent", str(len(log.arrivals))))
-    add_events(database, events)
-    left = reconcile(database, logs)
+    runs, interrupted = {job.run for job in jobs}, {job.run for job in jobs if job.job == "write"}
+    last_heard = {(job.run, job.time) for job in jobs if job.job == "running"}
+    left = update_rows(database, runs, interrupted, last_heard)
     # A job that is being closed here must not be closed once more on top of that.
     left = [(job, times) for job, times in left if times > 0 or job not in due]
-    change_jobs(database, left + closing(due))
+    change_jobs(database, left + rechecks(database, runs) + closing(due))
+
+
+def update_rows(
+    database: ClickHouseDatabase,
+    runs: Iterable[str],
+    interrupted: Collection[str],
+    last_heard: Collection[tuple[str, int]] = (),
+) -> Changes:
+    """Write the runs' rows afresh. A run goes silent if its last arrival is among `last_heard`."""
+    arrivals = stored_arrivals(database, interrupted)  # so that retention can find their chunks
+    add_events(database, arrivals)
+    logs = read_many_events(database, runs, arrivals)
+    events = []
+    for log in (log for log in logs.values() if log.arrivals):
+        if log.run in interrupted:
+            events.append(log.touch())
+        if (log.run, log.seen_at) in last_heard:
+            events.append(log.next("silent", str(len(log.arrivals))))
+    add_events(database, events)
+    return reconcile(database, logs, events)
 
 
 class _Reconciler:
-    def __init__(self, database: ClickHouseDatabase, summaries: dict[str, ComputedSummary]) -> None:
+    def __init__(
+        self, database: ClickHouseDatabase, written: Iterable[RunEvent], summaries: dict[str, ComputedSummary]
+    ) -> None:
         self._database = database
+        self._written = list(written)
         self._summaries = summaries
         self._stored: dict[str, RunRow] = {}
         self._ready: list[RunEvents] = []
@@ -124,7 +161,7 @@ class _Reconciler:
 
     def round(self, runs: list[str]) -> list[str]:
         """Prepare the runs' rows, and return the runs that need another round."""
-        logs = [log for log in read_many_events(self._database, runs).values() if log.arrivals]
+        logs = [log for log in read_many_events(self._database, runs, self._written).values() if log.arrivals]
         self._stored |= read_rows(self._database, (each for each in logs if not self._is_current(each)))
         logs = [log for log in logs if not self._is_overtaken(log)]
         self._compute([log for log in logs if not self._is_current(log)])
@@ -138,16 +175,25 @@ class _Reconciler:
                 again.append(log.run)
                 places.append(RunEvent(log.run, "place", place))
         add_events(self._database, places)
+        waiting = set(again)
+        self._written = [event for event in self._written if event.run in waiting] + places
         return again
 
-    def finish(self) -> Changes:
-        reports = feedback_on(self._database, (log.run for log in self._ready))
+    def finish(self, own_reports: Collection[Feedback]) -> Changes:
+        runs = {log.run for log in self._ready} | {report.run for report in own_reports}
+        reports = read_until(  # another server may have replaced one since
+            self._database,
+            lambda: feedback_on(self._database, runs),
+            lambda found: all(report in found[report.run] for report in own_reports),
+        )
         rows: list[RunRow] = []
         jobs: Changes = []
         for log in self._ready:
             computed = self._summaries[log.run]
             final = computed.metrics and _finished(self._database, computed.metrics, log, reports[log.run])
-            row = make_row(log, computed._replace(metrics=final))
+            # A summary that lacks a chunk claims to cover none, so that it is computed again next time.
+            covered = 0 if log.run in self._incomplete and log.detail == "kept" else computed.arrivals
+            row = make_row(log, ComputedSummary(covered, final, computed.process))
             rows += [
                 row if place == row.at and not log.gone else RunRow(place, log.run, log.revision)
                 for place in log.places
@@ -178,7 +224,11 @@ class _Reconciler:
             if log.gone:
                 self._summaries[log.run] = ComputedSummary(len(log.arrivals), None, "")
         unknown = {log.run: log for log in logs if not self._is_current(log)}
-        found, incomplete = read_spans(self._database, list(unknown.values()))
+        found, incomplete = read_until(
+            self._database,
+            lambda: read_spans(self._database, list(unknown.values())),
+            lambda read: read[1] <= self._incomplete,
+        )
         # Chunks that a sweep has just taken leave a frozen row, which the next round finds. Only if they are
         # missing then too were they lost, as to a power cut, and what is left must do.
         doubtful, self._incomplete = incomplete - self._incomplete, self._incomplete | incomplete

@@ -18,6 +18,7 @@ from backtrail.store.clickhouse.key_values import kv_put, read_namespace, read_n
 from backtrail.store.clickhouse.known import ClickHouseKnown, add_records
 from backtrail.store.clickhouse.listing import find_run, group_runs, list_runs
 from backtrail.store.clickhouse.problems import ClickHouseProblems
+from backtrail.store.clickhouse.recheck import recheck
 from backtrail.store.clickhouse.reconcile import append_events, catch_up
 from backtrail.store.clickhouse.rollups import count_runs, read_rollups
 from backtrail.store.clickhouse.schema import FORMAT
@@ -145,6 +146,7 @@ class ClickHouseStore:
         """Catch up on background work, at most every few seconds, since every server does it."""
         if time.monotonic() >= self._next_tidy:
             self._catch_up()
+            recheck(self.database)
             count_runs(self.database)
             self._next_tidy = time.monotonic() + _TIDY_SECONDS
         return False

@@ -44,7 +44,8 @@ def _upgrade(database: ClickHouseDatabase, runs: list[str]) -> None:
                 )
                 summaries[run] = ComputedSummary(row.arrivals, metrics, row.process)
         reindexed = reindex_chunks(database, spans)
-        add_events(database, [log.touch() for log in logs.values()])
+        events = [log.touch() for log in logs.values()]
+        add_events(database, events)
         # Nothing is dropped here, so only a run whose chunks were written again may need a new sweep.
-        changes = reconcile(database, logs, summaries)
+        changes = reconcile(database, logs, events, summaries)
         left += [(job, times) for job, times in changes if job.job == "running" or job.run in reindexed]

@@ -11,6 +11,7 @@ from backtrail.store.clickhouse.database import ClickHouseDatabase
 from backtrail.store.clickhouse.events import RunEvent, RunEvents, add_events, read_many_events
 from backtrail.store.clickhouse.feedback import add_feedback
 from backtrail.store.clickhouse.jobs import Job, changing
+from backtrail.store.clickhouse.lag import confirm
 from backtrail.store.clickhouse.reconcile import reconcile
 from backtrail.store.clickhouse.rows import ComputedSummary
 from backtrail.store.clickhouse.vault import add_entries
@@ -28,6 +29,7 @@ def write_batch(database: ClickHouseDatabase, batch: Batch) -> None:
     with changing(database, runs) as left:
         # Before the events are read: then either this sees the run, or the run's writer sees the feedback.
         add_feedback(database, batch.feedback)
+        confirm(database, "feedback", "id", ((report.run, report.id) for report in batch.feedback))
         logs = read_many_events(database, runs)
         pending = _PendingWrites()
         # A microsecond apart, runs that have no times of their own keep the order in which they came.
@@ -35,9 +37,13 @@ def write_batch(database: ClickHouseDatabase, batch: Batch) -> None:
             if logs[part.id].detail == "kept":
                 pending.add(part, logs[part.id], time)
         add_chunks(database, pending.chunks)
-        add_events(database, pending.events + [logs[run].touch() for run in reported if logs[run].arrivals])
+        # Before their events: a batch that is sent again skips the chunks that have one.
+        confirm(database, "chunks", "key", ((chunk.run, chunk.key) for chunk in pending.chunks))
+        events = pending.events + [logs[run].touch() for run in reported if logs[run].arrivals]
+        add_events(database, events)
         add_entries(database, pending.sealed)
-        left += reconcile(database, pending.due | reported, pending.summaries)
+        confirm(database, "vault", "id", ((entry.run, entry.id) for entry in pending.sealed))
+        left += reconcile(database, pending.due | reported, events, pending.summaries, batch.feedback)
         left += [(job, 1) for job in pending.behind]
     add_losses(database, now(), Counter(batch.losses) + Counter(spans_run_too_large=pending.lost))
 
