@@ -203,6 +203,14 @@ def test_releases_are_dated_and_ordered_in_a_long_range(workspace):
     ]
 
 
+def test_models_that_share_the_traffic_for_weeks_do_not_blur_the_hour_of_an_earlier_release(workspace):
+    for name in ("m1", "m2"):
+        both = [*days(0, 2, 0, 4, code="a", name=name), *traffic(36 * 3600, 0, 2, code="a", name=name)]
+        stored(workspace.store, *both, *traffic(48 * 3600, 0, 140, step=6 * 3600, code="b", name=name))
+    releases = signals(workspace).releases
+    assert [each.at for each in releases if each.change.subject == "code"] == [later(days=2)]
+
+
 def test_memory_grows_in_step_with_the_number_of_versions(workspace):
     stored(workspace.store, *(traffic(n * 60, 0, 1, prompt=f"v{n}")[0] for n in range(2000)))
     tracemalloc.start()

@@ -8,16 +8,15 @@ import heapq
 import math
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import reduce
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import accumulate
 from operator import attrgetter
 from typing import NamedTuple
 
 from backtrail.metrics.results import Change
 from backtrail.metrics.significance import Sample, g_test, p_value, t_test
-from backtrail.metrics.totals import grouped
-from backtrail.metrics.versions import Deployment, RunGroup, VersionedPart, VersionHistory
+from backtrail.metrics.versions import Deployment, RunGroup, VersionedPart, VersionHistory, outcome_sum
 from backtrail.render.formatting import dollars, percent, score_text
 from backtrail.trace.buckets import bucket_of, middle_of
 from backtrail.trace.counters import SCORE_SIGNALS, SCORE_UNITS, SQUARES_SPLIT, Signal
@@ -27,6 +26,7 @@ _MAX_DEPTH = 4
 _SCORES_RISK, _LEAST_SCORE_CHANGE = 0.003, 0.02  # for all scores together; of the mean
 _RIVALS_TRIED = 20
 Groups = Mapping[VersionedPart | None, list[RunGroup]]
+SumOf = Callable[[str], int]  # gives the sum of a counter
 
 
 class Measure(NamedTuple):
@@ -35,14 +35,14 @@ class Measure(NamedTuple):
     name: str
     key: str  # of the counter of the runs behind it
     risk: float  # of a false finding in steady traffic, however many changes are tested
-    sample: Callable[[Mapping[str, int]], Sample]
+    sample: Callable[[SumOf], Sample]
     test: Callable[[Sample, Sample], float]
     matters: Callable[[Sample, Sample], bool]  # given the lower and the higher
     worded: Callable[[float], str]
     verbs: tuple[str, str] = ("fell", "rose")  # for a change for the better, and for the worse
 
-    def total(self, groups: Iterable[RunGroup]) -> Sample:
-        return reduce(Sample.plus, (self.sample(group.outcomes) for group in groups), Sample())
+    def total(self, groups: Sequence[RunGroup]) -> Sample:
+        return self.sample(partial(outcome_sum, groups))
 
 
 def share_matters(low: Sample, high: Sample) -> bool:
@@ -55,7 +55,7 @@ def _share(name: str, key: Signal, risk: float) -> Measure:
         name,
         key.key(),
         risk,
-        lambda sums: Sample(sums[Signal.RUNS], sums[key]),
+        lambda sum_of: Sample(sum_of(Signal.RUNS), sum_of(key)),
         g_test,
         share_matters,
         percent,
@@ -70,8 +70,10 @@ MEASURES = (
         "the typical cost of a run",
         Signal.RUNS.key(),
         0.002,
-        lambda sums: Sample(
-            sums[Signal.RUNS] - sums[Signal.COSTLESS], sums[Signal.COST_LOG], sums[Signal.COST_LOG_SQUARES]
+        lambda sum_of: Sample(
+            sum_of(Signal.RUNS) - sum_of(Signal.COSTLESS),
+            sum_of(Signal.COST_LOG),
+            sum_of(Signal.COST_LOG_SQUARES),
         ),
         t_test,
         lambda low, high: high.mean - low.mean >= bucket_of(1.2),
@@ -84,8 +86,8 @@ def _score_measure(name: str, risk: float) -> Measure:
     """Return the measure of a score. It is negated, since in every measure a rise is for the worse."""
     keys = [signal.key(name) for signal in SCORE_SIGNALS]
 
-    def sample(sums: Mapping[str, int]) -> Sample:
-        runs, total, squares, high = (sums[key] for key in keys)
+    def sample(sum_of: SumOf) -> Sample:
+        runs, total, squares, high = map(sum_of, keys)
         return Sample(runs, -total, squares + high * SQUARES_SPLIT)
 
     def worded(mean: float) -> str:
@@ -152,8 +154,9 @@ class ChangePoint(NamedTuple):
 
 
 def find_change_points(history: VersionHistory) -> Iterator[ChangePoint]:
-    keys = {key for group in history.groups[None] for key in group.outcomes}
-    scores = sorted(key.partition("\t")[2] for key in keys if key.startswith(Signal.SCORED.key("")))
+    scores = sorted(
+        key.partition("\t")[2] for key in history.score_keys if key.startswith(Signal.SCORED.key(""))
+    )
     for measure in (*MEASURES, *(_score_measure(name, _SCORES_RISK / len(scores)) for name in scores)):
         splits = _splits(history.groups, history, measure)
         found = list(_segment(history.groups, splits, history, measure, _risks(splits, measure), _MAX_DEPTH))
@@ -215,7 +218,10 @@ def _splits(groups: Groups, history: VersionHistory, measure: Measure) -> list[S
 
 def _splits_of_part(part: VersionedPart, groups: Sequence[RunGroup], measure: Measure) -> Iterator[Split]:
     """Compare each deployment with those before it: with all that followed, and alone, as if rolled back."""
-    own = grouped((group for group in groups if part in group.deployments), lambda g: g.deployments[part])
+    own: defaultdict[Deployment, list[RunGroup]] = defaultdict(list)
+    for group in groups:
+        if deployment := group.deployments.get(part):
+            own[deployment].append(group)
     deployments = sorted(own, key=attrgetter("index"))
     samples = [measure.total(own[deployment]) for deployment in deployments]
     sums = list(accumulate(samples, Sample.plus, initial=Sample()))
@@ -245,7 +251,7 @@ def _beside(new: Deployment, groups: Mapping[Deployment, list[RunGroup]], size: 
     old, start = groups.get(new.previous, []) if new.previous else [], attrgetter("start")
     first, second = bisect_left(old, new.start, key=start), bisect_right(old, new.start, key=start)
     end = bisect_left(old, new.end, key=start)
-    after_handover = sum(group.outcomes[Signal.RUNS] for group in old[second:end])
+    after_handover = outcome_sum(old[second:end], Signal.RUNS)
     return old[first:end] if after_handover >= max(MIN_RUNS, size / 2) else []
 
 

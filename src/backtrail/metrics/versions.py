@@ -4,12 +4,13 @@ A version that is rolled back to has two deployments, and they are told apart. D
 canary runs beside the version before it.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import datetime, timedelta
+from functools import lru_cache
 from itertools import groupby, pairwise
-from operator import attrgetter
+from operator import attrgetter, methodcaller
 from typing import NamedTuple, Protocol
 
 from backtrail.metrics.results import Change, Subject
@@ -25,6 +26,7 @@ _FINER: dict[Grain, Grain] = {"month": "day", "day": "hour"}
 _MOST_DIVIDED: dict[Grain, int] = {"month": 30, "day": 30, "hour": 3}
 _BUSY_HOUR_RUNS = 2000
 _MOST_SWITCHES = 12
+_SIDE_BY_SIDE = timedelta(hours=3)  # between mean starts; a switch within a day puts them 12 hours apart
 _ABSENT_BELOW = 0.2  # of a version's usual share: a straggling worker does not keep it deployed
 _SHORTEST_ABSENCE = 5  # runs
 _BY_CHANCE = 1e-4  # an absence that is less likely than this ends a deployment
@@ -77,8 +79,8 @@ class RunGroup:
     end: datetime
     cohort: Cohort
     counters: Mapping[str, int]  # of all the cohort's runs in the period
-    outcomes: Counter[str]  # the keys of `OUTCOMES` and of scores
-    versions: dict[VersionedPart, str]
+    outcomes: Mapping[str, int]  # of these runs; at least the keys of `OUTCOMES` and of scores
+    versions: Mapping[VersionedPart, str]
     deployments: dict[VersionedPart, Deployment]
 
 
@@ -86,7 +88,9 @@ class VersionHistory:
     """Holds the deployments of one agent in one environment, and the runs of each."""
 
     def __init__(self, rollups: Sequence[Rollup], grain: Grain, source: RunSource) -> None:
-        tools = _tools_that_changed(rollups)
+        keys = sorted(set[str]().union(*(rollup.tally for rollup in rollups)))
+        self.score_keys = list(filter(is_score_key, keys))
+        tools = _tools_that_changed(keys)
         periods = _refined(rollups, grain, source, tools)
         self.end = periods[-1][1] if periods else EPOCH
         whole = [_group(rollup, end) for rollup, end in periods]
@@ -95,8 +99,11 @@ class VersionHistory:
         self.deployments: dict[VersionedPart, list[Deployment]] = {}
         for part, groups in _by_part(whole).items():
             self._deploy(part, groups)
-        for tool, keys in tools.items():
-            self.groups[tool] = [split for group in whole for split in _split_by_tool(group, tool, keys)]
+        outcomes = (*OUTCOMES, *self.score_keys)
+        for tool, versions in tools.items():
+            self.groups[tool] = [
+                split for group in whole for split in _split_by_tool(group, tool, versions, outcomes)
+            ]
             self._deploy(tool, self.groups[tool])
 
     def changes(self) -> Iterator[tuple[datetime, Change]]:
@@ -140,17 +147,21 @@ def _had_ended(deployment: Deployment, runs_so_far: int) -> bool:
     return missed >= _SHORTEST_ABSENCE and (1 - _share(deployment)) ** missed < _BY_CHANCE
 
 
+def outcome_sum(groups: Iterable[RunGroup], key: str) -> int:
+    return sum(map(methodcaller("get", key, 0), map(attrgetter("outcomes"), groups)))
+
+
 def _runs(groups: Iterable[RunGroup]) -> int:
-    return sum(group.outcomes[Signal.RUNS] for group in groups)
+    return outcome_sum(groups, Signal.RUNS)
 
 
 def _mean_start(groups: Sequence[RunGroup]) -> float:
     """Order versions within the finest period by when their runs started, on average."""
-    dated = _runs(groups) - sum(group.outcomes[Signal.UNDATED] for group in groups)
-    started = sum(group.outcomes[Signal.STARTED] for group in groups)
-    return started / dated if dated else (groups[0].start - EPOCH) / MILLISECOND
+    dated = _runs(groups) - outcome_sum(groups, Signal.UNDATED)
+    return outcome_sum(groups, Signal.STARTED) / dated if dated else (groups[0].start - EPOCH) / MILLISECOND
 
 
+@lru_cache(maxsize=1024)
 def is_successor(before: str, after: str) -> bool:
     old, new = set(before.split(_BOTH)), set(after.split(_BOTH))
     return not (old <= new or new <= old)
@@ -170,9 +181,9 @@ def versions_of(
 ToolVersions = Mapping[str, str]  # by the key that counts the runs of each
 
 
-def _tools_that_changed(rollups: Sequence[Rollup]) -> dict[VersionedPart, ToolVersions]:
+def _tools_that_changed(keys: Iterable[str]) -> dict[VersionedPart, ToolVersions]:
     tools: defaultdict[VersionedPart, dict[str, str]] = defaultdict(dict)
-    for key in sorted(set[str]().union(*(rollup.tally for rollup in rollups))):
+    for key in keys:
         signal, *labels = key.split("\t")
         if signal == Signal.WITH_TOOL and labels[2] == Signal.RUNS:
             tools[VersionedPart("tool", labels[0])][key] = labels[1]
@@ -186,11 +197,13 @@ def _refined(
     periods = grouped(rollups, attrgetter("start"))
     changed = []
     last: dict[VersionedPart, str] = {}
+    before: set[tuple[VersionedPart, str]] = set()
     for start, own in periods.items():
         used = [item for rollup in own for item in _versions_in(rollup, tools)]
-        if any(is_successor(last.setdefault(part, version), version) for part, version in used):
+        differs = any(is_successor(last.setdefault(part, version), version) for part, version in used)
+        if differs and not (grain == "day" and before == set(used) and _ran_side_by_side(own, tools)):
             changed.append(start)
-        last |= dict(used)
+        last, before = last | dict(used), set(used)
     divided = set(changed[-_MOST_DIVIDED[grain] :])
     found = [(rollup, period_end(rollup.start, grain)) for rollup in rollups if rollup.start not in divided]
     if grain == "hour":
@@ -206,6 +219,13 @@ def _refined(
         ]
         found += _refined(finer, _FINER[grain], source, tools)
     return sorted(found, key=lambda item: item[0].start)
+
+
+def _ran_side_by_side(day: Sequence[Rollup], tools: Mapping[VersionedPart, ToolVersions]) -> bool:
+    """Return whether a day's versions shared its traffic throughout, so that it holds no change to date."""
+    of_tools = {item for rollup in day for item in _versions_in(rollup, tools) if item[0] in tools}
+    starts = [_mean_start([_group(rollup, rollup.start)]) for rollup in day]
+    return len(dict(of_tools)) == len(of_tools) and (max(starts) - min(starts)) * MILLISECOND < _SIDE_BY_SIDE
 
 
 def _divide_hour(rollups: Sequence[Rollup], source: RunSource) -> list[tuple[Rollup, datetime]]:
@@ -227,16 +247,19 @@ def _divide_hour(rollups: Sequence[Rollup], source: RunSource) -> list[tuple[Rol
 def _versions_in(
     rollup: Rollup, tools: Mapping[VersionedPart, ToolVersions]
 ) -> Iterator[tuple[VersionedPart, str]]:
-    yield from versions_of(rollup.cohort.version, rollup.cohort.models, rollup.cohort.prompts).items()
+    yield from _cohort_versions(rollup.cohort).items()
     for tool, versions in tools.items():
         yield from ((tool, versions[key]) for key in versions.keys() & rollup.tally.keys())
 
 
+@lru_cache(maxsize=1024)
+def _cohort_versions(cohort: Cohort) -> Mapping[VersionedPart, str]:
+    return versions_of(cohort.version, cohort.models, cohort.prompts)
+
+
 def _group(rollup: Rollup, end: datetime) -> RunGroup:
-    keys = (*OUTCOMES, *filter(is_score_key, rollup.tally))
-    cohort, outcomes = rollup.cohort, Counter({key: rollup.tally.get(key, 0) for key in keys})
-    versions = versions_of(cohort.version, cohort.models, cohort.prompts)
-    return RunGroup(rollup.start, end, cohort, rollup.tally, outcomes, versions, {})
+    cohort = rollup.cohort
+    return RunGroup(rollup.start, end, cohort, rollup.tally, rollup.tally, _cohort_versions(cohort), {})
 
 
 def _by_part(groups: Iterable[RunGroup]) -> dict[VersionedPart, list[RunGroup]]:
@@ -247,13 +270,14 @@ def _by_part(groups: Iterable[RunGroup]) -> dict[VersionedPart, list[RunGroup]]:
     return parts
 
 
-def _split_by_tool(whole: RunGroup, tool: VersionedPart, versions: ToolVersions) -> Iterator[RunGroup]:
+def _split_by_tool(
+    whole: RunGroup, tool: VersionedPart, versions: ToolVersions, outcomes: Sequence[str]
+) -> Iterator[RunGroup]:
     for version in sorted(versions[key] for key in versions.keys() & whole.counters.keys()):
-        keys = {signal: Signal.WITH_TOOL.key(tool.name, version, signal) for signal in whole.outcomes}
-        outcomes = Counter({signal: whole.counters.get(key, 0) for signal, key in keys.items()})
+        keys = {signal: Signal.WITH_TOOL.key(tool.name, version, signal) for signal in outcomes}
         yield replace(
             whole,
-            outcomes=outcomes,
-            versions=whole.versions | {tool: version},
+            outcomes={signal: whole.counters.get(key, 0) for signal, key in keys.items()},
+            versions={**whole.versions, tool: version},
             deployments={**whole.deployments},
         )
