@@ -243,7 +243,7 @@ def erasable(summary: Summary) -> set[str]:
     named = {name for name in ("user", "session") if getattr(summary, name) is not None}
     if summary.symptoms != without_text(summary.symptoms):
         named.add("symptoms")
-    return named | set(map(_tag_field, summary.tags))
+    return named | set(map(_tag_field, (*summary.tags, *summary.documents)))
 
 
 def _tag_field(name: str) -> str:
@@ -263,6 +263,7 @@ def _finished(
     if erased := log.keys("scrub"):
         tags = {name: tag for name, tag in summary.tags.items() if _tag_field(name) not in erased}
         summary = structs.replace(summary, tags=tags, **{n: None for n in ("user", "session") if n in erased})
+        summary.documents = [name for name in summary.documents if _tag_field(name) not in erased]
         summary.symptoms = without_text(summary.symptoms) if "symptoms" in erased else summary.symptoms
     return RunMetrics(summary, run.tally)
 
