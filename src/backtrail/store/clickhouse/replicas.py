@@ -28,7 +28,8 @@ def while_replicas_are_up(layout: Layout, probe: Client, work: Callable[[], None
 
     def run() -> None:
         try:
-            result.set_result(work())
+            work()
+            result.set_result(None)
         except BaseException as error:
             result.set_exception(error)
 
