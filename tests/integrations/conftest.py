@@ -1,5 +1,6 @@
 """Runs applications as their users do: record, replay without the model, and make and run eval cases."""
 
+import json
 import shutil
 import socket
 import subprocess
@@ -17,6 +18,7 @@ from backtrail.api.vault import reveal
 from backtrail.evals.adding import prepare, write
 from backtrail.replay.recording import Experiment
 from backtrail.replay.replaying import replay
+from backtrail.replay.starting_point import StartingPoint
 from backtrail.workspace import Workspace
 from tests.conftest import ROOT
 from tests.model_server import ModelServer
@@ -87,9 +89,17 @@ class Project:
         assert [call.tool for call in calls if call.after_the_fact and call.outcome != "paused"] == []
         return [(call.tool, call.outcome) for call in calls]
 
-    def replay(self, run, **experiment):
+    def replay(self, run, start=None, **experiment):
         with Workspace() as workspace:
-            return replay(workspace, run.id, Experiment(**experiment))
+            return replay(workspace, run.id, Experiment(**experiment), start=start)
+
+    def sent_after(self, run, *start, **options):
+        """Replay from a span, and return the one request that the model got, as text."""
+        self.model.script, asked = ["Changed."], len(self.model.requests)
+        found = self.replay(run, StartingPoint(*start, **options), live_reads=True)
+        assert (found.result, found.refusals, len(found.causes)) == ("different", [], 1), found
+        [request] = self.model.requests[asked:]
+        return json.dumps(request).replace("\\", "")
 
     def assert_replays(self, *chosen, **experiment):
         asked = len(self.model.requests)

@@ -8,6 +8,7 @@ import psycopg
 import pytest
 
 import backtrail
+from backtrail.errors import BacktrailError
 from tests.integrations.conftest import serving
 from tests.model_server import Say
 
@@ -81,6 +82,10 @@ def test_langgraph_under_fastapi_with_postgres(project, postgres, monkeypatch, s
     before = database.execute(rows).fetchone()
     project.assert_replays(paused, resumed)
     project.assert_cases_pass(recorded)
+    sent = project.sent_after(first, "order_status", ["order=8"])
+    assert '{"order": 8}' in sent and "no such order" in sent and '{"order": 7}' not in sent
+    assert "policies:nNo refunds." in project.sent_after(first, "PolicySearch", reply="No refunds.")
+    assert "policies:nWe refund" not in project.sent_after(first, "PolicySearch", ["query=shipping"])
     database.execute("UPDATE orders SET status = 'lost'")
     assert project.replay(first, live_reads=True).causes == ["data"]
     assert database.execute(rows).fetchone() == before and before[1] == 1
@@ -100,12 +105,16 @@ def test_pydantic_ai_with_a_message_history(project):
     for question in (f"I am {EMAIL}. Is solaris in?", "Yes.", "Reserve it."):
         project.python("app.py", question)
 
-    recorded = first, _, third = project.runs()
+    recorded = first, second, third = project.runs()
     assert sorted(project.calls(first)) == [("count_copies", "error"), ("count_copies", "rejected")]
     assert (project.answer(third), third.turns, third.writes) == ("It is reserved.", 2, 1)
     assert project.audit() == [("reserve_book", "ok")]
     assert said(third)[-2:] == ["Reserve it.", "It is reserved."] and "Yes." not in said(third)[3:]
     project.assert_replays(third)
+    sent = project.sent_after(second, "count_copies", ["title=The Doll"])
+    assert '{"title":"The Doll"}' in sent and '"content": "0"' in sent
+    with pytest.raises(BacktrailError, match="has no argument name"):
+        project.sent_after(second, "count_copies", ["name=The Doll"])
     Path("history.json").unlink()
     project.assert_cases_pass(recorded)
     assert Path("reservations.txt").read_text() == "Solaris\n"
@@ -149,6 +158,7 @@ def test_openai_agents_with_handoffs_streams_and_a_session(project, monkeypatch,
     ]
     stored = Path("sessions.db").read_bytes()
     project.assert_replays(third)
+    assert "FV-7" in project.sent_after(second, "open_invoices", reply='{"FV-7": "1.00"}')
     project.assert_cases_pass(recorded)
     assert (Path("cancelled.txt").read_text(), Path("sessions.db").read_bytes()) == ("FV-1\n", stored)
 
@@ -176,6 +186,7 @@ def test_tools_from_an_mcp_server(project, monkeypatch, transport):
     if transport == "stdio":
         Path("notes/shopping").write_text("bread")
         assert project.replay(run, live_reads=True).changed_data == ["list_notes()"]
+        assert '{"shopping": "tea"}' in project.sent_after(run, "list_notes", reply='{"shopping": "tea"}')
         assert Path("notes/shopping").read_text() == "bread"
     Path("server.py").unlink()
     project.assert_replays(run)

@@ -29,11 +29,13 @@ class Agent:
         assert old in source
         self.file.write_text(source.replace(old, new))
 
-    def replay(self, times=1, **experiment):
+    def replay(self, times=1, start=None, **experiment):
         assert backtrail.flush(30)
         for compiled in self.file.parent.glob("__pycache__/agent.*"):  # an edit within a second goes unseen
             compiled.unlink()
-        return replay(self._workspace, "last", Experiment(**experiment), app="agent:main", times=times)
+        return replay(
+            self._workspace, "last", Experiment(**experiment), app="agent:main", start=start, times=times
+        )
 
 
 @pytest.fixture

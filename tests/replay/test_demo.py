@@ -1,6 +1,6 @@
 """The command, and the three verdicts for three faults planted in the demo."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 
 
 def edit(file, old, new):
@@ -24,9 +24,30 @@ def test_a_new_model_and_prompt_are_scored_against_the_run(demo, cli):
     assert any(line.startswith("verdict: model or prompt") for line in lines)
     comparison = cli(*lines[-1].split()[2:], "--json", status=None)
     assert comparison["right"]["replay_of"] == comparison["left"]["id"]
-    assert comparison["right"]["tags"] == {"result": "different", "model": "qwen3:8b", "prompt": "v7"}
+    assert comparison["right"]["tags"] == {
+        "result": "different",
+        "verdict": "model or prompt: they changed together, and correct rose from 11 to 13.",
+        "scored": "better",
+        "scores": "correct 13 of 13 (was 11)",
+        "model": "qwen3:8b",
+        "prompt": "v7",
+    }
     after = cli("signals", "--json")
     assert (after["runs"], after["cost"]) == (signals["runs"], signals["cost"])
+
+
+def test_the_right_argument_proves_the_wrong_reconciliation(demo, cli):
+    day = date.fromisoformat(cli("show", "last-failed", "--json")["run"]["started_at"][:10]) - timedelta(
+        days=1
+    )
+    change = ["--from", "list_transactions", "--set", f"start={day}", "--live-reads"]
+    found = cli("replay", "last-failed", *change, "--json", status=1)
+
+    assert (found["causes"], found["changed_data"]) == (["argument"], [])
+    assert found["steps"][0]["differences"][0].startswith(f"calls list_transactions(start={day}, end={day})")
+    assert cli("show", found["run"], "--json")["spans"][0]["output"]["preview"].startswith(
+        "The ledger agrees"
+    )
 
 
 def test_a_fault_of_the_model(demo, cli):

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from backtrail.cli.output import Json, RunName, print_json, say
-from backtrail.render.formatting import dollars, number
+from backtrail.errors import BacktrailError
+from backtrail.render.formatting import dollars
 from backtrail.workspace import Workspace
 
 if TYPE_CHECKING:
-    from backtrail.replay.results import Replay, ReplayStep, StepScore
+    from backtrail.replay.results import Replay, ReplayStep
 
 app = typer.Typer()
 
@@ -45,6 +46,15 @@ def replay(
     base_url: BaseUrl = None,
     live_model: LiveModel = False,
     live_reads: LiveReads = False,
+    start: Annotated[
+        str | None,
+        typer.Option("--from", metavar="SPAN", help="Stay recorded up to this span, and go live after it."),
+    ] = None,
+    arguments: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="NAME=VALUE", help="Change an argument of that call. Repeatable."),
+    ] = None,
+    reply: Annotated[str | None, typer.Option(metavar="TEXT", help="Change what that call returns.")] = None,
     no_code: Annotated[
         bool, typer.Option("--no-code", help="Give each recorded turn to the model, and run no code.")
     ] = False,
@@ -55,7 +65,13 @@ def replay(
     """Run a run again on its recorded tool replies, with no side effects. Exits 1 unless it is the same."""
     from backtrail.replay import replaying
     from backtrail.replay.recording import Experiment
+    from backtrail.replay.starting_point import StartingPoint
 
+    if arguments and reply is not None:
+        raise BacktrailError("--set and --reply exclude each other. Leave one out.")
+    if start == "" or (start is None and (arguments or reply is not None)):
+        raise BacktrailError("Name the call with --from SPAN. `backtrail show RUN --ids` lists the spans.")
+    point = StartingPoint(start, arguments or (), reply) if start else None
     experiment = Experiment(
         model=model,
         prompts=tuple(prompts or ()),
@@ -66,12 +82,19 @@ def replay(
     )
     with Workspace() as workspace:
         found = replaying.replay(
-            workspace, run, experiment, app=code, no_code=no_code, times=times, progress=_show_progress
+            workspace,
+            run,
+            experiment,
+            app=code,
+            no_code=no_code,
+            start=point,
+            times=times,
+            progress=_show_progress,
         )
     if as_json:
         print_json(found)
     else:
-        _print(found, live=experiment.asks_model)
+        _print(found, live=experiment.asks_model or bool(point))
     raise typer.Exit(int(found.result != "same"))
 
 
@@ -92,13 +115,14 @@ def _print(found: "Replay", *, live: bool) -> None:
                 say((label, "dim"), call)
     say("result: ", (found.result, f"bold {_STYLES[found.result]}"))
     for number_of_try, attempt in enumerate(found.tries if len(found.tries) > 1 else (), 1):
-        scores = [_score(score) for step in attempt.steps for score in step.scores]
+        scores = [str(score) for step in attempt.steps for score in step.scores]
         say(
             f"  try {number_of_try}  ",
             (attempt.result, _STYLES[attempt.result]),
             *(f"  {each}" for each in scores),
         )
-    lines = [("changed since", call) for call in found.changed_data]
+    lines: list[tuple[str, str]] = [("scored", found.scored or "")]
+    lines += [("changed since", call) for call in found.changed_data]
     lines += [("refused", what) for what in found.refusals] + [("note", note) for note in found.notes]
     lines += [("verdict", found.verdict), ("next", found.next or "")]
     lines += [("cost", dollars(found.total_cost) if live else "")]
@@ -110,18 +134,10 @@ def _print(found: "Replay", *, live: bool) -> None:
 
 def _print_step(step: "ReplayStep") -> None:
     """Print a step. If its scores changed, they are shown in place of its result."""
-    parts = [_score(score) for score in step.scores]
+    parts = [str(score) for score in step.scores]
     if not any(score.now != score.was for score in step.scores) or step.result == "diverged":
         parts.insert(0, step.result)
     title = f"{step.number} {step.name}" if step.number else step.name
     say((title, "bold"), "  ", (", ".join(parts), _STYLES[step.result]))
     for difference in step.differences:
         say(f"    {difference}")
-
-
-def _score(score: "StepScore") -> str:
-    now, was = score.now, score.was
-    text = f"{score.name} {number(now.value)}" + (f" of {number(now.of)}" if now.of is not None else "")
-    if was is None or was == now:
-        return text
-    return f"{text} (was {number(was.value)}{'' if was.of == now.of else f' of {number(was.of)}'})"

@@ -86,6 +86,26 @@ class FrameworkCall:
     def rebuild(self, active: "CallSpan", recorded: Any) -> Any:
         return read_reply_value(recorded, active.span.request)
 
+    def as_reply(self, text: str, value: Any, recorded: Any) -> Any:
+        """Return the text of `replay --reply` in the form that `rebuild` takes. `value` is its JSON."""
+        return value
+
+    def with_arguments(self, body: Any, was: dict[str, Any], changed: dict[str, Any]) -> Body:
+        """Return the body with the arguments of `replay --set`, for a call that no model asked for."""
+        args, keywords = list(body.args), dict(body.keywords)
+        for name, value in changed.items():
+            places = [
+                place for place, given in enumerate(args) if type(given) is str and given == was.get(name)
+            ]
+            if name in keywords:
+                keywords[name] = value
+            elif len(places) == 1:
+                args[places[0]] = value
+            else:
+                known = ", ".join(was) or "none"
+                raise BacktrailError(f"--set cannot change {name} in {self.name}. It was given: {known}.")
+        return partial(body.func, *args, **keywords)
+
     def join(self, chunks: list[Any]) -> Any:
         """Return the result that a stream's chunks add up to."""
         return chunks

@@ -18,6 +18,7 @@ from backtrail.integrations.framework_call import (
 )
 from backtrail.integrations.framework_run import identify
 from backtrail.integrations.patching import patch, patch_subclasses, then
+from backtrail.llm.messages import as_text
 from backtrail.sdk import guard
 from backtrail.sdk.span import current, parent_span
 
@@ -106,6 +107,12 @@ class _Retrieval(FrameworkCall):
     def store(self, active: CallSpan, result: Any) -> None:
         pairs = result if self._with_scores else zip_longest(result, self.details)
         active.set("output", [_describe_document(document, score) for document, score, *_ in pairs])
+
+    def as_reply(self, text: str, value: Any, recorded: Any) -> Any:
+        documents = value if type(value) is list else [value if type(value) is dict else text]
+        return [
+            each if type(each) is dict and "text" in each else {"text": as_text(each)} for each in documents
+        ]
 
     def rebuild(self, active: CallSpan, recorded: Any) -> Any:
         document = sys.modules["langchain_core.documents.base"].Document

@@ -270,6 +270,24 @@ class _McpCall(ToolCall):
     def rebuild(self, active: CallSpan, recorded: Any) -> Any:
         return _load(self._result_type, recorded)
 
+    def as_reply(self, text: str, value: Any, recorded: Any) -> Any:
+        if type(as_dict(value).get("content")) is list:  # a whole result
+            return value
+        reply = as_dict(recorded) | {"content": [{"type": "text", "text": text}], "isError": False}
+        structured = as_dict(reply.get("structuredContent"))
+        if type(value) is dict and structured.keys() != {"result"}:
+            return reply | {"structuredContent": value}
+        # Servers wrap what is not an object.
+        return reply | {
+            "structuredContent": {"result": text if type(structured.get("result")) is str else value}
+        }
+
+    def with_arguments(self, body: Any, was: dict[str, Any], changed: dict[str, Any]) -> Any:
+        if not self._server.connect:
+            return super().with_arguments(body, was, changed)
+        self._arguments = self._arguments | changed
+        return body
+
     async def run_async(self, body: Callable[[], Awaitable[Any]]) -> Any:
         return await super().run_async(
             self._read_live if interceptor.active and self._server.connect else body

@@ -4,10 +4,12 @@ import inspect
 import threading
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
+from backtrail.errors import BacktrailError
 from backtrail.integrations.framework_call import CallSpan
 from backtrail.replay import http
+from backtrail.replay.edits import with_arguments, with_reply
 from backtrail.replay.histories import MessagePool
 from backtrail.replay.live_calls import Forker, Outside
 from backtrail.replay.live_state import OpenSpans
@@ -23,6 +25,7 @@ from backtrail.trace.raw import RawSpan
 from backtrail.trace.values import decode
 
 Function = Callable[..., Any]
+T = TypeVar("T")
 _MAY_HOLD_A_HISTORY = {"model": ("input",), "step": ("input", "output"), "other": ("input", "output")}
 _LARGE_BYTES = 4096
 
@@ -55,6 +58,7 @@ class ReplayInterceptor:
         self._messages = MessagePool()
         self._live: set[str] = set()
         self._not_made: set[str] = set()
+        self._past_start = recording.start is None
         self.lock = threading.RLock()
 
     def note(self, note: str) -> None:
@@ -73,7 +77,8 @@ class ReplayInterceptor:
         return self._recording.instrumented
 
     def has_reply(self, active: ActiveSpan) -> bool:
-        return not self._experiment.asks_model and self.replies.holds(self._as_call(active))
+        is_live = self._experiment.asks_model and self._past_start
+        return not is_live and self.replies.holds(self._as_call(active))
 
     def states(self, name: str) -> list[tuple[bytes, bytes, bytes | None]]:
         found = [state for state in self._recording.state if state.name == name]
@@ -83,15 +88,16 @@ class ReplayInterceptor:
 
     def body(self, active: ActiveSpan, function: Function) -> Function:
         self._track(active)
-        span, experiment = active.span, self._experiment
+        span, start = active.span, self._recording.start
         if isinstance(active, CallSpan) and active.call.always_runs:
             self._match(active, function)
             return function
-        if span.kind == "model" and experiment.asks_model:
+        if span.kind == "model" and self._asks_live(active, function):
             return partial(self._ask_model, active, function)
-        if span.kind == "tool" and span.effect == "read" and experiment.live_reads:
-            self._match(active, function)
+        if span.kind == "tool" and self._reads_live(active, function):
             self._go_live(span)
+            if start and start.arguments and self._is_chosen(span):
+                return partial(self._run_with_arguments, active, function, start.arguments)
             return partial(self._run_live, active, function)
         return partial(
             self._recorded_response if span.instrumentation == "wrap" else self._recorded_reply,
@@ -99,12 +105,33 @@ class ReplayInterceptor:
             function,
         )
 
+    def _asks_live(self, active: ActiveSpan, function: Function) -> bool:
+        if self._experiment.asks_model and not self._past_start:
+            self._match(active, function)  # this may be the turn to start from
+        return self._experiment.asks_model and self._past_start
+
+    def _reads_live(self, active: ActiveSpan, function: Function) -> bool:
+        span, start = active.span, self._recording.start
+        if span.effect != "read" or not self._experiment.live_reads:
+            return False
+        self._match(active, function)
+        if start is None or span.id not in self.outcome.matches:
+            return self._past_start
+        if self._is_chosen(span):
+            return start.reply is None
+        return self.outcome.matches[span.id] >= start.live_from
+
+    def _is_chosen(self, span: RawSpan) -> bool:
+        start = self._recording.start
+        return start is not None and self.outcome.matches.get(span.id) == start.place
+
     def record(self, span: RawSpan) -> None:
         self.open_spans.pop(span.id, None)
         index = self.outcome.matches.get(span.id)
         if span.id in self._live:
             self._live.discard(span.id)
-            if index is not None and _reply_changed(self._recording.calls[index], span):
+            is_same_read = span.kind == "tool" and span.id not in self.outcome.edited
+            if index is not None and is_same_read and _reply_changed(self._recording.calls[index], span):
                 self.outcome.changed_data.append(span.id)
         elif index is not None and span.kind == "model":  # the limits have counted it, but it cost nothing
             span.cost = 0.0
@@ -167,6 +194,20 @@ class ReplayInterceptor:
             return http.send_live(self._outside, *args, **kwargs)
         return self._run_live(active, function, *args, **kwargs)
 
+    def _run_with_arguments(
+        self, active: ActiveSpan, function: Function, arguments: dict[str, Any], /, *args: Any, **kwargs: Any
+    ) -> Any:
+        args, kwargs = self._edit(active, partial(with_arguments, active, function, args, kwargs, arguments))
+        return self._run_live(active, function, *args, **kwargs)
+
+    def _edit(self, active: ActiveSpan, change: Callable[[], T]) -> T:
+        try:
+            changed = change()
+        except BacktrailError as error:
+            self.halt(Divergence(why="not_changed", what=str(error), span=active.span.id))
+        self.outcome.edited.append(active.span.id)
+        return changed
+
     def _run_live(self, active: ActiveSpan, function: Function, /, *args: Any, **kwargs: Any) -> Any:
         if not isinstance(self._outside, Forker):
             self.note(f"On macOS, {active.span.name} runs live inside the sandbox, so it has no network.")
@@ -216,6 +257,8 @@ class ReplayInterceptor:
                 what += " (it is called outside the run, as from a bare thread, where no run records it)"
             nearest = self.replies.nearest(self._as_call(active))
             self.halt(Divergence(why="unanswered", what=what, span=span.id, nearest=nearest))
+        if (start := self._recording.start) and start.reply is not None and self._is_chosen(span):
+            call = self._edit(active, partial(with_reply, active, call, start.reply))
         if call.not_kept:
             what = f"the reply of {span.name} is not in the vault ({call.not_kept})"
             self.halt(Divergence(why="not_kept", what=what, span=span.id))
@@ -231,7 +274,9 @@ class ReplayInterceptor:
                 if (match := self.replies.take(self._as_call(active), defaults)) is None:
                     return None
                 outcome.matches[span.id] = match.place
-                if match.changed:
+                if (start := self._recording.start) and match.place == start.live_from:
+                    self._past_start = True
+                elif match.changed:
                     outcome.changed_requests.append(span.id)
         call = self._recording.calls[outcome.matches[span.id]]
         span.idempotency_key = call.idempotency_key

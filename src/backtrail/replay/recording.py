@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct, structs
 
@@ -59,6 +59,15 @@ def usage_of(span: SpanFields) -> dict[str, int | float]:
     return {field: amount for field in _USAGE if (amount := getattr(span, field)) is not None}
 
 
+class Start(Struct, kw_only=True):
+    """Where a replay leaves its recording, and what it changes there."""
+
+    place: int  # of the chosen call in `Recording.calls`
+    live_from: int  # the same, or the place of the outermost call around it
+    arguments: dict[str, Any] = {}
+    reply: str | None = None
+
+
 class Recording(Struct, kw_only=True):
     run: str
     agent: str
@@ -69,6 +78,7 @@ class Recording(Struct, kw_only=True):
     instrumented: bool = False  # `instrument()` recorded its framework calls, so a replay calls it too
     state: list[RecordedCall] = []  # what it read from checkpointers, sessions and MCP servers
     hash_secrets: list[bytes] = []  # only where a call has an `input_hash`
+    start: Start | None = None  # no call before it is live
 
 
 class Experiment(Struct, frozen=True, kw_only=True):
@@ -93,7 +103,7 @@ class Experiment(Struct, frozen=True, kw_only=True):
 class Divergence(Struct, kw_only=True):
     """Why a replay ended early. Only `unanswered` says something about the agent."""
 
-    why: Literal["unanswered", "not_kept", "timeout", "crash"]
+    why: Literal["unanswered", "not_kept", "timeout", "crash", "not_changed"]
     what: str  # holds no values
     span: str | None = None  # the replay's call
     nearest: RecordedCall | None = None
@@ -108,6 +118,7 @@ class Outcome(Struct, kw_only=True):
     matches: dict[str, int] = {}  # span id to its index in `Recording.calls`
     changed_requests: list[str] = []  # ids of model calls that got the reply to another request
     changed_data: list[str] = []  # ids of live reads whose reply differs from the recorded one
+    edited: list[str] = []  # ids of the calls whose arguments or reply the experiment changed
     live: list[str] = []  # ids of the calls that really ran
     refusals: list[str] = []  # what the sandbox refused
     notes: list[str] = []  # where the replay could not be faithful
@@ -147,6 +158,7 @@ class Outcome(Struct, kw_only=True):
         self.matches |= inner.matches
         self.changed_requests += inner.changed_requests
         self.changed_data += inner.changed_data
+        self.edited += inner.edited
         self.live += inner.live
         self.notes += [note for note in inner.notes if note not in self.notes]
 

@@ -7,14 +7,16 @@ from itertools import chain
 from msgspec import structs
 
 from backtrail.errors import BacktrailError, StoreUnavailable
+from backtrail.render.formatting import clipped
 from backtrail.replay.decisions import call_text
 from backtrail.replay.model_runner import checked_url
 from backtrail.replay.original import Original, load_original
 from backtrail.replay.recording import Experiment, Outcome, Recording
 from backtrail.replay.results import AttemptResult, Cause, DivergenceReport, Replay, ReplayStep, Result
 from backtrail.replay.runner import run_agent
+from backtrail.replay.starting_point import StartingPoint, start_at
 from backtrail.replay.steps import ReplayComparison, changed_by_hash
-from backtrail.replay.verdict import code_differs, decide, what_varied
+from backtrail.replay.verdict import code_differs, compare_scores, decide, what_varied
 from backtrail.replay.without_code import Progress, TurnReplay
 from backtrail.trace.raw import RawSpan
 from backtrail.trace.records import Span
@@ -33,6 +35,7 @@ def replay(
     *,
     app: str | None = None,
     no_code: bool = False,
+    start: StartingPoint | None = None,
     times: int = 1,
     progress: Progress = lambda *_: None,
 ) -> Replay:
@@ -42,11 +45,27 @@ def replay(
         checked_url(experiment.base_url)
     original = load_original(workspace, run)
     app = None if no_code else app or _listed_app(workspace, original, experiment)
-    replayer = _Replayer(workspace, original, experiment)
-    found = replayer.with_code(app, times) if app else replayer.without_code(times, progress)
+    if start and not app:
+        raise BacktrailError("--from needs the agent's code. Name it with --app MODULE:FUNCTION.")
+    replayer = _Replayer(
+        workspace, original, structs.replace(experiment, live_model=True) if start else experiment
+    )
+    found = replayer.with_code(app, times, start) if app else replayer.without_code(times, progress)
     if not workspace.deliver(math.inf, STALL_SECONDS):
         raise StoreUnavailable("The server did not accept the replay. `backtrail doctor` says why.")
     return found
+
+
+def recording_for_code(original: Original) -> Recording:
+    """Return the run's recording. Raises if running its code would make a call that nothing intercepts."""
+    if call := original.uninterceptable():
+        how = "@backtrail.tool" if call.kind == "tool" else "@backtrail.model or backtrail.wrap"
+        raise BacktrailError(
+            f"The {call.kind} call {call_text(call)} did not pass through Backtrail, so a replay "
+            f"could not keep it from really running. Either decorate it ({how}) and record the run "
+            "again, or replay without the code: --no-code --model NAME --base-url URL."
+        )
+    return original.recording()
 
 
 def _batches(spans: Iterable[RawSpan]) -> Iterator[list[RawSpan]]:
@@ -66,6 +85,23 @@ def _ended_early(original: Original, outcome: Outcome) -> bool:
     return bool(outcome.divergence or (outcome.spans[0].error and not original.tree[0].error))
 
 
+def _check_start(recording: Recording, outcome: Outcome) -> None:
+    """Raise unless the replay got to the chosen call and changed it."""
+    start, divergence = recording.start, outcome.divergence
+    if divergence and divergence.why == "not_changed":
+        raise BacktrailError(divergence.what)
+    if start is None:
+        return
+    name = recording.calls[start.place].name
+    if start.place not in outcome.matches.values():
+        raise BacktrailError(
+            f"The replay never got to that call of {name}, so nothing was tried. Replay without --from "
+            "to see where today's code leaves the recorded run."
+        )
+    if (start.arguments or start.reply is not None) and not outcome.edited:
+        raise BacktrailError(f"A replay cannot change that call of {name}. Start from another span.")
+
+
 def _listed_app(workspace: Workspace, original: Original, experiment: Experiment) -> str | None:
     agent = original.run.agent
     app = workspace.settings.agents.get(agent)
@@ -82,23 +118,21 @@ class _Replayer:
         self._workspace = workspace
         self._original = original
         self._experiment = experiment
+        self._from: str | None = None  # the name of the call that `--from` chose
         # A replay skips the tools' bodies, and with them their calls of `sensitive()`.
         self._masked_values = original.private("values") + original.masked_values()
         self._masked_keys = tuple(original.private("keys"))
 
-    def with_code(self, app: str, times: int) -> Replay:
+    def with_code(self, app: str, times: int, start: StartingPoint | None) -> Replay:
         original, experiment, settings = self._original, self._experiment, self._workspace.settings
-        if call := original.uninterceptable():
-            how = "@backtrail.tool" if call.kind == "tool" else "@backtrail.model or backtrail.wrap"
-            raise BacktrailError(
-                f"The {call.kind} call {call_text(call)} did not pass through Backtrail, so a replay "
-                f"could not keep it from really running. Either decorate it ({how}) and record the run "
-                "again, or replay without the code: --no-code --model NAME --base-url URL."
-            )
-        recording = original.recording()
-        outcomes = [outcome for _, outcome in run_agent(app, [recording] * times, experiment, settings)]
-        # A run that failed early may not have reached the prompt, and its failure says more.
+        recording = recording_for_code(original)
+        played = start_at(original, recording, start, experiment.live_reads) if start else recording
+        if played.start:
+            self._from = played.calls[played.start.place].name
+        outcomes = [outcome for _, outcome in run_agent(app, [played] * times, experiment, settings)]
         for outcome in outcomes:
+            _check_start(played, outcome)
+            # A run that failed early may not have reached the prompt, and its failure says more.
             if (unused := outcome.unused_option(experiment)) and not (
                 outcome.unused_prompt and _ended_early(original, outcome)
             ):
@@ -109,6 +143,8 @@ class _Replayer:
             app, recording, outcomes[0], varied
         ):
             varied.append("code")
+        for outcome, attempt in zip(outcomes, tries, strict=True):
+            self._store_result(outcome, attempt, varied)
         return self._with_verdict(outcomes, tries, varied)
 
     def without_code(self, times: int, progress: Progress) -> Replay:
@@ -119,7 +155,8 @@ class _Replayer:
         for _ in range(times):
             outcomes.append(outcome := turns.run(progress))
             name, tree = self._store(outcome)
-            tries.append(self._finish(outcome, name, turns.steps(outcome, tree)))
+            tries.append(self._result(outcome, name, turns.steps(outcome, tree)))
+            self._store_result(outcome, tries[-1], what_varied(self._original, self._experiment, [outcome]))
         return self._with_verdict(outcomes, tries, what_varied(self._original, self._experiment, outcomes))
 
     def _code_differs(self, app: str, recording: Recording, outcome: Outcome, varied: list[Cause]) -> bool:
@@ -138,7 +175,7 @@ class _Replayer:
         name, tree = self._store(outcome)
         outcome.changed_data += changed_by_hash(self._original, recording.calls, outcome, tree)
         comparison = ReplayComparison(self._original, recording.calls, outcome, tree)
-        attempt = self._finish(outcome, name, comparison.steps())
+        attempt = self._result(outcome, name, comparison.steps())
         attempt.divergence, attempt.changed_data = comparison.divergence(), comparison.changed_data()
         return attempt
 
@@ -157,20 +194,33 @@ class _Replayer:
         assert root.started_at
         return run_name(self._original.run.agent, root.started_at, root.run), tree
 
-    def _finish(self, outcome: Outcome, name: str, steps: list[ReplayStep]) -> AttemptResult:
+    def _store_result(self, outcome: Outcome, attempt: AttemptResult, varied: list[Cause]) -> None:
+        """End the stored run, with tags that say how this try went."""
         root, experiment = outcome.spans[0], self._experiment
-        differs = any(step.result != "same" for step in steps)
-        result: Result = "diverged" if outcome.divergence else "different" if differs else "same"
+        scores = (score for step in attempt.steps for score in step.scores)
+        tags = {
+            "result": attempt.result,
+            "verdict": decide(self._original, experiment, varied, [outcome], [attempt], attempt).text,
+            "scored": attempt.scored,
+            "scores": clipped(", ".join(str(score) for score in scores if score.now != score.was)),
+            "model": experiment.model,
+            "prompt": " ".join(experiment.prompts),
+            "from": self._from,
+        }
         assert root.info
-        tags = {"result": result, "model": experiment.model, "prompt": " ".join(experiment.prompts)}
         root.info = structs.replace(root.info, tags={key: tag for key, tag in tags.items() if tag})
         self._workspace.pipeline.write([root])
+
+    def _result(self, outcome: Outcome, name: str, steps: list[ReplayStep]) -> AttemptResult:
+        differs = any(step.result != "same" for step in steps)
+        result: Result = "diverged" if outcome.divergence else "different" if differs else "same"
         masked = self._masking(outcome)
         return AttemptResult(
-            run=root.run,
+            run=outcome.spans[0].run,
             name=name,
             result=result,
             steps=steps,
+            scored=compare_scores(steps),
             divergence=DivergenceReport(masked(outcome.divergence.what)) if outcome.divergence else None,
             refusals=list(map(masked, outcome.refusals)),
             notes=[*outcome.notes, *filter(None, [outcome.unused_prompt])],
@@ -185,7 +235,7 @@ class _Replayer:
         self, outcomes: Sequence[Outcome], tries: list[AttemptResult], varied: list[Cause]
     ) -> Replay:
         shown = max(tries, key=lambda each: _BY_SEVERITY.index(each.result))
-        verdict = decide(self._experiment, varied, outcomes, tries, shown)
+        verdict = decide(self._original, self._experiment, varied, outcomes, tries, shown)
         costs = [each.cost for each in tries]
         return Replay(
             **structs.asdict(shown),

@@ -4,16 +4,25 @@ from typing import Literal
 
 from msgspec import Struct
 
+from backtrail.render.formatting import number
 from backtrail.trace.records import Score
 
 Result = Literal["same", "different", "diverged"]
-Cause = Literal["model", "prompt", "code", "data"]
+Cause = Literal["model", "prompt", "code", "data", "argument"]
+Scored = Literal["better", "worse", "same", "mixed"]
 
 
 class StepScore(Struct):
     name: str
     now: Score
     was: Score | None
+
+    def __str__(self) -> str:
+        now, was = self.now, self.was
+        text = f"{self.name} {number(now.value)}" + (f" of {number(now.of)}" if now.of is not None else "")
+        if was is None or was == now:
+            return text
+        return f"{text} (was {number(was.value)}{'' if was.of == now.of else f' of {number(was.of)}'})"
 
 
 class ReplayStep(Struct, kw_only=True):
@@ -36,6 +45,7 @@ class AttemptResult(Struct, kw_only=True):
     name: str
     result: Result
     steps: list[ReplayStep]
+    scored: Scored | None = None  # None where the two runs have no score in common
     divergence: DivergenceReport | None = None
     changed_data: list[str] = []
     refusals: list[str] = []

@@ -132,7 +132,12 @@ class ReplayComparison:
             yield f"turn {now.turn}: {change}"
 
     def _tool(self, was: Span, now: Span) -> Iterator[str]:
-        if now.id in self._outcome.changed_data:
+        if now.id in self._outcome.edited:
+            if now.id in self._live:
+                yield f"calls {call_text(now)} (was {call_text(was)})"
+            else:
+                yield f"{call_text(now)} gets the reply of --reply"
+        elif now.id in self._outcome.changed_data:
             found = self._differ.on_exit(was, now)
             told = next(
                 (each.what for each in found if each.aspect in ("status", "reply")), "the reply differs"
@@ -174,6 +179,7 @@ def changed_by_hash(
     for now in tree:
         if (
             now.status == "ok"
+            and now.id not in outcome.edited
             and now.id in outcome.matches
             and (call := calls[outcome.matches[now.id]]).not_kept
         ):

@@ -1,4 +1,4 @@
-"""Names the cause of a difference (model, prompt, code or data), as far as the experiment shows it."""
+"""Names the cause of a difference, as far as the experiment shows it."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,7 +7,7 @@ from backtrail.render.formatting import listed, number
 from backtrail.replay.matching import alike_json
 from backtrail.replay.original import Original
 from backtrail.replay.recording import Experiment, Outcome, Recording
-from backtrail.replay.results import AttemptResult, Cause
+from backtrail.replay.results import AttemptResult, Cause, ReplayStep, Scored
 from backtrail.trace.records import SpanFields
 
 _ALONE: dict[Cause, str] = {
@@ -15,6 +15,7 @@ _ALONE: dict[Cause, str] = {
     "prompt": "--prompt alone",
     "data": "--live-reads alone",
     "code": "no option",
+    "argument": "--from and --set alone",
 }
 _VARIES = "Judge a change by several tries: --times 5 with --model or --prompt."
 
@@ -34,9 +35,26 @@ def what_varied(original: Original, experiment: Experiment, outcomes: Sequence[O
     swapped = experiment.prompts and not all(outcome.unused_prompt for outcome in outcomes)
     if swapped or any(_has_other_prompt(original, outcome) for outcome in outcomes):
         varied.append("prompt")
-    if any(outcome.changed_data for outcome in outcomes):
+    # A call with new arguments runs live, and one with a new reply does not.
+    edits = {span in outcome.live for outcome in outcomes for span in outcome.edited}
+    if False in edits or any(outcome.changed_data for outcome in outcomes):
         varied.append("data")
-    return varied
+    return [*varied, "argument"] if True in edits else varied
+
+
+def compare_scores(steps: Sequence[ReplayStep]) -> Scored | None:
+    """Say which way the scores moved. A higher one is better, and one with `of` counts as a share."""
+    moves = set()
+    for score in (score for step in steps for score in step.scores):
+        if (was := score.was) is not None:
+            now = score.now
+            old, new = (
+                (was.value / was.of, now.value / now.of) if was.of and now.of else (was.value, now.value)
+            )
+            moves.add((new > old) - (new < old))
+    if {1, -1} <= moves:
+        return "mixed"
+    return "better" if 1 in moves else "worse" if -1 in moves else "same" if moves else None
 
 
 def code_differs(original: Original, recording: Recording, control: Outcome) -> bool:
@@ -44,18 +62,25 @@ def code_differs(original: Original, recording: Recording, control: Outcome) -> 
     if _was_hindered(control):
         return False
     given = set(control.matches.values())
-    recorded_output = original.whole(original.tree[0].output)
     return bool(
         control.divergence
         or (control.changed_requests and not _has_other_prompt(original, control))
         or any(not call.nested and place not in given for place, call in enumerate(recording.calls))
-        or control.stop != original.run.stop
-        or (recorded_output and not alike_json(recorded_output, control.output))
-        or _scores(original.tree) != _scores(control.spans)
+        or _ends_otherwise(original, control)
+    )
+
+
+def _ends_otherwise(original: Original, outcome: Outcome) -> bool:
+    recorded_output = original.whole(original.tree[0].output)
+    return bool(
+        outcome.stop != original.run.stop
+        or (recorded_output and not alike_json(recorded_output, outcome.output))
+        or _scores(original.tree) != _scores(outcome.spans)
     )
 
 
 def decide(
+    original: Original,
     experiment: Experiment,
     varied: list[Cause],
     outcomes: Sequence[Outcome],
@@ -72,6 +97,8 @@ def decide(
     if _was_hindered(outcome) or ("code" in varied and outcome.refusals):
         return _undecided(outcome)
     effect = _effect(tries, shown)
+    if len(varied) == 1 and outcome.edited and not outcome.changed_data:
+        return _after_edit(original, varied, outcomes, outcome, effect)
     if len(varied) > 1:
         text = f"{' or '.join(varied)}: they changed together, and {effect}."
         return Verdict(
@@ -96,6 +123,39 @@ def decide(
         _more_tries(tries) if experiment.asks_model else "Add --live-model to see what it does to the answer."
     )
     return Verdict(f"{varied[0]}: only the {varied[0]} changed, and {effect}.", varied, following)
+
+
+def _after_edit(
+    original: Original, varied: list[Cause], outcomes: Sequence[Outcome], shown: Outcome, effect: str
+) -> Verdict:
+    """Judge `--set` or `--reply` by how the run ends, since the changed call itself always differs."""
+    tool = next(span.name for span in shown.spans if span.id in shown.edited)
+    change = f"with another {'reply from' if varied == ['data'] else 'argument for'} {tool}"
+    others = [
+        each
+        for each in outcomes
+        if not _was_hindered(each)
+        and (
+            each.divergence
+            or _ends_otherwise(original, each)
+            or _writes(original.tree) != _writes(each.spans)
+        )
+    ]
+    if not others:
+        return Verdict(
+            f"none: {change}, the run ends as it did.", [], "Try another value, or an earlier span."
+        )
+    if shown.divergence:
+        effect = "the agent makes a call that has no recorded reply"
+    elif _scores(original.tree) == _scores(shown.spans):
+        effect = "the run ends differently"
+        effect += f" ({len(others)} of {len(outcomes)} tries)" if len(outcomes) > 1 else ""
+    following = "--from with no change and --times 5 shows how much the model varies by itself."
+    return Verdict(f"{varied[0]}: {change}, {effect}.", varied, following)
+
+
+def _writes(spans: Sequence[SpanFields]) -> list[str]:
+    return sorted(span.name for span in spans if span.kind == "tool" and span.effect != "read")
 
 
 def _no_change(experiment: Experiment, varied: list[Cause]) -> Verdict:
