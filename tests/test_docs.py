@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from datetime import timedelta
 
 import pytest
 import typer
@@ -9,6 +10,7 @@ import typer
 import backtrail
 from backtrail import settings
 from backtrail.cli.main import app
+from backtrail.trace.times import now
 from tests.conftest import ROOT
 
 PAGES = {
@@ -44,6 +46,7 @@ def test_python_examples_run(script, source):
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "console")])
 def test_commands_run_in_the_demo(demo, cli, page):
     for line in re.findall(r"^\$ backtrail (.*)", "".join(blocks(page, "console")), re.MULTILINE):
+        line = line.replace("start=2026-09-20", f"start={now().date() - timedelta(days=1)}")
         done = cli(*shlex.split(line, comments=True), status=None, parse=False)
         assert done.returncode in (0, 1) and "Traceback" not in done.stderr, f"{line}\n{done.stderr}"
 

@@ -21,6 +21,7 @@ from backtrail.render.problems import problem_title
 from backtrail.server.auth import caller_of, workspace_of
 from backtrail.server.pages import markup
 from backtrail.server.pages.assets import asset_url
+from backtrail.server.pages.replay_commands import replay_commands
 from backtrail.trace.format1_previews import words_of
 from backtrail.trace.records import BRAKES, WRITES
 from backtrail.trace.times import now, parse_time
@@ -123,6 +124,7 @@ def _templates() -> Environment:
         "BRAKES": BRAKES,
         "WRITES": WRITES,
         "session_url": session_url,
+        "replay_commands": replay_commands,
     }
     templates.filters |= {
         "ago": _ago,
