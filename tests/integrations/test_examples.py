@@ -83,7 +83,7 @@ def test_langgraph_under_fastapi_with_postgres(project, postgres, monkeypatch, s
     project.assert_replays(paused, resumed)
     project.assert_cases_pass(recorded)
     sent = project.sent_after(first, "order_status", ["order=8"])
-    assert '{"order": 8}' in sent and "no such order" in sent and '{"order": 7}' not in sent
+    assert '{"order": 8}' in sent and "packing" in sent and '{"order": 7}' not in sent
     assert "policies:nNo refunds." in project.sent_after(first, "PolicySearch", reply="No refunds.")
     assert "policies:nWe refund" not in project.sent_after(first, "PolicySearch", ["query=shipping"])
     database.execute("UPDATE orders SET status = 'lost'")
