@@ -109,6 +109,30 @@ def test_langgraph_through_its_instrumentation(script, workspace):
     assert [(run.tool_errors, run.writes) for run in (paused, approved)] == [(0, 0), (0, 1)]
 
 
+def test_a_chat_model_called_outside_a_run_counts_once(script, workspace):
+    source = """
+        import asyncio, sys, backtrail
+        from langchain_openai import ChatOpenAI
+        from openinference.instrumentation.langchain import LangChainInstrumentor
+
+        LangChainInstrumentor().instrument(tracer_provider=backtrail.instrument())
+        model = ChatOpenAI(model="gpt-4o", base_url=sys.argv[1], api_key="test", stream_usage=True)
+
+        async def main():
+            await asyncio.gather(model.ainvoke("a"), model.ainvoke("b"))
+            [chunk async for chunk in model.astream("c")]
+
+        asyncio.run(main())
+        model.batch(["d", "e"])
+        list(model.stream("f"))
+        model.invoke("g")
+        model.root_client.chat.completions.create(model="gpt-4o", messages=[{"role": "user", "content": "h"}])
+    """
+    with ModelServer(Say("Hi.", tokens_in=1000, tokens_out=500)) as server:
+        script(source, server.url)
+    assert [(run.summary.turns, run.summary.cost) for run in runs(workspace)] == [(1, 0.0075)] * 8
+
+
 @pytest.mark.parametrize("api", ["OpenAIChatCompletionsModel", "OpenAIResponsesModel"])
 def test_a_streamed_agents_sdk_run_with_a_handoff(script, workspace, api):
     source = """

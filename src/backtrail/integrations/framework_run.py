@@ -1,6 +1,7 @@
 """What `instrument()` adds to a run: its answer, user, session, pauses, limits and state."""
 
 from collections.abc import Callable, Hashable
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
@@ -95,6 +96,32 @@ def current_run() -> FrameworkRun | None:
     parent = parent_span()
     root = parent and parent.outermost()
     return root if isinstance(root, FrameworkRun) else None
+
+
+# A list, because LangChain calls an async model's handlers in a copy of the context.
+_chat_spans: ContextVar[list[ActiveSpan] | None] = ContextVar("backtrail.chat_spans", default=None)
+
+
+def on_chat_start(start: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Wrap the callback in which LangChain's instrumentation opens a chat model's span."""
+    _chat_spans.set([])
+    return start(*args, **kwargs)
+
+
+def note_chat_span(active: ActiveSpan) -> None:
+    if (spans := _chat_spans.get()) is not None:
+        spans[:] = [span for span in spans if span.span.status == "open"] + [active]
+
+
+def take_chat_span() -> ActiveSpan | None:
+    """Return the span of a chat model that was called outside any run. LangChain never makes it current.
+
+    Its client's request belongs under it. As a run of its own, the call would count twice.
+    """
+    spans = _chat_spans.get()
+    _chat_spans.set(None)
+    active = spans.pop(0) if spans else None
+    return active if active and active.span.status == "open" else None
 
 
 def in_tool() -> bool:

@@ -16,7 +16,7 @@ from backtrail.integrations.framework_call import (
     dispatching,
     take_request,
 )
-from backtrail.integrations.framework_run import identify
+from backtrail.integrations.framework_run import identify, on_chat_start
 from backtrail.integrations.patching import patch, patch_subclasses, then
 from backtrail.llm.messages import as_text
 from backtrail.sdk import guard
@@ -162,6 +162,8 @@ def _search(find: Function, store: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def patch_callbacks(module: ModuleType) -> None:
+    for manager in (module.CallbackManager, module.AsyncCallbackManager):
+        patch(manager, "on_chat_model_start", on_chat_start)
     patch(module.CallbackManager, "configure", _configure)
     patch(module.AsyncCallbackManager, "configure", _configure)
 

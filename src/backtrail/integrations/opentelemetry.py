@@ -13,6 +13,7 @@ from backtrail.ingest.conventions.genai_events import log_event
 from backtrail.ingest.mapping import to_raw
 from backtrail.ingest.payloads import to_json
 from backtrail.ingest.span_data import Attributes, Event, OtelSpanData
+from backtrail.integrations.framework_run import note_chat_span
 from backtrail.sdk import calls, guard
 from backtrail.sdk import span as sdk_span
 from backtrail.sdk.span import ActiveRun, ActiveSpan
@@ -27,6 +28,7 @@ _AGENT_ATTRIBUTES = (
     "backtrail.kind",
 )
 _USAGE = ("tokens_in", "tokens_cached", "tokens_cache_write", "tokens_out", "model", "provider", "cost")
+_LANGCHAIN = "openinference.instrumentation.langchain"
 _ENTRIES = (trace.SpanKind.SERVER, trace.SpanKind.CONSUMER)
 
 _open_spans: dict[int, "OtelSpan"] = {}  # by span id
@@ -51,8 +53,7 @@ class OtelSpan(ActiveSpan):
     def close(self, ended: ReadableSpan, resource: Attributes) -> None:
         raw = to_raw(self._span_data(ended, resource))
         # The Agents SDK opens a tool's span just to ask for approval. A call that runs has a span of ours.
-        scope = ended.instrumentation_scope.name if ended.instrumentation_scope else ""
-        if (raw.kind, raw.status, raw.output) == ("tool", "ok", None) and "openai_agents" in scope:
+        if (raw.kind, raw.status, raw.output) == ("tool", "ok", None) and "openai_agents" in _scope_of(ended):
             raw.kind = "other"
         self._add_annotations(raw)
         self.span = raw
@@ -103,6 +104,8 @@ class _SpanProcessor(SpanProcessor):
         span_id = span.get_span_context().span_id
         _open_spans[span_id] = active = OtelSpan(span)
         active.open()
+        if active.parent is None and _scope_of(span) == _LANGCHAIN:
+            note_chat_span(active)
         weakref.finalize(span, _drop, span_id).atexit = False
 
     @guard.suppress_internal_errors
@@ -130,7 +133,7 @@ def _choose_parent(ours: ActiveSpan | None) -> ActiveSpan | None:
         return ours
     chosen = _inner(ours, _open_spans.get(trace.get_current_span().get_span_context().span_id))
     # LangChain's instrumentation never makes its spans current.
-    langchain = sys.modules.get("openinference.instrumentation.langchain")
+    langchain = sys.modules.get(_LANGCHAIN)
     if langchain and (span := langchain.get_current_span()):
         chosen = _inner(chosen, _open_spans.get(span.get_span_context().span_id))
     return chosen
@@ -150,9 +153,12 @@ def _run_of_trace(trace_id: str) -> ActiveRun:
     return run
 
 
+def _scope_of(span: ReadableSpan) -> str:
+    return span.instrumentation_scope.name if span.instrumentation_scope else ""
+
+
 def _is_agent_span(span: Span) -> bool:
-    scope = span.instrumentation_scope.name if span.instrumentation_scope else ""
-    return scope.startswith("openinference") or any(
+    return _scope_of(span).startswith("openinference") or any(
         name in (span.attributes or ()) for name in _AGENT_ATTRIBUTES
     )
 

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from backtrail.integrations.clients.response_capture import capture_response
-from backtrail.integrations.framework_run import note_turn
+from backtrail.integrations.framework_run import note_turn, take_chat_span
 from backtrail.llm.providers import ProviderApi
 from backtrail.llm.usage import set_usage
 from backtrail.sdk import annotations, guard
@@ -39,7 +39,7 @@ class ModelCall:
             return
         try:
             current.set(self._outer)
-            active = model_span(self._api.name, parent_span())
+            active = model_span(self._api.name, parent_span() or take_chat_span())
             self._describe(active, _split(_without_surrogates(request.content)))
             active.open()
             note_turn(active)
