@@ -17,6 +17,7 @@ import pytest
 class Say:
     text: str = ""
     calls: list = field(default_factory=list)  # (name, arguments), or (name, arguments, call id)
+    items: list = field(default_factory=list)  # further output of the Responses API, such as a shell call
     model: str | None = None  # as answered; by default the one asked for
     tokens_in: int | None = 100  # cache reads and writes included; None sends no usage
     tokens_out: int = 20
@@ -161,7 +162,7 @@ def _response(say, calls, number):
         for name, given, n in calls
     ]
     response = {"id": f"resp_{number}", "object": "response", "created_at": 1, "status": "completed"}
-    response |= {"output": [item | {"status": "completed"} for item in output]}
+    response |= {"output": [item | {"status": "completed"} for item in (*output, *say.items)]}
     response |= {"parallel_tool_calls": True, "tool_choice": "auto", "tools": []}
     if say.tokens_in is not None:
         response["usage"] = {

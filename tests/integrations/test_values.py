@@ -1,17 +1,20 @@
 """How a framework's replies, results and streams are stored."""
 
-from collections import namedtuple
+from collections import Counter, OrderedDict, namedtuple
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from enum import StrEnum
 from pathlib import Path
 from uuid import UUID
+from zoneinfo import ZoneInfo
 
 import pytest
+from dateutil.tz import tzutc
+from langchain_core.messages import AIMessage
 from pydantic import BaseModel, Field
 
-from backtrail.integrations.answers import Text, streamed_text
+from backtrail.integrations.answers import Text, returned_answer, streamed_text
 from backtrail.integrations.typed_values import flatten, restore
 from backtrail.trace.values import decode, encode
 
@@ -38,6 +41,8 @@ class Order(BaseModel):
     [
         {"a/b": [Decimal("1.50"), (1, 2), {3}], "~": {7: date(2026, 9, 21)}},
         [datetime(2026, 9, 21, tzinfo=UTC), timedelta(hours=1), UUID(int=5), Path("a"), b"text", b"\xff"],
+        [datetime(2026, 9, 21, tzinfo=zone) for zone in (ZoneInfo("Europe/Warsaw"), tzutc(), None)],
+        [OrderedDict(total=Decimal(2)), Counter("aab")],
         Order(orderNumber=7, lines=[Line(Decimal(2))], extra=(Status.SENT, Point(1, 2))),
     ],
 )
@@ -69,9 +74,16 @@ def test_a_cycle_and_a_value_that_repeats_its_parts_are_left_to_the_snapshot():
         (b'event: token\ndata: {"content": "Hi"}\n\ndata: [DONE]\n\n', Text("Hi")),
         ('{"type": "token", "delta": "Hi"}\n', Text("Hi")),
         ({"event": "message", "data": "Hi"}, Text("Hi")),
+        (AIMessage("Hi").text, Text("Hi")),
+        ({"token": AIMessage("Hi").text}, Text("Hi")),
         ("data: ", None),
         ({"rows": 3}, None),
     ],
 )
 def test_the_text_of_a_streamed_item(item, text):
     assert streamed_text(item) == text
+
+
+def test_a_returned_message_and_its_text_are_both_the_answer():
+    message = AIMessage("Hi")
+    assert returned_answer([message.text, {"last": message}]) == ["Hi", {"last": "Hi"}]

@@ -22,6 +22,7 @@ from backtrail.replay.model_runner import ModelRunner, checked_url
 from backtrail.replay.prompts import read_choices
 from backtrail.replay.recording import Divergence, Experiment, Outcome
 from backtrail.replay.runner import run_agent
+from backtrail.replay.sandbox.refusals import advice
 from backtrail.settings import Settings
 from backtrail.trace.values import decode
 
@@ -156,6 +157,7 @@ class _SuiteRunner:
             yield from _describe_divergence(case, outcome, outcome.divergence, report)
         elif outcome.stop == "error" and expect.stop != "error":
             yield f"the agent raised {report.text(f'{error.type}: {error.message}' if error else 'an error')}"
+            yield from [report.text(advice(error))] if outcome.refusals else ()
         else:
             yield from mismatches(expect, trajectory, report)
             messages = (message for each in case.conversation for message in each.messages)

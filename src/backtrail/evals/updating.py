@@ -90,6 +90,11 @@ class _Updater:
             self._update.warnings.append(
                 'No tool ran live. Declare read tools with effect="read", or in [tools].'
             )
+        if frozen := [each.name for each in case.state if each.reply and not each.name.startswith("mcp.")]:
+            self._update.warnings.append(
+                f"The conversation that it starts from ({frozen[0]}) is not read again, since the storage "
+                "has moved on. To correct an earlier turn, edit its text under `state`."
+            )
         known = set(self._anonymizer.remaining_names([as_text(self._old)]))
         self._update.name_like = [
             n for n in self._anonymizer.remaining_names([as_text(case)]) if n not in known

@@ -29,7 +29,10 @@ def _package(value: Any) -> str:
 
 
 def _is_message(value: Any) -> bool:
-    return type(value).__module__.startswith(("langchain_core.messages", "pydantic_ai.messages"))
+    """Other classes of those modules are not messages, such as the text of one or a generated picture."""
+    return _package(value) in ("langchain_core", "pydantic_ai") and any(
+        cls.__name__ in ("BaseMessage", "ModelRequest", "ModelResponse") for cls in type(value).__mro__
+    )
 
 
 def _is_history(value: Any) -> bool:
@@ -68,8 +71,8 @@ def streamed_text(item: Any) -> Text | None:
     """Return the text in a framework's event, a server-sent event or a line of JSON. None for other items."""
     if type(item) is bytes:
         item = item.decode(errors="replace")
-    if type(item) is str:
-        return _framed_text(item)
+    if isinstance(item, str):  # LangChain's `message.text` is of a subclass
+        return _framed_text(item) if type(item) is str else Text(str(item))
     if type(item) is tuple:  # LangGraph adds the mode, the namespace or the metadata
         return next(filter(None, (streamed_text(part) for part in item if type(part) is not str)), None)
     if isinstance(item, dict):
@@ -91,8 +94,8 @@ def _payload_text(data: Any) -> Text:
     if type(data) is str and data.startswith(('{"', '"')):
         with suppress(ValueError):
             data = decode(data)
-    if type(data) is str:
-        return Text("" if data == "[DONE]" else data)
+    if isinstance(data, str):
+        return Text("" if data == "[DONE]" else str(data))
     return (_dict_text(data) if isinstance(data, dict) else None) or Text()
 
 
@@ -101,10 +104,10 @@ def _dict_text(item: dict[Any, Any]) -> Text | None:
         is_token = item["event"] == "on_chat_model_stream"
         return streamed_text(item["data"]["chunk"]) if is_token else Text()
     for key in _TEXT_KEYS:
-        if type(item.get(key)) is str:
-            return Text(item[key])
+        if isinstance(item.get(key), str):
+            return Text(str(item[key]))
     if "data" in item:  # sse-starlette's events, and LangGraph's of version 2
-        return _payload_text(item["data"]) if type(item["data"]) is str else streamed_text(item["data"])
+        return _payload_text(item["data"]) if isinstance(item["data"], str) else streamed_text(item["data"])
     for state in (item, *item.values()):  # LangGraph's state, or its updates by node
         if isinstance(state, dict) and (messages := state.get("messages")):
             return streamed_text(messages[-1] if type(messages) is list else messages)

@@ -1,4 +1,4 @@
-"""Records the OpenAI Agents SDK's tools, handoffs and sessions."""
+"""Records the OpenAI Agents SDK's runs, handoffs and sessions."""
 
 import inspect
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from backtrail.integrations.framework_call import CallSpan, ToolCall, ToolRequest, dispatching, read_arguments
+from backtrail.integrations.framework_call import CallSpan, ToolCall, ToolRequest, read_arguments
 from backtrail.integrations.framework_run import (
     FrameworkRun,
     identify,
@@ -18,14 +18,13 @@ from backtrail.integrations.framework_run import (
     skip_in_replay,
     take_state,
 )
+from backtrail.integrations.openai_agents_tools import patch_tools
 from backtrail.integrations.patching import (
     as_result_of,
-    is_wrapped,
     observe,
     patch,
     patch_methods,
     patch_subclasses,
-    wrap_function,
 )
 from backtrail.sdk import interceptor
 
@@ -42,7 +41,6 @@ def patch_run_loop(module: ModuleType) -> None:
 def patch_runner(module: ModuleType) -> None:
     if not hasattr(module, "AgentRunner"):  # many projects have a package of their own called `agents`
         return
-    patch(import_module("agents.agent").AgentBase, "get_all_tools", _get_tools)
     for name in ("run", "run_sync", "run_streamed"):
         patch(module.AgentRunner, name, _run)
     patch(import_module("agents.exceptions").MaxTurnsExceeded, "__init__", on_limit)
@@ -50,33 +48,7 @@ def patch_runner(module: ModuleType) -> None:
     memory = import_module("agents.memory")
     patch_subclasses(memory.SessionABC, _SESSION_METHODS)
     patch(memory.SQLiteSession, "__init__", _open_sqlite_session)
-
-
-async def _get_tools(get: Function, /, *args: Any, **kwargs: Any) -> Any:
-    """Wrap each tool when an agent first offers it, inside the handler that turns errors into replies."""
-    tools = await get(*args, **kwargs)
-    for tool in tools:
-        invoke = getattr(tool, "on_invoke_tool", None)
-        if not (invoke and hasattr(tool, "params_json_schema")):
-            continue
-        handled = hasattr(invoke, "_invoke_tool_impl")
-        owner, name = (invoke, "_invoke_tool_impl") if handled else (tool, "on_invoke_tool")
-        if not is_wrapped(inner := getattr(owner, name)):
-            function = invoke._get_wrapped_callable() if hasattr(invoke, "_get_wrapped_callable") else invoke
-            is_mcp = getattr(tool, "_mcp_tool_binding", None) is not None
-            setattr(owner, name, wrap_function(inner, partial(_invoke, tool.name, function, is_mcp)))
-    return tools
-
-
-async def _invoke(
-    name: str, function: Any, is_mcp: bool, invoke: Function, context: Any, arguments: str
-) -> Any:
-    call_id = getattr(context, "tool_call_id", None)
-    request = ToolRequest(getattr(context, "tool_name", name), read_arguments(arguments), call_id)
-    if is_mcp:  # the MCP client records the call
-        with dispatching(request):
-            return await invoke(context, arguments)
-    return await ToolCall(request, function).run_async(partial(invoke, context, arguments))
+    patch_tools()
 
 
 class _Handoff(ToolCall):

@@ -5,13 +5,14 @@ dataclass and not its JSON. Stored data never decides what is imported or run: o
 used, and their constructors are not called.
 """
 
+import re
 import sys
 from base64 import b64decode, b64encode
-from collections import deque
+from collections import Counter, OrderedDict, deque
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import fields, is_dataclass
-from datetime import date, datetime, time, timedelta
+from dataclasses import dataclass, fields, is_dataclass
+from datetime import date, datetime, time, timedelta, timezone, tzinfo
 from decimal import Decimal
 from enum import Enum
 from functools import cache
@@ -19,6 +20,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 from uuid import UUID
+from zoneinfo import ZoneInfo
 
 from backtrail.trace.framework_errors import control_flow_status
 from backtrail.trace.values import TEXT_BYTES, readable_bytes
@@ -32,6 +34,28 @@ _PLAIN = frozenset({str, int, float, bool, type(None)})
 _COLLECTIONS = (tuple, set, frozenset, deque)
 _SLOTTED = ("langgraph.types", "langgraph.store.base")  # `Send` and `Item` are not dataclasses
 _NUMBERED = "builtins:dict"  # one whose keys are integers
+_ROWS = {"Row": tuple, "RowMapping": dict}  # SQLAlchemy's, which print as these do
+_ZONE_KEY = re.compile(r"zoneinfo\.ZoneInfo\(key='(.+)'\)")
+
+
+@dataclass(repr=False)
+class _RecordedZone(tzinfo):
+    """A fixed offset that prints as the time zone of another library did."""
+
+    offset: timedelta | None = None
+    text: str = ""
+
+    def utcoffset(self, _: datetime | None) -> timedelta | None:
+        return self.offset
+
+    def dst(self, _: datetime | None) -> timedelta:
+        return timedelta()
+
+    def tzname(self, _: datetime | None) -> None:
+        return None
+
+    def __repr__(self) -> str:
+        return self.text
 
 
 def _dump_bytes(data: bytes) -> Any:
@@ -61,25 +85,27 @@ def flatten(value: Any) -> tuple[Any, Types]:
         plain = walk.visit(value, "", 0)
     except Exception:
         return value, []
-    return plain, [(f"{cls.__module__}:{cls.__qualname__}", paths) for cls, paths in walk.paths.items()]
+    return plain, list(walk.paths.items())
 
 
 class _Walk:
     def __init__(self) -> None:
-        self.paths: dict[type, list[str]] = {}
+        self.paths: dict[str, list[str]] = {}
         self._room = _MAX_PARTS
 
     def visit(self, value: Any, path: str, depth: int) -> Any:
         cls = type(value)
         if cls in _PLAIN:
             return value
+        if cls.__name__ in _ROWS and cls.__module__ == "sqlalchemy.engine.row":
+            return self.visit(_ROWS[cls.__name__](value), path, depth)
         parts = value if cls is dict or cls is list else _parts(value)
         is_container = type(parts) in (dict, list)
         self._room -= len(parts) if is_container else 1
         if self._room < 0 or depth > _MAX_DEPTH:
             raise OverflowError
         if parts is not value or (cls is dict and value and all(type(key) is int for key in value)):
-            self.paths.setdefault(cls, []).append(path)
+            self.paths.setdefault(_class_name(value), []).append(path)
         if type(parts) is dict:
             return {
                 key: part if type(part) in _PLAIN else self.visit(part, f"{path}/{_escape(key)}", depth + 1)
@@ -90,6 +116,22 @@ class _Walk:
         return parts
 
 
+def _class_name(value: Any) -> str:
+    """A datetime's name includes its time zone, which `repr` shows and the ISO format drops."""
+    cls = type(value)
+    name, zone = f"{cls.__module__}:{cls.__qualname__}", value.tzinfo if cls is datetime else None
+    if zone is None or repr(zone) == repr(timezone(value.utcoffset())):
+        return name
+    return f"{name}[{zone!r}]"
+
+
+def _in_zone(moment: datetime, zone: str) -> datetime:
+    if key := _ZONE_KEY.fullmatch(zone):
+        with suppress(LookupError, ValueError):  # this machine does not know the zone
+            return moment.astimezone(ZoneInfo(key[1]))
+    return moment.replace(tzinfo=_RecordedZone(moment.utcoffset(), zone))
+
+
 def _parts(value: Any) -> Any:
     cls: Any = type(value)
     if cls in _SCALARS:
@@ -98,6 +140,8 @@ def _parts(value: Any) -> Any:
         return value.value
     if isinstance(value, _COLLECTIONS):
         return list(islice(value, _MAX_PARTS + 1))
+    if isinstance(value, OrderedDict | Counter):  # psycopg2's rows are ordered dicts
+        return dict(value)
     if _is_model(cls):
         given, excluded = vars(value) | (value.__pydantic_extra__ or {}), _excluded_fields(cls)
         return {name: part for name, part in given.items() if name not in excluded}
@@ -146,10 +190,17 @@ def _construct(name: str, parts: Any) -> Any:
     if name == _NUMBERED:
         return {int(key): part for key, part in parts.items()}
     cls = _find_class(name)
+    if cls is datetime and (zone := name.partition("[")[2][:-1]):
+        return _in_zone(datetime.fromisoformat(parts), zone)
     if cls in _SCALARS:
         return _SCALARS[cls][1](parts)
-    if cls in _COLLECTIONS or issubclass(cls, Enum):
+    if cls in (*_COLLECTIONS, Counter) or issubclass(cls, Enum):
         return cls(parts)
+    if issubclass(cls, OrderedDict):
+        rows = OrderedDict.__new__(cls)
+        for key, part in parts.items():
+            OrderedDict.__setitem__(rows, key, part)
+        return rows
     if issubclass(cls, tuple):
         return tuple.__new__(cls, parts)
     if _is_model(cls):

@@ -8,11 +8,12 @@ from operator import attrgetter
 from typing import Any, NoReturn
 
 from backtrail.errors import BacktrailError
-from backtrail.replay.entry import application_of, run_in_application, run_to_completion, with_input
+from backtrail.replay.entry import AgentCall, run_to_completion
 from backtrail.replay.interceptor import ReplayInterceptor
 from backtrail.replay.live_calls import Outside
 from backtrail.replay.prompts import Prompts
 from backtrail.replay.recording import Divergence, Experiment, Outcome, Recording
+from backtrail.replay.web_apps import application_of, run_in_application
 from backtrail.sdk import interceptor
 from backtrail.sdk.span import ActiveRun, ActiveSpan, new_run_id
 from backtrail.trace.framework_errors import brake_in
@@ -51,11 +52,11 @@ class ReplayAttempt:
         late = Divergence(why="timeout", what=f"the agent did not end within {limit:g} s")
         threading.Timer(limit, self._end, [late]).start()
         try:
-            agent = with_input(function, self._recording.input, self.interceptor.note)
+            call = AgentCall(function, self._recording.input, self.interceptor.note)
         except BacktrailError as error:
             self._leave(str(error))
-        if application := self._recording.instrumented and application_of(function):
-            agent = partial(run_in_application, application, agent, self.interceptor.note)
+        application = self._recording.instrumented and application_of(function)
+        agent: Callable[[], Any] = partial(run_in_application, application, call) if application else call
         self._default_root.span.input = self._recording.input
         self._default_root.open()
         try:

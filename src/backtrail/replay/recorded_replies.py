@@ -3,10 +3,11 @@
 import re
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any, NamedTuple
 
+from backtrail.replay.fresh_values import as_recorded
 from backtrail.replay.histories import HistoryHasher, in_envelope
 from backtrail.replay.matching import alike, alike_json
 from backtrail.replay.recording import RecordedCall, Recording
@@ -20,6 +21,7 @@ _TRANSPORT = ("stream", "stream_options", "prompt_cache_key")  # the Agents SDK 
 class ReplyMatch(NamedTuple):
     place: int
     changed: bool = False  # it is the model's next reply, but to a different request
+    arguments: bytes | None = None  # the call's, with recorded times and ids in place of fresh ones
 
 
 class RecordedReplies:
@@ -60,7 +62,7 @@ class RecordedReplies:
 
     def holds(self, asked: RecordedCall) -> bool:
         """Tell whether an unused reply is to exactly this model call."""
-        return any(self._same_context(call, asked) for call in self._unused[_group(asked)].values())
+        return any(self._same_context(place, asked) for place in self._unused[_group(asked)])
 
     def nearest(self, asked: RecordedCall) -> RecordedCall | None:
         """Return the call of that name with the most arguments in common, else the one that was due."""
@@ -96,23 +98,35 @@ class RecordedReplies:
                 fits = type(recorded := decode(call.input)) is dict and alike(usual | recorded, given)
             if fits:
                 yield ReplyMatch(place)
+        for place, call in unused.items():
+            if call.input and asked.input and self._alike(place, call.input, asked.input):
+                yield ReplyMatch(
+                    place, arguments=as_recorded(asked.input, call.input, self._recording, place)
+                )
 
     def _next_turn(self, asked: RecordedCall, unused: dict[int, RecordedCall]) -> ReplyMatch | None:
         for place, call in islice(unused.items(), _MODEL_CALLS_AT_ONCE):
-            if _same_request(call, asked) and self._same_context(call, asked):
+            if _same_request(call, asked) and self._same_context(place, asked):
                 return ReplyMatch(place)
         due = (place for place, call in unused.items() if call.step in (None, asked.step))
         return next((ReplyMatch(place, changed=True) for place in due), None)
 
-    def _same_context(self, call: RecordedCall, asked: RecordedCall) -> bool:
+    def _same_context(self, place: int, asked: RecordedCall) -> bool:
+        call, same = self._calls[place], partial(self._alike, place)
         if call.envelope:
-            return alike_json(in_envelope(*call.envelope, call.messages or []), asked.input)
+            return same(in_envelope(*call.envelope, call.messages or []), asked.input)
         if call.messages:
             now = asked.messages or ()
-            return len(call.messages) == len(now) and all(map(alike_json, call.messages, now))
+            return len(call.messages) == len(now) and all(map(same, call.messages, now))
         if call.input is None:
             return call.input_hash is None or call.input_hash in self._hashes(asked)
-        return alike_json(call.input, asked.input)
+        return same(call.input, asked.input)
+
+    def _alike(self, place: int, recorded: bytes, new: bytes | None) -> bool:
+        if alike_json(recorded, new):
+            return True
+        fitted = new and as_recorded(new, recorded, self._recording, place)
+        return fitted != new and alike_json(recorded, fitted)
 
     def _hashes(self, asked: RecordedCall) -> list[str]:
         given = asked.messages or asked.input or b""

@@ -105,7 +105,8 @@ class _WorkerPool:
         if report.error and report.refusals and report.error.startswith("Cannot import"):
             raise BacktrailError(
                 f"{report.error} The sandbox refused {', '.join(report.refusals)}. If the import needs that, "
-                'move it into a tool, or under `if __name__ == "__main__":`.'
+                'move it into a tool, or under `if __name__ == "__main__":`, or skip it when the variable '
+                "BACKTRAIL_REPLAYING is set."
             )
         if report.error:
             raise BacktrailError(report.error)

@@ -23,6 +23,7 @@ from backtrail.errors import BacktrailError
 from backtrail.integrations.instrument import instrument_libraries
 from backtrail.replay.attempt import ReplayAttempt
 from backtrail.replay.entry import import_app
+from backtrail.replay.fresh_values import watch_random_ids
 from backtrail.replay.interceptor import ReplayInterceptor
 from backtrail.replay.live_calls import Forker, Outside
 from backtrail.replay.postgres import defer_connections
@@ -104,6 +105,7 @@ class ReplayWorker:
         if any(recording.instrumented for recording in request.recordings):
             instrument_libraries()  # the application may call `instrument()` only when it starts to serve
         defer_connections()
+        watch_random_ids()
         nothing = structs.replace(request.recordings[0], calls=[])
         only_reads = Experiment(live_reads=request.experiment.live_reads)
         interceptor.active = ReplayInterceptor(
@@ -187,6 +189,7 @@ def _flush_prints() -> None:
 
 
 def _prepare_clients(experiment: Experiment) -> None:
+    os.environ["BACKTRAIL_REPLAYING"] = "1"  # for start-up code that the sandbox would refuse
     os.environ["LANGSMITH_TRACING_V2"] = "false"  # it outranks LangSmith's other switches
     if experiment.base_url:  # for a decorated function that makes a client of its own
         os.environ["OPENAI_BASE_URL"] = experiment.base_url

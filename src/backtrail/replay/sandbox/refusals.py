@@ -1,10 +1,13 @@
 """The errors of the sandbox, and the words in which it reports what it refused."""
 
+import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 from msgspec import Struct
 
 from backtrail.errors import BacktrailError
+from backtrail.trace.records import Failure
 
 _DEVICES = ("/dev/null", "/dev/stdout", "/dev/stderr", "/dev/tty", "/dev/fd/")
 
@@ -41,3 +44,23 @@ class Folders(Struct, frozen=True):
 
 def describe_connection(host: str, port: object) -> str:
     return f"a connection to {host}:{port}"
+
+
+def advice(failure: Failure | None) -> str:
+    """Say how to make an agent replay whose own code was refused. `failure` is the error that ended it."""
+    own = [frame for frame in failure.frames if _is_own(frame)] if failure else []
+    place = "It failed in {1} ({0}, line {2}). ".format(*own[-1].split(":")) if own else ""
+    return (
+        f"{place}A replay runs the agent's own queries and file writes, and the sandbox refuses them. Put "
+        '@backtrail.tool(effect="read") on the function that loads and @backtrail.tool(effect="write") on '
+        "the one that saves, and record the run again."
+    )
+
+
+def _is_own(frame: str) -> bool:
+    """Tell whether a frame is in the application, and not in an installed package."""
+    package = frame.partition(":")[0].partition(".")[0]
+    if package in ("backtrail", "__main__", *sys.stdlib_module_names):
+        return False
+    spec = find_spec(package)
+    return not (spec and "-packages" in str(spec.origin or spec.submodule_search_locations))
