@@ -58,6 +58,7 @@ def time_pages(server, failed, repeats):
     for path in (
         *("/", "/?agent=billing&failed=1", "/?search=nowhere-4711", "/?search=order", "/?counted=refused"),
         *(f"/runs/{failed}", f"/compare?run={failed}", "/signals", "/signals?since=7d"),
+        "/problems",
         *("/feedback", "/evals", "/audit"),
     ):
         print(f"{path:<34}", timed(lambda path=path: client.get(path).raise_for_status(), repeats))

@@ -21,6 +21,8 @@ from backtrail.store.new_runs import NewRuns
 from backtrail.trace.times import now, to_us
 from backtrail.workspace import Workspace
 
+_Work = Callable[[list[StoredRun]], object]
+
 TIDY_SECONDS = 0.5
 BURST_SECONDS = 10  # tidying lets a burst of uploads go first, but not a lasting load
 ALERT_SECONDS = 15
@@ -43,18 +45,8 @@ def background_jobs(workspace: Workspace, busy: Callable[[], bool]) -> Iterator[
         while workspace.store.tidy() and not stopping.is_set():
             pass
 
-    def following(new: NewRuns, size: int, work: Callable[[list[StoredRun]], object]) -> Callable[[], None]:
-        def job() -> None:
-            asker.set("the server's checks")  # for the audit log, if one opens a whole value
-            started = time.thread_time()
-            for runs in new.batches(size):
-                work(runs)
-                # Uploads and pages need the same interpreter, so this takes only a share of its time.
-                if stopping.wait((time.thread_time() - started) * (_PAUSE_WHEN_BUSY if busy() else 1)):
-                    return
-                started = time.thread_time()
-
-        return job
+    def following(new: NewRuns, size: int, work: _Work) -> Callable[[], None]:
+        return partial(_work_on_new_runs, new, size, work, busy, stopping)
 
     explainer = ReportExplainer(workspace)
 
@@ -90,6 +82,24 @@ def background_jobs(workspace: Workspace, busy: Callable[[], bool]) -> Iterator[
         stopping.set()
         for thread in threads:
             thread.join(_FINISH_SECONDS)
+
+
+def _work_on_new_runs(
+    new: NewRuns, size: int, work: _Work, busy: Callable[[], bool], stopping: threading.Event
+) -> None:
+    asker.set("the server's checks")  # for the audit log, if one opens a whole value
+    started = time.thread_time()
+    for runs in new.batches(size):
+        try:
+            work(runs)
+        except BacktrailError:  # such as a store that is down, so these runs come again
+            raise
+        except Exception as error:  # one odd run must not hold up all later ones
+            log_crash(error)
+        # Uploads and pages need the same interpreter, so this takes only a share of its time.
+        if stopping.wait((time.thread_time() - started) * (_PAUSE_WHEN_BUSY if busy() else 1)):
+            return
+        started = time.thread_time()
 
 
 def _warm_up(workspace: Workspace) -> None:

@@ -76,8 +76,8 @@ def serve(
         workspace.address_file.parent.mkdir(parents=True, exist_ok=True)
         workspace.address_file.write_text(site.url)
         stack.callback(workspace.address_file.unlink, missing_ok=True)
-        announce(site, grpc_address)
         stack.enter_context(background_jobs(workspace, busy=lambda: limiter.held > 0))
+        announce(site, grpc_address)
         # A request makes thousands of objects and hardly a cycle, so looking for cycles can be rare.
         gc.freeze()
         gc.set_threshold(50_000)
