@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
@@ -102,19 +103,23 @@ class Server:
         self.kill()
 
 
-def _serving(folder):
-    with Server(folder) as running:
+@contextmanager
+def serving(folder, **variables):
+    """An unexpected error in the server fails the test."""
+    with Server(folder, **variables) as running:
         yield running
     assert "Unexpected" not in running.log and "Traceback" not in running.log, running.log
 
 
 @pytest.fixture
 def server(data_dir):
-    """Serves the test's own data folder. An unexpected error in the server fails the test."""
-    yield from _serving(data_dir)
+    """Serves the test's own data folder."""
+    with serving(data_dir) as running:
+        yield running
 
 
 @pytest.fixture(scope="module")
 def shared_server(tmp_path_factory):
     """One for all the tests of a module, on a folder of its own."""
-    yield from _serving(tmp_path_factory.mktemp("served"))
+    with serving(tmp_path_factory.mktemp("served")) as running:
+        yield running

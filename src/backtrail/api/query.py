@@ -44,7 +44,8 @@ def check_names(given: Mapping[str, Any], known: Mapping[str, Any] | tuple[str, 
     """Refuse a parameter that is not known, since ignoring it would list the wrong runs."""
     for name in given.keys() - known:
         is_field = name.partition(".")[0] + "." * ("." in name) in FIELDS and "where" in known
-        hint = f"Put it in a query: where={name}:VALUE." if is_field else f"Use: {', '.join(known)}."
+        choices = f"Use: {', '.join(known)}." if known else "Leave it out, as none is taken here."
+        hint = f"Put it in a query: where={name}:VALUE." if is_field else choices
         raise BacktrailError(f"Unknown parameter {name[:60]!r}. {hint}")
 
 

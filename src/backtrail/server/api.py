@@ -18,6 +18,7 @@ from backtrail.api.syntax import may_be_personal
 from backtrail.errors import BacktrailError, NotFound
 from backtrail.server.auth import needs, require, workspace_of
 from backtrail.server.errors import Document
+from backtrail.server.parameters import takes
 
 MAX_PAGE = 1000
 # A page's data is also at the page's own name.
@@ -48,6 +49,7 @@ def list_runs(request: Request) -> Response:
 
 
 @needs("reader")
+@takes()
 def one_run(request: Request) -> Response:
     return Document(show(workspace_of(request), request.path_params["run"]))
 

@@ -1,4 +1,5 @@
 import shutil
+from contextlib import contextmanager
 from urllib.parse import urlsplit
 
 import pytest
@@ -7,6 +8,7 @@ import backtrail
 from backtrail.sdk import runtime
 from tests.conftest import missing
 from tests.server.pages.shop import record_history
+from tests.serving import serving
 
 # Chromium would otherwise call its maker's hosts at every start.
 QUIET = [
@@ -15,14 +17,49 @@ QUIET = [
 ]
 
 
+def pytest_generate_tests(metafunc):
+    """Run the tests marked `every_store` on ClickHouse too."""
+    if metafunc.definition.get_closest_marker("every_store") and "store_kind" in metafunc.fixturenames:
+        metafunc.parametrize("store_kind", ["sqlite", "clickhouse"], scope="module")
+
+
 @pytest.fixture(scope="module")
-def shop(shared_server):
+def store_kind():
+    return "sqlite"
+
+
+@contextmanager
+def store_variables(kind):
+    """Give the environment that names an empty store. Two processes share chdb only through its front."""
+    if kind == "sqlite":
+        yield {}
+        return
+    from tests.store.clickhouse.front import Front
+    from tests.store.clickhouse_backend import fresh_url
+
+    with fresh_url() as url, Front() as front:
+        yield {"BACKTRAIL_STORE": f"{front.url()}/{url.rpartition('=')[2]}"}
+
+
+@pytest.fixture
+def server(data_dir, store_kind, monkeypatch):
+    """Serves the test's own store. Ask for it before `workspace`, which must open the same one."""
+    with store_variables(store_kind) as variables, serving(data_dir, **variables) as running:
+        for name, text in variables.items():
+            monkeypatch.setenv(name, text)
+        yield running
+
+
+@pytest.fixture(scope="module")
+def shop(tmp_path_factory, store_kind):
     """A server with a history. `runs` names the ids of some of its runs."""
-    runtime.reset()
-    backtrail.configure(dir=shared_server.folder)
-    shared_server.runs = record_history(shared_server)
-    runtime.reset()
-    return shared_server
+    folder = tmp_path_factory.mktemp("shop")
+    with store_variables(store_kind) as variables, serving(folder, **variables) as running:
+        runtime.reset()
+        backtrail.configure(dir=folder, store=variables.get("BACKTRAIL_STORE"))
+        running.runs = record_history(running)
+        runtime.reset()
+        yield running
 
 
 @pytest.fixture(scope="module")

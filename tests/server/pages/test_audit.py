@@ -84,6 +84,7 @@ def test_why_pages_through_all_its_results_and_marks_a_lookup(page, server):
     expect(rows(page)).to_contain_text("not a recorded write")
 
 
+@pytest.mark.every_store
 def test_a_date_range_and_calls_that_share_a_time(page, server, workspace):
     day = now() - timedelta(days=3)
     workspace.pipeline.write(
@@ -103,6 +104,7 @@ def test_a_date_range_and_calls_that_share_a_time(page, server, workspace):
     expect(page.get_by_label("To", exact=True)).to_have_value(f"{day:%Y-%m-%d}")
 
 
+@pytest.mark.every_store
 def test_nothing_leads_to_a_run_that_is_gone(page, server, prune):
     run = serve(mail_to="anna@example.com", brake="loop")
     prune(days=15)

@@ -46,6 +46,7 @@ def search(page, text):
         page.keyboard.press("Enter")
 
 
+@pytest.mark.every_store
 def test_typing_a_query_with_suggestions_sorting_clicking_and_grouping(page):
     box, options = page.get_by_role("searchbox"), page.get_by_role("option").locator("visible=true")
     asked = []

@@ -35,6 +35,7 @@ def test_a_finding_opens_exactly_the_runs_that_it_counted(page, server, workspac
     assert listed(page) == {each for each in returned if workspace.store.run(each).summary.failed}
 
 
+@pytest.mark.every_store
 def test_a_canarys_finding_leaves_out_the_version_beside_it(page, server, workspace):
     stored(workspace.store, *days(0, 8, 5, runs=60))
     canary = stored(workspace.store, *days(4, 3, 70, runs=10, code="2.0 rc"))
@@ -43,6 +44,7 @@ def test_a_canarys_finding_leaves_out_the_version_beside_it(page, server, worksp
     assert listed(page) == {each for each in canary if workspace.store.run(each).summary.failed}
 
 
+@pytest.mark.every_store
 def test_the_bars_of_retries_and_argument_errors_open_only_their_runs(page, server, workspace):
     invalid = {"status": "rejected", "rejection": Rejection("invalid_arguments", "")}
     denied = {"status": "rejected", "rejection": Rejection("denied", "")}

@@ -183,6 +183,7 @@ def test_a_report_whose_run_never_came_can_be_closed(server, workspace, new_page
     assert {report.cause for report in inbox(workspace).closed} == {"run_not_recorded"}
 
 
+@pytest.mark.every_store
 def test_a_month_counts_each_run_once_and_links_to_those_runs(server, workspace, new_page):
     runs = []
     for month, cause in ((1, "Stale Cache"), (2, "stale  cache"), (2, "STALE CACHE")):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from backtrail.api.retention import prune
 from backtrail.api.runs import find_run
-from backtrail.server.pages import markup
+from backtrail.server.pages import ROUTES, markup
 from backtrail.server.pages.pagination import Gap, windowed
 from backtrail.server.pages.run import LongRun
 from backtrail.server.pages.trail import Trail
@@ -19,6 +19,8 @@ from backtrail.trace.records import Failure, Source, Value
 from backtrail.trace.times import now
 from tests.server.pages.shop import EMAIL, PAST_THE_PREVIEW
 from tests.store.samples import batch_of, run_id, run_spans, span
+
+pytestmark = pytest.mark.every_store
 
 
 @pytest.fixture
@@ -163,6 +165,19 @@ def test_pin_and_triage_of_an_unreported_run(shop, reader):
 def test_errors_explain_themselves(reader, path, status, says):
     response = reader.get(path)
     assert (response.status_code, says in response.text) == (status, True)
+
+
+def test_every_page_refuses_a_parameter_that_it_does_not_take(shop):
+    # Mail programs add parameters to a feedback link, and a static file's address carries its version.
+    paths = {
+        re.sub(r"\{.*?}", "last", route.path)
+        for route in ROUTES
+        if "GET" in route.methods and not route.path.startswith(("/static", "/report", "/feedback.js"))
+    }
+    with shop.client("admin") as client:
+        replies = {path: client.get(f"{path}?agnet=shop") for path in [*paths, "/api/runs/last"]}
+    assert len(replies) > 10
+    assert [path for path, reply in replies.items() if "Unknown parameter" not in reply.text] == []
 
 
 def test_an_empty_store_then_a_long_run_then_its_expiry(server, workspace):

@@ -17,12 +17,14 @@ from backtrail.server.auth import needs, workspace_of
 from backtrail.server.pages import searching
 from backtrail.server.pages.forms import Form, with_form
 from backtrail.server.pages.rendering import date_range, number_in, parameters, render, see
+from backtrail.server.parameters import takes
 from backtrail.workspace import Workspace
 
 PAGE = 100
 
 
 @needs("auditor")
+@takes("run", "tool", "entry", "since", "until", "from", "to", "find", "skip", "head", "verify")
 def show_audit(request: Request) -> Response:
     workspace, query = workspace_of(request), request.query_params
     filters = parameters(query, "run", "tool", "entry") | date_range(query)

@@ -13,6 +13,7 @@ from starlette.routing import BaseRoute, Route
 from backtrail.server.auth import needs
 from backtrail.server.pages.forms import Form, with_form
 from backtrail.server.pages.rendering import render, see, url
+from backtrail.server.parameters import takes
 
 _LONGEST_QUESTION = 500
 _EXCHANGES_KEPT = 200
@@ -33,6 +34,7 @@ def chat_routes(
     exchanges: deque[_Exchange] = deque(maxlen=_EXCHANGES_KEPT)  # unmasked, so in memory only
 
     @needs("reader")
+    @takes("answer")
     def show_chat(request: Request) -> Response:
         named = (each for each in list(exchanges) if each.id == request.query_params.get("answer"))
         return render(request, "chat.html", examples=examples, exchange=next(named, None))

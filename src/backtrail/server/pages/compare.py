@@ -16,6 +16,7 @@ from backtrail.server.auth import needs, workspace_of
 from backtrail.server.pages.markup import Highlight
 from backtrail.server.pages.pagination import windowed
 from backtrail.server.pages.rendering import number_in, parameters, render
+from backtrail.server.parameters import takes
 from backtrail.store.interface import RunQuery
 from backtrail.workspace import Workspace
 
@@ -24,6 +25,7 @@ _QUOTATION = re.compile(r"((?<= differs): |(?<= is added) |(?<= is missing) ).*"
 
 
 @needs("reader")
+@takes("run", "other", "row")
 def compare_runs(request: Request) -> Response:
     workspace, asked = workspace_of(request), parameters(request.query_params, "run", "other")
     if "run" not in asked:

@@ -12,6 +12,7 @@ from backtrail.api.evals import CaseResult, EvalResult, eval_results
 from backtrail.privacy.pseudonyms import PSEUDONYM
 from backtrail.server.auth import needs, workspace_of
 from backtrail.server.pages.rendering import number_in, render
+from backtrail.server.parameters import takes
 
 COLUMNS = 6
 CaseKey = tuple[str, str | None, int]
@@ -28,6 +29,7 @@ class CaseRow(NamedTuple):
 
 
 @needs("reader")
+@takes("suite", "skip")
 def show_evals(request: Request) -> Response:
     results, query = eval_results(workspace_of(request), limit=0), request.query_params
     suites = list(dict.fromkeys(_stable(result.suite) for result in results))

@@ -10,6 +10,7 @@ from backtrail.api.feedback import inbox
 from backtrail.api.syntax import term
 from backtrail.server.auth import needs, workspace_of
 from backtrail.server.pages.rendering import number_in, render, url
+from backtrail.server.parameters import takes
 
 PAGE = 50
 
@@ -22,6 +23,7 @@ def _runs_with(cause: str, month: str) -> str:
 
 
 @needs("reader")
+@takes("skip")
 def show_inbox(request: Request) -> Response:
     workspace, skip = workspace_of(request), number_in(request.query_params, "skip") or 0
     found = inbox(workspace, PAGE, skip)

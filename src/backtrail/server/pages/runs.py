@@ -8,7 +8,6 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
 from backtrail.api.filters import FILTERS
-from backtrail.api.query import check_names
 from backtrail.api.runs import run_groups, runs
 from backtrail.api.syntax import may_be_personal
 from backtrail.errors import BacktrailError, StoreUnavailable
@@ -16,20 +15,20 @@ from backtrail.server.auth import needs, workspace_of
 from backtrail.server.pages import searching
 from backtrail.server.pages.forms import Form, with_form
 from backtrail.server.pages.rendering import date_range, parameters, render, see, url
+from backtrail.server.parameters import takes
 from backtrail.store.fields import FIELDS, STOPS
 from backtrail.workspace import Workspace
 
 PAGE = 50
 _GROUPS = 200
 _KEPT_IN_LINKS = (*(name for name in FILTERS if name != "search"), "find", "sort", "group_by")
-_PARAMETERS = (*_KEPT_IN_LINKS, "search", "from", "to", "before", "after")
 _GROUPINGS = [field.name for field in FIELDS.values() if field.kind in ("text", "list") and field.listed]
 
 
 @needs("reader")
+@takes(*_KEPT_IN_LINKS, "search", "from", "to", "before", "after")
 def list_runs(request: Request) -> Response:
     workspace, query = workspace_of(request), request.query_params
-    check_names(query, _PARAMETERS)
     filters = _filters(workspace, query)
     if "search" in query or not filters.items() >= parameters(query, *_KEPT_IN_LINKS).items():
         return _submit(request, query)

@@ -12,12 +12,14 @@ from backtrail.errors import NotFound
 from backtrail.server.auth import needs, workspace_of
 from backtrail.server.pages.conversation import exchanges
 from backtrail.server.pages.rendering import number_in, render
+from backtrail.server.parameters import takes
 
 RUNS_ON_A_PAGE = 50
 Figure = TypeVar("Figure", int, float)
 
 
 @needs("reader")
+@takes("skip")
 def one_session(request: Request) -> Response:
     workspace, name = workspace_of(request), request.path_params["session"]
     found = runs(workspace, session=name, limit=0)[::-1] if name.strip() else []
