@@ -17,8 +17,11 @@ QUIET = [
 ]
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "every_store: run this page test on ClickHouse too")
+
+
 def pytest_generate_tests(metafunc):
-    """Run the tests marked `every_store` on ClickHouse too."""
     if metafunc.definition.get_closest_marker("every_store") and "store_kind" in metafunc.fixturenames:
         metafunc.parametrize("store_kind", ["sqlite", "clickhouse"], scope="module")
 

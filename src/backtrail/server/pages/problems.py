@@ -6,13 +6,13 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
 from backtrail.api.problems import list_problems, mark_problem, problem, problem_scope, symptom_of
-from backtrail.api.query import check_names
 from backtrail.api.runs import show
 from backtrail.errors import BacktrailError
 from backtrail.server.auth import needs, workspace_of
 from backtrail.server.pages.forms import Form, with_form
 from backtrail.server.pages.rendering import number_in, parameters, render, see, url
 from backtrail.server.pages.signals import filter_choices
+from backtrail.server.parameters import takes
 from backtrail.store.interface import RunScope
 
 PAGE = 50
@@ -21,9 +21,9 @@ _FILTERS = ("agent", "env", "since", "state", "sort")
 
 
 @needs("reader")
+@takes(*_FILTERS, "skip")
 def show_problems(request: Request) -> Response:
     store, query = workspace_of(request).store, request.query_params
-    check_names(query, (*_FILTERS, "skip"))
     filters, skip = parameters(query, *_FILTERS), number_in(query, "skip") or 0
     scope, state = (
         problem_scope(**parameters(query, "agent", "env", "since")),
@@ -45,6 +45,7 @@ def show_problems(request: Request) -> Response:
 
 
 @needs("reader")
+@takes()
 def show_problem(request: Request) -> Response:
     workspace = workspace_of(request)
     found = problem(workspace, request.path_params["id"])

@@ -10,13 +10,13 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
 from backtrail.api.analysis import signals
-from backtrail.api.query import check_names
 from backtrail.api.syntax import term
 from backtrail.metrics.results import Finding
 from backtrail.metrics.signals import runs_by
 from backtrail.server.auth import needs, workspace_of
 from backtrail.server.pages import charts
 from backtrail.server.pages.rendering import date_range, parameters, render, url
+from backtrail.server.parameters import takes
 from backtrail.store.interface import RunScope, Store
 from backtrail.store.periods import floor
 from backtrail.trace.counters import Signal
@@ -26,9 +26,9 @@ _MOST_CHOICES = 200
 
 
 @needs("reader")
+@takes("agent", "env", "version", "since", "until", "from", "to")
 def show_signals(request: Request) -> Response:
     workspace, query = workspace_of(request), request.query_params
-    check_names(query, ("agent", "env", "version", "since", "until", "from", "to"))
     filters = parameters(query, "agent", "env", "version") | date_range(query)
     found = signals(workspace, grain=None, **filters)
     return render(
