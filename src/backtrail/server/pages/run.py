@@ -26,12 +26,14 @@ from backtrail.server.pages.forms import Form, with_form
 from backtrail.server.pages.outline import Outline
 from backtrail.server.pages.rendering import parameters, render, see, url
 from backtrail.server.pages.trail import Trail
+from backtrail.server.parameters import takes
 from backtrail.store.interface import RunQuery, StoredRun
 from backtrail.workspace import Workspace
 
 _REPLAYS_LISTED = 20
 _LONG_RUN_SPANS = 2000
 _EARLIER_RUNS = 10
+_PARAMETERS = ("span", "view", "other", "blame")
 
 
 class Focus:
@@ -108,6 +110,7 @@ def _read(request: Request, view_of: Callable[[Workspace, StoredRun], RunView]) 
 
 
 @needs("reader")
+@takes(*_PARAMETERS)
 def one_run(request: Request) -> Response:
     return _run_page(request)
 
@@ -144,6 +147,7 @@ def _run_page(
 
 
 @needs("reader")
+@takes(*_PARAMETERS)
 def pane(request: Request) -> Response:
     """Serve only the part of the page that changes when another span is chosen."""
     read = _read(request, _long_run.recall)
