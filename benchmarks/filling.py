@@ -104,8 +104,8 @@ def _moved(sample, at):
     )
     summary.user, summary.session = f"<user:{random.randrange(USERS):010x}>", _session()
     summary.duration_s = random.lognormvariate(0, 0.7)
-    started = {key: int(at.timestamp() * 1000) for key in sample.tally if key.endswith("started")}
-    return RunMetrics(summary, sample.tally | started)
+    started = {key: int(at.timestamp() * 1000) for key in sample.counters if key.endswith("started")}
+    return RunMetrics(summary, sample.counters | started)
 
 
 if __name__ == "__main__":

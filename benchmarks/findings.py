@@ -45,11 +45,11 @@ def week(random, runs, forced_before, forced_after, releases):
         run = one_run(random, at, share, f"c{int(part * (releases + 1))}", model)
         made.append((at, run))
 
-    def rollups(scope, grain):
+    def rollups(scope, grain, keys=None):
         periods = {}
         for at, run in made:
             if (scope.since or at) <= at < (scope.until or at + timedelta(1)):
-                periods.setdefault((floor(at, grain), run.cohort), []).append(run.tally)
+                periods.setdefault((floor(at, grain), run.cohort), []).append(run.counters)
         return [Rollup(*where, summed(some)) for where, some in periods.items()]
 
     store = SimpleNamespace(rollups=rollups, runs=lambda query: [])  # `runs` only gives examples

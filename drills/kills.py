@@ -83,7 +83,7 @@ def figures(store):
     summaries = {
         run.summary.id: (run.summary.turns, run.summary.cost) for run in store.runs(RunQuery(limit=0))
     }
-    return summaries, sum(cell.tally["runs"] for cell in store.rollups(RunScope(), "month"))
+    return summaries, sum(cell.counters["runs"] for cell in store.rollups(RunScope(), "month"))
 
 
 def filled(folder, runs):

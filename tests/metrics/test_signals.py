@@ -149,13 +149,13 @@ def test_lost_spans_are_counted_apart_from_lost_values(workspace):
     assert signals(workspace).storage.spans_lost == 3
 
 
-def test_a_tally_stays_small_whatever_the_names():
+def test_a_runs_counters_stay_few_whatever_the_names():
     names = [f"order {number}" for number in range(1000, 3000)] + [
         f"step {chr(0x4E00 + n)}" for n in range(2000)
     ]
-    tally = run_metrics(run(*(step(name, duration_s=1.0) for name in names)), NOON).tally
-    assert len(tally) < 80
-    assert sum(count for name, count in tally.items() if name.startswith("step\t")) == len(names)
+    counters = run_metrics(run(*(step(name, duration_s=1.0) for name in names)), NOON).counters
+    assert len(counters) < 80
+    assert sum(count for name, count in counters.items() if name.startswith("step\t")) == len(names)
 
 
 def test_the_airline_transcripts(cli, shared):

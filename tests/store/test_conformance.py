@@ -23,7 +23,7 @@ def numbers(store, **conditions):
 
 
 def total(store, name, **scope):
-    return sum(cell.tally.get(name, 0) for cell in store.rollups(RunScope(**scope), "month"))
+    return sum(cell.counters.get(name, 0) for cell in store.rollups(RunScope(**scope), "month"))
 
 
 def test_what_was_written_is_there_when_opened_again(open_store):
@@ -44,14 +44,24 @@ def test_a_batch_sent_twice_doubles_nothing(store):
     assert (len(store.spans(run_id(1))), len(store.sealed(run_id(1))), total(store, "runs")) == (3, 1, 1)
 
 
-def test_a_late_root_corrects_the_summary_and_the_tallies(store):
+@pytest.mark.parametrize("keys", [{"runs", "absent"}, {"runs", "stop\tanswered", "stop\tabsent"}])
+def test_rollups_read_for_some_keys_have_their_exact_counts(store, keys):
+    store.write(batch_of(run_spans(1), run_spans(2)))
+    [whole], [some] = store.rollups(RunScope(), "day"), store.rollups(RunScope(), "day", frozenset(keys))
+    assert {key: some.counters.get(key, 0) for key in keys} == {
+        key: whole.counters.get(key, 0) for key in keys
+    }
+    assert some.counters["runs"] == 2
+
+
+def test_a_late_root_corrects_the_summary_and_the_counters(store):
     root, *children = run_spans(1, at=NOON - timedelta(days=40))
     store.write(batch_of([structs.replace(child, started_at=NOON) for child in children]))
     assert store.run(run_id(1)).summary.stop == "running"
     store.write(batch_of([root]))
     assert (store.run(run_id(1)).summary.stop, store.run(run_id(1)).at) == ("answered", root.started_at)
     [cell] = store.rollups(RunScope(), "day")
-    assert (cell.start, cell.cohort.agent, cell.tally["runs"]) == (
+    assert (cell.start, cell.cohort.agent, cell.counters["runs"]) == (
         floor(root.started_at, "day"),
         "support",
         1,
@@ -159,11 +169,11 @@ def test_cells_equal_a_pass_over_the_runs_for_any_range(store):
                 expected.update(
                     {
                         (floor(at, grain), *item[:1]): item[1]
-                        for item in run_metrics(spans, NOON).tally.items()
+                        for item in run_metrics(spans, NOON).counters.items()
                     }
                 )
         for cell in store.rollups(RunScope(agent="a", since=since, until=until), grain):
-            found.update({(cell.start, name): count for name, count in cell.tally.items()})
+            found.update({(cell.start, name): count for name, count in cell.counters.items()})
         assert found == expected
 
 

@@ -98,7 +98,7 @@ def test_summaries_go_with_their_figures_and_feedback_but_not_from_under_a_pinne
     assert store.eraser.drop_summaries(soon()) == 1
     store.eraser.compact()
     assert (store.run(run_id(1)), store.feedback(), entries(store, 2)) == (None, [], ["h1", "h2"])
-    assert [cell.tally["runs"] for cell in store.rollups(RunScope(), "month")] == [1]
+    assert [cell.counters["runs"] for cell in store.rollups(RunScope(), "month")] == [1]
 
 
 def test_scrubbing_changes_user_session_and_tags_alone(store):

@@ -183,6 +183,6 @@ def _causes_by_month(workspace: Workspace) -> dict[str, dict[str, int]]:
     for month, rollups in grouped(
         workspace.store.rollups(RunScope(), "month"), lambda each: each.start
     ).items():
-        for cause, runs in Totals(each.tally for each in rollups).counts(Signal.CAUSE).items():
+        for cause, runs in Totals(each.counters for each in rollups).counts(Signal.CAUSE).items():
             months[f"{month:%Y-%m}"][spellings.setdefault(cause.casefold(), cause)] += runs
     return {month: ranked(causes) for month, causes in months.items()}

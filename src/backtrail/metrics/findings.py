@@ -10,7 +10,7 @@ from backtrail.metrics.change_points import MIN_RUNS, ChangePoint, find_change_p
 from backtrail.metrics.results import Condition, Finding, FindingKind
 from backtrail.metrics.significance import Sample, g_test, p_value
 from backtrail.metrics.totals import Totals, any_of, grouped, percentiles
-from backtrail.metrics.versions import RunGroup, VersionedPart, VersionHistory
+from backtrail.metrics.versions import RunGroup, VersionedPart, VersionHistory, compared_keys
 from backtrail.render.formatting import counted, dollars, listed, percent
 from backtrail.store.interface import Grain, Rollup, RunQuery, RunScope, Store, StoredRun
 from backtrail.store.periods import period_end
@@ -31,8 +31,9 @@ class AgentMetrics:
         self.store, self.grain, self.rollups = store, grain, rollups
         self.agent, self.env = rollups[0].cohort.agent, rollups[0].cohort.env
         self.scope = structs.replace(scope, agent=self.agent, env=self.env or "")
-        self.totals = Totals(rollup.tally for rollup in rollups)
-        self.history = VersionHistory(rollups, grain, self)
+        self.totals = Totals(rollup.counters for rollup in rollups)
+        self._compared = compared_keys(self.totals.by_key)
+        self.history = VersionHistory(rollups, grain, self._compared, self)
 
     def scope_between(self, since: datetime, until: datetime) -> RunScope:
         scope = self.scope
@@ -41,8 +42,8 @@ class AgentMetrics:
         )
 
     def rollups_between(self, since: datetime, until: datetime, grain: Grain) -> list[Rollup]:
-        found = self.store.rollups(self.scope_between(since, until), grain)
-        return [rollup for rollup in found if rollup.tally.get(Signal.RUNS)]
+        found = self.store.rollups(self.scope_between(since, until), grain, self._compared)
+        return [rollup for rollup in found if rollup.counters.get(Signal.RUNS)]
 
     def runs_between(self, since: datetime, until: datetime) -> list[StoredRun]:
         return self.store.runs(RunQuery(**structs.asdict(self.scope_between(since, until)), limit=0))
@@ -53,26 +54,44 @@ class AgentMetrics:
         text: str,
         counted: str,
         *about: object,
-        among: Sequence[RunGroup] | None = None,
+        among: Sequence[RunGroup] = (),
+        scope: RunScope | None = None,
         **fields: Any,
     ) -> Finding:
-        """Return a finding on the runs with a `counted` key, among all runs or only some groups of them."""
+        """Return a finding on the runs with a `counted` key, among some groups or else within a scope."""
         who = f"{self.agent} ({self.env})" if self.env else self.agent
-        scope = self.scope_between(among[0].start, max(group.end for group in among)) if among else self.scope
-        fields = {"since": scope.since, "until": scope.until} | fields
+        if among:
+            scope = self.scope_between(among[0].start, max(group.end for group in among))
+        scope = scope or self.scope
         return Finding(
             key=":".join(map(str, (kind, self.agent, self.env or "", *about))),
             kind=kind,
             agent=self.agent,
             env=self.env,
             text=f"{who}: {text}.",
-            runs=self._examples(counted, among or self.history.groups[None]),
+            runs=self._examples_among(counted, among) if among else self._examples(counted, scope),
+            since=scope.since,
+            until=scope.until,
             counted=counted,
             **fields,
         )
 
-    def _examples(self, counted: str, groups: Sequence[RunGroup]) -> list[str]:
+    def _examples(self, counted: str, scope: RunScope) -> list[str]:
         """Return the newest few runs. The rollups say where to look, so a rare key costs no full scan."""
+        keys = counted.split("\n")
+        holding = {rollup.start for rollup in self.rollups if any(map(rollup.counters.get, keys))}
+        found: list[str] = []
+        for start in sorted(holding, reverse=True):
+            end = period_end(start, self.grain)
+            if len(found) == EXAMPLES or end <= (scope.since or start):
+                break
+            within = self.scope_between(max(start, scope.since or start), end)
+            query = RunQuery(**structs.asdict(within), counted=counted, limit=EXAMPLES - len(found))
+            found += [run.summary.id for run in self.store.runs(query)]
+        return found
+
+    def _examples_among(self, counted: str, groups: Sequence[RunGroup]) -> list[str]:
+        """Return the newest few runs of these groups, by one of the `compared_keys`."""
         found: dict[str, None] = {}
         keys = counted.split("\n")
         holding = [group for group in groups if any(map(group.counters.get, keys))]
@@ -176,8 +195,8 @@ def rising(metrics: AgentMetrics) -> Iterator[Finding]:
         return
     end = period_end(rollups[-1].start, grain)
     turn = end - min(LATELY, (end - rollups[0].start) / 3)
-    earlier = [rollup.tally for rollup in rollups if turn - 2 * LATELY <= rollup.start < turn]
-    lately = [rollup.tally for rollup in rollups if rollup.start >= turn]
+    earlier = [rollup.counters for rollup in rollups if turn - 2 * LATELY <= rollup.start < turn]
+    lately = [rollup.counters for rollup in rollups if rollup.start >= turn]
     watched = {
         Signal.WITH_REJECTION_KIND.key(kind): f"a call rejected as “{kind}”"
         for kind in metrics.totals.counts(Signal.WITH_REJECTION_KIND)
@@ -187,7 +206,10 @@ def rising(metrics: AgentMetrics) -> Iterator[Finding]:
     }
     for name, what in watched.items():
         before, after = (
-            Sample(sum(tally[Signal.RUNS] for tally in side), sum(tally.get(name, 0) for tally in side))
+            Sample(
+                sum(counters[Signal.RUNS] for counters in side),
+                sum(counters.get(name, 0) for counters in side),
+            )
             for side in (earlier, lately)
         )
         if min(before.size, after.size) < MIN_RUNS or not share_matters(before, after):
@@ -195,10 +217,8 @@ def rising(metrics: AgentMetrics) -> Iterator[Finding]:
         if (chance := p_value(g_test(before, after))) < _RISING_RISK / len(watched):
             text = f"runs with {what} are rising: {percent(after.mean)} lately, {percent(before.mean)} before"
             since = min(rollup.start for rollup in rollups if rollup.start >= turn)
-            recent = [group for group in metrics.history.groups[None] if group.end > since]
-            yield metrics.finding(
-                "rising", text, name, *name.split("\t"), among=recent, since=since, p_value=chance
-            )
+            recent = metrics.scope_between(since, end)
+            yield metrics.finding("rising", text, name, *name.split("\t"), scope=recent, p_value=chance)
 
 
 def loops(metrics: AgentMetrics) -> Iterator[Finding]:

@@ -23,7 +23,7 @@ class MetricsQuery:
         self.store, self.scope, self.settings = store, scope, settings
         self.grain = grain or _grain_for(store, scope)
         self.rollups = [
-            rollup for rollup in store.rollups(scope, self.grain) if rollup.tally.get(Signal.RUNS)
+            rollup for rollup in store.rollups(scope, self.grain) if rollup.counters.get(Signal.RUNS)
         ]
         groups = grouped(self.rollups, lambda rollup: (rollup.cohort.agent, rollup.cohort.env or ""))
         self.by_agent = [AgentMetrics(store, scope, self.grain, groups[who]) for who in sorted(groups)]

@@ -181,7 +181,9 @@ def _timings(totals: Totals) -> dict[str, Timing]:
 
 def _among(rollups: Sequence[Rollup], keys: set[str]) -> Totals:
     """Sum only these keys. Most of a rollup is timings, which the sums over time do not need."""
-    return Totals({name: rollup.tally[name] for name in keys & rollup.tally.keys()} for rollup in rollups)
+    return Totals(
+        {name: rollup.counters[name] for name in keys & rollup.counters.keys()} for rollup in rollups
+    )
 
 
 def _causes_by_month(rollups: Sequence[Rollup], totals: Totals) -> dict[str, dict[str, int]]:
@@ -196,7 +198,7 @@ def runs_by(rollups: Sequence[Rollup], label: Callable[[Cohort], str | None]) ->
     groups = grouped(rollups, lambda rollup: label(rollup.cohort))
     return ranked(
         {
-            name: sum(rollup.tally.get(Signal.RUNS, 0) for rollup in some)
+            name: sum(rollup.counters.get(Signal.RUNS, 0) for rollup in some)
             for name, some in groups.items()
             if name
         }

@@ -5,7 +5,7 @@ canary runs beside the version before it.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import lru_cache
@@ -35,7 +35,8 @@ _BY_CHANCE = 1e-4  # an absence that is less likely than this ends a deployment
 class RunSource(Protocol):
     """Reads one agent's runs in a time range, to date a change within a month, a day or an hour."""
 
-    def rollups_between(self, since: datetime, until: datetime, grain: Grain) -> list[Rollup]: ...
+    def rollups_between(self, since: datetime, until: datetime, grain: Grain) -> list[Rollup]:
+        """Return rollups with at least the counters that `compared_keys` names."""
 
     def runs_between(self, since: datetime, until: datetime) -> list[StoredRun]: ...
 
@@ -78,7 +79,7 @@ class RunGroup:
     start: datetime
     end: datetime
     cohort: Cohort
-    counters: Mapping[str, int]  # of all the cohort's runs in the period
+    counters: Mapping[str, int]  # of all the cohort's runs in the period; at least the `compared_keys`
     outcomes: Mapping[str, int]  # of these runs; at least the keys of `OUTCOMES` and of scores
     versions: Mapping[VersionedPart, str]
     deployments: dict[VersionedPart, Deployment]
@@ -87,10 +88,11 @@ class RunGroup:
 class VersionHistory:
     """Holds the deployments of one agent in one environment, and the runs of each."""
 
-    def __init__(self, rollups: Sequence[Rollup], grain: Grain, source: RunSource) -> None:
-        keys = sorted(set[str]().union(*(rollup.tally for rollup in rollups)))
-        self.score_keys = list(filter(is_score_key, keys))
-        tools = _tools_that_changed(keys)
+    def __init__(
+        self, rollups: Sequence[Rollup], grain: Grain, keys: frozenset[str], source: RunSource
+    ) -> None:
+        self.score_keys = sorted(filter(is_score_key, keys))
+        tools = _tools_that_changed(sorted(keys))
         periods = _refined(rollups, grain, source, tools)
         self.end = periods[-1][1] if periods else EPOCH
         whole = [_group(rollup, end) for rollup, end in periods]
@@ -181,6 +183,14 @@ def versions_of(
 ToolVersions = Mapping[str, str]  # by the key that counts the runs of each
 
 
+def compared_keys(keys: Collection[str]) -> frozenset[str]:
+    """Return the counters, among those of an agent, by which its versions are dated and compared."""
+    of_tools = [key for key in keys if key.startswith(f"{Signal.WITH_TOOL}\t")]
+    changed = {tool.name for tool in _tools_that_changed(of_tools)}
+    of_changed = (key for key in of_tools if key.split("\t")[1] in changed)
+    return frozenset([*map(str, OUTCOMES), *filter(is_score_key, keys), *of_changed])
+
+
 def _tools_that_changed(keys: Iterable[str]) -> dict[VersionedPart, ToolVersions]:
     tools: defaultdict[VersionedPart, dict[str, str]] = defaultdict(dict)
     for key in keys:
@@ -231,14 +241,14 @@ def _ran_side_by_side(day: Sequence[Rollup], tools: Mapping[VersionedPart, ToolV
 def _divide_hour(rollups: Sequence[Rollup], source: RunSource) -> list[tuple[Rollup, datetime]]:
     """Divide an hour where its runs switch versions, unless it is busy or the versions ran side by side."""
     start, end = rollups[0].start, period_end(rollups[0].start, "hour")
-    is_busy = sum(rollup.tally[Signal.RUNS] for rollup in rollups) > _BUSY_HOUR_RUNS
+    is_busy = sum(rollup.counters[Signal.RUNS] for rollup in rollups) > _BUSY_HOUR_RUNS
     runs = [] if is_busy or len(rollups) > _MOST_SWITCHES else source.runs_between(start, end)[::-1]
     cohorts = groupby(runs, lambda run: RunMetrics(run.summary, {}).cohort)
     switches = sorted({next(own).at for _, own in cohorts})[1:]
     if not 0 < len(switches) <= _MOST_SWITCHES:
         return [(rollup, end) for rollup in rollups]
     return [
-        (Rollup(since, rollup.cohort, rollup.tally), until)
+        (Rollup(since, rollup.cohort, rollup.counters), until)
         for since, until in pairwise([start, *switches, end])
         for rollup in source.rollups_between(since, until, "hour")
     ]
@@ -249,7 +259,7 @@ def _versions_in(
 ) -> Iterator[tuple[VersionedPart, str]]:
     yield from _cohort_versions(rollup.cohort).items()
     for tool, versions in tools.items():
-        yield from ((tool, versions[key]) for key in versions.keys() & rollup.tally.keys())
+        yield from ((tool, versions[key]) for key in versions.keys() & rollup.counters.keys())
 
 
 @lru_cache(maxsize=1024)
@@ -259,7 +269,7 @@ def _cohort_versions(cohort: Cohort) -> Mapping[VersionedPart, str]:
 
 def _group(rollup: Rollup, end: datetime) -> RunGroup:
     cohort = rollup.cohort
-    return RunGroup(rollup.start, end, cohort, rollup.tally, rollup.tally, _cohort_versions(cohort), {})
+    return RunGroup(rollup.start, end, cohort, rollup.counters, rollup.counters, _cohort_versions(cohort), {})
 
 
 def _by_part(groups: Iterable[RunGroup]) -> dict[VersionedPart, list[RunGroup]]:

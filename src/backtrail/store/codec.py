@@ -1,20 +1,37 @@
 """Encodes records as bytes, for every store."""
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import lru_cache
 
 import zstandard
-from msgspec import msgpack
+from msgspec import defstruct, msgpack, structs
 
 from backtrail.trace.records import Feedback, Span, Summary
 from backtrail.trace.run_metrics import Cohort
 
 pack = msgpack.Encoder().encode
 unpack_summary = msgpack.Decoder(Summary).decode
-unpack_tally = msgpack.Decoder(dict[str, int]).decode
+unpack_counters = msgpack.Decoder(dict[str, int]).decode
 unpack_cohort = msgpack.Decoder(Cohort).decode
 unpack_feedback = msgpack.Decoder(Feedback).decode
 _unpack_spans = msgpack.Decoder(list[Span]).decode
+
+
+@lru_cache(maxsize=64)
+def counters_decoder(keys: frozenset[str] | None) -> Callable[[bytes], dict[str, int]]:
+    """Return a decoder of only these counters. A busy day has a thousand, most of them timings."""
+    if keys is None:
+        return unpack_counters
+    if all(map(str.isidentifier, keys)):  # then the others can be skipped unread
+        decode = msgpack.Decoder(defstruct("Picked", [(key, int, 0) for key in keys])).decode
+        return lambda packed: structs.asdict(decode(packed))
+
+    def pick(packed: bytes) -> dict[str, int]:
+        counters = unpack_counters(packed)
+        return {key: counters[key] for key in counters.keys() & keys}
+
+    return pick
 
 
 class _Zstandard(threading.local):

@@ -51,11 +51,11 @@ def _tokens(run: RunMetrics) -> int | None:
 
 def _causes(run: RunMetrics) -> list[str]:
     start = Signal.CAUSE.key("")
-    return [key.removeprefix(start) for key in run.tally if key.startswith(start)]
+    return [key.removeprefix(start) for key in run.counters if key.startswith(start)]
 
 
 def _counters(run: RunMetrics) -> list[str]:
-    return [key for key in run.tally if not key.startswith(_UNINDEXED_COUNTERS)]
+    return [key for key in run.counters if not key.startswith(_UNINDEXED_COUNTERS)]
 
 
 _ROWS = (
@@ -133,4 +133,4 @@ def backfilled(stored: RunMetrics, fresh: RunMetrics | None) -> RunMetrics:
     """Add what an older summary lacks from one that was just computed. Its figures stay as they were."""
     added = {name: getattr(fresh.summary, name) for field in _ROWS if fresh and (name := field.backfill)}
     summary = structs.replace(stored.summary, **added)
-    return RunMetrics(with_symptoms(summary, summary.symptoms), with_scores(stored.tally, summary.scores))
+    return RunMetrics(with_symptoms(summary, summary.symptoms), with_scores(stored.counters, summary.scores))

@@ -208,7 +208,7 @@ class Rollup(Struct):
 
     start: datetime
     cohort: Cohort
-    tally: dict[str, int]
+    counters: dict[str, int]
 
 
 class ProblemTotals(Struct):
@@ -369,8 +369,11 @@ class Store(Sink, Protocol):
     def sealed(self, run: str) -> list[Sealed]:
         """Return a run's vault entries and all that they build on, or none once its values are dropped."""
 
-    def rollups(self, scope: RunScope, grain: Grain) -> list[Rollup]:
-        """Return exact sums for any range, oldest first. Replays are not counted."""
+    def rollups(self, scope: RunScope, grain: Grain, keys: frozenset[str] | None = None) -> list[Rollup]:
+        """Return exact sums for any range, oldest first. Replays are not counted.
+
+        With `keys`, a store may leave out the other counters, and give these as 0.
+        """
 
     def feedback(self, run: str | None = None, *, assessments: bool = False) -> list[Feedback]:
         """Return people's reports, oldest first. With `assessments`, those are included."""

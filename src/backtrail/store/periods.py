@@ -58,7 +58,7 @@ def sum_rollups(scope: RunScope, grain: Grain, read: CounterReader) -> list[Roll
     return sorted((Rollup(*place, total) for place, total in sums.items()), key=lambda rollup: rollup.start)
 
 
-def add_counters(total: dict[str, int], tally: Mapping[str, int], sign: int = 1) -> None:
+def add_counters(total: dict[str, int], counters: Mapping[str, int], sign: int = 1) -> None:
     known = total.get
-    for key, count in tally.items():
+    for key, count in counters.items():
         total[key] = known(key, 0) + sign * count

@@ -24,7 +24,7 @@ class Cohort(Struct, frozen=True, array_like=True):
 
 class RunMetrics(Struct):
     summary: Summary
-    tally: dict[str, int]  # counts that add up over runs: see `trace/counters.py`
+    counters: dict[str, int]  # counts that add up over runs: see `trace/counters.py`
 
     @property
     def cohort(self) -> Cohort:
@@ -34,7 +34,7 @@ class RunMetrics(Struct):
     @property
     def notable(self) -> bool:
         """Whether the run failed, wrote or has a problem, so that sampling keeps it."""
-        run, errors = self.summary, self.tally.get(Signal.SPAN_ERRORS)
+        run, errors = self.summary, self.counters.get(Signal.SPAN_ERRORS)
         return bool(run.failed or run.writes or run.tool_errors or run.rejections or errors or run.problems)
 
 
@@ -68,6 +68,6 @@ def with_feedback(run: RunMetrics, feedback: Sequence[Feedback], spans: SpanLoad
         failed=has_failed(run.summary.stop, wrong),
         scores=dict(sorted(scores.items())),
     )
-    counts = with_scores(run.tally, scores) | feedback_counts(run.tally, reports)
+    counts = with_scores(run.counters, scores) | feedback_counts(run.counters, reports)
     counts[Signal.FAILED.key()] = int(summary.failed)
     return RunMetrics(summary, {key: count for key, count in counts.items() if count})

@@ -68,7 +68,7 @@ def test_a_full_server_fails_writes_and_the_health_check_but_not_reads(connect, 
     front.fault = lambda statement: "refuse" if statement.startswith(b"INSERT") else None
     assert "Free some disk space" in failure(lambda: store.write(batch_of(run_spans(2))))
     assert "Free some disk space" in failure(store.check)
-    assert [cell.tally["runs"] for cell in store.rollups(RunScope(), "day")] == [1]
+    assert [cell.counters["runs"] for cell in store.rollups(RunScope(), "day")] == [1]
 
 
 def test_inserts_that_the_client_repeats_after_a_lost_answer_count_once(connect, front, http_url):

@@ -31,27 +31,27 @@ def scattered(number):
     ]
 
 
-def tallies(store, grain="month"):
+def summed_counters(store, grain="month"):
     total = Counter()
     for cell in store.rollups(RunScope(), grain):
-        total.update(cell.tally)
+        total.update(cell.counters)
     return total
 
 
 def assert_exactly(store, runs):
     expected, total = [run_metrics(spans, NOON) for spans in runs], Counter()
     for run in expected:
-        total.update(run.tally)
+        total.update(run.counters)
     listed = sorted((run.summary for run in store.runs(RunQuery(limit=0))), key=lambda run: run.id)
     assert listed == [run.summary for run in expected]
-    assert tallies(store) == total
+    assert summed_counters(store) == total
 
 
 def test_one_runs_spans_split_between_stores_make_one_run(connect):
     first, second = connect(), connect()
     root, model, tool = spans = scattered(1)
     first.write(batch_of([tool]))
-    assert (tallies(second)["runs"], second.run(run_id(1)).summary.stop) == (1, "running")
+    assert (summed_counters(second)["runs"], second.run(run_id(1)).summary.stop) == (1, "running")
     second.write(batch_of([root]))
     first.write(batch_of([model, tool]))
     for store in (first, second):
@@ -64,7 +64,9 @@ def test_a_write_overtaken_at_any_step_by_another_server_stays_exact(connect):
     for step in itertools.count():
         root, model, tool = spans = scattered(step)
         fast.write(batch_of([tool]))
-        overtaken = before_insert(slow, step, lambda root=root: (fast.write(batch_of([root])), tallies(fast)))
+        overtaken = before_insert(
+            slow, step, lambda root=root: (fast.write(batch_of([root])), summed_counters(fast))
+        )
         slow.write(batch_of([model]))
         if not overtaken:
             break
@@ -82,7 +84,7 @@ def test_a_write_cut_short_at_any_step_is_finished_by_another_server_or_leaves_n
         try:
             dying.write(batch_of([root]))
         except StoreUnavailable:
-            tallies(other)
+            summed_counters(other)
         else:
             break
     with time_machine.travel(now() + timedelta(minutes=2)):
@@ -102,13 +104,15 @@ def test_servers_that_race_with_repeats_readers_and_feedback_end_exact(connect, 
 
     def send(store, batch):
         store.write(batch)
-        tallies(store)
+        summed_counters(store)
         record_admin_event(store.audit, "reveal", AdminEvent("shown"))
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(send, itertools.cycle(stores), batches))
     assert_exactly(stores[0], runs)
-    assert tallies(stores[1], "hour") == tallies(stores[2], "day") == tallies(stores[0])
+    assert (
+        summed_counters(stores[1], "hour") == summed_counters(stores[2], "day") == summed_counters(stores[0])
+    )
     verdict = verify(stores[0].audit)
     assert (verdict.ok, verdict.entries, verdict.chains) == (True, len(batches), 3)
 

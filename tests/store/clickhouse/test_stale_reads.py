@@ -12,7 +12,7 @@ from backtrail.store.clickhouse import lag
 from backtrail.store.interface import Batch, KnownRecord, RunPart, Sealed
 from backtrail.trace.records import Feedback
 from backtrail.trace.times import now
-from tests.store.clickhouse.test_sharing import assert_exactly, scattered, tallies
+from tests.store.clickhouse.test_sharing import assert_exactly, scattered, summed_counters
 from tests.store.clickhouse_backend import fresh_url
 from tests.store.samples import NOON, batch_of, run_id, run_spans
 
@@ -65,7 +65,10 @@ def test_a_run_is_listed_when_its_write_returns_whichever_reads_were_stale(balan
         assert store.run(run_id(step)).summary.failed
         if not served:
             break
-    assert step > 4 and (tallies(store)["runs"], tallies(store)["wrong"]) == (step + 1, step + 1)
+    assert step > 4 and (summed_counters(store)["runs"], summed_counters(store)["wrong"]) == (
+        step + 1,
+        step + 1,
+    )
 
 
 def test_a_later_part_of_a_run_is_counted_whichever_reads_were_stale(balanced, front, store):
@@ -120,7 +123,7 @@ def test_an_insert_that_was_acknowledged_and_dropped_fails_the_write(
     front.fault = lambda statement: None
     behind_proxy.write(whole_batch(1))
     held = (store.spans(run), store.sealed(run), store.known.records([run]), store.feedback(run))
-    assert (list(map(len, held)), tallies(store)["wrong"]) == ([3, 1, 1, 1], 1)
+    assert (list(map(len, held)), summed_counters(store)["wrong"]) == ([3, 1, 1, 1], 1)
 
 
 def test_a_write_that_missed_another_servers_rows_is_put_right_a_minute_later(
@@ -151,6 +154,6 @@ def test_a_write_that_missed_another_servers_rows_is_put_right_a_minute_later(
 def test_a_rollup_summed_from_a_stale_read_is_put_right_a_minute_later(balanced, front, connect, store):
     balanced.write(batch_of(run_spans(1)))
     front.fault = lambda statement: b"sumMap" in statement and "stale"
-    assert tallies(balanced)["runs"] == 0
+    assert summed_counters(balanced)["runs"] == 0
     a_minute_later(connect)
-    assert tallies(store)["runs"] == 1
+    assert summed_counters(store)["runs"] == 1

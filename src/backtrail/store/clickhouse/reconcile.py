@@ -265,7 +265,7 @@ def _finished(
         summary = structs.replace(summary, tags=tags, **{n: None for n in ("user", "session") if n in erased})
         summary.documents = [name for name in summary.documents if _tag_field(name) not in erased]
         summary.symptoms = without_text(summary.symptoms) if "symptoms" in erased else summary.symptoms
-    return RunMetrics(summary, run.tally)
+    return RunMetrics(summary, run.counters)
 
 
 def _watch_jobs(old: RunRow | None, new: RunRow) -> Changes:

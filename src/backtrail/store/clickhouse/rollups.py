@@ -36,8 +36,8 @@ class RollupSums(Struct, array_like=True):
 
     def add(self, other: "RollupSums") -> None:
         add_counters(self.details, other.details)
-        for cohort, tally in other.counters.items():
-            add_counters(self.counters.setdefault(cohort, {}), tally)
+        for cohort, counters in other.counters.items():
+            add_counters(self.counters.setdefault(cohort, {}), counters)
 
 
 _unpack = msgpack.Decoder(RollupSums).decode
@@ -56,9 +56,9 @@ def read_rollups(database: ClickHouseDatabase, scope: RunScope, grain: Grain) ->
     def read(level: Grain | None, since: int, until: int) -> Iterator[tuple[int, Cohort, dict[str, int]]]:
         found = _totals(database, level, since, until) if level else _summed(database, _by_hour(since, until))
         for start, totals in sorted(found.items()):
-            for packed, tally in sorted(totals.counters.items()):
+            for packed, counters in sorted(totals.counters.items()):
                 if _is_within(cohort := unpack_cohort(packed), scope):
-                    yield start, cohort, {name: count for name, count in tally.items() if count}
+                    yield start, cohort, {name: count for name, count in counters.items() if count}
 
     return sum_rollups(scope, grain, read)
 
@@ -134,13 +134,13 @@ def _summed(database: ClickHouseDatabase, periods: list[tuple[int, int]]) -> dic
         for n, period in enumerate(periods)
         for side, time in zip(("since", "until"), period, strict=True)
     }
-    for start, cohort, detail, replay, count, tally in database.rows(
+    for start, cohort, detail, replay, count, counters in database.rows(
         "SELECT roundDown(at, :starts), cohort, detail, replay_of IS NOT NULL, count(), sumMap(tally) "
         f"FROM runs FINAL WHERE ({within}) AND state = 'run' GROUP BY ALL",
         starts=list(found),
         **bounds,
     ):
-        found[start].add(RollupSums({} if replay else {cohort: tally}, {detail: count}))
+        found[start].add(RollupSums({} if replay else {cohort: counters}, {detail: count}))
     return found
 
 

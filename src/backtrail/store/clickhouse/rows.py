@@ -67,7 +67,7 @@ def make_row(log: RunEvents, computed: ComputedSummary) -> RunRow:
 def add_rows(database: ClickHouseDatabase, rows: Iterable[RunRow]) -> None:
     def values(row: RunRow) -> tuple[Any, ...]:
         run = row.metrics
-        derived = (pack(run.cohort), run.tally, *field_values(run, _FIELDS)) if run else (b"", {}, {}, {})
+        derived = (pack(run.cohort), run.counters, *field_values(run, _FIELDS)) if run else (b"", {}, {}, {})
         return *row[:-1], *column_values(run), *derived  # the server stores a null as the column's default
 
     columns = (*_OWN_COLUMNS, *COLUMNS, "cohort", "tally", "labels", "numbers")
@@ -91,8 +91,8 @@ def read_rows(database: ClickHouseDatabase, logs: Iterable[RunEvents]) -> dict[s
 
 
 def _row(*values: Any) -> RunRow:
-    *own, summary, tally = values
-    return RunRow(*own)._replace(metrics=RunMetrics(unpack_summary(summary), tally) if summary else None)
+    *own, summary, counters = values
+    return RunRow(*own)._replace(metrics=RunMetrics(unpack_summary(summary), counters) if summary else None)
 
 
 def as_columns(places: Collection[tuple[int, str]]) -> dict[str, Any]:

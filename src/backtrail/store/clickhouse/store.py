@@ -92,7 +92,7 @@ class ClickHouseStore:
         log = read_events(self.database, run)
         return read_entries(self.database, run) if log.arrivals and log.vault else []
 
-    def rollups(self, scope: RunScope, grain: Grain) -> list[Rollup]:
+    def rollups(self, scope: RunScope, grain: Grain, keys: frozenset[str] | None = None) -> list[Rollup]:
         self._refresh_summaries()
         return read_rollups(self.database, scope, grain)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from backtrail.store.codec import unpack_spans, unpack_summary, unpack_tally
+from backtrail.store.codec import unpack_counters, unpack_spans, unpack_summary
 from backtrail.store.interface import Sealed
 from backtrail.store.run_dump import RunDump
 from backtrail.store.sqlite.database import Connection, Rows, SQLiteDatabase
@@ -59,7 +59,7 @@ def hourly_losses(database: SQLiteDatabase) -> dict[int, dict[str, int]]:
 
 def _dump_run(connection: Connection, seq: int, row: list[Any]) -> tuple[RunDump, int]:
     """Return a run's dump and its size as stored."""
-    run, stored_at, seen_at, pinned, detail, vault, process, summary, tally = row
+    run, stored_at, seen_at, pinned, detail, vault, process, summary, counters = row
     sql = "SELECT mentions, spans FROM chunks WHERE run = ? ORDER BY rowid"
     chunks: list[Any] = connection.execute(sql, (seq,)).fetchall()
     sealed = [Sealed(*entry) for entry in connection.execute(f"{_ENTRIES} WHERE run = ?", (seq,)) if vault]
@@ -71,7 +71,7 @@ def _dump_run(connection: Connection, seq: int, row: list[Any]) -> tuple[RunDump
         detail=detail,
         vault=bool(vault),
         process=process or "",
-        metrics=RunMetrics(unpack_summary(summary), unpack_tally(tally)) if summary else None,
+        metrics=RunMetrics(unpack_summary(summary), unpack_counters(counters)) if summary else None,
         spans=unpack_spans(spans for _, spans in chunks),
         mentions=list({mention for mentions, _ in chunks for mention in mentions.split()}),
         sealed=sealed,

@@ -6,7 +6,7 @@ from datetime import datetime
 from msgspec import structs
 
 from backtrail.store.batching import slices
-from backtrail.store.codec import pack, unpack_summary, unpack_tally
+from backtrail.store.codec import pack, unpack_counters, unpack_summary
 from backtrail.store.interface import Detail, RetentionRow
 from backtrail.store.sqlite.database import Connection, Rows, SQLiteDatabase
 from backtrail.store.sqlite.runs import AMONG, RunEditor, editing_runs, pack_ids
@@ -138,8 +138,8 @@ def _drop_runs(editor: RunEditor, seqs: list[int]) -> int:
     _drop_spans(connection, [row[0] for row in rows])
     connection.execute(f"DELETE FROM feedback WHERE run {AMONG}", (pack_ids([row[1] for row in rows]),))
     runs = [
-        (at, RunMetrics(unpack_summary(summary), unpack_tally(tally)))
-        for *_, at, summary, tally in rows
+        (at, RunMetrics(unpack_summary(summary), unpack_counters(counters)))
+        for *_, at, summary, counters in rows
         if summary
     ]
     for at, run in runs:

@@ -14,7 +14,7 @@ from contextlib import suppress
 from msgspec import Struct, msgpack
 
 from backtrail.errors import StoreUnavailable
-from backtrail.store.codec import compress, decompress, pack, unpack_summary, unpack_tally
+from backtrail.store.codec import compress, decompress, pack, unpack_counters, unpack_summary
 from backtrail.store.fields import FIELDS, FIELDS_VERSION, Field, field_values
 from backtrail.store.interface import RunQuery, read_cursor
 from backtrail.store.sqlite.database import Connection, Rows, SQLiteDatabase
@@ -76,8 +76,8 @@ def build_columns(connection: Connection, segment: int, fields: Collection[Field
         "WHERE seq >= ?1 AND seq < ?2 AND at IS NOT NULL",
         (segment << SHIFT, (segment + 1) << SHIFT),
     ).fetchall()
-    for offset, at, summary, tally in rows:
-        run = RunMetrics(unpack_summary(summary), unpack_tally(tally))
+    for offset, at, summary, counters in rows:
+        run = RunMetrics(unpack_summary(summary), unpack_counters(counters))
         values = field_values(run, fields)
         values.numbers.update({TIME: at, REPLAY: run.summary.replay_of is not None})
         for name, number in values.numbers.items():

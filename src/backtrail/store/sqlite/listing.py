@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import structs
 
-from backtrail.store.codec import pack, unpack_tally
+from backtrail.store.codec import pack, unpack_counters
 from backtrail.store.interface import Grain, RunGroup, RunQuery, StoredRun
 from backtrail.store.periods import GRAINS, ceiling
 from backtrail.store.sql import STORED_RUN, Condition, run_condition, scope_condition, stored_run
@@ -115,4 +115,4 @@ def _with_counter(
 
     for hour in periods("month", -(2**62), 2**62):
         rows = connection.execute(sql, values | {"hour": hour})
-        yield from (row[:-1] for row in rows if query.counted in unpack_tally(row[-1]))
+        yield from (row[:-1] for row in rows if query.counted in unpack_counters(row[-1]))

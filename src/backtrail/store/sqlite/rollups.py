@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from backtrail.store.codec import pack, unpack_cohort, unpack_summary, unpack_tally
+from backtrail.store.codec import counters_decoder, pack, unpack_cohort, unpack_counters, unpack_summary
 from backtrail.store.interface import Grain, Rollup, RunScope
 from backtrail.store.periods import GRAINS, add_counters, floor, sum_rollups
 from backtrail.store.sql import scope_condition
@@ -22,7 +22,7 @@ class RollupChanges:
 
     def count(self, at_us: int, run: RunMetrics, sign: int) -> None:
         if run.summary.replay_of is None:
-            add_counters(self._hours[at_us - at_us % HOUR_US, run.cohort], run.tally, sign)
+            add_counters(self._hours[at_us - at_us % HOUR_US, run.cohort], run.counters, sign)
 
     def apply(self, connection: Connection) -> None:
         rows: defaultdict[tuple[Grain, int, Cohort], dict[str, int]] = defaultdict(dict)
@@ -38,7 +38,7 @@ def _change_row(
 ) -> None:
     where = "WHERE grain = ? AND start = ? AND cohort = ?"
     stored = connection.execute(f"SELECT tally FROM rollups {where}", key).get
-    total = unpack_tally(stored) if stored else {}
+    total = unpack_counters(stored) if stored else {}
     for name, count in change.items():
         if summed := total.get(name, 0) + count:
             total[name] = summed
@@ -53,25 +53,28 @@ def _change_row(
         connection.execute(f"DELETE FROM rollups {where}", key)
 
 
-def read_rollups(connection: Connection, scope: RunScope, grain: Grain) -> list[Rollup]:
+def read_rollups(
+    connection: Connection, scope: RunScope, grain: Grain, keys: frozenset[str] | None
+) -> list[Rollup]:
     within, values = scope_condition(scope)
+    unpack = counters_decoder(keys)
 
     def read(size: Grain | None, since: int, until: int) -> Iterator[tuple[int, Cohort, dict[str, int]]]:
         bounds = values | {"grain": size, "since": since, "until": until}
         if size:
-            for start, cohort, tally in connection.execute(
+            for start, cohort, counters in connection.execute(
                 "SELECT start, cohort, tally FROM rollups "
                 f"WHERE grain = :grain AND start >= :since AND start < :until AND {within}",
                 bounds,
             ):
-                yield start, unpack_cohort(cohort), unpack_tally(tally)
+                yield start, unpack_cohort(cohort), unpack(counters)
             return
-        for at, summary, tally in connection.execute(
+        for at, summary, counters in connection.execute(
             "SELECT at, summary, tally FROM runs INDEXED BY runs_by_time "
             f"WHERE at >= :since AND at < :until AND replay_of IS NULL AND {within}",
             bounds,
         ):
-            run = RunMetrics(unpack_summary(summary), unpack_tally(tally))
-            yield at, run.cohort, run.tally
+            run = RunMetrics(unpack_summary(summary), unpack_counters(counters))
+            yield at, run.cohort, run.counters
 
     return sum_rollups(scope, grain, read)

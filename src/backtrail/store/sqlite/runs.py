@@ -12,10 +12,10 @@ from backtrail.store.codec import (
     latest,
     pack,
     pack_spans,
+    unpack_counters,
     unpack_feedback,
     unpack_spans,
     unpack_summary,
-    unpack_tally,
 )
 from backtrail.store.fields import backfilled
 from backtrail.store.interface import RunPart
@@ -64,7 +64,7 @@ class _Row(Struct):
     def metrics(self) -> RunMetrics | None:
         if self.summary is None or self.tally is None:
             return None
-        return RunMetrics(unpack_summary(self.summary), unpack_tally(self.tally))
+        return RunMetrics(unpack_summary(self.summary), unpack_counters(self.tally))
 
 
 _FIND = f"SELECT {', '.join(_Row.__struct_fields__)} FROM runs WHERE id = ?"
@@ -225,4 +225,4 @@ def metrics_columns(run: RunMetrics | None, stored_at: int) -> tuple[Any, ...]:
     """Return the values of `METRICS_COLUMNS`."""
     started = run.summary.started_at if run else None
     at = to_us(started) if started else stored_at
-    return at if run else None, *column_values(run), pack(run.tally) if run else None
+    return at if run else None, *column_values(run), pack(run.counters) if run else None

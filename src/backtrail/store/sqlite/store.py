@@ -128,10 +128,10 @@ class SQLiteStore:
             )
             return [Sealed(*row) for row in rows]
 
-    def rollups(self, scope: RunScope, grain: Grain) -> list[Rollup]:
+    def rollups(self, scope: RunScope, grain: Grain, keys: frozenset[str] | None = None) -> list[Rollup]:
         self._refresh_summaries()
         with self.database.read() as connection:
-            return read_rollups(connection, scope, grain)
+            return read_rollups(connection, scope, grain, keys)
 
     def feedback(self, run: str | None = None, *, assessments: bool = False) -> list[Feedback]:
         where = f"{'1' if run is None else 'run = :run'} AND {'1' if assessments else 'id < :reports_end'}"
