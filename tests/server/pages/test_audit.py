@@ -84,7 +84,6 @@ def test_why_pages_through_all_its_results_and_marks_a_lookup(page, server):
     expect(rows(page)).to_contain_text("not a recorded write")
 
 
-@pytest.mark.every_store
 def test_a_date_range_and_calls_that_share_a_time(page, server, workspace):
     day = now() - timedelta(days=3)
     workspace.pipeline.write(

@@ -77,7 +77,7 @@ def test_the_store_works_through_distributed_tables(script, config):
         store.write(batch_of(children, run_spans(2)))
         store.write(batch_of([root]))
         assert [run.summary.id for run in store.runs(RunQuery(words="quokka"))] == [run_id(1)]
-        assert [cell.tally["runs"] for cell in store.rollups(RunScope(), "day")] == [2]
+        assert [cell.counters["runs"] for cell in store.rollups(RunScope(), "day")] == [2]
         assert len(store.spans(run_id(1))) == 3 and store.usage().trace_bytes
         assert prune(store, Retention(), now() + timedelta(days=400)).summaries == 2
         assert store.database.rows("SELECT count() FROM runs_local") == [(0,)]
