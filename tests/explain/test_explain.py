@@ -191,8 +191,13 @@ def test_the_server_explains_a_report_and_the_page_shows_it(runs, tmp_path, data
     assert "It is. Thank you!</q>" in page and "of another run in this session" in page and "gpt-4o" in page
 
 
-def test_a_quotation_is_erased_by_forget(runs, workspace, stored_bytes):
+def test_a_quotation_is_masked_by_a_later_value_and_erased_by_forget(runs, workspace, stored_bytes):
     with ModelServer(naming((2, "refunded 120 dollars"), (1, "number TK-120"))) as model:
         explain(workspace, runs[0], Judge(workspace.settings, "judge", model.url))
+    with backtrail.run("refunds", session="s-1"):
+        backtrail.sensitive("120 dollars")
+    assert backtrail.flush(30)
+    assert explanation(workspace, runs[0]).suspects[0].quote.startswith("refunded <private:")
+
     forget(workspace, EMAIL, erase=True)
     assert explanation(workspace, runs[0]).suspects == []

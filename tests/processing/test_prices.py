@@ -228,7 +228,8 @@ def test_the_responses_apis_web_searches_are_billed(pricing):
     assert priced(pricing, "gpt-4o", **read_usage(response)).cost == 0.0575
 
 
-def test_a_later_process_does_not_load_the_table(script, recorded):
+def test_a_later_process_does_not_load_the_table(script, recorded, monkeypatch):
+    monkeypatch.setenv("BACKTRAIL_WORKER", "thread")  # so that the script sees what its worker loads
     source = """
         import sys, backtrail
         backtrail.model(lambda model: backtrail.usage(input=1000, output=0))("gpt-4o-mini")

@@ -95,7 +95,7 @@ def test_half_a_token_still_records_and_both_sides_say_that_the_keys_differ(serv
     environment = server.remote("writer", tmp_path / "host")
     environment["BACKTRAIL_TOKEN"] = environment["BACKTRAIL_TOKEN"].partition(".")[0]
     done = script(AGENT, env=environment)
-    assert "whole of a writer's token" in done.stderr
+    assert "complete writer token" in done.stderr
     assert "keys that are missing" in cli("show", done.stdout.strip()).stderr
 
 

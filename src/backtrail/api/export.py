@@ -106,9 +106,9 @@ def _write_csv(summaries: Iterable[Summary], stream: io.BufferedIOBase) -> None:
 
 def _cell(value: Any) -> Any:
     """Format a value for CSV, so that a spreadsheet finds no formula in it and a terminal no escape."""
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple) and all(isinstance(item, str) for item in value):
         value = " ".join(value)
-    elif isinstance(value, dict | bool):
+    elif isinstance(value, list | tuple | dict | bool):
         value = encode(value).decode()
     if not isinstance(value, str):
         return value
