@@ -7,5 +7,5 @@ _THRESHOLDS: tuple[tuple[float, Drop], ...] = ((1.0, "spans"), (0.9, "previews")
 
 
 def what_to_drop(fill: float) -> Drop | None:
-    """`fill` is the share of the queue's capacity that is in use."""
+    """Return what to give up when this share of the queue's capacity is in use."""
     return next((drop for threshold, drop in _THRESHOLDS if fill >= threshold), None)

@@ -1,4 +1,4 @@
-"""The read API for scripts and notebooks."""
+"""Reads runs from scripts and notebooks."""
 
 from collections.abc import Callable
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload

@@ -60,7 +60,7 @@ def parse_query(query: str) -> list[Term]:
 
 
 def may_be_personal(query: str) -> bool:
-    """Whether a query has words, or a field such as `user`, and so does not belong in a URL."""
+    """Return whether a query has words, or a field such as `user`, and so does not belong in a URL."""
     return any(not each.field or known_field(each.field)[1].personal for each in parse_query(query))
 
 

@@ -1,4 +1,4 @@
-"""A run's tree, and one span whole, for the terminal."""
+"""Formats a run's tree, or one whole span, for the terminal."""
 
 from collections.abc import Iterator, Sequence
 
@@ -107,7 +107,7 @@ def _ending(view: RunView, width: int) -> Iterator[Row]:
 
 
 def _branches(lines: Sequence[OutlineLine]) -> Iterator[tuple[OutlineLine, str, str]]:
-    """Each line with the drawing before it, and that before its continuation."""
+    """Yield each line with the branches to draw before it, and before its continuation."""
     is_last: list[bool] = []
     later_sibling: list[bool] = []
     for line in reversed(lines):

@@ -103,7 +103,7 @@ def _question(chance: Random) -> str:
 
 
 def _add_reports(workspace: Workspace) -> None:
-    """One report waits in the inbox, and a few older ones are closed."""
+    """Add one report that waits in the inbox, and a few older ones that are closed."""
 
     def report(run: StoredRun, comment: str, **triage: Any) -> None:
         at = min(run.at + timedelta(minutes=3), now())

@@ -123,7 +123,7 @@ class _Updater:
             tools[index] = structs.replace(tools[index], **changed)
 
     def _expect_new_arguments(self, old: CaseReply, new: CaseReply) -> None:
-        """Only an expectation that repeats the recorded call follows it. One written by hand stays."""
+        """Update an expectation that repeats the recorded call. One written by hand stays."""
         for step in (self._case.expect and self._case.expect.tools) or ():
             is_same_call = isinstance(step, ExpectedStep) and (step.name, step.arguments) == (
                 old.name,
@@ -139,7 +139,7 @@ class _Updater:
 
 
 def _anonymizer(workspace: Workspace, case: Case, outcome: Outcome) -> Anonymizer:
-    """What the case holds already is kept as it is, since those are stand-ins."""
+    """Make an anonymizer that keeps what the case holds already, since those are stand-ins."""
     keys = tuple(dict.fromkeys(key for span in outcome.spans for key in span.mask))
     secret = workspace.keys.hash_secret
     anonymizer = Anonymizer(workspace.masker, secret, case.run or "", keys, public=as_text(case))

@@ -1,4 +1,4 @@
-"""What `instrument()` adds to a run: its answer, user, session, pauses, limits and state."""
+"""Adds to a run what `instrument()` finds: its answer, user, session, pauses, limits and state."""
 
 from collections.abc import Callable, Hashable
 from contextvars import ContextVar

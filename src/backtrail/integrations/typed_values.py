@@ -117,7 +117,7 @@ class _Walk:
 
 
 def _class_name(value: Any) -> str:
-    """A datetime's name includes its time zone, which `repr` shows and the ISO format drops."""
+    """Name a value's class. A datetime's name includes its time zone, which the ISO format drops."""
     cls = type(value)
     name, zone = f"{cls.__module__}:{cls.__qualname__}", value.tzinfo if cls is datetime else None
     if zone is None or repr(zone) == repr(timezone(value.utcoffset())):

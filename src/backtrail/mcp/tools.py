@@ -1,4 +1,4 @@
-"""The MCP tools. Each reads masked data through an operation, and only `read_value` opens the vault."""
+"""Defines the MCP tools. Each reads masked data through an operation; only `read_value` opens the vault."""
 
 import inspect
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""A model's rates, which price an ordinary call with a few multiplications."""
+"""Holds a model's rates, which price an ordinary call with a few multiplications."""
 
 import re
 from datetime import date

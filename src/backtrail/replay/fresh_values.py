@@ -67,7 +67,7 @@ def _are_fresh(now: str, was: str, start: float) -> bool:
 
 
 def _is_between(text: str, start: float, end: float) -> bool:
-    """A time without a zone may be local or UTC."""
+    """Return whether a time is in the range. One without a zone may be local or UTC."""
     moment = datetime.fromisoformat(text)
     return any(
         start <= each.timestamp() <= end for each in (moment, moment.replace(tzinfo=moment.tzinfo or UTC))

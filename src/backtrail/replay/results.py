@@ -1,4 +1,4 @@
-"""The result of a replay. All of its text comes from masked spans."""
+"""Defines the result of a replay. All of its text comes from masked spans."""
 
 from typing import Literal
 

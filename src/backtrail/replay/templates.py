@@ -66,7 +66,7 @@ def _is_plain(message: Object) -> bool:
 
 
 def _recorded_template(used: PromptUse, project: Path) -> _Template | None:
-    """The name and version are stored data, so they may only pick among the project's prompts."""
+    """Find the recorded prompt. Its stored name and version may only pick among the project's."""
     for file in project.glob("prompts/*/*.txt"):
         if (file.parent.name, file.stem) == (used.name, used.version):
             with suppress(OSError, UnicodeError):

@@ -1,1 +1,1 @@
-"""What runs inside the agent's process."""
+"""Records an agent from inside its process: takes snapshots, and hands them to the worker."""

@@ -136,7 +136,7 @@ def _close_at_exit() -> None:
 
 
 def _before_fork() -> None:
-    """A child must not inherit a half-made connection, or a lock of a thread that it does not have."""
+    """Come to rest before a fork, so that the child inherits no half-made connection and no held lock."""
     if exporter:
         connection = exporter.connection
         connection.was_forked = True

@@ -1,1 +1,1 @@
-"""Where masked runs, sealed values and audit entries are kept. All SQL lives here."""
+"""Keeps masked runs, sealed values and audit entries. All SQL lives here."""

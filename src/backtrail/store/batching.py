@@ -33,7 +33,7 @@ def within_limit(part: RunPart, received: int) -> RunPart:
 
 
 def summary_may_lag(held: int, added: int) -> bool:
-    """Whether a run's summary can wait until the run is read.
+    """Return whether a run's summary can wait until the run is read.
 
     A large run is summarised only each time it has grown by a quarter, which keeps the total time linear.
     """

@@ -1,4 +1,4 @@
-"""The fields by which runs are filtered, sorted and grouped.
+"""Declares the fields by which runs are filtered, sorted and grouped.
 
 A field is one row of `FIELDS`. Both stores index runs from this table, and the query syntax, the commands'
 options, the API, MCP and the Runs page's suggestions are all made from it.

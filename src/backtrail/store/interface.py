@@ -267,7 +267,7 @@ class Sink(Protocol):
         """
 
     def holds(self, run: str, sealed_id: str) -> bool:
-        """Whether a new history may name this entry as its base."""
+        """Return whether a new history may name this entry as its base."""
 
     def close(self) -> None: ...
 

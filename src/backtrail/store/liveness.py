@@ -21,7 +21,7 @@ def process_of(spans: Iterable[Span]) -> str:
 
 
 def has_died(process: str | None) -> bool:
-    """Whether a process on this host has ended. A run from another host is abandoned when it goes silent."""
+    """Return whether a process on this host has ended. For another host's, only its silence tells."""
     table, _, pid = (process or "").partition(":")
     if table != process_table() or not pid.isdecimal():
         return False

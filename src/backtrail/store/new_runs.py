@@ -89,5 +89,5 @@ class NewRuns:
 
 
 def is_ready(run: StoredRun) -> bool:
-    """Return whether a run can be examined: it has ended, has its spans and is no replay."""
+    """Return whether a run can be examined: it has ended, has its spans and is not a replay."""
     return run.detail == "kept" and run.summary.stop != "running" and run.summary.replay_of is None

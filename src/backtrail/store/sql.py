@@ -1,4 +1,4 @@
-"""The columns of the `runs` table and the conditions on them, as both stores have them.
+"""Declares the columns of the `runs` table and the conditions on them, as both stores have them.
 
 A new column takes a row in `COLUMNS` and a line in each store's `schema.py`. A filter needs no column: see
 `fields.py`. Users' values only ever travel as parameters.

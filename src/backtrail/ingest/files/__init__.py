@@ -1,1 +1,1 @@
-"""`backtrail import`: `records` splits a file, `formats` recognises each record, and `importer` stores it."""
+"""Imports files: `records` splits one, `formats` recognises each record, and `importer` stores it."""

@@ -250,7 +250,7 @@ def _add_reply(chat: Conversation, request: list[Any], reply: Any, key: str) -> 
 
 
 def _reply_items(reply: Any, key: str) -> list[Any]:
-    """Return the messages of a response. Under a key other than `response`, other data is no reply."""
+    """Return the messages of a response. Under a key other than `response`, other data is not a reply."""
     for items in (reply, as_dict(reply).get("output"), as_dict(reply).get("messages"), [reply]):
         if type(items) is list and is_history(items):
             return items

@@ -72,7 +72,7 @@ class _Session:
         self.record = Record(where, self.chat)
 
     def includes(self, line: dict[str, Any]) -> bool:
-        """A resumed session has a new id, but its first line still follows an earlier one."""
+        """Return whether a line belongs here. A resumed session has a new id, but follows an earlier line."""
         if (parent := text(line.get("parentUuid"))) and parent in self._lines:
             self._key = _session_of(line), line.get("agentId")
         return self._key == (_session_of(line), line.get("agentId"))
@@ -96,7 +96,7 @@ class _Session:
             self.chat.stop = _STOPS.get(text(line.get("subtype")), "error")
 
     def _add_reply(self, entry: Entry, failed: bool) -> None:
-        """Each block of a reply has its own line, and only the last line's usage is complete."""
+        """Add one block of a reply. Each has its own line, and only the last line's usage is complete."""
         message = entry.message
         self.chat.error = read_message(message).text if failed else None
         self.chat.stop = "error" if failed else "answered"

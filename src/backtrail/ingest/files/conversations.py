@@ -1,4 +1,4 @@
-"""A conversation as the readers of all transcript formats give it, and the fields that they share."""
+"""Defines the conversation that every transcript reader returns, and reads the fields that they share."""
 
 import re
 from datetime import datetime

@@ -1,4 +1,4 @@
-"""The table of formats that `import` reads. A record is recognised by its shape, or refused."""
+"""Lists the formats that `import` reads. A record is recognised by its shape, or refused."""
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, groupby

@@ -30,7 +30,7 @@ def is_session(record: dict[str, Any]) -> bool:
 
 
 def continues_session(line: dict[str, Any]) -> bool:
-    """In the JSON Lines form, messages and changes follow the session's first line."""
+    """Return whether a line is one of the messages and changes that follow a session's first line."""
     return line.keys() >= {"id", "type", "timestamp"} or "$set" in line or "$rewindTo" in line
 
 

@@ -22,7 +22,7 @@ def matches(record: dict[str, Any]) -> bool:
 
 
 def read(records: Iterable[Record]) -> Iterator[Record]:
-    """The SDK uploads a run's start and its end separately, so a run waits here until it has both."""
+    """Read runs. The SDK uploads a run's start and end separately, so a run waits until it has both."""
     waiting: dict[str | None, Record] = {}
     for where, part in records:
         run_id = text(part.get("id") or part.get("run_id"))

@@ -78,7 +78,7 @@ class Transcript:
         yield start, turn, following
 
     def _continues_turn(self, position: int) -> bool:
-        """In OpenAI's Responses format one turn is several items: reasoning, a message and each call."""
+        """Return whether a message is a further item of one turn, as in OpenAI's Responses format."""
         before, entry = self._entries[position - 1 : position + 1]
         if entry.continues_turn is not None:
             return entry.continues_turn
@@ -156,7 +156,7 @@ class Transcript:
         ]
 
     def _note_question_and_answer(self, turn: list[Message], following: list[Message]) -> None:
-        """A turn is the answer only if it asks for no call and the user says nothing after it."""
+        """Note the question, and the answer: a turn that asks for no call and that nothing follows."""
         self._question = self._question or next(
             (m.text for m in following if m.role == "user" and m.text), None
         )

@@ -1,4 +1,4 @@
-"""The one form that every provider's messages are read into."""
+"""Defines the one form that every provider's messages are read into."""
 
 from typing import Any, Literal
 

@@ -1,4 +1,4 @@
-"""The errors of the sandbox, and the words in which it reports what it refused."""
+"""Defines the errors of the sandbox, and the words in which it reports what it refused."""
 
 import sys
 from importlib.util import find_spec

@@ -127,7 +127,7 @@ class Supervisor:
         return _Decision(True, None if futile else refusal)
 
     def _is_inside(self, target: int) -> bool:
-        """As for `kill`, 0 is the caller's group, -1 is every process, and less is a group."""
+        """Return whether a target of `kill` is inside: 0 is the caller's group, -1 all, and less a group."""
         try:
             return target != -1 and (target == 0 or os.getsid(abs(target)) == self._session)
         except ProcessLookupError:

@@ -1,4 +1,4 @@
-"""The Linux system calls that can reach outside a process, and what the sandbox does with each.
+"""Lists the Linux system calls that can reach outside a process, and what the sandbox does with each.
 
 Calls that need a capability, such as `mount`, are not listed: the sandbox drops its capabilities.
 """

@@ -1,1 +1,1 @@
-"""The store that several servers share. It takes no locks: `facts.py` and `settling.py` say how."""
+"""Stores runs in ClickHouse, which servers share without locks: `events.py` and `reconcile.py` say how."""

@@ -43,7 +43,7 @@ def sweep(database: ClickHouseDatabase, own: Iterable[Job] = ()) -> None:
 
 
 def _was_stored_anew(log: RunEvents, job: Job) -> bool:
-    """Whether a deleted run's id has been stored again, as happens when an old file is imported."""
+    """Return whether a deleted run's id has been stored again, as happens when an old file is imported."""
     return bool(log.arrivals) and log.stored_at > job.time
 
 

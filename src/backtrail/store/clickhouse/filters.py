@@ -60,7 +60,7 @@ class QuerySql:
         return f"arrayExists(text -> {' OR '.join(either)}, {self.labels(test.field)})"
 
     def _search(self, search: SearchFilter, among: str) -> str:
-        """A run's words may be in different chunks, so each word has a subquery of its own."""
+        """Build a search. A run's words may be in different chunks, so each has a subquery."""
         words = [self._has_terms([word_term(word)], among) for word in sorted(query_words(search.words))]
         either = [" AND ".join(words) or "0"]
         if search.mentions:

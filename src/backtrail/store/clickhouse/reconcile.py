@@ -204,7 +204,7 @@ class _Reconciler:
         return jobs
 
     def _is_overtaken(self, log: RunEvents) -> bool:
-        """Whether another server wrote a newer row. The rollups are marked anyway, in case it has not yet."""
+        """Return whether another server wrote a newer row. The rollups are marked, in case it has not yet."""
         stored = self._stored.get(log.run)
         if overtaken := stored is not None and stored.revision > log.revision:
             self._touched += {*log.places, self._stored[log.run].at}

@@ -1,1 +1,1 @@
-"""The embedded store."""
+"""Stores runs in SQLite files, with no service to run."""

@@ -1,4 +1,4 @@
-"""The index of words and keyed hashes. It is built when a search needs it, so that no agent waits for it."""
+"""Indexes words and keyed hashes. It does so when a search needs it, so that no agent waits for it."""
 
 from backtrail.store.codec import unpack_spans
 from backtrail.store.interface import SearchFilter
