@@ -95,7 +95,7 @@ class Workspace:
     def link(self) -> "ServerClient":
         from backtrail.remote.client import ServerClient
 
-        return ServerClient(self.settings.url or "", self.settings.token)
+        return ServerClient(self.settings.url or "", self.settings.token, self._record_key)
 
     @_lazy
     def sink(self) -> "MaskingSink":
@@ -169,6 +169,17 @@ class Workspace:
                 self.deliver(math.inf, STALL_SECONDS)
         finally:
             self.close()
+
+    def _record_key(self) -> bytes | None:
+        """Return the key to this host's known values, unless its token shows that the server has it."""
+        from backtrail.privacy.keys import holds_keys
+        from backtrail.privacy.tokens import parse_token
+        from backtrail.processing.known_records import RecordCipher
+
+        token = self.settings.token
+        if (token and parse_token(token).keys) or not holds_keys(self.settings.keys):
+            return None
+        return RecordCipher(self.keys).key
 
     @property
     def _writes_elsewhere(self) -> bool:

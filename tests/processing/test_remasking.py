@@ -246,6 +246,16 @@ def test_a_server_that_was_down_and_cannot_open_the_vault(tmp_path):
             assert leaks(vault(served.store, tmp_path / "stick")) == NAME.split()
 
 
+def test_an_agent_with_keys_of_its_own_gets_late_masking(tmp_path):
+    with Server(tmp_path / "served") as server, server.workspace() as served:
+        for raw in (mention(FIRST, "chat"), detection(SECOND, "chat")):
+            with Workspace(load_settings({"dir": tmp_path / "host", "url": server.url})) as host:
+                host.pipeline.write([raw])
+                assert host.keys.hash_id != served.keys.hash_id
+        assert served.store.spans(FIRST) and not leaks(readable_bytes(tmp_path))
+        assert vault(served.store, host.settings.keys) == b""
+
+
 def test_known_values_outlast_sampling_and_then_expire(workspace, prune):
     write(detection(FIRST, "chat"))
     workspace.store.eraser.drop_detail([FIRST], "sampled")

@@ -69,6 +69,7 @@ class Masker:
         self._is_allowed = re.compile("|".join(map(translate, privacy.allow_values)) or "(?!)", re.I).match
         self._scan_short = lru_cache(maxsize=8192)(self._scan_text)
         self._short_handles = lru_cache(maxsize=4096)(self._handles_of)
+        self.record_handle = lru_cache(maxsize=4096)(self._record_handle)
 
     def scan(self, snapshot: bytes, keys: tuple[str, ...] = ()) -> Scan:
         """Run the detectors. `keys` are extra keys whose values are private."""
@@ -168,7 +169,7 @@ class Masker:
             return masked, handles
         return pseudonym("user", handle), {handle, *handles}
 
-    def record_handle(self, number: str) -> str:
+    def _record_handle(self, number: str) -> str:
         """Return the keyed hash under which a record number is indexed."""
         return self._hash(f"record {number.lower()}")[:HASH_DIGITS]
 

@@ -5,7 +5,8 @@ They are indexed by keyed hash, because the text that they stand in is readable 
 
 import re
 import string
-from collections.abc import Iterator
+from functools import lru_cache
+from itertools import chain
 
 HASH_DIGITS = 12
 
@@ -22,20 +23,23 @@ _SHORTEST, _LONGEST = 4, 100
 
 def record_numbers(json: bytes) -> set[str]:
     """Return the words that have a digit or are all capitals, whole and in parts, in lower case."""
-    found: set[bytes] = set()
-    for token in _tokens(json):
-        if token.isalpha() and not token.isupper():  # most words, so this is tested first
-            continue
-        word = token.strip(b"-_.")
-        if not _DATE_OR_DECIMAL(word):
-            found.update(filter(_is_record_number, {word, *word.split(b"."), *_PARTS(word)}))
-    return {word.decode().lower() for word in found}
+    found: set[str] = set()
+    for piece in _PIECES(json):  # a list of all the words would take many times the text's size
+        tokens = set(_BREAKS.sub(b" ", piece[0]).translate(_OTHERS_TO_SPACES).split())
+        are_short = max(map(len, tokens), default=0) <= _LONGEST
+        found.update(chain.from_iterable(map(_in_short_token if are_short else _in_token, tokens)))
+    return found
 
 
-def _tokens(json: bytes) -> Iterator[bytes]:
-    """Yield the distinct words of each piece. A list of all of them would take many times the text's size."""
-    for piece in _PIECES(json):
-        yield from set(_BREAKS.sub(b" ", piece[0]).translate(_OTHERS_TO_SPACES).split())
+def _in_token(token: bytes) -> tuple[str, ...]:
+    word = token.strip(b"-_.")
+    if (word.isalpha() and not word.isupper()) or _DATE_OR_DECIMAL(word):
+        return ()
+    parts = filter(_is_record_number, {word, *word.split(b"."), *_PARTS(word)})
+    return tuple([part.decode().lower() for part in parts])
+
+
+_in_short_token = lru_cache(maxsize=8192)(_in_token)
 
 
 def _is_record_number(word: bytes) -> bool:

@@ -10,6 +10,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from msgspec import msgpack
 
 from backtrail.privacy.hashed_values import Hashes
+from backtrail.privacy.key_folder import KEY_BYTES
 from backtrail.privacy.keys import Keys
 from backtrail.privacy.known_values import KnownValues
 from backtrail.store.codec import compress, decompress, pack
@@ -22,10 +23,11 @@ _unpack = msgpack.Decoder(Hashes).decode
 class RecordCipher:
     """Encrypts hashes under the hash key, so that nobody without it can test a guess against them."""
 
-    def __init__(self, keys: Keys) -> None:
+    def __init__(self, keys: Keys, further_keys: Iterable[bytes] = ()) -> None:
+        """`further_keys` are the `key` of other ciphers, whose records this one is to open too."""
         derived = [blake2b(key=secret, person=b"known values").digest() for secret in keys.hash_secrets()]
-        self._id_key = derived[0][32:]
-        self._ciphers = [AESGCM(key[:32]) for key in derived]  # the current key's first
+        self.key, self._id_key = derived[0][:KEY_BYTES], derived[0][KEY_BYTES:]
+        self._ciphers = [AESGCM(key[:KEY_BYTES]) for key in (*derived, *further_keys)]  # the current first
 
     def session(self, name: str | None) -> str:
         """Return the name under which a session's records are stored."""

@@ -1,6 +1,7 @@
 """Calls a Backtrail server over HTTP, for uploads and for queries."""
 
 import encodings.idna  # noqa: F401  Else the first connection imports it, which a fork could interrupt.
+from collections.abc import Callable
 from contextlib import suppress
 
 import msgspec
@@ -10,7 +11,7 @@ from backtrail.errors import BacktrailError, Denied, StoreUnavailable, TooLarge
 from backtrail.forks import PerProcess
 from backtrail.privacy.tokens import parse_token
 from backtrail.remote.statuses import STATUSES
-from backtrail.remote.wire import HEADERS, REFUSED_BY, Acknowledgement, ids_in
+from backtrail.remote.wire import HEADERS, RECORD_KEY_HEADER, REFUSED_BY, Acknowledgement, ids_in
 
 _ERRORS = {status: kind for kind, status in STATUSES.items()} | {401: Denied}
 CONNECT_SECONDS = 3
@@ -22,7 +23,10 @@ class _ErrorBody(msgspec.Struct):
 
 
 class ServerClient:
-    def __init__(self, url: str, token: str | None) -> None:
+    def __init__(
+        self, url: str, token: str | None, record_key: Callable[[], bytes | None] = lambda: None
+    ) -> None:
+        self._record_key = record_key
         self.url = url.rstrip("/")
         if not self.url.lower().startswith(("http://", "https://")):
             raise BacktrailError("BACKTRAIL_URL must start with http:// or https://.")
@@ -39,7 +43,8 @@ class ServerClient:
 
     def upload(self, path: str, frames: bytes, seconds: float) -> None:
         """Send lines to be stored, and raise unless the server acknowledges each one by its id."""
-        ids, response = ids_in(frames), self._request(path, frames, HEADERS, seconds)
+        headers = HEADERS | ({RECORD_KEY_HEADER: key.hex()} if (key := self._record_key()) else {})
+        ids, response = ids_in(frames), self._request(path, frames, headers, seconds)
         if response.status != 200:
             raise self._error_in(response, source=REFUSED_BY)
         with suppress(msgspec.DecodeError, UnicodeDecodeError):

@@ -18,6 +18,7 @@ BATCHES_PATH = "/v1/batches"
 AUDIT_PATH = "/v1/audit"
 REFUSED_BY = "backtrail"  # marks the server's own refusal of an upload, as against a proxy's
 HEADERS = {"Content-Type": "application/jsonl", "Content-Encoding": "zstd"}
+RECORD_KEY_HEADER = "Backtrail-Record-Key"  # lets a server open known values under another hash key
 CHUNK_BYTES = 1_000_000  # unpacked; what a proxy lets through unless it is told otherwise
 
 

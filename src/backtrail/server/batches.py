@@ -16,7 +16,14 @@ from starlette.routing import Route
 from backtrail.audit.chain import is_sound
 from backtrail.audit.entries import CALL_KINDS, ChainEntry
 from backtrail.errors import BacktrailError, Denied, TooLarge
-from backtrail.remote.wire import AUDIT_PATH, BATCHES_PATH, Acknowledgement, UploadBatch, line_ids
+from backtrail.remote.wire import (
+    AUDIT_PATH,
+    BATCHES_PATH,
+    RECORD_KEY_HEADER,
+    Acknowledgement,
+    UploadBatch,
+    line_ids,
+)
 from backtrail.sdk.feedback import new_score
 from backtrail.server.auth import caller_of, needs, workspace_of
 from backtrail.server.backpressure import UploadRoute, limiter_of
@@ -31,6 +38,7 @@ _RUN_ID, _SPAN_ID, _HASH, _KEY_ID = (
     re.compile(pattern).fullmatch
     for pattern in ("[0-9a-f]{32}", "[0-9a-f]{16}", "[0-9a-f]{1,64}", "[a-z]{1,16}-[0-9a-f]{1,64}")
 )
+_RECORD_KEY = re.compile("[0-9a-f]{64}").fullmatch
 _EARLIEST, _LATEST = datetime(1970, 1, 1, tzinfo=UTC), datetime(2600, 1, 1, tzinfo=UTC)
 _MAX_FIGURE = 2**40  # leaves room for sums in 64 bits
 _NAMESPACE, _REPORTS_REMEMBERED = "loss_reports", 1000
@@ -49,7 +57,11 @@ async def receive_batches(request: Request) -> Response:
         if caller and not caller.may("writer") and not _is_of_replays(batch, store):
             raise Denied("A reader's token stores only replays. Give the agent a writer's token.")
         batch.feedback = list(_new_reports(batch.feedback, store))
-        workspace_of(request).remasker.write(batch)
+        if record_key := request.headers.get(RECORD_KEY_HEADER):
+            _require(bool(_RECORD_KEY(record_key)), "the key to its known values is malformed")
+            workspace_of(request).remasker.write_under(bytes.fromhex(record_key), batch)
+        else:
+            workspace_of(request).remasker.write(batch)
         _count_once([upload for upload in uploads if upload.losses], store)
         return Document(Acknowledgement(line_ids(body)))
 

@@ -103,7 +103,8 @@ class SQLiteKnown:
 
     def commented(self, runs: Collection[str]) -> list[Feedback]:
         rows = self._rows(f"SELECT record FROM feedback WHERE run {AMONG}", [(pack_ids(list(runs)),)])
-        return [report for (record,) in rows if (report := unpack_feedback(record)).comment]
+        reports = (unpack_feedback(record) for (record,) in rows)
+        return [report for report in reports if report.comment or report.quote]
 
     def _rows(self, sql: str, values: Rows) -> Rows:
         with self._database.read() as connection:
