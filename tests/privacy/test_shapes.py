@@ -158,3 +158,14 @@ def test_findings_can_be_listed_and_given_stand_ins():
 
 def test_words_that_may_be_names_are_listed():
     assert name_like("Please ask Żaksybek about Travel Insurance in Paris.") == ["Żaksybek"]
+
+
+@pytest.mark.parametrize("phone", ["087 765 4321", "010-9876-5432", "(03) 9555 0100", "(21) 98765-4321"])
+def test_a_national_number_needs_no_cue(phone):
+    assert kinds(f"Thanks. {phone}") == "Thanks. <phone>"
+    assert masked(f"order {phone}") == f"order {phone}"
+
+
+def test_the_end_of_a_uuid_is_no_card():
+    ids = [f"01a2d6d5-ba53-7211-93bb-50181234567{digit}" for digit in range(10)]
+    assert masked(ids) == ids

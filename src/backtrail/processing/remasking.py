@@ -71,7 +71,8 @@ class Remasker:
         That key is never stored, so the masking is finished before the agent is answered.
         """
         if record_key == self._cipher.key:
-            return self.write(batch)
+            self.write(batch)
+            return
         with self._lock:
             if record_key not in self._record_keys:
                 self._record_keys.appendleft(record_key)

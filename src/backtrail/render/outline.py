@@ -13,7 +13,7 @@ NOT_KEPT = {
     "confidential": "confidential",
     "pressure": "dropped under pressure",
     "masking": "withheld because masking it failed",
-    "source": "only a preview in its source",
+    "source": "only a preview in its source, or given up because of a credential",
 }
 
 

@@ -70,10 +70,10 @@ DETECTORS = [
         f"{_INTRODUCTIONS}|mr|mrs|dr|prof|mec|mgr|inz|pan|pani|pana|panu|panem|panie|sayin|herr|frau|mme", 1
     ),
     _after_cue(
-        "ms|miss|mx|call me|calls me|s name is|their name is|under the name|in the name of|i go by", 2
+        "ms|miss|mx|call me|calls me|s name is|their name is|under the name|in the name of|i go by|surname", 2
     ),
     _after_cue(
-        "dear|hi|hello|hey|thanks|thank you|regards|sincerely|cheers|i am|i m|this is|signed by|"
+        "dear|hi|hello|hey|thanks|thank you|regards|sincerely|cheers|i am|i m|this is|signed by|ask for|"
         "czesc|witaj|pozdrawiam|powazaniem|jestem|mowi|merhaba|sevgili|saygilarimla",
         3,
     ),

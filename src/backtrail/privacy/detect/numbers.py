@@ -10,7 +10,7 @@ from backtrail.privacy.normalized_text import NormalizedText
 
 # Not a piece of a word, a fraction or a record number such as ZAM-90071523179.
 START = (
-    r"(?<![A-Za-z0-9\x01])(?<!\d[.-])(?<![0-9a-f]{8}-)"
+    r"(?<![A-Za-z0-9\x01])(?<!\d[.-])(?<![0-9a-f]{8}-)(?<!-[0-9a-fA-F]{4}-)"
     r"(?:(?<![A-Z]{2}[-/])|(?<=PESEL-|KARTA-)|(?<=CARD-|TCKN-)|(?<=NRB-|TEL-))"
 )
 END = r"(?![A-Za-z0-9\x01]|[.-]\d)"
@@ -186,4 +186,10 @@ DETECTORS = [
         r"(?<!\d )0[1-9]\d{0,3}(?:[ .-]\d{2,8}){1,4}",
         *("GB", "TR", "FR", "DE"),
     ),
+    _phone(  # most countries dial a 0 first, and write nine to eleven digits in three groups
+        " 000 000 0000 | 0000 000 000 | 000 0000 0000 | 0000 000 0000 | 00 0000 0000 | 00 000 0000 ",
+        r"(?<!\d )0[1-9]\d{0,2}[ -]\d{3,4}[ -]\d{3,4}(?! \d)",
+        *("IE", "AU", "NZ", "ZA", "NG", "KE", "AE", "IL", "UA", "IN", "TH", "MY", "PH", "VN", "KR", "JP"),
+    ),
+    _phone(" 00  0000 0000 | 00  00000 0000 ", r"\(\d\d\) \d{4,5}[ -]\d{4}", "AU", "BR"),
 ]

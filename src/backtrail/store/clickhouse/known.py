@@ -123,9 +123,8 @@ class ClickHouseKnown:
         self._delete("vault", f"time < {time} AND has(arrayZip(:runs, :keys), (run, id))", names)
 
     def commented(self, runs: Collection[str]) -> list[Feedback]:
-        return [
-            each for reports in feedback_on(self._database, runs).values() for each in reports if each.comment
-        ]
+        found = feedback_on(self._database, runs).values()
+        return [each for reports in found for each in reports if each.comment or each.quote]
 
     def _delete(self, table: str, condition: str, names: list[tuple[str, str]]) -> None:
         each = (
