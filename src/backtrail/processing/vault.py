@@ -172,7 +172,8 @@ def open_values(
     """Open sealed entries and return their snapshots by hash. A history is assembled only when read."""
     kept: dict[str, VaultValue] = {}
     for entry in sealed:
-        kept |= _unpack(decompress(keys.unseal("vault", entry.blob)))
+        if entry.blob:  # else it was given up: see `unreadable_entries.py`
+            kept |= _unpack(decompress(keys.unseal("vault", entry.blob)))
     if withhold:
         _withhold_in(kept, withhold)
     return VaultValues(kept)
@@ -193,9 +194,8 @@ def corrected_entries(sealed: Iterable[Sealed], keys: "Keys", withhold: Withhold
 
 def emptied_entries(sealed: Iterable[Sealed], keys: "Keys") -> list[Sealed]:
     """Return an empty copy of each entry that this host cannot open."""
-    empty = keys.sealer("vault").seal(compress(pack({})))
-    locked = (entry for entry in sealed if not keys.can_reopen("vault", entry.blob))
-    return [msgspec.structs.replace(entry, blob=empty) for entry in locked]
+    locked = (entry for entry in sealed if entry.blob and not keys.can_reopen("vault", entry.blob))
+    return [msgspec.structs.replace(entry, blob=b"") for entry in locked]
 
 
 def _withhold_in(kept: dict[str, VaultValue], withhold: Withhold) -> bool:
