@@ -44,7 +44,7 @@ def test_an_assistant_gets_from_the_failed_run_to_its_cause_and_pages_through_a_
             return text if result.is_error else json.loads(text)
 
         tools = (await client.list_tools()).tools
-        assert len(tools) == 8 and all(tool.annotations.read_only_hint and tool.description for tool in tools)
+        assert len(tools) == 9 and all(tool.annotations.read_only_hint and tool.description for tool in tools)
 
         first = await call("list_runs", limit=2)
         assert "Unknown parameter 'user'" in await call("list_runs", user="x")
@@ -60,6 +60,7 @@ def test_an_assistant_gets_from_the_failed_run_to_its_cause_and_pages_through_a_
         assert "ZAM-9999" in span["input"]["preview"] and "<email:" in span["input"]["preview"]
         assert (await call("compare_runs", run=bad))["left"]["id"] == good
         assert (await call("get_signals"))["rejections"] == {"not_found": 1}
+        assert len((await call("list_problems"))["problems"]) == 1
 
         (line,) = (await call("show_conversation", run=good))["lines"]
         assert line["cut"] and line["tool"] == "order_status"

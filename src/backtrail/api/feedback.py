@@ -75,11 +75,11 @@ def add_feedback(
 
 
 @operation("writer", "reader", changes=True)
-def add_score(workspace: Workspace, run: str, name: str, value: float, of: float | None = None) -> Feedback:
+def add_score(workspace: Workspace, run: str, name: str, value: float, of: float | None = None) -> None:
     """Score the run with this whole id, before or after it arrives. A later score of the name replaces it."""
     if not (run_id := whole_id(run)):
         raise BacktrailError("A score needs a run's whole id, as `backtrail.run_id()` gives it.")
-    return workspace.pipeline.write_feedback(new_score(run_id, name, value, of))
+    workspace.pipeline.write_feedback(new_score(run_id, name, value, of))
 
 
 def add_by_link(workspace: Workspace, run: str, verdict: str, comment: str | None) -> None:

@@ -134,18 +134,13 @@ def score(
     name: str,
     value: float,
     of: Annotated[float | None, typer.Option(help="The highest possible value.")] = None,
-    json: Json = False,
 ) -> None:
     """Score a run. A later score of the same name replaces it."""
     from backtrail.api.feedback import add_score, run_id_of
-    from backtrail.render.problems import assessment_text
 
     with Workspace() as workspace:
-        stored = add_score(workspace, run_id_of(workspace, run), name, value, of)
-    if json:
-        print_json(stored)
-    else:
-        say(f"Gave {stored.run[:8]} the {assessment_text(stored)[1]}.")
+        add_score(workspace, run_id := run_id_of(workspace, run), name, value, of)
+    say(f"Scored the run {run_id[:8]}.")
 
 
 def _mark(id: str, state: Literal["resolved", "ignored", "open"], json: bool) -> None:
