@@ -57,11 +57,11 @@ def findings(
 def compare(workspace: Workspace, run: str, other: str | None = None) -> Comparison:
     """Compare two runs. The second defaults to a replay's original, or the last good run like the first."""
     found = find_run(workspace, run)
-    recorded = _run_tree(workspace, found)
+    recorded = run_tree(workspace, found)
     if other:
-        return compare_runs(recorded, _run_tree(workspace, find_run(workspace, other)))
+        return compare_runs(recorded, run_tree(workspace, find_run(workspace, other)))
     if original := found.summary.replay_of:
-        return compare_runs(_run_tree(workspace, find_run(workspace, original)), recorded)
+        return compare_runs(run_tree(workspace, find_run(workspace, original)), recorded)
     if good := most_alike(recorded, good_runs(workspace.store, found)):
         return compare_runs(good, recorded)
     raise NotFound(
@@ -94,7 +94,7 @@ def _scope(
     return RunScope(agent=agent or None, env=env, version=version or None, since=start, until=end)
 
 
-def _run_tree(workspace: Workspace, run: StoredRun) -> RunTree:
+def run_tree(workspace: Workspace, run: StoredRun) -> RunTree:
     if spans := workspace.store.spans(run.summary.id):
         return RunTree(run.summary, build_tree(spans))
     raise Expired(f"{run.summary.name} cannot be compared. {why_gone(run, workspace.settings.retention)}")

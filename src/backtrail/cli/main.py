@@ -19,6 +19,7 @@ _MODULES = (
         "analysis",
         "explain",
         "replay",
+        "bisect",
         "evals",
         "feedback",
         "files",

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from difflib import get_close_matches
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 import yaml
@@ -26,8 +26,9 @@ from backtrail.evals.marker import is_case, is_yaml
 from backtrail.evals.yaml_text import MOST_CHARS, read_yaml, write_yaml
 from backtrail.trace.values import printable
 
+T = TypeVar("T")
+
 _SECTIONS: dict[str, type[CaseSection]] = {
-    "": Case,
     "expect": Expect,
     "expect.result": Check,
     "expect.tools": ExpectedStep,
@@ -90,8 +91,13 @@ def read_case(file: Path) -> Case:
 def parse_case(data: bytes, where: str) -> Case:
     if len(data) > MOST_CHARS:
         raise TooLarge(f"{where} is over {MOST_CHARS >> 20} MiB. Shorten its tools' replies.")
+    return parse_section(data, where, Case)
+
+
+def parse_section(data: bytes, where: str, kind: type[T]) -> T:
+    """Parse the YAML of a case, or of one of its sections."""
     try:
-        return msgspec.convert(read_yaml(data), Case, strict=False)
+        return msgspec.convert(read_yaml(data), kind, strict=False)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         cure = "" if type(error) is yaml.MarkedYAMLError else f" {_SYNTAX_CURE}"
@@ -99,7 +105,7 @@ def parse_case(data: bytes, where: str) -> Case:
     except (yaml.YAMLError, UnicodeError) as error:
         raise BacktrailError(f"{where} is not valid text. Save it as UTF-8.") from error
     except msgspec.ValidationError as error:
-        raise BacktrailError(f"{where}{_explained(str(error))}") from error
+        raise BacktrailError(f"{where}{_explained(str(error), kind)}") from error
 
 
 def format_case(case: Case, comments: list[str]) -> str:
@@ -113,14 +119,16 @@ def _yaml_files(folder: Path) -> Iterator[Path]:
         yield from (file for file in files if is_yaml(file) and file.is_file())
 
 
-def _explained(message: str) -> str:
+def _explained(message: str, kind: Any) -> str:
     parts = _PROBLEM.match(message)
     assert parts
     problem, path = parts[1], parts[2] or ""
     place = f", in {path}" if path else ""
     if unknown := _UNKNOWN.fullmatch(problem):
         bare = re.sub(r"\[.*?\]", "", path)
-        section = _SECTIONS.get(bare) or _PARTS_OF_A_REPLY.get(bare.rpartition(".")[2], CaseReply)
+        bare = f"expect.{bare}" if kind is Expect else bare
+        inner = _SECTIONS.get(bare) or _PARTS_OF_A_REPLY.get(bare.rpartition(".")[2], CaseReply)
+        section = inner if path else kind
         known = section.__struct_encode_fields__
         close = get_close_matches(unknown[1][:40].lower(), known, 1)
         cure = f"Write `{close[0]}`" if close else f"The fields here are {', '.join(known)}"

@@ -6,7 +6,7 @@ import re
 import socket
 import sys
 import threading
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from multiprocessing.connection import Connection, Pipe
@@ -22,6 +22,7 @@ from backtrail.llm.streams import bedrock_stream, event_stream
 from backtrail.replay.live_calls import Forker, LiveResult, Outside, send_result
 from backtrail.replay.recording import Experiment, Outcome, RecordedCall
 from backtrail.sdk.interceptor import AUTHORIZE
+from backtrail.trace.raw import RawSpan
 from backtrail.trace.values import decode, encode
 
 _STATUS = re.compile(r"Error code: (\d{3})(?: - (.*))?", re.DOTALL)
@@ -50,9 +51,14 @@ def recorded_response(request: Any, call: RecordedCall, streamed: bool) -> Any:
     return http.Response(status, headers=headers, stream=http.ByteStream(body), request=request)
 
 
-def redirected(request: Any, api: str, experiment: Experiment, outcome: Outcome) -> Any:
-    """Return the request for the experiment's model and address."""
-    content, url = request.content, str(request.url)
+def redirected(request: Any, span: RawSpan, experiment: Experiment, outcome: Outcome) -> Any:
+    """Return the request for the experiment's model, instructions and address."""
+    content, url, api = request.content, str(request.url), span.name
+    if experiment.instructions and (body := decode(content)) != (
+        other := _reworded(body, experiment.instructions)
+    ):
+        content = encode(other)
+        outcome.edited.append(span.id)
     if experiment.model:
         url, content = with_model(url, content, experiment.model)
         if api != MESSAGES.name and (refused := refused_by(experiment.model, body := decode(content))):
@@ -64,6 +70,22 @@ def redirected(request: Any, api: str, experiment: Experiment, outcome: Outcome)
     return _library(request).Request(
         "POST", url, headers=headers, content=content, extensions=request.extensions
     )
+
+
+def _reworded(part: Any, passages: Sequence[tuple[str, str]], is_system: bool = False) -> Any:
+    """Return a request's body with these passages of its system prompt replaced."""
+    if type(part) is list:
+        return [_reworded(each, passages, is_system) for each in part]
+    if type(part) is dict:
+        is_system = is_system or part.get("role") in ("system", "developer")
+        return {
+            key: _reworded(each, passages, is_system or key in ("system", "instructions"))
+            for key, each in part.items()
+        }
+    for old, new in passages if is_system and type(part) is str else ():
+        if not (old in new and new in part):  # or it is the longer wording already
+            part = part.replace(old, new)
+    return part
 
 
 def send_live(outside: Outside, send: Function, request: Any, stream: bool = False, **options: Any) -> Any:

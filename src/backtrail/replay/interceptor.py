@@ -6,6 +6,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NoReturn, TypeVar
 
+from msgspec import structs
+
 from backtrail.errors import BacktrailError
 from backtrail.integrations.framework_call import CallSpan
 from backtrail.replay import http
@@ -57,6 +59,7 @@ class ReplayInterceptor:
         self._outside = outside
         self._messages = MessagePool()
         self._live: set[str] = set()
+        self._models: dict[str, str | None] = {}  # what each live turn asks in place of its own
         self._not_made: set[str] = set()
         self._past_start = recording.start is None
         self.lock = threading.RLock()
@@ -77,7 +80,7 @@ class ReplayInterceptor:
         return self._recording.instrumented
 
     def has_reply(self, active: ActiveSpan) -> bool:
-        is_live = self._experiment.asks_model and self._past_start
+        is_live = self._experiment.asks_model and self._past_start and not self._experiment.new_turns_only
         return not is_live and self.replies.holds(self._as_call(active))
 
     def states(self, name: str) -> list[tuple[bytes, bytes, bytes | None]]:
@@ -108,6 +111,10 @@ class ReplayInterceptor:
     def _asks_live(self, active: ActiveSpan, function: Function) -> bool:
         if self._experiment.asks_model and not self._past_start:
             self._match(active, function)  # this may be the turn to start from
+        if self._experiment.new_turns_only and active.span.id not in self._live:
+            # A decorated function may build its request inside, where its arguments do not show a change.
+            is_whole_request = active.span.instrumentation == "wrap" or isinstance(active, CallSpan)
+            return not (is_whole_request and self.replies.holds(self._as_call(active)))
         return self._experiment.asks_model and self._past_start
 
     def _reads_live(self, active: ActiveSpan, function: Function) -> bool:
@@ -115,6 +122,8 @@ class ReplayInterceptor:
         if span.effect != "read" or not self._experiment.live_reads:
             return False
         self._match(active, function)
+        if (allowed := self._experiment.new_reads) is not None:
+            return span.name in allowed and span.id not in self.outcome.matches
         if start is None or span.id not in self.outcome.matches:
             return self._past_start
         if self._is_chosen(span):
@@ -174,10 +183,12 @@ class ReplayInterceptor:
             self.outcome.live.append(span.id)
 
     def _ask_model(self, active: ActiveSpan, function: Function, /, *args: Any, **kwargs: Any) -> Any:
-        span, model = active.span, self._experiment.model
+        span, experiment = active.span, self._experiment
+        model = self._models.setdefault(span.id, experiment.model_for(span))  # a client may retry
         self._go_live(span)
         if span.instrumentation == "wrap":
-            args = (function, http.redirected(args[0], span.name, self._experiment, self.outcome), *args[1:])
+            request = http.redirected(args[0], span, structs.replace(experiment, model=model), self.outcome)
+            args = (function, request, *args[1:])
         elif model and "model" in (signature := inspect.signature(function)).parameters:
             bound = signature.bind(*args, **kwargs)
             bound.arguments["model"] = model

@@ -7,6 +7,7 @@ from typing import IO, TypeVar
 import msgspec
 from msgspec import Struct
 
+from backtrail.replay.old_code import OldCode
 from backtrail.replay.prompts import PromptChoice
 from backtrail.replay.recording import Experiment, Outcome, Recording
 from backtrail.replay.sandbox.refusals import Folders
@@ -24,6 +25,7 @@ class WorkerRequest(Struct, kw_only=True):
     prompts: list[PromptChoice]
     recordings: list[Recording]
     concurrency: int
+    code: OldCode | None = None
     folders: Folders = Folders("", "")  # set for each worker
 
 

@@ -11,6 +11,7 @@ from backtrail.replay.histories import in_envelope, join_pieces
 from backtrail.trace.raw import RawSpan, Snapshot
 from backtrail.trace.records import Failure, Rejection, SpanFields, Status, Stop
 
+ANY_MODEL = "*"
 _USAGE = ("tokens_in", "tokens_cached", "tokens_cache_write", "tokens_out", "cost")
 
 
@@ -90,6 +91,17 @@ class Experiment(Struct, frozen=True, kw_only=True):
     live_model: bool = False
     live_reads: bool = False
     timeout_s: float = 600
+    # These hold everything but one change still, for `bisect`.
+    models: dict[str, str] = {}  # what to ask in place of each requested model, or of `ANY_MODEL`
+    instructions: tuple[tuple[str, str], ...] = ()  # passages of the system prompt, and what replaces each
+    new_turns_only: bool = False  # a request that was recorded still gets its recorded reply
+    new_reads: tuple[str, ...] | None = None  # only these may be live, and only where no reply is recorded
+
+    def model_for(self, span: SpanFields) -> str | None:
+        """Return the model to ask in place of the one that this call requests, if any."""
+        other = self.models.get(ANY_MODEL) if span.instrumentation == "wrap" else None
+        other = self.models.get(span.requested_model or "", other)
+        return self.model or (other if other != span.requested_model else None)
 
     @property
     def asks_model(self) -> bool:
@@ -118,7 +130,7 @@ class Outcome(Struct, kw_only=True):
     matches: dict[str, int] = {}  # span id to its index in `Recording.calls`
     changed_requests: list[str] = []  # ids of model calls that got the reply to another request
     changed_data: list[str] = []  # ids of live reads whose reply differs from the recorded one
-    edited: list[str] = []  # ids of the calls whose arguments or reply the experiment changed
+    edited: list[str] = []  # ids of the calls whose arguments, reply or instructions the experiment changed
     live: list[str] = []  # ids of the calls that really ran
     refusals: list[str] = []  # what the sandbox refused
     notes: list[str] = []  # where the replay could not be faithful
@@ -174,4 +186,14 @@ class Outcome(Struct, kw_only=True):
         turns = [span for span in self.spans if span.kind == "model" and span.id in live]
         counted_within = {span.parent for span in turns if span.cost is not None}
         costs = [span.cost for span in turns if span.status == "ok" and span.id not in counted_within]
-        return None if None in costs else round(sum(filter(None, costs)), 12)
+        return total_cost(costs)
+
+    @property
+    def live_model_failure(self) -> Failure | None:
+        live = set(self.live)
+        turns = (span for span in self.spans if span.kind == "model" and span.id in live)
+        return next((span.error for span in turns if span.error), None)
+
+
+def total_cost(costs: Sequence[float | None]) -> float | None:
+    return None if None in costs else round(sum(filter(None, costs)), 12)

@@ -11,7 +11,7 @@ from backtrail.render.formatting import clipped
 from backtrail.replay.decisions import call_text
 from backtrail.replay.model_runner import checked_url
 from backtrail.replay.original import Original, load_original
-from backtrail.replay.recording import Experiment, Outcome, Recording
+from backtrail.replay.recording import Experiment, Outcome, Recording, total_cost
 from backtrail.replay.results import AttemptResult, Cause, DivergenceReport, Replay, ReplayStep, Result
 from backtrail.replay.runner import run_agent
 from backtrail.replay.starting_point import StartingPoint, start_at
@@ -236,7 +236,6 @@ class _Replayer:
     ) -> Replay:
         shown = max(tries, key=lambda each: _BY_SEVERITY.index(each.result))
         verdict = decide(self._original, self._experiment, varied, outcomes, tries, shown)
-        costs = [each.cost for each in tries]
         return Replay(
             **structs.asdict(shown),
             original=self._original.run.id,
@@ -244,5 +243,5 @@ class _Replayer:
             causes=verdict.causes,
             next=verdict.next,
             tries=tries,
-            total_cost=None if None in costs else round(sum(filter(None, costs)), 12),
+            total_cost=total_cost([each.cost for each in tries]),
         )

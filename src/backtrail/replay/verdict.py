@@ -173,12 +173,7 @@ def _was_hindered(outcome: Outcome) -> bool:
     if outcome.divergence:
         return outcome.divergence.why != "unanswered"
     failure = outcome.spans[0].error
-    return bool(failure and (outcome.refusals or outcome.notes or _model_failed(outcome)))
-
-
-def _model_failed(outcome: Outcome) -> bool:
-    live = set(outcome.live)
-    return any(span.kind == "model" and span.error and span.id in live for span in outcome.spans)
+    return bool(failure and (outcome.refusals or outcome.notes or outcome.live_model_failure))
 
 
 def _undecided(outcome: Outcome) -> Verdict:
@@ -187,7 +182,7 @@ def _undecided(outcome: Outcome) -> Verdict:
         following = 'If that tool has effect="read", --live-reads runs it.'
     elif divergence and divergence.why == "timeout":
         following = "Give it longer with --timeout."
-    elif _model_failed(outcome):
+    elif outcome.live_model_failure:
         following = "The live model call failed. Check --model, --base-url and the API key."
     elif outcome.refusals:
         following = "Move what the sandbox refused into a tool, and record the run again."

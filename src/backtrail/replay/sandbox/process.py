@@ -25,7 +25,7 @@ class SandboxedProcess:
     It inherits only pipes and that socket, so it holds no terminal, log file or connection of its parent.
     """
 
-    def __init__(self, command: Sequence[str], store: Path, *, quiet: bool) -> None:
+    def __init__(self, command: Sequence[str], store: Path, *, quiet: bool, cwd: Path | None = None) -> None:
         if sys.platform not in ("linux", "darwin"):
             raise SandboxUnavailable(f"Backtrail has no sandbox for {sys.platform}")
         from backtrail.replay.sandbox import macos
@@ -43,6 +43,7 @@ class SandboxedProcess:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL if quiet else subprocess.PIPE,
                 pass_fds=[theirs.fileno()],
+                cwd=cwd,
                 start_new_session=True,
                 env=os.environ | {"PYTHONDONTWRITEBYTECODE": "1"},
             )

@@ -1,0 +1,201 @@
+"""Carries out a bisection: picks the good run and the code to start from, tries each change, and sums up."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+
+from msgspec import structs
+
+from backtrail.api.analysis import run_tree
+from backtrail.api.runs import find_run
+from backtrail.bisect.changes import Change, Changes, Setup
+from backtrail.bisect.experiments import Replayer, Tries, try_change
+from backtrail.bisect.grading import Grader
+from backtrail.bisect.repository import Repository
+from backtrail.bisect.results import Bisection, ExperimentResult
+from backtrail.diagnosis.run_tree import RunTree, good_runs, most_alike
+from backtrail.errors import BacktrailError, Expired, NotFound
+from backtrail.evals.case import Expect
+from backtrail.render.formatting import counted, listed
+from backtrail.render.outline import short_version
+from backtrail.replay.model_runner import checked_url
+from backtrail.replay.old_code import OldCode
+from backtrail.replay.original import Original, load_original
+from backtrail.replay.recording import Experiment, total_cost
+from backtrail.replay.replaying import recording_for_code
+from backtrail.replay.verdict import code_differs
+from backtrail.workspace import Workspace
+
+
+def bisect(
+    workspace: Workspace,
+    run: str,
+    expected: Sequence[Expect],
+    options: Experiment,
+    *,
+    app: str | None = None,
+    good: str | None = None,
+    times: int = 5,
+    progress: Callable[[ExperimentResult], None] = lambda _: None,
+) -> Bisection:
+    """`options` gives the address of the model, the time limit, and whether reads may be live."""
+    settings, wrong = workspace.settings, load_original(workspace, run)
+    if options.base_url:
+        checked_url(options.base_url)
+    if not (app := app or settings.agents.get(wrong.run.agent)):
+        raise BacktrailError(
+            "Say where the agent's code is: --app MODULE:FUNCTION, or "
+            f'`{wrong.run.agent} = "MODULE:FUNCTION"` '
+            "under [agents] in backtrail.toml."
+        )
+    # Old code may call a tool a read that has since turned out to write.
+    reads = {span.name for span in wrong.tree if span.effect == "read"}
+    reads = {name for name in reads if settings.effect_of(name) in (None, "read")}
+    today = Setup(None, recording_for_code(wrong), structs.replace(options, new_reads=tuple(reads)))
+    grader = Grader(expected, wrong, settings)
+    if (grade := grader.recorded(wrong)).is_right is not False:
+        raise BacktrailError(
+            f"{wrong.run.name} cannot be checked: {grade.why}"
+            if grade.why
+            else f"{wrong.run.name} already passes these checks. Give one that tells right from wrong."
+        )
+    good_tree, good_values = _good_run(workspace, wrong, good, grader)
+    replayer, results = Replayer(app, grader, settings), []
+    with ExitStack() as folders:
+        code = _CodeVersions(Repository(settings.project), folders)
+        base, obstacle = code.of_wrong_run(wrong, today, replayer)
+        old_code, code_change = code.of_good_run(good_tree.run.version, wrong.run.version, base.code)
+        changes = Changes(wrong, good_tree, good_values, base, old_code, settings.project)
+        found = [changes.code(code_change.what) if old_code else code_change] if code_change else []
+        control = Tries(replayer, Change("model", "nothing", changes.control()))
+        for change in [*found, *changes.others()]:
+            tried = replace(change, setup=None, note=obstacle) if obstacle else change
+            results.append(try_change(replayer, tried, control, times))
+            progress(results[-1])
+    return Bisection(
+        run=wrong.run.id,
+        good_run=good_tree.run.id,
+        cause=next((each.change for each in results if each.passed), None),
+        verdict=_verdict(results, control),
+        experiments=results,
+        notes=list(_notes(results, changes, options, bool(reads))),
+        cost=total_cost(replayer.costs),
+    )
+
+
+def _good_run(
+    workspace: Workspace, wrong: Original, named: str | None, grader: Grader
+) -> tuple[RunTree, Original | None]:
+    """Return the last good run like the wrong one, with its whole values if they are still kept."""
+    if named:
+        candidates = [run_tree(workspace, find_run(workspace, named))]
+    else:
+        started, others = wrong.run.started_at, good_runs(workspace.store, find_run(workspace, wrong.run.id))
+        candidates = [each for each in others if started and (each.run.started_at or started) < started]
+    while good := most_alike(RunTree(wrong.run, wrong.tree), candidates):
+        try:
+            values = load_original(workspace, good.run.id)
+        except Expired:
+            return good, None
+        if named or not _is_equally_wrong(values, wrong, grader):
+            return good, values
+        candidates.remove(good)
+    raise NotFound(
+        f"No earlier good run of {wrong.run.agent} in the same environment still has its detail. "
+        "Name one with --good RUN."
+    )
+
+
+def _is_equally_wrong(other: Original, wrong: Original, grader: Grader) -> bool:
+    """Tell whether a run that nobody reported gave the same wrong answer, or fails on the same question."""
+    given, answer = (
+        [run.whole(getattr(run.tree[0], field)) for run in (other, wrong)] for field in ("input", "output")
+    )
+    # A job without input, such as a nightly one, may have another right answer each time.
+    is_same_task = given[0] == given[1] and (given[0] not in (None, b"{}") or answer[0] == answer[1])
+    return is_same_task and grader.recorded(other).is_right is False
+
+
+class _CodeVersions:
+    def __init__(self, repository: Repository, folders: ExitStack) -> None:
+        self._repository = repository
+        self._folders = folders
+
+    def of_wrong_run(self, wrong: Original, today: Setup, replayer: Replayer) -> tuple[Setup, str | None]:
+        """Return the code that repeats the wrong run, or why there is none.
+
+        That is its commit, or the working folder, which may hold what was not committed then.
+        """
+        offline = Experiment(timeout_s=today.experiment.timeout_s)
+        usable, problem = None, None
+        for code in self._candidates(wrong.run.version):
+            try:
+                [outcome] = replayer.run(Setup(code, today.recording, offline))
+            except BacktrailError as error:
+                problem = problem or error
+                continue
+            if replayer.grader.replayed(outcome).is_right is False:
+                usable = usable or replace(today, code=code)
+                if not code_differs(wrong, today.recording, outcome):
+                    return replace(today, code=code), None
+        if problem and not usable:
+            raise problem
+        why = "the code at hand does not repeat the wrong run; `backtrail replay` shows where they part"
+        return (usable, None) if usable else (today, why)
+
+    def of_good_run(
+        self, version: str | None, wrong_version: str | None, base: OldCode | None
+    ) -> tuple[OldCode | None, Change | None]:
+        """Return the good run's code if it is at hand, and the change if there is one."""
+        repository = self._repository
+        had = "uncommitted changes" if version == wrong_version else short_version(wrong_version or "unknown")
+        what = f"{short_version(version or 'unknown')} (the run had {had})"
+        try:
+            commit = repository.commit(version)
+            if base:
+                is_same = commit == repository.commit(wrong_version)
+            else:
+                is_same = commit == repository.head and not repository.is_edited
+            return (None, None) if is_same else (self._checked_out(commit), Change("code", what))
+        except BacktrailError as error:
+            return None, None if version == wrong_version else Change("code", what, note=str(error))
+
+    def _candidates(self, version: str | None) -> Iterator[OldCode | None]:
+        repository, commit = self._repository, None
+        with suppress(BacktrailError):
+            commit = repository.commit(version)
+        if commit and commit != repository.head:
+            yield self._checked_out(commit)
+        yield None
+        if commit and commit == repository.head and repository.is_edited:
+            yield self._checked_out(commit)
+
+    def _checked_out(self, commit: str) -> OldCode:
+        return self._folders.enter_context(self._repository.checked_out(commit))
+
+
+def _verdict(results: Sequence[ExperimentResult], control: Tries) -> str:
+    if passed := [each for each in results if each.passed]:
+        first, *others = passed
+        also = f" So it is with {listed([each.what for each in others])}." if others else ""
+        return f"{first.change}: the run is right with {first.what}.{also}"
+    if not results:
+        return "none: no change in code, prompt, model or data was found since the good run."
+    untried = sum(each.passed is None for each in results)
+    if untried == len(results):
+        return "none: no experiment could be made."
+    text = "no change that was put back makes the run right"
+    if control.right:
+        text += f" more often than asking the model again does ({control.right} of {control.checked} tries)"
+    return f"none: {text}." + (f" {counted(untried, 'change')} could not be tried." if untried else "")
+
+
+def _notes(
+    results: Sequence[ExperimentResult], changes: Changes, options: Experiment, has_reads: bool
+) -> Iterator[str]:
+    if any(each.passed for each in results):
+        return
+    if has_reads and not changes.has_common_reads:
+        yield "The two runs made no read with the same arguments, so their data could not be compared."
+    if not options.live_reads and any("no recorded reply" in (each.note or "") for each in results):
+        yield "--live-reads runs the reads that have no recorded reply."
