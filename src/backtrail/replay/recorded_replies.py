@@ -62,7 +62,8 @@ class RecordedReplies:
 
     def holds(self, asked: RecordedCall) -> bool:
         """Tell whether an unused reply is to exactly this model call."""
-        return any(self._same_context(place, asked) for place in self._unused[_group(asked)])
+        unused = self._unused[_group(asked)].items()
+        return any(_same_request(call, asked) and self._same_context(place, asked) for place, call in unused)
 
     def nearest(self, asked: RecordedCall) -> RecordedCall | None:
         """Return the call of that name with the most arguments in common, else the one that was due."""

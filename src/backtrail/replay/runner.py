@@ -15,6 +15,7 @@ from msgspec import structs
 from backtrail.errors import BacktrailError
 from backtrail.processing.pricing import Pricing
 from backtrail.replay.http import serve_relay
+from backtrail.replay.old_code import OldCode
 from backtrail.replay.prompts import read_choices
 from backtrail.replay.protocol import CAN_FORK, WorkerReport, WorkerRequest, pack, read_report
 from backtrail.replay.recording import Divergence, Experiment, Outcome, Recording
@@ -37,15 +38,17 @@ def run_agent(
     *,
     concurrency: int = 4,
     quiet: bool = False,
+    code: OldCode | None = None,
 ) -> Iterator[tuple[int, Outcome]]:
     """Yield each recording's index and outcome as it finishes.
 
-    The agent's prints go to standard error, unless `quiet` is set.
+    The agent's prints go to standard error, unless `quiet` is set. With `code`, it runs in that copy.
     """
     batches = _batches(recordings, experiment)
     request = WorkerRequest(
         app=app,
-        project=str(settings.project),
+        project=str(code.place_of(settings.project) if code else settings.project),
+        code=code,
         experiment=experiment,
         prompts=read_choices(experiment.prompts, settings.project),
         recordings=list(recordings),
@@ -118,7 +121,10 @@ class _WorkerPool:
             worker.kill()
 
     def _one_worker(self, indexes: list[int]) -> Iterator[int]:
-        with SandboxedProcess(_COMMAND, self._store, quiet=self._quiet) as worker:
+        cwd = self._request.code.place_of(Path.cwd()) if self._request.code else None
+        if cwd and not cwd.is_dir():
+            raise BacktrailError("The working folder does not exist in that commit.")
+        with SandboxedProcess(_COMMAND, self._store, quiet=self._quiet, cwd=cwd) as worker:
             self._workers.add(worker)
             if sys.platform == "darwin" and self._request.experiment.asks_model:
                 Thread(target=serve_relay, args=[worker.socket], daemon=True).start()

@@ -95,6 +95,8 @@ class ReplayWorker:
                 self._leave(0, str(error))
         self._hooks.install()
         sys.path[:0] = [str(Path.cwd()), self._request.project]
+        if self._request.code:
+            self._request.code.redirect_imports()
 
     def _leave_sandbox(self) -> None:
         self._hooks.enabled = False
@@ -107,7 +109,9 @@ class ReplayWorker:
         defer_connections()
         watch_random_ids()
         nothing = structs.replace(request.recordings[0], calls=[])
-        only_reads = Experiment(live_reads=request.experiment.live_reads)
+        only_reads = Experiment(
+            live_reads=request.experiment.live_reads, new_reads=request.experiment.new_reads
+        )
         interceptor.active = ReplayInterceptor(
             nothing, only_reads, self._prompts, self._refuse_call_at_import, self._outside
         )
@@ -117,6 +121,8 @@ class ReplayWorker:
         self._set_clock(request.recordings[0])
         try:
             function = import_app(request.app)
+            if request.code:
+                request.code.check_imports()
         except BacktrailError as error:
             self._leave(0, str(error))
         self._hooks.importing = False
