@@ -112,6 +112,16 @@ def test_chance_is_not_taken_for_a_cause(shop, monkeypatch, tmp_path_factory):
     assert "more often than asking the model again" in found.verdict
 
 
+def test_a_prompt_and_a_model_that_the_environment_chose(shop):
+    shop.edit("agent.py", '"v1"', 'os.getenv("PROMPT", "v1")')
+    shop.edit("agent.py", '"large"', 'os.getenv("CHOSEN_MODEL", "large")')
+    shop.write("prompts/quote/v2.txt", "Be vague.")
+    shop.commit()
+    shop.record("agent.py")
+    shop.record("agent.py", PROMPT="v2", CHOSEN_MODEL="huge")
+    assert outcomes(shop.bisect("It is 12.")) == [("prompt", True), ("model", False)]
+
+
 def test_uncommitted_code_and_a_run_that_nobody_reported(shop, cli):
     shop.record("agent.py")
     shop.edit("agent.py", "price(item)[", "price(item.upper())[")

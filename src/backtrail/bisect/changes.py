@@ -3,6 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from msgspec import structs
@@ -71,9 +72,7 @@ class Changes:
         return self._setup(new_turns_only=False)
 
     def code(self, what: str) -> Change:
-        """Put the old code back, and hold the prompts and models that it names at the wrong run's."""
-        held = tuple(f"{each.name}={each.file}" for each in self._prompts if each.file and each.old_file)
-        setup = self._setup(prompts=held, instructions=tuple((old, new) for new, old in self._rewordings))
+        setup = self._setup()
         setup.code = self._good_code
         rerun = self._rewritten.intersection(setup.experiment.new_reads or ())
         if setup.experiment.live_reads:  # a recorded reply would hide a change in the tool's own code
@@ -88,8 +87,9 @@ class Changes:
             what = f"{each.name} {each.old_version} (the run had {each.version}"
             what += ", with other text)" if each.version == each.old_version else ")"
             if each.old_file:
-                setup = self._setup(prompts=(f"{each.name}={each.old_file}",), new_turns_only=False)
-                yield Change("prompt", what, setup, missed=lambda outcome: outcome.unused_prompt)
+                old = f"{each.name}={each.old_file}"
+                setup = self._setup(prompts=(old, *self._held_prompts(each.name)), new_turns_only=False)
+                yield Change("prompt", what, setup, missed=partial(_prompt_missed, old))
             elif not self._rewordings:
                 yield Change("prompt", what, note="that version has no file in prompts/")
 
@@ -146,26 +146,41 @@ class Changes:
     def _own_calls(self) -> list[RecordedCall]:
         return self._base.recording.calls
 
+    def _held_prompts(self, but: str | None = None) -> tuple[str, ...]:
+        return tuple(f"{each.name}={each.file}" for each in self._prompts if each.file and each.name != but)
+
     def _held_models(self) -> dict[str, str]:
-        """Return what keeps the wrong run's models, whichever the code or the environment names."""
         held = {each.old: each.requested for each in self._models}
         requested = {span.requested_model for span in self._wrong.tree if span.kind == "model"}
         only = requested.pop() if len(requested) == 1 else None
         return held | {ANY_MODEL: only} if only else held
 
     def _setup(self, calls: list[RecordedCall] | None = None, **options: object) -> Setup:
-        """Return the wrong run's conditions. A call that it did not make may get the good run's reply."""
+        """Return the wrong run's conditions, whichever prompts and models the code or the environment names.
+
+        A call that it did not make may get the good run's reply.
+        """
         base, calls = self._base, calls or self._own_calls
         reads = {span.name for span in self._wrong.tree if span.effect == "read"}
         again = [structs.replace(call, repeatable=True) for call in reversed(calls) if call.name in reads]
         live = base.experiment.new_reads or () if base.experiment.live_reads else ()
         spare = [call for call in self._good_calls.values() if call.kind == "tool" and call.name not in live]
-        held = {"live_model": True, "new_turns_only": True, "models": self._held_models()}
+        held = {
+            "live_model": True,
+            "new_turns_only": True,
+            "models": self._held_models(),
+            "prompts": self._held_prompts(),
+            "instructions": tuple((old, new) for new, old in self._rewordings),
+        }
         return Setup(
             base.code,
             structs.replace(base.recording, calls=[*calls, *again, *spare]),
             structs.replace(base.experiment, **held | options),
         )
+
+
+def _prompt_missed(choice: str, outcome: Outcome) -> str | None:
+    return "the agent did not load that prompt" if choice in (outcome.unused_prompt or "") else None
 
 
 @dataclass
