@@ -13,7 +13,7 @@ from msgspec import Struct, structs
 from backtrail.audit.chain import AdminEvent, forgotten_hashes, is_sound, lost_its_content
 from backtrail.audit.corrections import without_replaced
 from backtrail.audit.entries import CALL_KINDS, AuditLine, AuditLog, AuditQuery, CallMetadata, ChainEntry
-from backtrail.audit.merging import Report, Reports, merge_reports, status_of
+from backtrail.audit.merging import CallReport, Reports, merge_reports, status_of
 from backtrail.trace.records import Effect
 from backtrail.trace.repair import derived_id
 from backtrail.trace.times import from_us
@@ -78,14 +78,14 @@ def find_calls(log: AuditLog, query: AuditQuery, tool: str | None = None) -> lis
 def read_rows(log: AuditLog, entries: Iterable[ChainEntry]) -> list[CallEntries]:
     """Return the rows that these entries make, newest first. A damaged entry marks its row and no other."""
     rows: list[CallEntries] = []
-    runs: defaultdict[str, dict[str, Report]] = defaultdict(dict)
+    runs: defaultdict[str, dict[str, CallReport]] = defaultdict(dict)
     for chained in without_replaced(entries):
         entry = chained.entry
         try:
             if entry.kind in CALL_KINDS:
                 metadata = msgspec.json.decode(entry.facts, type=CallMetadata)
                 line = msgspec.json.decode(entry.line or "{}", type=AuditLine)
-                runs[entry.run][entry.id] = Report(chained, metadata, line)
+                runs[entry.run][entry.id] = CallReport(chained, metadata, line)
             else:
                 rows.append(_admin_row(chained, msgspec.json.decode(entry.facts, type=AdminEvent)))
         except (msgspec.DecodeError, RecursionError):

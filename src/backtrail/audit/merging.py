@@ -16,7 +16,7 @@ from backtrail.trace.records import Status
 _RANKS = {"decorator": 0, "reported": 0, "wrap": 1, "log": 3}  # the SDK's own report counts most
 
 
-class Report(Struct, eq=False):
+class CallReport(Struct, eq=False):
     """An entry about a call, decoded."""
 
     chained: ChainEntry
@@ -28,7 +28,7 @@ class Report(Struct, eq=False):
         return self.chained.entry.kind
 
 
-Reports = list[Report]  # about one call, the most reliable first
+Reports = list[CallReport]  # about one call, the most reliable first
 Evidence = Callable[[CallMetadata], object]
 
 # From the surest to the weakest. The SDK's tool spans have no call id.
@@ -45,7 +45,7 @@ _REPLY_EVIDENCE: tuple[Evidence, ...] = (
 )
 
 
-def merge_reports(reports: Iterable[Report]) -> list[Reports]:
+def merge_reports(reports: Iterable[CallReport]) -> list[Reports]:
     """Group one run's reports by call: its tool spans, then the request for it, then its reply."""
     ordered = sorted(reports, key=_position)
     spans: defaultdict[str, Reports] = defaultdict(list)
@@ -79,7 +79,7 @@ def status_of(call: Reports) -> Status:
     return "rejected" if status == "error" and "rejected" in of_spans else status
 
 
-def _position(report: Report) -> tuple[object, ...]:
+def _position(report: CallReport) -> tuple[object, ...]:
     span = report.metadata
     started = span.started_at.timestamp() if span.started_at else 0
     # A turn sees replies before it asks. Its first request is paired first, so it sorts last.
@@ -112,7 +112,7 @@ def _merge_duplicates(groups: Iterable[Reports]) -> list[Reports]:
     return merged
 
 
-def _is_duplicate(group: Reports, report: Report) -> bool:
+def _is_duplicate(group: Reports, report: CallReport) -> bool:
     new = report.metadata
     sources = [each.metadata for each in group]
     if any(old.span == new.span or old.instrumentation == new.instrumentation != "otel" for old in sources):
@@ -154,12 +154,14 @@ def _overlap(earlier: CallMetadata, later: CallMetadata) -> bool:
     return gap == 0 or gap < (earlier.duration_s or 0)
 
 
-def _pair(asks: list[Reports], answers: list[Reports], evidence: Sequence[Evidence]) -> dict[Report, Reports]:
+def _pair(
+    asks: list[Reports], answers: list[Reports], evidence: Sequence[Evidence]
+) -> dict[CallReport, Reports]:
     """Give each answer the latest unanswered request before it, since call ids get reused."""
-    paired: dict[Report, Reports] = {}
+    paired: dict[CallReport, Reports] = {}
     unpaired = sorted([*asks, *answers], key=lambda group: _position(group[0]))
     for key_of in evidence:
-        waiting: defaultdict[object, list[Report]] = defaultdict(list)
+        waiting: defaultdict[object, list[CallReport]] = defaultdict(list)
         for group in unpaired:
             key = next(filter(None, (key_of(report.metadata) for report in group)), None)
             if group[0].kind == "ask":

@@ -82,7 +82,7 @@ def patch_vector_stores(module: ModuleType) -> None:
     patch_subclasses(module.VectorStore, searches)
 
 
-class _Retrieval(FrameworkCall):
+class _RetrieverCall(FrameworkCall):
     """A read call whose input is the query and whose output is the documents."""
 
     def __init__(self, name: str, source: object, query: Any, *, with_scores: bool = False) -> None:
@@ -138,16 +138,18 @@ def _first_of(metadata: dict[str, Any], keys: tuple[str, ...]) -> Any:
     return next((metadata[key] for key in keys if key in metadata), None)
 
 
-def _current_retrieval() -> _Retrieval | None:
+def _current_retrieval() -> _RetrieverCall | None:
     call = getattr(current.get(), "call", None)
-    return call if isinstance(call, _Retrieval) else None
+    return call if isinstance(call, _RetrieverCall) else None
 
 
 def _retrieve(find: Function, retriever: Any, /, query: Any, *args: Any, **kwargs: Any) -> Any:
     outer = _current_retrieval()
     if (outer and outer.source is retriever) or not parent_span():
         return find(retriever, query, *args, **kwargs)
-    return _Retrieval(retriever.get_name(), retriever, query).around(find, retriever, query, *args, **kwargs)
+    return _RetrieverCall(retriever.get_name(), retriever, query).around(
+        find, retriever, query, *args, **kwargs
+    )
 
 
 def _search(find: Function, store: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -157,7 +159,7 @@ def _search(find: Function, store: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not parent_span():
         return find(store, *args, **kwargs)
     query = args[0] if args else kwargs.get("query")
-    call = _Retrieval(type(store).__name__, store, query, with_scores="score" in find.__name__)
+    call = _RetrieverCall(type(store).__name__, store, query, with_scores="score" in find.__name__)
     return call.around(find, store, *args, **kwargs)
 
 

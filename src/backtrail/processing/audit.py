@@ -33,7 +33,7 @@ _MAX_IDS = 2000
 _MAX_IDS_OF_INTENT = 8  # the agent waits for each
 
 
-class _Confidential(bytes):
+class _ConfidentialSnapshot(bytes):
     """A snapshot of which an entry keeps nothing but keyed hashes to find the call by."""
 
 
@@ -156,7 +156,7 @@ class Auditor:
         secret = self._keys.hash_secret
         if isinstance(value, str):
             return _Examined(handle_terms(_pseudonyms(value)) | id_terms(value, secret, ids))
-        confidential = raw.confidential or isinstance(value, _Confidential)
+        confidential = raw.confidential or isinstance(value, _ConfidentialSnapshot)
         if not isinstance(value, bytes):
             return _Examined()
         part = self._parser.part(bytes(value), raw.mask)
@@ -189,7 +189,7 @@ def _whole(given: object, value: Value | None) -> bytes | str | None:
     if value is None or value.not_kept == "masking":
         return None
     if value.not_kept == "confidential":
-        return _Confidential(given) if isinstance(given, bytes) else None
+        return _ConfidentialSnapshot(given) if isinstance(given, bytes) else None
     return given if isinstance(given, bytes) else value.preview
 
 

@@ -17,7 +17,7 @@ from backtrail.api.runs import run_groups, runs, show
 from backtrail.api.syntax import may_be_personal
 from backtrail.errors import BacktrailError, NotFound
 from backtrail.server.auth import needs, require, workspace_of
-from backtrail.server.errors import Document
+from backtrail.server.errors import ApiResponse
 from backtrail.server.parameters import takes
 
 MAX_PAGE = 1000
@@ -30,7 +30,7 @@ _ALSO_TAKEN = {"runs": ("group_by",)}
 def list_runs(request: Request) -> Response:
     if request.query_params.get("group_by"):
         arguments = _arguments(all_operations()["run_groups"], lambda kind: _from_query(request, kind))
-        return Document(run_groups(workspace_of(request), **arguments))
+        return ApiResponse(run_groups(workspace_of(request), **arguments))
     arguments = _arguments(all_operations()["runs"], lambda kind: _from_query(request, kind))
     if arguments["limit"] < 0:
         raise BacktrailError(f"The limit cannot be negative. A page holds up to {MAX_PAGE} runs.")
@@ -39,7 +39,7 @@ def list_runs(request: Request) -> Response:
     spare = 0 if arguments["after"] else 1
     arguments["limit"] = limit + spare
     found = runs(workspace_of(request), **arguments)
-    response = Document([run.summary for run in found[:limit]])
+    response = ApiResponse([run.summary for run in found[:limit]])
     if len(found) > limit:
         cursor = response.headers["Backtrail-Cursor"] = found[limit - 1].cursor
         if not (arguments["search"] or may_be_personal(arguments["where"] or "")):  # we put none in a URL
@@ -51,12 +51,12 @@ def list_runs(request: Request) -> Response:
 @needs("reader")
 @takes()
 def one_run(request: Request) -> Response:
-    return Document(show(workspace_of(request), request.path_params["run"]))
+    return ApiResponse(show(workspace_of(request), request.path_params["run"]))
 
 
 def catalogue(request: Request) -> Response:
     caller = require(request, "reader", "auditor")
-    return Document(
+    return ApiResponse(
         {
             name: {"about": each.function.__doc__, "parameters": _schema(each)}
             for name, each in sorted(all_operations().items())
@@ -70,7 +70,7 @@ def read(request: Request) -> Response:
     if operation.changes:
         raise HTTPException(405, "The API under /api/ is read-only.", {"Allow": ""})
     arguments = _arguments(operation, lambda kind: _from_query(request, kind))
-    return Document(operation.function(workspace_of(request), **arguments))
+    return ApiResponse(operation.function(workspace_of(request), **arguments))
 
 
 async def call(request: Request) -> Response:
@@ -79,7 +79,7 @@ async def call(request: Request) -> Response:
     def respond() -> Response:
         operation = _allowed_operation(request)
         arguments = _arguments(operation, lambda kind: msgspec.json.decode(body, type=kind))
-        return Document(operation.function(workspace_of(request), **arguments))
+        return ApiResponse(operation.function(workspace_of(request), **arguments))
 
     return await run_in_threadpool(respond)
 

@@ -16,7 +16,7 @@ from backtrail.server.auth import workspace_of
 from backtrail.server.backpressure import UploadLimiter
 from backtrail.server.body_limit import BodyLimitMiddleware
 from backtrail.server.drain_body import DrainBodyMiddleware
-from backtrail.server.errors import Document, respond_to
+from backtrail.server.errors import ApiResponse, respond_to
 from backtrail.server.metrics import metrics
 from backtrail.server.security import SecurityMiddleware
 from backtrail.server.site import Site
@@ -27,7 +27,7 @@ MAX_FORM = 2**20  # any body but traces
 
 def health(request: Request) -> Response:
     workspace_of(request).store.check()
-    return Document({"status": "ok"})
+    return ApiResponse({"status": "ok"})
 
 
 def _provider_routes(workspace: Workspace) -> list[BaseRoute]:

@@ -27,7 +27,7 @@ from backtrail.remote.wire import (
 from backtrail.sdk.feedback import new_score
 from backtrail.server.auth import caller_of, needs, workspace_of
 from backtrail.server.backpressure import UploadRoute, limiter_of
-from backtrail.server.errors import Document
+from backtrail.server.errors import ApiResponse
 from backtrail.store.interface import Batch, RunPart, Store
 from backtrail.trace.records import Feedback, Span
 
@@ -63,7 +63,7 @@ async def receive_batches(request: Request) -> Response:
         else:
             workspace_of(request).remasker.write(batch)
         _count_once([upload for upload in uploads if upload.losses], store)
-        return Document(Acknowledgement(line_ids(body)))
+        return ApiResponse(Acknowledgement(line_ids(body)))
 
     return await limiter_of(request).take(request, keep)
 
@@ -74,7 +74,7 @@ async def receive_audit(request: Request) -> Response:
         entries = _decode(body, ChainEntry)
         _require(all(map(_is_valid_entry, entries)), "an audit entry is altered, or is not about a call")
         workspace_of(request).store.audit.receive(entries)
-        return Document(Acknowledgement(line_ids(body)))
+        return ApiResponse(Acknowledgement(line_ids(body)))
 
     return await limiter_of(request).take(request, keep)
 

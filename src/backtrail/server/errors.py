@@ -29,7 +29,7 @@ class Overloaded(StoreUnavailable):
     """More arrives than can be stored."""
 
 
-class Document(JSONResponse):
+class ApiResponse(JSONResponse):
     def render(self, content: Any) -> bytes:
         return msgspec.json.encode(content)
 
@@ -87,4 +87,4 @@ def _render(request: Request, status: int, message: str) -> Response:
 
         return Response(Status(message=message).SerializeToString(), status, media_type=PROTOBUF)
     source = {"source": REFUSED_BY} if path in (BATCHES_PATH, AUDIT_PATH) else {}
-    return Document({"message": message} | source, status)
+    return ApiResponse({"message": message} | source, status)

@@ -10,7 +10,7 @@ from starlette.routing import Route
 from backtrail.errors import Denied
 from backtrail.server import sessions
 from backtrail.server.auth import cookie_name, identify, require, site_of, token_holder, workspace_of
-from backtrail.server.errors import Document, NotSignedIn
+from backtrail.server.errors import ApiResponse, NotSignedIn
 
 # Browsers read `//host` and `/\host` as other sites, and drop tabs and line breaks before they look.
 _OWN_PAGE = re.compile(r"/(?![/\\])[^\x00-\x20]*")
@@ -74,7 +74,7 @@ def sign_out(request: Request) -> Response:
 
 def new_link_code(request: Request) -> Response:
     """Issue a link's code for `backtrail open` on another machine."""
-    return Document(sessions.issue_link_code(workspace_of(request), require(request, "reader", "auditor")))
+    return ApiResponse(sessions.issue_link_code(workspace_of(request), require(request, "reader", "auditor")))
 
 
 ROUTES = [

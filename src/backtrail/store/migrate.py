@@ -30,14 +30,14 @@ T = TypeVar("T")
 _MAX_PROBLEMS = 20
 
 
-class Count(Struct):
+class CopyCount(Struct):
     found: int = 0
     copied: int = 0  # the rest were there already
 
 
 class Migration(Struct):
     ok: bool = True  # all that was found has been read back from the target
-    counts: dict[str, Count] = {}
+    counts: dict[str, CopyCount] = {}
     problems: list[str] = []
 
 
@@ -184,7 +184,7 @@ class _Copier:
         if missing := lacking(list(items)):
             write([items[name] for name in missing])
             self._report_differences(what, lacking(missing))
-        count = self.report.counts.setdefault(what, Count())
+        count = self.report.counts.setdefault(what, CopyCount())
         count.found += len(items)
         count.copied += len(missing)
         self._progress(self.report)

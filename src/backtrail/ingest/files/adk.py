@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from backtrail.ingest.conventions.attributes import present, text
-from backtrail.ingest.files.conversations import Conversation, Entry, model_fields, time_in
+from backtrail.ingest.files.conversations import Conversation, LoggedMessage, model_fields, time_in
 from backtrail.ingest.files.records import Record
 from backtrail.llm.finish import read_finish_reason
 from backtrail.llm.messages import read_message
@@ -56,7 +56,7 @@ def _add_event(chat: Conversation, event: dict[str, Any]) -> None:
         chat.agent = chat.agent or text(event.get("author"))
         chat.stop, chat.error = ("error", error) if error else ("answered", None)
     fields = model_fields(event) | present(finish_reason=read_finish_reason(event))
-    chat.add(Entry(message, time_in(event.get("timestamp")), fields))
+    chat.add(LoggedMessage(message, time_in(event.get("timestamp")), fields))
 
 
 def _either(fields: dict[str, Any], snake_case: str, camel_case: str) -> Any:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from backtrail.ingest.conventions.attributes import present, text
-from backtrail.ingest.files.conversations import Conversation, Entry, model_fields, time_in
+from backtrail.ingest.files.conversations import Conversation, LoggedMessage, model_fields, time_in
 from backtrail.ingest.files.records import Record
 from backtrail.ingest.json_size import MAX_DECODED
 from backtrail.ingest.payloads import scalars
@@ -147,9 +147,9 @@ def field_name(key: str | int) -> str:
     return f"field {key}" if str(key).isidentifier() and str(key).isascii() else "a field"
 
 
-def _entry(message: Any) -> Entry:
+def _entry(message: Any) -> LoggedMessage:
     fields = as_dict(message)
-    return Entry(message, time_in(fields.get("timestamp") or fields.get("created_at")))
+    return LoggedMessage(message, time_in(fields.get("timestamp") or fields.get("created_at")))
 
 
 def _first_text(fields: dict[str, Any], names: Iterable[str]) -> str | None:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from backtrail.ingest.conventions.attributes import present, text
-from backtrail.ingest.files.conversations import FREE_TURN, Conversation, Entry, time_in
+from backtrail.ingest.files.conversations import FREE_TURN, Conversation, LoggedMessage, time_in
 from backtrail.ingest.files.records import Record
 from backtrail.llm.messages import is_history, read_message
 from backtrail.trace.records import Failure, Stop
@@ -41,23 +41,23 @@ def continues(line: dict[str, Any]) -> bool:
 
 def read(records: Iterable[Record]) -> Iterator[Record]:
     """Yield a run for each session, and for each sub-agent that has a log of its own."""
-    session: _Session | None = None
+    session: _ClaudeCodeSession | None = None
     for where, line in records:
         if _has_message(line):
             if session is None or not session.includes(line):
                 yield from [session.record] if session else []
-                session = _Session(where, line)
+                session = _ClaudeCodeSession(where, line)
             session.add(line)
         elif session:
             session.add_other(line)
     yield from [session.record] if session else []
 
 
-class _Session:
+class _ClaudeCodeSession:
     def __init__(self, where: str, first: dict[str, Any]) -> None:
         self._key = _session_of(first), first.get("agentId")
         self._lines: set[str | None] = set()
-        self._replies: dict[str, Entry] = {}
+        self._replies: dict[str, LoggedMessage] = {}
         # The id does not depend on later lines, so importing a log that has grown updates its run.
         self.chat = Conversation(
             identity=["claude-code", *self._key, first.get("uuid") or first],
@@ -81,7 +81,7 @@ class _Session:
         if (uuid := text(line.get("uuid"))) and uuid in self._lines:
             return
         self._lines.add(uuid)
-        entry = Entry(line["message"], time_in(line.get("timestamp")), continues_turn=False)
+        entry = LoggedMessage(line["message"], time_in(line.get("timestamp")), continues_turn=False)
         if line["type"] == "assistant":
             self._add_reply(entry, failed=bool(line.get("isApiErrorMessage")))
             return
@@ -95,7 +95,7 @@ class _Session:
         if line.get("type") == "result" and line.get("subtype") != "success":
             self.chat.stop = _STOPS.get(text(line.get("subtype")), "error")
 
-    def _add_reply(self, entry: Entry, failed: bool) -> None:
+    def _add_reply(self, entry: LoggedMessage, failed: bool) -> None:
         """Add one block of a reply. Each has its own line, and only the last line's usage is complete."""
         message = entry.message
         self.chat.error = read_message(message).text if failed else None

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from backtrail.ingest.conventions.attributes import present, text
-from backtrail.ingest.files.conversations import Conversation, Entry, time_in
+from backtrail.ingest.files.conversations import Conversation, LoggedMessage, time_in
 from backtrail.ingest.files.records import Record
 from backtrail.llm.messages import read_message
 from backtrail.llm.usage import count, read_usage
@@ -27,16 +27,16 @@ def continues(line: dict[str, Any]) -> bool:
 
 def read(records: Iterable[Record]) -> Iterator[Record]:
     """Yield a run for each session."""
-    session: _Session | None = None
+    session: _CodexSession | None = None
     for where, line in records:
         if session is None or session.ends_before(line):
             yield from [session.record] if session else []
-            session = _Session(where, line)
+            session = _CodexSession(where, line)
         session.add(line)
     yield from [session.record] if session else []
 
 
-class _Session:
+class _CodexSession:
     def __init__(self, where: str, first: dict[str, Any]) -> None:
         about = first["payload"] if first["type"] == "session_meta" else {}
         # The id does not depend on later lines, so importing a log that has grown updates its run.
@@ -52,12 +52,12 @@ class _Session:
         )
         self.record = Record(where, self._chat)
         self._model: str | None = None
-        self._turn: Entry | None = None  # the first item of the latest turn
+        self._turn: LoggedMessage | None = None  # the first item of the latest turn
         self._in_turn = False
         self._usage: Counter[str] = Counter()  # of that turn
         self._total_output: Any = None
         if prompt := text(as_dict(about.get("base_instructions")).get("text")):
-            self._chat.add(Entry({"role": "system", "content": prompt}, self._chat.started_at))
+            self._chat.add(LoggedMessage({"role": "system", "content": prompt}, self._chat.started_at))
 
     def ends_before(self, line: dict[str, Any]) -> bool:
         """Return whether another session starts here. A fork also repeats its parent's first line."""
@@ -73,9 +73,11 @@ class _Session:
         elif line["type"] == "response_item" and payload.get("type") != "ghost_snapshot":  # a git commit
             if payload.get("type") == "agent_message":  # from another agent
                 payload = payload | {"type": "message", "role": "user"}
-            self._add_item(Entry(payload, time_in(line.get("timestamp")), continues_turn=self._in_turn))
+            self._add_item(
+                LoggedMessage(payload, time_in(line.get("timestamp")), continues_turn=self._in_turn)
+            )
 
-    def _add_item(self, entry: Entry) -> None:
+    def _add_item(self, entry: LoggedMessage) -> None:
         self._in_turn = read_message(entry.message).role == "assistant"
         if self._in_turn and not entry.continues_turn:
             self._turn, self._usage = entry, Counter()

@@ -22,7 +22,7 @@ FREE_TURN = {"tokens_in": 0, "tokens_out": 0, "cost": 0.0}
 _MODEL_FIELDS = ("model", "model_name", "modelVersion", "model_version", "modelId")
 
 
-class Entry(Struct):
+class LoggedMessage(Struct):
     """One message, with what the file says about it outside the message itself."""
 
     message: Any
@@ -33,7 +33,7 @@ class Entry(Struct):
 
 class Conversation(Struct, kw_only=True):
     identity: Any  # what the run's id is made from
-    entries: list[Entry] = []
+    entries: list[LoggedMessage] = []
     request: dict[str, Any] = {}
     tags: dict[str, Scalar] = {}
     agent: str | None = None
@@ -60,7 +60,7 @@ class Conversation(Struct, kw_only=True):
             return f"it has over {MAX_MESSAGES:,} messages. Split it into shorter conversations"
         return None if self.entries else "it has no messages"
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: LoggedMessage) -> None:
         """Add a message that was read from a line of its own. Past the size limit, nothing more is kept."""
         if self.has_room_for(entry.message):
             self.entries.append(entry)

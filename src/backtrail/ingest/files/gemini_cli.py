@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from backtrail.ingest.conventions.attributes import present, text
-from backtrail.ingest.files.conversations import Conversation, Entry, time_in
+from backtrail.ingest.files.conversations import Conversation, LoggedMessage, time_in
 from backtrail.ingest.files.records import Record
 from backtrail.llm.messages import read_message
 from backtrail.llm.usage import count, read_usage
@@ -63,7 +63,7 @@ def _with_messages(session: Record, messages: dict[str | None, dict[str, Any]]) 
     for message in messages.values():
         time, parts = time_in(message.get("timestamp")), _parts(message.get("content"))
         if message.get("type") == "user":
-            chat.entries.append(Entry({"role": "user", "parts": parts}, time))
+            chat.entries.append(LoggedMessage({"role": "user", "parts": parts}, time))
             words = read_message(chat.entries[-1].message).text
             if not (chat.question or words.lstrip().startswith(_ADDED_CONTEXT)):
                 chat.question = words
@@ -75,19 +75,19 @@ def _with_messages(session: Record, messages: dict[str | None, dict[str, Any]]) 
     return session
 
 
-def _turn(message: dict[str, Any], parts: list[Any], answered: set[str | None]) -> Iterator[Entry]:
+def _turn(message: dict[str, Any], parts: list[Any], answered: set[str | None]) -> Iterator[LoggedMessage]:
     """Yield the model's message, and then the results that it holds for its calls."""
     time, calls = time_in(message.get("timestamp")), objects(message.get("toolCalls"))
     if not any("functionCall" in part for part in objects(parts)):
         parts += [{"functionCall": {key: call.get(key) for key in ("id", "name", "args")}} for call in calls]
     usage = {_TOKENS.get(name, name): tokens for name, tokens in as_dict(message.get("tokens")).items()}
-    yield Entry(
+    yield LoggedMessage(
         {"role": "model", "parts": parts}, time, read_usage(usage) | present(model=text(message.get("model")))
     )
     if results := [
         part for call in calls if text(call.get("id")) not in answered for part in _parts(call.get("result"))
     ]:
-        yield Entry({"role": "user", "parts": results}, time)
+        yield LoggedMessage({"role": "user", "parts": results}, time)
 
 
 def _parts(content: Any) -> list[Any]:
@@ -146,7 +146,7 @@ def _add_part(chat: Conversation, event: dict[str, Any], role: str, part: dict[s
     if not chat.has_room_for(part):
         return
     if not chat.entries or chat.entries[-1].message["role"] != role:
-        chat.entries.append(Entry({"role": role, "parts": []}, time_in(event.get("timestamp"))))
+        chat.entries.append(LoggedMessage({"role": role, "parts": []}, time_in(event.get("timestamp"))))
     parts = chat.entries[-1].message["parts"]
     if parts and type(part.get("text")) is str and type(parts[-1].get("text")) is str:
         earlier = parts[-1].pop("text")  # with no other reference to it, Python extends it in place

@@ -25,12 +25,12 @@ from backtrail.trace.values import as_dict
 _PROMPT_FIELDS = ("messages", "input", "contents", "prompt", "prompts")
 
 
-class _ResourceGroup(TypedDict, total=False):
+class _ResourceOnly(TypedDict, total=False):
     resource: Any
 
 
 class _Resources(TypedDict, total=False):
-    resourceSpans: list[_ResourceGroup]
+    resourceSpans: list[_ResourceOnly]
 
 
 def is_otlp(record: Any) -> bool:

@@ -73,16 +73,16 @@ class _Log(_Attributed):
     body: _AnyValue | None = None
 
 
-class _Scope(_OtlpMessage):
+class _ScopeGroup(_OtlpMessage):
     spans: list[Raw] | None = None
     log_records: list[Raw] | None = None
 
 
 class _ResourceGroup(_OtlpMessage):
     resource: _Attributed | None = None
-    scope_spans: list[_Scope] | None = None
-    instrumentation_library_spans: list[_Scope] | None = None
-    scope_logs: list[_Scope] | None = None
+    scope_spans: list[_ScopeGroup] | None = None
+    instrumentation_library_spans: list[_ScopeGroup] | None = None
+    scope_logs: list[_ScopeGroup] | None = None
 
 
 class _ExportRequest(_OtlpMessage):

@@ -33,7 +33,7 @@ class _Decision(NamedTuple):
     refusal: str | None = None
 
 
-class _Caller(NamedTuple):
+class _WaitingThread(NamedTuple):
     """The thread that waits in a system call."""
 
     thread: int
@@ -88,7 +88,7 @@ class Supervisor:
         request, thread, _, number, _, _, *arguments = _NOTIFICATION.unpack(notification.raw)
         call = self._calls[number]
         try:
-            proceed, refusal = self._decide(call, _Caller(thread, tuple(arguments)))
+            proceed, refusal = self._decide(call, _WaitingThread(thread, tuple(arguments)))
         except (OSError, ValueError, OverflowError, RuntimeError, struct.error):  # unreadable arguments
             proceed, refusal = False, None
         if refusal:
@@ -102,7 +102,7 @@ class Supervisor:
             if refusal not in noted and len(noted) < _MOST_REFUSALS:
                 noted.append(refusal)
 
-    def _decide(self, call: Syscall, caller: _Caller) -> _Decision:
+    def _decide(self, call: Syscall, caller: _WaitingThread) -> _Decision:
         if call.paths:
             return self._file_change(call, caller)
         if call.action == "process":
@@ -115,7 +115,7 @@ class Supervisor:
             return _Decision(True)  # with no address, it can only go through a socket pair
         return _Decision(False, _describe_address(caller.read(address, _ADDRESS_BYTES), call))
 
-    def _file_change(self, call: Syscall, caller: _Caller) -> _Decision:
+    def _file_change(self, call: Syscall, caller: _WaitingThread) -> _Decision:
         paths = [caller.path(arguments) for arguments in call.paths]
         refusal = next(filter(None, map(self._folders.describe_change, paths)), None)
         flags = caller.arguments[call.argument] if call.action == "open" else 0

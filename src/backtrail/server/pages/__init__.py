@@ -7,7 +7,7 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute
 
 from backtrail.server.auth import workspace_of
-from backtrail.server.errors import Document
+from backtrail.server.errors import ApiResponse
 from backtrail.server.pages import (
     assets,
     audit,
@@ -57,7 +57,7 @@ _TITLES = {
 
 def error_page(request: Request, status: int, message: str) -> Response:
     if reporting.is_posted_by_a_program(request):
-        return Document({"message": message}, status)
+        return ApiResponse({"message": message}, status)
     if reporting.is_a_report(request):
         return reporting.report_page(request, status, problem=message)
     asked = request.scope["path"]

@@ -20,7 +20,7 @@ _FEWEST_SLOTS = 10
 _TIME_FORMATS = {"hour": "%b %d %H:%M", "day": "%b %d", "month": "%b %Y"}
 
 
-class Column(NamedTuple):
+class ChartColumn(NamedTuple):
     left: float
     width: float
     height: float
@@ -34,7 +34,7 @@ class Chart(NamedTuple):
     note: str  # beside the title, or in place of columns
     top: str = ""  # the value at its full height
     ticks: Sequence[tuple[float, str]] = ()
-    columns: Sequence[Column] = ()
+    columns: Sequence[ChartColumn] = ()
     part: str | None = None  # what the inner columns are
     markers: Sequence[float] = ()  # where versions changed
     tone: str = "plain"
@@ -124,7 +124,7 @@ class _Timeline:
         part = series.part[0] if series.part else None
         return Chart(series.title, "", series.wording(top), ticks, columns, part, self._markers, series.tone)
 
-    def _column(self, series: Series, period: Period, top: float) -> Column:
+    def _column(self, series: Series, period: Period, top: float) -> ChartColumn:
         value, part = series.value(period) or 0, series.part and series.part[1](period)
         label = f"{period.start:{self._format}}: {series.wording(value)}"
         if series.part:
@@ -137,7 +137,7 @@ class _Timeline:
                 edges[name] = _narrower(name, edges[name], self._filters[name])
         left = self._across(period.start)
         href = url("/", self._filters, **edges, counted=series.counted(period))
-        return Column(
+        return ChartColumn(
             left, self._across(period.end) - left, 100 * value / top, 100 * (part or 0) / top, label, href
         )
 
@@ -157,7 +157,7 @@ def _histogram(title: str, spread: Histogram, wording: Wording, filters: Mapping
     top, slots = _round_up(max(bar.runs for bar in bars)), _slots(bars)
     count = max(slots[-1] + 1, _FEWEST_SLOTS)
     columns = [
-        Column(
+        ChartColumn(
             100 * slot / count,
             100 / count,
             100 * bar.runs / top,

@@ -19,7 +19,7 @@ _LONGEST_QUESTION = 500
 _EXCHANGES_KEPT = 200
 
 
-class _Exchange(NamedTuple):
+class _AnsweredQuestion(NamedTuple):
     id: str
     question: str
     reply: str
@@ -31,7 +31,7 @@ def chat_routes(
 ) -> list[BaseRoute]:
     """Return the chat's routes. `answer` gives the reply to a question, and its feedback link."""
 
-    exchanges: deque[_Exchange] = deque(maxlen=_EXCHANGES_KEPT)  # unmasked, so in memory only
+    exchanges: deque[_AnsweredQuestion] = deque(maxlen=_EXCHANGES_KEPT)  # unmasked, so in memory only
 
     @needs("reader")
     @takes("answer")
@@ -48,7 +48,7 @@ def chat_routes(
         reply, link = answer(question)
         # By its path alone, the link works under whichever name this server was reached.
         exchanges.append(
-            exchange := _Exchange(secrets.token_hex(8), question, reply, link and urlsplit(link).path)
+            exchange := _AnsweredQuestion(secrets.token_hex(8), question, reply, link and urlsplit(link).path)
         )
         return see(url("/chat", answer=exchange.id))
 

@@ -18,7 +18,7 @@ class ConversationRow(NamedTuple):
     is_main: bool  # it is the row that stands for its span
 
 
-class Conversation:
+class ConversationView:
     """Holds one run's rows. The spans in `in_view` are shown however long it is."""
 
     def __init__(
@@ -42,7 +42,7 @@ class Exchange(NamedTuple):
 
     stored: StoredRun
     read: SessionRun
-    layout: Conversation
+    layout: ConversationView
 
 
 def exchanges(workspace: Workspace, runs: Sequence[StoredRun]) -> list[Exchange]:
@@ -51,7 +51,7 @@ def exchanges(workspace: Workspace, runs: Sequence[StoredRun]) -> list[Exchange]
         Exchange(
             stored,
             read,
-            Conversation(read.lines, Trail(tree, (), f"/runs/{read.run.id}?view=conversation&span=")),
+            ConversationView(read.lines, Trail(tree, (), f"/runs/{read.run.id}?view=conversation&span=")),
         )
         for stored, (read, tree) in zip(runs, read_session(workspace, runs), strict=True)
     ]

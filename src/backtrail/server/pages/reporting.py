@@ -19,7 +19,7 @@ from backtrail.errors import BacktrailError, NotFound
 from backtrail.privacy.links import PATH, is_signed
 from backtrail.processing.pipeline import COMMENT_CHARS
 from backtrail.server.auth import workspace_of
-from backtrail.server.errors import Document, media_type
+from backtrail.server.errors import ApiResponse, media_type
 from backtrail.server.pages.assets import asset_text
 from backtrail.server.pages.forms import form_of
 from backtrail.server.pages.rendering import render
@@ -65,7 +65,7 @@ async def report(request: Request) -> Response:
     sent = await _read(request)
     await run_in_threadpool(add_by_link, workspace, run, sent.verdict or "wrong", sent.comment)
     if is_posted_by_a_program(request):
-        return Document({"recorded": True})
+        return ApiResponse({"recorded": True})
     return report_page(request, sent=True)
 
 

@@ -21,7 +21,7 @@ from backtrail.errors import BacktrailError, Conflict, Expired, NotFound, StoreU
 from backtrail.render.conversation import conversation_of
 from backtrail.render.outline import is_plumbing
 from backtrail.server.auth import needs, workspace_of
-from backtrail.server.pages.conversation import Conversation, Exchange, exchanges
+from backtrail.server.pages.conversation import ConversationView, Exchange, exchanges
 from backtrail.server.pages.forms import Form, with_form
 from backtrail.server.pages.outline import Outline
 from backtrail.server.pages.rendering import parameters, render, see, url
@@ -58,10 +58,10 @@ class Focus:
     def url(self, **changes: object) -> str:
         return url(self.path, {**self.mode, "span": self.named}, **changes)
 
-    def layout(self, earlier: Sequence[Exchange]) -> Conversation | Outline:
+    def layout(self, earlier: Sequence[Exchange]) -> ConversationView | Outline:
         if self.is_conversation:
             said = {line.text for each in earlier for line in each.read.lines if line.role == "user"}
-            return Conversation(conversation_of(self.trail.tree, said), self.trail, self.in_view)
+            return ConversationView(conversation_of(self.trail.tree, said), self.trail, self.in_view)
         everything = "other" in self.mode or bool(self.chosen and is_plumbing(self.chosen))
         return Outline(self.trail.tree, self.in_view, everything)
 

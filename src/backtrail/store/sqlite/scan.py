@@ -43,14 +43,14 @@ _OPERATORS = {"=": operator.eq, "<": operator.lt, "<=": operator.le, ">": operat
 _OFFSET = (1 << SHIFT) - 1
 
 
-class Labels(NamedTuple):
+class TextValues(NamedTuple):
     """The values of a text field: `rows[i]` has the value `texts[codes[i]]`."""
 
     rows: Array
     codes: Array
     texts: list[str]  # a text may repeat
 
-    def merged(self) -> "Labels":
+    def merged(self) -> "TextValues":
         """Return the same values with one code for each text."""
         first: dict[str, int] = {}
         codes = np.fromiter(map(first.setdefault, self.texts, count()), np.int64, len(self.texts))
@@ -173,7 +173,7 @@ class FieldScan:
         numbers[rows] = np.frombuffer(b"".join(column.values for column in columns))
         return numbers
 
-    def _labels(self, name: str) -> Labels:
+    def _labels(self, name: str) -> TextValues:
         rows, columns, lengths = self._columns(name)
         texts: list[str] = []
         starts = []
@@ -181,7 +181,7 @@ class FieldScan:
             starts.append(len(texts))
             texts += column.labels
         codes = np.frombuffer(b"".join(column.values for column in columns), np.uint32)
-        return Labels(rows, codes + np.repeat(np.array(starts, np.int64), lengths), texts)
+        return TextValues(rows, codes + np.repeat(np.array(starts, np.int64), lengths), texts)
 
     def _columns(self, name: str) -> tuple[Array, list[Column], Array]:
         """Return the row of each value of a column, the column's parts, and their lengths."""
