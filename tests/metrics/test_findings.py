@@ -211,6 +211,21 @@ def test_models_that_share_the_traffic_for_weeks_do_not_blur_the_hour_of_an_earl
     assert [each.at for each in releases if each.change.subject == "code"] == [later(days=2)]
 
 
+def test_models_that_share_the_traffic_from_the_first_runs_on_are_no_change(workspace):
+    stored(workspace.store, *days(0, 3, 0, name="small"), *days(0, 3, 50, name="large", cost=0.1))
+    found = signals(workspace)
+    assert [each.kind for each in found.findings + found.improvements if each.kind == "change"] == []
+    assert found.releases == []
+    stored(workspace.store, *days(3, 2, 90, name="next", cost=0.1))
+    assert [each.change.after for each in signals(workspace).releases] == ["next"]
+
+
+def test_a_routed_model_that_is_idle_for_a_short_while_has_not_returned(workspace):
+    stored(workspace.store, *days(0, 2, 0, 96, name="small"), *days(0, 1, 0, 96, name="large"))
+    stored(workspace.store, *traffic(16 * 3600, 0, 80, step=900, name="large"))  # 16 runs later
+    assert signals(workspace, grain="hour").releases == []
+
+
 def test_memory_grows_in_step_with_the_number_of_versions(workspace):
     stored(workspace.store, *(traffic(n * 60, 0, 1, prompt=f"v{n}")[0] for n in range(2000)))
     tracemalloc.start()

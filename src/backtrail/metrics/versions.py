@@ -136,6 +136,9 @@ class VersionHistory:
                 for group in own:
                     group.deployments[part] = current
             newest, runs_before = max(in_use, key=attrgetter("index"), default=newest), runs_before + total
+        for each in deployments if part.subject == "model" else ():
+            if _ran_from_the_start(each, groups[0].end):
+                each.previous = None
         if len(deployments) > 1:
             self.deployments[part] = deployments
 
@@ -144,9 +147,22 @@ def _share(deployment: Deployment) -> float:
     return deployment.runs / (deployment.runs_through - deployment.runs_before + 1)
 
 
+def _ran_from_the_start(new: Deployment, first_period_end: datetime) -> bool:
+    """Return whether a model shared the traffic from the first runs on, as behind a router.
+
+    Which of such models was seen first is chance, so neither replaced the other.
+    """
+    old = new.previous
+    if old is None or new.earlier or old.end <= first_period_end:
+        return False
+    lasted = 2 * (old.runs_through - new.runs_before) >= new.runs_through - new.runs_before
+    return lasted and (1 - _share(new)) ** new.runs_before >= _BY_CHANCE
+
+
 def _had_ended(deployment: Deployment, runs_so_far: int) -> bool:
     missed = runs_so_far - deployment.runs_through
-    return missed >= _SHORTEST_ABSENCE and (1 - _share(deployment)) ** missed < _BY_CHANCE
+    # Each of its runs could have been followed by such a gap, so a long deployment needs a longer one.
+    return missed >= _SHORTEST_ABSENCE and deployment.runs * (1 - _share(deployment)) ** missed < _BY_CHANCE
 
 
 def outcome_sum(groups: Iterable[RunGroup], key: str) -> int:
