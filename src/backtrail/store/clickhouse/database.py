@@ -56,8 +56,11 @@ _SETTINGS = {
     "alter_sync": _ALL_REPLICAS,
     "log_queries": 0,  # the server's own log would outlive `forget`
 }
-# ClickHouse Cloud then reads all that any replica has stored. A single server ignores it.
-_SERVER_SETTINGS = {"select_sequential_consistency": 1}
+# For ClickHouse Cloud and replicated databases. A single server ignores both.
+_SERVER_SETTINGS = {
+    "select_sequential_consistency": 1,  # read all that any replica has stored
+    "distributed_ddl_output_mode": "none_only_active",  # reply as a single server does
+}
 # Replicated tables offer that only if they refuse concurrent inserts. Instead, every client writes to and
 # reads from a shard's first live replica, and so as a rule sees what any other wrote.
 _CLUSTER_SETTINGS = {
