@@ -44,11 +44,12 @@ def _vendor_key(prefixes: str, rest: str) -> Detector:
     Removing a colour code joins a key to the word before it, so no word boundary is required. Many words end
     in "sk", so there a joined key must look random: "task-2026-09-21" is none.
     """
-    lazy = Pattern(f"(?:{'|'.join(map(re.escape, split(prefixes)))}){rest}")
+    starts = tuple(split(prefixes))
+    lazy = Pattern(f"(?:{'|'.join(map(re.escape, starts))}){rest}")
 
     def detect(view: NormalizedText, at: int, end: int) -> Iterable[Match]:
         plain = view.plain
-        if at < view.reached.get(lazy, 0) or _is_inside_base64(plain, at):
+        if not plain.startswith(starts, at) or at < view.reached.get(lazy, 0) or _is_inside_base64(plain, at):
             return ()
         if not (found := lazy.regex.match(plain, at)):
             return ()
@@ -60,7 +61,7 @@ def _vendor_key(prefixes: str, rest: str) -> Detector:
             is_key = _is_random(key) or (key.startswith("sk") and len(key) > 18)
         return (Match(at, found.end(), SECRET, True),) if is_key else ()
 
-    triggers = {re.sub(r"\d", "0", re.sub(r"[_.-]", " ", prefix.lower())) for prefix in split(prefixes)}
+    triggers = {re.sub(r"\d", "0", re.sub(r"[_.-]", " ", prefix.lower())) for prefix in starts}
     return Detector(sorted(triggers), detect)
 
 
