@@ -181,6 +181,25 @@ def test_sqlite_with_its_vault_audit_log_and_keys(release, released_demo, projec
     assert [cause["run"] for cause in causes] == [added]
 
 
+def test_a_masked_whole_value_learns_from_the_other_runs_of_its_session(release, tmp_path):
+    record = """
+import backtrail
+with backtrail.run("chat", session="s-1"):
+    backtrail.tool(lambda: {"last_name": "Quillfeather"}, name="look_up")()
+with backtrail.run("chat", session="s-1") as run:
+    run.input = "word " * 200 + "quillfeather is here"
+"""
+    read = """
+import backtrail
+with backtrail.connect() as traces:
+    line = traces.conversation("last")[-1]
+    print(traces.whole_value(line.run, line.span, line.part).value)
+"""
+    release.python(tmp_path, "-c", record, dir=tmp_path / "data")
+    whole = TODAY.python(tmp_path, "-c", read, dir=tmp_path / "data")
+    assert whole.endswith("> is here\n") and "quillfeather" not in whole
+
+
 def test_clickhouse(release, released_demo, project):
     store = f"chdb://{project}/clickhouse"
     release.commands(project, "migrate", store=store)

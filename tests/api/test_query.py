@@ -150,6 +150,8 @@ def test_a_run_is_found_by_its_name_and_by_its_users_pseudonym(recorded):
         ({"where": "tag:x"}, "Did you mean tag.NAME?"),
         ({"where": "cost>cheap"}, "cost takes a number"),
         ({"where": "cost>1e999"}, "cost takes a number"),
+        ({"where": "tool:a OR tool:b"}, "A query has no OR"),
+        ({"where": "refund not stop:answered"}, "Put a minus"),
         ({"where": "tool>3"}, "tool is text"),
         ({"where": "tool:"}, "tool needs a value"),
         ({"where": 'tool:"a b'}, "no closing quote"),

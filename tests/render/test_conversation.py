@@ -159,6 +159,26 @@ def test_a_question_shows_once_though_a_prompt_wraps_it_and_two_agents_hear_it(w
     assert said(workspace) == [("user", "Did I pay?"), ("agent", "billing"), ("agent", "Paid.")]
 
 
+@pytest.mark.parametrize("question", ["yes", "May I bring a cat?", "Please read this. " * 600], ids=len)
+@pytest.mark.parametrize("pages", [1, 1000])
+def test_a_retrieval_prompt_gives_way_to_a_question_of_any_length(workspace, question, pages):
+    rules = "Cats may fly. " * pages
+    with backtrail.run("rag") as run:
+        run.input = question
+        backtrail.tool(lambda: [{"id": "kb-1", "text": rules}], name="search")()
+        ask(messages=[user(f"Context: {rules}\nQuestion: {question}")], reply="Yes.")
+    lines = said(workspace)
+    assert [role for role, _ in lines] == ["user", "tool", "agent"]
+    assert lines[0][1][:100] == question[:100]
+
+
+def test_a_setting_in_the_input_does_not_hide_a_message_with_that_word(workspace):
+    with backtrail.run("chat") as run:
+        run.input = {"mode": "chat"}
+        ask(messages=[user("Can we chat")], reply="Yes.")
+    assert said(workspace) == [("user", "Can we chat"), ("agent", "Yes.")]
+
+
 def test_a_session_that_resends_its_history_shows_and_stores_each_message_once(workspace, cli):
     history, runs = [], []
     for question, reply in (
@@ -177,6 +197,7 @@ def test_a_session_that_resends_its_history_shows_and_stores_each_message_once(w
     assert said(workspace, runs[1]) == [
         (each["role"].replace("assistant", "agent"), each["content"]) for each in history
     ]
+    assert said(workspace, "s/1") == said(workspace, runs[1])
     assert "First question" not in str(workspace.store.spans(runs[-1]))
     lines = cli("conversation", runs[0], "--json")
     assert [line["run"] for line in lines][:3] == [runs[0], runs[0], runs[1]] and not any(

@@ -5,8 +5,8 @@ from datetime import timedelta
 import pytest
 from msgspec import structs
 
-from backtrail.store.interface import Batch, RunPart, RunQuery, RunScope, Sealed
-from backtrail.trace.records import Feedback
+from backtrail.store.interface import Batch, RunPart, RunQuery, RunScope, Sealed, TextFilter
+from backtrail.trace.records import Document, Feedback, Value
 from backtrail.trace.times import now
 from tests.store.samples import batch_of, run_id, run_spans, span
 
@@ -99,6 +99,25 @@ def test_summaries_go_with_their_figures_and_feedback_but_not_from_under_a_pinne
     store.eraser.compact()
     assert (store.run(run_id(1)), store.feedback(), entries(store, 2)) == (None, [], ["h1", "h2"])
     assert [cell.counters["runs"] for cell in store.rollups(RunScope(), "month")] == [1]
+
+
+def test_scrubbing_takes_a_documents_name_from_the_summary_and_from_queries(store):
+    def found(name):
+        return len(store.runs(RunQuery(filters=[TextFilter("document", (name,))])))
+
+    spans = run_spans(1)
+    documents = [Document("kb-7", "cv-<name:0123456789>.pdf", 0.9, "text")]
+    spans[-1].output = Value("[]", 2, None, documents=documents, cut=False)
+    store.write(batch_of(spans))
+    assert found(documents[0].source) == 1
+    summary = structs.replace(store.run(run_id(1)).summary, documents=["kb-7"])
+    store.eraser.drop_detail([run_id(1)], "forgotten")
+    store.eraser.scrub([summary])
+    store.write(Batch(feedback=[Feedback(id="f", run=run_id(1), verdict="wrong", at=now())]))
+    store.eraser.compact()
+    assert store.run(run_id(1)).summary.documents == ["kb-7"]
+    assert (found(documents[0].source), found("kb-7")) == (0, 1)
+    assert [group.key for group in store.groups(RunQuery(), "document")] == ["kb-7"]
 
 
 def test_scrubbing_changes_user_session_and_tags_alone(store):

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
+from backtrail.api.query import run_query
 from backtrail.api.registry import operation
 from backtrail.api.runs import find_run
-from backtrail.errors import Expired
+from backtrail.errors import Expired, NotFound
 from backtrail.render.conversation import ConversationLine, conversation_of
 from backtrail.retention.policy import why_gone
 from backtrail.store.interface import RunQuery, StoredRun
@@ -25,7 +26,7 @@ class SessionRun(Struct):
 @operation()
 def session(workspace: Workspace, run: str) -> list[SessionRun]:
     """Return each run of a run's session, oldest first, with what was said in it and its reports."""
-    found = find_run(workspace, run)
+    found = _run_or_session(workspace, run)
     name = None if found.summary.replay_of else found.summary.session
     runs = workspace.store.runs(RunQuery(session=name, limit=0))[::-1] if name else [found]
     return [each for each, _ in read_session(workspace, runs)]
@@ -43,6 +44,17 @@ def conversation(workspace: Workspace, run: str) -> list[ConversationLine]:
         for each in runs
         for line in ([ConversationLine(each.run.id, "", "user", "", True)] if each.gone else each.lines)
     ]
+
+
+def _run_or_session(workspace: Workspace, name: str) -> StoredRun:
+    """Return the run of this name, or else the latest run of the session with this id."""
+    try:
+        return find_run(workspace, name)
+    except NotFound:
+        query = structs.replace(run_query(workspace, {"session": name}), limit=1)
+        if name.strip() and (latest := workspace.store.runs(query)):
+            return latest[0]
+        raise
 
 
 def read_session(workspace: Workspace, runs: Sequence[StoredRun]) -> Iterator[tuple[SessionRun, list[Span]]]:

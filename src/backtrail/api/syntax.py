@@ -2,6 +2,7 @@
 
 import re
 from difflib import get_close_matches
+from itertools import pairwise
 from typing import NamedTuple
 
 from backtrail.errors import BacktrailError
@@ -24,6 +25,11 @@ _NOT_A_TERM = re.compile(
     r"-?(?:\w+://|(?:mailto|tel):|(?:from|to|cc|email):.*@|[\w.]+<.*@|\w+:[0-9a-f]{10}\b)", re.IGNORECASE
 )
 _NEEDS_NO_QUOTES = re.compile(r"""[^\s"'“*\\<>=!:]+|<\w+:[0-9a-f]+>""").fullmatch
+_CONNECTIVES = {
+    "AND": "Leave it out: a run must fit every term.",
+    "OR": "A run must fit every term, so ask for each in turn, or use a wildcard as in model:gpt-4*.",
+    "NOT": "Put a minus before the term, as in -stop:answered.",
+}
 
 
 class Term(NamedTuple):
@@ -56,7 +62,15 @@ def parse_query(query: str) -> list[Term]:
             match, value = word, _unquoted(word["value"])
             terms.append(Term(None, ":", value, bool(word["minus"]), quoted=value != word["value"]))
         place = match.end()
+    _refuse_connectives(terms)
     return terms
+
+
+def _refuse_connectives(terms: list[Term]) -> None:
+    """Refuse `tool:a OR tool:b`, which would find the runs that have both tools and the word "or"."""
+    for word, following in pairwise(terms):
+        if following.field and (advice := _CONNECTIVES.get(str(word).upper())):
+            raise BacktrailError(f'A query has no {word}. {advice} To search for the word, write "{word}".')
 
 
 def may_be_personal(query: str) -> bool:

@@ -1,16 +1,19 @@
 """Opens one whole value, or one message or document in it, masked or raw."""
 
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from heapq import nsmallest
 from typing import Any
 
 from msgspec import Struct
 
 from backtrail.api.export import stored_run
-from backtrail.api.known_values import known_to
+from backtrail.api.known_values import known_records, known_to
 from backtrail.api.registry import operation
+from backtrail.api.runs import find_run, runs
 from backtrail.api.vault import Purpose, sealed_values, unseal
-from backtrail.errors import BacktrailError, NotFound
+from backtrail.errors import BacktrailError, Expired, NotFound
 from backtrail.llm.documents import read_documents
 from backtrail.llm.messages import is_history, prompt_in, read_message, read_reply, system_prompt_in
 from backtrail.llm.providers import whole_response
@@ -25,6 +28,7 @@ PARTS = "input, output, request, text (a model's words), system (its prompt), me
 _PART = re.compile(r"(input|output|request|text|system)|(message|document)\.([0-9]{1,9})")
 _FIELDS = {"text": "output", "document": "output", "system": "input", "message": "input"}
 _SPANS_LEARNT_FROM = 500
+_RUNS_LEARNT_FROM = 50
 
 
 class WholeValue(Struct):
@@ -105,19 +109,21 @@ def _extract(kind: str, number: int, whole: Any, request: Any) -> Any:
 
 
 class _RunMasker:
-    """Masks as the pipeline would. The run is read again, since format 1 did not store what it had learnt."""
+    """Masks as the pipeline would. Runs are read again, since format 1 did not store what they had learnt."""
 
     def __init__(self, workspace: Workspace, run: str, values: VaultValues) -> None:
         from backtrail.processing.parsed_values import ValueParser
         from backtrail.processing.state import RunState
 
-        private = [decode(values[handle]) for handle in values if handle.endswith(private_handle(""))]
-        self._keys = tuple({key: None for entry in private for key in entry["keys"]})
         self._masker, self._values = workspace.masker, values
         self._parser, self._state = ValueParser(workspace.keys.hash_secret, workspace.masker), RunState()
         self._state.scope.known = known_to(workspace, run)
-        self._state.known.add_sensitive([text for entry in private for text in entry["values"]])
+        self._keys = self._learn_private(values)
         self._unread = {span.id: span for span in stored_run(workspace, run).spans}
+        for spans, others in _format1_runs_beside(workspace, run):
+            keys = self._learn_private(others)
+            for span in spans[:_SPANS_LEARNT_FROM]:
+                self._learn_from(span, others, keys)
 
     def mask(self, span: Span, snapshots: list[bytes]) -> list[bytes]:
         from backtrail.processing.parsed_spans import learn
@@ -125,7 +131,7 @@ class _RunMasker:
         for other in nsmallest(
             _SPANS_LEARNT_FROM, self._unread.values(), lambda each: abs(each.order - span.order)
         ):
-            self._learn_from(self._unread.pop(other.id))
+            self._learn_from(self._unread.pop(other.id), self._values, self._keys)
         parts = [learn(self._parser.part(each, self._keys), self._parser, self._state) for each in snapshots]
         if any(part.scan is None or part.too_large for part in parts):
             raise BacktrailError(
@@ -133,10 +139,15 @@ class _RunMasker:
             )
         return [self._masker.mask(part.scan, self._state.known).json for part in parts if part.scan]
 
-    def _learn_from(self, span: Span) -> None:
+    def _learn_private(self, values: VaultValues) -> tuple[str, ...]:
+        """Learn the values that a run's code called sensitive, and return the keys that it asked to mask."""
+        private = [decode(values[handle]) for handle in values if handle.endswith(private_handle(""))]
+        self._state.known.add_sensitive([text for entry in private for text in entry["values"]])
+        return tuple({key: None for entry in private for key in entry["keys"]})
+
+    def _learn_from(self, span: Span, values: VaultValues, keys: tuple[str, ...]) -> None:
         from backtrail.processing.parsed_spans import ParsedSpan
 
-        values = self._values
         handle = span.input.hash if span.input and span.kind == "model" else None
         history = values.messages(handle) if handle and handle in values else None
         given, made = history or _snapshot(span.input, values), _snapshot(span.output, values)
@@ -147,6 +158,21 @@ class _RunMasker:
             name=span.name,
             input=given,
             output=made,
-            mask=self._keys,
+            mask=keys,
         )
         ParsedSpan(raw, self._parser, self._state)
+
+
+def _format1_runs_beside(workspace: Workspace, run: str) -> Iterator[tuple[list[Span], VaultValues]]:
+    """Open the nearest other runs of the session that have no record of what they learnt. Each is audited."""
+    own = find_run(workspace, run)
+    if not own.summary.session:
+        return
+    recorded = {run, *(record.run for record in known_records(workspace, (run,)))}
+    others = runs(workspace, session=own.summary.session, limit=0)
+    unrecorded = (each for each in others if each.vault and each.summary.id not in recorded)
+    for other in nsmallest(_RUNS_LEARNT_FROM, unrecorded, lambda each: abs(each.at - own.at)):
+        spans = stored_run(workspace, other.summary.id).spans
+        if any(value and value.cut is None for span in spans for value in (span.input, span.output)):
+            with suppress(Expired):
+                yield spans, unseal(workspace, sealed_values(workspace, other.summary.id, "a masked view"))

@@ -49,7 +49,9 @@ def import_files(
     from backtrail.workspace import Workspace
 
     for path in files:
-        if path != _STANDARD_INPUT and (path.is_dir() or not os.access(path, os.R_OK)):
+        if path != _STANDARD_INPUT and path.is_dir():
+            raise BacktrailError(f"{path} is a folder. Name the files in it, as in {path / '*.json*'}.")
+        if path != _STANDARD_INPUT and not os.access(path, os.R_OK):
             raise BacktrailError(f"Cannot read the file {path}. Check its name and permissions.")
     with Workspace() as workspace:
         importer = Importer(workspace, agent)

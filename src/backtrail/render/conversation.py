@@ -1,5 +1,6 @@
 """Reads a run's tree as a conversation: the messages of the user and the agent, and the tools between."""
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, Literal
 
@@ -12,6 +13,7 @@ from backtrail.trace.shortening import CUT
 
 Role = Literal["user", "agent", "tool"]
 _EMPTY = ("", "{}", "null")
+_START_CHARS = 200  # enough of a question to recognise it in a prompt
 
 
 class ConversationLine(Struct):
@@ -118,11 +120,25 @@ def _with_question(tree: Sequence[Span], lines: list[ConversationLine]) -> list[
             if lines[0].role == "tool"
             else lines
         )
-    if not (question and _is_sentence(question)):  # an id, perhaps
+    if not question:
         return lines
-    start = question.removesuffix(CUT)
-    prompts = [line for line in heard if line.part == heard[0].part and start in line.text]
+    # Documents may fill a prompt's whole preview, so that the question is past the cut.
+    retrieved = lines[0].role == "tool" and any(span.output and span.output.documents for span in tree)
+    prompts = [
+        line
+        for line in heard
+        if line.part == heard[0].part and (_wraps(line.text, question) or (retrieved and line.cut))
+    ]
+    if not (prompts or _is_sentence(question)):  # an id, perhaps
+        return lines
     return [opening, *(line for line in lines if line not in prompts)]
+
+
+def _wraps(prompt: str, question: str) -> bool:
+    """Return whether a prompt quotes the question. One word counts only on a line or after a label."""
+    if _is_sentence(question):
+        return question.removesuffix(CUT)[:_START_CHARS] in prompt
+    return bool(re.search(rf'(?:^|[:>])[ "]*{re.escape(question)}[ "]*(?:$|<)', prompt, re.MULTILINE))
 
 
 def _is_sentence(text: str) -> bool:

@@ -52,6 +52,10 @@ def test_an_answer_renders_nothing_active(hostile):
     assert tags and all(re.fullmatch(allowed, tag) for tag in tags)
 
 
+def test_an_image_is_named_and_not_loaded():
+    assert ">[image: a &lt;b&gt; chart]</a>" in markup.markdown("![a <b> chart](https://example.com/c.png)")
+
+
 def test_an_answer_keeps_its_pseudonyms_and_links_its_figures():
     shown = markup.markdown(
         "**$45** for <email:7c02a91f3b>", {"$45": markup.Highlight(href="/x", about="kb-7")}

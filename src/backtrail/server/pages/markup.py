@@ -22,6 +22,7 @@ _CODE = re.compile(r"`([^`]+)`")
 _LONGEST_MARKDOWN = 100_000
 _DEEPEST = 8
 _NOTHING = Markup()
+_LINK, _END = Markup('<a href="{0}" title="{0}" rel="noopener noreferrer nofollow">'), Markup("</a>")
 
 
 class Highlight(NamedTuple):
@@ -89,12 +90,16 @@ class _Renderer(RendererHTML):
 
     def link_open(self, tokens: Sequence[Token], idx: int, options: Any, env: Any) -> str:
         env["in_link"] = True
-        link = Markup('<a href="{0}" title="{0}" rel="noopener noreferrer nofollow">')
-        return str(link.format(tokens[idx].attrs["href"]))
+        return str(_LINK.format(tokens[idx].attrs["href"]))
 
     def link_close(self, tokens: Sequence[Token], idx: int, options: Any, env: Any) -> str:
         env["in_link"] = False
         return "</a>"
+
+    def image(self, tokens: Sequence[Token], idx: int, options: Any, env: Any) -> str:
+        """Name an image and link to it, since loading it would contact another host."""
+        label = text(f"[image: {tokens[idx].content}]" if tokens[idx].content else "[image]")
+        return str(label if env.get("in_link") else _LINK.format(tokens[idx].attrs["src"]) + label + _END)
 
     def heading_open(self, tokens: Sequence[Token], idx: int, options: Any, env: Any) -> str:
         return '<p class="title">'
@@ -119,7 +124,7 @@ class _Markdown(MarkdownIt):
 def _markdown() -> MarkdownIt:
     # A pseudonym would read as an autolink, and an unused link definition would vanish.
     parser = _Markdown("js-default", {"html": False, "breaks": True}, renderer_cls=_Renderer)
-    return parser.disable(["image", "autolink", "reference"])
+    return parser.disable(["autolink", "reference"])
 
 
 def _spelt_out(value: Any, marks: Marks, path: str = "", label: Markup = _NOTHING, depth: int = 0) -> Markup:
