@@ -40,8 +40,8 @@ def test_a_score_counts_once_whether_it_comes_before_its_run_or_after_its_detail
     [low] = store.runs(RunQuery(filters=[NumberFilter("score.helpful", "<", 3)]))
     assert (low.summary.id, store.run(run_id(2)).summary.scores) == (run_id(1), {"helpful": 3.5})
     [rollup] = store.rollups(RunScope(), "month")
-    assert rollup.tally[Signal.SCORED.key("helpful")] == 2
-    assert rollup.tally[Signal.SCORE_SUM.key("helpful")] == 5.5 * SCORE_UNITS
+    assert rollup.counters[Signal.SCORED.key("helpful")] == 2
+    assert rollup.counters[Signal.SCORE_SUM.key("helpful")] == 5.5 * SCORE_UNITS
     assert store.feedback() == [] and len(store.feedback(assessments=True)) == 2
 
 
