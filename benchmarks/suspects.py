@@ -10,19 +10,25 @@ import io
 import json
 import sys
 import tempfile
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 from random import Random
 from typing import NamedTuple
 
 from backtrail.api.runs import show
+from backtrail.diagnosis.rules import RULES
+from backtrail.diagnosis.rules.context import RuleContext
+from backtrail.diagnosis.run_tree import good_runs
+from backtrail.diagnosis.suspects import rank
 from backtrail.errors import BacktrailError
 from backtrail.evals.judge import Judge
 from backtrail.explain.explaining import explain
 from backtrail.ingest.files.importer import Importer
 from backtrail.settings import load_settings
+from backtrail.store.interface import RunQuery
 from backtrail.trace.records import Feedback
 from backtrail.trace.times import now
+from backtrail.trace.tree import build_tree
 from backtrail.workspace import Workspace
 from benchmarks.faults import FAULTS
 
@@ -40,6 +46,7 @@ class Trial(NamedTuple):
 
 class Result(NamedTuple):
     trial: Trial
+    run: str
     suspects: list
 
     def within(self, places):
@@ -101,9 +108,33 @@ def score(workspace, runs, trials, judge=None):
     for run in bad:
         workspace.pipeline.write_feedback(Feedback(id=run, run=run, verdict="wrong", at=now()))
     results = [
-        Result(trial, suspects_of(workspace, run, judge)) for trial, run in zip(trials, bad, strict=True)
+        Result(trial, run, suspects_of(workspace, run, judge)) for trial, run in zip(trials, bad, strict=True)
     ]
     return results, sum(bool(show(workspace, run).suspects) for run in good)
+
+
+def print_without_each_rule(workspace, results):
+    """Rank the runs that `score` stored again, once for each rule that is left out."""
+    store, trees, rows = workspace.store, {}, defaultdict(Counter)
+    trials = {result.run: result.trial for result in results}
+    for run in store.runs(RunQuery(limit=0)):
+        case = RuleContext(run.summary, build_tree(store.spans(run.summary.id)), good_runs(store, run, trees))
+        trial = trials.get(run.summary.id)
+        for left_out in (None, *RULES):
+            row = rows[left_out.__name__ if left_out else "nothing"]
+            turns = [each.turn for each in rank(case, [rule for rule in RULES if rule is not left_out])]
+            row["fires"] += bool(left_out and any(left_out(case)))
+            row["solved"] += bool(turns and not trial)
+            for places in (1, 3) if trial else ():
+                row[f"{'real' if trial.kind == REAL else 'seeded'} {places}"] += trial.turn in turns[:places]
+    columns = ("fires", "real 1", "real 3", "seeded 1", "seeded 3", "solved")
+    print(f"\n{'left out':26}" + "".join(f"{column:>10}" for column in columns))
+    for name, row in rows.items():
+        print(f"{name:26}" + "".join(f"{row[column]:10}" for column in columns))
+
+
+def plain_guess_is_right(trial):
+    return any(turn == trial.turn for turn, *_ in writes_of(trial.messages)[:1])
 
 
 def print_table(results):
@@ -119,7 +150,7 @@ def print_table(results):
         hits = (
             sum(result.within(1) for result in group),
             sum(result.within(3) for result in group),
-            sum(turn == trial.turn for trial in trials for turn, *_ in writes_of(trial.messages)[:1]),
+            sum(map(plain_guess_is_right, trials)),
             sum(1 / len(turns_of(trial.messages)) for trial in trials),
         )
         print(f"{name:26}{len(group):5}" + "".join(f"{hit:6.0f} {hit / len(group):5.0%}" for hit in hits))
@@ -134,6 +165,7 @@ def main():
     )
     parser.add_argument("--base-url", help="the judge's address; OPENAI_BASE_URL by default")
     parser.add_argument("--most", type=int, help="at most so many runs of each kind")
+    parser.add_argument("--leave-out", action="store_true", help="also score the rules without each in turn")
     options = parser.parse_args()
     runs = json.loads(gzip.decompress(options.data.read_bytes()))
     trials = [*real_failures(runs), *seeded_faults(runs, options.seed)]
@@ -142,8 +174,11 @@ def main():
     with tempfile.TemporaryDirectory() as folder, Workspace(load_settings({"dir": folder})) as workspace:
         judge = options.judge and Judge(workspace.settings, options.judge, options.base_url)
         results, flagged = score(workspace, runs, trials, judge)
-    print_table(results)
-    print(f"Solved runs with a suspect, unreported: {flagged} of {sum(run['reward'] == 1 for run in runs)}")
+        print_table(results)
+        solved = sum(run["reward"] == 1 for run in runs)
+        print(f"Solved runs with a suspect, unreported: {flagged} of {solved}")
+        if options.leave_out:
+            print_without_each_rule(workspace, results)
 
 
 if __name__ == "__main__":

@@ -2,11 +2,14 @@ import gzip
 import json
 
 import pytest
+from msgspec import structs
 
 from backtrail.api.runs import show
-from backtrail.trace.records import Failure, Rejection, Score
+from backtrail.api.triage import triage
+from backtrail.errors import BacktrailError
+from backtrail.trace.records import Document, Failure, Rejection, Score
 from benchmarks import suspects as benchmark
-from tests.diagnosis.made import later, model, report, run, step, stored, tool
+from tests.diagnosis.made import later, model, report, run, step, stored, tool, value
 from tests.diagnosis.shop import OPENING, agent, call, user
 
 AGREED = agent("Shall I cancel ZAM-1002?") + user("Yes.")
@@ -163,23 +166,20 @@ def test_a_score_below_that_of_all_good_runs(after_good_runs):
             7,
             "claimed_action",
         ),
+        (agent("I could not find a rug in your order.") + user("Oh.") + agent("Bye."), 5, "false_absence"),
         (
-            AGREED
+            call("update_order", "ok", order_id="ZAM-1001", note="gift")
+            + AGREED
             + CANCELLED
-            + user("Return the mug.")
-            + call("return_items", "ok", order_id="ZAM-1001", item_ids=["7706410293"]),
-            8,
-            "wrong_source",
+            + call("update_order_address", "Error: the order is closed", order_id="ZAM-1002"),
+            7,
+            "earlier_write",
         ),
-        (call("exchange_item", "ok", item_id="4983901480", new_item_id="4983901480"), 5, "same_value_twice"),
         (
             call("find_slots", ["9:00"], day="2026-09-21") + agent("On September 22 we can come at 9:00."),
             5,
             "wrong_source",
         ),
-        (agent("I am unable to exchange lamps.") + user("Oh.") + agent("Goodbye."), 5, "gave_up"),
-        (call("transfer_to_human", "ok") + agent("Please hold."), 5, "gave_up"),
-        (agent("Please confirm the return.") + user("Yes.") + agent("Anything else?"), 6, "undone"),
         (agent("It is the dimmest that we have."), 5, "last_word"),
     ],
 )
@@ -190,13 +190,68 @@ def test_causes_in_a_shop_conversation(heard, messages, turn, rule):
     ]
 
 
-def test_a_write_with_no_go_ahead_comes_before_other_later_writes(heard):
-    agreed = (
-        user("Yes, the kettle too.") + call("return_items", "ok", item_ids=["7706410293"]) + agent("Done.")
-    )
-    unasked = user("How much was the rug?") + call("return_items", "ok", item_ids=["1151293680"])
-    found = heard(OPENING + AGREED + CANCELLED + agreed + unasked)
-    assert [suspect.turn for suspect in found[:2]] == [6, 10]
+def test_a_write_that_was_skipped_for_one_of_the_records_named(heard):
+    asked = OPENING + agent("How can I help?") + user("Cancel ZAM-1001 and ZAM-1002.")
+    first = heard(asked + CANCELLED)[0]
+    assert (first.rule, first.turn) == ("skipped_write", 7)
+    assert first.reason.startswith("the user named ZAM-1001 along with ZAM-1002")
+    both = asked + call("cancel_order", "ok", order_id="ZAM-1001") + CANCELLED
+    assert "skipped_write" not in [found.rule for found in heard(both)]
+
+
+def test_a_refusal_that_the_agent_passed_on_is_no_suspect_in_a_good_run(heard):
+    refused = OPENING + AGREED + call("cancel_order", "Error: already sent", order_id="ZAM-1002")
+    assert heard(refused + agent("Sorry, it has already left us."), wrong=False) == []
+    assert heard(refused + agent("All done."), wrong=False)[0].rule == "refused_write"
+
+
+@pytest.mark.parametrize("messages", [agent("It is the dimmest that we have."), AGREED + CANCELLED])
+def test_without_evidence_no_cause_is_proposed(heard, workspace, messages):
+    found = heard(OPENING + messages)
+    assert {(each.cause, each.reason.partition(",")[0]) for each in found} == {(None, "no evidence")}
+    with pytest.raises(BacktrailError, match="No suspect proposes a cause"):
+        triage(workspace, found[0].run)
+
+
+RETURNS = ("returns", "Goods can be sent back within 30 days of delivery.")
+SHIPPING = ("shipping", "Parcels leave our warehouse every morning.")
+
+
+def answering(day, *texts):
+    documents = [Document(name, None, None, text) for name, text in texts or (SHIPPING, RETURNS)]
+    output = structs.replace(value("documents"), documents=documents)
+    search = tool("search", fields={"output": output}, query="send goods back")
+    return run(search, model(documents[-1].text), at=later(days=day))
+
+
+@pytest.mark.parametrize(
+    ("used", "rule", "reason"),
+    [
+        (RETURNS, "cited_document", "the answer rests on document returns"),
+        (("returns", RETURNS[1].replace("30", "14")), "changed_document", "within 14 days of delivery.” was"),
+        (("old", RETURNS[1]), "unusual_document", "did not get in 12 similar calls; they got returns"),
+    ],
+)
+def test_the_document_behind_a_wrong_answer(after_good_runs, used, rule, reason):
+    first = after_good_runs(answering, answering(0, SHIPPING, used))[0]
+    assert (first.name, first.rule, first.cause, first.strong) == ("search", rule, "missing_data", False)
+    assert reason in first.reason
+
+
+def test_chunks_of_one_source_are_not_a_changed_document(after_good_runs):
+    def chunks(day):
+        return answering(day, ("faq", SHIPPING[1]), ("faq", RETURNS[1]))
+
+    assert after_good_runs(chunks, chunks(0))[0].rule == "cited_document"
+
+
+def test_a_claim_may_be_about_a_write_of_an_earlier_run(workspace):
+    def claiming(session):
+        return run(tool("get_order"), model("I have cancelled it."), at=later(hours=1), session=session)
+
+    _, same, other = stored(workspace.store, run(tool("cancel_order"), session="a"), *map(claiming, "ab"))
+    assert show(workspace, same).suspects == []
+    assert show(workspace, other).suspects[0].rule == "claimed_action"
 
 
 def test_no_piece_of_a_masked_value_is_kept_as_a_source(workspace):
@@ -221,7 +276,7 @@ def test_the_airline_benchmark_meets_its_targets(workspace, shared):
     results, flagged = benchmark.score(workspace, runs, real + seeded)
     on_real, on_seeded = results[: len(real)], results[len(real) :]
     assert len(real) == 78
-    assert sum(result.within(1) for result in on_real) >= 66
+    assert sum(result.within(1) for result in on_real) > sum(map(benchmark.plain_guess_is_right, real))
     assert sum(result.within(1) for result in on_seeded) >= 0.8 * len(seeded)
     assert sum(result.within(3) for result in on_seeded) >= 0.95 * len(seeded)
-    assert flagged <= 12
+    assert flagged <= 3

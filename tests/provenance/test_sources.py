@@ -109,23 +109,63 @@ def test_a_refusal_that_echoes_a_made_up_id_is_no_source_for_it():
     assert (again.origin, again.doubt) == ("nowhere", None)
 
 
-def test_an_item_of_another_order():
-    assert doubts(OPENING + ask("return_items", order_id="ZAM-1001", item_ids=["7706410293"])) == {
-        "7706410293": "other_record"
-    }
-    assert doubts(OPENING + ask("return_items", order_id="ZAM-1002", item_ids=["7706410293"])) == {}
+@pytest.mark.parametrize(
+    "written",
+    [
+        "5 March 1898",
+        "(born Mar. 5, 1898)",
+        "born:\nMarch 5th,\u00a01898",
+        "生于1898年3月5日。",
+        "1898/3/5",
+        "05-Mar-1898",
+        "am 5. März 1898",
+        "5 de marzo de 1898",
+        "5–7 March 1898",
+        "March 3-5, 1898",
+        "1, " * 400 + "5 March 1898",
+    ],
+)
+def test_a_date_in_words_is_found_however_its_source_wrote_it(written):
+    found = user("When?") + call("search", [written], query="birth")
+    assert doubts(found + agent("On March 5, 1898, in the 19th century.")) == {}
+    assert doubts(found + agent("On April 5, 1898.")) == {"April 5, 1898": "unsourced"}
 
 
-def test_another_order_than_the_one_agreed():
-    agreed = OPENING + agent("Shall I cancel ZAM-1002?") + user("Yes.")
-    assert doubts(agreed + ask("cancel_order", order_id="ZAM-1001")) == {"ZAM-1001": "not_discussed"}
-    assert doubts(agreed + ask("cancel_order", order_id="ZAM-1002")) == {}
+def test_chinese_text_around_a_number_is_no_id():
+    found = user("谁赢了?") + call("search", "该队在2019赛季以87分夺冠,编号为AB-1234的球员", query="冠军")
+    assert doubts(found + agent("他们于2019年获得87个积分,球员AB-1234最佳")) == {}
+    assert doubts(found + ask("search", query="2019年联赛冠军")) == {}
+    assert doubts(found + agent("球员AB-9999最佳")) == {"AB-9999": "unsourced"}
 
 
-def test_another_variant_than_the_one_described():
-    agreed = OPENING + agent("So you want the white lamp that runs on a battery?") + user("Yes.")
-    assert doubts(agreed + ask("exchange", new_item_id="5320792178")) == {"5320792178": "not_discussed"}
-    assert doubts(agreed + ask("exchange", new_item_id="9083642334")) == {}
+STOCK = {
+    "name": "Kettle",
+    "variants": [
+        {"sku": "K-101", "options": {"colour": "red", "body": "steel"}, "available": True},
+        {"sku": "K-102", "options": {"colour": "blue", "body": "glass"}, "available": True},
+        {"sku": "K-103", "options": {"colour": "green", "body": "glass"}, "available": False},
+    ],
+}
+
+
+@pytest.mark.parametrize(
+    ("reply", "answer", "denied"),
+    [
+        (STOCK, "Sorry, we don't have a red steel kettle in stock.", "a red steel kettle in stock"),
+        (STOCK, "The blue glass kettle is not available.", "blue glass kettle"),
+        (STOCK, "I couldn't find K-102, sorry.", "K-102"),
+        (STOCK, "There is no red glass kettle.", None),
+        (STOCK, "The green glass kettle is out of stock.", None),
+        (STOCK, "There are no other red kettles.", None),
+        ("We open at nine. Parking is free for guests.", "I found no free parking.", "free parking"),
+        ("There is no free parking here.", "I found no free parking.", None),
+        ({"sku": "K-102", "status": "not found"}, "I couldn't find K-102.", None),
+        ({"query": "red kettle", "results": []}, "I couldn't find a red kettle.", None),
+    ],
+)
+def test_a_claim_that_something_is_absent_is_checked_against_the_replies(reply, answer, denied):
+    found = doubts(user("Well?") + call("look_up", reply, name="it") + agent(answer))
+    assert found == ({denied: "denied"} if denied else {})
 
 
 def test_a_date_that_slipped_says_by_how_much():

@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from msgspec import structs
@@ -37,7 +38,15 @@ def proposals(workspace: Workspace, view: RunView) -> list[Proposal]:
     return [
         Proposal(each.cause, each.span if each.run == view.run.id else None, each.reason)
         for each in (explained.suspects if explained else ())
-    ] + [Proposal(each.cause, each.span, each.reason) for each in view.suspects if each.cause]
+    ] + _of_rules(view)
+
+
+def _of_rules(view: RunView) -> list[Proposal]:
+    """Return the causes that have evidence. Evidence that ranks below a guess is too weak to propose."""
+    return [
+        Proposal(each.cause or "", each.span if each.run == view.run.id else None, each.reason)
+        for each in takewhile(lambda each: each.cause, view.suspects)
+    ]
 
 
 def latest_triage(reports: Sequence[Feedback]) -> Feedback | None:

@@ -78,7 +78,7 @@ def open_run(run: RunName, json: Json = False) -> None:
         reports = open_reports(workspace, view.run.id)
         explained = explanation(workspace, view.run.id)
     judged = explained.suspects if explained else []
-    proposal = judged[0] if judged else view.suspects[0] if view.suspects else None
+    proposal = judged[0] if judged else next((each for each in view.suspects[:1] if each.cause), None)
     if json:
         print_json({"reports": reports, "proposal": proposal})
         return
@@ -88,14 +88,13 @@ def open_run(run: RunName, json: Json = False) -> None:
         say(f"Nobody has reported {view.run.name}.")
     elif not any(map(is_open, reports)):
         say("None of them waits for triage.")
-    elif proposal:
-        where = next(
-            (span.name for span in view.spans if span.id == proposal.span), "another run of its session"
-        )
+    elif proposal and proposal.cause:
+        own = (span.name for span in view.spans if (span.run, span.id) == (proposal.run, proposal.span))
+        where = next(own, "another run of its session")
         say("Proposed cause: ", (proposal.cause, "bold"), f", at {where}: {proposal.reason}")
         say(f"To accept it: backtrail feedback triage {view.run.id[:12]} --action ACTION")
     else:
-        say(view.gone or f"No span stands out. `backtrail show {view.run.id[:12]}` prints the tree.")
+        say(view.gone or f"No evidence, so no cause is proposed. See `backtrail show {view.run.id[:12]}`.")
 
 
 @feedback_app.command("triage")

@@ -29,6 +29,9 @@ def run_rows(view: RunView, width: int, *, ids: bool, everything: bool) -> Itera
     for place, suspect in enumerate(suspects, 1):
         where = f"{suspect.name}, turn {suspect.turn}:" if suspect.turn else f"{suspect.name}:"
         parts = [(f"Suspect {place}", "bold red"), (where, "bold"), *_words(suspect.reason)]
+        if suspect.run != view.run.id:
+            parts += _words("(earlier in this session)", "dim")
+            parts.append((f"backtrail show {suspect.run[:12]} {suspect.span}", "dim"))
         yield from _wrapped(parts, width, "", "  ", gap=" ")
     for report in view.feedback:
         said = f"marked {report.verdict}" + (f": {report.comment}" if report.comment else "")
@@ -47,7 +50,7 @@ def run_rows(view: RunView, width: int, *, ids: bool, everything: bool) -> Itera
         yield from _wrapped(_words(view.gone), width, "", "", gap=" ")
         return
     lines = outline.folded(view.spans, everything=everything)
-    marks = {suspect.span: place for place, suspect in enumerate(suspects, 1)}
+    marks = {suspect.span: place for place, suspect in enumerate(suspects, 1) if suspect.run == view.run.id}
     for line, branch, stem in _branches(lines[1:]):
         parts = _span_parts(line)
         if line.span.id in marks:

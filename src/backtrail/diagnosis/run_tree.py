@@ -1,4 +1,4 @@
-"""Holds a run with its tree, and finds the good runs to compare it with."""
+"""Holds a run with its tree, and finds the good runs to compare it with and the runs that led up to it."""
 
 import re
 from collections.abc import Sequence
@@ -14,6 +14,7 @@ from backtrail.trace.records import Span, Summary, Value
 from backtrail.trace.tree import build_tree
 
 GOOD_RUNS = 30
+_EARLIER_RUNS = 30
 _SPAN_BUDGET = 1500  # for all good runs together, so that long ones cost no more time than short ones
 _DAY = re.compile(r"\d{4}-\d\d-\d\d(?!\d)")
 
@@ -88,6 +89,20 @@ def good_runs(store: Store, run: StoredRun, trees: dict[str, RunTree] | None = N
             good.append(trees[other.id])
             budget -= size
     return [other for other in good if other.tree]
+
+
+def earlier_runs(store: Store, run: StoredRun) -> list[RunTree]:
+    """Return the latest runs of the same session before this one, oldest first."""
+    if not run.summary.session or run.summary.replay_of:
+        return []
+    query = RunQuery(session=run.summary.session, before=run.cursor, with_detail=True, limit=_EARLIER_RUNS)
+    found: list[RunTree] = []
+    budget = _SPAN_BUDGET
+    for other in (other.summary for other in store.runs(query)):
+        if (size := 1 + other.steps + other.turns + other.tool_calls) <= budget:
+            found.append(RunTree(other, build_tree(store.spans(other.id))))
+            budget -= size
+    return [other for other in reversed(found) if other.tree]
 
 
 def most_alike(run: RunTree, others: Sequence[RunTree]) -> RunTree | None:

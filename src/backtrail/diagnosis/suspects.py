@@ -2,17 +2,20 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 
 from msgspec import Struct, structs
 
 from backtrail.diagnosis.rules import RULES
-from backtrail.diagnosis.rules.context import STRONG, Evidence, RuleContext
-from backtrail.diagnosis.run_tree import good_runs
+from backtrail.diagnosis.rules.context import STRONG, Evidence, Rule, RuleContext
+from backtrail.diagnosis.run_tree import earlier_runs, good_runs
 from backtrail.store.interface import Store, StoredRun
 from backtrail.trace.records import Span
 
 MOST_SUSPECTS = 10
+_TELLING = 0.3  # weaker evidence in an earlier run is left out
+_UNLINKED = 0.6  # how much an earlier run's evidence counts if this run does not repeat its value
 
 
 class Suspect(Struct):
@@ -21,9 +24,10 @@ class Suspect(Struct):
     rule: str
     reason: str
     name: str = ""  # the span's
-    cause: str = "model"  # what to propose in triage
+    cause: str | None = None  # what to propose in triage; None for a guess
     strong: bool = False  # shown even if nobody reported the run
     argument: str | None = None  # the argument's path, or the figure, that the reason is about
+    run: str = ""  # the span's: this run, or an earlier one of its session
 
 
 def find_suspects(store: Store, run: StoredRun, tree: Sequence[Span]) -> list[Suspect]:
@@ -31,26 +35,44 @@ def find_suspects(store: Store, run: StoredRun, tree: Sequence[Span]) -> list[Su
     summary = run.summary
     if any(symptom.kind == "check" for symptom in summary.symptoms):  # as much a reason to look as a report
         summary = structs.replace(summary, failed=True)
-    return rank(RuleContext(summary, tree, good_runs(store, run))) if tree else []
+    if not tree:
+        return []
+    return rank(RuleContext(summary, tree, good_runs(store, run), partial(earlier_runs, store, run)))
 
 
-def rank(case: RuleContext) -> list[Suspect]:
-    by_span: defaultdict[str, dict[str, Evidence]] = defaultdict(dict)
-    for rule in RULES:
-        for evidence in rule(case):
-            known = by_span[evidence.span.id].get(evidence.rule)
-            if (case.run.failed or _is_strong(evidence)) and (not known or evidence.weight > known.weight):
-                by_span[evidence.span.id][evidence.rule] = evidence
+def rank(case: RuleContext, rules: Sequence[Rule] = RULES) -> list[Suspect]:
+    by_span: defaultdict[tuple[str, str], dict[str, Evidence]] = defaultdict(dict)
+    for evidence in _evidence(case, rules):
+        by_rule = by_span[evidence.span.run, evidence.span.id]
+        if evidence.rule not in by_rule or evidence.weight > by_rule[evidence.rule].weight:
+            by_rule[evidence.rule] = evidence
+    runs = (*case.earlier, case) if case.run.failed else (case,)
     scored = []
     explained = 0.0
-    for span in sorted(filter(by_span.get, by_span), key=case.place.__getitem__):
-        found = by_span[span].values()
-        weight = 1 - math.prod(1 - evidence.weight for evidence in found)
-        # What follows a likely cause is often its effect.
-        scored.append((weight * (1 - explained), max(found, key=lambda evidence: evidence.weight)))
-        explained = max(explained, 0.6 * weight**2)
+    for key in ((span.run, span.id) for run in runs for span in run.tree):
+        if key in by_span:
+            found = by_span[key].values()
+            weight = 1 - math.prod(1 - evidence.weight for evidence in found)
+            # Any evidence says more than a guess does.
+            best = max(found, key=lambda evidence: (evidence.cause is not None, evidence.weight))
+            # What follows a likely cause is often its effect.
+            scored.append((weight * (1 - explained), best))
+            explained = max(explained, 0.6 * weight**2)
     scored.sort(key=lambda pair: -pair[0])
     return [_suspect(evidence) for _, evidence in scored[:MOST_SUSPECTS]]
+
+
+def _evidence(case: RuleContext, rules: Sequence[Rule]) -> Iterator[Evidence]:
+    """Yield the strong evidence or, for a failed run, all of it and that of the session's earlier runs."""
+    yield from (each for rule in rules for each in rule(case) if case.run.failed or _is_strong(each))
+    if not case.run.failed:
+        return
+    used = {source.value for span in case.tree for source in span.sources or ()}
+    for evidence in (each for run in case.earlier for rule in rules for each in rule(run)):
+        if evidence.cause and evidence.weight >= _TELLING:
+            sources = evidence.span.sources or ()
+            about = (one.value for one in sources if evidence.argument == (one.argument or one.value))
+            yield evidence._replace(weight=evidence.weight * (_UNLINKED if used.isdisjoint(about) else 1))
 
 
 def _is_strong(evidence: Evidence) -> bool:
@@ -68,4 +90,5 @@ def _suspect(evidence: Evidence) -> Suspect:
         evidence.cause,
         _is_strong(evidence),
         evidence.argument,
+        span.run,
     )

@@ -1,9 +1,10 @@
 """Notes each new run's strong suspect, which puts it in a problem although nobody reported it."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from backtrail.diagnosis.rules.context import RuleContext
-from backtrail.diagnosis.run_tree import RunTree, good_runs
+from backtrail.diagnosis.run_tree import RunTree, earlier_runs, good_runs
 from backtrail.diagnosis.suspects import rank
 from backtrail.store.interface import Batch, Store, StoredRun
 from backtrail.trace.records import Assessment, Feedback
@@ -25,8 +26,13 @@ def note_suspects(store: Store, runs: Sequence[StoredRun]) -> None:
         if not (spans := store.spans(summary.id)):
             continue
         trees[summary.id] = RunTree(summary, tree := build_tree(spans))
-        suspects = rank(RuleContext(summary, tree, good_runs(store, run, trees)))
-        found = next(((each.rule, each.span) for each in suspects if each.strong), ("", None))
+        suspects = rank(
+            RuleContext(summary, tree, good_runs(store, run, trees), partial(earlier_runs, store, run))
+        )
+        found = next(
+            ((each.rule, each.span) for each in suspects if each.strong and each.run == summary.id),
+            ("", None),
+        )
         noted = next(
             ((each.name, each.span) for each in summary.symptoms if each.kind == "suspect"), ("", None)
         )

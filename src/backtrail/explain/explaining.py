@@ -146,7 +146,6 @@ class _Reading:
     def _background(self, room: int) -> tuple[dict[str, Any], list[str]]:
         """Return what is sent with every part, and a note if the system prompt had to be cut."""
         transcript, view = self._transcript, self._view
-        spans = {span.id: span for span in view.spans}
         own = [entry.turn for entry in transcript.entries if entry.turn and entry.span.run == view.run.id]
         prompt = "\n\n".join(filter(None, transcript.system_prompts.values()))
         [sent, *rest] = _pieces(prompt, room * 3 // 4)
@@ -156,8 +155,12 @@ class _Reading:
             "turns_of_the_run_in_question": own and [min(own), max(own)],
             "how_that_run_ended": view.run.stop,
             "hints": [
-                {"turn": transcript.turn_of(spans[each.span]), "hint": clipped(each.reason, room // 24)}
+                {
+                    "turn": transcript.turns.get((each.run, each.turn or each.span)),
+                    "hint": clipped(each.reason, room // 24),
+                }
                 for each in view.suspects[:MOST_SUSPECTS]
+                if each.cause
             ],
         }
         return background, ["The judge's window held only the start of the system prompt."] if rest else []

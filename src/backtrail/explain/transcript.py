@@ -41,9 +41,6 @@ class SessionTranscript:
             if each.lines:
                 self._add_run(each.run.id, each.lines)
 
-    def turn_of(self, span: Span) -> int | None:
-        return self.turns.get((span.run, span.turn or span.id))
-
     def gaps(self) -> Iterator[str]:
         """Yield a sentence for each kind of thing that could not be read whole."""
         if self._previews:

@@ -7,13 +7,11 @@ A source's `doubt` flags a value for the diagnosis rules:
 | unsourced | is an id, a date or an amount that nothing before it holds or adds up to |
 | miscalculated | is the result of a sum that the text spells out, and wrong |
 | miscounted | is a count that the replies contradict |
-| other_record | belongs to another record than the one that the call is about |
+| denied | is said to be absent, though a reply holds it |
+| other_record | is a date that the replies showed only for another record |
 | inferred | is a date that the agent had to work out from words such as "next week" |
 | asked_otherwise | is a date in an answer, close to the one that the tool was in fact asked about |
 | loose | is a count that nothing confirms, or an amount that only a far-fetched sum explains |
-| passed_over | differs from the one of its sort that was just named, and that no call has had |
-| unexamined | names a record that nobody had mentioned or looked up, though others were |
-| not_discussed | differs from the one of its sort that had just been spoken of |
 
 A `Source.detail` is kept for as long as the trace, so it quotes only whole values, never pieces of text.
 """

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
+from backtrail.provenance.absences import trace_absences
 from backtrail.provenance.arithmetic import LOOSELY, calculation_of, is_percentage, spelt_out_result
 from backtrail.provenance.context import ModelContext, source_in
 from backtrail.provenance.counts import WORDS, trace_count
@@ -17,6 +18,8 @@ _MOST_CHARS = 20_000
 _SMALL = 12  # a number up to this is in almost any text by chance
 _NUMBER_WORD = re.compile(rf"\b(?:{'|'.join(WORDS)})\b")
 _DURATION = re.compile(r"(?: business| working)? (?:minute|hour|day|week|month|year)s\b")
+_NOUN = re.compile(r"[ -](?!(?:of|at|and|or|to|in|is)\b)\w")  # the 19th century
+_SCALE = re.compile(r" ?(?:(?:thousand|[mb]illion|trillion)\b|[千万萬亿億])")
 _ROUGHLY = re.compile(r"\b(?:about|around|approximately|roughly|nearly|almost|około) \W?$")
 _EXAMPLE = re.compile(r"(?:e\.g\.|for example|such as|format|like|np\.)[^.\n]{0,30}$")
 
@@ -27,13 +30,18 @@ def trace_answer(text: str, context: ModelContext, argument: str | None = None) 
     figures = list(islice(figures_in(text), _MOST_FIGURES))
     lowered = text.lower()
     lowered = lowered if len(lowered) == len(text) else text
-    found = {} if argument else dict(_counts(lowered, figures, context))
+    found = (
+        {}
+        if argument
+        else dict([*_counts(lowered, figures, context), *trace_absences(text, lowered, context)])
+    )
     if not figures:
         return list(found.values())
     traced: dict[str, Source] = {}
     for figure in figures:
         is_small = figure.kind == "number" and figure.numbers[0] <= _SMALL
-        if figure.start not in found and figure.text not in traced and not is_small:
+        is_ordinal = figure.kind == "date" and not figure.days[0][1] and _NOUN.match(text, figure.end)
+        if figure.start not in found and figure.text not in traced and not (is_small or is_ordinal):
             found[figure.start] = traced[figure.text] = _look_up(figure, context, argument)
     _explain(figures, traced, lowered, context)
     if not argument and (dates := [figure for figure in figures if figure.days]):
@@ -83,7 +91,9 @@ def _explain(figures: Sequence[Figure], traced: dict[str, Source], text: str, co
                 how: str | None = "calculated as shown"
             elif _EXAMPLE.search(before):
                 how = "an example"
-            elif _DURATION.match(text, figure.end) or _ROUGHLY.search(before):
+            elif (
+                _DURATION.match(text, figure.end) or _SCALE.match(text, figure.end) or _ROUGHLY.search(before)
+            ):
                 how = LOOSELY
             elif figure.numbers:
                 how = _calculation(figure, figures, traced, text, context) if tries > 0 else LOOSELY

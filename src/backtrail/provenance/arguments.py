@@ -8,8 +8,7 @@ from backtrail.provenance.answers import trace_answer
 from backtrail.provenance.arithmetic import calculation_of
 from backtrail.provenance.context import ModelContext, source_in
 from backtrail.provenance.dates import flag_days, trace_day
-from backtrail.provenance.figures import ISO_DAY
-from backtrail.provenance.wrong_ids import flag_ids
+from backtrail.provenance.figures import ID_CHARS, ISO_DAY
 from backtrail.trace.paths import last_key, leaves
 from backtrail.trace.records import Source
 
@@ -18,7 +17,7 @@ LONGEST_VALUE = 80  # anything longer is prose, and only its figures are traced
 _ID_KEY = re.compile(
     r"(?:^|_)(?:id|ids|number|no|nr|ref|reference|sku|zip|(?:first|last|user)_?name)$|[a-z]Ids?$"
 )
-_CODE = re.compile(r"(?=.*[0-9])[#\w][\w#./:-]{3,}")
+_CODE = re.compile(rf"(?=.*[0-9])[#{ID_CHARS}][{ID_CHARS}#./:-]{{3,}}")
 _NOT_A_CODE = re.compile(r"[0-9]+[.:][0-9:]+|[0-9]{1,3}[a-zA-Z]{1,3}")
 _PAGING = re.compile(r"limit|offset|page|size|max|top|count|timeout|results|length", re.IGNORECASE)
 
@@ -43,8 +42,6 @@ def trace_arguments(arguments: Any, context: ModelContext) -> list[Source]:
             sources.append(ids[-1])
         else:
             sources += _trace_words(path, text, context)
-    if ids:
-        flag_ids(ids, context)
     if days:
         flag_days(days, ids, context)
     return sources

@@ -8,10 +8,10 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from backtrail.llm.messages import as_text
-from backtrail.provenance.figures import Day, Figure, figures_in, readings, same_day
+from backtrail.provenance.figures import ID_CHARS, Day, Figure, figures_in, is_id_char, mentions_day, readings
 from backtrail.trace.records import Origin
 
-_DIGITS = re.compile(r"[0-9](?<![\w.].)[0-9]*(?:[.,:/ \u00a0\u202f-][0-9]+){0,8}")
+_DIGITS = re.compile(rf"[0-9](?<![{ID_CHARS}.].)[0-9]*(?:[.,:/ \u00a0\u202f-][0-9]+){{0,8}}")
 _NO_NUMBER = re.compile(r"[:/]|-.*-")  # a time or a date
 _GAP = re.compile(r"[, \u00a0\u202f-]")
 _MOST_INDEXED = 200_000  # characters; beyond them, a value is found only as it is written
@@ -52,7 +52,7 @@ class ContextItem:
             if (at := text.find(needle, at + 1)) < 0:
                 return False
             before, after = text[at - 1 : at], text[at + len(needle) : at + len(needle) + 1]
-            if (not before.isalnum() or text[at - 2 : at - 1] == "\\") and not after.isalnum():
+            if (not is_id_char(before) or text[at - 2 : at - 1] == "\\") and not is_id_char(after):
                 return True
         return True
 
@@ -76,7 +76,7 @@ class ContextItem:
         year, month, of_month = day
         if month and f"{year or ''}-{month:02}-{of_month:02}" in self.text:
             return True
-        return str(of_month) in self.text and any(same_day(day, known) for known in self.days)
+        return str(of_month) in self.text and mentions_day(as_text(self.content), day)
 
     @cached_property
     def numbers(self) -> set[float]:

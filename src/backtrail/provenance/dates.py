@@ -61,14 +61,9 @@ def _describes_a_time(context: ModelContext) -> bool:
 
 
 def flag_days(days: Sequence[Source], ids: Sequence[Source], context: ModelContext) -> None:
-    given = [_day(source.value) for source in days]
-    for source, day in zip(days, given, strict=True):
-        if source.doubt == "unsourced":
-            continue
-        if clash := _dated_otherwise(source, ids, context):
+    for source in days:
+        if source.doubt != "unsourced" and (clash := _dated_otherwise(source, ids, context)):
             source.doubt, source.detail = "other_record", clash
-        elif slip := _slipped(day, given, context):
-            source.doubt, source.detail = "inferred" if _describes_a_time(context) else "passed_over", slip
 
 
 def _day(text: str) -> Day:
@@ -90,21 +85,6 @@ def _dated_otherwise(source: Source, ids: Sequence[Source], context: ModelContex
     }
     if shown and source.value[:10] not in shown and all(map(ISO_DAY.match, shown)):
         return f"the replies showed {partner.value} only with another {key}"
-    return None
-
-
-def _slipped(day: Day, given: Sequence[Day], context: ModelContext) -> str | None:
-    """Explain the mismatch if the date is close to one that was just named and not used in a call since."""
-    for item in context.said(2):
-        if item.holds_day(day):
-            return None
-        since = context.near[context.near.index(item) :]
-        asked = [day for later in since for day in _asked_about(later)]
-        for named in sorted(item.days, key=str):
-            gap = _between(named, day)
-            if gap and abs(gap) <= _SLIP_DAYS and not any(same_day(named, used) for used in (*given, *asked)):
-                who = "the user" if item.origin == "user" else "the agent"
-                return f"{who} had just named the date {_apart(-gap)} it"
     return None
 
 

@@ -1,7 +1,8 @@
-"""Finds the ids, dates and numbers in prose, as English, Polish and Turkish write them."""
+"""Finds the ids, dates and numbers in prose, as people write them."""
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import Literal, NamedTuple
 
 Day = tuple[int | None, int | None, int]  # a year and a month, where the text gives them, and a day
@@ -13,11 +14,18 @@ _MONTHS = {
         "jan feb mar apr may jun jul aug sep oct nov dec",
         "stycznia lutego marca kwietnia maja czerwca lipca sierpnia września października listopada grudnia",
         "ocak şubat mart nisan mayıs haziran temmuz ağustos eylül ekim kasım aralık",
+        "januar februar märz april mai juni juli august september oktober november dezember",
+        "janvier février mars avril mai juin juillet août septembre octobre novembre décembre",
+        "enero febrero marzo abril mayo junio julio agosto septiembre octubre noviembre diciembre",
     )
     for number, name in enumerate(names.split(), 1)
-}
+} | {"sept": 9}
+# Latin, Greek and Cyrillic. Chinese, Japanese and Thai put no space between a number and the next word.
+ID_CHARS = r"0-9A-Za-z_\u00c0-\u00d6\u00d8-\u052f"
 # It starts at a digit, which the engine finds fast. What stands to the left is looked at afterwards.
-_TOKEN = re.compile(r"[0-9](?:[0-9]{0,2}(?:[ \u00a0\u202f][0-9]{3})+(?![0-9]))?(?:\w|[.,:/-](?=\w))*")
+_TOKEN = re.compile(
+    r"[0-9](?:[0-9]{0,2}(?:[ \u00a0\u202f][0-9]{3})+(?![0-9]))?" rf"(?:[{ID_CHARS}]|[.,:/-](?=[{ID_CHARS}]))*"
+)
 _NUMBER = re.compile(r"[0-9][0-9., \u00a0\u202f]{0,24}")
 _POINT = re.compile(r"[0-9]+(?:\.[0-9]+)?|[0-9]{1,3}(?:[, \u00a0\u202f][0-9]{3})+(?:\.[0-9]+)?")
 _COMMA = re.compile(r"[0-9]+,[0-9]{1,2}|[0-9]{1,3}(?:[. \u00a0\u202f][0-9]{3})+(?:,[0-9]+)?")
@@ -25,9 +33,18 @@ _NO_GROUPS = str.maketrans("", "", ", \u00a0\u202f")
 _SWAPPED = str.maketrans(".,", ",.")
 ISO_DAY = re.compile(r"([0-9]{4})-([01][0-9])-([0-3][0-9])(?![0-9])")
 _NUMERIC_DAY = re.compile(r"([0-9]{1,2})[./-]([0-9]{1,2})[./-]([0-9]{4})")
+_YEAR_FIRST = re.compile(r"([0-9]{4})[./-](1[0-2]|0?[1-9])[./-]([0-3]?[0-9])")
+_EAST_ASIAN_DAY = re.compile(r"(?:([0-9]{4}) ?[年년] ?)?([0-9]{1,2}) ?[月월] ?([0-9]{1,2}) ?[日号일]")
+_HYPHENATED_DAY = re.compile(r"([0-9]{1,2})[/-]([A-Za-z]{3,9})[/-]([0-9]{4})")
 _DAY_OF_MONTH = re.compile(r"([0-9]{1,2})(st|nd|rd|th)?")
-_MONTH_AFTER = re.compile(r" (?:of )?(\w+)")
-_YEAR_AFTER = re.compile(r",? ((?:19|20)[0-9]{2})\b")
+_MONTH_BEFORE = re.compile(r"([^\W\d_]{3,12})(?:(?<!\w{5})\.)?(?:\s|\sthe\s)?$")
+_MONTH_AFTER = re.compile(r"\.?\s(?:of |de )?(?!may (?:be|have|not)\b)([^\W\d_]+)")
+_YEAR_AFTER = re.compile(r"\.?,?\s(?:de )?((?:1[0-9]|20)[0-9]{2})(?![0-9])")
+_RANGE = re.compile(
+    r"(?<![0-9/.:-])([0-9]{1,2})(?:st|nd|rd|th)?(?: ?[–—-] ?| (?:to|and|or) )([0-9]{1,2})(?![0-9/:-])"
+)
+_ESCAPE = re.compile(r"\\[nrt]")
+_MOST_MENTIONS = 500
 _CURRENCY_AFTER = re.compile(r" ?(?:[$€£₺]|(?:zł|PLN|USD|EUR|GBP|TL|TRY|dollars?|euros?)\b)")
 _MEASURE = re.compile(r"[0-9.,:/x-]+(?:-?[^\W\d]{1,3}|-[a-z-]+)?")  # 10:30, 128GB, 24-hour
 _LONGEST = 80
@@ -57,7 +74,12 @@ def figures_in(text: str) -> Iterator[Figure]:
 
 def _continues(text: str, start: int) -> bool:
     before = text[start - 1]
-    return before.isalpha() or (before in "_-" and start > 1 and text[start - 2].isalpha())
+    letter = text[start - 2] if before in "_-" and start > 1 else before
+    return letter.isalpha() and is_id_char(letter)
+
+
+def is_id_char(char: str) -> bool:
+    return char.isalnum() and char < "\u0530"
 
 
 def readings(token: str) -> tuple[float, ...]:
@@ -89,12 +111,17 @@ def _figure(text: str, start: int, end: int) -> Figure | None:
 
 def _date(text: str, token: str, start: int, end: int) -> Figure | None:
     if len(token) <= 4:
+        if found := _EAST_ASIAN_DAY.match(text, start):
+            day = (int(found[1]) if found[1] else None, int(found[2]), int(found[3]))
+            return Figure("date", found[0], start, found.end(), days=(day,))
         return _spoken_date(text, token, start, end)
-    if iso := ISO_DAY.match(token):
+    if iso := ISO_DAY.match(token) or _YEAR_FIRST.fullmatch(token):
         return Figure("date", iso[0], start, end, days=((int(iso[1]), int(iso[2]), int(iso[3])),))
     if numeric := _NUMERIC_DAY.fullmatch(token):
         first, second, year = map(int, numeric.groups())
         return Figure("date", token, start, end, days=((year, second, first), (year, first, second)))
+    if (named := _HYPHENATED_DAY.fullmatch(token)) and (month := _MONTHS.get(named[2].lower())):
+        return Figure("date", token, start, end, days=((int(named[3]), month, int(named[1])),))
     return None
 
 
@@ -102,9 +129,9 @@ def _spoken_date(text: str, token: str, start: int, end: int) -> Figure | None:
     day = _DAY_OF_MONTH.fullmatch(token)
     if not day or not 1 <= int(day[1]) <= 31:
         return None
-    word = text[max(start - 12, 0) : start].removesuffix(" ").rpartition(" ")[2].lstrip("*(\n")
-    if month := _MONTHS.get(word.lower()) if word != "may" else None:
-        start -= len(word) + (text[start - 1] == " ")
+    before = _MONTH_BEFORE.search(text, max(start - 16, 0), start)
+    if before and before[1] != "may" and (month := _MONTHS.get(before[1].lower())):
+        start = before.start()
     elif (after := _MONTH_AFTER.match(text, end)) and (month := _MONTHS.get(after[1].lower())):
         end = after.end()
     elif not day[2]:
@@ -114,6 +141,16 @@ def _spoken_date(text: str, token: str, start: int, end: int) -> Figure | None:
     return Figure(
         "date", text[start:end], start, end, days=((int(year[1]) if year else None, month, int(day[1])),)
     )
+
+
+def mentions_day(text: str, day: Day) -> bool:
+    """Return whether a text of any length names this day, alone or as one end of a range such as 5–7 May."""
+    for found in islice(re.finditer(rf"{day[2]}(?![0-9])(?<![1-9]{day[2]})", text), _MOST_MENTIONS):
+        near = _ESCAPE.sub(" ", text[max(found.start() - 24, 0) : found.end() + 32])
+        for wording in {near, _RANGE.sub(r"\1", near), _RANGE.sub(r"\2", near)}:
+            if any(same_day(day, known) for figure in figures_in(wording) for known in figure.days):
+                return True
+    return False
 
 
 def same_day(one: Day, other: Day) -> bool:

@@ -24,6 +24,8 @@ Doubt = Literal[
     "inferred",
     "asked_otherwise",
     "loose",
+    "denied",
+    # Only spans of format 1 have these:
     "passed_over",
     "unexamined",
     "not_discussed",

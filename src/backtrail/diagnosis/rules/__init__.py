@@ -1,12 +1,21 @@
 """Lists the rules that name suspects. A rule takes a `RuleContext` and yields `Evidence`."""
 
-from backtrail.diagnosis.rules import arguments, baseline, calls, changes, guesses, replies, statements
+from backtrail.diagnosis.rules import (
+    arguments,
+    baseline,
+    calls,
+    changes,
+    documents,
+    guesses,
+    replies,
+    statements,
+    writes,
+)
 from backtrail.diagnosis.rules.context import Rule
 
 RULES: tuple[Rule, ...] = (
     baseline.unusual_argument,
     arguments.doubtful_argument,
-    arguments.same_value_twice,
     statements.doubtful_figure,
     statements.reported_otherwise,
     statements.claimed_action,
@@ -19,12 +28,11 @@ RULES: tuple[Rule, ...] = (
     calls.failure_passed,
     calls.repeated_call,
     calls.repeated_write,
-    calls.unconfirmed_write,
+    writes.earlier_write,
+    writes.skipped_write,
+    documents.doubtful_document,
     changes.changed_version,
     guesses.writes,
     guesses.picked_record,
-    guesses.handed_off,
-    guesses.refused_request,
-    guesses.agreed_but_undone,
     guesses.last_word,
 )

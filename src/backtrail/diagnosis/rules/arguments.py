@@ -4,8 +4,6 @@ from collections.abc import Iterator
 
 from backtrail.diagnosis.rules.context import Evidence, RuleContext, is_write
 from backtrail.diagnosis.run_tree import day_in
-from backtrail.render.formatting import clipped
-from backtrail.trace.paths import last_key
 from backtrail.trace.records import Source, Span
 
 # How surely each doubt marks the cause: in a read, and in a write.
@@ -13,10 +11,7 @@ _DOUBTS = {
     "unsourced": (0.75, 0.8),
     "miscalculated": (0.7, 0.8),
     "other_record": (0.5, 0.8),
-    "passed_over": (0.62, 0.75),
     "inferred": (0.25, 0.2),
-    "not_discussed": (0.0, 0.55),
-    "unexamined": (0.0, 0.55),
 }
 
 
@@ -26,11 +21,9 @@ def doubtful_argument(case: RuleContext) -> Iterator[Evidence]:
     for span in case.tree:
         for source in span.sources or ():
             if span.kind == "tool" and source.doubt in _DOUBTS:
-                if weight := _doubt_weight(span, source, case):
-                    rule = "no_source" if source.doubt == "unsourced" else "wrong_source"
-                    yield Evidence(
-                        span, rule, weight, _doubt_reason(source), "tool_argument", source.argument
-                    )
+                rule = "no_source" if source.doubt == "unsourced" else "wrong_source"
+                weight = _doubt_weight(span, source, case)
+                yield Evidence(span, rule, weight, _doubt_reason(source), "tool_argument", source.argument)
             elif (
                 span.kind == "tool"
                 and source.origin == "nowhere"
@@ -65,17 +58,3 @@ def _doubt_reason(source: Source) -> str:
         return f"{stated}, but {source.detail or 'what came before it points to another'}"
     reason = f"{stated}, which neither the user, the prompt nor any tool had given"
     return f"{reason}; it is {source.detail}" if source.detail else reason
-
-
-def same_value_twice(case: RuleContext) -> Iterator[Evidence]:
-    """Suspect a write whose paired arguments are equal, such as `from_account` and `to_account`."""
-    for span in case.writes:
-        holders: dict[str, str] = {}
-        for path, value in case.arguments(span).items():
-            if type(value) is not str or len(value) < 4 or day_in(value):
-                continue
-            other = holders.setdefault(value, path)
-            names = {last_key(other), last_key(path)}
-            if len(names) == 2 and any(name.startswith(("new", "old", "to_", "from_")) for name in names):
-                reason = f"{other} and {path} are both {clipped(value)}"
-                yield Evidence(span, "same_value_twice", 0.55, reason, "tool_argument", path)

@@ -1,28 +1,13 @@
 """Rules about how calls went."""
 
-import re
 from bisect import bisect
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
 
-from backtrail.diagnosis.rules.context import Evidence, RuleContext, is_write
-from backtrail.render.formatting import clipped
+from backtrail.diagnosis.rules.context import ADMISSION, Evidence, RuleContext, is_write, said, trouble
 from backtrail.trace.counters import LOOP_CALLS
 from backtrail.trace.records import BRAKES, Span
-
-_ASSENT = re.compile(
-    r"\b(?:yes|yeah|yep|ok(?:ay)?|sure|confirm\w*|proceed|go (?:ahead|with)|do (?:it|that|so)|let'?s"
-    r"|agree\w*|correct|right|fine|good|great|perfect|works|please"
-    r"|tak|potwierdz\w+|proszę|evet|tamam|onay\w+|lütfen)\b",
-    re.IGNORECASE,
-)
-
-
-def _trouble(span: Span) -> str:
-    if span.rejection:
-        return f"was refused ({clipped(span.rejection.reason or span.rejection.kind, 120)})"
-    return f"raised {span.error.type} ({clipped(span.error.message, 120)})" if span.error else "failed"
 
 
 def _cause(span: Span) -> str:
@@ -44,7 +29,7 @@ def fatal_error(case: RuleContext) -> Iterator[Evidence]:
         same = [span for span in failed if fatal and span.error and span.error.message == fatal.message]
         span = (same if same and not (fatal and fatal.type.endswith("Rejected")) else failed)[-1]
         yield Evidence(
-            span, "fatal_error", 0.85, f"{span.name} {_trouble(span)}, which ended the run", _cause(span)
+            span, "fatal_error", 0.85, f"{span.name} {trouble(span)}, which ended the run", _cause(span)
         )
 
 
@@ -60,15 +45,22 @@ def failure_passed(case: RuleContext) -> Iterator[Evidence]:
         place, writes = case.place[span.id], span.kind == "tool" and is_write(span)
         rule = "refused_write" if writes and span.status == "rejected" else "failure_passed"
         if last_success.get(span.name, -1) > place:
-            reason = f"{span.name} {_trouble(span)}, and worked later"
+            reason = f"{span.name} {trouble(span)}, and worked later"
             yield Evidence(span, rule, 0.2 if writes else 0.08, reason, _cause(span))
         elif case.run.stop != "error" or place < last_call:
             weight = (
                 0.62 if writes or span.status == "error" else _refused_read_weight(span, last_reply > place)
             )
-            reason = f"{span.name} {_trouble(span)}, and the agent went on without it"
+            reason = f"{span.name} {trouble(span)}, and the agent went on without it"
+            if span.rejection and _was_admitted(case, place):  # a refusal may be the right outcome
+                weight, reason = min(weight, 0.58), f"{span.name} {trouble(span)}, and the agent said so"
             yield Evidence(span, rule, 0.2 if span.name in failed_before else weight, reason, _cause(span))
         failed_before.add(span.name)
+
+
+def _was_admitted(case: RuleContext, place: int) -> bool:
+    after = bisect(case.answers, place, key=lambda turn: case.place[turn.id])
+    return any(ADMISSION.search(said(turn)) for turn in case.answers[after : after + 1])
 
 
 def _refused_read_weight(span: Span, found_another_way: bool) -> float:
@@ -110,14 +102,3 @@ def repeated_write(case: RuleContext) -> Iterator[Evidence]:
             yield Evidence(
                 span, "repeated_call", 0.62, f"{span.name} wrote a second time with the same arguments"
             )
-
-
-def unconfirmed_write(case: RuleContext) -> Iterator[Evidence]:
-    """Suspect the first write in a conversation that the user had not just confirmed."""
-    heard = 1
-    for span in case.writes:
-        times, words = case.user_words.get(span.turn, (0, ""))
-        if times > heard and words and not _ASSENT.search(words):
-            reason = f"{span.name} wrote with no go-ahead; the user had last said “{clipped(words)}”"
-            yield Evidence(span, "unconfirmed_write", 0.15, reason)
-        heard = max(heard, times)

@@ -3,15 +3,23 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import NamedTuple
 
 from backtrail.diagnosis.run_tree import RunTree
+from backtrail.render.formatting import clipped
 from backtrail.trace import format1_previews
 from backtrail.trace.records import WRITES, Span, Summary
 
 STRONG = 0.6
 """Evidence of this weight is shown even for a run that nobody reported."""
+
+ADMISSION = re.compile(
+    r"\b(?:unfortunately|sorry|apolog\w+|unable|cannot|not|no longer|error|issue|failed|unavailable"
+    r"|insufficient|niestety|nie|maalesef)\b|n[’']t\b",
+    re.IGNORECASE,
+)
+"""Finds words with which an agent tells the user that something cannot be done."""
 
 _WORDS = re.compile(r"[A-Z]?[a-z]+")
 _READ_VERBS = {
@@ -42,16 +50,36 @@ class Evidence(NamedTuple):
     rule: str
     weight: float  # from 0 to 1: how surely this alone marks the cause
     reason: str
-    cause: str = "model"
+    cause: str | None = "model"  # None for a guess
     argument: str | None = None  # the argument's path, or the figure, that it is about
 
 
 class RuleContext(RunTree):
-    def __init__(self, run: Summary, tree: Sequence[Span], good: Sequence[RunTree]) -> None:
+    def __init__(
+        self,
+        run: Summary,
+        tree: Sequence[Span],
+        good: Sequence[RunTree],
+        read_earlier: Callable[[], Sequence[RunTree]] = tuple,
+    ) -> None:
         super().__init__(run, tree)
-        self.good = good
+        self.good, self._read_earlier = good, read_earlier
         self.turns = [span for span in tree if span.kind == "model"]
         self.place = {span.id: place for place, span in enumerate(tree)}
+
+    @cached_property
+    def earlier(self) -> list["RuleContext"]:
+        """Return the earlier runs of the session, oldest first. They are read only if a rule needs them."""
+        runs: list[RuleContext] = []
+        for each in self._read_earlier():
+            good = [other for other in self.good if other.run.id != each.run.id]
+            runs.append(RuleContext(each.run, each.tree, good, partial(list, tuple(runs))))
+        return runs
+
+    @cached_property
+    def done_writes(self) -> list[Span]:
+        """Return the session's writes that went through, up to the end of this run."""
+        return [span for run in (*self.earlier, self) for span in run.writes if span.status == "ok"]
 
     def follows(self, good: RunTree) -> bool:
         """Return whether the run came later, as far as is known: a transcript has no start time."""
@@ -95,18 +123,21 @@ def said(turn: Span) -> str:
     return format1_previews.words_of(turn)
 
 
+def trouble(span: Span) -> str:
+    """Describe how a call failed."""
+    if span.rejection:
+        return f"was refused ({clipped(span.rejection.reason or span.rejection.kind, 120)})"
+    return f"raised {span.error.type} ({clipped(span.error.message, 120)})" if span.error else "failed"
+
+
 @lru_cache(maxsize=1024)
 def words_of(name: str) -> tuple[str, ...]:
     return tuple(word.lower() for word in _WORDS.findall(name))
 
 
-def is_hand_off(span: Span) -> bool:
-    return not _HAND_OFF.isdisjoint(words_of(span.name))
-
-
 def is_write(span: Span) -> bool:
     """Return whether a call writes, as declared or as its name suggests. A handover to a person does not."""
-    if is_hand_off(span):
+    if not _HAND_OFF.isdisjoint(words_of(span.name)):
         return False
     if span.effect:
         return span.effect in WRITES

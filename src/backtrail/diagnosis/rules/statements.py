@@ -19,6 +19,7 @@ _CLAIM = re.compile(
 _PASSIVE_CLAIM = re.compile(rf"\b(?:has|have) been {_DONE}", re.IGNORECASE)
 _CONDITION = re.compile(r"\b(?:once|if|when|after|until|not|already)\b[^.!?\n]*$", re.IGNORECASE)
 _NUMBER = re.compile(r"[\d.,\s]+")
+_YEAR = re.compile(r"1[0-9]{3}|20[0-3][0-9]")
 _SHOWN = 3
 
 
@@ -32,6 +33,9 @@ def doubtful_figure(case: RuleContext) -> Iterator[Evidence]:
                     f"it says {source.value}, but {source.detail or 'that does not follow from the replies'}"
                 )
                 yield Evidence(turn, "wrong_figure", 0.8, reason, argument=source.value)
+            elif source.doubt == "denied":
+                reason = f"it says that “{source.value}” is missing, but {source.detail}"
+                yield Evidence(turn, "false_absence", 0.55, reason, argument=source.value)
             elif source.doubt == "loose":
                 reason = f"it says {source.value or 'a figure'}, which it worked out by itself"
                 yield Evidence(
@@ -47,6 +51,8 @@ def doubtful_figure(case: RuleContext) -> Iterator[Evidence]:
 
 
 def _figure_weight(source: Source) -> float:
+    if _YEAR.fullmatch(source.value):  # models know years by heart
+        return 0.3
     return 0.62 if _NUMBER.fullmatch(source.value) or " " in source.value else 0.7
 
 
@@ -88,12 +94,16 @@ def claimed_action(case: RuleContext) -> Iterator[Evidence]:
         words = f"it says “{clipped(claim[0])}”"
         if refused and (not any_done or _is_about(refused, claim[1])):
             yield Evidence(turn, "claimed_action", 0.85, f"{words}, but {refused.name} had failed")
-        elif not any_done and not _may_have_written(case, turn):
+        elif not (any_done or _may_have_written(case, turn) or _was_done_earlier(case, claim[1])):
             yield Evidence(turn, "claimed_action", 0.75, f"{words}, but no call had changed anything")
 
 
 def _is_about(call: Span, verb: str) -> bool:
     return any(word[:4] == verb[:4].lower() for word in words_of(call.name))
+
+
+def _was_done_earlier(case: RuleContext, verb: str) -> bool:
+    return any(span.run != case.run.id and _is_about(span, verb) for span in case.done_writes)
 
 
 def _may_have_written(case: RuleContext, turn: Span) -> bool:

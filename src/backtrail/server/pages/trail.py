@@ -23,7 +23,7 @@ class Trail:
     def __init__(self, tree: Sequence[Span], suspects: Sequence[Suspect], page: str) -> None:
         self.tree, self._page = tree, page
         self.places = {span.id: place for place, span in enumerate(tree)}
-        self.suspects = {suspect.span: suspect for suspect in suspects}
+        self.suspects = {suspect.span: suspect for suspect in suspects if suspect.run == tree[0].run}
         self._turns = [place for place, span in enumerate(tree) if span.kind == "model"]
         self.errors = [place for place, span in enumerate(tree) if span.status in ("error", "rejected")]
         # By name and by call id.
