@@ -10,6 +10,7 @@ from backtrail.bisect.grading import read_expectations
 from backtrail.bisect.repository import Repository
 from backtrail.errors import BacktrailError
 from tests.bisect.conftest import outcomes
+from tests.model_server import ModelServer
 
 AGENT = """
     import json, os
@@ -158,6 +159,23 @@ def test_old_code_is_imported_from_the_commit_under_an_editable_install(shop, mo
     shop.commit()
     shop.record("src/agent.py")
     assert shop.bisect("12").cause == "code"
+
+
+def test_a_case_with_a_judge_that_stops_answering(shop, cli):
+    shop.record("agent.py")
+    shop.edit("prices.json", '"net": 10', '"net": 99')
+    shop.record("agent.py")
+    shop.write("case.yaml", "backtrail_case: 1\nagent: quote\nexpect: {result: [judge: The price is right]}")
+
+    def judge(request):
+        return "FAIL" if "It is 101." in str(request) else "PASS"
+
+    with ModelServer(judge) as model:
+        options = ["--case", "case.yaml", "--judge-model", "judge", "--judge-url", model.url, "--json"]
+        assert cli("bisect", "last", *options)["cause"] == "data"
+        model.script = [lambda request: judge(request).replace("PASS", "Who knows?")]
+        [experiment] = cli("bisect", "last", *options, status=1)["experiments"]
+    assert experiment["passed"] is None and "no clear verdict" in experiment["note"]
 
 
 def test_a_version_that_is_no_ancestor_is_not_tried(shop):

@@ -8,14 +8,15 @@ from msgspec import structs
 
 from backtrail.api.analysis import run_tree
 from backtrail.api.runs import find_run
-from backtrail.bisect.changes import Change, Changes, Setup
-from backtrail.bisect.experiments import Replayer, Tries, try_change
+from backtrail.bisect.changes import Conditions, SuspectChange, SuspectChanges
+from backtrail.bisect.experiments import ExperimentRunner, Tries, try_change
 from backtrail.bisect.grading import Grader
 from backtrail.bisect.repository import Repository
 from backtrail.bisect.results import Bisection, ExperimentResult
 from backtrail.diagnosis.run_tree import RunTree, good_runs, most_alike
 from backtrail.errors import BacktrailError, Expired, NotFound
 from backtrail.evals.case import Expect
+from backtrail.evals.judge import Judge
 from backtrail.render.formatting import counted, listed
 from backtrail.render.outline import short_version
 from backtrail.replay.model_runner import checked_url
@@ -35,6 +36,7 @@ def bisect(
     *,
     app: str | None = None,
     good: str | None = None,
+    judge: Judge | None = None,
     times: int = 5,
     progress: Callable[[ExperimentResult], None] = lambda _: None,
 ) -> Bisection:
@@ -51,8 +53,8 @@ def bisect(
     # Old code may call a tool a read that has since turned out to write.
     reads = {span.name for span in wrong.tree if span.effect == "read"}
     reads = {name for name in reads if settings.effect_of(name) in (None, "read")}
-    today = Setup(None, recording_for_code(wrong), structs.replace(options, new_reads=tuple(reads)))
-    grader = Grader(expected, wrong, settings)
+    today = Conditions(None, recording_for_code(wrong), structs.replace(options, new_reads=tuple(reads)))
+    grader = Grader(expected, wrong, judge or Judge(settings), settings)
     if (grade := grader.recorded(wrong)).is_right is not False:
         raise BacktrailError(
             f"{wrong.run.name} cannot be checked: {grade.why}"
@@ -60,14 +62,14 @@ def bisect(
             else f"{wrong.run.name} already passes these checks. Give one that tells right from wrong."
         )
     good_tree, good_values = _good_run(workspace, wrong, good, grader)
-    replayer, results = Replayer(app, grader, settings), []
+    replayer, results = ExperimentRunner(app, grader, settings), []
     with ExitStack() as folders:
         code = _CodeVersions(Repository(settings.project), folders)
         base, obstacle = code.of_wrong_run(wrong, today, replayer)
         old_code, code_change = code.of_good_run(good_tree.run.version, wrong.run.version, base.code)
-        changes = Changes(wrong, good_tree, good_values, base, old_code, settings.project)
+        changes = SuspectChanges(wrong, good_tree, good_values, base, old_code, settings.project)
         found = [changes.code(code_change.what) if old_code else code_change] if code_change else []
-        control = Tries(replayer, Change("model", "nothing", changes.control()))
+        control = Tries(replayer, SuspectChange("model", "nothing", changes.control()))
         for change in [*found, *changes.others()]:
             tried = replace(change, setup=None, note=obstacle) if obstacle else change
             results.append(try_change(replayer, tried, control, times))
@@ -121,7 +123,9 @@ class _CodeVersions:
         self._repository = repository
         self._folders = folders
 
-    def of_wrong_run(self, wrong: Original, today: Setup, replayer: Replayer) -> tuple[Setup, str | None]:
+    def of_wrong_run(
+        self, wrong: Original, today: Conditions, replayer: ExperimentRunner
+    ) -> tuple[Conditions, str | None]:
         """Return the code that repeats the wrong run, or why there is none.
 
         That is its commit, or the working folder, which may hold what was not committed then.
@@ -130,7 +134,7 @@ class _CodeVersions:
         usable, problem = None, None
         for code in self._candidates(wrong.run.version):
             try:
-                [outcome] = replayer.run(Setup(code, today.recording, offline))
+                [outcome] = replayer.run(Conditions(code, today.recording, offline))
             except BacktrailError as error:
                 problem = problem or error
                 continue
@@ -145,7 +149,7 @@ class _CodeVersions:
 
     def of_good_run(
         self, version: str | None, wrong_version: str | None, base: OldCode | None
-    ) -> tuple[OldCode | None, Change | None]:
+    ) -> tuple[OldCode | None, SuspectChange | None]:
         """Return the good run's code if it is at hand, and the change if there is one."""
         repository = self._repository
         had = "uncommitted changes" if version == wrong_version else short_version(wrong_version or "unknown")
@@ -156,9 +160,9 @@ class _CodeVersions:
                 is_same = commit == repository.commit(wrong_version)
             else:
                 is_same = commit == repository.head and not repository.is_edited
-            return (None, None) if is_same else (self._checked_out(commit), Change("code", what))
+            return (None, None) if is_same else (self._checked_out(commit), SuspectChange("code", what))
         except BacktrailError as error:
-            return None, None if version == wrong_version else Change("code", what, note=str(error))
+            return None, None if version == wrong_version else SuspectChange("code", what, note=str(error))
 
     def _candidates(self, version: str | None) -> Iterator[OldCode | None]:
         repository, commit = self._repository, None
@@ -191,7 +195,7 @@ def _verdict(results: Sequence[ExperimentResult], control: Tries) -> str:
 
 
 def _notes(
-    results: Sequence[ExperimentResult], changes: Changes, options: Experiment, has_reads: bool
+    results: Sequence[ExperimentResult], changes: SuspectChanges, options: Experiment, has_reads: bool
 ) -> Iterator[str]:
     if any(each.passed for each in results):
         return

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from backtrail.bisect.results import Subject
+from backtrail.bisect.results import ChangedPart
 from backtrail.bisect.system_prompts import rewordings, system_turns
 from backtrail.diagnosis.differences import sameness
 from backtrail.diagnosis.run_tree import RunTree
@@ -22,7 +22,7 @@ _EXPIRED = "the good run's whole values have expired; pin a good run, and name i
 
 
 @dataclass
-class Setup:
+class Conditions:
     """All that a replay is given."""
 
     code: OldCode | None  # None is the working folder
@@ -31,15 +31,15 @@ class Setup:
 
 
 @dataclass
-class Change:
-    subject: Subject
+class SuspectChange:
+    subject: ChangedPart
     what: str
-    setup: Setup | None = None  # None if it cannot be put back
+    setup: Conditions | None = None  # None if it cannot be put back
     note: str | None = None  # then, why not
     missed: Callable[[Outcome], str | None] = lambda _: None  # says why a replay did not put it back
 
 
-class Changes:
+class SuspectChanges:
     """`good_values` is None once the good run's whole values have expired."""
 
     def __init__(
@@ -47,7 +47,7 @@ class Changes:
         wrong: Original,
         good: RunTree,
         good_values: Original | None,
-        base: Setup,
+        base: Conditions,
         good_code: OldCode | None,
         project: Path,
     ) -> None:
@@ -67,46 +67,46 @@ class Changes:
     def has_common_reads(self) -> bool:
         return bool(self._reads)
 
-    def control(self) -> Setup:
+    def control(self) -> Conditions:
         """Return the wrong run's own conditions, with the model live."""
         return self._setup(new_turns_only=False)
 
-    def code(self, what: str) -> Change:
+    def code(self, what: str) -> SuspectChange:
         setup = self._setup()
         setup.code = self._good_code
         rerun = self._rewritten.intersection(setup.experiment.new_reads or ())
         if setup.experiment.live_reads:  # a recorded reply would hide a change in the tool's own code
             setup.recording.calls = [call for call in setup.recording.calls if call.name not in rerun]
-        return Change("code", what, setup)
+        return SuspectChange("code", what, setup)
 
-    def others(self) -> list[Change]:
+    def others(self) -> list[SuspectChange]:
         return [*self._named_prompts(), *self._system_prompt(), *self._model(), *self._data()]
 
-    def _named_prompts(self) -> Iterator[Change]:
+    def _named_prompts(self) -> Iterator[SuspectChange]:
         for each in self._prompts:
             what = f"{each.name} {each.old_version} (the run had {each.version}"
             what += ", with other text)" if each.version == each.old_version else ")"
             if each.old_file:
                 old = f"{each.name}={each.old_file}"
                 setup = self._setup(prompts=(old, *self._held_prompts(each.name)), new_turns_only=False)
-                yield Change("prompt", what, setup, missed=partial(_prompt_missed, old))
+                yield SuspectChange("prompt", what, setup, missed=partial(_prompt_missed, old))
             elif not self._rewordings:
-                yield Change("prompt", what, note="that version has no file in prompts/")
+                yield SuspectChange("prompt", what, note="that version has no file in prompts/")
 
-    def _system_prompt(self) -> Iterator[Change]:
+    def _system_prompt(self) -> Iterator[SuspectChange]:
         what = "the system prompt of the good run"
         if self._rewordings:
             setup = self._setup(instructions=tuple(self._rewordings), new_turns_only=False)
             why = "only the system prompt that a wrapped or instrumented client sends can be replaced"
-            yield Change("prompt", what, setup, missed=lambda outcome: None if outcome.edited else why)
+            yield SuspectChange("prompt", what, setup, missed=lambda outcome: None if outcome.edited else why)
         elif not self._good_values:
             now, before = (
                 system_turns(tree, self._named).keys() for tree in (self._wrong.tree, self._good.tree)
             )
             if now - before and before - now:
-                yield Change("prompt", what, note=_EXPIRED)
+                yield SuspectChange("prompt", what, note=_EXPIRED)
 
-    def _model(self) -> Iterator[Change]:
+    def _model(self) -> Iterator[SuspectChange]:
         if not self._models:
             return
         models = {each.requested: each.old for each in self._models}
@@ -121,9 +121,9 @@ class Changes:
             return "the old model did not answer. A @backtrail.model function needs a `model` parameter"
 
         what = listed([f"{each.old} (the run had {each.new})" for each in self._models])
-        yield Change("model", what, self._setup(models=models, new_turns_only=False), missed=missed)
+        yield SuspectChange("model", what, self._setup(models=models, new_turns_only=False), missed=missed)
 
-    def _data(self) -> Iterator[Change]:
+    def _data(self) -> Iterator[SuspectChange]:
         by_tool: defaultdict[str, dict[str, RecordedCall | None]] = defaultdict(dict)
         for now, before in self._reads:
             if now.status != before.status or sameness(before, now, before.output, now.output) == "different":
@@ -133,9 +133,9 @@ class Changes:
             kept = {span: call for span, call in replies.items() if call and not call.not_kept}
             if len(kept) < len(replies):
                 why = "that reply is not in the vault" if self._good_values else _EXPIRED
-                yield Change("data", what, note=why)
+                yield SuspectChange("data", what, note=why)
                 continue
-            change = Change(
+            change = SuspectChange(
                 "data", what, self._setup([kept.get(call.span, call) for call in self._own_calls])
             )
             if tool in self._rewritten and not self._base.experiment.live_reads:
@@ -155,7 +155,7 @@ class Changes:
         only = requested.pop() if len(requested) == 1 else None
         return held | {ANY_MODEL: only} if only else held
 
-    def _setup(self, calls: list[RecordedCall] | None = None, **options: object) -> Setup:
+    def _setup(self, calls: list[RecordedCall] | None = None, **options: object) -> Conditions:
         """Return the wrong run's conditions, whichever prompts and models the code or the environment names.
 
         A call that it did not make may get the good run's reply.
@@ -172,7 +172,7 @@ class Changes:
             "prompts": self._held_prompts(),
             "instructions": tuple((old, new) for new, old in self._rewordings),
         }
-        return Setup(
+        return Conditions(
             base.code,
             structs.replace(base.recording, calls=[*calls, *again, *spare]),
             structs.replace(base.experiment, **held | options),

@@ -2,8 +2,8 @@
 
 from math import comb
 
-from backtrail.bisect.changes import Change, Setup
-from backtrail.bisect.grading import Grade, Grader
+from backtrail.bisect.changes import Conditions, SuspectChange
+from backtrail.bisect.grading import Grader, TryResult
 from backtrail.bisect.results import ExperimentResult
 from backtrail.errors import BacktrailError
 from backtrail.replay.recording import Outcome
@@ -16,7 +16,7 @@ _IN_DOUBT = 3  # times as many tries
 _BY_CHANCE = 0.01
 
 
-class Replayer:
+class ExperimentRunner:
     """Runs and grades replays, which are not stored."""
 
     def __init__(self, app: str, grader: Grader, settings: Settings) -> None:
@@ -25,7 +25,7 @@ class Replayer:
         self.grader = grader
         self.costs: list[float | None] = []
 
-    def run(self, setup: Setup, times: int = 1) -> list[Outcome]:
+    def run(self, setup: Conditions, times: int = 1) -> list[Outcome]:
         recordings = [setup.recording] * times
         played = run_agent(
             self._app, recordings, setup.experiment, self._settings, code=setup.code, quiet=True
@@ -38,10 +38,10 @@ class Replayer:
 class Tries:
     """The tries of one change so far."""
 
-    def __init__(self, replayer: Replayer, change: Change) -> None:
+    def __init__(self, replayer: ExperimentRunner, change: SuspectChange) -> None:
         self._replayer = replayer
         self._change = change
-        self._grades: list[Grade] = []
+        self._grades: list[TryResult] = []
         self.asked_model = False
 
     @property
@@ -67,18 +67,20 @@ class Tries:
         except SandboxUnavailable:
             raise
         except BacktrailError as error:  # such as old code that cannot be imported
-            self._grades += [Grade(None, str(error))] * missing
+            self._grades += [TryResult(None, str(error))] * missing
             return
         for outcome in outcomes:
             grade = self._replayer.grader.replayed(outcome)
             missed = grade.is_right is not None and self._change.missed(outcome)
-            self._grades.append(Grade(None, missed) if missed else grade)
+            self._grades.append(TryResult(None, missed) if missed else grade)
             self.asked_model |= any(
                 span.kind == "model" and span.id in outcome.live for span in outcome.spans
             )
 
 
-def try_change(replayer: Replayer, change: Change, control: Tries, times: int) -> ExperimentResult:
+def try_change(
+    replayer: ExperimentRunner, change: SuspectChange, control: Tries, times: int
+) -> ExperimentResult:
     """Put one change back. Where a live model is asked, it must do better than the control."""
     result = ExperimentResult(change=change.subject, what=change.what, note=change.note)
     if change.setup is None:

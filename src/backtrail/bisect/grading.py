@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from backtrail.errors import BacktrailError
-from backtrail.evals.case import CHECKS, Check, Expect
+from backtrail.evals.case import Check, Expect
 from backtrail.evals.checks import Checker
 from backtrail.evals.files import parse_section, read_case
 from backtrail.evals.judge import Judge, Undecided
@@ -18,7 +18,7 @@ from backtrail.settings import Settings
 from backtrail.trace.values import decode
 
 
-class Grade(NamedTuple):
+class TryResult(NamedTuple):
     is_right: bool | None
     why: str | None = None  # it could not be checked
 
@@ -30,7 +30,7 @@ def read_expectations(texts: Sequence[str], checks: Sequence[str], case: Path | 
     found = [Expect(result=[Check(contains=text)]) for text in texts]
     for check in checks:
         given = parse_section(check.encode(), "--check", dict)
-        if given.keys() & set(CHECKS):
+        if given and given.keys().isdisjoint(Expect.__struct_encode_fields__):
             found.append(Expect(result=[parse_section(check.encode(), "--check", Check)]))
         else:
             found.append(parse_section(check.encode(), "--check", Expect))
@@ -45,54 +45,54 @@ def read_expectations(texts: Sequence[str], checks: Sequence[str], case: Path | 
 
 
 class Grader:
-    def __init__(self, expected: Sequence[Expect], wrong: Original, settings: Settings) -> None:
+    def __init__(self, expected: Sequence[Expect], wrong: Original, judge: Judge, settings: Settings) -> None:
         self._expected = expected
         self._wrong = wrong
         self._project = settings.project
-        self._judge = Judge(settings)
+        self._judge = judge
         self._report = ReportMasker(None, settings.privacy)
 
-    def replayed(self, outcome: Outcome) -> Grade:
+    def replayed(self, outcome: Outcome) -> TryResult:
         trajectory, error, recorded = (
             trajectory_in(outcome),
             outcome.spans[0].error,
             self._wrong.tree[0].error,
         )
         if any(any(forbidden_calls(expect, trajectory)) for expect in self._expected):
-            return Grade(False)
+            return TryResult(False)
         if divergence := outcome.divergence:
-            return Grade(None, divergence.what)
+            return TryResult(None, divergence.what)
         if failure := outcome.live_model_failure:
-            return Grade(None, f"the live model call failed with {failure.type}")
+            return TryResult(None, f"the live model call failed with {failure.type}")
         if outcome.lost:
-            return Grade(None, f"the request could not keep {', '.join(outcome.lost)}")
+            return TryResult(None, f"the request could not keep {', '.join(outcome.lost)}")
         is_new_error = error and error.type != (recorded and recorded.type)
         if error and is_new_error and outcome.stop == "error":  # more likely a misfit than a wrong answer
             refused = ", after the sandbox refused it something" if outcome.refusals else ""
-            return Grade(None, f"the agent raised {error.type}{refused}")
+            return TryResult(None, f"the agent raised {error.type}{refused}")
         return self._grade(trajectory, outcome.output)
 
-    def recorded(self, run: Original) -> Grade:
+    def recorded(self, run: Original) -> TryResult:
         calls = [call for call in run.recording().calls if call.kind == "tool" and not call.nested]
         path = Trajectory(calls=calls, turns=run.run.turns, stop=run.run.stop, scores=least_scores(run.tree))
         return self._grade(path, run.whole(run.tree[0].output))
 
-    def _grade(self, trajectory: Trajectory, output: bytes | None) -> Grade:
+    def _grade(self, trajectory: Trajectory, output: bytes | None) -> TryResult:
         expected = self._expected
         if trajectory.stop == "error" and all(expect.stop != "error" for expect in expected):
-            return Grade(False)
+            return TryResult(False)
         if any(any(mismatches(expect, trajectory, self._report)) for expect in expected):
-            return Grade(False)
+            return TryResult(False)
         given = decode(self._wrong.whole(self._wrong.tree[0].input) or b"null")
         checker = Checker(given, trajectory.calls, self._report, self._judge, self._project)
         for check in (check for expect in expected for check in expect.result):
             try:
                 if checker.decide(check, decode(output or b"null")):
-                    return Grade(False)
+                    return TryResult(False)
             except Undecided as why:  # any other check only finds that the result has another form
                 return (
-                    Grade(None, self._report.text(str(why)))
+                    TryResult(None, self._report.text(str(why)))
                     if check.function or check.judge
-                    else Grade(False)
+                    else TryResult(False)
                 )
-        return Grade(True)
+        return TryResult(True)

@@ -4,11 +4,11 @@ from typing import Literal
 
 from msgspec import Struct
 
-Subject = Literal["code", "prompt", "model", "data"]
+ChangedPart = Literal["code", "prompt", "model", "data"]
 
 
 class ExperimentResult(Struct, kw_only=True):
-    change: Subject
+    change: ChangedPart
     what: str
     passed: bool | None = None  # None if the experiment did not take place
     tries: int = 0  # those that could be checked
@@ -19,7 +19,7 @@ class ExperimentResult(Struct, kw_only=True):
 class Bisection(Struct, kw_only=True):
     run: str
     good_run: str
-    cause: Subject | None
+    cause: ChangedPart | None
     verdict: str
     experiments: list[ExperimentResult]
     notes: list[str]

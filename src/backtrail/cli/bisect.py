@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from backtrail.cli.evals import JudgeModel, JudgeUrl
 from backtrail.cli.output import Json, RunName, print_json, say
 from backtrail.cli.replay import App, BaseUrl
 from backtrail.render.formatting import dollars
@@ -38,6 +39,8 @@ def bisect(
     ] = None,
     code: App = None,
     base_url: BaseUrl = None,
+    judge_model: JudgeModel = None,
+    judge_url: JudgeUrl = None,
     live_reads: Annotated[
         bool, typer.Option("--live-reads", help="Really run the reads that have no recorded reply.")
     ] = False,
@@ -48,14 +51,25 @@ def bisect(
     """Find what made a run wrong: its code, a prompt, the model or the data. Exits 1 if none is found."""
     from backtrail.bisect import bisecting
     from backtrail.bisect.grading import read_expectations
+    from backtrail.evals.judge import Judge
     from backtrail.replay.recording import Experiment
 
     expected = read_expectations(texts or (), checks or (), case)
     options = Experiment(base_url=base_url, live_reads=live_reads, timeout_s=timeout)
     progress = partial(_print_experiment, stderr=as_json)
     with Workspace() as workspace:
+        settings = workspace.settings
+        judge = Judge(settings, judge_model, judge_url or settings.judge.base_url or base_url)
         found = bisecting.bisect(
-            workspace, run, expected, options, app=code, good=good, times=times, progress=progress
+            workspace,
+            run,
+            expected,
+            options,
+            app=code,
+            good=good,
+            judge=judge,
+            times=times,
+            progress=progress,
         )
     if as_json:
         print_json(found)

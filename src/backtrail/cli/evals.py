@@ -34,6 +34,11 @@ app = typer.Typer()
 evals = typer.Typer(help="Keep runs as test cases, and run them.", no_args_is_help=True)
 app.add_typer(evals, name="eval")
 
+JudgeModel = Annotated[
+    str | None, typer.Option(help="The model for `judge` checks, if not the one in backtrail.toml.")
+]
+JudgeUrl = Annotated[str | None, typer.Option(help="Where the judge is, if not at --base-url.")]
+
 _FOLDER = Path("evals")
 
 
@@ -121,10 +126,8 @@ def run(
     live_model: LiveModel = False,
     live_reads: LiveReads = False,
     agent: Agent = None,
-    judge_model: Annotated[
-        str | None, typer.Option(help="The model for `judge` checks, if not the one in backtrail.toml.")
-    ] = None,
-    judge_url: Annotated[str | None, typer.Option(help="Where the judge is, if not at --base-url.")] = None,
+    judge_model: JudgeModel = None,
+    judge_url: JudgeUrl = None,
     strict: Annotated[
         bool, typer.Option("--strict", help="Fail where a model's request is not the recorded one.")
     ] = False,
