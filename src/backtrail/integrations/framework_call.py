@@ -95,7 +95,7 @@ class FrameworkCall:
         args, keywords = list(body.args), dict(body.keywords)
         for name, value in changed.items():
             places = [
-                place for place, given in enumerate(args) if type(given) is str and given == was.get(name)
+                place for place, given in enumerate(args) if isinstance(given, str) and given == was.get(name)
             ]
             if name in keywords:
                 keywords[name] = value
