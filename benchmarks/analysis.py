@@ -8,7 +8,7 @@ import time
 from backtrail.api.analysis import compare, signals
 from backtrail.api.runs import show
 from backtrail.settings import load_settings
-from backtrail.store.interface import RunQuery
+from backtrail.store.query import RunQuery
 from backtrail.workspace import Workspace
 from benchmarks.filling import fill
 

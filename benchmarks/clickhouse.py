@@ -19,7 +19,7 @@ from backtrail.api import analysis
 from backtrail.api import runs as run_questions
 from backtrail.processing.pipeline import Pipeline
 from backtrail.settings import Retention, load_settings
-from backtrail.store.interface import RunQuery
+from backtrail.store.query import RunQuery
 from backtrail.trace.times import now, to_us
 from backtrail.workspace import Workspace
 from benchmarks.filling import AGENTS, DAYS, varied_runs

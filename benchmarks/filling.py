@@ -12,7 +12,7 @@ from msgspec import structs
 
 from backtrail.ingest.otlp.requests import read_traces
 from backtrail.settings import load_settings
-from backtrail.store.interface import RunQuery
+from backtrail.store.query import RunQuery
 from backtrail.store.sqlite.runs import METRICS_COLUMNS, editing_runs, metrics_columns
 from backtrail.trace.records import Score
 from backtrail.trace.run_metrics import RunMetrics, run_metrics

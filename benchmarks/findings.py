@@ -7,8 +7,9 @@ from types import SimpleNamespace
 
 from backtrail.metrics.findings import AgentMetrics, rising, version_findings
 from backtrail.metrics.totals import summed
-from backtrail.store.interface import Rollup, RunScope
+from backtrail.store.interface import Rollup
 from backtrail.store.periods import floor
+from backtrail.store.query import RunScope
 from backtrail.trace.counters import count_run
 from backtrail.trace.records import Rejection, Span, Summary
 from backtrail.trace.run_metrics import RunMetrics

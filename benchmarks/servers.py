@@ -18,7 +18,7 @@ import psutil
 
 from backtrail.api.tokens import create_token
 from backtrail.settings import load_settings
-from backtrail.store.interface import RunQuery
+from backtrail.store.query import RunQuery
 from backtrail.workspace import Workspace
 from benchmarks.standard import SPANS_PER_RUN
 from drills.load import PROTOBUF, standard_request

@@ -25,7 +25,7 @@ from backtrail.evals.judge import Judge
 from backtrail.explain.explaining import explain
 from backtrail.ingest.files.importer import Importer
 from backtrail.settings import load_settings
-from backtrail.store.interface import RunQuery
+from backtrail.store.query import RunQuery
 from backtrail.trace.records import Feedback
 from backtrail.trace.times import now
 from backtrail.trace.tree import build_tree

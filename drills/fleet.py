@@ -13,7 +13,7 @@ from pathlib import Path
 
 from backtrail.audit.chain import verify
 from backtrail.audit.entries import AuditQuery
-from backtrail.store.interface import RunQuery
+from backtrail.store.query import RunQuery
 from tests.serving import Server
 
 # Each line on its input asks for so many more runs. It prints their ids.

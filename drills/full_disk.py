@@ -16,7 +16,7 @@ from pathlib import Path
 
 import psutil
 
-from backtrail.store.interface import RunQuery
+from backtrail.store.query import RunQuery
 from drills.load import Load, incomplete
 from tests.serving import Server
 

@@ -24,7 +24,7 @@ from backtrail.api.audit import audit_list, audit_verify
 from backtrail.api.vault import reveal
 from backtrail.ingest.otlp.requests import read_traces
 from backtrail.settings import load_settings
-from backtrail.store.interface import RunQuery, RunScope
+from backtrail.store.query import RunQuery, RunScope
 from backtrail.trace.times import now
 from backtrail.workspace import Workspace
 from drills.load import SPANS_PER_RUN, standard_request

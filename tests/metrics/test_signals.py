@@ -12,7 +12,8 @@ from backtrail.api.analysis import signals
 from backtrail.api.runs import runs
 from backtrail.metrics.totals import Totals
 from backtrail.settings import load_settings
-from backtrail.store.interface import Batch, RunQuery
+from backtrail.store.interface import Batch
+from backtrail.store.query import RunQuery
 from backtrail.trace.counters import Signal
 from backtrail.trace.records import BRAKES, Rejection, ToolCall
 from backtrail.trace.run_metrics import run_metrics

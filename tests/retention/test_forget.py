@@ -8,7 +8,7 @@ from backtrail.api.audit import audit_list, audit_show, audit_verify
 from backtrail.api.why import why
 from backtrail.errors import BacktrailError
 from backtrail.retention import forget as forgetting
-from backtrail.store.interface import RunQuery, RunScope
+from backtrail.store.query import RunQuery, RunScope
 from backtrail.trace.raw import RawSpan
 from tests.agents import serve
 

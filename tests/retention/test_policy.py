@@ -13,7 +13,8 @@ from backtrail.errors import BacktrailError, Expired
 from backtrail.retention import policy
 from backtrail.retention.policy import Pruned, in_sample, prune_when_due, scheduled_pruning
 from backtrail.settings import Retention, load_settings
-from backtrail.store.interface import Batch, RunQuery
+from backtrail.store.interface import Batch
+from backtrail.store.query import RunQuery
 from backtrail.trace.records import Feedback
 from backtrail.trace.times import now, parse_time
 from backtrail.workspace import Workspace

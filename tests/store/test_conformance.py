@@ -8,9 +8,10 @@ import pytest
 import time_machine
 from msgspec import structs
 
-from backtrail.store.interface import Batch, RunPart, RunQuery, RunScope, Sealed
+from backtrail.store.interface import Batch, RunPart, Sealed
 from backtrail.store.liveness import this_process
 from backtrail.store.periods import floor
+from backtrail.store.query import RunQuery, RunScope
 from backtrail.trace.counters import Signal
 from backtrail.trace.records import Feedback
 from backtrail.trace.run_metrics import run_metrics

@@ -5,7 +5,8 @@ from datetime import timedelta
 import pytest
 from msgspec import structs
 
-from backtrail.store.interface import Batch, RunPart, RunQuery, RunScope, Sealed, TextFilter
+from backtrail.store.interface import Batch, RunPart, Sealed
+from backtrail.store.query import RunQuery, RunScope, TextFilter
 from backtrail.trace.records import Document, Feedback, Value
 from backtrail.trace.times import now
 from tests.store.samples import batch_of, run_id, run_spans, span

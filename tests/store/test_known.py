@@ -4,8 +4,9 @@ from datetime import timedelta
 
 from msgspec import structs
 
-from backtrail.store.interface import Batch, KnownRecord, RemaskTask, RunPart, RunQuery, RunScope, Sealed
+from backtrail.store.interface import Batch, KnownRecord, RemaskTask, RunPart, Sealed
 from backtrail.store.known import fingerprint, load_records, tasks_after
+from backtrail.store.query import RunQuery, RunScope
 from backtrail.trace.times import now
 from backtrail.trace.values import encode
 from tests.disk import readable_bytes

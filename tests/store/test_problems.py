@@ -3,8 +3,9 @@
 from datetime import timedelta
 
 from backtrail.store.budget import spend
-from backtrail.store.interface import Batch, NumberFilter, RunQuery, RunScope, TextFilter
+from backtrail.store.interface import Batch
 from backtrail.store.new_runs import NewRuns
+from backtrail.store.query import NumberFilter, RunQuery, RunScope, TextFilter
 from backtrail.trace.counters import SCORE_UNITS, Signal
 from backtrail.trace.records import Assessment, Failure, Feedback, Rejection
 from backtrail.trace.symptoms import without_text

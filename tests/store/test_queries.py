@@ -7,7 +7,8 @@ from datetime import timedelta
 import pytest
 from msgspec import structs
 
-from backtrail.store.interface import Batch, NumberFilter, RunQuery, SearchFilter, Sort, TextFilter
+from backtrail.store.interface import Batch
+from backtrail.store.query import NumberFilter, RunQuery, SearchFilter, Sort, TextFilter
 from backtrail.trace.records import Feedback, Score
 from tests.store.samples import NOON, batch_of, run_id, run_spans, span
 

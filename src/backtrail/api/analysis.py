@@ -12,7 +12,8 @@ from backtrail.metrics.query import MetricsQuery
 from backtrail.metrics.results import Finding, Signals
 from backtrail.metrics.signals import read_signals
 from backtrail.retention.policy import why_gone
-from backtrail.store.interface import Grain, RunScope, Sort, StoredRun
+from backtrail.store.interface import Grain, StoredRun
+from backtrail.store.query import RunScope, Sort
 from backtrail.trace.times import parse_time
 from backtrail.trace.tree import build_tree
 from backtrail.workspace import Workspace

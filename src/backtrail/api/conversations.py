@@ -10,7 +10,8 @@ from backtrail.api.runs import find_run
 from backtrail.errors import Expired, NotFound
 from backtrail.render.conversation import ConversationLine, conversation_of
 from backtrail.retention.policy import why_gone
-from backtrail.store.interface import RunQuery, StoredRun
+from backtrail.store.interface import StoredRun
+from backtrail.store.query import RunQuery
 from backtrail.trace.records import Feedback, Span, Summary
 from backtrail.trace.tree import build_tree
 from backtrail.workspace import Workspace

@@ -13,7 +13,7 @@ from backtrail.api.runs import find_run
 from backtrail.errors import BacktrailError, TooLarge
 from backtrail.metrics.totals import Totals, grouped, ranked
 from backtrail.sdk.feedback import new_report, new_score, whole_id
-from backtrail.store.interface import RunScope
+from backtrail.store.query import RunScope
 from backtrail.trace.counters import Signal
 from backtrail.trace.records import Feedback
 from backtrail.trace.times import now

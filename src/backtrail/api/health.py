@@ -5,8 +5,9 @@ from collections import Counter
 from msgspec import Struct
 
 from backtrail.api.registry import operation
-from backtrail.store.interface import DiskUsage, RunQuery
+from backtrail.store.interface import DiskUsage
 from backtrail.store.loss_files import noted_losses
+from backtrail.store.query import RunQuery
 from backtrail.workspace import Workspace
 
 

@@ -13,9 +13,10 @@ from backtrail.api.registry import operation
 from backtrail.diagnosis import unreported
 from backtrail.errors import BacktrailError, NotFound, StoreUnavailable
 from backtrail.render.problems import problem_title
-from backtrail.store.interface import ProblemTotals, RunScope, Store, StoredRun
+from backtrail.store.interface import ProblemTotals, Store, StoredRun
 from backtrail.store.new_runs import NewRuns
 from backtrail.store.periods import floor
+from backtrail.store.query import RunScope
 from backtrail.trace.records import Symptom, SymptomKind
 from backtrail.trace.times import now, parse_time
 from backtrail.workspace import Workspace

@@ -11,7 +11,7 @@ from backtrail.api.syntax import Term, check_length, known_field, parse_query
 from backtrail.errors import BacktrailError
 from backtrail.store.fields import FIELDS, Field
 from backtrail.store.groups import ORDERS
-from backtrail.store.interface import Filter, NumberFilter, RunQuery, Sort, TextFilter
+from backtrail.store.query import Filter, NumberFilter, RunQuery, Sort, TextFilter
 from backtrail.trace.times import parse_time
 from backtrail.trace.values import printable
 from backtrail.workspace import Workspace

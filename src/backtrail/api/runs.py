@@ -14,7 +14,8 @@ from backtrail.diagnosis.suspects import Suspect, find_suspects
 from backtrail.errors import BacktrailError, NotFound
 from backtrail.retention.policy import why_gone
 from backtrail.store.fields import FIELDS, field_values
-from backtrail.store.interface import RunGroup, RunQuery, StoredRun
+from backtrail.store.interface import RunGroup, StoredRun
+from backtrail.store.query import RunQuery
 from backtrail.trace.records import Feedback, Span, Summary
 from backtrail.trace.run_metrics import RunMetrics
 from backtrail.trace.tree import build_tree

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 from backtrail.privacy.known_values import KnownValues
 from backtrail.privacy.normalized_text import quoted
-from backtrail.store.interface import SearchFilter
+from backtrail.store.query import SearchFilter
 from backtrail.store.words import query_words
 from backtrail.workspace import Workspace
 

@@ -14,7 +14,8 @@ from backtrail.audit.entries import AuditQuery
 from backtrail.audit.terms import query_terms
 from backtrail.errors import BacktrailError
 from backtrail.retention.forget import Person
-from backtrail.store.interface import RunQuery, StoredRun
+from backtrail.store.interface import StoredRun
+from backtrail.store.query import RunQuery
 from backtrail.trace.records import Span
 from backtrail.trace.tree import build_tree
 from backtrail.trace.values import printable

@@ -8,7 +8,8 @@ from typing import Any
 
 from msgspec import structs
 
-from backtrail.store.interface import RunQuery, Store, StoredRun
+from backtrail.store.interface import Store, StoredRun
+from backtrail.store.query import RunQuery
 from backtrail.trace.paths import leaves
 from backtrail.trace.records import Span, Summary, Value
 from backtrail.trace.tree import build_tree

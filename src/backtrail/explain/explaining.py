@@ -66,7 +66,7 @@ class _Named(Struct):
     cause: str = "model"
 
 
-class _Verdict(Struct):
+class _ModelAnswer(Struct):
     suspects: list[_Named]
 
 
@@ -185,7 +185,7 @@ class _Reading:
 
     def _ask(self, data: dict[str, Any]) -> list[tuple[int, ExplainedSuspect]]:
         try:
-            verdict = self._judge.ask(_INSTRUCTIONS, data, _SCHEMA, _Verdict)
+            verdict = self._judge.ask(_INSTRUCTIONS, data, _SCHEMA, _ModelAnswer)
         except Undecided as error:
             if isinstance(error.__cause__, BacktrailError) and _TOO_LONG.search(str(error)):
                 raise _WindowTooSmall from error

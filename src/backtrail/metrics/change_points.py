@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from backtrail.metrics.results import Change
 from backtrail.metrics.significance import Sample, g_test, p_value, t_test
-from backtrail.metrics.versions import Deployment, RunGroup, VersionedPart, VersionHistory, outcome_sum
+from backtrail.metrics.versions import CohortRuns, Deployment, VersionedPart, VersionHistory, outcome_sum
 from backtrail.render.formatting import dollars, percent, score_text
 from backtrail.trace.buckets import bucket_of, middle_of
 from backtrail.trace.counters import SCORE_SIGNALS, SCORE_UNITS, SQUARES_SPLIT, Signal
@@ -25,7 +25,7 @@ MIN_RUNS = 10  # on each side
 _MAX_DEPTH = 4
 _SCORES_RISK, _LEAST_SCORE_CHANGE = 0.003, 0.02  # for all scores together; of the mean
 _RIVALS_TRIED = 20
-Groups = Mapping[VersionedPart | None, list[RunGroup]]
+Groups = Mapping[VersionedPart | None, list[CohortRuns]]
 SumOf = Callable[[str], int]  # gives the sum of a counter
 
 
@@ -41,7 +41,7 @@ class Measure(NamedTuple):
     worded: Callable[[float], str]
     verbs: tuple[str, str] = ("fell", "rose")  # for a change for the better, and for the worse
 
-    def total(self, groups: Sequence[RunGroup]) -> Sample:
+    def total(self, groups: Sequence[CohortRuns]) -> Sample:
         return self.sample(partial(outcome_sum, groups))
 
 
@@ -135,13 +135,13 @@ class Split(NamedTuple):
     def tool(self) -> VersionedPart | None:
         return _tool(self.part)
 
-    def is_before(self, group: RunGroup) -> bool:
+    def is_before(self, group: CohortRuns) -> bool:
         own, new = group.deployments.get(self.part), self.deployment
         if self.canary:
             return own is new.previous and new.start <= group.start < new.end
         return own is not None and self.first <= own.index < new.index
 
-    def is_after(self, group: RunGroup) -> bool:
+    def is_after(self, group: CohortRuns) -> bool:
         own, new = group.deployments.get(self.part), self.deployment
         return own is new or (own is not None and not self.alone and own.index > new.index)
 
@@ -150,7 +150,7 @@ class ChangePoint(NamedTuple):
     measure: Measure
     split: Split
     changes: tuple[Change, ...]  # several where they came together and cannot be told apart
-    after: list[RunGroup]
+    after: list[CohortRuns]
 
 
 def find_change_points(history: VersionHistory) -> Iterator[ChangePoint]:
@@ -216,9 +216,9 @@ def _splits(groups: Groups, history: VersionHistory, measure: Measure) -> list[S
     ]
 
 
-def _splits_of_part(part: VersionedPart, groups: Sequence[RunGroup], measure: Measure) -> Iterator[Split]:
+def _splits_of_part(part: VersionedPart, groups: Sequence[CohortRuns], measure: Measure) -> Iterator[Split]:
     """Compare each deployment with those before it: with all that followed, and alone, as if rolled back."""
-    own: defaultdict[Deployment, list[RunGroup]] = defaultdict(list)
+    own: defaultdict[Deployment, list[CohortRuns]] = defaultdict(list)
     for group in groups:
         if deployment := group.deployments.get(part):
             own[deployment].append(group)
@@ -243,7 +243,7 @@ def _splits_of_part(part: VersionedPart, groups: Sequence[RunGroup], measure: Me
                 yield Split(deployment, change, first, alone, bool(beside), before, after, z)
 
 
-def _beside(new: Deployment, groups: Mapping[Deployment, list[RunGroup]], size: int) -> list[RunGroup]:
+def _beside(new: Deployment, groups: Mapping[Deployment, list[CohortRuns]], size: int) -> list[CohortRuns]:
     """Return the previous version's runs during a canary, or nothing if `new` simply replaced that version.
 
     Comparing runs of the same hours keeps an outage that hit both from being blamed on the canary.

@@ -10,10 +10,11 @@ from backtrail.metrics.change_points import MIN_RUNS, ChangePoint, find_change_p
 from backtrail.metrics.results import Condition, Finding, FindingKind
 from backtrail.metrics.significance import Sample, g_test, p_value
 from backtrail.metrics.totals import Totals, any_of, grouped, percentiles
-from backtrail.metrics.versions import RunGroup, VersionedPart, VersionHistory, compared_keys
+from backtrail.metrics.versions import CohortRuns, VersionedPart, VersionHistory, compared_keys
 from backtrail.render.formatting import counted, dollars, listed, percent
-from backtrail.store.interface import Grain, Rollup, RunQuery, RunScope, Store, StoredRun
+from backtrail.store.interface import Grain, Rollup, Store, StoredRun
 from backtrail.store.periods import period_end
+from backtrail.store.query import RunQuery, RunScope
 from backtrail.trace.counters import CROWDED, LOOP_CALLS, MILLISECOND, Signal
 from backtrail.trace.run_metrics import Cohort, RunMetrics
 
@@ -54,7 +55,7 @@ class AgentMetrics:
         text: str,
         counted: str,
         *about: object,
-        among: Sequence[RunGroup] = (),
+        among: Sequence[CohortRuns] = (),
         scope: RunScope | None = None,
         **fields: Any,
     ) -> Finding:
@@ -90,7 +91,7 @@ class AgentMetrics:
             found += [run.summary.id for run in self.store.runs(query)]
         return found
 
-    def _examples_among(self, counted: str, groups: Sequence[RunGroup]) -> list[str]:
+    def _examples_among(self, counted: str, groups: Sequence[CohortRuns]) -> list[str]:
         """Return the newest few runs of these groups, by one of the `compared_keys`."""
         found: dict[str, None] = {}
         keys = counted.split("\n")
@@ -148,8 +149,8 @@ def _version_finding(metrics: AgentMetrics, points: Sequence[ChangePoint], worse
 
 
 def _selecting(
-    wanted: Sequence[RunGroup], groups: Sequence[RunGroup], tool: VersionedPart | None
-) -> tuple[list[Condition], list[RunGroup]]:
+    wanted: Sequence[CohortRuns], groups: Sequence[CohortRuns], tool: VersionedPart | None
+) -> tuple[list[Condition], list[CohortRuns]]:
     """Return query terms that select the wanted groups within their time range, and all that they select.
 
     That can be a few runs more: in the hour of a change, no term parts two deployments of one version.

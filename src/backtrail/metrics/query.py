@@ -10,8 +10,9 @@ from backtrail.metrics.findings import PATTERNS, AgentMetrics, version_findings
 from backtrail.metrics.results import Finding
 from backtrail.metrics.totals import grouped, ranked, summed
 from backtrail.settings import Settings
-from backtrail.store.interface import Grain, RunQuery, RunScope, Store
+from backtrail.store.interface import Grain, Store
 from backtrail.store.loss_files import noted_losses
+from backtrail.store.query import RunQuery, RunScope
 from backtrail.trace.counters import Signal
 from backtrail.trace.times import EPOCH, now
 

@@ -73,7 +73,7 @@ class Deployment:
 
 
 @dataclass(eq=False, slots=True)
-class RunGroup:
+class CohortRuns:
     """The runs of one cohort in one period, or those among them that called one version of one tool."""
 
     start: datetime
@@ -97,7 +97,7 @@ class VersionHistory:
         self.end = periods[-1][1] if periods else EPOCH
         whole = [_group(rollup, end) for rollup, end in periods]
         # Under None each run is in one group. Under a tool, groups are split by its version.
-        self.groups: dict[VersionedPart | None, list[RunGroup]] = {None: whole}
+        self.groups: dict[VersionedPart | None, list[CohortRuns]] = {None: whole}
         self.deployments: dict[VersionedPart, list[Deployment]] = {}
         for part, groups in _by_part(whole).items():
             self._deploy(part, groups)
@@ -112,7 +112,7 @@ class VersionHistory:
         for deployments in self.deployments.values():
             yield from ((each.start, change) for each in deployments if (change := each.change))
 
-    def _deploy(self, part: VersionedPart, groups: Sequence[RunGroup]) -> None:
+    def _deploy(self, part: VersionedPart, groups: Sequence[CohortRuns]) -> None:
         """Assign each of a part's groups, which come oldest first, to a deployment."""
         deployments: list[Deployment] = []
         latest: dict[str, Deployment] = {}
@@ -165,15 +165,15 @@ def _had_ended(deployment: Deployment, runs_so_far: int) -> bool:
     return missed >= _SHORTEST_ABSENCE and deployment.runs * (1 - _share(deployment)) ** missed < _BY_CHANCE
 
 
-def outcome_sum(groups: Iterable[RunGroup], key: str) -> int:
+def outcome_sum(groups: Iterable[CohortRuns], key: str) -> int:
     return sum(map(methodcaller("get", key, 0), map(attrgetter("outcomes"), groups)))
 
 
-def _runs(groups: Iterable[RunGroup]) -> int:
+def _runs(groups: Iterable[CohortRuns]) -> int:
     return outcome_sum(groups, Signal.RUNS)
 
 
-def _mean_start(groups: Sequence[RunGroup]) -> float:
+def _mean_start(groups: Sequence[CohortRuns]) -> float:
     """Order versions within the finest period by when their runs started, on average."""
     dated = _runs(groups) - outcome_sum(groups, Signal.UNDATED)
     return outcome_sum(groups, Signal.STARTED) / dated if dated else (groups[0].start - EPOCH) / MILLISECOND
@@ -283,13 +283,15 @@ def _cohort_versions(cohort: Cohort) -> Mapping[VersionedPart, str]:
     return versions_of(cohort.version, cohort.models, cohort.prompts)
 
 
-def _group(rollup: Rollup, end: datetime) -> RunGroup:
+def _group(rollup: Rollup, end: datetime) -> CohortRuns:
     cohort = rollup.cohort
-    return RunGroup(rollup.start, end, cohort, rollup.counters, rollup.counters, _cohort_versions(cohort), {})
+    return CohortRuns(
+        rollup.start, end, cohort, rollup.counters, rollup.counters, _cohort_versions(cohort), {}
+    )
 
 
-def _by_part(groups: Iterable[RunGroup]) -> dict[VersionedPart, list[RunGroup]]:
-    parts: defaultdict[VersionedPart, list[RunGroup]] = defaultdict(list)
+def _by_part(groups: Iterable[CohortRuns]) -> dict[VersionedPart, list[CohortRuns]]:
+    parts: defaultdict[VersionedPart, list[CohortRuns]] = defaultdict(list)
     for group in groups:
         for part in group.versions:
             parts[part].append(group)
@@ -297,8 +299,8 @@ def _by_part(groups: Iterable[RunGroup]) -> dict[VersionedPart, list[RunGroup]]:
 
 
 def _split_by_tool(
-    whole: RunGroup, tool: VersionedPart, versions: ToolVersions, outcomes: Sequence[str]
-) -> Iterator[RunGroup]:
+    whole: CohortRuns, tool: VersionedPart, versions: ToolVersions, outcomes: Sequence[str]
+) -> Iterator[CohortRuns]:
     for version in sorted(versions[key] for key in versions.keys() & whole.counters.keys()):
         keys = {signal: Signal.WITH_TOOL.key(tool.name, version, signal) for signal in outcomes}
         yield replace(

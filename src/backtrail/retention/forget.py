@@ -15,7 +15,8 @@ from backtrail.errors import BacktrailError
 from backtrail.privacy.keys import ReadingKeys
 from backtrail.privacy.pseudonyms import PSEUDONYM
 from backtrail.store.codec import decompress
-from backtrail.store.interface import Batch, RetentionRow, RunQuery, Sealed, Store, StoredRun
+from backtrail.store.interface import Batch, RetentionRow, Sealed, Store, StoredRun
+from backtrail.store.query import RunQuery
 from backtrail.trace.records import Feedback, Summary
 from backtrail.trace.symptoms import without_text
 from backtrail.trace.values import encode

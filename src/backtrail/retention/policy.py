@@ -12,7 +12,8 @@ from msgspec import Struct, msgpack
 from backtrail.audit.chain import expire
 from backtrail.settings import Retention
 from backtrail.store.clock import StoreClock
-from backtrail.store.interface import RetentionRow, RunQuery, Store, StoredRun
+from backtrail.store.interface import RetentionRow, Store, StoredRun
+from backtrail.store.query import RunQuery
 from backtrail.trace.counters import Signal
 from backtrail.trace.times import EPOCH, now, to_us
 

@@ -10,7 +10,7 @@ from backtrail.api.analysis import findings
 from backtrail.api.problems import describe, with_states
 from backtrail.errors import BacktrailError
 from backtrail.render.formatting import counted
-from backtrail.store.interface import RunScope
+from backtrail.store.query import RunScope
 from backtrail.trace.times import now
 from backtrail.workspace import Workspace
 

@@ -15,8 +15,9 @@ from typing import TypeVar
 
 from msgspec import Struct, msgpack
 
-from backtrail.store.interface import RunQuery, Store
+from backtrail.store.interface import Store
 from backtrail.store.liveness import process_table
+from backtrail.store.query import RunQuery
 from backtrail.trace.times import EPOCH, now
 
 T = TypeVar("T")

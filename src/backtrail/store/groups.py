@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from backtrail.store.interface import RunGroup, Sort
+from backtrail.store.interface import RunGroup
+from backtrail.store.query import Sort
 
 AMOUNTS = ("cost", "tokens_in", "tokens_out")
 PERCENTILES = (50, 95)

@@ -18,7 +18,8 @@ from backtrail.store.clickhouse.store import ClickHouseStore
 from backtrail.store.clickhouse.vault import own_entries
 from backtrail.store.clickhouse.writing import add_losses
 from backtrail.store.codec import pack
-from backtrail.store.interface import Batch, RunQuery
+from backtrail.store.interface import Batch
+from backtrail.store.query import RunQuery
 from backtrail.store.run_dump import RunDump
 from backtrail.store.sqlite.dump import borrowed_entries, dump_runs, hourly_losses
 from backtrail.store.sqlite.store import SQLiteStore

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 
-from backtrail.store.interface import Grain, Rollup, RunScope
+from backtrail.store.interface import Grain, Rollup
+from backtrail.store.query import RunScope
 from backtrail.trace.run_metrics import Cohort
 from backtrail.trace.times import from_us, to_us
 

@@ -8,7 +8,8 @@ from typing import Any
 
 from msgspec import structs
 
-from backtrail.store.interface import ProblemTotals, RunQuery, RunScope, StoredRun
+from backtrail.store.interface import ProblemTotals, StoredRun
+from backtrail.store.query import RunQuery, RunScope
 from backtrail.store.sql import Condition, run_condition
 from backtrail.trace.times import from_us
 

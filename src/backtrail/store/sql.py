@@ -12,7 +12,8 @@ from typing import Any
 from msgspec import json
 
 from backtrail.store.codec import pack, unpack_summary
-from backtrail.store.interface import Detail, RunQuery, RunScope, StoredRun, read_cursor
+from backtrail.store.interface import Detail, StoredRun
+from backtrail.store.query import RunQuery, RunScope, read_cursor
 from backtrail.trace.run_metrics import RunMetrics
 from backtrail.trace.times import from_us, to_us
 

@@ -15,7 +15,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from backtrail.audit.chain import AdminEvent, record_admin_event, verify
 from backtrail.errors import BacktrailError, StoreUnavailable
 from backtrail.store.clickhouse.address import parse_address
-from backtrail.store.interface import Batch, RunQuery, RunScope
+from backtrail.store.interface import Batch
+from backtrail.store.query import RunQuery, RunScope
 from backtrail.trace.times import now
 from tests.store.clickhouse.front import PASSWORD, Front
 from tests.store.samples import batch_of, run_id, run_spans

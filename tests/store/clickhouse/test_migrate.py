@@ -11,8 +11,9 @@ from backtrail.audit.chain import AdminEvent, record_admin_event, verify
 from backtrail.audit.entries import AuditQuery, Entry
 from backtrail.errors import StoreUnavailable
 from backtrail.settings import Retention
-from backtrail.store.interface import Batch, RunPart, RunQuery, RunScope, Sealed
+from backtrail.store.interface import Batch, RunPart, Sealed
 from backtrail.store.migrate import migrate
+from backtrail.store.query import RunQuery, RunScope
 from backtrail.store.sqlite.store import SQLiteStore
 from backtrail.trace.records import Feedback
 from backtrail.trace.times import now

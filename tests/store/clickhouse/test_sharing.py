@@ -13,7 +13,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from backtrail.audit.chain import AdminEvent, record_admin_event, verify
 from backtrail.errors import StoreUnavailable
 from backtrail.store.clickhouse import rollups
-from backtrail.store.interface import Batch, RunQuery, RunScope
+from backtrail.store.interface import Batch
+from backtrail.store.query import RunQuery, RunScope
 from backtrail.trace.records import Feedback
 from backtrail.trace.run_metrics import run_metrics
 from backtrail.trace.times import now

@@ -17,7 +17,7 @@ from backtrail.server.pages.markup import Highlight
 from backtrail.server.pages.pagination import windowed
 from backtrail.server.pages.rendering import number_in, parameters, render
 from backtrail.server.parameters import takes
-from backtrail.store.interface import RunQuery
+from backtrail.store.query import RunQuery
 from backtrail.workspace import Workspace
 
 _RUNS_LISTED, _DIFFERENCES_LISTED = 20, 5

@@ -13,7 +13,7 @@ from backtrail.server.pages.forms import Form, with_form
 from backtrail.server.pages.rendering import number_in, parameters, render, see, url
 from backtrail.server.pages.signals import filter_choices
 from backtrail.server.parameters import takes
-from backtrail.store.interface import RunScope
+from backtrail.store.query import RunScope
 
 PAGE = 50
 _RUNS_LISTED = 15

@@ -27,7 +27,8 @@ from backtrail.server.pages.outline import Outline
 from backtrail.server.pages.rendering import parameters, render, see, url
 from backtrail.server.pages.trail import Trail
 from backtrail.server.parameters import takes
-from backtrail.store.interface import RunQuery, StoredRun
+from backtrail.store.interface import StoredRun
+from backtrail.store.query import RunQuery
 from backtrail.workspace import Workspace
 
 _REPLAYS_LISTED = 20

@@ -17,8 +17,9 @@ from backtrail.server.auth import needs, workspace_of
 from backtrail.server.pages import charts
 from backtrail.server.pages.rendering import date_range, parameters, render, url
 from backtrail.server.parameters import takes
-from backtrail.store.interface import RunScope, Store
+from backtrail.store.interface import Store
 from backtrail.store.periods import floor
+from backtrail.store.query import RunScope
 from backtrail.trace.counters import Signal
 from backtrail.trace.times import parse_time
 

@@ -6,7 +6,7 @@ from backtrail.store.clickhouse.chunks import mention_term, word_term
 from backtrail.store.clickhouse.database import ClickHouseDatabase
 from backtrail.store.clickhouse.rows import by_run_id
 from backtrail.store.fields import field_of
-from backtrail.store.interface import NumberFilter, RunQuery, SearchFilter, TextFilter
+from backtrail.store.query import NumberFilter, RunQuery, SearchFilter, TextFilter
 from backtrail.store.sql import run_condition
 from backtrail.store.words import query_words
 

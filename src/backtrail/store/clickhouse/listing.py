@@ -10,7 +10,8 @@ from backtrail.store.clickhouse.filters import QuerySql
 from backtrail.store.clickhouse.rows import as_columns, by_run_id
 from backtrail.store.fields import field_of
 from backtrail.store.groups import AMOUNTS, DECIMALS, FIGURES, LARGEST_FIRST, PERCENTILES, run_group
-from backtrail.store.interface import RunGroup, RunQuery, Sort, StoredRun
+from backtrail.store.interface import RunGroup, StoredRun
+from backtrail.store.query import RunQuery, Sort
 from backtrail.store.sql import STORED_RUN, beyond, stored_run
 
 _FEWEST_CANDIDATES = 16

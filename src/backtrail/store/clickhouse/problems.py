@@ -6,8 +6,9 @@ from typing import Any
 from backtrail.store.batching import slices
 from backtrail.store.clickhouse.database import ClickHouseDatabase
 from backtrail.store.clickhouse.rows import as_columns
-from backtrail.store.interface import RunScope, StoredRun
+from backtrail.store.interface import StoredRun
 from backtrail.store.problems import SqlProblemIndex, within
+from backtrail.store.query import RunScope
 from backtrail.store.sql import STORED_RUN, stored_run
 
 

@@ -17,8 +17,9 @@ from backtrail.errors import StoreUnavailable
 from backtrail.store.batching import slices
 from backtrail.store.clickhouse.database import ClickHouseDatabase
 from backtrail.store.codec import pack, unpack_cohort
-from backtrail.store.interface import Grain, Rollup, RunScope
+from backtrail.store.interface import Grain, Rollup
 from backtrail.store.periods import EARLIEST, GRAINS, LATEST, add_counters, ceiling, floor, sum_rollups
+from backtrail.store.query import RunScope
 from backtrail.trace.run_metrics import Cohort
 from backtrail.trace.times import from_us, to_us
 

@@ -26,18 +26,9 @@ from backtrail.store.clickhouse.upgrade import upgrade_runs
 from backtrail.store.clickhouse.vault import read_entries
 from backtrail.store.clickhouse.writing import write_batch
 from backtrail.store.clock import StoreClock
-from backtrail.store.interface import (
-    Batch,
-    DiskUsage,
-    Grain,
-    Rollup,
-    RunGroup,
-    RunQuery,
-    RunScope,
-    Sealed,
-    StoredRun,
-)
+from backtrail.store.interface import Batch, DiskUsage, Grain, Rollup, RunGroup, Sealed, StoredRun
 from backtrail.store.periods import floor
+from backtrail.store.query import RunQuery, RunScope
 from backtrail.trace.records import Feedback, Span
 from backtrail.trace.times import to_us
 

@@ -16,7 +16,7 @@ from msgspec import Struct, msgpack
 from backtrail.errors import StoreUnavailable
 from backtrail.store.codec import compress, decompress, pack, unpack_counters, unpack_summary
 from backtrail.store.fields import FIELDS, FIELDS_VERSION, Field, field_values
-from backtrail.store.interface import RunQuery, read_cursor
+from backtrail.store.query import RunQuery, read_cursor
 from backtrail.store.sqlite.database import Connection, Rows, SQLiteDatabase
 from backtrail.trace.run_metrics import RunMetrics
 from backtrail.trace.times import to_us

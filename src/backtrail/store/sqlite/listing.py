@@ -7,8 +7,9 @@ from typing import Any
 from msgspec import structs
 
 from backtrail.store.codec import pack, unpack_counters
-from backtrail.store.interface import Grain, RunGroup, RunQuery, StoredRun
+from backtrail.store.interface import Grain, RunGroup, StoredRun
 from backtrail.store.periods import GRAINS, ceiling
+from backtrail.store.query import RunQuery
 from backtrail.store.sql import STORED_RUN, Condition, run_condition, scope_condition, stored_run
 from backtrail.store.sqlite.database import Connection, Rows
 from backtrail.store.sqlite.rollups import HOUR_US

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from backtrail.store.interface import RunScope, StoredRun
+from backtrail.store.interface import StoredRun
 from backtrail.store.problems import SqlProblemIndex, within
+from backtrail.store.query import RunScope
 from backtrail.store.sql import STORED_RUN, stored_run
 from backtrail.store.sqlite.database import SQLiteDatabase
 

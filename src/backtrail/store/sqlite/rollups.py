@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from backtrail.store.codec import counters_decoder, pack, unpack_cohort, unpack_counters, unpack_summary
-from backtrail.store.interface import Grain, Rollup, RunScope
+from backtrail.store.interface import Grain, Rollup
 from backtrail.store.periods import GRAINS, add_counters, floor, sum_rollups
+from backtrail.store.query import RunScope
 from backtrail.store.sql import scope_condition
 from backtrail.store.sqlite.database import Connection
 from backtrail.trace.run_metrics import Cohort, RunMetrics

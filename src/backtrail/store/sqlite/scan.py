@@ -11,14 +11,8 @@ from numpy.typing import NDArray
 
 from backtrail.store.fields import FIELDS, field_of
 from backtrail.store.groups import AMOUNTS, DECIMALS, FIGURES, LARGEST_FIRST, PERCENTILES, run_group
-from backtrail.store.interface import (
-    NumberFilter,
-    RunGroup,
-    RunQuery,
-    SearchFilter,
-    Sort,
-    TextFilter,
-)
+from backtrail.store.interface import RunGroup
+from backtrail.store.query import NumberFilter, RunQuery, SearchFilter, Sort, TextFilter
 from backtrail.store.sqlite.database import Connection
 from backtrail.store.sqlite.field_index import (
     NUMBERS,

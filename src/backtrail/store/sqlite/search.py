@@ -1,7 +1,7 @@
 """Indexes words and keyed hashes. It does so when a search needs it, so that no agent waits for it."""
 
 from backtrail.store.codec import unpack_spans
-from backtrail.store.interface import SearchFilter
+from backtrail.store.query import SearchFilter
 from backtrail.store.sqlite.database import Connection, Rows, SQLiteDatabase
 from backtrail.store.words import query_words, run_words, word_hash
 from backtrail.trace.values import encode

@@ -11,20 +11,10 @@ from backtrail.errors import StoreUnavailable
 from backtrail.settings import Retention
 from backtrail.store.clock import StoreClock
 from backtrail.store.codec import unpack_feedback, unpack_spans
-from backtrail.store.interface import (
-    Batch,
-    DiskUsage,
-    Eraser,
-    Grain,
-    Rollup,
-    RunGroup,
-    RunQuery,
-    RunScope,
-    Sealed,
-    StoredRun,
-)
+from backtrail.store.interface import Batch, DiskUsage, Eraser, Grain, Rollup, RunGroup, Sealed, StoredRun
 from backtrail.store.liveness import has_died
 from backtrail.store.periods import floor
+from backtrail.store.query import RunQuery, RunScope
 from backtrail.store.sqlite.database import Connection, SQLiteDatabase
 from backtrail.store.sqlite.field_index import index_segments
 from backtrail.store.sqlite.known import SQLiteKnown, add_records
