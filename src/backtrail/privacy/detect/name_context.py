@@ -42,9 +42,12 @@ _AFTER_A_PERSON = Pattern(
     rf" (?:{_SPEECH}|called|phoned|rang|emailed|complained|thinks|thought|wants|wanted|studied|"
     r"spent|bought|ordered|booked|visited|lives|lived|likes|loves|moved|laughed|smiled|nodded|died|"
     r"married|was born|and I)\b"
-    rf"|'s (?:{_RELATIONS}|birthday|family|parents)\b|,? (?:aged? \d|who )"
+    rf"|'s (?:{_RELATIONS}|birthday|family|parents)\b|,? (?:aged? \d|who )| (?:here|speaking)[,.!]"
+    r"| as (?:an?|my|the) (?:\w+ )?(?:user|driver|contact|guest|passenger|beneficiary|member)\b"
     r"""|: ?(?:\\+"|')[A-Z][a-z]*[ ,']"""  # a speaker's label
 )
+_SIGN_OFF = Pattern(r"(?:(?i:best|wishes|yours|love|br|rgds|thx), +\n?|[.!?] +[-~]+ ?|\n *(?:--|~) ?)$")
+_END_OF_MESSAGE = re.compile(r'\.?(?:\\*"| +\n)').match
 _SENTENCE_AND_MORE = re.compile(r',? [a-z][^"\n.]{0,80}+(?:\. [^"\n.]{0,40}+)?').match
 _PRONOUNS = word_set("he she him his her")
 _COMPANY_SUFFIX = Pattern(
@@ -89,6 +92,8 @@ def is_a_person(plain: str, start: int, end: int) -> bool:
         _phrases_before(plain, start)
     ):
         return True
+    if _END_OF_MESSAGE(plain, end):
+        return bool(_SIGN_OFF.regex.search(plain, max(start - _REACH, 0), start))
     rest = _SENTENCE_AND_MORE(plain, end)
     return bool(rest and not _PRONOUNS.isdisjoint(_words(rest[0])))
 

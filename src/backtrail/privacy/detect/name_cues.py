@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 
+from backtrail.privacy.detect.lexicon import WordClass
 from backtrail.privacy.detect.lower_case_names import end_of_surnames
-from backtrail.privacy.detect.match import Detector, Match, Pattern, split
+from backtrail.privacy.detect.match import Detector, Match, Pattern, shape, split
 from backtrail.privacy.detect.names import MOST_WORDS, RUN, WORD, WORDS
 from backtrail.privacy.detect.weights import TITLES, weigh
 from backtrail.privacy.normalized_text import NormalizedText
@@ -48,6 +49,17 @@ def _typed_in_lower_case(view: NormalizedText, at: int, end: int) -> Iterable[Ma
     return (Match(found.start(1), end_of_surnames(view.plain, found.end(), expected=True), "name"),)
 
 
+def _self_introduction(view: NormalizedText, at: int, end: int) -> Iterable[Match]:
+    """Match "i am chidi okafor". Any word can follow these cues, so the first must be only a name."""
+    found = _LOWER_CASE_NAME.regex.match(view.plain, end)
+    if not found or (word := weigh(found[1], True)).ordinary or word.first < 3:
+        return ()
+    last = end_of_surnames(view.plain, found.end(), expected=WordClass.GIVEN in word.flags)
+    return (
+        (Match(found.start(1), last, "name"),) if WordClass.GIVEN in word.flags or last > found.end() else ()
+    )
+
+
 def _answer_to_question(view: NormalizedText, at: int, end: int) -> Iterable[Match]:
     found = _ANSWER.regex.match(view.plain, end)
     if not found or any(weigh(word.title()).later < 2 for word in found[1].split() if len(word) > 3):
@@ -83,5 +95,15 @@ DETECTORS = [
         _answer_to_question,
     ),
     Detector([" surname "], _answer_to_question),
+    Detector(
+        [f" {cue} " for cue in split("i am|i m|im|this is|its|it s|hi|hey|hello|dear")], _self_introduction
+    ),
+    shape(  # as on a ticket
+        "name",
+        " mr | mrs | ms | miss | mstr ",
+        r"\b(?P<value>[A-Z][A-Z'-]{1,24}/[A-Z]{2,24}(?: [A-Z]{2,24})??) (?:MRS?|MS|MISS|MSTR)\b",
+        back=60,
+        by_shape=False,
+    ),
     Detector([" bey", " hanim"], _before_title),
 ]

@@ -51,7 +51,9 @@ _IN_CODE_OR_DATE = re.compile(r"(?<=[/+.])\w|\w+[/+(=]|\w+\.[A-Za-z]|Jan\.? \d|(
 _NOT_IN_A_NAME = re.compile(r"[\d_/:@]|[a-z]\.[a-z]").search
 _TITLED = re.compile(rf"(?i:{'|'.join(sorted(TITLES))})\.? |[A-Z]\. ").match
 _SYLLABLE = re.compile(r"-([a-z]{2,5})\b").match
-_BEFORE_COMMA = re.compile(r"\b([A-Z][a-z]{2,24}), $").search
+_AFTER_HYPHEN = re.compile(rf"-([a-z]{{2,6}}+) ({WORD})", re.ASCII).finditer
+_BEFORE_HYPHEN = re.compile(r"\b[A-Z][a-z]{1,9}$").search
+_BEFORE_COMMA = re.compile(r"\b(?!Best,|Love,)([A-Z][a-z]{2,24}), $").search
 _INITIAL = re.compile(r" [A-HJ-Z]\.? | [AI]\. ").fullmatch
 _PARTICLE_BEFORE = re.compile(r"\b(?:van|von|de|da|di|du|del|ter|bin|al)(?: de[rn]?| la)?[ -]$").search
 _LIST_JOIN = r"(?:,? (?:and|or|&) |, )"
@@ -190,6 +192,19 @@ def capitalised_names(view: NormalizedText) -> list[Match]:
             start, end = at + name.start, at + name.end
             if _is_used_as_name(plain, start, end, name):
                 matches += _with_neighbours(plain, start, end, name.alone)
+    return matches + _hyphenated_names(plain) if "-" in plain else matches
+
+
+def _hyphenated_names(plain: str) -> list[Match]:
+    """Return names such as "Ji-woo Park", whose given name goes on in lower case."""
+    matches = []
+    for rest in _AFTER_HYPHEN(plain):
+        if not (start := _BEFORE_HYPHEN(plain, max(rest.start() - 12, 0), rest.start())):
+            continue
+        first, second, surname = (weigh(word, True) for word in (start[0], rest[1], rest[2]))
+        is_given = (first.flags | second.flags) & WordClass.GIVEN and not (first.ordinary and second.ordinary)
+        if is_given and surname.flags & LISTED:
+            matches.append(Match(start.start(), rest.end(), "name"))
     return matches
 
 
