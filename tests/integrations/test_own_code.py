@@ -4,6 +4,7 @@ from pathlib import Path
 
 import psycopg
 
+from tests.integrations.conftest import serving
 from tests.model_server import Say
 
 
@@ -135,4 +136,40 @@ def test_a_fastapi_handler_in_a_router_gets_its_request_and_dependencies(project
     [run] = project.runs()
     replayed = project.replay(run)
     assert (project.answer(run), replayed.result, replayed.refusals) == ("Hello, gold!1", "same", [])
+    project.assert_cases_pass([run])
+
+
+def test_an_mcp_server_over_sse_beside_a_turn_that_runs_in_parallel(project, monkeypatch):
+    project.copy_example("mcp_assistant")
+    Path("server.py").write_text(Path("server.py").read_text().replace("streamable-http", "sse"))
+    project.write(
+        """
+        import asyncio, os
+        import backtrail
+        from agents import Agent, Runner
+        from agents.mcp import MCPServerSse
+
+        backtrail.instrument()
+
+        async def check():
+            await asyncio.sleep(1 if os.environ.get("BACKTRAIL_REPLAYING") else 0)
+            await Runner.run(Agent("Guard", model="gpt-4o-mini"), "Is it safe?")
+
+        @backtrail.run
+        async def agent():
+            async with MCPServerSse({"url": os.environ["NOTES_URL"]}) as notes:
+                keeper = Agent("Keeper", model="gpt-4o-mini", mcp_servers=[notes])
+                return await asyncio.gather(check(), Runner.run(keeper, "Note it."))
+        """
+    )
+    calls = Say(calls=[("list_notes", {})]), Say(calls=[("add_note", {"title": "milk", "text": "2 l"})])
+    script = [*calls, "Noted."]
+    project.model.script = [lambda body: script.pop(0) if body.get("tools") else "Safe."]
+    with serving("server.py") as url:
+        monkeypatch.setenv("NOTES_URL", f"{url}/sse")
+        project.python("-c", "import app, asyncio; asyncio.run(app.agent())")
+        [run] = project.runs()
+        Path("notes/milk").unlink()
+        project.assert_replays(run, live_reads=True)
+    assert project.audit() == [("add_note", "ok")] and not Path("notes/milk").exists()
     project.assert_cases_pass([run])

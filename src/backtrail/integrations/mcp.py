@@ -307,5 +307,6 @@ class _McpCall(ToolCall):
                 self._server.connect() as streams,
                 import_module("mcp").ClientSession(*streams[:2]) as session,
             ):
-                await session.initialize()
+                # A server's replies have another form in each version of the protocol.
+                await (session.discover() if _DISCOVER in self._server.replies else session.initialize())
                 return await session.call_tool(self._tool, self._arguments)

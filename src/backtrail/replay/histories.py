@@ -23,8 +23,13 @@ class MessagePool:
         return [self._known.setdefault(message, message) for message in messages]
 
     def pieces(self, snapshot: Snapshot) -> list[bytes]:
-        """Cut any value between its objects, wherever it holds a history. `join_pieces` undoes that."""
-        return self.share(snapshot.split(_BETWEEN_OBJECTS))
+        """Cut any value between its objects, wherever it holds a history. The pieces add up to it.
+
+        The last object is cut from what follows its list, so that it is the same piece in the next turn.
+        """
+        *objects, last = snapshot.split(_BETWEEN_OBJECTS)
+        pieces = [piece for each in objects for piece in (each, _BETWEEN_OBJECTS)]
+        return self.share([*pieces, *last.rpartition(b"}]")])
 
     def split(self, snapshot: Snapshot) -> list[Snapshot] | None:
         """Return the items of a JSON list, or None for an empty list or any other value."""
@@ -41,7 +46,7 @@ class MessagePool:
 
 
 def join_pieces(pieces: list[bytes]) -> Snapshot:
-    return _BETWEEN_OBJECTS.join(pieces)
+    return b"".join(pieces)
 
 
 def in_envelope(envelope: Snapshot, field: str, messages: list[Snapshot]) -> Snapshot:

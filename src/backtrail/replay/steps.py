@@ -3,7 +3,7 @@
 Whole values decide whether something differs, and masked ones describe how.
 """
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 
 from msgspec import Struct
 
@@ -44,12 +44,15 @@ class ReplayComparison:
     def steps(self) -> list[ReplayStep]:
         trees = self._original.tree, self._tree
         # A framework's steps show only where `instrument()` was called, which the import may leave out.
-        declared_only = len({any(span.instrumentation == "otel" for span in tree) for tree in trees}) > 1
+        declared_only = len({any(map(_is_framework_step, tree)) for tree in trees}) > 1
         (old_run, *olds), (new_run, *news) = (_parts(tree, declared_only) for tree in trees)
-        parts: dict[int, _StepPart] = {id(part.span): part for part in (*olds, *news)}
-        keys = (self._name_and_input, lambda span: span.name)
-        pairs = pair_in_any_order([part.span for part in olds], [part.span for part in news], *keys)
-        steps = [self._step(parts.get(id(old)), parts.get(id(new))) for old, new in pairs]
+        keys: tuple[Callable[[_StepPart], Hashable], ...] = (
+            lambda part: _by_turn(part, self._reply_of),
+            lambda part: _by_turn(part, self._name_and_input),
+            lambda part: self._name_and_input(part.span),
+            lambda part: part.span.name,
+        )
+        steps = [self._step(old, new) for old, new in pair_in_any_order(olds, news, *keys)]
         steps.sort(key=lambda step: step.number or 0)
         own = self._step(old_run, new_run)
         return [*steps, own] if own.result != "same" or own.scores or not steps else steps
@@ -187,6 +190,16 @@ def changed_by_hash(
             if sameness(was, now, was.output, now.output) == "different":
                 changed.append(now.id)
     return changed
+
+
+def _by_turn(part: _StepPart, key: Callable[[Span], Hashable]) -> Hashable:
+    """Identify a step that is one turn by its model call, since parallel turns start in any order."""
+    turn = next((call for call in part.calls if call.kind == "model"), None)
+    return key(turn) if turn and part.span.instrumentation == "derived" else id(part)
+
+
+def _is_framework_step(span: Span) -> bool:
+    return span.kind == "step" and span.instrumentation == "otel"
 
 
 def _parts(tree: list[Span], declared_only: bool) -> list[_StepPart]:
