@@ -68,6 +68,13 @@ class Project:
             found = [run.summary for run in reversed(runs(workspace))]
         return [run for run in found if not run.replay_of]
 
+    def wait_for_runs(self, count):
+        """Wait for a server's worker process, which stores a run shortly after its response."""
+        deadline = time.monotonic() + 30
+        while sum(run.stop != "running" for run in self.runs()) < count:
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
+
     def spans(self, run, kind):
         with Workspace() as workspace:
             return [span for span in show(workspace, run.id).spans if span.kind == kind]

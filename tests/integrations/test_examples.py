@@ -43,6 +43,7 @@ def test_langgraph_under_fastapi_with_postgres(project, postgres, monkeypatch, s
         for message in messages:
             sent = message | {"thread": "thread-1", "user": EMAIL}
             assert "data: " in httpx.post(f"{url}/chat", json=sent, timeout=60).text
+        project.wait_for_runs(len(messages))
 
     recorded = first, paused, resumed, _ = project.runs()
     assert [project.answer(run) for run in recorded[:3]] == [

@@ -54,7 +54,7 @@ def test_the_agents_sdk_runs_no_shell_editor_computer_or_custom_tool_in_a_replay
     assert Path("acts.txt").read_text() == "x" * 6
 
 
-def test_pydantic_ai_with_its_history_in_postgres(project, postgres, monkeypatch):
+def test_pydantic_ai_with_its_history_in_postgres(project, postgres, monkeypatch, cli):
     monkeypatch.setenv("DATABASE_URL", postgres)
     project.write(
         """
@@ -88,8 +88,14 @@ def test_pydantic_ai_with_its_history_in_postgres(project, postgres, monkeypatch
     with psycopg.connect(postgres, autocommit=True) as database:
         database.execute("CREATE TABLE turns (id uuid, turn bytea)")
         project.python("-c", "from app import agent; agent('Hi.'); agent('More.'); agent('Bye.', True)")
-        _, second, _ = project.runs()
+        _, second, plain = project.runs()
         project.assert_replays(second)
+        refused = project.replay(plain)
+        assert refused.causes == [] and refused.next.startswith(
+            "It failed in agent > load > query (app, line 12). "
+        )
+        cli("eval", "add", second.id)
+        cli("eval", "run")
         assert database.execute("SELECT count(*) FROM turns").fetchone() == (3,)
 
 

@@ -113,18 +113,19 @@ class ValueParser:
         link.update(b"".join(hashes))
         return link.digest()
 
+    def _history_in_list(
+        self, raw: Snapshot | memoryview, keys: tuple[str, ...], context: bool
+    ) -> ParsedHistory | None:
+        items = list(map(bytes, _split_list(raw)))
+        return self._history(items, keys) if items and (context or _are_messages(items)) else None
+
     def _history_in(self, raw: Snapshot, keys: tuple[str, ...], context: bool) -> ParsedHistory | None:
         if raw.startswith(b"["):
-            items = list(map(bytes, _split_list(raw)))
-            return self._history(items, keys) if items and (context or _are_messages(items)) else None
+            return self._history_in_list(raw, keys, context)
         fields = _split_object(raw) if raw.startswith(b"{") else {}
         field = max(sorted(fields), key=lambda name: len(fields[name]), default="")
-        inner = bytes(fields.get(field, b""))
-        if (
-            field in keys
-            or not inner.startswith(b"[")
-            or not (history := self._history_in(inner, keys, False))
-        ):
+        inner = memoryview(fields.get(field, b""))
+        if field in keys or inner[:1] != b"[" or not (history := self._history_in_list(inner, keys, False)):
             return None
         history.field = field
         history.envelope = self.part(encode(fields | {field: None}), keys)
@@ -143,7 +144,8 @@ class ValueParser:
         history = ParsedHistory(messages, prefixes)
         if is_long:
             others = [chat for chat in self._long_histories if chat.history is not earlier]
-            self._long_histories = [_LongHistory(snapshots, keys, history), *others][:_LONG_HISTORIES]
+            held = [message.snapshot for message in messages]  # and not a second copy of each
+            self._long_histories = [_LongHistory(held, keys, history), *others][:_LONG_HISTORIES]
         return history
 
     def _continued(self, snapshots: list[Snapshot], keys: tuple[str, ...]) -> ParsedHistory | None:

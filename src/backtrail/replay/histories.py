@@ -5,6 +5,7 @@ Each turn sends most of the conversation again, so whole histories would take me
 
 from collections.abc import Iterable
 from functools import cache, reduce
+from itertools import pairwise
 
 import msgspec
 
@@ -25,11 +26,13 @@ class MessagePool:
     def pieces(self, snapshot: Snapshot) -> list[bytes]:
         """Cut any value between its objects, wherever it holds a history. The pieces add up to it.
 
-        The last object is cut from what follows its list, so that it is the same piece in the next turn.
+        Each piece is a whole message where it can be, so that it is shared with the recorded one.
         """
-        *objects, last = snapshot.split(_BETWEEN_OBJECTS)
-        pieces = [piece for each in objects for piece in (each, _BETWEEN_OBJECTS)]
-        return self.share([*pieces, *last.rpartition(b"}]")])
+        cuts, at = [0], 0
+        while at := snapshot.find(_BETWEEN_OBJECTS, at) + 1:
+            cuts += at, at + 1
+        cuts += max(snapshot.rfind(b"}]") + 1, cuts[-1]), len(snapshot)
+        return self.share(snapshot[start:end] for start, end in pairwise(cuts))
 
     def split(self, snapshot: Snapshot) -> list[Snapshot] | None:
         """Return the items of a JSON list, or None for an empty list or any other value."""

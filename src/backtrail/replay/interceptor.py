@@ -285,6 +285,7 @@ class ReplayInterceptor:
                 if (match := self.replies.take(self._as_call(active), defaults)) is None:
                     return None
                 outcome.matches[span.id] = match.place
+                span.input = match.arguments or span.input
                 if (start := self._recording.start) and match.place == start.live_from:
                     self._past_start = True
                 elif match.changed:

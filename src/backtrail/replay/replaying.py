@@ -77,6 +77,7 @@ def _batches(spans: Iterable[RawSpan]) -> Iterator[list[RawSpan]]:
         if size > _BATCH_BYTES:
             yield batch
             batch, size = [], 0
+            del span  # before the next one is built
     if batch:
         yield batch
 
@@ -189,7 +190,7 @@ class _Replayer:
         spans = chain([structs.replace(root, status="open")], map(outcome.restored, others))
         # A live call may reveal a personal value that an earlier batch holds too.
         pipeline.learn(structs.replace(span, input=None) for span in others if span.id in live)
-        tree = build_tree([span for batch in _batches(spans) for span in pipeline.write(batch)])
+        tree = build_tree(list(chain.from_iterable(map(pipeline.write, _batches(spans)))))
         tree[0].status = root.status
         assert root.started_at
         return run_name(self._original.run.agent, root.started_at, root.run), tree

@@ -154,6 +154,9 @@ def _share_values(outcome: Outcome, recording: Recording) -> None:
             span.output = known.get(span.output, span.output)
         if isinstance(span.input, list):
             span.input = [known.get(message, message) for message in span.input]
+    for fields in outcome.pieces.values():
+        for pieces in fields.values():
+            pieces[:] = [known.get(piece, piece) for piece in pieces]
 
 
 def _finished(outcome: Outcome, pricing: Pricing) -> Outcome:

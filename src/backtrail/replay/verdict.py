@@ -8,6 +8,7 @@ from backtrail.replay.matching import alike_json
 from backtrail.replay.original import Original
 from backtrail.replay.recording import Experiment, Outcome, Recording
 from backtrail.replay.results import AttemptResult, Cause, ReplayStep, Scored
+from backtrail.replay.sandbox.refusals import advice
 from backtrail.trace.records import SpanFields
 
 _ALONE: dict[Cause, str] = {
@@ -185,7 +186,7 @@ def _undecided(outcome: Outcome) -> Verdict:
     elif outcome.live_model_failure:
         following = "The live model call failed. Check --model, --base-url and the API key."
     elif outcome.refusals:
-        following = "Move what the sandbox refused into a tool, and record the run again."
+        following = advice(outcome.spans[0].error)
     return Verdict("none: the replay could not repeat the run's conditions.", [], following)
 
 

@@ -48,8 +48,9 @@ def describe_connection(host: str, port: object) -> str:
 
 def advice(failure: Failure | None) -> str:
     """Say how to make an agent replay whose own code was refused. `failure` is the error that ended it."""
-    own = [frame for frame in failure.frames if _is_own(frame)] if failure else []
-    place = "It failed in {1} ({0}, line {2}). ".format(*own[-1].split(":")) if own else ""
+    own = [frame.split(":") for frame in failure.frames if _is_own(frame)] if failure else []
+    path = " > ".join(function for _, function, _ in own[-3:] if not function.startswith("<"))
+    place = f"It failed in {path} ({own[-1][0]}, line {own[-1][2]}). " if path else ""
     return (
         f"{place}A replay runs the agent's own queries and file writes, and the sandbox refuses them. Put "
         '@backtrail.tool(effect="read") on the function that loads and @backtrail.tool(effect="write") on '
