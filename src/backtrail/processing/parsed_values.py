@@ -125,7 +125,11 @@ class ValueParser:
         fields = _split_object(raw) if raw.startswith(b"{") else {}
         field = max(sorted(fields), key=lambda name: len(fields[name]), default="")
         inner = memoryview(fields.get(field, b""))
-        if field in keys or inner[:1] != b"[" or not (history := self._history_in_list(inner, keys, False)):
+        if (
+            field in keys
+            or bytes(inner[:1]) != b"["
+            or not (history := self._history_in_list(inner, keys, False))
+        ):
             return None
         history.field = field
         history.envelope = self.part(encode(fields | {field: None}), keys)
