@@ -1,5 +1,8 @@
 """Defines the errors that users see. Each message names the cause and the cure."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class BacktrailError(Exception):
     """The usage or the input is wrong. All other errors of Backtrail derive from this one."""
@@ -27,3 +30,25 @@ class TooLarge(BacktrailError):
 
 class StoreUnavailable(BacktrailError):
     """The store is busy, full, damaged or out of reach. The same write may succeed later."""
+
+
+def raise_if_from_signal(error: BaseException) -> None:
+    """Raise a caught error again if a signal handler raised it, such as an agent's timeout.
+
+    A handler runs in the middle of any code, ours included. We know it by its argument: the frame it stopped.
+    """
+    entry = error.__traceback__
+    while entry and entry.tb_next:
+        interrupted, entry = entry.tb_frame, entry.tb_next
+        for value in list(entry.tb_frame.f_locals.values()):
+            if value is interrupted or (type(value) is tuple and value and value[-1] is interrupted):
+                raise error
+
+
+@contextmanager
+def suppress_own(*kinds: type[Exception]) -> Iterator[None]:
+    """Suppress these errors, unless a signal handler raised them. `TimeoutError` is an `OSError`."""
+    try:
+        yield
+    except kinds as error:
+        raise_if_from_signal(error)

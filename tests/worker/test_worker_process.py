@@ -166,6 +166,84 @@ def test_a_signal_handler_that_records_or_raises_in_the_middle_of_a_frame_damage
     assert (turns(workspace), done.stderr) == ([1] * int(done.stdout), "")
 
 
+@pytest.mark.parametrize("parameters", ["number, frame", "*_"])
+@pytest.mark.parametrize("error", ["TimeoutError", "RuntimeError"])
+def test_a_timeout_from_a_signal_handler_reaches_the_agent(script, workspace, parameters, error):
+    done = script(
+        agent_script(f"""
+        import datetime, pathlib
+        raised = caught = 0
+
+        def time_out({parameters}):
+            global raised
+            raised += 1
+            raise {error}
+
+        agent()
+        signal.signal(signal.SIGALRM, time_out)
+        for attempt in range(150):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 0.0001 + attempt / 1e6)
+                while raised == attempt:
+                    agent([[{{"n": 1}}] * 50, [pathlib.Path("a")] * 5, "hello"][attempt % 3])
+                    attempt % 5 or save(1)
+            except {error}:
+                caught += 1
+        print(caught)
+        """)
+    )
+    assert (done.stdout, done.stderr) == ("150\n", "")
+
+
+@pytest.mark.parametrize("pause", [0, 0.5])
+def test_descriptors_that_the_agent_closes_and_uses_again_stay_its_own(script, workspace, pause):
+    done = script(
+        agent_script(f"""
+        import socket
+        agent(); save(1)
+        os.closerange(3, 256)
+        pairs = [socket.socketpair() for _ in range(6)]
+        for left, right in pairs:
+            left.send(b"l"); right.send(b"r")
+        time.sleep({pause})
+        agent(); save(2)
+        assert backtrail.flush() and worker()
+        print({{b''.join(end.recv(99, socket.MSG_DONTWAIT) for end in pair) for pair in pairs}})
+        """)
+    )
+    assert (done.stdout, done.stderr) == ("{b'rl'}\n", "")
+    assert sorted(turns(workspace)) == [0, 0, 1, 1]
+
+
+def test_closed_standard_streams_stay_free_for_the_agent(script, workspace):
+    script(
+        agent_script("""
+        os.closerange(0, 3)
+        agent()
+        assert [os.open(os.devnull, os.O_RDWR) for _ in range(3)] == [0, 1, 2]
+        """)
+    )
+    assert turns(workspace) == [1]
+
+
+@pytest.mark.parametrize(
+    "wait", ["wait()", "waitpid(-1, 0)", "wait3(0)", "wait4(-1, 0)", "waitid(os.P_ALL, 0, os.WEXITED)"]
+)
+def test_a_wait_for_all_children_leaves_out_the_worker(script, wait):
+    done = script(
+        agent_script(f"""
+        agent()
+        child = os.posix_spawnp("true", ["true"], os.environ)
+        try:
+            while True:
+                print(os.{wait}[0] == child)
+        except ChildProcessError:
+            pass
+        """)
+    )
+    assert done.stdout == "True\n"
+
+
 def test_the_worker_keeps_none_of_the_agents_descriptors(script):
     done = script(
         agent_script("""

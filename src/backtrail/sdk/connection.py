@@ -6,11 +6,12 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 
-from backtrail.errors import StoreUnavailable
+from backtrail.errors import StoreUnavailable, raise_if_from_signal, suppress_own
 from backtrail.log import logger
 from backtrail.sdk import guard
 from backtrail.sdk.queue import SpanQueue
 from backtrail.worker import launch, protocol
+from backtrail.worker.channel import Channel
 from backtrail.worker.launch import WorkerProcess, WorkerThread
 from backtrail.worker.native import monotonic, new_lock, sleep, wait_for_socket
 from backtrail.worker.protocol import HEADER, NO_SIGPIPE, Reply, Setup, WorkerRequest
@@ -39,11 +40,11 @@ class WorkerConnection:
         self._on_thread = on_thread
         self._needs_thread = False
         self._closed = False
-        self._spans: _socket.socket | None = None
+        self._spans: Channel | None = None
         self._offset = 0  # how much of the first unsent frame has been sent
         self._received = b""
-        self._idle: list[_socket.socket] = []
-        self._channels: set[_socket.socket] = set()
+        self._idle: list[Channel] = []
+        self._channels: set[Channel] = set()
         self._starts = self._crashes = 0  # since the last acknowledgement
         self._started_at = 0.0
 
@@ -52,6 +53,7 @@ class WorkerConnection:
         for _ in range(2):
             try:
                 channel = self._spans or self._connect_spans()
+                channel.check()
                 unsent = self._queue.unsent
                 while unsent:
                     data = unsent[0].message
@@ -67,7 +69,8 @@ class WorkerConnection:
                 return
             except BlockingIOError:
                 return
-            except OSError:
+            except OSError as error:
+                raise_if_from_signal(error)
                 self.disconnect()
 
     def read(self) -> None:
@@ -76,9 +79,11 @@ class WorkerConnection:
             return
         ended = True
         try:
+            self._spans.check()
             while data := self._spans.recv(65536):
                 self._received += data
         except OSError as error:
+            raise_if_from_signal(error)
             ended = not isinstance(error, BlockingIOError)
         while len(self._received) >= HEADER.size:
             end = HEADER.size + HEADER.unpack_from(self._received)[0]
@@ -102,7 +107,7 @@ class WorkerConnection:
 
     def wait(self, seconds: float) -> None:
         """Wait until there may be something to read or write."""
-        with suppress(OSError, ValueError):  # another thread has just closed it
+        with suppress_own(OSError, ValueError):  # another thread has just closed it
             if channel := self._spans:
                 return wait_for_socket(channel, seconds, write=bool(self._queue.unsent))
         return sleep(seconds)
@@ -120,10 +125,11 @@ class WorkerConnection:
         for _ in range(_QUICK_RESTARTS):
             try:
                 reply = self._exchange(build, timeout)
-            except TimeoutError:
-                reason = "it is stopped or overloaded"
-                break
             except OSError as error:
+                raise_if_from_signal(error)
+                if isinstance(error, TimeoutError):
+                    reason = "it is stopped or overloaded"
+                    break
                 reason = error
                 sleep(0.01)  # a dying process closes its sockets one by one
             else:
@@ -152,6 +158,7 @@ class WorkerConnection:
         with self.lock:
             channel = self._idle.pop() if self._idle else self._connect()
         try:
+            channel.check()
             channel.settimeout(min(timeout, protocol.SILENCE_SECONDS))
             channel.sendall(protocol.message(protocol.encode(build())), NO_SIGPIPE)
             deadline = monotonic() + timeout
@@ -164,15 +171,15 @@ class WorkerConnection:
         self._idle.append(channel)
         return protocol.decode_reply(body)
 
-    def _connect_spans(self) -> _socket.socket:
+    def _connect_spans(self) -> Channel:
         channel = self._connect()
         channel.setblocking(False)
-        with suppress(OSError):
+        with suppress_own(OSError):
             channel.setsockopt(_socket.SOL_SOCKET, _socket.SO_SNDBUF, _SEND_BUFFER)
         self._spans, self.heard_at = channel, monotonic()
         return channel
 
-    def _connect(self) -> _socket.socket:
+    def _connect(self) -> Channel:
         if self._closed:
             raise ConnectionAbortedError("recording has ended")
         try:
@@ -181,7 +188,7 @@ class WorkerConnection:
             if not isinstance(error, ConnectionError) and error.errno != errno.EBADF:
                 raise
             channel = None
-            self._note_death()
+            self._note_death(let_go=error.errno == errno.EBADF)
         channel = channel or self._start_worker().connect()
         self._channels.add(channel)
         return channel
@@ -191,20 +198,21 @@ class WorkerConnection:
             raise ConnectionRefusedError("it keeps ending")
         self._starts, self._started_at = self._starts + 1, monotonic()
         if not (self._needs_thread or launch.reason_for_thread(self._setup.settings)):
-            with suppress(OSError, UnicodeError, NotImplementedError):
+            with suppress_own(OSError, UnicodeError, NotImplementedError):
                 self.worker = WorkerProcess(self._setup)
         if self.worker is None:
             self.worker = WorkerThread(self._setup, lambda error: guard.on_error(error))
             self._on_thread()
         return self.worker
 
-    def _note_death(self) -> None:
+    def _note_death(self, *, let_go: bool) -> None:
+        """`let_go` says that the agent has closed our sockets, at which a healthy worker ends."""
         worker, self.worker = self.worker, None
         code = worker.close(0.1) if worker else None
         while self._idle:
             self._close_channel(self._idle.pop())
         self.disconnect()
-        if code is None:
+        if code is None or let_go:
             self._needs_thread = self._starts >= _QUICK_RESTARTS
         elif code >= 0:  # it ended by itself, so this Python cannot run it
             self._needs_thread = True
@@ -214,9 +222,6 @@ class WorkerConnection:
                 # A frame that crashes the worker would otherwise hold up all later ones for ever.
                 self._queue.drop_oldest()
 
-    def _close_channel(self, channel: _socket.socket) -> None:
+    def _close_channel(self, channel: Channel) -> None:
         self._channels.discard(channel)
-        with suppress(OSError):
-            channel.shutdown(_socket.SHUT_RDWR)
-        with suppress(OSError):
-            channel.close()
+        channel.hang_up()

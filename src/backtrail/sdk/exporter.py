@@ -77,9 +77,9 @@ class SpanExporter:
                 return
             self.started = True
         self._on_start()
-        self._pump()
         with suppress(RuntimeError):  # the interpreter is shutting down, and `flush` needs no thread
             start_thread(self._tick)
+        self._pump()
 
     def add(self, span: RawSpan, ends_run: bool) -> None:
         queue = self.queue

@@ -4,11 +4,18 @@ from collections.abc import Callable
 from functools import wraps
 from typing import ParamSpec
 
+from backtrail.errors import raise_if_from_signal
 from backtrail.log import warn_of_error
 
 P = ParamSpec("P")
 
-on_error: Callable[[Exception], None] = warn_of_error
+
+def _warn_of_own_error(error: Exception) -> None:
+    raise_if_from_signal(error)
+    warn_of_error(error)
+
+
+on_error: Callable[[Exception], None] = _warn_of_own_error
 """The test suite replaces this, so that it sees what production suppresses."""
 
 

@@ -1,5 +1,6 @@
 """Adjusts the agent's process, once it records, so that it ends and waits as it would untraced."""
 
+import errno
 import faulthandler
 import os
 import signal
@@ -11,6 +12,13 @@ from backtrail.forks import on_fork
 from backtrail.worker import launch
 from backtrail.worker.native import start_thread
 
+_WAITS: dict[str, Callable[..., bool]] = {  # each tells from its arguments whether any child will do
+    "wait": lambda: True,
+    "wait3": lambda options: True,
+    "wait4": lambda pid, options: pid == -1,
+    "waitpid": lambda pid, options: pid == -1,
+    "waitid": lambda kind, which, options: kind == os.P_ALL,
+}
 _sigterm_pipe: list[int] = []
 
 
@@ -31,31 +39,26 @@ def before_hard_exit(finish: Callable[[], None]) -> None:
 @cache
 def hide_worker_from_wait() -> None:
     """An agent that waits until it has no children left would otherwise wait for the worker for ever."""
-    if not hasattr(os, "wait"):
-        return
-    wait, waitpid = os.wait, os.waitpid
-
-    @wraps(waitpid)
-    def wait_for_one(pid: int, options: int, /) -> Any:
-        if pid != -1 or not launch.children:
-            return waitpid(pid, options)
-        return _wait_for_others(lambda: waitpid(pid, options))
-
-    os.waitpid = wait_for_one
-    os.wait = wraps(wait)(lambda: _wait_for_others(wait) if launch.children else wait())
+    for name, is_for_any_child in _WAITS.items():
+        if hasattr(os, name):
+            setattr(os, name, _without_worker(getattr(os, name), is_for_any_child))
 
 
-def _wait_for_others(wait: Callable[[], tuple[int, int]]) -> tuple[int, int]:
-    import errno
+def _without_worker(wait: Callable[..., Any], is_for_any_child: Callable[..., bool]) -> Callable[..., Any]:
+    @wraps(wait)
+    def wait_for_others(*args: Any, **kwargs: Any) -> Any:
+        if not (launch.children and is_for_any_child(*args, **kwargs)):
+            return wait(*args, **kwargs)
+        import psutil
 
-    import psutil
+        while any(child.pid not in launch.children for child in psutil.Process().children()):
+            result = wait(*args, **kwargs)
+            if not result or result[0] not in launch.children:
+                return result
+            launch.reap(result[0])
+        raise ChildProcessError(errno.ECHILD, os.strerror(errno.ECHILD))
 
-    while any(child.pid not in launch.children for child in psutil.Process().children()):
-        pid, status = wait()
-        if pid not in launch.children:
-            return pid, status
-        launch.children.discard(pid)
-    raise ChildProcessError(errno.ECHILD, os.strerror(errno.ECHILD))
+    return wait_for_others
 
 
 def before_sigterm(flush: Callable[[], object]) -> None:

@@ -6,7 +6,7 @@ from functools import wraps
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any, TypeVar, cast
 
-from backtrail.errors import BacktrailError, StoreUnavailable
+from backtrail.errors import BacktrailError, StoreUnavailable, raise_if_from_signal
 from backtrail.sdk import guard, interceptor, runtime
 from backtrail.sdk.arguments import Arguments
 from backtrail.sdk.exceptions import Braked
@@ -172,6 +172,7 @@ def _audit(active: ActiveSpan) -> None:
         exporter.record_intent(span)
     except Exception as error:
         span.effect = None  # it had none, and its trace must not wait for the same broken log
+        raise_if_from_signal(error)
         raise StoreUnavailable(f"{refusal}: {error}") from error
     span.audited = True
 

@@ -21,6 +21,7 @@ from uuid import UUID
 
 import msgspec
 
+from backtrail.errors import raise_if_from_signal
 from backtrail.trace.arrays import array_kind, describe_array, small_array_data
 
 MAX_DEPTH = 100
@@ -78,7 +79,8 @@ class Converter:
             return self._object(value, kind, depth + 1)
         except OverBudget:
             raise
-        except Exception:
+        except Exception as error:
+            raise_if_from_signal(error)
             return self._replace(f"<{kind.__name__}>")
         finally:
             if len(entered) == count:
@@ -90,7 +92,8 @@ class Converter:
         if (_is_model(kind) or issubclass(kind, msgspec.Struct)) and self._is_inert(value, self._room):
             try:
                 dumped = _dump(value, kind)
-            except Exception:
+            except Exception as error:
+                raise_if_from_signal(error)
                 self.lossy = True
             else:
                 return self.convert(dumped, depth)

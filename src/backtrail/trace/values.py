@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from backtrail.errors import raise_if_from_signal
 from backtrail.trace.conversion import ITEM_BYTES, MAX_DEPTH, SCALARS, Converter, OverBudget, printable
 
 __all__ = [
@@ -28,7 +29,7 @@ class CutSnapshot(bytes):
 
 
 def snapshot(value: Any, *, budget: float = math.inf) -> tuple[bytes, bool]:
-    """Return the value as JSON, and whether any part had to be described or cut. Never raises.
+    """Return the value as JSON, and whether any part had to be described or cut.
 
     An agent's value needs a `budget`, in bytes, which also bounds the time that this takes.
     """
@@ -41,15 +42,16 @@ def snapshot(value: Any, *, budget: float = math.inf) -> tuple[bytes, bool]:
             return encode(value), False
     except OverBudget:
         return _cut(value), True
-    except Exception:  # a lone surrogate, a key that is not text, or a change by another thread
-        pass
+    except Exception as error:  # a lone surrogate, a key that is not text, or a change by another thread
+        raise_if_from_signal(error)
     try:
         converter = Converter(budget)
         plain = converter.convert(readable_bytes(value) if type(value) is bytes else value)
         return encode(plain), converter.lossy
     except OverBudget:
         return _cut(value), True
-    except Exception:
+    except Exception as error:
+        raise_if_from_signal(error)
         return encode(f"<{type(value).__name__}>"), True
 
 

@@ -7,13 +7,14 @@ import signal
 import sys
 from array import array
 from collections.abc import Callable
-from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
+from backtrail.errors import suppress_own
 from backtrail.forks import on_fork
 from backtrail.settings import Settings
 from backtrail.worker import protocol
+from backtrail.worker.channel import Channel, channel_pair
 from backtrail.worker.native import monotonic, original, sleep, start_thread
 
 _THREAD_CAPACITY = 16 * 2**20  # the sender keeps each frame until it is stored, in this same process
@@ -50,20 +51,19 @@ class WorkerProcess:
 
     def __init__(self, setup: protocol.Setup) -> None:
         first_message = protocol.message(protocol.encode(setup))
-        self._control, theirs = _blocking_pair()
-        self._inode = os.fstat(self._control.fileno()).st_ino
+        self._control, theirs = channel_pair()
         try:
             self.pid = _spawn(theirs.fileno())
         finally:
             theirs.close()
         children.add(self.pid)
-        with suppress(OSError):  # `connect` notices a worker that has died
+        with suppress_own(OSError):  # `connect` notices a worker that has died
             self._control.sendall(first_message, protocol.NO_SIGPIPE)
 
-    def connect(self) -> _socket.socket:
+    def connect(self) -> Channel:
         """Return a new connection. Raises `OSError` if the worker has ended."""
-        self._check_control()
-        ours, theirs = _blocking_pair()
+        self._control.check()
+        ours, theirs = channel_pair()
         try:
             rights = (_socket.SOL_SOCKET, _socket.SCM_RIGHTS, array("i", [theirs.fileno()]))
             self._control.sendmsg([b"c"], [rights], protocol.NO_SIGPIPE | _socket.MSG_DONTWAIT)
@@ -76,22 +76,11 @@ class WorkerProcess:
 
     def close(self, seconds: float) -> int | None:
         """Let go of the worker, and wait that long for it to end. Return its exit code, if that is known."""
-        with suppress(OSError):
-            self._check_control()
-            self._control.close()
+        self._control.close()
         deadline = monotonic() + seconds
         while (code := reap(self.pid)) is None and self.pid in children and monotonic() < deadline:
             sleep(0.001)
         return code
-
-    def _check_control(self) -> None:
-        """A daemon closes all descriptors after its fork, and the number may since mean another socket."""
-        try:
-            if os.fstat(self._control.fileno()).st_ino != self._inode:
-                raise ConnectionResetError("the agent has closed the worker's socket")
-        except OSError:
-            self._control.detach()
-            raise
 
 
 class WorkerThread:
@@ -105,8 +94,8 @@ class WorkerThread:
             self.service.processor.warm_up()  # gevent's patching would break an import on another thread
         start_thread(self._run, on_error)
 
-    def connect(self) -> _socket.socket:
-        ours, theirs = _blocking_pair()
+    def connect(self) -> Channel:
+        ours, theirs = channel_pair()
         self.service.accept(theirs)
         return ours
 
@@ -134,16 +123,6 @@ def reap(pid: int) -> int | None:
         return None
     children.discard(pid)
     return os.waitstatus_to_exitcode(status)
-
-
-def _blocking_pair() -> tuple[_socket.socket, _socket.socket]:
-    if hasattr(_socket, "socketpair"):
-        pair: tuple[_socket.socket, _socket.socket] = _socket.socketpair()
-    else:
-        pair = original("socket", "socketpair")()
-    for end in pair:
-        end.settimeout(None)  # whatever default the agent has set
-    return pair
 
 
 def _spawn(control: int) -> int:
