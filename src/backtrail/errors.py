@@ -32,8 +32,8 @@ class StoreUnavailable(BacktrailError):
     """The store is busy, full, damaged or out of reach. The same write may succeed later."""
 
 
-def raise_if_from_signal(error: BaseException) -> None:
-    """Raise a caught error again if a signal handler raised it, such as an agent's timeout.
+def is_from_signal(error: BaseException) -> bool:
+    """Tell whether a signal handler raised this error, such as an agent's timeout.
 
     A handler runs in the middle of any code, ours included. We know it by its argument: the frame it stopped.
     """
@@ -42,7 +42,13 @@ def raise_if_from_signal(error: BaseException) -> None:
         interrupted, entry = entry.tb_frame, entry.tb_next
         for value in list(entry.tb_frame.f_locals.values()):
             if value is interrupted or (type(value) is tuple and value and value[-1] is interrupted):
-                raise error
+                return True
+    return False
+
+
+def raise_if_from_signal(error: BaseException) -> None:
+    if is_from_signal(error):
+        raise error
 
 
 @contextmanager

@@ -171,7 +171,8 @@ def test_a_signal_handler_that_records_or_raises_in_the_middle_of_a_frame_damage
 def test_a_timeout_from_a_signal_handler_reaches_the_agent(script, workspace, parameters, error):
     done = script(
         agent_script(f"""
-        import datetime, pathlib
+        import gc, pathlib
+        gc.disable()  # Python drops an exception that is raised while it finalizes an object
         raised = caught = 0
 
         def time_out({parameters}):

@@ -12,7 +12,7 @@ from backtrail.store.fields import FIELDS
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class RunFilter(NamedTuple):
+class FilterOption(NamedTuple):
     name: str
     help: str
     type: Any = str | None
@@ -23,19 +23,21 @@ WHERE_EXAMPLE = "refund tool:refund_order cost>0.05 tag.plan:gold -stop:answered
 SORT_HELP = "A field to sort by, such as duration. -cost puts the largest first."
 GROUP_BY_HELP = "Give figures for each value of a field, such as model, user or tag.plan."
 _ROWS = (
-    RunFilter("where", f"A query, such as '{WHERE_EXAMPLE}'."),
-    RunFilter("search", "Words, a record number, a run's id or a raw personal value."),
-    *(RunFilter(f.name, f"Only runs with this as {f.about}.") for f in FIELDS.values() if f.option),
-    RunFilter("failed", "Only failed runs, or only the others.", bool | None),
-    RunFilter("since", "From this time: 2026-09-21, 2026-09-21T02:00, 48h or 7d."),
-    RunFilter("until", "Up to this time, written like since."),
-    RunFilter("counted", "Only runs with one of these counters of Signals, one on each line.", listed=False),
-    RunFilter("replay_of", "Only the replays of the run with this id.", listed=False),
+    FilterOption("where", f"A query, such as '{WHERE_EXAMPLE}'."),
+    FilterOption("search", "Words, a record number, a run's id or a raw personal value."),
+    *(FilterOption(f.name, f"Only runs with this as {f.about}.") for f in FIELDS.values() if f.option),
+    FilterOption("failed", "Only failed runs, or only the others.", bool | None),
+    FilterOption("since", "From this time: 2026-09-21, 2026-09-21T02:00, 48h or 7d."),
+    FilterOption("until", "Up to this time, written like since."),
+    FilterOption(
+        "counted", "Only runs with one of these counters of Signals, one on each line.", listed=False
+    ),
+    FilterOption("replay_of", "Only the replays of the run with this id.", listed=False),
 )
 FILTERS = {each.name: each for each in _ROWS}
 
 
-def takes_filters(annotate: Callable[[RunFilter], Any] | None = None) -> Callable[[F], F]:
+def takes_filters(annotate: Callable[[FilterOption], Any] | None = None) -> Callable[[F], F]:
     """Replace `**filters` in a function's signature with a parameter for each filter.
 
     Typer, MCP and the HTTP API read signatures. With `annotate`, which returns a parameter's annotation, only

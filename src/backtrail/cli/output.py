@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import msgspec
 import typer
 
-from backtrail.api.filters import FILTERS, SORT_HELP, RunFilter, takes_filters
+from backtrail.api.filters import FILTERS, SORT_HELP, FilterOption, takes_filters
 from backtrail.render.formatting import printable_json
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ RunName = Annotated[
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
 
-def _option(run_filter: RunFilter) -> Any:
+def _option(run_filter: FilterOption) -> Any:
     flags = ["--failed/--good"] if run_filter.name == "failed" else []
     return Annotated[run_filter.type, typer.Option(*flags, help=run_filter.help, rich_help_panel="Filters")]
 

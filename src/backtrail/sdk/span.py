@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from itertools import count
 from typing import Any
 
+from backtrail.errors import is_from_signal
 from backtrail.forks import notice_fork, on_fork
 from backtrail.sdk import child_processes, guard, interceptor, runtime, thread_pools
 from backtrail.sdk.exceptions import Braked, Rejected, describe
@@ -181,8 +182,11 @@ class ActiveSpan:
             if (output is not None or self.span.kind == "tool") and not self.keeps_output:
                 self.set("output", output)
             self.end("ok")
-        except Exception as error:
-            guard.on_error(error)
+        except BaseException as error:
+            if isinstance(error, Exception) and not is_from_signal(error):
+                return guard.on_error(error)
+            self.fail(error)  # or a timeout or Ctrl+C during the snapshot would leave the span open
+            raise
 
     def fail(self, error: BaseException) -> None:
         try:
