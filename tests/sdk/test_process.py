@@ -10,6 +10,7 @@ import apsw
 import pytest
 
 from backtrail.api.runs import runs, show
+from tests.waiting import until
 
 AGENT = """
 import multiprocessing, os, signal, sys, time
@@ -55,6 +56,17 @@ def test_finished_runs_are_stored_however_the_process_ends(script, workspace, en
     assert stops(workspace) == ["answered"] * 2
     assert done.stdout == ""
     assert done.stderr == "" or done.stderr.endswith("division by zero\n")
+
+
+def test_a_server_that_raises_sigterm_again_after_its_shutdown_loses_no_run(script, workspace):
+    ending = """
+        default = signal.signal(signal.SIGTERM, lambda *_: None)
+        agent(); agent()
+        signal.signal(signal.SIGTERM, default)
+        signal.raise_signal(signal.SIGTERM)
+        """
+    script(agent_script(ending), status=-signal.SIGTERM)
+    until(lambda: stops(workspace) == ["answered"] * 2)
 
 
 def test_forks_while_the_worker_works_store_each_run_once(script, workspace):

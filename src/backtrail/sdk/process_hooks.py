@@ -61,6 +61,20 @@ def _without_worker(wait: Callable[..., Any], is_for_any_child: Callable[..., bo
     return wait_for_others
 
 
+@cache
+def before_raised_sigterm(flush: Callable[[], object]) -> None:
+    """uvicorn handles SIGTERM, then restores the default action and raises the signal again."""
+    raise_signal = signal.raise_signal
+
+    @wraps(raise_signal)
+    def flush_and_raise(number: int, /) -> None:
+        if number == signal.SIGTERM and signal.getsignal(number) == signal.SIG_DFL:
+            flush()
+        raise_signal(number)
+
+    signal.raise_signal = flush_and_raise
+
+
 def before_sigterm(flush: Callable[[], object]) -> None:
     """Have `flush` called before SIGTERM ends a process that has no handler. Only a worker thread needs this.
 

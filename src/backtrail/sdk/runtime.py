@@ -115,7 +115,12 @@ def _on_start() -> None:
 
 
 def _on_worker_thread() -> None:
-    process_hooks.before_sigterm(lambda: flush(STALL_SECONDS))
+    process_hooks.before_sigterm(_flush_briefly)
+    process_hooks.before_raised_sigterm(_flush_briefly)
+
+
+def _flush_briefly() -> None:
+    flush(STALL_SECONDS)
 
 
 @guard.suppress_internal_errors
