@@ -103,8 +103,8 @@ def test_pydantic_ai_with_a_message_history(project):
         Say(calls=[("reserve_book", {"title": "Solaris"})]),
         "It is reserved.",
     ]
-    for question in (f"I am {EMAIL}. Is solaris in?", "Yes.", "Reserve it."):
-        project.python("app.py", question)
+    ask = "for sys.argv[1] in sys.argv[1:]: runpy.run_path('app.py', run_name='__main__')"
+    project.python("-c", f"import runpy, sys\n{ask}", f"I am {EMAIL}. Is solaris in?", "Yes.", "Reserve it.")
 
     recorded = first, second, third = project.runs()
     assert sorted(project.calls(first)) == [("count_copies", "error"), ("count_copies", "rejected")]

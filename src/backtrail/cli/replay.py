@@ -63,6 +63,7 @@ def replay(
     as_json: Json = False,
 ) -> None:
     """Run a run again on its recorded tool replies, with no side effects. Exits 1 unless it is the same."""
+    from backtrail import malloc
     from backtrail.replay import replaying
     from backtrail.replay.recording import Experiment
     from backtrail.replay.starting_point import StartingPoint
@@ -80,6 +81,7 @@ def replay(
         live_reads=live_reads,
         timeout_s=timeout,
     )
+    malloc.release_large_blocks()
     with Workspace() as workspace:
         found = replaying.replay(
             workspace,

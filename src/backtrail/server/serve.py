@@ -1,10 +1,8 @@
 """Runs the server: it listens, serves, and finishes open requests on SIGTERM or Ctrl+C."""
 
 import asyncio
-import ctypes
 import gc
 import logging
-import platform
 import signal
 import socket
 import sys
@@ -16,6 +14,7 @@ import uvicorn
 from starlette.routing import BaseRoute
 from starlette.types import ASGIApp
 
+from backtrail import malloc
 from backtrail.api.tokens import grants
 from backtrail.errors import BacktrailError
 from backtrail.extras import needing_extra
@@ -27,7 +26,6 @@ from backtrail.workspace import DEFAULT_PORT, Workspace
 
 DRAIN_SECONDS = 20
 DEFAULT_GRPC_PORT = 4317
-_M_ARENA_MAX = -8  # from glibc's malloc.h
 
 
 def serve(
@@ -46,9 +44,7 @@ def serve(
             "Make one first: backtrail token create NAME --role admin"
         )
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    # By default each thread keeps the memory that it has freed, so large bodies add up across threads.
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+    malloc.share_between_threads()
     with ExitStack() as stack:
         listener = stack.enter_context(_listen(host, port))
         site = Site(host, listener.getsockname()[1], workspace.settings.public_url, tuple(other_names))
