@@ -12,7 +12,7 @@ from opentelemetry.sdk.metrics.export import MetricExportResult, MetricsData
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
-from backtrail.server.backpressure import MAX_BODY
+from backtrail.server.decompression import MAX_BODY
 from drills.load import incomplete, standard_request
 from tests.ingest.test_conventions import GENAI
 from tests.server.test_otlp_http import AGENT, TOOL, shown

@@ -23,7 +23,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
-from backtrail.server.backpressure import MAX_BODY
+from backtrail.server.decompression import MAX_BODY
 from drills.load import PROTOBUF, add_span, incomplete, new_request, standard_request
 from tests.serving import Server
 

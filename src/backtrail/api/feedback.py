@@ -1,20 +1,14 @@
-"""Takes scores and reports of wrong answers, and lists the reports."""
+"""Takes scores and reports of wrong answers."""
 
 import threading
-from collections import Counter, defaultdict
-from collections.abc import Sequence
-from statistics import median
 
-from msgspec import Struct, structs
+from msgspec import structs
 
 from backtrail.api.known_values import known_to
 from backtrail.api.registry import operation
 from backtrail.api.runs import find_run
 from backtrail.errors import BacktrailError, TooLarge
-from backtrail.metrics.totals import Totals, grouped, ranked
 from backtrail.sdk.feedback import new_report, new_score, whole_id
-from backtrail.store.query import RunScope
-from backtrail.trace.counters import Signal
 from backtrail.trace.records import Feedback
 from backtrail.trace.times import now
 from backtrail.workspace import Workspace
@@ -31,25 +25,6 @@ class Report(Feedback, kw_only=True):
     agent: str | None
     question: str | None
     seconds_to_cause: float | None
-
-
-class Month(Struct):
-    month: str  # 2026-09, by when the reports were made
-    wrong: int
-    right: int
-    open: int
-    causes: dict[str, int]  # runs that started in this month, as in the signals
-    actions: dict[str, int]  # runs
-    median_seconds_to_cause: float | None
-
-
-class Inbox(Struct):
-    open: list[Report]  # oldest first
-    closed: list[Report]  # triaged or right, newest first
-    open_count: int
-    closed_count: int
-    median_seconds_to_cause: float | None
-    months: list[Month]  # newest first
 
 
 def is_open(report: Feedback) -> bool:
@@ -71,7 +46,7 @@ def add_feedback(
 ) -> Report:
     """Report a run. A whole id needs no stored run, since feedback may arrive first."""
     report = new_report(run_id_of(workspace, run), verdict, comment)
-    return _listed(workspace, workspace.pipeline.write_feedback(report))
+    return with_run(workspace, workspace.pipeline.write_feedback(report))
 
 
 @operation("writer", "reader", changes=True)
@@ -100,25 +75,6 @@ def add_by_link(workspace: Workspace, run: str, verdict: str, comment: str | Non
         workspace.pipeline.write_feedback(report)
 
 
-@operation()
-def inbox(workspace: Workspace, limit: int = 50, skip: int = 0) -> Inbox:
-    """List reports, and causes and actions by month. `limit` (0 is all) and `skip` apply to each list."""
-    if min(limit, skip) < 0:
-        raise BacktrailError("Neither `limit` nor `skip` can be negative. A limit of 0 lists all reports.")
-    reports = workspace.store.feedback()
-    waiting = [report for report in reports if is_open(report)]
-    closed = [report for report in reversed(reports) if not is_open(report)]
-    page = slice(skip, skip + limit if limit else None)
-    return Inbox(
-        open=[_listed(workspace, report) for report in waiting[page]],
-        closed=[_listed(workspace, report) for report in closed[page]],
-        open_count=len(waiting),
-        closed_count=len(closed),
-        median_seconds_to_cause=_median_seconds(reports),
-        months=_months(workspace, reports),
-    )
-
-
 @operation(changes=True)
 def open_reports(workspace: Workspace, run: str) -> list[Feedback]:
     """Return a run's reports. The first look at one starts the clock that triage stops."""
@@ -136,7 +92,7 @@ def run_id_of(workspace: Workspace, run: str) -> str:
     return whole_id(run) or find_run(workspace, run).summary.id
 
 
-def _listed(workspace: Workspace, report: Feedback) -> Report:
+def with_run(workspace: Workspace, report: Feedback) -> Report:
     found = workspace.store.run(report.run)
     run = found.summary if found else None
     return Report(
@@ -146,43 +102,3 @@ def _listed(workspace: Workspace, report: Feedback) -> Report:
         question=run.question if run else None,
         seconds_to_cause=seconds_to_cause(report),
     )
-
-
-def _median_seconds(reports: Sequence[Feedback]) -> float | None:
-    times = [time for time in map(seconds_to_cause, reports) if time is not None]
-    return median(times) if times else None
-
-
-def _months(workspace: Workspace, reports: Sequence[Feedback]) -> list[Month]:
-    made: defaultdict[str, list[Feedback]] = defaultdict(list)
-    for report in reports:
-        made[f"{report.at:%Y-%m}"].append(report)
-    causes = _causes_by_month(workspace) if any(report.cause for report in reports) else {}
-    return [
-        _month(month, made[month], causes.get(month, {})) for month in sorted({*made, *causes}, reverse=True)
-    ]
-
-
-def _month(month: str, reports: Sequence[Feedback], causes: dict[str, int]) -> Month:
-    acted_on = {(report.run, report.action) for report in reports if report.action}
-    return Month(
-        month=month,
-        wrong=sum(report.verdict == "wrong" for report in reports),
-        right=sum(report.verdict == "right" for report in reports),
-        open=sum(map(is_open, reports)),
-        causes=causes,
-        actions=ranked(Counter(action for _, action in acted_on)),
-        median_seconds_to_cause=_median_seconds(reports),
-    )
-
-
-def _causes_by_month(workspace: Workspace) -> dict[str, dict[str, int]]:
-    """Count the runs of each cause, whatever its letter case."""
-    spellings: dict[str, str] = {}
-    months: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    for month, rollups in grouped(
-        workspace.store.rollups(RunScope(), "month"), lambda each: each.start
-    ).items():
-        for cause, runs in Totals(each.counters for each in rollups).counts(Signal.CAUSE).items():
-            months[f"{month:%Y-%m}"][spellings.setdefault(cause.casefold(), cause)] += runs
-    return {month: ranked(causes) for month, causes in months.items()}

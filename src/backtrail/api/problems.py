@@ -9,6 +9,7 @@ from typing import Literal, get_args
 
 from msgspec import Struct, msgpack, structs
 
+from backtrail.api.paging import page_of
 from backtrail.api.registry import operation
 from backtrail.diagnosis import unreported
 from backtrail.errors import BacktrailError, NotFound, StoreUnavailable
@@ -73,9 +74,7 @@ def problems(
     skip: int = 0,
 ) -> list[Problem]:
     """List the problems: regressed, open, resolved and then ignored ones. A `limit` of 0 is all."""
-    if min(limit, skip) < 0:
-        raise BacktrailError("Neither `limit` nor `skip` can be negative. A limit of 0 lists all problems.")
-    page = slice(skip, skip + limit if limit else None)
+    page = page_of("problems", limit, skip)
     return list_problems(workspace.store, problem_scope(agent, env, since), state, sort, page).problems
 
 

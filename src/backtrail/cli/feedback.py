@@ -50,7 +50,7 @@ def list_reports(
     json: Json = False,
 ) -> None:
     """List reports: the open ones, oldest first, and then the rest, newest first."""
-    from backtrail.api.feedback import inbox
+    from backtrail.api.inbox import inbox
     from backtrail.render.formatting import counted, seconds
 
     with Workspace() as workspace:

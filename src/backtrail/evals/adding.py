@@ -17,7 +17,7 @@ from backtrail.evals.drafting import Draft, draft_with_code, expectation
 from backtrail.evals.files import format_case, parse_case
 from backtrail.evals.transcribing import draft_without_code
 from backtrail.processing.vault import why_handle
-from backtrail.replay.original import INTERCEPTED, Original, load_original
+from backtrail.replay.original import Original, load_original
 from backtrail.trace.values import decode, encode
 from backtrail.workspace import Workspace
 
@@ -51,7 +51,7 @@ def prepare(
     """Build the case without writing it, so that a person can first check the names that remain."""
     original = load_original(workspace, run, "eval")
     anonymizer = _anonymizer(workspace, original, expect, mask)
-    has_code = original.tree[0].instrumentation in INTERCEPTED and not original.uninterceptable()
+    has_code = original.tree[0].is_from_sdk and not original.uninterceptable()
     draft = (draft_with_code if has_code else draft_without_code)(original, anonymizer)
     file = folder / _file_name(draft.case)
     texts = list(map(anonymizer.typed, expect))

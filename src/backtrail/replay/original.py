@@ -18,7 +18,6 @@ from backtrail.trace.records import WRITES, Feedback, Span, Summary, Value
 from backtrail.trace.values import decode
 from backtrail.workspace import Workspace
 
-INTERCEPTED = ("decorator", "wrap")
 _NO_REPLY = {"open": "the call never ended", "paused": "only instrument() records a pause"}
 _SECRET_CHARS = range(3, 200)
 
@@ -59,7 +58,8 @@ class Original(Struct):
             if (
                 nested
                 or span.kind not in ("tool", "model")
-                or span.instrumentation in (*INTERCEPTED, "reported")
+                or span.is_from_sdk
+                or span.instrumentation == "reported"
             ):
                 continue
             # A call that the model asked for, and that the loop either never made or turned down itself.
@@ -163,7 +163,7 @@ def is_call(span: Span) -> bool:
     The tree merges a decorated model call with the wrapped one inside it, but a replay sees both.
     """
     if span.kind == "other":
-        return span.instrumentation in INTERCEPTED
+        return span.is_from_sdk
     return span.kind in ("tool", "model") and span.instrumentation not in ("reported", "derived")
 
 
@@ -176,5 +176,5 @@ def placed(tree: list[Span]) -> Iterator[tuple[Span, str | None, bool]]:
         declares = span.kind == "step" and span.instrumentation == "decorator"
         within[span.id] = (
             span.name if declares else step,
-            nested or (is_call(span) and span.instrumentation in INTERCEPTED),
+            nested or (is_call(span) and span.is_from_sdk),
         )

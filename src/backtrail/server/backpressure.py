@@ -1,44 +1,36 @@
 """Receives large request bodies within a fixed amount of memory, and refuses quickly when overloaded."""
 
 import asyncio
-import gzip
 import io
 import threading
-import zlib
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager
-from typing import IO, Any, TypeVar, cast
+from typing import Any, TypeVar, cast
 
-import zstandard
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from backtrail.errors import BacktrailError, StoreUnavailable, TooLarge
+from backtrail.errors import StoreUnavailable, TooLarge
 from backtrail.server.body_limit import OWN_LIMIT
+from backtrail.server.decompression import (
+    DECOMPRESSORS,
+    MAX_BODY,
+    decompressed,
+    sniffed_encoding,
+)
 from backtrail.server.errors import Overloaded
 
 T = TypeVar("T")
 Decode = Callable[[bytes], Any]
-
-MAX_BODY = 64 * 2**20  # as sent, and again once decompressed
 MAX_HELD = 80 * 2**20  # the total of the bodies that are arriving, waiting or being stored
 LARGE_BODY = 4 * 2**20  # larger bodies are handled one at a time, since decoding multiplies their size
 WORKERS = 2  # one masks while the other waits for the disk; more would only share the interpreter
 WAIT_SECONDS = 4  # exporters give up after ten, and need time for a second try
 UPLOAD_SECONDS = 60
-_CHUNK = 2**18
 _POLL_SECONDS = 0.02
-
-_DECOMPRESSORS: dict[str, Callable[[bytes], Iterator[bytes]]] = {
-    "gzip": lambda packed: _chunks(gzip.GzipFile(fileobj=io.BytesIO(packed))),
-    "deflate": lambda packed: _inflated(packed),
-    "zstd": lambda packed: _chunks(
-        zstandard.ZstdDecompressor(max_window_size=MAX_BODY).stream_reader(packed, read_across_frames=True)
-    ),
-}
 
 
 def too_large() -> TooLarge:
@@ -88,7 +80,7 @@ class UploadLimiter:
 
     async def _take(self, request: Request, store: Callable[[Any], T], decode: Decode) -> T:
         encoding = request.headers.get("content-encoding", "").strip().lower()
-        if encoding not in ("", "identity", *_DECOMPRESSORS):
+        if encoding not in ("", "identity", *DECOMPRESSORS):
             raise HTTPException(
                 415, "This Content-Encoding is not supported. Use gzip, deflate, zstd or none."
             )
@@ -124,12 +116,12 @@ class UploadLimiter:
             self._free_workers.release()
 
     def _store(self, body: io.BytesIO, encoding: str, store: Callable[[Any], T], decode: Decode) -> T:
-        encoding = encoding or _sniffed_encoding(body.getvalue())
+        encoding = encoding or sniffed_encoding(body.getvalue())
         try:
-            if (plain := _decompressed(body.getvalue(), encoding, LARGE_BODY)) is not None:
+            if (plain := decompressed(body.getvalue(), encoding, LARGE_BODY)) is not None:
                 return store(decode(plain))
             with self._one_large_body:
-                if (plain := _decompressed(body.getvalue(), encoding, MAX_BODY)) is None:
+                if (plain := decompressed(body.getvalue(), encoding, MAX_BODY)) is None:
                     raise too_large()
                 decoded, plain = decode(plain), None
                 body.truncate(0)  # storing needs the memory
@@ -157,39 +149,3 @@ class UploadLimiter:
 
 def limiter_of(request: Request) -> UploadLimiter:
     return cast(UploadLimiter, request.app.state.admission)
-
-
-def _sniffed_encoding(body: bytes) -> str:
-    """Return the compression that a body starts like. gRPC hands a message over without saying which."""
-    return "gzip" if body.startswith(b"\x1f\x8b") else "deflate" if body.startswith(b"\x78") else ""
-
-
-def _inflated(packed: bytes) -> Iterator[bytes]:
-    inflater, rest = zlib.decompressobj(), io.BytesIO(packed)
-    while not inflater.eof:
-        more = inflater.unconsumed_tail or rest.read(_CHUNK)
-        chunk = inflater.decompress(more, _CHUNK)
-        if not (more or chunk):
-            raise EOFError
-        yield chunk
-
-
-def _chunks(reader: IO[bytes] | gzip.GzipFile) -> Iterator[bytes]:
-    with reader:
-        while chunk := reader.read(_CHUNK):
-            yield chunk
-
-
-def _decompressed(body: bytes, encoding: str, limit: int) -> bytes | None:
-    """Return the body uncompressed, or None as soon as it turns out longer than `limit`."""
-    if encoding not in _DECOMPRESSORS:
-        return body if len(body) <= limit else None
-    plain = io.BytesIO()
-    try:
-        for chunk in _DECOMPRESSORS[encoding](body):
-            if plain.tell() + len(chunk) > limit:
-                return None
-            plain.write(chunk)
-    except (OSError, EOFError, zlib.error, zstandard.ZstdError):
-        raise BacktrailError(f"The body is not valid {encoding}. Check its Content-Encoding.") from None
-    return plain.getvalue()

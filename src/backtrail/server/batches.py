@@ -1,10 +1,8 @@
-"""Receives and validates the batches and audit entries that agents have masked and sealed themselves."""
+"""Receives the batches and audit entries that agents have masked and sealed themselves."""
 
 import hashlib
-import re
 import threading
 from collections.abc import Iterable
-from datetime import UTC, datetime
 from typing import TypeVar
 
 import msgspec
@@ -13,9 +11,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from backtrail.audit.chain import is_sound
-from backtrail.audit.entries import CALL_KINDS, ChainEntry
-from backtrail.errors import BacktrailError, Denied, TooLarge
+from backtrail.audit.entries import ChainEntry
+from backtrail.errors import Denied, TooLarge
 from backtrail.remote.wire import (
     AUDIT_PATH,
     BATCHES_PATH,
@@ -27,20 +24,21 @@ from backtrail.remote.wire import (
 from backtrail.sdk.feedback import new_score
 from backtrail.server.auth import caller_of, needs, workspace_of
 from backtrail.server.backpressure import UploadRoute, limiter_of
+from backtrail.server.batch_validation import (
+    check_batch,
+    is_record_key,
+    is_valid_entry,
+    is_valid_report,
+    refusal,
+    require,
+)
 from backtrail.server.errors import ApiResponse
 from backtrail.store.interface import Batch, RunPart, Store
-from backtrail.trace.records import Feedback, Span
+from backtrail.trace.records import Feedback
 
 T = TypeVar("T")
 
 MAX_VALUES = 500_000  # more than a chunk of an outbox can hold
-_RUN_ID, _SPAN_ID, _HASH, _KEY_ID = (
-    re.compile(pattern).fullmatch
-    for pattern in ("[0-9a-f]{32}", "[0-9a-f]{16}", "[0-9a-f]{1,64}", "[a-z]{1,16}-[0-9a-f]{1,64}")
-)
-_RECORD_KEY = re.compile("[0-9a-f]{64}").fullmatch
-_EARLIEST, _LATEST = datetime(1970, 1, 1, tzinfo=UTC), datetime(2600, 1, 1, tzinfo=UTC)
-_MAX_FIGURE = 2**40  # leaves room for sums in 64 bits
 _NAMESPACE, _REPORTS_REMEMBERED = "loss_reports", 1000
 _counting = threading.Lock()
 
@@ -52,13 +50,13 @@ async def receive_batches(request: Request) -> Response:
     def keep(body: bytes) -> Response:
         uploads = _decode(body, UploadBatch)
         batch = _joined(uploads)
-        _check(batch)
-        _require(all(map(_is_valid_report, uploads)), "a report of losses is malformed")
+        check_batch(batch)
+        require(all(map(is_valid_report, uploads)), "a report of losses is malformed")
         if caller and not caller.may("writer") and not _is_of_replays(batch, store):
             raise Denied("A reader's token stores only replays. Give the agent a writer's token.")
         batch.feedback = list(_new_reports(batch.feedback, store))
         if record_key := request.headers.get(RECORD_KEY_HEADER):
-            _require(bool(_RECORD_KEY(record_key)), "the key to its known values is malformed")
+            require(bool(is_record_key(record_key)), "the key to its known values is malformed")
             workspace_of(request).remasker.write_under(bytes.fromhex(record_key), batch)
         else:
             workspace_of(request).remasker.write(batch)
@@ -72,7 +70,7 @@ async def receive_batches(request: Request) -> Response:
 async def receive_audit(request: Request) -> Response:
     def keep(body: bytes) -> Response:
         entries = _decode(body, ChainEntry)
-        _require(all(map(_is_valid_entry, entries)), "an audit entry is altered, or is not about a call")
+        require(all(map(is_valid_entry, entries)), "an audit entry is altered, or is not about a call")
         workspace_of(request).store.audit.receive(entries)
         return ApiResponse(Acknowledgement(line_ids(body)))
 
@@ -85,18 +83,7 @@ def _decode(body: bytes, kind: type[T]) -> list[T]:
     try:
         return msgspec.json.Decoder(kind).decode_lines(body)
     except (ValueError, RecursionError) as error:
-        raise _refusal(str(error)) from None
-
-
-def _refusal(why: str) -> BacktrailError:
-    return BacktrailError(
-        f"The batch is refused: {why}. Run the server's version of Backtrail, or an older one."
-    )
-
-
-def _require(holds: bool, otherwise: str) -> None:
-    if not holds:
-        raise _refusal(otherwise)
+        raise refusal(str(error)) from None
 
 
 def _joined(batches: list[UploadBatch]) -> Batch:
@@ -115,32 +102,6 @@ def _joined(batches: list[UploadBatch]) -> Batch:
     return Batch(list(parts.values()), feedback, key_ids=key_ids, known=known, resealed=resealed)
 
 
-def _check(batch: Batch) -> None:
-    for part in batch.runs:
-        runs = {part.id, *(span.run for span in part.spans), *(entry.run for entry in part.sealed)}
-        _require(
-            len(runs) == 1 and bool(_RUN_ID(part.id)), "a run's id is malformed, or not that of its spans"
-        )
-        _require(all(map(_is_valid_span, part.spans)), "a span's id, time or figure is out of range")
-        _require(all(map(_HASH, part.mentions)), "a hash is malformed")
-        _require(
-            all(_HASH(entry.id) and _HASH(entry.base_id or "0") for entry in part.sealed)
-            and all(_RUN_ID(entry.base_run or part.id) for entry in part.sealed),
-            "a sealed entry's id is malformed",
-        )
-    _require(all(_RUN_ID(each.run) and _is_time(each.at) for each in batch.feedback), "feedback is malformed")
-    _require(
-        all(_RUN_ID(each.run) and _HASH(each.id) and _HASH(each.session or "0") for each in batch.known),
-        "a record of known values is malformed",
-    )
-    _require(all(map(_KEY_ID, batch.key_ids)), "a key's id is malformed")
-
-
-def _is_valid_report(upload: UploadBatch) -> bool:
-    in_range = all(0 <= count <= _MAX_FIGURE for count in upload.losses.values())
-    return not upload.losses or (in_range and bool(_SPAN_ID(upload.report or "")))
-
-
 def _count_once(reports: list[UploadBatch], store: Store) -> None:
     """Store each report of losses once, since an agent resends whatever was not acknowledged."""
     for upload in reports:
@@ -150,39 +111,6 @@ def _count_once(reports: list[UploadBatch], store: Store) -> None:
                 store.write(Batch(losses=upload.losses))
                 latest = [*counted[-_REPORTS_REMEMBERED:], str(upload.report)]
                 store.kv_put(_NAMESPACE, "counted", " ".join(latest).encode())
-
-
-def _is_time(time: datetime) -> bool:
-    return time.tzinfo is UTC and _EARLIEST <= time < _LATEST
-
-
-def _is_valid_span(span: Span) -> bool:
-    tokens = (span.tokens_in, span.tokens_cached, span.tokens_cache_write, span.tokens_out)
-    figures = (
-        *tokens,
-        span.cost,
-        span.duration_s,
-        span.retries,
-        span.context_window,
-        span.info and span.info.lost,
-    )
-    return (
-        bool(_SPAN_ID(span.id) and _SPAN_ID(span.parent or span.id))
-        and (span.started_at is None or _is_time(span.started_at))
-        and all(abs(figure) <= _MAX_FIGURE for figure in figures if figure)
-    )
-
-
-def _is_valid_entry(chained: ChainEntry) -> bool:
-    entry = chained.entry
-    return (
-        entry.kind in CALL_KINDS  # the other kinds would excuse a gap in a chain
-        and all(map(_HASH, (chained.chain, entry.id, *entry.terms)))
-        and bool(_RUN_ID(entry.run))
-        and 0 < chained.seq <= _MAX_FIGURE
-        and all(0 <= time < _LATEST.timestamp() * 1e6 for time in (entry.at_us, entry.entered_us))
-        and is_sound(chained)
-    )
 
 
 def _is_of_replays(batch: Batch, store: Store) -> bool:
@@ -214,7 +142,7 @@ def _new_score(sent: Feedback, store: Store) -> Iterable[Feedback]:
     """Yield a score unless a later one is stored. Results of checks and suspects are the server's own."""
     given = sent.assessment
     if sent.verdict != "score" or not given or given.value is None:
-        raise _refusal("an agent may send only reports and scores")
+        raise refusal("an agent may send only reports and scores")
     score = structs.replace(new_score(sent.run, given.name, given.value, given.of), at=sent.at).keyed()
     if all(
         known.id != score.id or known.at < score.at for known in store.feedback(sent.run, assessments=True)

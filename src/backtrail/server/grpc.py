@@ -11,7 +11,8 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message
 
 from backtrail.errors import BacktrailError
-from backtrail.server.backpressure import MAX_BODY, UploadLimiter, too_large
+from backtrail.server.backpressure import UploadLimiter, too_large
+from backtrail.server.decompression import MAX_BODY
 from backtrail.server.errors import PROTOBUF
 
 Context = grpc.aio.ServicerContext[bytes, bytes]

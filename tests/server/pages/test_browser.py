@@ -11,7 +11,7 @@ from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
 import backtrail
-from backtrail.api.feedback import inbox
+from backtrail.api.inbox import inbox
 from backtrail.privacy.links import feedback_link
 from tests.server.pages.shop import HOSTILE, answer
 

@@ -8,7 +8,8 @@ import pytest
 import time_machine
 
 import backtrail
-from backtrail.api.feedback import add_feedback, inbox, open_reports
+from backtrail.api.feedback import add_feedback, open_reports
+from backtrail.api.inbox import inbox
 from backtrail.api.retention import prune
 from backtrail.api.runs import find_run
 from backtrail.api.triage import triage

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from playwright.sync_api import expect
 
 import backtrail
-from backtrail.api.feedback import add_feedback, inbox
+from backtrail.api.feedback import add_feedback
+from backtrail.api.inbox import inbox
 from backtrail.api.triage import triage
 from backtrail.privacy.links import feedback_link
 from tests.server.pages.proxy import free_port, tls_proxy

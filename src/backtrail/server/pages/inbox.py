@@ -6,7 +6,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
-from backtrail.api.feedback import inbox
+from backtrail.api.inbox import inbox
 from backtrail.api.syntax import term
 from backtrail.server.auth import needs, workspace_of
 from backtrail.server.pages.rendering import number_in, render, url

@@ -6,13 +6,12 @@ from datetime import datetime
 from backtrail.store.codec import pack_spans, unpack_chunk, unpack_feedback
 from backtrail.store.interface import KnownRecord, RemaskTask, Sealed, SpanEditor
 from backtrail.store.sqlite.database import Connection, Rows, SQLiteDatabase
-from backtrail.store.sqlite.runs import AMONG, editing_runs, pack_ids
+from backtrail.store.sqlite.runs import AMONG, SEQ_OF_RUN, editing_runs, pack_ids
 from backtrail.trace.records import Feedback
 from backtrail.trace.times import to_us
 
 _PAGE = 500
 _HEADER = "run, id, session, holds"
-_SEQ = "(SELECT seq FROM runs WHERE id = ?)"
 
 
 def add_records(connection: Connection, records: Sequence[KnownRecord], at: datetime) -> None:
@@ -79,7 +78,7 @@ class SQLiteKnown:
             connection.executemany(sql, [(task.run, task.nonce) for task in tasks])
 
     def rewrite(self, editors: Mapping[str, SpanEditor]) -> None:
-        sql = f"SELECT rowid, run, mentions, spans FROM chunks WHERE run = {_SEQ}"
+        sql = f"SELECT rowid, run, mentions, spans FROM chunks WHERE run = {SEQ_OF_RUN}"
         for run, edit in editors.items():
             # Look first without the write lock. Most runs do not change, and the editor caches its work.
             if not any(edit(unpack_chunk(row[-1])) for row in self._rows(sql, [(run,)])):
@@ -98,7 +97,7 @@ class SQLiteKnown:
 
     def reseal(self, entries: Sequence[Sealed]) -> None:
         with self._database.write() as connection:
-            sql = f"UPDATE vault SET blob = ? WHERE run = {_SEQ} AND id = ?"
+            sql = f"UPDATE vault SET blob = ? WHERE run = {SEQ_OF_RUN} AND id = ?"
             connection.executemany(sql, [(entry.blob, entry.run, entry.id) for entry in entries])
 
     def commented(self, runs: Collection[str]) -> list[Feedback]:

@@ -27,6 +27,7 @@ from backtrail.trace.records import Feedback, Span
 from backtrail.trace.run_metrics import RunMetrics, run_metrics, with_feedback
 from backtrail.trace.times import from_us, to_us
 
+SEQ_OF_RUN = "(SELECT seq FROM runs WHERE id = ?)"
 AMONG = "IN (SELECT value FROM json_each(?))"
 METRICS_COLUMNS = ", ".join(("at", *COLUMNS, "tally"))
 _DEDUPLICATED_CHARS = 4 * 2**20  # of a run's mentions. A set of more would take hundreds of megabytes

@@ -21,7 +21,7 @@ from backtrail.store.sqlite.known import SQLiteKnown, add_records
 from backtrail.store.sqlite.listing import find_run, group_runs, list_runs, needs_scan
 from backtrail.store.sqlite.problems import SQLiteProblems
 from backtrail.store.sqlite.rollups import read_rollups
-from backtrail.store.sqlite.runs import Arrival, editing_runs
+from backtrail.store.sqlite.runs import SEQ_OF_RUN, Arrival, editing_runs
 from backtrail.store.sqlite.schema import MIGRATIONS
 from backtrail.store.sqlite.search import index_slice
 from backtrail.trace.records import ASSESSMENT_ID, Feedback, Span
@@ -30,7 +30,6 @@ from backtrail.trace.times import now, to_us
 if TYPE_CHECKING:
     from backtrail.store.sqlite.audit import SQLiteAudit
 
-_SEQ = "(SELECT seq FROM runs WHERE id = ?)"
 _OUTDATED = "SELECT 1 FROM outdated LIMIT 1"
 _SIZE_SAMPLE = 2000
 
@@ -99,7 +98,9 @@ class SQLiteStore:
 
     def spans(self, run: str) -> list[Span]:
         with self.database.read() as connection:
-            chunks = connection.execute(f"SELECT spans FROM chunks WHERE run = {_SEQ} ORDER BY rowid", (run,))
+            chunks = connection.execute(
+                f"SELECT spans FROM chunks WHERE run = {SEQ_OF_RUN} ORDER BY rowid", (run,)
+            )
             return unpack_spans(chunk for (chunk,) in chunks)
 
     def sealed(self, run: str) -> list[Sealed]:
