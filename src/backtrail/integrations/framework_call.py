@@ -203,7 +203,7 @@ _traced = Traced(_call, _describe).wrapper(_call)
 _traced_async = Traced(_call_async, _describe).wrapper(_call_async)
 
 
-class ToolCall(FrameworkCall):
+class FrameworkToolCall(FrameworkCall):
     """A tool call. It takes on the options of a `@backtrail.tool` on its function, or of the same name."""
 
     def __init__(self, request: ToolRequest, function: Any = None, effect: Effect | None = None) -> None:

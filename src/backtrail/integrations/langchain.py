@@ -11,7 +11,7 @@ from typing import Any
 from backtrail.integrations.framework_call import (
     CallSpan,
     FrameworkCall,
-    ToolCall,
+    FrameworkToolCall,
     ToolRequest,
     dispatching,
     take_request,
@@ -67,7 +67,7 @@ def _call_tool(run: Function, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
     function = (coroutine if inspect.iscoroutinefunction(run) else None) or plain or run
     if str(getattr(function, "__module__", "")).startswith(_MCP_ADAPTERS) or not (request := take_request()):
         return run(tool, *args, **kwargs)
-    return ToolCall(request, function).around(run, tool, *args, **kwargs)
+    return FrameworkToolCall(request, function).around(run, tool, *args, **kwargs)
 
 
 def patch_retrievers(module: ModuleType) -> None:

@@ -18,7 +18,7 @@ from typing import Any
 from urllib.parse import urlsplit
 from weakref import WeakKeyDictionary
 
-from backtrail.integrations.framework_call import CallSpan, ToolCall, ToolRequest, take_request
+from backtrail.integrations.framework_call import CallSpan, FrameworkToolCall, ToolRequest, take_request
 from backtrail.integrations.framework_run import (
     FrameworkRun,
     at_end,
@@ -256,7 +256,7 @@ async def _list_tools_once(session: Any, server: _Server, tool: str) -> None:
             page = _dump(await session.list_tools(params=params))
 
 
-class _McpCall(ToolCall):
+class _McpCall(FrameworkToolCall):
     def __init__(self, server: _Server, params: dict[str, Any], result_type: Any) -> None:
         self._server, self._result_type = server, result_type
         self._tool, self._arguments = params["name"], params.get("arguments") or {}

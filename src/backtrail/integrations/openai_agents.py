@@ -7,7 +7,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from backtrail.integrations.framework_call import CallSpan, ToolCall, ToolRequest, read_arguments
+from backtrail.integrations.framework_call import CallSpan, FrameworkToolCall, ToolRequest, read_arguments
 from backtrail.integrations.framework_run import (
     FrameworkRun,
     identify,
@@ -51,7 +51,7 @@ def patch_runner(module: ModuleType) -> None:
     patch_tools()
 
 
-class _Handoff(ToolCall):
+class _Handoff(FrameworkToolCall):
     """A handoff only selects the next agent, so a replay runs it."""
 
     always_runs = True

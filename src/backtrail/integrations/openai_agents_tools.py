@@ -11,7 +11,7 @@ from typing import Any
 
 from wrapt import ObjectProxy
 
-from backtrail.integrations.framework_call import ToolCall, ToolRequest, dispatching, read_arguments
+from backtrail.integrations.framework_call import FrameworkToolCall, ToolRequest, dispatching, read_arguments
 from backtrail.integrations.patching import is_wrapped, patch, wrap_function
 
 Function = Callable[..., Any]
@@ -56,10 +56,10 @@ async def _invoke(
     if is_mcp:  # the MCP client records the call
         with dispatching(request):
             return await invoke(context, arguments)
-    return await ToolCall(request, function).run_async(partial(invoke, context, arguments))
+    return await FrameworkToolCall(request, function).run_async(partial(invoke, context, arguments))
 
 
-async def _run(call: ToolCall, function: Function, /, *args: Any) -> Any:
+async def _run(call: FrameworkToolCall, function: Function, /, *args: Any) -> Any:
     """Make the call with a function that may or may not return an awaitable, as the SDK allows."""
 
     async def body() -> Any:
@@ -74,19 +74,27 @@ def _fields(value: Any, *names: str) -> dict[str, Any]:
 
 
 def _run_custom(name: str, invoke: Function, context: Any, text: str) -> Any:
-    return _run(ToolCall(ToolRequest(name, text, context.tool_call_id), invoke), invoke, context, text)
+    return _run(
+        FrameworkToolCall(ToolRequest(name, text, context.tool_call_id), invoke), invoke, context, text
+    )
 
 
 def _run_shell(name: str, execute: Function, request: Any) -> Any:
     arguments = _fields(request.data.action, "commands", "command", "env", "user", "working_directory")
-    return _run(ToolCall(ToolRequest(name, arguments, request.data.call_id), execute), execute, request)
+    return _run(
+        FrameworkToolCall(ToolRequest(name, arguments, request.data.call_id), execute), execute, request
+    )
 
 
 def _use_computer(act: Function, cls: Any, /, computer: Any, tool_call: Any) -> Any:
     actions = cls._get_trace_input_payload(tool_call)
     arguments = actions if type(actions) is dict else {"actions": actions}
     return _run(
-        ToolCall(ToolRequest("computer", arguments, tool_call.call_id)), act, cls, computer, tool_call
+        FrameworkToolCall(ToolRequest("computer", arguments, tool_call.call_id)),
+        act,
+        cls,
+        computer,
+        tool_call,
     )
 
 
@@ -98,6 +106,6 @@ class _Editor(ObjectProxy):  # type: ignore[type-arg]
         request = ToolRequest(
             "apply_patch", _fields(operation, "type", "path", "diff", "move_to"), operation.call_id
         )
-        return _run(ToolCall(request, edit, effect="write"), edit, operation)
+        return _run(FrameworkToolCall(request, edit, effect="write"), edit, operation)
 
     update_file = delete_file = create_file

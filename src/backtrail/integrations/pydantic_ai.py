@@ -9,9 +9,9 @@ from typing import Any
 
 from backtrail.integrations.framework_call import (
     CallSpan,
+    FrameworkToolCall,
     ModelTurn,
     Returned,
-    ToolCall,
     ToolRequest,
     dispatching,
     is_unseen_turn,
@@ -84,7 +84,7 @@ def _call_tool(call: Function, toolset: Any, /, name: str, *args: Any, **kwargs:
     passes_on = hasattr(toolset, "wrapped") or _is_internal(function or call)
     if passes_on or not (request := take_request()):
         return call(toolset, name, *args, **kwargs)
-    return ToolCall(request, function).around(call, toolset, name, *args, **kwargs)
+    return FrameworkToolCall(request, function).around(call, toolset, name, *args, **kwargs)
 
 
 class _Turn(ModelTurn):

@@ -50,7 +50,7 @@ class Frame(Struct, array_like=True):
     losses: dict[str, int] = {}
 
 
-class _ReceivedFrame(Frame):
+class _UndecodedFrame(Frame):
     spans: list[Raw]
 
 
@@ -201,7 +201,7 @@ def _encodable(value: Any) -> Any:
 
 def decode_frame(body: bytes) -> Frame:
     """Decode a frame. A span that is not valid is counted among its losses."""
-    frame = msgspec.msgpack.decode(body, type=_ReceivedFrame)
+    frame = msgspec.msgpack.decode(body, type=_UndecodedFrame)
     spans = list(_decode_spans(frame))
     if invalid := len(frame.spans) - len(spans):
         frame.losses["spans_unrecordable"] = frame.losses.get("spans_unrecordable", 0) + invalid
@@ -214,7 +214,7 @@ def count_losses(body: bytes, reason: str) -> Counter[str]:
     return Counter(frame.losses) + Counter({reason: sum(span.status != "open" for span in frame.spans)})
 
 
-def _decode_spans(frame: _ReceivedFrame) -> Iterator[RawSpan]:
+def _decode_spans(frame: _UndecodedFrame) -> Iterator[RawSpan]:
     inputs: dict[int, Any] = {}
     last_fields, last_info = None, None
     for index, data in enumerate(frame.spans):
