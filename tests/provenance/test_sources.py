@@ -131,6 +131,11 @@ def test_a_date_in_words_is_found_however_its_source_wrote_it(written):
     assert doubts(found + agent("On April 5, 1898.")) == {"April 5, 1898": "unsourced"}
 
 
+def test_a_long_result_and_a_value_in_sample_code_are_not_made_up_ids():
+    assert doubts(user("Add 240000 and 980.") + agent("So 240000 + 980 = 240980")) == {}
+    assert doubts(user("Show me.") + agent("```\nsha1_hash\n```")) == {"sha1_hash": "loose"}
+
+
 def test_chinese_text_around_a_number_is_no_id():
     found = user("谁赢了?") + call("search", "该队在2019赛季以87分夺冠,编号为AB-1234的球员", query="冠军")
     assert doubts(found + agent("他们于2019年获得87个积分,球员AB-1234最佳")) == {}

@@ -93,7 +93,7 @@ def _explain(figures: Sequence[Figure], traced: dict[str, Source], text: str, co
                 how = "an example"
             elif (
                 _DURATION.match(text, figure.end) or _SCALE.match(text, figure.end) or _ROUGHLY.search(before)
-            ):
+            ) or text.count("```", 0, figure.start) % 2:
                 how = LOOSELY
             elif figure.numbers:
                 how = _calculation(figure, figures, traced, text, context) if tries > 0 else LOOSELY

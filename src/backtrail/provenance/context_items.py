@@ -8,7 +8,16 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from backtrail.llm.messages import as_text
-from backtrail.provenance.figures import ID_CHARS, Day, Figure, figures_in, is_id_char, mentions_day, readings
+from backtrail.provenance.figures import (
+    ID_CHARS,
+    Day,
+    Figure,
+    days_numbered,
+    figures_in,
+    is_id_char,
+    readings,
+    same_day,
+)
 from backtrail.trace.records import Origin
 
 _DIGITS = re.compile(rf"[0-9](?<![{ID_CHARS}.].)[0-9]*(?:[.,:/ \u00a0\u202f-][0-9]+){{0,8}}")
@@ -40,6 +49,7 @@ class ContextItem:
         self.asked = asked  # the arguments of the call that this replies to
         self.text = as_text(content).lower()
         self._roundings: dict[int, set[float]] = {}
+        self._days_numbered: dict[int, set[Day]] = {}
 
     @property
     def is_speech(self) -> bool:
@@ -76,7 +86,9 @@ class ContextItem:
         year, month, of_month = day
         if month and f"{year or ''}-{month:02}-{of_month:02}" in self.text:
             return True
-        return str(of_month) in self.text and mentions_day(as_text(self.content), day)
+        if of_month not in self._days_numbered:
+            self._days_numbered[of_month] = days_numbered(as_text(self.content), of_month)
+        return any(same_day(day, known) for known in self._days_numbered[of_month])
 
     @cached_property
     def numbers(self) -> set[float]:

@@ -43,8 +43,9 @@ _YEAR_AFTER = re.compile(r"\.?,?\s(?:de )?((?:1[0-9]|20)[0-9]{2})(?![0-9])")
 _RANGE = re.compile(
     r"(?<![0-9/.:-])([0-9]{1,2})(?:st|nd|rd|th)?(?: ?[–—-] ?| (?:to|and|or) )([0-9]{1,2})(?![0-9/:-])"
 )
+_IN_A_SUM = re.compile(r" [+×=] ")
 _ESCAPE = re.compile(r"\\[nrt]")
-_MOST_MENTIONS = 500
+_MOST_MENTIONS = 200
 _CURRENCY_AFTER = re.compile(r" ?(?:[$€£₺]|(?:zł|PLN|USD|EUR|GBP|TL|TRY|dollars?|euros?)\b)")
 _MEASURE = re.compile(r"[0-9.,:/x-]+(?:-?[^\W\d]{1,3}|-[a-z-]+)?")  # 10:30, 128GB, 24-hour
 _LONGEST = 80
@@ -101,7 +102,7 @@ def _figure(text: str, start: int, end: int) -> Figure | None:
     before = text[start - 1 : start]
     if (before and before in "$€£₺") or _CURRENCY_AFTER.match(text, end) or numbers[0] % 1:
         return Figure("amount", token, start, end, numbers)
-    if len(token) >= 6 and token.isdigit():
+    if len(token) >= 6 and token.isdigit() and not _IN_A_SUM.search(text, max(start - 3, 0), end + 3):
         return Figure("id", token, start, end)
     is_bullet = text[end : end + 1] in (".", ")") and not text[max(start - 6, 0) : start].rpartition("\n")[
         2
@@ -143,14 +144,14 @@ def _spoken_date(text: str, token: str, start: int, end: int) -> Figure | None:
     )
 
 
-def mentions_day(text: str, day: Day) -> bool:
-    """Return whether a text of any length names this day, alone or as one end of a range such as 5–7 May."""
-    for found in islice(re.finditer(rf"{day[2]}(?![0-9])(?<![1-9]{day[2]})", text), _MOST_MENTIONS):
+def days_numbered(text: str, number: int) -> set[Day]:
+    """Return the dates with this day of the month in a text of any length. Both ends of 5–7 May count."""
+    days: set[Day] = set()
+    for found in islice(re.finditer(rf"{number}(?![0-9])(?<![1-9]{number})", text), _MOST_MENTIONS):
         near = _ESCAPE.sub(" ", text[max(found.start() - 24, 0) : found.end() + 32])
         for wording in {near, _RANGE.sub(r"\1", near), _RANGE.sub(r"\2", near)}:
-            if any(same_day(day, known) for figure in figures_in(wording) for known in figure.days):
-                return True
-    return False
+            days.update(day for figure in figures_in(wording) for day in figure.days if day[2] == number)
+    return days
 
 
 def same_day(one: Day, other: Day) -> bool:
