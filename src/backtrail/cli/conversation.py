@@ -59,4 +59,6 @@ def _say_line(line: "ConversationLine") -> None:
 
 
 def _say_report(report: "Feedback") -> None:
-    say((f"marked {report.verdict}" + (f": {report.comment}" if report.comment else ""), "italic"))
+    from backtrail.render.problems import report_text
+
+    say((report_text(report), "italic"))

@@ -10,7 +10,7 @@ from backtrail.render import outline
 from backtrail.render.conversation import last_said
 from backtrail.render.formatting import clipped, counted, dollars, number, seconds
 from backtrail.render.outline import Flag, OutlineLine
-from backtrail.render.problems import assessment_text, problem_title
+from backtrail.render.problems import assessment_text, problem_title, report_text
 from backtrail.trace.records import Source, Span, Summary, Value
 
 Part = tuple[str, str]  # text and style
@@ -34,8 +34,7 @@ def run_rows(view: RunView, width: int, *, ids: bool, everything: bool) -> Itera
             parts.append((f"backtrail show {suspect.run[:12]} {suspect.span}", "dim"))
         yield from _wrapped(parts, width, "", "  ", gap=" ")
     for report in view.feedback:
-        said = f"marked {report.verdict}" + (f": {report.comment}" if report.comment else "")
-        yield from _wrapped(_words(said, "italic"), width, "", "  ", gap=" ")
+        yield from _wrapped(_words(report_text(report), "italic"), width, "", "  ", gap=" ")
     for each in view.assessments:
         outcome, text = assessment_text(each)
         style = {"failed": "bold red", "not made": "yellow"}.get(outcome, "dim")

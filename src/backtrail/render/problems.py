@@ -1,4 +1,4 @@
-"""Words a symptom as the title of its problem, and the result of a check."""
+"""Words a symptom as the title of its problem, a report, and the result of a check."""
 
 from backtrail.render.formatting import score_text
 from backtrail.trace.records import Feedback, Symptom
@@ -45,6 +45,10 @@ def problem_title(symptom: Symptom) -> str:
             return f"Reported wrong: {name.replace('_', ' ')}{within}"
         case "suspect":
             return _RULES.get(name, "{} is a strong suspect").format(subject)
+
+
+def report_text(report: Feedback) -> str:
+    return f"marked {report.verdict}" + (f": {report.comment}" if report.comment else "")
 
 
 def assessment_text(record: Feedback) -> tuple[str, str]:
