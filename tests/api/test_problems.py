@@ -12,6 +12,7 @@ from backtrail.api.problems import mark_problem, problems
 from backtrail.errors import NotFound
 from backtrail.server.alerts import post_new_problems
 from backtrail.settings import load_settings
+from backtrail.store.query import RunScope
 from backtrail.workspace import Workspace
 from tests.remote.relay import Relay
 
@@ -88,6 +89,20 @@ def test_a_title_outlives_neither_masking_nor_forgetting(workspace, cli, prune):
     cli("forget", "asdfgh", "--yes")
     titles = sorted(each.title for each in problems(workspace))
     assert titles == ["A call was rejected", "refund was rejected: the account of # is closed"]
+
+
+def test_forgetting_erases_kinds_and_step_names_from_signals(workspace, cli, prune):
+    with backtrail.run("support"), backtrail.step("write to yxcvbn"):
+        backtrail.reject("refund", {}, "no", "the wallet of asdfgh is empty")
+    assert backtrail.flush(30)
+    prune(days=30)
+    for value in ("asdfgh", "yxcvbn"):
+        assert value in repr(workspace.store.rollups(RunScope(), "day"))
+        cli("forget", value, "--yes")
+        assert value not in repr(workspace.store.rollups(RunScope(), "day"))
+        assert not any(
+            value.encode() in file.read_bytes() for file in workspace.settings.dir.glob("traces.db*")
+        )
 
 
 def test_a_score_reaches_its_run_from_another_host_and_over_http(server, script, tmp_path, recorded):

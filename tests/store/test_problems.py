@@ -78,6 +78,29 @@ def test_runs_are_grouped_without_numbers_and_their_counts_outlive_the_detail(st
     assert counts(store) == []
 
 
+def test_erased_kinds_of_rejection_are_counted_as_other(store):
+    runs = [run_spans(number) for number in range(1, 5)]
+    for spans, kind in zip(runs, ("zoë is away", "no seats", "no seats", "denied"), strict=True):
+        spans[2].status, spans[2].rejection = "rejected", Rejection(kind, "")
+    store.write(batch_of(*runs))
+    store.eraser.drop_detail([run_id(number) for number in range(1, 5)], "expired")
+
+    def kinds():
+        [rollup] = store.rollups(RunScope(), "month")
+        prefix = Signal.WITH_REJECTION_KIND.key("")
+        return {key.removeprefix(prefix): n for key, n in rollup.counters.items() if key.startswith(prefix)}
+
+    assert kinds() == {"zoë is away": 1, "no seats": 2, "denied": 1}
+    forgotten = [store.run(run_id(number)).summary for number in (2, 4)]
+    for summary in forgotten:
+        summary.symptoms = without_text(summary.symptoms)
+    store.eraser.scrub(forgotten)
+    store.eraser.scrub_labels(["zoë is away"])
+    store.eraser.compact()
+    store.write(assessed(1, "score", "helpful", 2))
+    assert kinds() == {"(other)": 2, "no seats": 1, "denied": 1}
+
+
 def test_a_run_that_failed_for_one_reason_is_in_one_problem(store):
     crashed = run_spans(1, status="error")
     for span, line in ((crashed[0], 10), (crashed[2], 20)):

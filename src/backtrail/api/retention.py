@@ -25,6 +25,7 @@ class ForgetResult(Struct):
     other_traces: int  # that are not runs
     unopened: int  # traces that were too many to look into
     summaries: int  # that lose a user, a session or a tag
+    labels: int  # rejection kinds and step names in signals
     comments: int
     audit_entries: int  # their content goes only when asked for
     erased: bool
@@ -66,6 +67,7 @@ def _counted(found: Mentions, erased: bool) -> ForgetResult:
         other_traces=len(found.other_traces),
         unopened=found.unopened,
         summaries=len(found.summaries),
+        labels=len(found.labels),
         comments=len(found.comments),
         audit_entries=len(found.audit),
         erased=erased,

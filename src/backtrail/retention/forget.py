@@ -16,7 +16,8 @@ from backtrail.privacy.keys import ReadingKeys
 from backtrail.privacy.pseudonyms import PSEUDONYM
 from backtrail.store.codec import decompress
 from backtrail.store.interface import Batch, RetentionRow, Sealed, Store, StoredRun
-from backtrail.store.query import RunQuery
+from backtrail.store.query import RunQuery, RunScope
+from backtrail.trace.counters import OTHER, quoted_label
 from backtrail.trace.records import Feedback, Summary
 from backtrail.trace.symptoms import without_text
 from backtrail.trace.values import encode
@@ -47,6 +48,7 @@ class Mentions(Struct):
     other_traces: list[str]  # that are not runs
     unopened: int  # traces that were looked up in the index alone, if they are runs, and else not at all
     summaries: list[Summary]  # as they will be after the erasure
+    labels: list[str]  # rejection kinds and step names in signals
     comments: list[Feedback]
     audit: list[ChainEntry]
 
@@ -64,6 +66,7 @@ def find_mentions(store: Store, person: Person, keys: ReadingKeys) -> Mentions:
         summaries=[
             new for old in _summaries(store) if (new := _without(old, person, old.id in erased)) != old
         ],
+        labels=sorted(filter(person.is_readable_in, _quoted_labels(store))),
         # A comment on such a run speaks of the person even where it does not name them.
         comments=[
             r
@@ -93,6 +96,7 @@ def erase_mentions(
     store.eraser.drop_detail(traces, "forgotten")
     store.known.drop({*traces, *(summary.id for summary in found.summaries), *known_to})
     store.eraser.scrub(found.summaries)
+    store.eraser.scrub_labels(found.labels)
     store.eraser.compact()
 
 
@@ -144,6 +148,11 @@ def _summaries(store: Store) -> Iterator[Summary]:
     while page := store.runs(query):
         yield from (run.summary for run in page)
         query.before = page[-1].cursor
+
+
+def _quoted_labels(store: Store) -> set[str]:
+    keys = {key for rollup in store.rollups(RunScope(), "month") for key in rollup.counters}
+    return set(filter(None, map(quoted_label, keys))) - {OTHER}
 
 
 def _without(summary: Summary, person: Person, is_erased: bool) -> Summary:

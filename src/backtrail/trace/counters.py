@@ -9,7 +9,7 @@ import math
 import re
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from functools import lru_cache
@@ -117,6 +117,7 @@ OUTCOMES = (
 SCORE_SIGNALS = (Signal.SCORED, Signal.SCORE_SUM, Signal.SCORE_SQUARES, Signal.SCORE_SQUARES_HIGH)
 _SCORE_KEYS = tuple(signal.key("") for signal in SCORE_SIGNALS)
 _WITH_TOOL = f"{Signal.WITH_TOOL}\t"
+_KINDS = (Signal.WITH_REJECTION_KIND, Signal.REJECTED)
 
 
 def count_run(summary: Summary, tree: Sequence[Span]) -> dict[str, int]:
@@ -164,6 +165,29 @@ def with_scores(counts: Mapping[str, int], scores: Mapping[str, float]) -> dict[
         if not is_score_key(key):
             result[key] = count
     return result | own
+
+
+def quoted_label(key: str) -> str | None:
+    """Return a key's rejection kind or step name. A run may have made these from its data."""
+    signal, *labels = key.split("\t")
+    return labels[0] if signal in (*_KINDS, Signal.STEP_SECONDS) else None
+
+
+def quotes_message(key: str) -> bool:
+    """Return whether a key's kind of rejection is a message, and not a code such as `not_found`."""
+    signal, *labels = key.split("\t")
+    return signal in _KINDS and " " in labels[0]
+
+
+def without_quotes(counts: Mapping[str, int], is_erased: Callable[[str], bool]) -> dict[str, int]:
+    """Return a run's counters with the quoted label of each erased key counted as `OTHER`."""
+    result: dict[str, int] = {}
+    for key, count in counts.items():
+        signal, *labels = key.split("\t")
+        if quoted_label(key) is not None and is_erased(key):
+            key = Signal(signal).key(OTHER, *labels[1:])
+        result[key] = 1 if signal == Signal.WITH_REJECTION_KIND else result.get(key, 0) + count
+    return result
 
 
 def _label(text: str) -> str:

@@ -1,5 +1,6 @@
 """Drops data in ClickHouse. An event hides it at once, and `compaction.py` removes the bytes later."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Any
@@ -11,7 +12,8 @@ from backtrail.store.clickhouse.events import RunEvent, RunEvents, read_listed_e
 from backtrail.store.clickhouse.jobs import Job, change_jobs
 from backtrail.store.clickhouse.lag import read_until
 from backtrail.store.clickhouse.recheck import recheck
-from backtrail.store.clickhouse.reconcile import append_events, erasable
+from backtrail.store.clickhouse.reconcile import append_events, erasable, label_field
+from backtrail.store.clickhouse.rollups import drop_stale_rollups
 from backtrail.store.clickhouse.rows import RunRow, read_rows
 from backtrail.store.interface import Detail, RetentionRow
 from backtrail.trace.records import Summary
@@ -58,6 +60,18 @@ class ClickHouseEraser:
             }
             self._erase_fields(erased)
 
+    def scrub_labels(self, labels: Sequence[str]) -> None:
+        self._catch_up()
+        found = self._database.rows_among(
+            "SELECT run, splitByChar('\\t', arrayJoin(mapKeys(tally)))[2] AS label "
+            "FROM runs FINAL WHERE state = 'run' AND label IN :ids",
+            labels,
+        )
+        erased: defaultdict[str, set[str]] = defaultdict(set)
+        for run, label in found:
+            erased[run].add(label_field(label))
+        self._erase_fields(erased)
+
     def drop_summaries(self, stored_before: datetime) -> int:
         old = {row[1]: row[2] for row in self._stored_before(stored_before, "state = 'run'", "NOT pinned")}
         self._drop_runs(list(old))
@@ -73,6 +87,7 @@ class ClickHouseEraser:
         self._catch_up()
         own, self._unswept = self._unswept, []
         sweep(self._database, own)
+        drop_stale_rollups(self._database)
 
     def _append(self, runs: Iterable[str], decide: Callable[[RunEvents], list[RunEvent]]) -> None:
         jobs = append_events(self._database, runs, decide)

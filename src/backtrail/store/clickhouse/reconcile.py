@@ -38,6 +38,7 @@ from backtrail.store.clickhouse.lag import read_until
 from backtrail.store.clickhouse.rollups import note_changes
 from backtrail.store.clickhouse.rows import ComputedSummary, RunRow, add_rows, make_row, read_rows
 from backtrail.store.liveness import has_died, process_of, this_process
+from backtrail.trace.counters import quoted_label, quotes_message, without_quotes
 from backtrail.trace.records import Feedback, Summary
 from backtrail.trace.run_metrics import RunMetrics, run_metrics, with_feedback
 from backtrail.trace.symptoms import without_text
@@ -246,6 +247,11 @@ def erasable(summary: Summary) -> set[str]:
     return named | set(map(_tag_field, (*summary.tags, *summary.documents)))
 
 
+def label_field(label: str) -> str:
+    """Name a label of a run's counters without holding its text."""
+    return _tag_field(f"\t{label}")
+
+
 def _tag_field(name: str) -> str:
     return blake2b(name.encode(), digest_size=4).hexdigest()
 
@@ -257,7 +263,7 @@ def _finished(
         run = with_feedback(
             run, reports, lambda: read_spans(database, [log])[0][log.run] if log.detail == "kept" else []
         )
-    summary = run.summary
+    summary, counters = run.summary, run.counters
     if log.detail != "kept":
         summary = structs.replace(summary, question=None)
     if erased := log.keys("scrub"):
@@ -265,7 +271,12 @@ def _finished(
         summary = structs.replace(summary, tags=tags, **{n: None for n in ("user", "session") if n in erased})
         summary.documents = [name for name in summary.documents if _tag_field(name) not in erased]
         summary.symptoms = without_text(summary.symptoms) if "symptoms" in erased else summary.symptoms
-    return RunMetrics(summary, run.counters)
+        counters = without_quotes(counters, lambda key: _is_scrubbed(key, erased))
+    return RunMetrics(summary, counters)
+
+
+def _is_scrubbed(key: str, erased: Collection[str]) -> bool:
+    return label_field(quoted_label(key) or "") in erased or ("symptoms" in erased and quotes_message(key))
 
 
 def _watch_jobs(old: RunRow | None, new: RunRow) -> Changes:

@@ -10,6 +10,7 @@ from backtrail.store.codec import pack, unpack_counters, unpack_summary
 from backtrail.store.interface import Detail, RetentionRow
 from backtrail.store.sqlite.database import Connection, Rows, SQLiteDatabase
 from backtrail.store.sqlite.runs import AMONG, RunEditor, editing_runs, pack_ids
+from backtrail.trace.counters import quoted_label, quotes_message
 from backtrail.trace.records import Summary
 from backtrail.trace.run_metrics import RunMetrics
 from backtrail.trace.times import from_us, to_us
@@ -87,7 +88,8 @@ class SQLiteEraser:
 
     def scrub(self, summaries: Sequence[Summary]) -> None:
         for some in slices(summaries, _SLICE):
-            with self._database.write() as connection:
+            with editing_runs(self._database) as editor:
+                connection = editor.connection
                 for new in some:
                     if stored := connection.execute("SELECT summary FROM runs WHERE id = ?", (new.id,)).get:
                         changes = {
@@ -99,6 +101,20 @@ class SQLiteEraser:
                             "affected = iif(problems IS NULL, NULL, ?) WHERE id = ?",
                             (_changed(stored, **changes), new.session, new.user, new.id),
                         )
+                        if new.symptoms != unpack_summary(stored).symptoms:
+                            editor.scrub_counters(new.id, quotes_message)
+
+    def scrub_labels(self, labels: Sequence[str]) -> None:
+        if not labels:
+            return
+        with self._database.read() as connection:
+            quoted = "SELECT 1 FROM json_each(?) WHERE instr(tally, CAST(value AS BLOB))"
+            sql = f"SELECT runs.id FROM runs WHERE EXISTS ({quoted})"
+            runs = [run for (run,) in connection.execute(sql, (pack_ids(list(labels)),))]
+        for some in slices(runs, _SLICE):
+            with editing_runs(self._database) as editor:
+                for run in some:
+                    editor.scrub_counters(run, lambda key: quoted_label(key) in labels)
 
     def compact(self) -> None:
         # The index only marks a deleted run. Its words go when all segments are merged, which a negative

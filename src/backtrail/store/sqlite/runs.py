@@ -1,6 +1,6 @@
 """Writes spans and feedback, and keeps each run's row and the rollups consistent with them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from typing import Any
@@ -23,6 +23,7 @@ from backtrail.store.liveness import process_of
 from backtrail.store.sql import COLUMNS, column_values
 from backtrail.store.sqlite.database import Connection, Rows, SQLiteDatabase
 from backtrail.store.sqlite.rollups import RollupChanges
+from backtrail.trace.counters import without_quotes
 from backtrail.trace.records import Feedback, Span
 from backtrail.trace.run_metrics import RunMetrics, run_metrics, with_feedback
 from backtrail.trace.times import from_us, to_us
@@ -135,6 +136,10 @@ class RunEditor:
             self._execute("INSERT INTO chunks VALUES (?, ?, ?)", (row.seq, mentions, pack_spans(spans)))
         self._execute("UPDATE runs SET digested = received WHERE seq = ?", (row.seq,))
         self._replace_metrics(row, run_metrics(spans, from_us(row.stored_at), silent=silent))
+
+    def scrub_counters(self, run: str, is_erased: Callable[[str], bool]) -> None:
+        if (row := self._row(run)) and (old := row.metrics):
+            self._replace_metrics(row, RunMetrics(old.summary, without_quotes(old.counters, is_erased)))
 
     def backfill(self) -> None:
         """Give some summaries of an older format what they lack, where their spans remain."""
