@@ -1,6 +1,7 @@
 """Checks, trajectories and reports."""
 
 import json
+import socket
 import sys
 from pathlib import Path
 from xml.etree import ElementTree
@@ -12,7 +13,7 @@ from backtrail.api.evals import CaseResult, eval_results
 from backtrail.evals import results
 from backtrail.evals.case import Check, Expect
 from backtrail.evals.checks import Checker
-from backtrail.evals.judge import Judge
+from backtrail.evals.judge import BudgetedJudge, Judge, Undecided
 from backtrail.evals.junit import write_junit
 from backtrail.evals.report_values import ReportMasker
 from backtrail.evals.trajectory import Trajectory, mismatches
@@ -154,3 +155,21 @@ def test_junit_is_valid_with_any_text_and_the_store_gets_it_masked(workspace, st
     assert (kept.model, kept.failed) == ("m", 1)
     assert b"real@firma.pl" not in stored_bytes()
     assert not workspace.settings.keys.exists()
+
+
+def test_a_small_score_is_not_reported_as_zero():
+    expect, trajectory = Expect(least_score={"overlap": 0.004}), Trajectory(scores={"overlap": 0.001})
+    assert list(mismatches(expect, trajectory, SHOWN)) == [
+        "least_score: overlap is 0.001, expected at least 0.004"
+    ]
+
+
+def test_a_judge_of_stored_runs_that_is_down_names_the_setting(workspace):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        table = msgspec.structs.replace(
+            workspace.settings.judge, model="j", base_url=f"http://127.0.0.1:{closed.getsockname()[1]}/v1"
+        )
+        judge = BudgetedJudge(msgspec.structs.replace(workspace.settings, judge=table), workspace.store)
+        with pytest.raises(Undecided, match=r"Check `base_url` under \[judge\]"):
+            judge.grade("It is polite.", "", [], "Hello")

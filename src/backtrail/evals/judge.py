@@ -4,7 +4,7 @@ import re
 from collections import deque
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -30,6 +30,7 @@ _INSTRUCTIONS = (
 _CODE_BLOCK = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
 _PLAIN_VERDICT = re.compile(r"[*\s]*(PASS|FAIL)\b[*.:,\s-]*([^?]*)")
 _EITHER_WORD = re.compile(r"\b(?:pass|fail)", re.IGNORECASE)
+_OPTION = re.compile("--(?:base-)?(url|model)")
 _REPLY_CHARS = 20_000
 _CALLS_KEPT = 1000
 _STORED_RUN_TIMEOUT_S = 90
@@ -66,6 +67,8 @@ _GRADE_SCHEMA = {
 class Judge:
     """`model` and `base_url` override the `[judge]` settings."""
 
+    _set_by: ClassVar = {"url": "--judge-url", "model": "--judge-model"}  # as messages name them
+
     def __init__(
         self,
         settings: Settings,
@@ -88,7 +91,7 @@ class Judge:
         try:
             span, _ = self._runner.ask(self.model, body)
         except BacktrailError as error:
-            raise Undecided(re.sub("--(?:base-)?(url|model)", r"--judge-\1", str(error))) from error
+            raise Undecided(_OPTION.sub(lambda option: self._set_by[option[1]], str(error))) from error
         self.calls.append(JudgeCall(span.tokens_in, span.cost))
         assert isinstance(span.output, bytes)
         said = read_reply(decode(span.output)).text.rpartition("</think>")[2].strip()
@@ -123,6 +126,8 @@ class Judge:
 
 class BudgetedJudge(Judge):
     """The judge for stored runs. Each question counts against `daily_calls`, which a store's users share."""
+
+    _set_by: ClassVar = {"url": "`base_url` under [judge]", "model": "`model` under [judge]"}
 
     def __init__(self, settings: Settings, store: Store) -> None:
         super().__init__(settings, timeout_s=_STORED_RUN_TIMEOUT_S)

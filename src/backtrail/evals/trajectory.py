@@ -9,7 +9,7 @@ from backtrail.diagnosis.alignment import pair_in_any_order, pair_in_order
 from backtrail.evals.case import Expect, ExpectedStep
 from backtrail.evals.checks import holds_subset, wanted
 from backtrail.evals.report_values import ReportMasker
-from backtrail.render.formatting import counted, number
+from backtrail.render.formatting import UNKNOWN, counted, score_text
 from backtrail.replay.recording import RecordedCall
 from backtrail.trace.records import SpanFields, Stop
 from backtrail.trace.values import decode
@@ -45,7 +45,8 @@ def mismatches(expect: Expect, trajectory: Trajectory, report: ReportMasker) -> 
         yield f"most_turns: {counted(trajectory.turns, 'turn')}, expected at most {expect.most_turns}"
     for name, least in expect.least_score.items():
         if (score := trajectory.scores.get(name)) is None or not score >= least:
-            yield f"least_score: {name} is {number(score)}, expected at least {number(least)}"
+            found = UNKNOWN if score is None else score_text(score)
+            yield f"least_score: {name} is {found}, expected at least {score_text(least)}"
 
 
 def forbidden_calls(expect: Expect, trajectory: Trajectory) -> Iterator[str]:

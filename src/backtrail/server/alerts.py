@@ -67,9 +67,9 @@ def _post(webhook: str, text: str, page: str, **about: object) -> None:
     message = {"text": f"{html.escape(text, quote=False)} {page}", "url": page, **about}
     headers = {"Content-Type": "application/json"}
     try:
-        reply = urllib3.request(
-            "POST", webhook, body=msgspec.json.encode(message), headers=headers, retries=False, timeout=10
-        )
+        # Findings and problems are posted from two threads, and urllib3's shared pool holds one connection.
+        with urllib3.PoolManager(retries=False, timeout=10) as pool:
+            reply = pool.request("POST", webhook, body=msgspec.json.encode(message), headers=headers)
     except urllib3.exceptions.HTTPError as error:
         raise _undelivered(type(error).__name__) from None  # its text holds the URL, which is a secret
     if reply.status >= 300:
