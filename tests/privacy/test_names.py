@@ -28,6 +28,8 @@ from tests.privacy.masks import kinds
         "Passenger {OKWUOSA/NGOZI} MRS, seat 4A",
         "It is {Min-ji Park} again, with {Amy-leigh Paterson}.",
         "Please add {Qorvath} as a named driver.",
+        "my colleague {nikhil} placed it",
+        "Escalated to {Qorvath} at noon.",
         "Ask for {Itzayana Krasniqi} at the desk.",
     ],
 )

@@ -5,7 +5,7 @@ import re
 from backtrail.privacy.detect.match import Pattern, split, word_set
 
 _SPEECH = "says|said|asks|asked|writes|wrote|replied|answered|added|explained|shouted|told|tells"
-_RELATIONS = (
+RELATIONS = (
     "son|daughter|kid|child|wife|husband|partner|mother|father|mom|mum|dad|brother|sister|uncle|aunt|cousin|"
     "grandma|grandpa|grandmother|grandfather|niece|nephew|friend|colleague|coworker|neighbor|neighbour|boss|"
     "manager|doctor|nurse|professor|teacher|coach|judge|officer|senator|president|director|producer|singer|"
@@ -21,8 +21,9 @@ _BEFORE_A_PERSON = {
     *split(
         f"{_SPEECH}|tell|ask|thank|met|meet|married|assigned to|tribute to|behalf of|user:|customer:|caller:"
     ),
-    *_phrases(_RELATIONS, "|,| is| was| called| named| is called| was called"),
+    *_phrases(RELATIONS, "|,| is| was| called| named| is called| was called"),
     *_phrases("him|her|me", " and"),
+    *_phrases("escalated|forwarded|transferred|handed|reassigned", " to"),
     *_phrases("spoke|speak|speaking|talk|talked|talking", " to| with"),
     *_phrases("shouted|yelled|smiled", " at"),
     *_phrases(
@@ -42,11 +43,13 @@ _AFTER_A_PERSON = Pattern(
     rf" (?:{_SPEECH}|called|phoned|rang|emailed|complained|thinks|thought|wants|wanted|studied|"
     r"spent|bought|ordered|booked|visited|lives|lived|likes|loves|moved|laughed|smiled|nodded|died|"
     r"married|was born|and I)\b"
-    rf"|'s (?:{_RELATIONS}|birthday|family|parents)\b|,? (?:aged? \d|who )| (?:here|speaking)[,.!]"
+    rf"|'s (?:{RELATIONS}|birthday|family|parents)\b|,? (?:aged? \d|who )| (?:here|speaking)[,.!]"
     r"| as (?:an?|my|the) (?:\w+ )?(?:user|driver|contact|guest|passenger|beneficiary|member)\b"
     r"""|: ?(?:\\+"|')[A-Z][a-z]*[ ,']"""  # a speaker's label
 )
-_SIGN_OFF = Pattern(r"(?:(?i:best|wishes|yours|love|br|rgds|thx), +\n?|[.!?] +[-~]+ ?|\n *(?:--|~) ?)$")
+_SIGN_OFF = Pattern(
+    r"(?:(?i:best|wishes|yours|love|br|rgds|thx|cheers|regards), +\n?|[.!?] +[-~]+ ?|\n *(?:--|~) ?)$"
+)
 _END_OF_MESSAGE = re.compile(r'\.?(?:\\*"| +\n)').match
 _SENTENCE_AND_MORE = re.compile(r',? [a-z][^"\n.]{0,80}+(?:\. [^"\n.]{0,40}+)?').match
 _PRONOUNS = word_set("he she him his her")

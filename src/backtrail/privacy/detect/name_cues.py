@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from backtrail.privacy.detect.lexicon import WordClass
 from backtrail.privacy.detect.lower_case_names import end_of_surnames
 from backtrail.privacy.detect.match import Detector, Match, Pattern, shape, split
+from backtrail.privacy.detect.name_context import RELATIONS
 from backtrail.privacy.detect.names import MOST_WORDS, RUN, WORD, WORDS
 from backtrail.privacy.detect.weights import TITLES, weigh
 from backtrail.privacy.normalized_text import NormalizedText
@@ -49,8 +50,8 @@ def _typed_in_lower_case(view: NormalizedText, at: int, end: int) -> Iterable[Ma
     return (Match(found.start(1), end_of_surnames(view.plain, found.end(), expected=True), "name"),)
 
 
-def _self_introduction(view: NormalizedText, at: int, end: int) -> Iterable[Match]:
-    """Match "i am chidi okafor". Any word can follow these cues, so the first must be only a name."""
+def _introduced_in_lower_case(view: NormalizedText, at: int, end: int) -> Iterable[Match]:
+    """Match "i am chidi okafor" or "my wife rosa". Any word can follow, so it must be only a name."""
     found = _LOWER_CASE_NAME.regex.match(view.plain, end)
     if not found or (word := weigh(found[1], True)).ordinary or word.first < 3:
         return ()
@@ -96,8 +97,10 @@ DETECTORS = [
     ),
     Detector([" surname "], _answer_to_question),
     Detector(
-        [f" {cue} " for cue in split("i am|i m|im|this is|its|it s|hi|hey|hello|dear")], _self_introduction
+        [f" {cue} " for cue in split("i am|i m|im|this is|its|it s|hi|hey|hello|dear")],
+        _introduced_in_lower_case,
     ),
+    Detector([f" my {relation} " for relation in split(RELATIONS)], _introduced_in_lower_case),
     shape(  # as on a ticket
         "name",
         " mr | mrs | ms | miss | mstr ",
