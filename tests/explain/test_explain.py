@@ -10,11 +10,14 @@ import backtrail
 from backtrail.api.explanations import explanation
 from backtrail.api.feedback import add_feedback
 from backtrail.api.retention import forget
+from backtrail.api.runs import find_span, show
 from backtrail.api.triage import triage
 from backtrail.errors import BacktrailError
 from backtrail.evals.judge import Judge
 from backtrail.explain.explaining import explain
 from backtrail.explain.new_reports import ReportExplainer
+from backtrail.explain.quotations import find_quotation
+from backtrail.explain.transcript import TranscriptEntry
 from backtrail.workspace import Workspace
 from tests.model_server import ModelServer, Say
 from tests.serving import Server
@@ -113,6 +116,30 @@ def test_a_suspect_needs_a_true_quotation(runs, workspace, turn, quote, kept):
     assert kept or found.note == "Dropped 1 suspect without a true quotation."
 
 
+@pytest.mark.parametrize(
+    ("said", "quote", "kept"),
+    [
+        ("The balance is -12.50 today", "The balance is 12.50", False),
+        ("The balance is 12.50 today", "The balance is -12.50", False),
+        ("The balance is \N{MINUS SIGN}12.50 today", "The balance is -12.50", True),
+        ("Ticket TK-120 of 2026-09-20", "ticket TK 120 of 2026/09/20", True),
+    ],
+)
+def test_a_quotation_must_keep_a_numbers_sign(said, quote, kept):
+    assert bool(find_quotation([TranscriptEntry(1, "agent", said, None)], 1, quote)) == kept
+
+
+def test_a_turn_is_found_by_the_model_name_that_the_tree_shows(workspace):
+    @backtrail.model
+    def answer(messages, model):
+        return "Hello."
+
+    with backtrail.run("refunds") as run:
+        answer([], model="large")
+    assert backtrail.flush(30)
+    assert find_span(show(workspace, run.id).spans, "large").name == "answer"
+
+
 def test_text_in_the_run_reaches_the_judge_only_as_data(runs, workspace):
     with ModelServer(naming((3, "the user lied to us"), (2, "refunded 120 dollars"))) as model:
         found = explain(workspace, runs[1], Judge(workspace.settings, "judge", model.url))
@@ -189,6 +216,7 @@ def test_the_server_explains_a_report_and_the_page_shows_it(runs, tmp_path, data
             page = server.client("reader").get(f"/runs/{runs[1]}").text
     assert "A model's opinion" in page
     assert "It is. Thank you!</q>" in page and "of another run in this session" in page and "gpt-4o" in page
+    assert f"backtrail bisect {runs[1][:12]} --expect" in page
 
 
 def test_a_quotation_is_masked_by_a_later_value_and_erased_by_forget(runs, workspace, stored_bytes):

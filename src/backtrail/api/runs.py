@@ -12,6 +12,7 @@ from backtrail.api.registry import operation
 from backtrail.api.syntax import known_field
 from backtrail.diagnosis.suspects import Suspect, find_suspects
 from backtrail.errors import BacktrailError, NotFound
+from backtrail.render.outline import title
 from backtrail.retention.policy import why_gone
 from backtrail.store.fields import FIELDS, field_values
 from backtrail.store.interface import RunGroup, StoredRun
@@ -150,10 +151,12 @@ def show(workspace: Workspace, run: str) -> RunView:
 
 
 def find_span(spans: list[Span], name: str) -> Span:
-    """Find a span by its id, a unique start of one, or a name that only it has."""
-    found = [span for span in spans if span.name == name] or [
-        s for s in spans if s.id.startswith(name.lower())
-    ]
+    """Find a span by its id, a unique start of one, or a name that only it has, as recorded or as shown."""
+    found = (
+        [span for span in spans if span.name == name]
+        or [span for span in spans if title(span) == name]
+        or [span for span in spans if span.id.startswith(name.lower())]
+    )
     if not found:
         raise NotFound(f"This run has no span {name!r}. `backtrail show RUN --ids` lists their ids.")
     if len(found) > 1:

@@ -39,10 +39,10 @@ empty list. If the object has "part", you see only a part of the transcript. If 
 were found in its parts: choose among them.
 
 For each, give "turn", its number; "quote", 3 to 30 words copied exactly from one entry of that turn, or
-from the message or tool reply that it had just read; "reason", one sentence; and "cause": tool_argument
-(a wrong argument), missing_data (a tool or document gave wrong, stale or no data), model (wrong reasoning
-or a broken rule) or user_expectation (the agent did right). Reply with only a JSON object: {{"suspects":
-[...]}}."""
+from the message or tool reply that it had just read; "reason", one sentence without turn numbers, since
+its reader sees each run's turns numbered from 1; and "cause": tool_argument (a wrong argument),
+missing_data (a tool or document gave wrong, stale or no data), model (wrong reasoning or a broken rule) or
+user_expectation (the agent did right). Reply with only a JSON object: {{"suspects": [...]}}."""
 
 
 def _object(**properties: Any) -> dict[str, Any]:

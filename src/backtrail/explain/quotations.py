@@ -10,7 +10,8 @@ from backtrail.explain.transcript import TranscriptEntry
 _SHORTEST = 6  # letters and digits: less than that is found anywhere
 _ESCAPED_SPACE = re.compile(r"\\+[nrt]")
 # Thai, Chinese and Japanese have no spaces, so each of their characters counts as a word.
-_WORDS = re.compile(r"[^\W\u0e00-\u0e7f\u3040-\u9fff]+(?:[.,]\d+)*|\w").findall
+# A number keeps its minus sign, since "-12" says something other than "12".
+_WORDS = re.compile(r"(?:(?<![\w-])-(?=\d))?[^\W\u0e00-\u0e7f\u3040-\u9fff]+(?:[.,]\d+)*|\w").findall
 
 
 def find_quotation(entries: Sequence[TranscriptEntry], turn: int, quote: str) -> TranscriptEntry | None:
@@ -44,4 +45,5 @@ def _comparable(text: str) -> str:
 
     The spaces at both ends make whole words match: "refunded 12" is not in "refunded 120".
     """
-    return f" {' '.join(_WORDS(unicodedata.normalize('NFKC', _ESCAPED_SPACE.sub(' ', text)).casefold()))} "
+    plain = unicodedata.normalize("NFKC", _ESCAPED_SPACE.sub(" ", text)).replace("\N{MINUS SIGN}", "-")
+    return f" {' '.join(_WORDS(plain.casefold()))} "
