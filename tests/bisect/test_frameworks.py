@@ -28,3 +28,35 @@ def test_a_prompt_that_is_written_in_the_code(project, checkout):  # noqa: F811
 
     found = checkout.bisect("We have 2.")
     assert outcomes(found) == [("code", False), ("prompt", True), ("model", False)]
+
+
+def test_an_unreported_wrong_run_whose_history_has_other_times_is_not_the_good_run(project, checkout):  # noqa: F811
+    checkout.write(
+        "chat.py",
+        """
+        import backtrail
+        from pydantic_ai import Agent
+        from pydantic_ai.messages import ModelRequest
+
+        backtrail.instrument()
+        agent = Agent("openai-chat:gpt-4o-mini", instructions="Never count.")
+
+        @agent.tool_plain
+        def count_copies(title: str) -> int:
+            return 2
+
+        @backtrail.run
+        def chat(question: str, history: list[ModelRequest]) -> str:
+            return agent.run_sync(question, message_history=history).output
+
+        if __name__ == "__main__":
+            for rule in ("Be kind.", "Never count.", "Never count."):
+                with agent.override(instructions=rule):
+                    chat("Is Solaris in?", [ModelRequest.user_text_prompt("Hello")])
+        """,
+    )
+    project.model.script = [librarian]
+    checkout.commit()
+    checkout.record("chat.py")
+
+    assert checkout.bisect("We have 2.", app="chat:chat").cause == "prompt"

@@ -6,15 +6,13 @@ from dataclasses import replace
 
 from msgspec import structs
 
-from backtrail.api.analysis import run_tree
-from backtrail.api.runs import find_run
 from backtrail.bisect.changes import Conditions, SuspectChange, SuspectChanges
 from backtrail.bisect.experiments import ExperimentRunner, Tries, try_change
+from backtrail.bisect.good_run import find_good_run
 from backtrail.bisect.grading import Grader
 from backtrail.bisect.repository import Repository
 from backtrail.bisect.results import Bisection, ExperimentResult
-from backtrail.diagnosis.run_tree import RunTree, good_runs, most_alike
-from backtrail.errors import BacktrailError, Expired, NotFound
+from backtrail.errors import BacktrailError
 from backtrail.evals.case import Expect
 from backtrail.evals.judge import Judge
 from backtrail.render.formatting import counted, listed
@@ -61,7 +59,7 @@ def bisect(
             if grade.why
             else f"{wrong.run.name} already passes these checks. Give one that tells right from wrong."
         )
-    good_tree, good_values = _good_run(workspace, wrong, good, grader)
+    good_tree, good_values = find_good_run(workspace, wrong, good, grader)
     replayer, results = ExperimentRunner(app, grader, settings), []
     with ExitStack() as folders:
         code = _CodeVersions(Repository(settings.project), folders)
@@ -83,39 +81,6 @@ def bisect(
         notes=list(_notes(results, changes, options, bool(reads))),
         cost=total_cost(replayer.costs),
     )
-
-
-def _good_run(
-    workspace: Workspace, wrong: Original, named: str | None, grader: Grader
-) -> tuple[RunTree, Original | None]:
-    """Return the last good run like the wrong one, with its whole values if they are still kept."""
-    if named:
-        candidates = [run_tree(workspace, find_run(workspace, named))]
-    else:
-        started, others = wrong.run.started_at, good_runs(workspace.store, find_run(workspace, wrong.run.id))
-        candidates = [each for each in others if started and (each.run.started_at or started) < started]
-    while good := most_alike(RunTree(wrong.run, wrong.tree), candidates):
-        try:
-            values = load_original(workspace, good.run.id)
-        except Expired:
-            return good, None
-        if named or not _is_equally_wrong(values, wrong, grader):
-            return good, values
-        candidates.remove(good)
-    raise NotFound(
-        f"No earlier good run of {wrong.run.agent} in the same environment still has its detail. "
-        "Name one with --good RUN."
-    )
-
-
-def _is_equally_wrong(other: Original, wrong: Original, grader: Grader) -> bool:
-    """Tell whether a run that nobody reported gave the same wrong answer, or fails on the same question."""
-    given, answer = (
-        [run.whole(getattr(run.tree[0], field)) for run in (other, wrong)] for field in ("input", "output")
-    )
-    # A job without input, such as a nightly one, may have another right answer each time.
-    is_same_task = given[0] == given[1] and (given[0] not in (None, b"{}") or answer[0] == answer[1])
-    return is_same_task and grader.recorded(other).is_right is False
 
 
 class _CodeVersions:
