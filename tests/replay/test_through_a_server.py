@@ -26,5 +26,5 @@ def test_a_reader_with_the_vault_key_replays_a_run_that_a_server_holds(server, s
     assert (stored["replay_of"], stored["stop"], stored["tags"]) == (
         found["original"],
         "answered",
-        {"result": "same"},
+        {"result": "same", "verdict": "none: the run repeats as recorded."},
     )

@@ -126,7 +126,10 @@ def test_forks_share_one_worker_and_one_killed_within_a_frame_harms_no_other(scr
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_to_every_process_leaves_finished_runs_stored(tmp_path, workspace, data_dir, number):
-    source = agent_script("for _ in range(500): agent()\nprint(flush=True); time.sleep(60)")
+    # A shell's background job inherits an ignored SIGINT.
+    source = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n" + agent_script(
+        "for _ in range(500): agent()\nprint(flush=True); time.sleep(60)"
+    )
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     with subprocess.Popen([sys.executable, "-c", source], **pipes) as process:
         process.stdout.readline()
