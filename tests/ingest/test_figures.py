@@ -252,4 +252,4 @@ def test_langfuses_usage_is_read_whole_or_not_at_all(workspace, model, usage, ex
 def test_a_conversation_that_ends_without_text_has_no_answer(workspace):
     final = json.dumps({"messages": [{"role": "assistant", "content": ""}]})
     receive(workspace, otlp_span(1, {"openinference.span.kind": "AGENT", "output.value": final}))
-    assert tree(workspace)[0].output is None
+    assert tree(workspace)[0].output.preview == ""

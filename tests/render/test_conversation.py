@@ -10,6 +10,8 @@ import backtrail
 from backtrail.api.analysis import compare
 from backtrail.api.audit import audit_list
 from backtrail.api.conversations import conversation
+from backtrail.api.retention import forget
+from backtrail.api.vault import reveal
 from backtrail.api.whole_values import whole_value
 from backtrail.errors import BacktrailError, Expired
 from backtrail.ingest.otlp.requests import read_logs, read_traces
@@ -124,6 +126,36 @@ def test_no_message_is_lost_over_otlp_in_any_order(workspace, step):
         }
         receive(workspace, otlp_span(place, attributes))
     assert said(workspace) == EXPECTED
+
+
+@pytest.mark.parametrize("length", [1, 2000])
+def test_an_agents_history_shows_as_its_last_turn_and_opens_whole(workspace, length):
+    history = [user(f"I am {EMAIL}. " + "Hello. " * length), agent("Hello."), user("Cancel A-1.")]
+    given, made = {"messages": history}, {"messages": [*history, agent("It is cancelled.")]}
+    values = {"input.value": json.dumps(given), "output.value": json.dumps(made)}
+    inner = {"openinference.span.kind": "AGENT"}
+    run = receive(
+        workspace,
+        otlp_span(1, {"openinference.span.kind": "AGENT", **values}),
+        otlp_span(2, inner | values, name="plan"),
+    )
+    assert said(workspace) == [("user", "Cancel A-1."), ("agent", "It is cancelled.")]
+    assert run.question == "Cancel A-1."
+    assert [(each.input, each.output) for each in reveal(workspace, run.id)] == [(given, made)] * 2
+    masked = json.dumps(whole_value(workspace, run.id, "plan", "input").value)
+    assert "I am <email:" in masked and EMAIL not in masked
+    assert forget(workspace, EMAIL).runs == [run.id]
+
+
+@pytest.mark.parametrize(("reason", "shown"), [("length", "CUT OFF"), ("content_filter", "REFUSED")])
+def test_a_list_says_when_the_last_reply_was_not_a_whole_answer(workspace, cli, reason, shown):
+    for reasons in ((reason, "stop"), ("stop", reason)):
+        with backtrail.run("chat"):
+            for each in reasons:
+                reply = {"choices": [{"message": agent("It is"), "finish_reason": each}]}
+                ask(messages=[user("Well?")], reply=reply)
+    assert backtrail.flush(30)
+    assert re.findall(f"{shown}|answered", cli("runs").stdout) == [shown, "answered"]
 
 
 def test_a_message_beside_a_tool_result_before_a_prefill_or_after_a_canned_reply_shows(workspace):

@@ -77,6 +77,30 @@ def test_openinference_retrievers_rerankers_and_guardrails_are_kept(workspace, c
     assert all(text in shown for text in ("bag fee", "kb-7  fees.md  score 0.91", "guardrail", "PASS"))
 
 
+@pytest.mark.parametrize(
+    ("prompt", "found_by", "document"),
+    [
+        (f"Context: {FEES['text']} What does a bag cost?", 2, "kb-7"),
+        ("What does a bag cost?", 2, "kb-7"),
+        ("Does a bag cost $45?", 2, None),
+        ("What does a bag cost?", 4, None),
+    ],
+    ids=["in the prompt", "prompt not recorded", "the user said it", "retrieved afterwards"],
+)
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_figure_has_the_same_source_in_any_order_of_batches(workspace, prompt, found_by, document, step):
+    kind = "openinference.span.kind"
+    spans = [
+        otlp_span(found_by, {kind: "RETRIEVER", **flattened("retrieval.documents", [PETS, FEES])}),
+        otlp_span(1, {kind: "AGENT"}),
+        otlp_span(3, {kind: "LLM", "input.value": prompt, "output.value": "It costs $45."}),
+    ]
+    for span in [spans[0], spans[2], spans[1]] if step == 1 else spans[::-1]:
+        receive(workspace, span)
+    [source] = (source for span in tree(workspace) for source in span.sources or ())
+    assert source.document == document and not (document and source.doubt)
+
+
 def test_a_genai_retrieval_needs_no_text(workspace):
     attributes = {
         "gen_ai.operation.name": "retrieval",

@@ -75,8 +75,8 @@ def _chosen(tree: list[Span], name: str | None) -> list[Span]:
 def _revealed(span: Span, values: VaultValues) -> Revealed:
     revealed = Revealed(span.id, span.kind, span.name, span.turn)
     for field, value in (("input", span.input), ("output", span.output), ("request", span.request)):
-        if value and value.hash and value.hash in values:
-            setattr(revealed, field, values.decoded(value.hash))
+        if value and (handle := value.history or value.hash) and handle in values:
+            setattr(revealed, field, values.decoded(handle))
         elif value:
             revealed.not_kept[field] = NOT_KEPT[value.not_kept or "source"]
     return revealed

@@ -76,14 +76,15 @@ class OpenedRun:
         value: Value | None = getattr(span, _FIELDS.get(kind, kind))
         if value is None:
             raise NotFound(f"This span has no {_FIELDS.get(kind, kind)}.")
-        if not (value.hash and value.hash in values):
+        handle = value.hash if kind == "text" else value.history or value.hash
+        if not (handle and handle in values):
             raise NotFound(f"The whole value is not in the vault: {NOT_KEPT[value.not_kept or 'source']}.")
         try:
-            if kind == "message" and (messages := values.messages(value.hash)):  # spares masking the others
+            if kind == "message" and (messages := values.messages(handle)):  # spares masking the others
                 snapshots, number = [b"[%b]" % messages[number], b"null"], 0
             else:
                 request = _snapshot(span.request if kind == "system" else None, values)
-                snapshots = [values[value.hash], request or b"null"]
+                snapshots = [values[handle], request or b"null"]
             whole, request = map(decode, self._masker.mask(span, snapshots) if self._masker else snapshots)
             return _extract(kind, number, whole, request)
         except IndexError:

@@ -124,8 +124,9 @@ class CheckedRun:
     def _result(self) -> Any:
         """What the run returned or, if its source does not say, the agent's last words."""
         root = self._tree[0]
-        if root.kind == "run" and root.output and root.output.preview != "null":
-            span, part, shown, is_cut = root.id, "output", _shown(root.output), root.output.cut
+        made = root.output if root.kind == "run" else None
+        if made and made.preview != ("" if made.history else "null"):
+            span, part, shown, is_cut = root.id, "text" if made.history else "output", _shown(made), made.cut
         elif answers := [line for line in conversation_of(self._tree) if line.role == "agent"]:
             span, part, shown, is_cut = answers[-1].span, answers[-1].part, answers[-1].text, answers[-1].cut
         else:

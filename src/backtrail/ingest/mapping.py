@@ -75,7 +75,7 @@ def _add_content(raw: RawSpan, facts: SpanAttributes) -> None:
         raw.call_id = text(facts.get("call_id"))
         add_tool_values(raw, facts)
     else:
-        add_values(raw, facts, whole=raw.kind != "run" and raw.parent is not None)
+        add_values(raw, facts)
     raw.purpose = facts.get("purpose")
     if raw.kind == "run":
         raw.name = text(facts.get("agent")) or raw.name

@@ -7,12 +7,7 @@ from itertools import islice
 from typing import Any
 
 from backtrail.ingest.conventions.attributes import SpanAttributes
-from backtrail.llm.messages import (
-    is_history,
-    parse_embedded_json,
-    read_message,
-    read_reply,
-)
+from backtrail.llm.messages import is_history, parse_embedded_json
 from backtrail.llm.tool_results import read_tool_result, rejection_in
 from backtrail.trace.raw import RawSpan, Snapshot
 from backtrail.trace.turns import BARE_ARGUMENT
@@ -81,23 +76,9 @@ def _decoded(value: Any) -> Any:
     return parse_embedded_json(value)
 
 
-def add_values(raw: RawSpan, facts: SpanAttributes, *, whole: bool) -> None:
-    """Set a span's input and output. Unless `whole`, a conversation gives its question and its answer."""
-    given = _decoded(facts.get("input", facts.get("messages")))
-    if not whole and (history := _history_in(given)):
-        questions = (
-            message.text for message in map(read_message, reversed(history)) if message.role == "user"
-        )
-        given = next(questions, None)
-    if given is not None:
+def add_values(raw: RawSpan, facts: SpanAttributes) -> None:
+    """Set the input and output of a span that is not a model or tool call."""
+    if (given := _decoded(facts.get("input", facts.get("messages")))) is not None:
         raw.input = to_json(given)
-    made = _decoded(facts.get("output", facts.get("reply")))
-    if not whole and (history := _history_in(made) or _history_in([made])):
-        made = read_reply(history[-1]).text or None
-    if made is not None:
+    if (made := _decoded(facts.get("output", facts.get("reply")))) is not None:
         raw.output = to_json(made)
-
-
-def _history_in(value: Any) -> list[Any] | None:
-    messages = value.get("messages") if type(value) is dict and len(value) <= 2 else value
-    return messages if is_history(messages) else None

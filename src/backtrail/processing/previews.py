@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from backtrail.llm.documents import RetrievedDocument, read_documents
-from backtrail.llm.messages import Message, as_text, is_history, parse_embedded_json, read_message
+from backtrail.llm.messages import Message, as_text, is_history, parse_embedded_json, read_message, read_reply
 from backtrail.processing.parsed_values import ParsedHistory, ParsedValue
 from backtrail.trace.records import MESSAGE_CHARS, PREVIEW_CHARS, Document, NewMessage
 from backtrail.trace.shortening import CUT, fitted, shortened
@@ -53,6 +53,24 @@ def _newest_in(history: list[Any]) -> str:
     spoken = [message for message in messages if message.role != "system"] or messages
     texts = ((*(as_text(result.content) for result in each.results), each.text) for each in spoken)
     return "\n".join(text for some in texts for text in some if text)
+
+
+def question_in(value: Any) -> str | None:
+    """Return the user's last message, or None if the value is not a history."""
+    if not (history := _history_in(value)):
+        return None
+    return next((each.text for each in map(read_message, reversed(history)) if each.role == "user"), "")
+
+
+def answer_in(value: Any) -> str | None:
+    """Return the last message's text, or None if the value is neither a history nor a message."""
+    history = _history_in(value) or _history_in([value])
+    return read_reply(history[-1]).text if history else None
+
+
+def _history_in(value: Any) -> list[Any] | None:
+    messages = value.get("messages") if type(value) is dict and len(value) <= 2 else value
+    return messages if is_history(messages) else None
 
 
 def first_sentence(text: str) -> tuple[str, bool]:

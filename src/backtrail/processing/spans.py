@@ -1,19 +1,22 @@
 """Masks a parsed span. Every string in it goes through the redactor."""
 
+from collections.abc import Callable
 from typing import Any
 
 from msgspec import structs
 
 from backtrail.llm.messages import as_text
-from backtrail.processing.parsed_spans import ParsedSpan, read_object
-from backtrail.processing.parsed_values import ParsedValue
+from backtrail.processing.parsed_spans import ParsedSpan, Payload, read_object
+from backtrail.processing.parsed_values import ParsedHistory, ParsedValue
+from backtrail.processing.previews import answer_in, question_in
 from backtrail.processing.turns import argument_sources, describe_turn, mask_given_calls, masked_rejection
 from backtrail.processing.values import ValueRedactor, withheld
 from backtrail.processing.vault import private_handle, why_handle
 from backtrail.provenance.code_arguments import SeenValues
+from backtrail.provenance.documents import figures_held, untraced_figures
 from backtrail.settings import Settings
 from backtrail.trace.raw import RawSpan
-from backtrail.trace.records import MESSAGE_CHARS, PREVIEW_CHARS, Failure, RunInfo, Span, SpanFields
+from backtrail.trace.records import MESSAGE_CHARS, PREVIEW_CHARS, Failure, RunInfo, Span, SpanFields, Value
 
 _NOTES_CHARS = 4000
 _TAGS_CHARS = 2000
@@ -64,6 +67,8 @@ def mask_span(parsed: ParsedSpan, redactor: ValueRedactor, settings: Settings, h
         describe_turn(span, parsed, redactor, settings)
     elif raw.kind == "tool" and raw.effect is None and settings.tools:
         span.effect = settings.effect_of(raw.name)
+    if not raw.is_from_sdk:  # the SDK sends spans in the order in which they end
+        _link_late_documents(span, parsed, redactor)
     if raw.mask or redactor.state.private:
         _seal_private_values(raw, redactor)
     if raw.is_from_sdk:
@@ -106,15 +111,23 @@ def _add_values(span: Span, parsed: ParsedSpan, redactor: ValueRedactor) -> None
     is_call = raw.kind in ("tool", "model")
     # A transcript's last messages are spans of their own.
     is_said = raw.kind == "run" or raw.parent is None or (raw.instrumentation == "transcript" and not is_call)
+    # Other tracers give an agent its whole history. Its question and answer say what it did.
+    has_turn = raw.instrumentation == "otel" and not is_call and is_said
     if parsed.input is not None:
         room = (
             MESSAGE_CHARS if raw.kind == "tool" or raw.purpose or (is_said and not is_call) else PREVIEW_CHARS
         )
-        span.input = redactor.value(parsed.input, room, "input" in raw.stand_ins, is_state=not is_call)
+        question = _taken_from(parsed.input, question_in, room, redactor) if has_turn else None
+        span.input = question or redactor.value(
+            parsed.input, room, "input" in raw.stand_ins, is_state=not is_call
+        )
     if parsed.output is not None:
         room = MESSAGE_CHARS if is_said and not is_call else PREVIEW_CHARS
         room = 0 if raw.kind == "model" else room  # `describe_turn` takes the reply's words
-        span.output = redactor.value(parsed.output, room, "output" in raw.stand_ins, is_state=not is_call)
+        answer = _taken_from(parsed.output, answer_in, room, redactor) if has_turn else None
+        span.output = answer or redactor.value(
+            parsed.output, room, "output" in raw.stand_ins, is_state=not is_call
+        )
         redactor.add_documents(span.output, parsed.output, parsed.documents)
     if parsed.request is not None:
         span.request = redactor.value(parsed.request, PREVIEW_CHARS, "request" in raw.stand_ins)
@@ -125,6 +138,34 @@ def _add_values(span: Span, parsed: ParsedSpan, redactor: ValueRedactor) -> None
                 field,
                 structs.replace(value, size=size, hash=None, items=None, not_kept="size", cut=True),
             )
+
+
+def _taken_from(
+    whole: Payload, take: Callable[[Any], str | None], room: int, redactor: ValueRedactor
+) -> Value | None:
+    """Describe the words that `take` finds in a history, and seal the history. None if it is not one."""
+    if isinstance(whole, ParsedHistory):
+        messages = [part.value for part in whole.messages]
+        around = whole.envelope and whole.envelope.value
+        words = take(around | {whole.field: messages} if around else messages)
+    else:
+        words = take(whole.value) if isinstance(whole, ParsedValue) else None
+    if words is None:
+        return None
+    value = redactor.value(read_object(words, redactor.parser, redactor.state), room)
+    if value and (sealed := redactor.value(whole, 0)) and not sealed.not_kept:
+        value.history = sealed.hash
+    return value
+
+
+def _link_late_documents(span: Span, parsed: ParsedSpan, redactor: ValueRedactor) -> None:
+    """Remember an answer's figures, or note on a retrieval's documents which of those they hold."""
+    figures = redactor.state.untraced
+    if span.kind == "model":
+        figures.extend(untraced_figures(span))
+    elif figures and span.output and span.output.documents:
+        for shown, whole in zip(span.output.documents, parsed.documents, strict=False):
+            shown.holds = figures_held(whole, span.started_at, figures) or None
 
 
 def _add_annotations(span: Span, parsed: ParsedSpan, redactor: ValueRedactor) -> None:

@@ -12,7 +12,7 @@ from backtrail.cache import LRUCache
 from backtrail.privacy.known_values import KnownValues
 from backtrail.processing.known_records import RecordCipher
 from backtrail.provenance.code_arguments import SeenValues
-from backtrail.provenance.documents import Retrievals
+from backtrail.provenance.documents import MAX_UNTRACED, Retrievals, UntracedFigure
 from backtrail.store.interface import KnownRecord, RunPart, Sealed
 from backtrail.store.known import fingerprint
 
@@ -97,6 +97,7 @@ class RunState:
         self.asked: set[tuple[str, bytes]] = set()  # calls that a model turn asked for
         self.seen_values: SeenValues | None = None
         self.retrievals: Retrievals | None = None
+        self.untraced: deque[UntracedFigure] = deque(maxlen=MAX_UNTRACED)  # in case a retrieval comes late
         self.weight = _STATE_BYTES  # as of its last batch
 
     @property
@@ -112,6 +113,7 @@ class RunState:
         items = (
             len(self.sensitive)
             + len(self.asked)
+            + 2 * len(self.untraced)
             + sum(map(len, (self.learnt, self.seen, self.sealed, self.sent)))
         )
         seen = sum(held.size for held in (self.seen_values, self.retrievals) if held)

@@ -18,7 +18,7 @@ from backtrail.trace.values import decode, encode
 
 T = TypeVar("T")
 
-_IDS = ("run", "id", "parent", "replay_of", "hash", "text_hash", "hash_key", "process")
+_IDS = ("run", "id", "parent", "replay_of", "hash", "text_hash", "history", "hash_key", "process")
 _WITHHELD = re.compile(f"<(?:{SECRET}|{CONFIDENTIAL}):".encode()).findall
 _CUT = re.compile(r'…(?=\\*"|$)')  # ends a shortened text, or a shortened argument
 

@@ -25,9 +25,10 @@ from backtrail.processing.previews import (
 )
 from backtrail.processing.state import RunState
 from backtrail.processing.vault import Unsealed, Vault, VaultValue
+from backtrail.provenance.documents import MAX_UNTRACED
 from backtrail.store.codec import pack
 from backtrail.store.interface import RunPart
-from backtrail.trace.records import MESSAGE_CHARS, PREVIEW_CHARS, Span, Value
+from backtrail.trace.records import MESSAGE_CHARS, PREVIEW_CHARS, Source, Span, Value
 from backtrail.trace.shortening import CUT, fitted, shortened, shorter_preview
 from backtrail.trace.values import decode, encode, printable, snapshot
 
@@ -209,9 +210,15 @@ class ValueRedactor:
             preview = preview[: max(0, *sound)]
         if value.not_kept == "pressure" and value.cut is None:
             preview = shortened(preview, PREVIEW_CHARS - 1).removesuffix(CUT) + CUT if preview else ""
-            return structs.replace(value.without_text(), preview=preview, hash=self.name(value.hash))
+            return structs.replace(
+                value.without_text(), preview=preview, hash=self.name(value.hash), history=None
+            )
         kept = structs.replace(
-            value, preview=preview, hash=self.name(value.hash), text_hash=self.name(value.text_hash)
+            value,
+            preview=preview,
+            hash=self.name(value.hash),
+            text_hash=self.name(value.text_hash),
+            history=self.name(value.history),
         )
         if len(preview) > MESSAGE_CHARS:
             kept.preview, kept.cut = shorter_preview(kept, MESSAGE_CHARS), True
@@ -231,6 +238,11 @@ class ValueRedactor:
                 id=self.name(each.id),
                 source=self.name(each.source),
                 text=self.text(each.text, PREVIEW_CHARS),
+                holds=each.holds
+                and [
+                    Source(None, self.text(one.value), "tool", call=self.name(one.call))
+                    for one in each.holds[:MAX_UNTRACED]
+                ],
                 hash=self.name(each.hash),
             )
             for each in value.documents[:MAX_DOCUMENTS]
@@ -241,7 +253,7 @@ class ValueRedactor:
         seen = self.state.seen
         if None in [self.masked(part) for part in history.parts if part.hash not in seen]:
             raise _Unmaskable
-        preview = self._new_text(history, room) if self.previews else ""
+        preview = self._new_text(history, room) if self.previews and room else ""
         items: int | None = len(history.messages)
         if history.envelope:
             around = decode(self.masked(history.envelope) or b"{}")

@@ -9,9 +9,10 @@ from backtrail.llm.documents import RetrievedDocument, read_documents
 from backtrail.provenance.context import ModelContext
 from backtrail.provenance.context_items import ContextItem
 from backtrail.provenance.figures import Figure, figures_in
-from backtrail.trace.records import Source
+from backtrail.trace.records import Source, Span
 
 _MAX_CHARS = 500_000  # of the documents that one run holds in memory
+MAX_UNTRACED = 100  # figures of one run
 _PLAIN_WORDS = re.compile(r'[^"\\\n\r\t]{8,40}')  # these read the same in any prompt or JSON
 
 
@@ -20,6 +21,14 @@ class Retrieval(NamedTuple):
     call: str | None
     documents: Sequence[RetrievedDocument]
     started_at: datetime | None = None
+
+
+class UntracedFigure(NamedTuple):
+    """A figure of a stored answer that no document is known to hold."""
+
+    turn: str
+    value: str
+    said_at: datetime | None
 
 
 class Retrievals:
@@ -61,6 +70,29 @@ def cite_documents(sources: Iterable[Source], retrievals: Sequence[Retrieval], c
                     source.origin, source.tool, source.call = "tool", retrieval.name, retrieval.call
                     source.document, source.doubt, source.detail = label, None, None
                     break
+
+
+def untraced_figures(turn: Span) -> list[UntracedFigure]:
+    """Return the figures of an answer that a retrieval might explain, if its span arrives later."""
+    return [
+        UntracedFigure(turn.id, source.value, turn.started_at)
+        for source in turn.sources or ()
+        if source.doubt in ("unsourced", "loose")
+        or not (source.doubt or source.detail or source.origin == "tool")
+    ]
+
+
+def figures_held(
+    document: RetrievedDocument, retrieved_at: datetime | None, figures: Iterable[UntracedFigure]
+) -> list[Source]:
+    """Return the figures that this document holds, and that were said after it was found."""
+    later = [each for each in figures if not (retrieved_at and each.said_at and retrieved_at > each.said_at)]
+    text = ContextItem("tool", document.text if later else "")
+    return [
+        Source(None, each.value, "tool", call=each.turn)
+        for each in later
+        if (figure := next(figures_in(each.value), None)) and _holds(text, figure)
+    ]
 
 
 def _holds(text: ContextItem, figure: Figure) -> bool:

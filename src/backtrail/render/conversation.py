@@ -155,7 +155,8 @@ def _with_result(root: Span, lines: list[ConversationLine]) -> list[Conversation
     said = [line.text for line in lines if line.role == "agent"]
     if any(_is_same(text, words) for text in texts for words in said):
         return lines
-    return [*lines, _words(root, "agent", root.output, "output", texts[1] if is_stream else None)]
+    part = "text" if root.output.history else "output"
+    return [*lines, _words(root, "agent", root.output, part, texts[1] if is_stream else None)]
 
 
 def _is_same(one: str, other: str) -> bool:

@@ -141,12 +141,12 @@ def flags(span: Span) -> Iterator[Flag]:
 
 
 def stop_flag(run: Summary) -> Flag | None:
-    """Return a flag for how the run stopped, or None if it answered."""
+    """Return a flag for how the run stopped, or None if it answered in full."""
     if run.stop in BRAKES:
         return Flag(f"BRAKE {run.stop}", "bad")
     if run.stop != "answered":
         return Flag(run.stop, "bad" if run.failed else "warn")
-    return None
+    return run.finish_reason and Flag("CUT OFF" if run.finish_reason == "length" else "REFUSED", "warn")
 
 
 def run_facts(run: Summary) -> list[str]:

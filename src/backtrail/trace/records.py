@@ -71,6 +71,8 @@ class Document(Struct, gc=False):
     cut: bool = False
     size: int = 0
     hash: str | None = None  # of the whole text
+    # Its figures in answers that were stored before it arrived. Each `call` is the id of the answer's span.
+    holds: "list[Source] | None" = None
 
     @property
     def label(self) -> str | None:
@@ -92,6 +94,7 @@ class Value(Struct, gc=False):
     messages: list[NewMessage] | None = None  # of a model's input
     system: SystemPrompt | None = None
     documents: list[Document] | None = None
+    history: str | None = None  # the handle of the messages that this question or answer was taken from
 
     @property
     def data(self) -> Any:
@@ -108,7 +111,8 @@ class Value(Struct, gc=False):
         return self.preview + "…" if is_unmarked and self.data is None else self.preview
 
     def without_text(self) -> "Value":
-        return Value("", self.size, self.hash, self.items, self.stand_in, self.not_kept, cut=True)
+        kept = self.size, self.hash, self.items, self.stand_in, self.not_kept
+        return Value("", *kept, cut=True, history=self.history)
 
 
 @final
@@ -314,6 +318,7 @@ class Summary(Struct, kw_only=True):
     documents: list[str] = []  # the ids and sources of what it retrieved
     symptoms: list[Symptom] = []
     problems: list[str] = []  # the ids of the symptoms that best explain it: see `trace/symptoms.py`
+    finish_reason: FinishReason | None = None  # of its last model call
 
 
 class Assessment(Struct):

@@ -70,6 +70,7 @@ def summarise(tree: Sequence[Span], stored_at: datetime, *, silent: bool = False
         tools=sorted({span.name for span in tree if span.kind == "tool"})[:MAX_LISTED],
         scores=_scores(tree),
         documents=_documents(tree),
+        finish_reason=turns[-1].finish_reason if turns else None,
     )
     _count(summary, tree)
     _add_usage(summary, turns, root)

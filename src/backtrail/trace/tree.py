@@ -7,9 +7,11 @@ from msgspec import structs
 from backtrail.trace.duplicates import merge_duplicates
 from backtrail.trace.format1_previews import upgrade_previews
 from backtrail.trace.framework_errors import brake_in
-from backtrail.trace.records import RunInfo, Span
+from backtrail.trace.records import Document, RunInfo, Source, Span
 from backtrail.trace.repair import adjust, derived_id, extent, rooted, walk
 from backtrail.trace.turns import link_turns
+
+_QUOTE_CHARS = 40
 
 Owners = dict[str | None, Span]
 """Maps a parent's id to the nearest run, step or tool at or above it."""
@@ -23,6 +25,7 @@ def build_tree(spans: Sequence[Span]) -> list[Span]:
     root = timeline[0]
     for span in timeline:
         upgrade_previews(span)
+    _cite_late_documents(timeline)
     merge_duplicates(timeline, ordered)
     _gather_info(ordered)
     owners = _owners(ordered)
@@ -48,6 +51,31 @@ def _owners(ordered: Sequence[Span]) -> Owners:
     for span in ordered:
         owners[span.id] = owners[span.parent] if span.kind in ("other", "model") else span
     return owners
+
+
+def _cite_late_documents(timeline: Sequence[Span]) -> None:
+    """Point figures at the documents that arrived after their answer. The latest retrieval wins."""
+    cited = {
+        (held.call, held.value): (span, document, number)
+        for span in timeline
+        if span.output and span.output.documents
+        for number, document in reversed(list(enumerate(span.output.documents, 1)))
+        for held in document.holds or ()
+    }
+    for turn in timeline if cited else ():
+        sources = turn.sources = turn.sources and list(turn.sources)
+        for place, source in enumerate(sources or ()):
+            if sources and (found := cited.get((turn.id, source.value))):
+                span, document, number = found
+                if source.doubt or source.origin != "user" or _quotes(turn, document):
+                    label = document.label or f"#{number}"
+                    sources[place] = Source(None, source.value, "tool", span.name, span.id, document=label)
+
+
+def _quotes(turn: Span, document: Document) -> bool:
+    """Return whether the user's message may be a prompt that holds this document."""
+    start = document.text.strip().partition("\n")[0][:_QUOTE_CHARS]
+    return any(each.cut or start in each.text for each in (turn.input and turn.input.messages) or ())
 
 
 def _gather_info(ordered: Sequence[Span]) -> None:

@@ -52,6 +52,10 @@ def test_an_answer_renders_nothing_active(hostile):
     assert tags and all(re.fullmatch(allowed, tag) for tag in tags)
 
 
+def test_a_figure_in_japanese_is_linked():
+    assert ">1,280</a>円" in markup.markdown("送料は1,280円です。", {"1,280": markup.Highlight(href="/x")})
+
+
 def test_an_image_is_named_and_not_loaded():
     assert ">[image: a &lt;b&gt; chart]</a>" in markup.markdown("![a <b> chart](https://example.com/c.png)")
 

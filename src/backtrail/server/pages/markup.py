@@ -12,6 +12,7 @@ from markupsafe import Markup, escape
 
 from backtrail.llm.messages import parse_embedded_json
 from backtrail.privacy.pseudonyms import PSEUDONYM
+from backtrail.provenance.figures import ID_CHARS
 from backtrail.render.formatting import quoted
 from backtrail.trace.paths import leaves
 from backtrail.trace.records import Value
@@ -152,7 +153,8 @@ def figures(said: str, marks: Marks) -> Markup:
     if not (known := sorted(filter(None, marks), key=len, reverse=True)):
         return text(said)
     # A pseudonym comes first, so that no figure is found among its digits.
-    pattern = rf"{PSEUDONYM.pattern}|(?<!\w)(?<!\d[.,:])(?:{'|'.join(map(re.escape, known))})(?!\w|[.,:]\d)"
+    figure = "|".join(map(re.escape, known))
+    pattern = rf"{PSEUDONYM.pattern}|(?<![{ID_CHARS}])(?<!\d[.,:])(?:{figure})(?![{ID_CHARS}]|[.,:]\d)"
 
     def marked(match: re.Match[str]) -> Markup:
         mark = marks.get(match[0])
