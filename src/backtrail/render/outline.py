@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from backtrail.render.formatting import counted, dollars, number, quoted, seconds
+from backtrail.render.formatting import counted, dollars, quoted, score_text, seconds
 from backtrail.trace.records import BRAKES, Document, Span, Summary, Value
 
 Tone = Literal["bad", "warn", "note"]
@@ -113,7 +113,7 @@ def facts(line: OutlineLine) -> list[str]:
 
 def scores(span: Span) -> list[str]:
     return [
-        f"{name} {number(mark.value)}" + ("" if mark.of is None else f" of {number(mark.of)}")
+        f"{name} {score_text(mark.value)}" + ("" if mark.of is None else f" of {score_text(mark.of)}")
         for name, mark in (span.scores or {}).items()
     ]
 

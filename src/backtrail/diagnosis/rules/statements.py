@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from backtrail.diagnosis.rules.context import Evidence, RuleContext, is_read, said, words_of
-from backtrail.render.formatting import clipped, listed, number
+from backtrail.render.formatting import clipped, listed, score_text
 from backtrail.trace.records import Source, Span
 
 _DONE = (
@@ -117,7 +117,7 @@ def low_score(case: RuleContext) -> Iterator[Evidence]:
     for span in case.tree:
         for name, score in (span.scores or {}).items():
             if score.of and score.value < score.of and score.value / score.of < _worst_good_score(case, name):
-                reason = f"{span.name} scored {name} {number(score.value)} of {number(score.of)}"
+                reason = f"{span.name} scored {name} {score_text(score.value)} of {score_text(score.of)}"
                 yield Evidence(span, "low_score", 0.45, reason)
 
 
