@@ -267,3 +267,15 @@ def test_calls_that_only_the_numbered_completion_has_are_kept(workspace):
         "gen_ai.completion.0.function_call.name": "find",
     }
     assert receive(workspace, otlp_span(1, GENAI | said)).tool_calls == 1
+
+
+def test_a_graphs_node_keeps_its_input_and_output(workspace):
+    node = inferred("CHAIN") | {
+        "metadata": json.dumps({"langgraph_node": "route"}),
+        "input.value": json.dumps({"messages": HISTORY}),
+        "output.value": json.dumps({"next": "refunds"}),
+    }
+    receive(workspace, otlp_span(1, inferred("AGENT")), otlp_span(2, node, name="route"))
+    [step] = [span for span in tree(workspace) if span.name == "route"]
+    assert (step.kind, step.output.data) == ("step", {"next": "refunds"})
+    assert step.input.size > len(json.dumps(HISTORY)) / 2 and not step.input.not_kept

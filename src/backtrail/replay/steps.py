@@ -166,7 +166,9 @@ class ReplayComparison:
             return [f"stop is {stop} (was {run.stop}){failure}"]
         if (was.status, was.error and was.error.type) != (now.status, now.error and now.error.type):
             return [f"status is {now.status} (was {was.error.type if was.error else was.status}){failure}"]
-        if self._same_value(was, now, "output"):
+        # A framework's step returns its state, with ids that are new each time. Its calls are compared.
+        is_state = now.parent is not None and now.instrumentation == "otel"
+        if is_state or self._same_value(was, now, "output"):
             return []
         told = [each.what for each in self._differ.on_exit(was, now) if each.aspect == "answer"]
         if told or was.status != "ok" or not (was.output and now.output):

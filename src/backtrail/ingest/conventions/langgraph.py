@@ -22,9 +22,6 @@ def refine(facts: SpanAttributes, span: OtelSpanData, metadata: Mapping[str, Any
     node = metadata.get("langgraph_node")
     if type(node) is str:
         facts["kind"] = "step" if span.name in (node, f"{node}.task") and _decides(node) else "other"
-        # These are the graph's whole state, which the model calls hold already.
-        facts.pop("input", None)
-        facts.pop("output", None)
     elif span.name == "LangGraph" or metadata.get("ls_integration") in (
         "langgraph",
         "langchain_create_agent",
