@@ -8,8 +8,9 @@ CORE_TESTS = tests/sdk/test_recording.py tests/privacy/test_shapes.py tests/proc
 demo: .venv/server.installed
 	.venv/bin/backtrail demo
 
+# Many tests wait for a server or a browser, so four at once keep even two cores busy.
 test: .venv/dev.installed .venv/mcp1
-	.venv/bin/pytest -n auto
+	.venv/bin/pytest -n 4
 
 # The core tests, with the oldest version of each dependency that pyproject.toml allows.
 test-lowest: .venv/dev.installed
