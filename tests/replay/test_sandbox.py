@@ -18,7 +18,10 @@ import pytest
 from backtrail.api.runs import show
 from backtrail.errors import BacktrailError
 from backtrail.replay import runner
+from backtrail.replay.recording import Experiment
+from backtrail.replay.replaying import replay
 from backtrail.replay.sandbox.syscalls import SYSCALLS
+from backtrail.sdk import runtime
 from tests.model_server import Say
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="tests the Linux sandbox")
@@ -164,14 +167,18 @@ def main():
     assert not psutil.pid_exists(left) or psutil.Process(left).status() == psutil.STATUS_ZOMBIE
 
 
-def test_without_a_sandbox_the_code_does_not_run(agent, tmp_path, monkeypatch):
+def test_without_a_sandbox_the_code_does_not_run(agent, workspace, tmp_path, monkeypatch):
     attempting(agent, "open('made', 'w')")
     patch_worker(monkeypatch, "linux._CREATE_RULESET = 9999  # as on a kernel without Landlock")
     with pytest.raises(BacktrailError, match=r"cannot be sandboxed.*refused Landlock.*--no-code"):
         agent.replay()
-    monkeypatch.setattr(sys, "platform", "win32")
-    with pytest.raises(BacktrailError, match=r"no sandbox for win32.*--no-code"):
-        agent.replay()
+    runtime.reset()  # the SDK's open connections must not see another platform
+    with (
+        monkeypatch.context() as patch,
+        pytest.raises(BacktrailError, match=r"no sandbox for win32.*--no-code"),
+    ):
+        patch.setattr(sys, "platform", "win32")
+        replay(workspace, "last", Experiment(), app="agent:main")
     assert not (tmp_path / "made").exists()
 
 

@@ -29,7 +29,7 @@ def agent(text="hello"):
     ask(text)
 
 def worker():
-    [child] = [child for child in psutil.Process().children() if "backtrail.worker" in child.cmdline()]
+    [child] = [c for c in psutil.Process().children() if "worker" in str(c.as_dict(["cmdline"]))]
     return child
 """
 

@@ -91,7 +91,11 @@ class WorkerService:
 
     def finish(self) -> None:
         """Store what is left once every connection has ended, or else leave a count of it."""
+        # A copy of a connection may stay open elsewhere, so an idle one is not waited for without end.
+        started = monotonic()
         while self.peers and self.drain():
+            if monotonic() - max(started, self.processor.progress_at) > STALL_SECONDS:
+                break
             sleep(0.001)
         drained = self.drain()
         self._closed = True
