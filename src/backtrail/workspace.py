@@ -99,10 +99,14 @@ class Workspace:
 
     @_lazy
     def sink(self) -> "MaskingSink":
-        return self._relay if self._writes_elsewhere else self.remasker
+        return self._forwarding if self.settings.store and not self.settings.url else self.remasker
 
     @_lazy
     def remasker(self) -> "Remasker":
+        if self.settings.url:
+            from backtrail.processing.outbox_remasking import OutboxRemasker
+
+            return OutboxRemasker(self._outbox, self.keys, lambda: self.masker)
         from backtrail.processing.remasking import Remasker
 
         return Remasker(self.store, self.keys, lambda: self.masker)
@@ -151,12 +155,15 @@ class Workspace:
         Wait up to `timeout` seconds for that, and up to `stall` seconds without progress.
         """
         entered = "pipeline" not in vars(self) or self.pipeline.auditor.catch_up()
-        relayed = self._writes_elsewhere and self.outbox_folder.exists()
-        sent = not relayed or self._relay.deliver(timeout, stall)
-        return sent and ("remasker" not in vars(self) or self.remasker.catch_up()) and entered
+        has_outbox = self.outbox_folder.exists()
+        if self.settings.url:
+            self._remask()  # before the text crosses the network. If it fails, the server does it
+            return (not has_outbox or self._outbox.deliver(timeout, stall)) and entered
+        forwarded = not (self.settings.store and has_outbox) or self._forwarding.deliver()
+        return forwarded and self._remask() and entered
 
     def close(self) -> None:
-        for name in ("_relay", "remasker", "_waiting_entries", "link", "store"):
+        for name in ("remasker", "_outbox", "_waiting_entries", "link", "store"):
             if name in vars(self):
                 getattr(self, name).close()
 
@@ -165,10 +172,13 @@ class Workspace:
 
     def __exit__(self, failure: object, *_: object) -> None:
         try:
-            if "_relay" in vars(self) and failure is None:
+            if vars(self).keys() & {"_outbox", "_forwarding"} and failure is None:
                 self.deliver(math.inf, STALL_SECONDS)
         finally:
             self.close()
+
+    def _remask(self) -> bool:
+        return "remasker" not in vars(self) or self.remasker.catch_up()
 
     def _record_key(self) -> bytes | None:
         """Return the key to this host's known values, unless its token shows that the server has it."""
@@ -192,11 +202,13 @@ class Workspace:
         return Journal(self.outbox_folder)
 
     @_lazy
-    def _relay(self) -> "Outbox | Forwarding":
-        if self.settings.url:
-            from backtrail.remote.outbox import Outbox
+    def _outbox(self) -> "Outbox":
+        from backtrail.remote.outbox import Outbox
 
-            return Outbox(self.outbox_folder, self.settings.outbox_mb << 20, self._waiting_entries, self.link)
+        return Outbox(self.outbox_folder, self.settings.outbox_mb << 20, self._waiting_entries, self.link)
+
+    @_lazy
+    def _forwarding(self) -> "Forwarding":
         from backtrail.remote.forwarding import Forwarding
 
         return Forwarding(self._waiting_entries, lambda: self.store, lambda: self.remasker)

@@ -1,7 +1,10 @@
 """Values that become known late, or in another process."""
 
 import os
+import subprocess
+import sys
 import time
+from contextlib import ExitStack, closing
 from itertools import permutations
 
 import pytest
@@ -291,6 +294,74 @@ def test_a_server_that_was_down_and_cannot_open_the_vault(tmp_path):
             assert host.deliver(30)
             assert not leaks(readable_bytes(tmp_path))
             assert leaks(vault(served.store, tmp_path / "stick")) == NAME.split()
+
+
+@pytest.fixture
+def outage(tmp_path):
+    """Give a server that is down, and a function that opens one more process on an agent's host."""
+    server = Server(tmp_path / "served")
+    token = server.token("writer")
+    server.start().kill()
+    with ExitStack() as stack:
+        settings = load_settings({"dir": tmp_path / "host", "url": server.url, "token": token})
+        yield server, lambda: stack.enter_context(closing(Workspace(settings)))
+
+
+@pytest.mark.parametrize("order", list(permutations(range(3))), ids=str)
+def test_the_processes_of_a_host_share_what_they_find_while_the_server_is_down(tmp_path, outage, order):
+    server, process = outage
+    call = mention(FIRST, "chat", effect="write", audited=True)
+    first, second, third = process(), process(), process()
+
+    def audited_call():
+        first.pipeline.auditor.intend(call, first.pipeline.memory_of(call))
+        first.pipeline.write([call])
+
+    def commented_run():
+        second.pipeline.write([span(SECOND, {}, "chat")])
+        second.pipeline.write_feedback(new_report(SECOND, "wrong", comment=f"{NAME} here"))
+
+    steps = [audited_call, commented_run, lambda: third.pipeline.write([detection(THIRD, "chat")])]
+    for step in order:
+        steps[step]()
+    assert not any(each.deliver(0) for each in (first, second, third))
+    assert not leaks(readable_bytes(tmp_path / "host"))
+    with server, server.workspace() as served:
+        assert third.deliver(30)
+        assert not leaks(readable_bytes(tmp_path))
+        assert leaks(vault(served.store, server.folder / "keys")) == NAME.split()
+        assert leaks(sealed_arguments(served.store, server.folder / "keys")) == NAME.split()
+        assert "<name:" in served.store.feedback(SECOND)[0].comment
+        assert audit_verify(served).ok
+
+
+def test_a_server_without_reading_keys_learns_what_a_host_has_masked_in_its_outbox(tmp_path, outage):
+    server, process = outage
+    move_reading_keys(server.folder / "keys", stick := tmp_path / "stick")
+    first = process()
+    first.pipeline.write([span(FOURTH, "good morning", "chat", effect="write")])
+    first.pipeline.write([span(FIRST, "it is zq-xk", "chat", effect="write")])  # too short for a word hash
+    process().pipeline.write([span(SECOND, {"password": "zq-xk"}, "chat")])
+    assert b"zq-xk" not in readable_bytes(tmp_path / "host")
+    with server, server.workspace() as served:
+        assert first.deliver(30)
+        assert vault(served.store, stick, FIRST) == b""
+        assert (
+            vault(served.store, stick, FOURTH) == sealed_arguments(served.store, stick) == b'"good morning"'
+        )
+
+
+def test_a_host_keeps_known_values_through_an_outage_until_a_person_is_forgotten(tmp_path, outage):
+    server, process = outage
+    with server, process() as first:
+        first.pipeline.write([detection(FIRST, "chat")])
+    with closing(process()) as second:
+        second.pipeline.write([mention(SECOND, "chat")])
+    assert not leaks(readable_bytes(tmp_path / "host"))
+    admin = server.remote("admin", tmp_path / "host")
+    with server:
+        subprocess.run([sys.executable, "-m", "backtrail", "forget", NAME, "--yes"], env=admin, check=True)
+    assert not process()._outbox.known.records([FIRST, SECOND])
 
 
 @pytest.mark.parametrize("was_delivered", [False, True], ids=["never sent", "sent, but not acknowledged"])

@@ -13,5 +13,5 @@ def test_entries_stay_in_the_journal_until_the_store_returns_them(workspace, tmp
         forwarding = Forwarding(journal, lambda: workspace.store, lambda: workspace.store)
         with monkeypatch.context() as behind_a_proxy:
             behind_a_proxy.setattr(workspace.store.audit, "receive", lambda entries: None)
-            assert (forwarding.deliver(1, None), journal.pending()) == (False, 2)
-        assert (forwarding.deliver(1, None), journal.pending()) == (True, 0)
+            assert (forwarding.deliver(), journal.pending()) == (False, 2)
+        assert (forwarding.deliver(), journal.pending()) == (True, 0)

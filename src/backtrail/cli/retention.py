@@ -3,6 +3,7 @@
 import math
 import sys
 from contextlib import closing
+from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -136,6 +137,7 @@ def backup(
 def _empty_outbox(workspace: Workspace) -> bool:
     """Send what waits on this host, or it would arrive after the erasure. Return whether all of it went."""
     from backtrail.remote.queue import OutboxQueue
+    from backtrail.remote.queued_runs import QueuedRuns
     from backtrail.remote.status import read_status
 
     if not workspace.outbox_folder.exists():
@@ -145,6 +147,8 @@ def _empty_outbox(workspace: Workspace) -> bool:
         if workspace.settings.url:
             sent = workspace.deliver(math.inf, STALL_SECONDS)
             queue.truncate_log()
+            with closing(QueuedRuns(workspace.outbox_folder, queue)) as queued:
+                queued.tidy(kept_for=timedelta(0))  # this host's copies of known values
             return sent
     workspace.deliver(math.inf, STALL_SECONDS)
     left = read_status(workspace.outbox_folder)

@@ -36,7 +36,7 @@ def public_key(private: bytes) -> bytes:
 
 
 def with_label(blob: bytes, label: bytes) -> bytes:
-    return _LABELLED + len(label).to_bytes(4) + label + blob
+    return _LABELLED + len(label).to_bytes(4) + label + blob[_label_end(blob) :]
 
 
 def label_of(blob: bytes) -> bytes:

@@ -17,9 +17,9 @@ from backtrail.privacy.known_values import KnownValues
 from backtrail.privacy.masker import Masker
 from backtrail.processing.audit import Auditor
 from backtrail.processing.known_records import RecordCipher
+from backtrail.processing.outbox_remasking import reseal_sent
 from backtrail.processing.parsed_spans import ParsedSpan, read_object
 from backtrail.processing.pricing import Pricing
-from backtrail.processing.remasking import QueueingSink, correct_journal, correct_sent
 from backtrail.processing.spans import mask_info, mask_span
 from backtrail.processing.state import RunState, RunStates
 from backtrail.processing.value_parser import ValueParser
@@ -57,8 +57,6 @@ class Pipeline:
         self._keys = keys
         self._masker = masker
         self._sink = sink
-        self._journal = journal
-        self._outbox = sink if isinstance(sink, QueueingSink) else None
         self._pricing = Pricing(settings)
         self._parser = ValueParser(keys.hash_secret, masker)
         self.auditor = Auditor(keys, masker, journal, self._parser)
@@ -177,12 +175,10 @@ class Pipeline:
         if state.recorded_as is None and state.parent and is_run_id(state.parent):
             batch.known.append(self._cipher.seal(part.id, state.parent, None))
         state.recorded_as = session
-        if self._outbox:
-            if record:
-                correct_journal(scope, part.id, record, self._journal(), self._masker, self._keys)
-            if record and scope.runs:
-                batch.resealed += correct_sent(scope, record, self._outbox, self._masker, self._keys)
-            scope.hold(part)
+        if self._settings.url:
+            if record and record.holds == "withheld":
+                batch.resealed += reseal_sent(scope, self._masker, self._keys)
+            scope.hold(part.sealed)
 
     def _roll_back_caches(self, states: Iterable[RunState]) -> None:
         """Clear the deduplication caches after a failed write, so the next batch stores the values again."""

@@ -10,26 +10,26 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, Protocol, runtime_checkable
+from typing import TYPE_CHECKING
 
 from msgspec import structs
 
 from backtrail.audit.corrections import correct_entries
-from backtrail.audit.entries import AuditLog, Entry
+from backtrail.audit.entries import Entry
 from backtrail.audit.terms import handle_terms
 from backtrail.cache import LRUCache
 from backtrail.errors import BacktrailError, StoreUnavailable
 from backtrail.native import network_lock, sleep, start_thread
 from backtrail.privacy.known_values import KnownValues
 from backtrail.processing.known_records import RecordCipher
-from backtrail.processing.state import Scope
 from backtrail.processing.stored_text import StoredText
-from backtrail.processing.unreadable_entries import empty_exposed_entries, exposed_arguments
+from backtrail.processing.unreadable_entries import exposed_arguments, exposed_entries
 from backtrail.processing.value_sealer import ValueSealer
 from backtrail.processing.vault import corrected_entries
 from backtrail.store.codec import decompress
-from backtrail.store.interface import Batch, KnownRecord, RemaskTask, RunPart, Sealed, Store
+from backtrail.store.interface import Batch, KnownRecord, RemaskableStore, RemaskTask, Sealed
 from backtrail.store.known import RunToRemask, load_records, tasks_after, work_of
+from backtrail.trace.records import Feedback
 from backtrail.trace.values import decode, encode
 
 if TYPE_CHECKING:
@@ -43,13 +43,6 @@ _RUNS_AT_ONCE, _EDITORS = 200, 16
 _CHECKED_ENTRIES, _RECORD_KEYS = 100_000, 100
 
 
-@runtime_checkable
-class QueueingSink(Protocol):
-    """A sink where batches wait on this host for a server."""
-
-    def edit_waiting(self, runs: Collection[str], edit: Callable[[Batch], Batch]) -> None: ...
-
-
 class Remasker:
     """A store as a `MaskingSink`.
 
@@ -57,7 +50,7 @@ class Remasker:
     otherwise within half a minute.
     """
 
-    def __init__(self, store: Store, keys: "Keys", masker: Callable[[], "Masker"]) -> None:
+    def __init__(self, store: RemaskableStore, keys: "Keys", masker: Callable[[], "Masker"]) -> None:
         self._store, self._keys, self._masker = store, keys, masker
         self._lock = network_lock()
         self._timer_pid: int | None = None  # a fork does not inherit the thread
@@ -92,8 +85,13 @@ class Remasker:
             raise StoreUnavailable("The store is unavailable, so earlier text is not masked yet.")
 
     def write(self, batch: Batch) -> None:
+        self._store.write(batch)
+        spans = (span for part in batch.runs for span in part.spans)
+        ends = bool(batch.feedback) or any(span.parent is None and span.status != "open" for span in spans)
+        self._after_write(batch, urgent=ends)
+
+    def _after_write(self, batch: Batch, *, urgent: bool) -> None:
         store = self._store
-        store.write(batch)
         if batch.resealed:
             store.known.reseal(batch.resealed)
             entries = (*batch.resealed, *(entry for part in batch.runs for entry in part.sealed))
@@ -105,9 +103,7 @@ class Remasker:
             self._own_tasks.update([task.nonce for task in tasks])
             self._waiting = True
         if self._waiting:
-            spans = (span for part in batch.runs for span in part.spans)
-            ends = batch.feedback or any(span.parent is None and span.status != "open" for span in spans)
-            if ends and self._credit() > 0 and not self._lock.locked():
+            if urgent and self._credit() > 0 and not self._lock.locked():
                 self.catch_up()
             else:
                 self._schedule()
@@ -196,11 +192,22 @@ class Remasker:
         # This comes first, since the stored text shows which entries are affected only until it is masked.
         for records, runs in _sealed_by_records(work).items():
             checked = {entry for _, record in records for entry in self._checked.peek(record) or ()}
-            empty_exposed_entries(self._store, self._keys, runs, editor_for(records), checked, self._cipher)
+            editor = editor_for(records)
+            self._give_up(exposed_entries(self._store, self._keys, runs, editor, checked, self._cipher))
         for start in range(0, len(work), _RUNS_AT_ONCE):
             some = work[start : start + _RUNS_AT_ONCE]
             editors = {each.run: editor_for(each.records) for each in some}
             self._remask(editors, {each.run for each in some if each.sealed_too})
+
+    def _give_up(self, exposed: Sequence[Sealed]) -> None:
+        if entries := [structs.replace(entry, blob=self._given_up(entry.blob)) for entry in exposed]:
+            self._store.known.reseal(entries)
+        if emptied := sum(not entry.blob for entry in entries):
+            self._store.write(Batch(losses={"values_held_a_credential": emptied}))
+
+    def _given_up(self, blob: bytes) -> bytes:
+        """Return what becomes of a blob that holds a credential and cannot be opened here."""
+        return b""
 
     def _remask(self, editors: Mapping[str, StoredText], sealed_too: set[str]) -> None:
         store = self._store
@@ -216,7 +223,8 @@ class Remasker:
         )
 
         def correct(entry: Entry) -> Entry:
-            entry = structs.replace(entry, sealed=b"") if entry.sealed in exposed else entry
+            if entry.sealed in exposed:
+                entry = structs.replace(entry, sealed=self._given_up(entry.sealed))
             return _corrected(entry, editors[entry.run], self._keys, entry.run in sealed_too)
 
         correct_entries(store.audit, editors, correct)
@@ -225,7 +233,10 @@ class Remasker:
         reports = self._store.known.commented(editors)
         masked = (editors[report.run].feedback(report) for report in reports)
         if changed := [report for report in masked if report not in reports]:
-            self._store.write(Batch(feedback=changed))
+            self._replace_reports(changed)
+
+    def _replace_reports(self, reports: list[Feedback]) -> None:
+        self._store.write(Batch(feedback=reports))
 
 
 def _corrected(entry: Entry, editor: StoredText, keys: "Keys", sealed_too: bool) -> Entry:
@@ -249,42 +260,3 @@ def _sealed_by_records(work: Sequence[RunToRemask]) -> dict[frozenset[tuple[str,
         if each.sealed_too:
             runs[each.records].append(each.run)
     return runs
-
-
-def correct_journal(
-    scope: Scope, run: str, record: KnownRecord, journal: AuditLog, masker: "Masker", keys: "Keys"
-) -> None:
-    """Correct the audit entries that still wait on an agent's host, as its server does with the others."""
-    editor, sealed_too = StoredText(masker, scope.known), record.holds == "withheld"
-    runs = {run, *scope.runs}
-    with suppress(BacktrailError):  # a broken journal must not hold up traces. The server corrects them too
-        correct_entries(journal, runs, lambda entry: _corrected(entry, editor, keys, sealed_too))
-
-
-def correct_sent(
-    scope: Scope, record: KnownRecord, outbox: QueueingSink, masker: "Masker", keys: "Keys"
-) -> list[Sealed]:
-    """Do on an agent's host what its server cannot, now that the scope has the new values in `record`.
-
-    Masks the batches that still wait in the outbox. If a vault entry needs correcting, returns all that were
-    checked: the server may lack the key to open them, and empties those that nobody has checked.
-    """
-    editor = StoredText(masker, scope.known)
-    resealed = (
-        list(corrected_entries(scope.sealed, keys, editor.withhold)) if record.holds == "withheld" else []
-    )
-    corrected = {(entry.run, entry.id): entry for entry in resealed}
-
-    def edit_part(part: RunPart) -> RunPart:
-        spans, handles = editor.spans(part.spans) or (part.spans, set())
-        sealed = [corrected.get((entry.run, entry.id), entry) for entry in part.sealed]
-        return structs.replace(part, spans=spans, sealed=sealed, mentions=[*part.mentions, *handles])
-
-    def edit(batch: Batch) -> Batch:
-        parts = [edit_part(part) if part.id in scope.runs else part for part in batch.runs]
-        reports = [editor.feedback(each) if each.run in scope.runs else each for each in batch.feedback]
-        return structs.replace(batch, runs=parts, feedback=reports)
-
-    outbox.edit_waiting(scope.runs, edit)
-    scope.sealed = deque(corrected.get((entry.run, entry.id), entry) for entry in scope.sealed)
-    return list(scope.sealed) if corrected else []

@@ -13,7 +13,7 @@ from backtrail.privacy.known_values import KnownValues
 from backtrail.processing.known_records import RecordCipher
 from backtrail.provenance.code_arguments import SeenValues
 from backtrail.provenance.documents import MAX_UNTRACED, Retrievals, UntracedFigure
-from backtrail.store.interface import KnownRecord, RunPart, Sealed
+from backtrail.store.interface import KnownRecord, Sealed
 from backtrail.store.known import fingerprint
 
 OPEN_BYTES = 256 * 2**20
@@ -21,7 +21,7 @@ ENDED_BYTES = 24 * 2**20
 # Of one run's or session's records in the store. Past the first limit only credentials and the text that the
 # agent's author asked to mask are added, and past the second nothing is.
 STORED_BYTES, STORED_VITAL_BYTES = 4 * 2**20, 12 * 2**20
-_SEALED_BYTES, _RUNS = 2 * 2**20, 100
+_SEALED_BYTES = 2 * 2**20
 _STATE_BYTES, _ITEM_BYTES = 4000, 120  # the memory of an empty state, and of each hash or id in it
 
 
@@ -33,14 +33,13 @@ class Scope:
         self.known = KnownValues()
         self.private: list[str] = []  # the values given to `sensitive()`
         self._records: dict[str, int] = {}  # the sizes of the stored records that `known` has, by id
-        self.runs: deque[str] = deque(maxlen=_RUNS)
         self.sealed: deque[Sealed] = deque()
         self._sealed_bytes = 0
         self.withheld_elsewhere = False  # another process has found a credential or confidential text
 
     @property
     def size(self) -> int:
-        items = (len(self.private) + len(self._records) + len(self.runs) + len(self.sealed)) * _ITEM_BYTES
+        items = (len(self.private) + len(self._records) + len(self.sealed)) * _ITEM_BYTES
         return self.known.size + items + sum(map(len, self.private)) + self._sealed_bytes
 
     @property
@@ -71,12 +70,10 @@ class Scope:
         self._records[record.id] = len(record.blob)
         return record
 
-    def hold(self, part: RunPart) -> None:
-        """Keep the newest runs' ids and vault entries, to correct what was sent to a server."""
-        if part.id not in self.runs:
-            self.runs.append(part.id)
-        self.sealed += part.sealed
-        self._sealed_bytes += sum(len(entry.blob) for entry in part.sealed)
+    def hold(self, entries: Sequence[Sealed]) -> None:
+        """Keep the newest vault entries, to correct what was sent to a server."""
+        self.sealed += entries
+        self._sealed_bytes += sum(len(entry.blob) for entry in entries)
         while self._sealed_bytes > _SEALED_BYTES:
             self._sealed_bytes -= len(self.sealed.popleft().blob)
 

@@ -1,60 +1,61 @@
 """Gives up sealed values that hold a credential which was found late, where this host cannot open them.
 
 Emptying all that cannot be opened would cost each session with a token its replays. So values are given up
-only where the masked text, or a blob's word hashes, show that the credential had been mentioned.
+only where the masked text, or a blob's label, shows that the credential had been mentioned.
 """
 
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING
 
 import msgspec
-from msgspec import structs
 
 from backtrail.audit.entries import CALL_KINDS, AuditLine, AuditLog, AuditQuery, CallMetadata, Entry
 from backtrail.processing.known_records import RecordCipher
 from backtrail.processing.stored_text import StoredText
-from backtrail.processing.value_sealer import words_in
+from backtrail.processing.value_sealer import EXPOSED, words_in
 from backtrail.processing.vault import locked_entries
-from backtrail.store.interface import Batch, Sealed, Store
+from backtrail.store.interface import RemaskableStore, Sealed
 from backtrail.trace.shortening import CUT
 
 if TYPE_CHECKING:
     from backtrail.privacy.keys import Keys
 
 
-def empty_exposed_entries(
-    store: Store,
+def exposed_entries(
+    store: RemaskableStore,
     keys: "Keys",
     runs: Collection[str],
     editor: StoredText,
     checked: set[tuple[str, str]],
     cipher: RecordCipher,
-) -> None:
-    """Empty the vault entries that may hold a credential and cannot be corrected here.
+) -> list[Sealed]:
+    """Return the vault entries that may hold a credential and cannot be corrected here.
 
     `checked` names the entries that an agent has corrected itself. There are some only if it found a mention.
     """
     locked = {run: locked_entries(_unchecked(store.sealed(run), run, checked), keys) for run in runs}
     if not any(locked.values()):
-        return
-    since = _since_first_mention(store, runs, editor, checked)
-    emptied = [
-        structs.replace(entry, blob=b"")
+        return []
+    marked = {run for run in runs if any(EXPOSED in words_in(entry.blob, cipher) for entry in locked[run])}
+    since = _since_first_mention(store, runs, editor, checked, marked)
+    return [
+        entry
         for run in runs
         for entry in locked[run]
         if run in since or editor.has_credential_among(words_in(entry.blob, cipher))
     ]
-    if emptied:
-        store.known.reseal(emptied)
-        store.write(Batch(losses={"values_held_a_credential": len(emptied)}))
 
 
 def _since_first_mention(
-    store: Store, runs: Collection[str], editor: StoredText, checked: set[tuple[str, str]]
+    store: RemaskableStore,
+    runs: Collection[str],
+    editor: StoredText,
+    checked: set[tuple[str, str]],
+    marked: set[str],
 ) -> set[str]:
     """Return the runs from the first whose masked text shows a mention on, since each history repeats it."""
     spans = {run: store.spans(run) for run in runs}
-    shown = {run for run in runs if editor.shows_withheld(spans[run])}
+    shown = marked | {run for run in runs if editor.shows_withheld(spans[run])}
     if not (shown := shown or {run for run, _ in checked}):
         return set()
     starts = {run: [span.started_at for span in spans[run] if span.started_at] for run in runs}
@@ -90,7 +91,8 @@ def exposed_arguments(
         for entry in locked
         if _call_of(entry) in shown
         or (entry.kind == "intent" and _call_of(entry) in replaced)
-        or editors[entry.run].has_credential_among(words_in(entry.sealed, cipher))
+        or EXPOSED in (words := words_in(entry.sealed, cipher))
+        or editors[entry.run].has_credential_among(words)
     }
 
 

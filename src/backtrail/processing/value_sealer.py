@@ -18,6 +18,9 @@ from backtrail.store.codec import compress, pack
 if TYPE_CHECKING:
     from backtrail.privacy.keys import Keys, SealingKind
 
+EXPOSED = -1
+"""Among the words of a label, says that previews showed a credential before an agent's host masked them."""
+
 
 class ValueSealer:
     def __init__(self, keys: "Keys", kind: "SealingKind") -> None:
@@ -31,6 +34,11 @@ class ValueSealer:
             return blob
         plain = NormalizedText(b" ".join(snapshots)).plain.encode("latin-1")
         return with_label(blob, self._cipher.encrypt(pack(word_hashes(plain))))
+
+
+def marked_as_exposed(blob: bytes, cipher: RecordCipher) -> bytes:
+    words = words_in(blob, cipher)
+    return blob if EXPOSED in words else with_label(blob, cipher.encrypt(pack(sorted({EXPOSED, *words}))))
 
 
 def words_in(blob: bytes, cipher: RecordCipher) -> set[int]:

@@ -27,10 +27,10 @@ class Forwarding:
 
     def known_records(
         self, runs: Collection[str], sessions: Collection[str], have: Collection[str]
-    ) -> list[KnownRecord] | None:
+    ) -> list[KnownRecord]:
         return self._sink().known_records(runs, sessions, have)
 
-    def deliver(self, timeout: float, stall: float | None) -> bool:
+    def deliver(self) -> bool:
         """Try once, within the store's own timeouts. Only a dead process can have left anything waiting."""
         try:
             self._forward()

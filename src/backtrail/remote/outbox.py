@@ -3,25 +3,27 @@
 import math
 import time
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Collection
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec import DecodeError, json
 from msgspec.structs import replace
 
-from backtrail.cache import LRUCache
-from backtrail.errors import BacktrailError
+from backtrail.errors import BacktrailError, StoreUnavailable
 from backtrail.forks import PerProcess
 from backtrail.remote.client import ServerClient
 from backtrail.remote.queue import OutboxQueue
+from backtrail.remote.queued_runs import QueuedRuns
 from backtrail.remote.sender import REPLY_SECONDS, Sender
 from backtrail.remote.shedding import shed
-from backtrail.store.interface import Batch, KnownRecord
+from backtrail.store.interface import Batch, KnownRecord, Sealed
+from backtrail.store.known import load_records
 from backtrail.store.sqlite.audit import Journal
+from backtrail.trace.records import Feedback, Span
 
 _BASE_SECONDS = 3600  # the server may age or forget an older entry without our knowing
 _MAX_BASES = 20_000
-_RUNS, _BATCHES_OF_A_RUN = 20_000, 50  # that can be edited while they wait
 _LOAD_SECONDS, _LOAD_PAUSE_SECONDS = 1.0, 10.0
 
 
@@ -30,19 +32,19 @@ class Outbox:
 
     def __init__(self, folder: Path, cap_bytes: int, journal: Journal, client: ServerClient) -> None:
         self._queue, self._cap_bytes = OutboxQueue(folder), cap_bytes
-        self._journal, self._client = journal, client
+        self.known, self.audit, self._client = QueuedRuns(folder, self._queue), journal, client
         self._bases: OrderedDict[tuple[str, str], float] = OrderedDict()
         self._restarts = 0
-        self._sender = PerProcess(lambda: Sender(self._queue, journal, client))
-        self._chunks_of: LRUCache[str, tuple[range, ...]] = LRUCache(_RUNS)
+        self._sender = PerProcess(lambda: Sender(self._queue, self.known, journal, client))
         self._next_load = -math.inf
         self._unconfirmed = False  # whether the server may have text of ours to mask again
 
     def write(self, batch: Batch) -> None:
         kept, given_up = shed(batch, self._queue.used_bytes() / self._cap_bytes)
         chunks = self._queue.put(replace(kept, losses={}), given_up + Counter(batch.losses))
-        for run in {*(part.id for part in kept.runs), *(report.run for report in kept.feedback)}:
-            self._chunks_of.put(run, (*(self._chunks_of.peek(run) or ())[-_BATCHES_OF_A_RUN:], chunks))
+        runs = {*(part.id for part in kept.runs), *(report.run for report in kept.feedback)}
+        with suppress(StoreUnavailable):  # or the batch would be queued twice
+            self.known.add(kept.known, runs, chunks)
         queued_at = time.monotonic()
         self._bases.update({(entry.run, entry.id): queued_at for part in kept.runs for entry in part.sealed})
         while len(self._bases) > _MAX_BASES:
@@ -50,10 +52,14 @@ class Outbox:
         self._unconfirmed = True
         self._sender.get().nudge()
 
-    def edit_waiting(self, runs: Collection[str], edit: Callable[[Batch], Batch]) -> None:
-        """Edit the batches of these runs that this process has queued and the server has yet to take."""
-        if ids := {each for run in runs for chunks in self._chunks_of.peek(run) or () for each in chunks}:
-            self._queue.edit(ids, edit)
+    def spans(self, run: str) -> list[Span]:
+        return [span for part in self.known.parts(run) for span in part.spans]
+
+    def sealed(self, run: str) -> list[Sealed]:
+        return [entry for part in self.known.parts(run) for entry in part.sealed]
+
+    def replace_reports(self, reports: Sequence[Feedback]) -> None:
+        self.known.replace_reports(reports)
 
     def holds(self, run: str, sealed_id: str) -> bool:
         if self._restarts != (restarts := self._queue.restarts()):
@@ -65,20 +71,18 @@ class Outbox:
 
     def known_records(
         self, runs: Collection[str], sessions: Collection[str], have: Collection[str]
-    ) -> list[KnownRecord] | None:
-        """Ask the server, briefly. Without an answer recording goes on, and the server masks on arrival."""
-        if time.monotonic() < self._next_load:
-            return None
-        try:
-            asked = {"runs": list(runs), "sessions": list(sessions), "have": list(have)}
-            return json.decode(self._call("known_records", asked, _LOAD_SECONDS), type=list[KnownRecord])
-        except (BacktrailError, DecodeError):
-            self._next_load = time.monotonic() + _LOAD_PAUSE_SECONDS
-            return None
+    ) -> list[KnownRecord]:
+        """Return this host's records, and those that the server adds to them."""
+        own = load_records(self.known, runs, sessions, have)
+        ids = {record.id for record in own}
+        others = [each for each in self._ask_for_records(runs, sessions, {*have, *ids}) if each.id not in ids]
+        if whole := [record for record in others if record.blob or record.holds == "nothing"]:
+            self.known.add(whole)
+        return others + own
 
     def deliver(self, timeout: float, stall: float | None) -> bool:
         deadline = time.monotonic() + timeout
-        if (not self._queue.is_empty() or self._journal.pending()) and not self._sender.get().deliver(
+        if (not self._queue.is_empty() or self.audit.pending()) and not self._sender.get().deliver(
             timeout, stall
         ):
             return False
@@ -86,7 +90,21 @@ class Outbox:
 
     def close(self) -> None:
         self._sender.get().stop()
+        self.known.close()
         self._queue.close()
+
+    def _ask_for_records(
+        self, runs: Collection[str], sessions: Collection[str], have: Collection[str]
+    ) -> list[KnownRecord]:
+        """Ask the server, briefly. Without an answer recording goes on, and the server masks on arrival."""
+        if time.monotonic() < self._next_load:
+            return []
+        try:
+            asked = {"runs": list(runs), "sessions": list(sessions), "have": list(have)}
+            return json.decode(self._call("known_records", asked, _LOAD_SECONDS), type=list[KnownRecord])
+        except (BacktrailError, DecodeError):
+            self._next_load = time.monotonic() + _LOAD_PAUSE_SECONDS
+            return []
 
     def _finish_masking(self, deadline: float) -> bool:
         """Clear the sent batches from this disk, and wait until the server has masked its earlier text."""

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -74,12 +74,21 @@ class OutboxQueue:
 
     def edit(self, ids: Iterable[int], edit: Callable[[Batch], Batch]) -> None:
         """Edit those of these chunks that are still waiting, and remove their old bytes from the disk."""
-        with self._database.read() as connection:
-            rows = connection.executemany("SELECT id, frame FROM pieces WHERE id = ?", zip(ids))
-            edited = [(new.frame, new.size, row[0]) for row in rows if (new := edited_chunk(row[1], edit))]
+        edited = False
+        for chunk in ids:
+            while (old := self._frame(chunk)) and (new := edited_chunk(old, edit)):
+                with self._database.write(synced=False) as connection:
+                    sql = "UPDATE pieces SET frame = ?, size = ? WHERE id = ? AND frame = ?"
+                    connection.execute(sql, (new.frame, new.size, chunk, old))
+                    edited = True
+                    if connection.changes():  # else another process has edited it meanwhile
+                        break
         if edited:
-            self._change("UPDATE pieces SET frame = ?, size = ? WHERE id = ?", edited)
             self.truncate_log()
+
+    def frames(self, ids: Iterable[int]) -> Iterator[bytes]:
+        """Yield those of these chunks that are still waiting."""
+        return filter(None, map(self._frame, ids))
 
     def queue_losses(self) -> None:
         if self._scalar("SELECT count(*) FROM losses"):
@@ -92,6 +101,11 @@ class OutboxQueue:
 
     def last_id(self) -> int:
         return self._scalar("SELECT coalesce(max(id), 0) FROM pieces")
+
+    def first_id(self) -> int:
+        """Return the id of the oldest chunk, or of the next one if there is none."""
+        following = "SELECT seq + 1 FROM sqlite_sequence"
+        return self._scalar(f"SELECT coalesce(min(id), ({following}), 0) FROM pieces")
 
     def first_waiting(self, through: int) -> int:
         """Return the id of the oldest chunk that is still to be sent, or 0."""
@@ -175,6 +189,11 @@ class OutboxQueue:
 
     def close(self) -> None:
         self._database.close()
+
+    def _frame(self, chunk: int) -> bytes | None:
+        with self._database.read() as connection:
+            frame: bytes | None = connection.execute("SELECT frame FROM pieces WHERE id = ?", (chunk,)).get
+        return frame
 
     def _scalar(self, query: str, *values: int) -> int:
         with self._database.read() as connection:

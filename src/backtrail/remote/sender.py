@@ -12,6 +12,7 @@ from backtrail.log import warn_once
 from backtrail.native import NativeCondition, sleep, start_thread
 from backtrail.remote.client import ServerClient
 from backtrail.remote.queue import OutboxQueue, Queued
+from backtrail.remote.queued_runs import QueuedRuns
 from backtrail.remote.wire import AUDIT_PATH, BATCHES_PATH, audit_frames
 from backtrail.store.sqlite.audit import Journal
 
@@ -19,7 +20,7 @@ IDLE_SECONDS = 1.0  # the journal, and what other processes left, are looked at 
 FIRST_BACKOFF, LONGEST_BACKOFF = 0.25, 30.0
 AWAITED_BACKOFF = 0.5  # the longest while someone waits in `deliver`
 REPLY_SECONDS = 30
-CLEAR_SECONDS = 10
+CLEAR_SECONDS, TIDY_SECONDS = 10, 60
 
 
 def _is_refusal(error: BacktrailError) -> bool:
@@ -30,15 +31,16 @@ def _is_refusal(error: BacktrailError) -> bool:
 class Sender:
     """Sends in rounds. A round that succeeds has sent all that was waiting when it began."""
 
-    def __init__(self, queue: OutboxQueue, journal: Journal, client: ServerClient) -> None:
+    def __init__(self, queue: OutboxQueue, runs: QueuedRuns, journal: Journal, client: ServerClient) -> None:
         self.last_refusal = -math.inf
-        self._queue, self._journal, self._client = queue, journal, client
+        self._queue, self._runs, self._journal, self._client = queue, runs, journal, client
         self._changed = NativeCondition()
         self._has_thread = False
         self._begun = self._succeeded = self._gave_up = 0  # numbers of rounds
         self._waiters = 0
         self._has_news = self._stopped = False
         self._progress_at = self._cleared_at = 0.0
+        self._tidied_at = -math.inf
 
     def nudge(self) -> None:
         with self._changed:
@@ -126,6 +128,9 @@ class Sender:
         if self._progress_at > self._cleared_at and time.monotonic() > self._cleared_at + CLEAR_SECONDS:
             self._cleared_at = time.monotonic()
             self._queue.truncate_log()
+        if time.monotonic() > self._tidied_at + TIDY_SECONDS:
+            self._tidied_at = time.monotonic()
+            self._runs.tidy()
 
     def _send_audit(self, chained: list[entries.ChainEntry]) -> None:
         for frame in audit_frames(chained):

@@ -80,9 +80,13 @@ def split_batch(batch: Batch) -> Iterator[UploadChunk]:
         yield UploadChunk(_pack(line), len(line), sum(len(part.spans) for part in batch.runs))
 
 
+def unpack_batch(frame: bytes) -> Batch:
+    return msgspec.json.decode(zstandard.decompress(frame), type=UploadBatch)
+
+
 def edited_chunk(frame: bytes, edit: Callable[[Batch], Batch]) -> UploadChunk | None:
     """Return a chunk with its batch edited, or None if nothing changes."""
-    batch = msgspec.json.decode(zstandard.decompress(frame), type=UploadBatch)
+    batch = unpack_batch(frame)
     if (edited := edit(batch)) == batch:
         return None
     line = msgspec.json.encode(edited) + b"\n"

@@ -182,8 +182,8 @@ class MaskingSink(Sink, Protocol):
 
     def known_records(
         self, runs: Collection[str], sessions: Collection[str], have: Collection[str]
-    ) -> list[KnownRecord] | None:
-        """Return what `store.known.load_records` does, or None if a server cannot be reached."""
+    ) -> list[KnownRecord]:
+        """Return what `store.known.load_records` does, as far as a server can be reached."""
 
 
 class Eraser(Protocol):
@@ -220,7 +220,7 @@ class Eraser(Protocol):
         """Remove dropped data from the disk."""
 
 
-class KnownStore(Protocol):
+class RemaskingTables(Protocol):
     """Keeps the values that runs have found, and rewrites what was stored before they were found."""
 
     def records(self, runs: Collection[str]) -> list[KnownRecord]:
@@ -231,14 +231,6 @@ class KnownStore(Protocol):
 
     def runs_in(self, sessions: Collection[str], most: int) -> list[str]:
         """Return the runs of the newest `most` records of each session."""
-
-    def pages(self) -> Iterator[list[KnownRecord]]:
-        """Yield all records, with their blobs."""
-
-    def drop(self, runs: Collection[str]) -> None: ...
-
-    def expire(self, stored_before: datetime) -> None:
-        """Delete old records, except those of runs that still have their detail."""
 
     def add_tasks(self, tasks: Collection[RemaskTask]) -> None: ...
 
@@ -257,12 +249,35 @@ class KnownStore(Protocol):
         """Return the feedback on these runs that has a comment."""
 
 
-class Store(Sink, Protocol):
+class KnownStore(RemaskingTables, Protocol):
+    def pages(self) -> Iterator[list[KnownRecord]]:
+        """Yield all records, with their blobs."""
+
+    def drop(self, runs: Collection[str]) -> None: ...
+
+    def expire(self, stored_before: datetime) -> None:
+        """Delete old records, except those of runs that still have their detail."""
+
+
+class RemaskableStore(Sink, Protocol):
+    """Holds masked runs that may need masking again. It is a store, or the outbox to a server."""
+
     @property
-    def known(self) -> KnownStore: ...
+    def known(self) -> RemaskingTables: ...
 
     @property
     def audit(self) -> AuditLog: ...
+
+    def spans(self, run: str) -> list[Span]:
+        """Return a run's spans as stored, each once and in no order. `trace/tree.py` arranges them."""
+
+    def sealed(self, run: str) -> list[Sealed]:
+        """Return a run's vault entries and all that they build on, or none once its values are dropped."""
+
+
+class Store(RemaskableStore, Protocol):
+    @property
+    def known(self) -> KnownStore: ...
 
     @property
     def eraser(self) -> Eraser: ...
@@ -283,14 +298,8 @@ class Store(Sink, Protocol):
 
     def run(self, run: str) -> StoredRun | None: ...
 
-    def spans(self, run: str) -> list[Span]:
-        """Return a run's spans as stored, each once and in no order. `trace/tree.py` arranges them."""
-
     def spans_of(self, runs: Sequence[str]) -> dict[str, list[Span]]:
         """Return the `spans` of several runs, leaving out the runs that have none."""
-
-    def sealed(self, run: str) -> list[Sealed]:
-        """Return a run's vault entries and all that they build on, or none once its values are dropped."""
 
     def rollups(self, scope: RunScope, grain: Grain, keys: frozenset[str] | None = None) -> list[Rollup]:
         """Return exact sums for any range, oldest first. Replays are not counted.

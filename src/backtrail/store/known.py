@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable, Iterator
 from hashlib import blake2b
 from typing import NamedTuple
 
-from backtrail.store.interface import Batch, KnownRecord, KnownStore, RemaskTask
+from backtrail.store.interface import Batch, KnownRecord, RemaskingTables, RemaskTask
 
 SESSION_RECORDS = 2000  # in a longer session, only the runs of the newest records are in scope
 _GENERATIONS = 8  # of runs that started one another
@@ -114,7 +114,7 @@ def _sessions_of(records: Iterable[KnownRecord]) -> set[str]:
 
 
 def records_in_scope(
-    store: KnownStore, runs: Collection[str], sessions: Collection[str] = ()
+    store: RemaskingTables, runs: Collection[str], sessions: Collection[str] = ()
 ) -> list[KnownRecord]:
     """Return the records, without blobs, of these sessions and of these runs' scopes."""
     found: list[KnownRecord] = []
@@ -139,7 +139,7 @@ def records_in_scope(
     return found
 
 
-def _descendants(store: KnownStore, runs: Collection[str]) -> set[str]:
+def _descendants(store: RemaskingTables, runs: Collection[str]) -> set[str]:
     """Return the runs that these have started, the rest of their sessions, and so on."""
     found = set(runs)
     newest = set(runs)
@@ -152,7 +152,7 @@ def _descendants(store: KnownStore, runs: Collection[str]) -> set[str]:
 
 
 def load_records(
-    store: KnownStore, runs: Collection[str], sessions: Collection[str] = (), have: Collection[str] = ()
+    store: RemaskingTables, runs: Collection[str], sessions: Collection[str] = (), have: Collection[str] = ()
 ) -> list[KnownRecord]:
     """Like `records_in_scope`, with the blobs of all records but those whose ids the caller has."""
     records, had = records_in_scope(store, runs, sessions), set(have)
@@ -167,7 +167,7 @@ def fingerprint(ids: Iterable[str]) -> str:
     return joined and blake2b(joined.encode(), digest_size=8).hexdigest()
 
 
-def tasks_after(batch: Batch, store: KnownStore) -> list[RemaskTask]:
+def tasks_after(batch: Batch, store: RemaskingTables) -> list[RemaskTask]:
     """Return what must be masked again, now that this batch is stored.
 
     Every writer calls this after its write. So of two that race, at least one sees what the other wrote.
@@ -185,7 +185,7 @@ def tasks_after(batch: Batch, store: KnownStore) -> list[RemaskTask]:
 
 
 def _tasks_for_earlier_text(
-    records: Collection[KnownRecord], scopes: Scopes, store: KnownStore
+    records: Collection[KnownRecord], scopes: Scopes, store: RemaskingTables
 ) -> Iterator[RemaskTask]:
     """Yield tasks for text that came before these values, or before its run's session or caller was known."""
     arrived = {record.id for record in records}
@@ -219,7 +219,7 @@ def _task(run: str, values: list[KnownRecord], *, whole_session: bool) -> Remask
     return RemaskTask(run, whole_session, sealed_too, secrets.randbits(48))
 
 
-def work_of(tasks: Collection[RemaskTask], store: KnownStore) -> list[RunToRemask]:
+def work_of(tasks: Collection[RemaskTask], store: RemaskingTables) -> list[RunToRemask]:
     """Return each run that these tasks concern, once, with only the values that it may have missed."""
     scopes = Scopes(records_in_scope(store, {task.run for task in tasks}))
     by_session: defaultdict[frozenset[str], list[RemaskTask]] = defaultdict(list)

@@ -23,7 +23,9 @@ def add_records(connection: Connection, records: Sequence[KnownRecord], at: date
     )
 
 
-class SQLiteKnown:
+class KnownTables:
+    """Reads and writes the tables `known` and `remask_tasks`, which an outbox has too."""
+
     def __init__(self, database: SQLiteDatabase) -> None:
         self._database = database
 
@@ -39,6 +41,27 @@ class SQLiteKnown:
         sql = "SELECT run FROM known WHERE session = ? AND session != '' ORDER BY rowid DESC LIMIT ?"
         return [run for (run,) in self._rows(sql, [(session, most) for session in sessions])]
 
+    def add_tasks(self, tasks: Collection[RemaskTask]) -> None:
+        rows = [(task.run, task.whole_session, task.sealed_too, task.nonce) for task in tasks]
+        with self._database.write() as connection:
+            connection.executemany("INSERT OR IGNORE INTO remask_tasks VALUES (?, ?, ?, ?)", rows)
+
+    def tasks(self) -> list[RemaskTask]:
+        rows = self._rows("SELECT run, whole_session, sealed_too, nonce FROM remask_tasks", [()])
+        return [RemaskTask(run, bool(session), bool(sealed), nonce) for run, session, sealed, nonce in rows]
+
+    def finish(self, tasks: Collection[RemaskTask]) -> None:
+        self._database.truncate_log()  # `secure_delete` has cleared the file itself
+        with self._database.write(synced=False) as connection:
+            sql = "DELETE FROM remask_tasks WHERE run = ? AND nonce = ?"
+            connection.executemany(sql, [(task.run, task.nonce) for task in tasks])
+
+    def _rows(self, sql: str, values: Rows) -> Rows:
+        with self._database.read() as connection:
+            return connection.executemany(sql, values).fetchall()
+
+
+class SQLiteKnown(KnownTables):
     def pages(self) -> Iterator[list[KnownRecord]]:
         sql, last = (
             f"SELECT rowid, {_HEADER}, blob FROM known WHERE rowid > ? ORDER BY rowid LIMIT {_PAGE}",
@@ -62,21 +85,6 @@ class SQLiteKnown:
             with self._database.write(synced=False) as connection:
                 connection.execute(sql, (to_us(stored_before),))
                 more = connection.changes() == _PAGE
-
-    def add_tasks(self, tasks: Collection[RemaskTask]) -> None:
-        rows = [(task.run, task.whole_session, task.sealed_too, task.nonce) for task in tasks]
-        with self._database.write() as connection:
-            connection.executemany("INSERT OR IGNORE INTO remask_tasks VALUES (?, ?, ?, ?)", rows)
-
-    def tasks(self) -> list[RemaskTask]:
-        rows = self._rows("SELECT run, whole_session, sealed_too, nonce FROM remask_tasks", [()])
-        return [RemaskTask(run, bool(session), bool(sealed), nonce) for run, session, sealed, nonce in rows]
-
-    def finish(self, tasks: Collection[RemaskTask]) -> None:
-        self._database.truncate_log()  # `secure_delete` has cleared the file itself
-        with self._database.write(synced=False) as connection:
-            sql = "DELETE FROM remask_tasks WHERE run = ? AND nonce = ?"
-            connection.executemany(sql, [(task.run, task.nonce) for task in tasks])
 
     def rewrite(self, editors: Mapping[str, SpanEditor]) -> None:
         sql = f"SELECT rowid, run, mentions, spans FROM chunks WHERE run = {SEQ_OF_RUN}"
@@ -106,7 +114,3 @@ class SQLiteKnown:
         rows = self._rows(f"SELECT record FROM feedback WHERE run {AMONG}", [(pack_ids(list(runs)),)])
         reports = (unpack_feedback(record) for (record,) in rows)
         return [report for report in reports if report.comment or report.quote]
-
-    def _rows(self, sql: str, values: Rows) -> Rows:
-        with self._database.read() as connection:
-            return connection.executemany(sql, values).fetchall()
