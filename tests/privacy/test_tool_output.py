@@ -93,6 +93,9 @@ def test_a_credential_is_neither_shown_nor_sealed(place, secret):
         "The password was reset on 2026-09-21.",
         "Use the token count to estimate the cost.",
         "The secret is out.",
+        "The password is case sensitive. My password was changed last week.",
+        "Args:\n    password: The one to log in with.\n    pwd: used for decrypting files\n",
+        "Password: must be at least 8 characters",
         "SELECT password FROM accounts WHERE id = 7",
         "INSERT INTO accounts (id, password) VALUES (?, ?)",
         "INSERT INTO orders (id, item) VALUES (7, 'kettle')",
@@ -144,8 +147,65 @@ def test_a_password_of_several_words_is_masked_to_the_end_of_its_line(key):
     assert kinds(f"PORT=25\n{key}qhzt wkpd mrva xcne\nTLS=yes") == f"PORT=25\n{key}<secret>\nTLS=yes"
 
 
-def test_a_command_after_a_password_stays_readable():
-    assert kinds(f"PGPASSWORD={PASSWORD} psql shop admin now") == "PGPASSWORD=<secret> psql shop admin now"
+@pytest.mark.parametrize(
+    ("place", "phrase"),
+    [
+        (place, phrase)
+        for place in (
+            "PORT=25\nSMTP_PASSWORD={}\nTLS=yes",
+            "[db]\npassword = {}  # rotate it\n",
+            "db:\n  password: {}\n  port: 5432",
+            "**Password:** {}",
+            "Server=db;Password={};Uid=sa",
+            "login: ci password: {} host: db",
+            "Hi, my password is {} and it does not work.",
+            "Moje hasło to {}, proszę pomóc.",
+        )
+        for phrase in ("Blue Heron 42", "qhzt9 wkpd", "maple violin otter", "Tr0ub4dor&3 x9")
+    ]
+    + [
+        ("PASSWORD={}", "purple otter"),
+        ("password = {}", "this is not my password"),
+        ("password: {}", "open the pod bay doors"),
+        (
+            "Seed phrase: {}",
+            "abandon ability able about above absent absorb abstract absurd abuse access accident",
+        ),
+    ],
+)
+def test_no_word_of_an_unquoted_password_is_shown_or_sealed(place, phrase):
+    text = place.format(phrase)
+    assert kinds(text) == place.format("<secret>")
+    assert json.loads(kinds(json.dumps({"stdout": text}))) == {"stdout": place.format("<secret>")}
+    assert phrase.split()[-1] not in sealed(text).replace(place.partition("{")[0], "")
+
+
+@pytest.mark.parametrize(
+    "place",
+    [
+        "PGPASSWORD={} psql shop admin now",
+        "DB_PASSWORD={} ./migrate up",
+        "DB_PASSWORD={} migrate --all",
+        "password: {} for the staging box",
+        "password: {} (change it soon)",
+        "my password is {} but it fails",
+        "my password is {} thanks",
+    ],
+)
+def test_what_follows_a_password_of_one_word_stays_readable(place):
+    assert kinds(place.format(PASSWORD)) == place.format("<secret>")
+
+
+@pytest.mark.parametrize(
+    "place", ["password={}\nport=1", "db.password={}", "Uid=sa;Password={};", "password = {}"]
+)
+def test_a_password_that_is_its_own_key_is_masked(place):
+    assert kinds(place.format("password")) == place.format("<secret>")
+
+
+def test_both_values_of_a_planned_change_are_masked():
+    plan = '  ~ password = "{}" -> "{}"\n  ~ size = "1" -> "2"'
+    assert kinds(plan.format(PASSWORD, "second-one")) == plan.format("<secret>", "<secret>")
 
 
 @pytest.mark.parametrize(
@@ -161,6 +221,10 @@ def test_a_command_after_a_password_stays_readable():
 )
 def test_the_description_of_a_table_stays_readable(layout, kind):
     assert masked(text := layout.format(kind)) == text
+
+
+def test_a_lone_value_that_is_spelled_like_a_columns_type_is_masked():
+    assert kinds({"login": "ci", "password": "binary"}) == {"login": "ci", "password": "<secret>"}
 
 
 def test_a_surname_that_is_also_a_columns_type_is_masked():

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 from backtrail.privacy.detect.match import SECRET, Detector, Match, Pattern, shape, split
+from backtrail.privacy.detect.passphrases import passphrase
 from backtrail.privacy.normalized_text import NormalizedText
 
 _PRIVATE_KEY = re.compile(
@@ -102,7 +103,8 @@ def spoken_secret(plain: str, at: int, end: int) -> list[Match]:
         is_secret = value.isdigit() and (len(value) > 3 or plain[at] in "cC")
     else:
         is_secret = _has_random_part(value) and not _IS_CODE_OR_PATH(value)
-    return [Match(*found.span("phrase" if found["phrase"] else "word"), SECRET)] if is_secret else []
+    matches = [Match(*found.span("phrase" if found["phrase"] else "word"), SECRET)] if is_secret else []
+    return matches + passphrase(plain, found.start("word")) if found["verb"] and found["word"] else matches
 
 
 def _is_inside_base64(plain: str, at: int) -> bool:

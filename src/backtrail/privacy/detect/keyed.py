@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import partial
 
+from backtrail.privacy.detect.code import is_code, opens_a_block
 from backtrail.privacy.detect.containers import contained, end_of_string
 from backtrail.privacy.detect.credentials import spoken_secret
 from backtrail.privacy.detect.labels import CUED, NEAR, ROWS, Label, Labels
@@ -12,6 +13,7 @@ from backtrail.privacy.detect.markup import marked_up
 from backtrail.privacy.detect.match import ALLOWED, SECRET, Detector, Match, Pattern, split
 from backtrail.privacy.detect.names import RUN, is_person
 from backtrail.privacy.detect.numbers import RECORD_WORDS
+from backtrail.privacy.detect.passphrases import passphrase
 from backtrail.privacy.detect.sql import bound, copied, inserted
 from backtrail.privacy.detect.tables import (
     SEPARATORS,
@@ -59,19 +61,8 @@ _OPENS_AN_ANSWER = r"(?i:(?:yes|sure|ok)[,.]? )?(?i:it'?s |it is )?$"
 _ENDS_A_CUE = Pattern(
     rf'["\x01]|\d{{3}}|[a-z]{{4}}(?:[.!]\s|\?\s++(?!{_OPENS_AN_ANSWER}))|\n\s*\n|\b(?i:{RECORD_WORDS})'
 )
-_IS_CODE = re.compile(
-    r"[A-Za-z_.]+[(\[]|(?:os|self|args|config|settings)\.|/\w+/"
-    r"|\$(?:[{(]|[A-Z_](?:[A-Z\d_]*+|[A-Za-z_]++)(?![\w!#%*]))"
-).match
-_IS_EXPRESSION = re.compile(
-    r"(?:await|new|yield|not|typeof|async|function|lambda)(?::| [\w(])"
-    r"|(?:this|cls|req|request|res|resp|response|data|body|form|payload|params|opts|options|process|ctx|creds|"
-    r"""credentials)(?:\??\.[A-Za-z_]++)++(?=[\s,;)}"\\]|$)"""
-).match
-_OWN_NAME = re.compile(r'\b([a-z][A-Za-z_]++) ?= ?\1(?=[\s,;)"\\]|$)').finditer
 _OR = re.compile(r",? (?:or|and|lub|albo|i|oraz|veya|/) ").match
 _IN_BRACES = Pattern(r"""\{([^\s"'{}]{1,128}+)\}""")  # as ODBC quotes a password
-_OPENS_A_BLOCK = Pattern(r'[\n"] *+(?:if|elif|while|for|with|def|class|except|case) [^\n]*+$')
 _BELOW = re.compile(r"(?P<block>[|>][+-]? ++)?\n(?P<indent> *+)").match
 _ITEM = Pattern(
     r"""( *+- )?(?:\\++"|['`])?((?:[^\n"'`\\:]|:(?!\s)){1,4096}+)(?:\\++"|['`])? *+(?:\n|(?=\\*+"))"""
@@ -79,10 +70,7 @@ _ITEM = Pattern(
 _FIRST_OF_PAIR = Pattern(r"""(?:["'](--)|[(\[]b?\\*+["'])([\w.-]++)\\*+["'], ?$""")
 _SECOND_OF_PAIR = Pattern(r"""b?\\*+["']([^"'\\\n]{4,4096}+)\\*+["']([)\]])?""")
 _IS_FIELD = re.compile(r"[A-Za-z_. -]*+\d?|[a-z]++(?:_[a-z]++|_\d)++").fullmatch
-_PASSPHRASE = Pattern(
-    r"""[\n"] *+(?:export )?[\w.-]{0,40}(?i:pass(?:word|phrase|wd)?|pwd) *+= *+"""
-    r"""((?:(?!(?:if|else|or|and|not|in|is|as|the|of|await)\b)[A-Za-z]{2,20}+ ?){4,12}+) *+(?=\n|\\*+")"""
-)
+_CHANGED_TO = re.compile(r' -> (\\++")').match  # in a plan of Terraform
 _CUE_REACH = 48
 
 
@@ -91,8 +79,9 @@ def detectors(labels: Labels) -> Iterator[Detector]:
         def detect(view: NormalizedText, at: int, end: int) -> Iterable[Match]:
             plain = view.plain
             rest = _REST_OF_KEY(plain, end)
-            found = _keyed(view, at, rest, labels) if rest else None
-            if not found and view.has_tags and (tagged := marked_up(view, at, labels)) is not None:
+            tagged = marked_up(view, at, labels) if view.has_tags else None
+            found = _keyed(view, at, rest, labels) if rest and not (tagged and rest[3] == ">") else None
+            if not found and tagged is not None:
                 found = tagged
             if found is None and plain[end : end + 2] == "  ":
                 found = beside_key(view, at, labels) or column_by_position(view, at, labels)
@@ -115,8 +104,6 @@ def _keyed(view: NormalizedText, at: int, rest: re.Match[str], labels: Labels) -
     plain, sign = view.plain, rest[3]
     if plain.startswith("://", rest.start(3)):
         return None
-    if sign == ">" and view.has_tags and (found := marked_up(view, at, labels)):
-        return found
     if sign in SEPARATORS:
         in_list = None
         if rest[2] and sign == ",":
@@ -140,7 +127,10 @@ def _assigned(view: NormalizedText, key: re.Match[str], label: Label, labels: La
         # After a bare key, as in `"Your name:"`, the quote may well close the string that holds it.
         if not key_quote and (quote == '"' or plain[start : start + 1] in ",}]"):
             return []
-        found = value_of(label, plain, start, end := end_of_string(plain, start, quote)[0])
+        end, after = end_of_string(plain, start, quote)
+        found = value_of(label, plain, start, end)
+        if changed := _CHANGED_TO(plain, after):
+            found += value_of(label, plain, changed.end(), end_of_string(plain, changed.end(), changed[1])[0])
         if found and label.kind in _ONE_VALUE and _ONE_VALUE[label.kind].regex.fullmatch(plain, start, end):
             view.labelled.append((start, end, label.kind))
         return found
@@ -155,22 +145,13 @@ def _assigned(view: NormalizedText, key: re.Match[str], label: Label, labels: La
         number = _NUMBER(plain, at)
         return value_of(label, plain, *number.span()) if number else []
     if key[3] == ":" and (below := _BELOW(plain, at)):
-        is_code = _OPENS_A_BLOCK.regex.search(plain, max(at - 120, 0), at)
-        return [] if is_code else _on_lines_below(view, below, label)
-    if key[3] == "=" and label.kind == SECRET:
-        start = max(plain.rfind(mark, max(at - 80, 0), at) for mark in '\n"')
-        line = _PASSPHRASE.regex.match(plain, start) if start >= 0 else None
-        if line and line.start(1) == at:
-            return value_of(Label(SECRET), plain, *line.span(1))
-        if _is_computed(plain, at):
-            return []
-    return _unquoted(view, at, label, in_prose=key[3] != "=")
-
-
-def _is_computed(plain: str, at: int) -> bool:
-    """Return whether a value is code: `await load()`, `request.token`, or its key, as in `token=token`."""
-    passed_on = _OWN_NAME(plain, max(at - 48, 0), at + 48)
-    return bool(_IS_EXPRESSION(plain, at)) or any(each.end() - len(each[1]) == at for each in passed_on)
+        return [] if opens_a_block(plain, at) else _on_lines_below(view, below, label)
+    if label.kind != SECRET:
+        return _unquoted(view, at, label, in_prose=key[3] != "=")
+    if is_code(plain, at, assigned=key[3] == "="):
+        return []
+    # The first word is a match of its own, in case it is the whole password and turns up again.
+    return _unquoted(view, at, label, in_prose=key[3] != "=") + passphrase(plain, at)
 
 
 def _second_of_pair(plain: str, at: int, after: int, labels: Labels) -> list[Match]:
@@ -207,7 +188,7 @@ def _on_lines_below(view: NormalizedText, below: re.Match[str], label: Label) ->
 def _unquoted(view: NormalizedText, at: int, label: Label, *, in_prose: bool) -> list[Match]:
     plain = view.plain
     lazy = _UNQUOTED.get(label.kind) or NEAR.get(label.kind)
-    if not lazy or at < view.reached.get(lazy, 0) or (label.kind == SECRET and _IS_CODE(plain, at)):
+    if not lazy or at < view.reached.get(lazy, 0):
         return []
     # Minified code has many keys and no spaces, so read no further than a doubtful value can go.
     if not (found := lazy.regex.match(plain, at, len(plain) if label.sure else at + 2 * LONGEST_DOUBTFUL)):

@@ -30,12 +30,14 @@ def inserted(labels: Labels, view: NormalizedText, at: int, end: int) -> list[Ma
         return []
     columns = list(map(labels.of, statement[1].split(",")))
     found: list[Match] = []
-    at, column = statement.end(), 0
-    while column < len(columns) and (value := _SQL_VALUE.regex.match(plain, at)):
-        if (label := columns[column]) and (span := max(value.span(1), value.span(2)))[0] >= 0:
-            found += value_of(label, plain, *span)
-        at, column = value.end(), 0 if value[3] else column + 1
-    return found
+    at, cells = statement.end(), list[tuple[int, int]]()
+    while len(cells) < len(columns) and (value := _SQL_VALUE.regex.match(plain, at)):
+        cells.append(max(value.span(1), value.span(2)))
+        at = value.end()
+        if value[3]:
+            found += _in_row(plain, columns, cells)
+            cells = []
+    return found + _in_row(plain, columns, cells)
 
 
 def copied(labels: Labels, view: NormalizedText, at: int, end: int) -> list[Match]:

@@ -11,11 +11,14 @@ from backtrail.privacy.normalized_text import MASKED
 LONGEST_DOUBTFUL = 160  # of a value that must look the part
 _NO_VALUE = re.compile(
     r"(?i:null|none|true|false|n/a|unknown|undefined|str|string|int|brak|yok|required)|\$?\{+ ?[\w.]+ ?\}+"
-    # A column's type, in the description of a table. With only a first capital, it may be a name: Date.
-    r"|(?![A-Z][a-z]++$)(?i:(?:tiny|medium|long)?text|citext|n?(?:var)?char2?|character(?: varying)?|bytea"
-    r"|(?:var)?binary|blob|integer|bigint|uuid|jsonb?|date)(?:\(\w+\))?"
     rf"|<[A-Z_ ]+>|(?:(?i:bearer|basic) )?[ -/:-@\[-`{{-~\s{MASKED}]*"
 ).fullmatch
+# With only a first capital, a column's type may be a name: Date.
+_COLUMN_TYPE = re.compile(
+    r"\b(?![A-Z][a-z]++\b)(?i:(?:tiny|medium|long)?text|citext|n?(?:var)?char2?|character(?: varying)?|bytea"
+    r"|(?:var)?binary|blob|int(?:eger)?|bigint|boolean|timestamp|uuid|jsonb?|date)\b(?:\(\w+\))?"
+)
+_NEIGHBOURS = 120  # characters
 _LOOKS_LIKE = NEAR | {
     SECRET: Pattern(r"(?=\S*\d)(?=\S*[A-Za-z])\S{8,}"),
     "email": Pattern(r"[^\s@]+@\S+"),
@@ -29,10 +32,18 @@ def value_of(label: Label, plain: str, start: int, end: int) -> list[Match]:
     value = text.strip(" \t\n")
     if not (label.sure or _looks_like(label, value, plain, start)) or _NO_VALUE(value):
         return []
+    if _COLUMN_TYPE.fullmatch(value) and _describes_a_table(plain, start, end):
+        return []
     if label.kind == SECRET and "logprob" in plain[end : end + 24]:  # a model's token
         return []
     start += text.index(value[0])
     return [Match(start, start + len(value), label.kind, part=label.part)]
+
+
+def _describes_a_table(plain: str, start: int, end: int) -> bool:
+    """Return whether a value that is spelled like a column's type has other types for neighbours."""
+    around = f"{plain[max(start - _NEIGHBOURS, 0) : start]} {plain[end : end + _NEIGHBOURS]}"
+    return bool(_COLUMN_TYPE.search(around)) or not plain[start:end].isalpha()
 
 
 def _looks_like(label: Label, value: str, plain: str, at: int) -> bool:
