@@ -47,6 +47,13 @@ PLACES_OF_A_PASSWORD = [
     "<p><b>Password:</b> {}</p>",
     "the password for the staging box is {}",
     "Mein Passwort: {}",
+    "Mein Passwort ist {}",
+    "mon mot de passe est {}",
+    "Мой пароль {}",
+    "我的密码：{}，谢谢",
+    "我的密码是{}，谢谢",
+    "パスワードは{}です",
+    "비밀번호는 {} 입니다",
     "password: 'ab1''{}'",
     "UPDATE accounts SET password = 'it''4{}' WHERE id = 7",
 ]
@@ -93,6 +100,9 @@ def test_a_credential_is_neither_shown_nor_sealed(place, secret):
         "The password was reset on 2026-09-21.",
         "Use the token count to estimate the cost.",
         "The secret is out.",
+        "请输入密码：密码必须至少包含八个字符",
+        "忘记密码了，订单号是AB12345X9",
+        "Mein Passwort ist leider schon abgelaufen",
         "The password is case sensitive. My password was changed last week.",
         "Args:\n    password: The one to log in with.\n    pwd: used for decrypting files\n",
         "Password: must be at least 8 characters",
@@ -201,6 +211,14 @@ def test_what_follows_a_password_of_one_word_stays_readable(place):
 )
 def test_a_password_that_is_its_own_key_is_masked(place):
     assert kinds(place.format("password")) == place.format("<secret>")
+
+
+@pytest.mark.parametrize(
+    "layout",
+    ["姓名：{}，电话：{}，数量：3", "姓名,电话,数量\n{},{},3\n", '{{"氏名": "{}", "電話番号": "{}"}}'],
+)
+def test_a_key_in_a_script_without_capitals_is_read(layout):
+    assert kinds(layout.format("王小明", "13812345678")) == layout.format("<name>", "<phone>")
 
 
 def test_both_values_of_a_planned_change_are_masked():

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Iterable
 
+from backtrail.privacy.detect.labels import IS_PASSWORD
 from backtrail.privacy.detect.match import SECRET, Detector, Match, Pattern, shape, split
 from backtrail.privacy.detect.passphrases import passphrase
-from backtrail.privacy.normalized_text import NormalizedText
+from backtrail.privacy.normalized_text import NormalizedText, fold
 
 _PRIVATE_KEY = re.compile(
     r'-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,6}-----(?:[^"-]|-(?!----))*+(?:-----END [A-Z ]{0,40}-----)?'
@@ -26,13 +27,16 @@ _NOT_A_LOOKUP_KEY = "".join(
 )
 _SPOKEN = Pattern(
     r"""(?:(?P<call>\((?=\\*+["']))|[a-z]{0,3}+(?:(?P<whose> (?:for|of|on)(?: [\w@.-]{1,40}+){1,4}?)?"""
-    r"""(?P<verb>'s| (?:is|was|to|jest)(?: now| still)?)| -)? )"""
+    r"""(?P<verb>'s| (?:is|was|to|jest|ist|est|es|e)(?: now| still)?)| -)? """
+    r"""|[\x80-\xff]{0,3}+ ?(?<=[ \x80-\xff]))"""
     r"""(?:(?:\\++"|['`])(?P<phrase>[^\s"'`\\\x01<${%][^\n"'`\\\x01]{3,64}+)(?=\\++"|['`])"""
-    r"""|['`]?(?P<word>[^\s"'`\\\x01]{3,200})(?<![.,;:)?]))"""
+    r"""|['`]?(?P<word>[^\s"'`\\\x01\x80-\xff]{3,200})(?<![.,;:)?]))"""
 )
 _HAS_DIGIT_OR_SIGN = re.compile(r"(?=.{4}).*[\d!#$%*@]").match
-_IS_PASSWORD = re.compile(r"(?i:pass[wpc]|pwd?\b|hasl|kennw|contras)").match
-_IS_DIGIT_CODE = re.compile(r"(?i:cv[vc]|otp|(?:pin|verification|one.time|security).code)|PIN").match
+_IS_PASSWORD = re.compile(rf"(?!pw[a-ce-z]){IS_PASSWORD}").match
+_IS_DIGIT_CODE = re.compile(
+    fold("(?i:cv[vc]|otp|(?:pin|verification|one.time|security).code)|PIN|验证码|暗証番号")
+).match
 _IS_MADE_UP = re.compile(r"(?!\d+-|[(\[<{$%-]|.*[=/(])(?=.*[A-Za-z]{2})(?=.*(?:\d|[!#$%*@].)).{7,}").match
 _IS_CODE_OR_PATH = re.compile(r"[(\[]|://|^/").search
 

@@ -44,11 +44,12 @@ _UNQUOTED = {
     SECRET: Pattern(
         r"""(?:[\w.-]{1,64}+=[^\s;"\\\x01]*+; )+[^\s;"\\\x01]++"""  # cookies
         r"""|(?:Digest|OAuth|Signature|Hawk|AWS4-[\w-]++) (?:\w++=(?:\\++"[^"]*+"|[^\s,"\\]++)(?:, ?)?)++"""
+        r"""|[!#-%(-\[\]-~]{4,}+(?=[\x80-\xff])"""  # Chinese goes on without a space
         r"""|(?:(?i:bearer|basic|token|digest) +)?(?:[^\s"'\\&;<\x01]++|[&;](?![\w ]{1,30}=))++"""
     ),
     "name": Pattern(
         rf"[A-Z][a-z]++, [A-Z][a-z]++(?=\s*[\n\"])|(?:[A-Z]\. ?)*{RUN}"
-        r"|[a-z]++(?:[ +][a-z]++)?(?= *[\n,;&\"<|])"
+        r"|[\x80-\xff]{1,4}+(?: [\x80-\xff]{1,3}+)?(?![\x80-\xff])|[a-z]++(?:[ +][a-z]++)?(?= *[\n,;&\"<|])"
     ),
     "address": Pattern(_UP_TO_NEXT_FIELD),
     "private": Pattern(rf"(?=[^,]){_UP_TO_NEXT_FIELD}"),
@@ -210,7 +211,7 @@ def _is_plausible(kind: str, text: str, following: str, *, in_prose: bool) -> bo
             and text.isalpha()
             and look_up(text.lower()) & (WordClass.ENGLISH | WordClass.POLISH)
         )
-        return not is_word
+        return not (is_word or (in_prose and not text[:1].isascii() and not text[-1:].isascii()))
     if kind == "address":
         return any(map(str.isdigit, text)) or (text.istitle() and text.count(" ") < 3)
     if kind != "name":

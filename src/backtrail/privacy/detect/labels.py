@@ -45,21 +45,25 @@ _CODE = (
     r"[A-Za-z0-9]{1,20}+(?:[ /-](?:[A-Z]{0,3}\d[A-Z\d]*+|[A-Z]\b)){0,6}"
 )
 _PHONE = rf"(?!{DATE})\(?\+?\(?\d(?:[ ().-]{{0,3}}\d){{6,14}}{EXTENSION}?{END}"
+_PASSWORDS = (  # the credentials that a person makes up
+    "password|passwd|pwd|pw|passphrase|passcode|psk|security answer|seed phrase|recovery phrase|hasło|hasła|"
+    "şifre*|parola*|passwort|kennwort|contraseña|mot de passe|senha|wachtwoord|lösenord|пароль|密码|密碼|"
+    "パスワード|비밀번호"
+)
 ROWS = [
     LabelRow(
         Label(SECRET),
-        "password|passwd|pwd|passphrase|secret|secret key|token|api key|access key|private key|account key|"
+        f"{_PASSWORDS}|secret|secret key|token|api key|access key|private key|account key|"
         "signing key|encryption key|license key|subscription key|authorization|cookie|credential|pin|"
-        "pin code|cvv|cvc|otp|haslo|hasla|sifre*|parola*|klucz api|api anahtari|pw|psk|passcode|master key|"
+        "pin code|cvv|cvc|otp|klucz api|api anahtari|密钥|验证码|暗証番号|master key|"
         "app key|client key data|recovery code|backup code|verification code|one time code|security code|"
-        "security answer|seed phrase|recovery phrase|jsessionid|phpsessid|passwort|kennwort|contrasena|"
-        "mot de passe|senha",
+        "jsessionid|phpsessid",
         "auth|pass",
     ),
     LabelRow(Label("email"), "email|e mail|e posta*|adres e mail|mail address|email address", "mail"),
     LabelRow(
         Label("phone"),
-        "phone|telephone|tel|fax|msisdn|cell phone|telefon*|komork*|gsm",
+        "phone|telephone|tel|fax|msisdn|cell phone|telefon*|komork*|gsm|电话|手机号|電話番号|전화번호",
         "mobile|cell|cep|whatsapp|contact number|callback number|kontakt*",
         _PHONE,
         " call | called | ring | dial | reach |reached at| text me | txt me | sms |my number|"
@@ -105,7 +109,7 @@ ROWS = [
     LabelRow(
         Label("birth_date"),
         "dob|birth date|date of birth|dates of birth|birthday|data urodzenia|data ur|dogum tarihi*|"
-        "geburtsdatum",
+        "geburtsdatum|出生日期|生年月日|생년월일",
         "born|birth|dogum*",
         DATE,
         "urodz| ur ",
@@ -127,7 +131,7 @@ ROWS = [
     LabelRow(
         Label("name"),
         "full name|middle name|maiden name|legal name|real name|name on card|imie i nazwisko|imie nazwisko|"
-        "nazwisko i imie|ad soyad*|adi soyadi|isim soyisim|"
+        "nazwisko i imie|ad soyad*|adi soyadi|isim soyisim|姓名|氏名|성명|"
         + "|".join(f"{person} name" for person in split(PEOPLE) if "*" not in person),
     ),
     LabelRow(Label("name", sure=False, about_person=True, part="first"), "ad|adi|isim"),
@@ -161,11 +165,12 @@ _ONLY_A_SUFFIX = word_set("""
 """)
 _GLUED_BEFORE = "user|customer|client|contact|home|work|billing|shipping|access|auth|refresh|session|db|pg|nr"
 _GLUED_AFTER = "s|number|no|nr|address"
+IS_PASSWORD = f"(?i:{fold(_PASSWORDS).replace('*', '[a-z]{0,4}').replace(' ', '.?')})"
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[\x80-\xff]+")
 
 
 def _words(key: str) -> str:
-    return " ".join(_WORDS.findall(key)).lower()
+    return " ".join(word.lower() if word.isascii() else word for word in _WORDS.findall(key))
 
 
 class Labels:
@@ -176,7 +181,7 @@ class Labels:
         self._own |= {_words(fold(key)): Label(ALLOWED) for key in allowed}
         self._own.pop("", None)
         self._phrases = {
-            phrase: row.label if sure else structs.replace(row.label, sure=False)
+            fold(phrase): row.label if sure else structs.replace(row.label, sure=False)
             for row in ROWS
             for phrases, sure in ((row.hints, False), (row.keys, True))
             for phrase in split(phrases)
@@ -191,7 +196,7 @@ class Labels:
         triggers: dict[str, Label] = {}
         for phrase, label in (self._phrases | self._own).items():
             stem = re.sub(r"\d", "0", phrase.removesuffix("*"))
-            if len(stem) > 3 or phrase in self._own:
+            if len(stem) > 3 or phrase in self._own or not stem.isascii():
                 spellings = [stem, stem.replace(" ", ""), stem.replace(" 0", "0")]
             else:  # too short to look for inside words
                 spellings = [f" {stem} "] if len(stem) == 2 else [f"{stem} ", f"{stem}0", f" {stem}n"]

@@ -3,13 +3,12 @@
 import re
 from itertools import takewhile
 
+from backtrail.privacy.detect.labels import IS_PASSWORD
 from backtrail.privacy.detect.match import SECRET, Match, Pattern, word_set
 
 _MOST_WORDS = 24  # as in a wallet's recovery phrase
-_IS_PASSWORD = Pattern(
-    r"(?i:pass(?:word|phrase|wd|wort|code)?|pwd|psk|(?:seed|recovery).?phrase|security.?answer|haslo|sifre\w*"
-    r"|parola\w*|kennwort|contrasena|mot de passe|senha)"
-    r"(?:\** *[:=]\**|'s| (?:is|was|jest)|(?<=haslo) to) *$"
+_AFTER_ITS_KEY = Pattern(
+    rf"(?:{IS_PASSWORD}|_(?i:pass))(?:\** *[:=]\**|'s| (?:is|was|jest)|(?<=haslo) to) *$"
 )
 _STARTS_A_LINE = Pattern(r"""[\n"] *+(?:export |- )?\**[\w.-]{1,64}(?: [A-Za-z]+){0,2}\** *+[:=]\** *+$""")
 # Words up to the end of a line or a clause, a comment, or the next field.
@@ -42,7 +41,7 @@ _JOINING = word_set("""
 def passphrase(plain: str, at: int) -> list[Match]:
     """Match the words at `at`, if there are several and a word for a password stands before them."""
     before = max(at - 96, 0)
-    key = _IS_PASSWORD.regex.search(plain, max(at - 32, 0), at)
+    key = _AFTER_ITS_KEY.regex.search(plain, max(at - 32, 0), at)
     if not key or ":param" in plain[max(at - 32, 0) : at] or not (found := _WORDS.regex.match(plain, at)):
         return []
     words = found[0].lower().split(" ")

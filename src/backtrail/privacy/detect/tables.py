@@ -14,15 +14,16 @@ from backtrail.privacy.normalized_text import NormalizedText
 
 SEPARATORS = (",", ";", "\t", "|", "\n")
 
+_LETTER, _IN_A_HEADER = r"[A-Za-z\x80-\xff]", r"[\w\x80-\xff .()/#*-]"
 _REST_OF_HEADER = re.compile(
-    r'(?:[\w .()/#*-]{0,40}+(?:[,;\t|]|\\+")){0,150}+[\w .()/#*-]{0,40}+(?<![a-z]\. )\n'
+    rf'(?:{_IN_A_HEADER}{{0,40}}+(?:[,;\t|]|\\+")){{0,150}}+{_IN_A_HEADER}{{0,40}}+(?<![a-z]\. )\n'
 ).match
 _START_OF_LINE = re.compile(r'.*(?:\n|(?<!\\)"|: ?\\+")', re.DOTALL).match
 _START_OF_STRING = re.compile(r'.*(?:(?<!\\)"|: ?\\+")', re.DOTALL).match
 _START_OF_ROWS = re.compile(r".*(?:\[|\[\], ?)\[", re.DOTALL).match  # the first row, or one after a blank
-_HEADER = re.compile(r"[*#]*(?:[A-Za-z][\w .()/#-]{0,39})?\**").fullmatch
+_HEADER = re.compile(rf"[*#]*(?:{_LETTER}{_IN_A_HEADER}{{0,39}})?\**").fullmatch
 _SENTENCE = re.compile(r"[a-z]+ [A-Za-z]+ .*[a-z][.?!:] *$").search
-_QUOTED_HEADER = r"""(?:\\*+["'](?:[A-Za-z][\w .()/#-]{0,39}+)?\\*+["']|null|None)"""
+_QUOTED_HEADER = rf"""(?:\\*+["'](?:{_LETTER}{_IN_A_HEADER}{{0,39}}+)?\\*+["']|null|None)"""
 _LIST_OF_HEADERS = Pattern(
     rf"""(?:\[|(?<=\[)\()(?:{_QUOTED_HEADER}, ?)++{_QUOTED_HEADER}[\])], ?(?:\[\], ?)*+"""
     r"""(?:\\*+["']\w{1,12}\\*+["']: ?\[)?(?=[\[(])"""

@@ -21,7 +21,7 @@ _NEVER = TITLES | word_set("""
     there all everyone again world sp sa co corp plc ag nv spa inc ltd
     corporation incorporated industries holdings foundation islands
     llc gmbh pesel nip regon iban tel ul nr jest sie czy ale dane data dzien witam prosze polska
-    polski polskie polskiej merhaba ve bir bu
+    polski polskie polskiej merhaba ve bir bu mein passwort kennwort
 """)
 # Everyday words of software that no dictionary lists, and that "say", "tell" and "write" things.
 _SOFTWARE = word_set("""
