@@ -4,14 +4,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from backtrail.render.formatting import listed, number
-from backtrail.replay.earlier_turns import has_answers
 from backtrail.replay.fresh_values import repeats
 from backtrail.replay.original import Original
 from backtrail.replay.recording import Experiment, Outcome, Recording
 from backtrail.replay.results import AttemptResult, Cause, ReplayStep, Scored
 from backtrail.replay.sandbox.refusals import advice
 from backtrail.trace.records import SpanFields
-from backtrail.trace.values import decode
 
 _ALONE: dict[Cause, str] = {
     "model": "--model alone",
@@ -178,15 +176,9 @@ def _no_change(original: Original, experiment: Experiment, varied: list[Cause]) 
     )
     text = "the change made no difference" if varied else "the run repeats as recorded"
     following += "fix a suspect that `backtrail show` names and replay."
-    if experiment.live_reads and _continues_a_conversation(original):
+    if experiment.live_reads and original.continues_conversation():
         following += " What earlier requests read was not read again. `backtrail bisect` tries that too."
     return Verdict(f"none: {text}.", [], following)
-
-
-def _continues_a_conversation(original: Original) -> bool:
-    first = next((span for span in original.tree if span.kind == "model"), None)
-    request = original.whole(first.input) if first else None
-    return bool(request and has_answers(decode(request)))
 
 
 def _was_hindered(outcome: Outcome) -> bool:
