@@ -168,8 +168,7 @@ def _notes(
         return
     if reads and not data.has_common_reads:
         yield "The two runs made no read with the same arguments, so their data could not be compared."
-    notes = ((each.note or "").partition(" has no recorded reply") for each in results)
-    unanswered = {name for name, found, _ in notes if found}
+    unanswered = {each.unanswered for each in results if each.unanswered}
     if unanswered & reads and not options.live_reads:
         yield "--live-reads runs the reads that have no recorded reply."
     if others := sorted(unanswered - reads):

@@ -53,10 +53,10 @@ class Tries:
         return sum(grade.is_right is not None for grade in self._grades)
 
     @property
-    def why_unchecked(self) -> str | None:
-        """Say why at least half of the tries could not be checked, or return None."""
-        whys = [grade.why for grade in self._grades if grade.is_right is None]
-        return whys[0] if whys and len(whys) >= self.checked else None
+    def unchecked(self) -> TryResult | None:
+        """Return the first try that could not be checked, if at least half could not."""
+        unchecked = [grade for grade in self._grades if grade.is_right is None]
+        return unchecked[0] if unchecked and len(unchecked) >= self.checked else None
 
     def extend_to(self, times: int) -> None:
         assert self._change.setup
@@ -89,15 +89,15 @@ def try_change(
     tries.extend_to(1)
     if tries.asked_model:
         tries.extend_to(min(times, _FIRST_TRIES))
-    passed, why = bool(tries.right), None
+    passed, obstacle = bool(tries.right), None
     if passed and tries.asked_model:
         passed = _beats(tries, control, times)
-        if control.why_unchecked:
-            why = f"with nothing put back, {control.why_unchecked}"
+        if control.unchecked:
+            obstacle = TryResult(None, f"with nothing put back, {control.unchecked.why}")
         elif control.right or not passed:
             result.note = f"with nothing put back, {control.right} of {control.checked} tries are right"
-    if why := tries.why_unchecked or why:
-        result.note = why
+    if obstacle := tries.unchecked or obstacle:
+        result.note, result.unanswered = obstacle.why, obstacle.unanswered
     else:
         result.passed, result.tries, result.right = passed, tries.checked, tries.right
     return result

@@ -21,6 +21,7 @@ from backtrail.trace.values import decode
 class TryResult(NamedTuple):
     is_right: bool | None
     why: str | None = None  # it could not be checked
+    unanswered: str | None = None  # the call that had no recorded reply, if that is why
 
 
 def read_expectations(texts: Sequence[str], checks: Sequence[str], case: Path | None) -> list[Expect]:
@@ -61,7 +62,8 @@ class Grader:
         if any(any(forbidden_calls(expect, trajectory)) for expect in self._expected):
             return TryResult(False)
         if divergence := outcome.divergence:
-            return TryResult(None, divergence.what)
+            names = {span.id: span.name for span in outcome.spans if divergence.why == "unanswered"}
+            return TryResult(None, divergence.what, names.get(divergence.span or ""))
         if failure := outcome.live_model_failure:
             return TryResult(None, f"the live model call failed with {failure.type}")
         if outcome.lost:

@@ -14,6 +14,7 @@ class ExperimentResult(Struct, kw_only=True):
     tries: int = 0  # those that could be checked
     right: int = 0
     note: str | None = None  # also why it did not take place
+    unanswered: str | None = None  # the call that had no recorded reply, if that is why
 
 
 class Bisection(Struct, kw_only=True):
