@@ -40,6 +40,13 @@ def running(source, mode, before=()):
             process.kill()
 
 
+def terminate_when_busy(process):
+    agent = psutil.Process(process.pid)
+    before = agent.cpu_times().user
+    until(lambda: agent.cpu_times().user > before + 0.05)
+    process.terminate()
+
+
 @pytest.fixture
 def container():
     if sys.platform != "linux" or subprocess.run([*CONTAINER, "true"], check=False).returncode:
@@ -67,12 +74,26 @@ def test_a_signal_to_the_group_ends_a_c_call_and_runs_are_stored(workspace, data
 def test_sigterm_ends_a_c_call_that_never_lets_python_run(workspace):
     source = "agent(); backtrail.flush(); ready(); sum(range(10**18))"
     with running(source, "thread") as process:
-        agent = psutil.Process(process.pid)
-        before = agent.cpu_times().user
-        until(lambda: agent.cpu_times().user > before + 0.05)
-        process.terminate()
+        terminate_when_busy(process)
         assert process.wait(30) == -signal.SIGTERM
     assert len(runs(workspace)) == 1
+
+
+@pytest.mark.parametrize("attempt", range(5))  # a crash would depend on timing
+def test_sigterm_does_not_crash_an_agent_whose_other_threads_run(workspace, attempt):
+    source = """
+import json, random, threading
+def descend(depth): return sum(map(descend, [depth - 1])) + sum(n for n in range(3)) if depth else 0
+def work():
+    while True: descend(random.randrange(30)); json.dumps({"a": [1, 2]}, indent=1)
+agent(); backtrail.flush(); agent()
+threading.Thread(target=work, daemon=True).start()
+ready(); time.sleep(60)
+"""
+    with running(source, "thread") as process:
+        terminate_when_busy(process)
+        assert process.wait(30) == -signal.SIGTERM
+    assert len(runs(workspace)) == 2
 
 
 def test_closing_all_descriptors_neither_ends_the_process_nor_disarms_sigterm(data_dir):

@@ -42,7 +42,8 @@ def call_before_sigterm(flush: Callable[[], object]) -> None:
     _pipe[:] = reading, writing = channel_pair()
     writing.setblocking(False)
     deadline = _start_deadline(reading.fileno(), flush) if sys.platform == "linux" else None
-    faulthandler.register(signal.SIGTERM, writing.fileno(), all_threads=True)
+    # The handler reads frames without the GIL, so it would crash on those of another thread that is running.
+    faulthandler.register(signal.SIGTERM, writing.fileno(), all_threads=False)
     start_thread(_flush_and_terminate, reading, flush, deadline)
 
 
