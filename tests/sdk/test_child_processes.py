@@ -1,14 +1,17 @@
 """Calls in another process belong to the run that asked for them."""
 
+import contextvars
 import subprocess
 import sys
 
 import pytest
 
+import backtrail
 from backtrail.api.runs import runs
 from backtrail.settings import load_settings
 from backtrail.workspace import Workspace
 from tests.disk import readable_bytes
+from tests.waiting import until, workers_of
 
 AGENT = """
 import sys
@@ -65,3 +68,48 @@ def test_a_childs_calls_join_their_run_and_are_masked_by_it(tmp_path, method):
         assert found["helper"].parent == found["first"].id
     content = readable_bytes(folder)
     assert b"bluebird" not in content and b"tulipgarden" not in content
+
+
+POOLED_AGENT = """
+import multiprocessing, sys
+import backtrail
+
+@backtrail.tool(effect="read")
+def work(text):
+    return "done"
+
+def mark(text):
+    backtrail.sensitive(text)
+
+def mark_after_a_call(text):
+    work(text)
+    backtrail.sensitive(text)
+
+if __name__ == "__main__":
+    with backtrail.run("agent") as run:
+        run.input = "bluebird and redwing"
+        with multiprocessing.get_context(sys.argv[1]).Pool(2) as pool:  # which terminates its processes
+            pool.map(work, range(5))
+            pool.map(mark_after_a_call, ["redwing"])
+            pool.map(mark, ["bluebird"])
+"""
+
+
+@pytest.mark.parametrize("method", ["spawn", "fork"])
+def test_a_terminated_pool_keeps_its_calls_and_sensitive_values(tmp_path, workspace, data_dir, method):
+    (agent := tmp_path / "agent.py").write_text(POOLED_AGENT)
+    done = subprocess.run([sys.executable, agent, method], capture_output=True, timeout=120)
+    assert (done.returncode, done.stderr) == (0, b"")
+    until(lambda: not workers_of(data_dir))
+    assert [run.summary.tool_calls for run in runs(workspace)] == [6]
+    content = readable_bytes(data_dir)
+    assert b"bluebird" not in content and b"redwing" not in content
+
+
+def test_a_task_that_outlives_its_run_can_mark_a_value(workspace, data_dir):
+    with backtrail.run("agent") as run:
+        run.input = "bluebird"
+        context = contextvars.copy_context()
+    context.run(backtrail.sensitive, "bluebird")
+    assert backtrail.flush()
+    assert b"bluebird" not in readable_bytes(data_dir)

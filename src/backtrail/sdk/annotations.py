@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Raw
 
-from backtrail.sdk import guard
+from backtrail.sdk import guard, runtime
 from backtrail.sdk.guard import suppress_internal_errors
 from backtrail.sdk.span import ActiveSpan, parent_span
 from backtrail.trace.records import Brake, Kind, Rejection
@@ -102,7 +102,13 @@ def note(**fields: Any) -> None:
 def sensitive(*values: object) -> None:
     """Mask these values wherever they appear in this run and its session."""
     if active := parent_span():
-        active.run.sensitive.extend(printable(str(value)) for value in values if value is not None)
+        run, exporter = active.run, runtime.get()
+        run.sensitive.extend(printable(str(value)) for value in values if value is not None)
+        # The values travel with a span, and this process may end no other of the run.
+        if (run.ended or run.info.process != exporter.process) and active.span.id not in exporter.open:
+            carrier = ActiveSpan("step", "sensitive", active)
+            carrier.open()
+            carrier.end("ok")
 
 
 def run_id() -> str | None:

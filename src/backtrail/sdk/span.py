@@ -275,7 +275,8 @@ class ActiveSpan:
             interceptor.active.record(span)
         # A forked child that leaves its parent's block finds the span gone: it is the parent's to end.
         elif exporter.open.pop(span.id, None) is not None:
-            ends_run = self.parent is None or self.run.ended
+            # A forked child may be terminated as soon as it has answered, as a pool's processes are.
+            ends_run = self.parent is None or self.run.ended or self.run.info.process != exporter.process
             exporter.add(span, ends_run)
             if ends_run and runtime.exiting:
                 runtime.finish_late_run()
