@@ -8,6 +8,8 @@ import pytest
 
 from backtrail.errors import StoreUnavailable
 from backtrail.store.sqlite.database import SQLiteDatabase
+from tests.serving import Server
+from tests.waiting import until
 
 AGENT = """
 import shutil, sys
@@ -44,6 +46,15 @@ def test_an_agent_starts_anew_when_its_folders_are_removed(script, cli, tmp_path
     assert cli("audit", "show", run, "--json")[0]["arguments"] == {"address": "anna@example.com"}
     assert run in [cause["run"] for cause in cli("why", "anna@example.com", "--json")]
     assert all(word in cli("reveal", run).stdout for word in ("quokka", "wombat"))
+
+
+def test_a_server_that_seals_nothing_notices_that_its_keys_are_removed(tmp_path):
+    with Server(tmp_path / "server") as server:
+        until(lambda: list((server.folder / "keys").glob("1/vault-*.key")))
+        server.client("reader").get("/api/runs", params={"search": "anna@example.com"}).raise_for_status()
+        (server.folder / "keys").rename(tmp_path / "gone")
+        until(lambda: "new writer tokens" in server.log)
+        assert list((server.folder / "keys").glob("1/vault-*.key"))
 
 
 def test_a_write_during_which_the_file_goes_is_not_acknowledged(tmp_path):

@@ -91,7 +91,7 @@ class Keys(ReadingKeys):
 
     def for_writer(self) -> bytes:
         """Pack the keys that masking and sealing need, and none that opens a sealed value."""
-        self._follow_rotation()
+        self.follow_rotation()
         return b"".join(self._current[kind] for kind in KINDS)
 
     @property
@@ -104,7 +104,7 @@ class Keys(ReadingKeys):
 
     def sealer(self, kind: SealingKind) -> Sealer:
         """Return a sealer for the current key. One serves many calls, since a write tool waits for it."""
-        self._follow_rotation()
+        self.follow_rotation()
         public = self._current[kind]
         sealer, uses = self._latest_sealers.get(public, (None, 0))
         if sealer is None or uses >= _SEALER_USES:
@@ -135,7 +135,7 @@ class Keys(ReadingKeys):
             if name.startswith(f"{kind}-")
         ]
 
-    def _follow_rotation(self) -> None:
+    def follow_rotation(self) -> None:
         """Load rotated sealing keys. The hash secret stays, so that pseudonyms never change during a run."""
         if not self.folder:
             return
@@ -161,7 +161,8 @@ class Keys(ReadingKeys):
                 write_key(folder / name, self.hash_secret)
         logger.warning(
             "Backtrail: the keys in %s were removed while in use. New values are sealed under new keys. "
-            "Earlier values can be opened only with a copy of the old ones.",
+            "Earlier values can be opened only with a copy of the old ones. If agents send to this host, "
+            "give them new writer tokens, or they go on sealing under the old keys.",
             folder,
         )
 

@@ -31,6 +31,7 @@ ALERT_SECONDS = 15
 RETENTION_SECONDS = 60
 NEW_RUNS_SECONDS = 1
 EXPLAIN_SECONDS = 3
+KEYS_SECONDS = 2
 _CHECKED_AT_ONCE = 100
 _PAUSE_WHEN_BUSY = 19  # times as long as the work took
 _FINISH_SECONDS = 2  # all jobs may be cut short, as they may by a crash
@@ -68,6 +69,7 @@ def background_jobs(workspace: Workspace, pool: MaskingPool, busy: Callable[[], 
         ),
         (lambda: prune_when_due(workspace.store, workspace.settings.retention), RETENTION_SECONDS),
         (explain_new_reports, EXPLAIN_SECONDS),
+        (lambda: workspace.keys.follow_rotation(), KEYS_SECONDS),  # a server may never seal anything itself
     ]
     # Checks that ask the judge go apart, so that the others never wait for it.
     for asks_judge, some in grouped(checks, lambda check: check.asks_judge).items():
