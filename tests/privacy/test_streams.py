@@ -50,6 +50,14 @@ def test_tokens_are_recognised_under_any_key(shape):
     assert b"Mail <email:" in masked_and_sealable(shape(CUTS["tokens"]))[0]
 
 
+@pytest.mark.parametrize("size", [12, 32, 256])
+@pytest.mark.parametrize("shape", [lambda pieces: pieces, lambda pieces: [{"utf8_bytes": p} for p in pieces]])
+def test_slices_of_a_file_are_joined(shape, size):
+    text = "-\n" * (size // 2 - 4) + TEXT + " And so on." * 60
+    masked, sealable = masked_and_sealable(shape([text[at : at + size] for at in range(0, len(text), size)]))
+    assert b"Mail <email:" in masked and b"with <secret:" in sealable
+
+
 def test_the_vault_keeps_the_chunks_of_a_stream_with_no_credential():
     chunks = SHAPES["ollama"](["Mail", " j", "kowal", "@", "firma", ".pl", " now", " please"])
     masked, sealable = masked_and_sealable(chunks)

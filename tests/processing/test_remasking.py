@@ -1,11 +1,15 @@
 """Values that become known late, or in another process."""
 
+import json
 import os
+import re
+import shlex
 import subprocess
 import sys
 import time
+from base64 import b64encode
 from contextlib import ExitStack, closing
-from itertools import permutations
+from itertools import accumulate, cycle, islice, pairwise, permutations
 
 import pytest
 
@@ -22,7 +26,7 @@ from backtrail.sdk.feedback import new_report
 from backtrail.settings import load_settings
 from backtrail.store.codec import decompress
 from backtrail.trace.raw import RawSpan
-from backtrail.trace.records import RunInfo
+from backtrail.trace.records import Failure, Rejection, RunInfo
 from backtrail.trace.times import now
 from backtrail.trace.values import encode
 from backtrail.workspace import Workspace
@@ -169,6 +173,27 @@ def test_a_comment_is_masked_by_what_its_run_knows(workspace):
     rotate_key(workspace.settings.keys, "hash")
     report = workspace.pipeline.write_feedback(new_report(FIRST, "wrong", "Zorvath here, about bluebird"))
     assert report.comment.startswith("<name:") and "about <private:" in report.comment
+
+
+def test_what_a_comment_labels_is_masked_in_its_run_and_session(workspace, data_dir):
+    write(mention(FIRST, "s"), mention(SECOND, "s"))
+    workspace.pipeline.write_feedback(
+        new_report(FIRST, "wrong", f"My name is {NAME.title()}, password: {PASSWORD}")
+    )
+    assert not leaks(readable_bytes(data_dir))
+    assert leaks(vault(workspace.store, workspace.settings.keys)) == NAME.split()
+
+
+def test_a_reader_can_send_a_comment_that_labels_a_value(tmp_path):
+    with Server(tmp_path / "server") as server, server.workspace() as stored:
+        stored.pipeline.write([mention(FIRST)])
+        report = f"import backtrail; backtrail.feedback({FIRST!r}, 'wrong', 'password: {PASSWORD}')"
+        environment = server.remote("reader", tmp_path / "host")
+        subprocess.run(
+            [sys.executable, "-c", f"{report}; assert backtrail.flush(30)"], env=environment, check=True
+        )
+        assert len(stored.store.feedback(FIRST)) == 1
+        assert PASSWORD not in leaks(stored.store.spans(FIRST))
 
 
 def test_an_audit_entry_is_replaced_by_a_masked_copy(workspace):
@@ -469,6 +494,64 @@ def test_nothing_of_a_value_stays_where_it_is_mentioned(workspace, text, value, 
         write(*batch)
     [preview] = [each.input.preview for each in workspace.store.spans(FIRST) if each.kind == "step"]
     assert PSEUDONYM.sub("", preview).rstrip("… ") == "So:"
+
+
+def sliced(text, *sizes):
+    cuts = [0, *accumulate(islice(cycle(sizes), len(text)))]
+    return [text[start:end] for start, end in pairwise(cuts) if start < len(text)]
+
+
+DISGUISES = {
+    "SQL": lambda text: text.replace("'", "''"),
+    "CSV": lambda text: '"' + text.replace('"', '""') + '"',
+    "shlex": shlex.quote,
+    "a shell": lambda text: text.replace("'", "'\\''"),
+    "backslashes": lambda text: re.sub(r"([ $!_*])", r"\\\1", text),
+    "wrapped lines": lambda text: text.replace(" ", "\r\n    "),
+    "SQL in JSON": lambda text: json.dumps({"query": text.replace("'", "''")}),
+    "uneven chunks": lambda text: sliced(text, 13, 9, 21),
+    "chunks of bytes": lambda text: [{"utf8_bytes": piece} for piece in sliced(text, 14, 300)],
+    "long chunks": lambda text: [{"text": piece} for piece in sliced(text + "." * 600, 14, 700)],
+    "base64": lambda text: b64encode(text.encode()).decode(),
+    "long base64": lambda text: b64encode((text + " and so on" * 90).encode()).decode(),
+}
+
+
+@pytest.mark.parametrize("late", [False, True])
+@pytest.mark.parametrize("disguise", DISGUISES)
+def test_a_known_password_is_found_however_it_is_quoted_or_cut(workspace, disguise, late):
+    password = """zorvax's $qu!ll_on "xyvern*9"""
+    shown = DISGUISES[disguise](f"He typed {password} twice")
+    spans = [span(FIRST, shown, kind="step"), span(FIRST, {"password": password})]
+    for batch in ([each] for each in spans) if late else [spans]:
+        write(*batch)
+    stored = encode(workspace.store.spans(FIRST)) + vault(workspace.store, workspace.settings.keys)
+    parts = ["zorva", "ll_on", "xyver"] if "base64" not in disguise else [shown[12:32]]
+    assert not [part for part in parts if part.encode() in stored]
+
+
+def test_a_password_in_base64_is_masked_where_it_is_repeated(workspace, data_dir):
+    write(span(FIRST, b64encode(encode({"password": PASSWORD})).decode()), span(FIRST, f"So: {PASSWORD}"))
+    assert not leaks(readable_bytes(data_dir))
+
+
+MEMO = "The board agreed that the snorvik deal is signed on Monday at the head office"
+
+
+@pytest.mark.parametrize(
+    "how",
+    [
+        *({"output": encode(sliced(MEMO, size))} for size in (1, 4, 12, 32)),
+        {"output": encode([{"utf8_bytes": piece} for piece in sliced(MEMO, 4, 9)])},
+        {"output": encode([{"delta": {"content": piece}} for piece in sliced(MEMO, 6)])},
+        {"error": Failure("ValueError", MEMO)},
+        {"rejection": Rejection("denied", MEMO)},
+    ],
+)
+def test_a_confidential_stream_or_error_is_recognised_when_quoted(workspace, how):
+    write(span(FIRST, {}, confidential=True, **how), span(FIRST, f"So: {MEMO}", kind="step"))
+    [preview] = [each.input.preview for each in workspace.store.spans(FIRST) if each.kind == "step"]
+    assert PSEUDONYM.sub("", preview) == "So: "
 
 
 def test_tasks_that_another_process_has_finished_are_forgotten(workspace):

@@ -1,6 +1,7 @@
 """Recognises a confidential tool's text when it appears again, in any escaping, whole or in part."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from hashlib import blake2b
 from typing import Any
@@ -10,6 +11,7 @@ import msgspec
 
 from backtrail.privacy.detect.match import Match, word_set
 from backtrail.privacy.normalized_text import NormalizedText
+from backtrail.privacy.streams import TEXT_KEYS
 
 CONFIDENTIAL = "confidential"
 QUOTED_WORDS = 4  # this many words in a row are a quotation
@@ -29,6 +31,7 @@ _ANYWHERE, _AFTER_KEY, _WHOLE = 1, 2, 3
 _OVERFLOWED = -1
 
 Phrase = tuple[str, ...]
+Leaf = tuple[str | None, Any]  # a key and its value
 
 
 class Confidential:
@@ -39,7 +42,12 @@ class Confidential:
         self.unsaved: list[int] = []
 
     def add(self, snapshot: bytes, *, tiny_too: bool, only_phrases: bool) -> None:
-        for key, value in _leaves(msgspec.json.decode(snapshot), None):
+        leaves = list(_leaves(msgspec.json.decode(snapshot), None))
+        self._add(leaves, tiny_too, only_phrases)
+        self._add(_streamed_texts(leaves), tiny_too, only_phrases=True)
+
+    def _add(self, leaves: Iterable[Leaf], tiny_too: bool, only_phrases: bool) -> None:
+        for key, value in leaves:
             words = _words(value)
             if len(self.hashes) + len(words) > MOST_PHRASES:
                 self.learn([_OVERFLOWED])
@@ -52,13 +60,13 @@ class Confidential:
         self.hashes |= new
         self.unsaved += new
 
-    def find(self, view: NormalizedText) -> Iterator[Match]:
-        found = list(_WORD.finditer(view.plain))
+    def find(self, plain: str) -> Iterator[Match]:
+        found = list(_WORD.finditer(plain))
         words = tuple(word[0].lower() for word in found)
         current: Match | None = None
-        for first, last in self._quoted(words, found, view.plain):
+        for first, last in self._quoted(words, found, plain):
             start, end = found[first].start(), found[last].end()
-            if current and (start <= current.end or not view.plain[current.end : start].strip(" \n.,")):
+            if current and (start <= current.end or not plain[current.end : start].strip(" \n.,")):
                 current.end = max(current.end, end)
                 continue
             if current:
@@ -129,8 +137,17 @@ def _words(value: Any) -> Phrase:
     return tuple(word.lower() for word in _WORD.findall(NormalizedText(msgspec.json.encode(value)).plain))
 
 
-def _leaves(value: Any, key: str | None) -> Iterator[tuple[str | None, Any]]:
-    """Yield each string, number and boolean with its key. JSON inside a string is parsed too."""
+def _streamed_texts(leaves: list[Leaf]) -> Iterator[Leaf]:
+    """Yield the strings under each key as one text, since a stream's chunks may be cut inside a word."""
+    pieces = defaultdict(list)
+    for key, value in reversed(leaves):
+        if isinstance(value, str) and (key is None or key in TEXT_KEYS):
+            pieces[key].append(value)
+    return ((key, "".join(own)) for key, own in pieces.items() if len(own) > 1)
+
+
+def _leaves(value: Any, key: str | None) -> Iterator[Leaf]:
+    """Yield each string, number and boolean with its key, last first. JSON inside a string is parsed too."""
     pending = [(key, value)]
     while pending:
         key, value = pending.pop()

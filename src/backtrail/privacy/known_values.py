@@ -116,13 +116,13 @@ class KnownValues:
             starts = (self._hashed.unfinished(as_pattern(plain)), self._confidential.unfinished(plain))
         return min(filter(None, starts), default=None)
 
-    def find(self, view: NormalizedText, replaced: Sequence[Match] = ()) -> list[Match]:
-        """Find the known values. Some may be left out where the sorted ranges `replaced` hide them anyway."""
+    def find(self, plain: str, replaced: Sequence[Match] = ()) -> list[Match]:
+        """Find the known values in a normalised text, but perhaps not within the sorted ranges `replaced`."""
         with self._lock:
-            matches = list(self._confidential.find(view)) if self._confidential.hashes else []
+            matches = list(self._confidential.find(plain)) if self._confidential.hashes else []
             if self._pending:
                 self._index_pending()
-            text = as_pattern(view.plain) if self._levels or self._has_hashes else b""
+            text = as_pattern(plain) if self._levels or self._has_hashes else b""
             for level in self._levels:
                 for index, start, end in level.find(text):
                     value = self._known[level.patterns[index]]
@@ -130,10 +130,10 @@ class KnownValues:
                         around = replaced[place - 1]
                         if end <= around.end and around.kind == value.kind:
                             continue
-                    if match := value.confirm(view.plain, start, end):
+                    if match := value.confirm(plain, start, end):
                         matches.append(match)
             if self._has_hashes:
-                matches += self._hashed.find(view.plain, text)
+                matches += self._hashed.find(plain, text)
             return matches
 
     def _withheld(self) -> Confidential:

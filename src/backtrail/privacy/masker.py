@@ -20,9 +20,16 @@ from backtrail.privacy.normalized_text import MASKED, NormalizedText, quoted
 from backtrail.privacy.overlaps import outside, resolve_overlaps, split_names
 from backtrail.privacy.patterns import Patterns, patterns_of
 from backtrail.privacy.pseudonyms import PSEUDONYM, keyed_hash, keyed_hasher, pseudonym
+from backtrail.privacy.readings import across_seams, in_encoded, standing_for
 from backtrail.privacy.record_numbers import HASH_DIGITS, record_numbers
 from backtrail.privacy.splice import splice
-from backtrail.privacy.streams import Streamed, join_stream, may_be_streamed, without_token_keys
+from backtrail.privacy.streams import (
+    Streamed,
+    is_list_of_pieces,
+    join_stream,
+    may_be_streamed,
+    without_token_keys,
+)
 from backtrail.settings import Privacy
 
 _NEVER_SEALED = (SECRET, CONFIDENTIAL)
@@ -61,6 +68,7 @@ class Scan(Struct, gc=False, eq=False):
     replaced: Sequence[Match] = ()  # the matches without their overlaps
     joined: "Scan | None" = None  # of the same value with its streamed text joined
     streamed: Streamed = Streamed.NO
+    encoded: Sequence[tuple[int, int, str]] = ()  # the start, end and text of its base64 strings
     latest: tuple[object, Masked] | None = None  # with the state of the known values that it was masked under
 
 
@@ -87,7 +95,8 @@ class Masker:
 
         def blank(json: bytes) -> Scan:
             allowed = self._detect(json, ()).allowed if self._privacy.allow_keys else ()
-            return Scan(json, NormalizedText(json), [], allowed, {}, _NONE, Masked(json, _NONE))
+            view = NormalizedText(json)
+            return Scan(json, view, [], allowed, {}, _NONE, Masked(json, _NONE), encoded=encoded_texts(view))
 
         return _with_joined(snapshot, blank) if may_be_streamed(snapshot) else blank(snapshot)
 
@@ -223,24 +232,20 @@ class Masker:
     def _detect(self, snapshot: bytes, keys: tuple[str, ...]) -> Scan:
         view = NormalizedText(snapshot)
         matches = scanner_for(self._privacy.keys + keys, self._privacy.allow_keys).find(view)
-        for start, end, text in encoded_texts(view):
-            matches += self._in_encoded(start, end, text, keys)
-        return self._scan(snapshot, view, matches)
+        patterns: Patterns = {}
+        for start, end, text in (encoded := encoded_texts(view)):
+            if (inner := self._detect(quoted(text), keys)).matches:
+                matches.append(standing_for(start, end, inner.matches, inner.view))
+                patterns |= inner.patterns
+        scan = self._scan(snapshot, view, matches)
+        scan.encoded = encoded
+        scan.patterns |= patterns
+        return scan
 
     def _found_texts(self, scan: Scan, known: KnownValues, sealing: bool) -> Counter[str]:
-        matches = [
-            m for m in scan.matches + self._known(scan, known) if not sealing or m.kind in _NEVER_SEALED
-        ]
+        as_written = self._without_exceptions(scan.view, known.find(scan.view.plain), list(scan.allowed))
+        matches = [m for m in scan.matches + as_written if not sealing or m.kind in _NEVER_SEALED]
         return Counter(scan.view.plain[m.start : m.end] for m in resolve_overlaps(matches, scan.view.plain))
-
-    def _in_encoded(self, start: int, end: int, text: str, keys: tuple[str, ...]) -> list[Match]:
-        """Match a whole base64 string if it holds a private value, under that value's pseudonym."""
-        inner = self._detect(quoted(text), keys)
-        if not inner.matches:
-            return []
-        worst = max(inner.matches, key=lambda match: match.kind == SECRET)
-        spelt = worst.spelling or spelling(worst.kind, inner.view.text[worst.start : worst.end])
-        return [Match(start, end, worst.kind, by_shape=True, spelling=spelt)]
 
     def _scan_text(self, text: str) -> Scan:
         return self.scan(quoted(text))
@@ -281,7 +286,13 @@ class Masker:
         return vital + outside(matches, allowed)
 
     def _known(self, scan: Scan, known: KnownValues, replaced: Sequence[Match] = ()) -> list[Match]:
-        found = known.find(scan.view, replaced) if known.state else []
+        if not known.state:
+            return []
+        found = known.find(scan.view.plain, replaced)
+        if known.has_free_text or is_list_of_pieces(scan.snapshot):
+            found += across_seams(scan.view, known.find)
+        if scan.encoded:
+            found += in_encoded(scan.encoded, known.find)
         return found and self._without_exceptions(scan.view, found, list(scan.allowed))
 
     def _alone(self, scan: Scan) -> Masked:

@@ -8,14 +8,14 @@ import re
 from collections import defaultdict
 from contextlib import suppress
 from enum import IntEnum
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import msgspec
 
 from backtrail.privacy.detect.match import word_set
 from backtrail.privacy.literals import Literals
 
-_TEXT_KEYS = word_set("""
+TEXT_KEYS = word_set("""
     content text response delta token chunk data completion output answer message value arguments args
     partial_json thinking reasoning reasoning_content textDelta content_delta utf8_bytes
 """)
@@ -31,20 +31,23 @@ _SIGNS = Literals(
             ', " ',
             ' "}',
             ' ",',
-            *(f'"{key}":' for key in _TEXT_KEYS),
+            *(f'"{key}":' for key in TEXT_KEYS),
         )
         for quote in (('"', '\\"') if '"' in sign else ('"',))
     ],
     lasting=True,
 )
 _LIST_OF_STRINGS = (b'["', b'"[\\"')
+_LIST_OF_PIECES = re.compile(rf'"?\[(?:\\?"|\{{\\?"(?:{"|".join(sorted(TEXT_KEYS))})\\?":)'.encode()).match
 _STRING = re.compile(r'"((?:[^"\\]++|\\.?)*+)(?:"( ?: ?)?|\Z)', re.DOTALL)  # a preview may cut the last one
 _EVENT_FIELD = re.compile(r"(?:data|event|id|retry):").match
 _NEXT_EVENT = re.compile(r"\r?\n\r?\n(?:(?:id|event|retry):.*\n)*data: ?+(?!\[DONE\])")
 _JSON_EVENT = re.compile(r'^data: ?(?:\{"|".*"\r?$)', re.MULTILINE).search
 _SPACE_AT_AN_END = re.compile(r" [^ ]|.*[^ ] \Z", re.DOTALL).match
+_ESCAPE = re.compile(r"\\(?:u.{4}|.)")
 _TOKEN_KEY = re.compile(rb'(?<=")token(?=\\*":)')
 _TINY_PIECE, _LONG_PIECE = 4, 200  # mean characters
+_LONG_SLICE = 64
 _NESTING = 2  # levels of JSON inside a string
 
 
@@ -66,6 +69,11 @@ def join_stream(snapshot: bytes) -> tuple[bytes, Streamed]:
 def without_token_keys(json: bytes) -> bytes:
     """Rename each key "token" to a word of the same length that no detector knows."""
     return _TOKEN_KEY.sub(b"chunk", json)
+
+
+def is_list_of_pieces(json: bytes) -> bool:
+    """Return whether this is a list of strings, or of objects that start with a text."""
+    return bool(_LIST_OF_PIECES(json))
 
 
 def may_be_streamed(json: bytes) -> bool:
@@ -133,14 +141,31 @@ def _rate(pieces: list[str], key: str, alike: bool) -> Streamed:
     A model's tokens often start or end with one space, and the fields of records seldom do.
     """
     count = len(pieces)
-    if count < 2 or ((mean := sum(map(len, pieces)) / count) > _LONG_PIECE and not _EVENT_FIELD(pieces[0])):
+    if count < 2:
         return Streamed.NO
+    at_least = Streamed.PERHAPS if alike and _are_slices(pieces, key) else Streamed.NO
+    if (mean := sum(map(len, pieces)) / count) > _LONG_PIECE and not _EVENT_FIELD(pieces[0]):
+        return at_least
     spaced = sum(1 for piece in pieces if _SPACE_AT_AN_END(piece))
     if spaced and key == "token":
         return Streamed.AS_TOKENS
-    if spaced > 1 and spaced >= count / 5 and (key in _TEXT_KEYS or not key):
+    if spaced > 1 and spaced >= count / 5 and (key in TEXT_KEYS or not key):
         return Streamed.SURELY
-    is_text = key in _TEXT_KEYS and (alike or mean <= 2 * _TINY_PIECE)
+    is_text = key in TEXT_KEYS and (alike or mean <= 2 * _TINY_PIECE)
     if spaced >= count / 10 or is_text or (alike and mean <= _TINY_PIECE) or _EVENT_FIELD(pieces[0]):
         return Streamed.PERHAPS
-    return Streamed.NO
+    return at_least
+
+
+def _are_slices(pieces: list[str], key: str) -> bool:
+    """Return whether the strings look like reads of a file or a socket, which end anywhere in a word."""
+    if key == "utf8_bytes":
+        return True
+    if len(pieces) < 3 or (key and key not in TEXT_KEYS):
+        return False
+    sizes = (len(_ESCAPE.sub(".", piece)) for piece in pieces)
+    size = next(sizes)
+    # A list of ids or dates has short strings that are all of one size.
+    return all(each == size for each in islice(sizes, len(pieces) - 2)) and (
+        size >= _LONG_SLICE or next(sizes) < size
+    )

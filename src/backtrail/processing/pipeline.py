@@ -88,19 +88,27 @@ class Pipeline:
 
     def write_feedback(self, report: Feedback) -> Feedback:
         """Mask a new or triaged report, or an assessment, and store it."""
-        self._sink.write(Batch(feedback=[masked := self._masked_feedback(report)], key_ids=self._keys.ids))
-        return masked
+        state = self._state_for(report)
+        batch = Batch(feedback=[self._masked_feedback(report, state)], key_ids=self._keys.ids)
+        # A comment may label a value that its run has shown without a label.
+        if report.comment and (record := state.scope.save(report.run, "", self._cipher)):
+            batch.known.append(record)
+        self._sink.write(batch)
+        return batch.feedback[0]
 
     def write_assessments(self, assessments: Sequence[Feedback]) -> None:
         """Mask several assessments, and store them together."""
         if assessments:
-            masked = list(map(self._masked_feedback, assessments))
+            masked = [self._masked_feedback(each, self._state_for(each)) for each in assessments]
             self._sink.write(Batch(feedback=masked, key_ids=self._keys.ids))
 
-    def _masked_feedback(self, report: Feedback) -> Feedback:
+    def _state_for(self, report: Feedback) -> RunState:
         state = RunState()
         state.known.absorb(self._states.peek(report.run).known)
         self._load_known({report.run: state})
+        return state
+
+    def _masked_feedback(self, report: Feedback, state: RunState) -> Feedback:
         redactor = self._redactor(report.run, state)
         found = report.assessment
         return structs.replace(

@@ -119,7 +119,8 @@ def _count_once(reports: list[UploadBatch], store: Store) -> None:
 
 
 def _is_of_replays(batch: Batch, store: Store) -> bool:
-    others = {*(record.run for record in batch.known), *(entry.run for entry in batch.resealed)}
+    commented = {report.run for report in batch.feedback if report.comment}  # a comment has its known values
+    others = {record.run for record in batch.known} - commented | {entry.run for entry in batch.resealed}
     parts = {run: RunPart(run, []) for run in others} | {part.id: part for part in batch.runs}
     return all(_is_replay(part, store) for part in parts.values())
 
