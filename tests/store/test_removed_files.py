@@ -32,7 +32,7 @@ def serve(history):
 
 serve(["quokka"])
 for folder in sys.argv[1:]:
-    shutil.rmtree(folder)
+    shutil.rmtree(shutil.move(folder, "gone"))  # at one stroke, since the worker makes new files at once
 print(serve(["quokka", "wombat"]))
 """
 
