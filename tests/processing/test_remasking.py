@@ -7,7 +7,7 @@ import shlex
 import subprocess
 import sys
 import time
-from base64 import b64encode
+from base64 import b64encode, encodebytes, urlsafe_b64encode
 from contextlib import ExitStack, closing
 from itertools import accumulate, cycle, islice, pairwise, permutations
 
@@ -505,6 +505,10 @@ DISGUISES = {
     "SQL": lambda text: text.replace("'", "''"),
     "CSV": lambda text: '"' + text.replace('"', '""') + '"',
     "shlex": shlex.quote,
+    "a shell in a shell": lambda text: shlex.quote(shlex.quote(text)),
+    "SQL in chunks": lambda text: sliced(text.replace("'", "''"), 16, 99),
+    "URL-safe base64": lambda text: urlsafe_b64encode(f"{text}???>>>".encode()).decode().rstrip("="),
+    "MIME base64": lambda text: encodebytes((text + " and so on" * 9).encode()).decode(),
     "a shell": lambda text: text.replace("'", "'\\''"),
     "backslashes": lambda text: re.sub(r"([ $!_*])", r"\\\1", text),
     "wrapped lines": lambda text: text.replace(" ", "\r\n    "),

@@ -285,8 +285,11 @@ def _anonymizer(workspace: Workspace, case: Case, outcome: Outcome) -> Anonymize
     keys = tuple(dict.fromkeys(key for each in plays for span in each.spans for key in span.mask))
     secret = workspace.keys.hash_secret
     anonymizer = Anonymizer(workspace.masker, secret, case.run or "", keys, public=as_text(case))
-    for call in (call_of(span) for each in plays for span in each.spans if span.confidential):
+    for span in (span for each in plays for span in each.spans if span.confidential):
+        call = call_of(span)
         anonymizer.learn_confidential(call.input, call.output)
+        for message in span.error_messages():
+            anonymizer.learn_confidential(message, None)
     calls = (call_of(span) for each in plays for span in top_level_calls(each.spans))
     stored = (
         call_of(each.restored(span)) for each in plays for span in each.spans if span.name == LANGGRAPH_STORE

@@ -9,21 +9,26 @@ from zlib import crc32
 
 import msgspec
 
+from backtrail.privacy.detect.encoded import encoded_bytes
 from backtrail.privacy.detect.match import Match, word_set
 from backtrail.privacy.normalized_text import NormalizedText
-from backtrail.privacy.streams import TEXT_KEYS
+from backtrail.privacy.streams import BYTES_KEY, TEXT_KEYS
 
 CONFIDENTIAL = "confidential"
 QUOTED_WORDS = 4  # this many words in a row are a quotation
 MOST_PHRASES = 400_000  # past this, every such row of words counts as one
 
 _WORD = re.compile(r"[A-Za-z0-9]+|[\x80-\xff]")
+_NOISE = re.compile(r"[^\w\s!-~]")
 _FIELD_NAME = re.compile(r"[a-z_][A-Za-z_]*\d{0,2}").fullmatch
 _CODE = re.compile(r"\d{5,}|(?=[a-z]*\d)(?=\d*[a-z])\w{6,}").fullmatch  # an amount or a code
 _PROTOCOL = word_set("""
     text true false none null user tool assistant system function error success result content
 """)
+_ENCODINGS = ("utf-8", "cp1250", "cp1252", "cp1254")  # the agent may decode a file with any of them
+_MOST_NOISE = 0.1
 _SHORTEST_VALUE = 4
+_LONGEST_ID = 36
 _LONGEST_TAIL = 100
 # The last two bits of a phrase's hash say where it counts. A very short value counts only after its key, or,
 # if it has none, as a whole string.
@@ -44,7 +49,7 @@ class Confidential:
     def add(self, snapshot: bytes, *, tiny_too: bool, only_phrases: bool) -> None:
         leaves = list(_leaves(msgspec.json.decode(snapshot), None))
         self._add(leaves, tiny_too, only_phrases)
-        self._add(_streamed_texts(leaves), tiny_too, only_phrases=True)
+        self._add(_whole_texts(leaves), tiny_too, only_phrases=True)
 
     def _add(self, leaves: Iterable[Leaf], tiny_too: bool, only_phrases: bool) -> None:
         for key, value in leaves:
@@ -137,13 +142,25 @@ def _words(value: Any) -> Phrase:
     return tuple(word.lower() for word in _WORD.findall(NormalizedText(msgspec.json.encode(value)).plain))
 
 
-def _streamed_texts(leaves: list[Leaf]) -> Iterator[Leaf]:
-    """Yield the strings under each key as one text, since a stream's chunks may be cut inside a word."""
-    pieces = defaultdict(list)
+def _whole_texts(leaves: list[Leaf]) -> Iterator[Leaf]:
+    """Yield the strings under each key as one text, and all bytes as another, since chunks split words."""
+    pieces, data = defaultdict(list), bytearray()
     for key, value in reversed(leaves):
-        if isinstance(value, str) and (key is None or key in TEXT_KEYS):
-            pieces[key].append(value)
-    return ((key, "".join(own)) for key, own in pieces.items() if len(own) > 1)
+        if isinstance(value, str):
+            if key == BYTES_KEY:
+                data += value.encode()
+            elif key is None or len(value) > _LONGEST_ID:
+                data += encoded_bytes(value)
+            if key is None or key in TEXT_KEYS:
+                pieces[key].append(value)
+    yield from ((key, "".join(own)) for key, own in pieces.items() if len(own) > 1)
+    readings = {data.decode(encoding, "replace") for encoding in _ENCODINGS}
+    yield from ((None, text) for text in readings if _is_text(text))
+
+
+def _is_text(decoded: str) -> bool:
+    """Return whether it has few odd signs. Ids and names also pass for base64, but decode to noise."""
+    return len(_NOISE.findall(decoded)) < len(decoded) * _MOST_NOISE
 
 
 def _leaves(value: Any, key: str | None) -> Iterator[Leaf]:
@@ -153,7 +170,7 @@ def _leaves(value: Any, key: str | None) -> Iterator[Leaf]:
         key, value = pending.pop()
         if isinstance(value, dict):
             pending += value.items()
-            pending += [(None, name) for name in value if not _FIELD_NAME(name)]
+            pending += [(None, name) for name in value if not (_FIELD_NAME(name) or name == BYTES_KEY)]
         elif isinstance(value, list):
             pending += [(key, item) for item in value]
         elif isinstance(value, str) and (inner := _opened(value)) is not None:

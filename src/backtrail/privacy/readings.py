@@ -21,7 +21,7 @@ _SEAM = re.compile(
             r'|"(?=\\++")'  # the first of CSV's doubled quotes
             r"|(?=[ !#-/:-@\[\]-`{-~]))",  # before punctuation, in Markdown or a shell
             r" \s++",
-            r"""'(?:'++|\\++"'\\++"')""",  # an apostrophe in SQL or a shell
+            r"""'(?:['"\\]|(?<="),){0,80}'""",  # an apostrophe in SQL or a shell
         )
     )
 )

@@ -15,9 +15,10 @@ import msgspec
 from backtrail.privacy.detect.match import word_set
 from backtrail.privacy.literals import Literals
 
-TEXT_KEYS = word_set("""
+BYTES_KEY = "utf8_bytes"  # a snapshot has bytes that are text under this key
+TEXT_KEYS = word_set(f"""
     content text response delta token chunk data completion output answer message value arguments args
-    partial_json thinking reasoning reasoning_content textDelta content_delta utf8_bytes
+    partial_json thinking reasoning reasoning_content textDelta content_delta {BYTES_KEY}
 """)
 # Signs of a stream, if one occurs twice: a text field, an event, or a string with a space at either end.
 _SIGNS = Literals(
@@ -159,7 +160,7 @@ def _rate(pieces: list[str], key: str, alike: bool) -> Streamed:
 
 def _are_slices(pieces: list[str], key: str) -> bool:
     """Return whether the strings look like reads of a file or a socket, which end anywhere in a word."""
-    if key == "utf8_bytes":
+    if key == BYTES_KEY:
         return True
     if len(pieces) < 3 or (key and key not in TEXT_KEYS):
         return False

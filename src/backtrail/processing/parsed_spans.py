@@ -16,7 +16,7 @@ from backtrail.processing.value_parser import ValueParser
 from backtrail.provenance.documents import Retrieval, Retrievals
 from backtrail.trace.raw import RawSpan, Snapshot
 from backtrail.trace.records import Value
-from backtrail.trace.values import encode, printable
+from backtrail.trace.values import encode
 
 _LONGEST_ANSWER = 200  # bytes of a message that may be a bare answer, such as a name
 
@@ -60,9 +60,8 @@ class ParsedSpan:
             for value in (raw.input, raw.output):
                 if isinstance(value, bytes):
                     learn_confidential(value, masker, state, arguments=value is raw.input)
-            errors = raw.error and raw.error.message, raw.rejection and raw.rejection.reason
-            for message in filter(None, (*errors, *(raw.retry_reasons or ()))):
-                learn_confidential(encode(printable(message)), masker, state, arguments=True)
+            for message in raw.error_messages():
+                learn_confidential(message, masker, state, arguments=True)
 
 
 def _documents_in(output: Payload, raw: RawSpan) -> list[RetrievedDocument]:

@@ -27,11 +27,6 @@ class Braked(Exception):
 
 
 def describe(error: BaseException) -> Failure:
-    try:
-        message = str(error)
-    except (Exception, SystemExit) as own_error:
-        raise_if_from_signal(own_error)
-        message = ""
     places = (
         (frame.f_globals.get("__name__"), frame.f_code, line) for frame, line in walk_tb(error.__traceback__)
     )
@@ -40,4 +35,25 @@ def describe(error: BaseException) -> Failure:
         for module, code, line in places
         if not str(module).startswith(("backtrail.sdk.", "backtrail.integrations."))
     ]
-    return Failure(type(error).__name__, message, frames)
+    return Failure(type(error).__name__, _message_of(error), frames)
+
+
+def messages_behind(error: BaseException) -> list[str]:
+    """Return the messages that a traceback of this error shows beside its own."""
+    found, waiting = {id(error): error}, [error]
+    while waiting:
+        last = waiting.pop()
+        grouped = last.exceptions if isinstance(last, BaseExceptionGroup) else ()
+        for other in (last.__cause__, last.__context__, *grouped):
+            if other is not None and id(other) not in found:
+                found[id(other)] = other
+                waiting.append(other)
+    return [_message_of(other) for other in found.values() if other is not error]
+
+
+def _message_of(error: BaseException) -> str:
+    try:
+        return str(error)
+    except (Exception, SystemExit) as own_error:
+        raise_if_from_signal(own_error)
+        return ""

@@ -55,6 +55,9 @@ class SpanExporter:
         self.version = settings.version or git_commit(settings.project)
         self.process = this_process()
         self.open: dict[str, RawSpan] = {}
+        self.grown: set[str] = (
+            set()
+        )  # open spans with new output, to send again if they outlast their parents
         self.queue = SpanQueue(settings.queue_mb * 2**20)
         self.connection = WorkerConnection(setup, self.queue, worker, on_thread)
         self.started = False
@@ -243,6 +246,10 @@ class SpanExporter:
 
     def _unannounced(self) -> list[RawSpan]:
         still_open, now = self.open.copy(), monotonic()
+        for grown in self.grown.copy():
+            if grown not in still_open or still_open[grown].parent not in still_open:
+                self.grown.discard(grown)
+                self._announced.pop(grown, None)
         recent = {span: at for span, at in self._announced.copy().items() if now - at < _HEARTBEAT_S}
         self._announced = {span: recent.get(span, now) for span in still_open}
         copies = [copy(span) for span in still_open.values() if span.id not in recent]

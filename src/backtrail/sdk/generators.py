@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from types import AsyncGeneratorType
 from typing import Any
 
-from backtrail.sdk import guard
+from backtrail.sdk import guard, runtime
 from backtrail.sdk.span import ActiveSpan, current
 from backtrail.trace.values import snapshot
 
@@ -54,6 +54,9 @@ class Iteration:
         self._items: list[bytes] = []
         self._size = 0
         self._lossy = False
+        self._so_far: Any = bytearray(
+            b"[]"
+        )  # a confidential tool's items, in case it is never read to its end
 
     def __enter__(self) -> None:
         self._outer = current.get()
@@ -71,13 +74,23 @@ class Iteration:
             self._items.append(data)
             self._size += len(data) + 40
             self._lossy |= lossy or self._size >= _MAX_BYTES
+            if self._active.span.confidential:
+                self._offer_for_masking(data)
         return item
+
+    def _offer_for_masking(self, item: bytes) -> None:
+        self._so_far[-1:] = b"%b%b]" % (b"," * (len(self._items) > 1), item)
+        span = self._active.span
+        span.output = span.output or self._so_far
+        runtime.get().grown.add(span.id)
 
     @guard.suppress_internal_errors
     def end(self, error: BaseException | None) -> None:
         """End the span. Text that a model or run yielded is joined, and anything else becomes a list."""
+        if sys.is_finalizing():  # it was left unread, and nothing can be stored any more
+            return
         span, items = self._active.span, self._items
-        if span.output is None:
+        if span.output is None or span.output is self._so_far:
             if output := self._active.streamed_output():
                 span.output, self._lossy = output, self._size >= _MAX_BYTES
             elif span.kind in ("model", "run") and all(item.startswith(b'"') for item in items):

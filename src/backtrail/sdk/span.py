@@ -12,7 +12,7 @@ from typing import Any
 from backtrail.errors import is_from_signal
 from backtrail.forks import notice_fork, on_fork
 from backtrail.sdk import child_processes, freezegun_clock, guard, interceptor, runtime, thread_pools
-from backtrail.sdk.exceptions import Braked, Rejected, describe
+from backtrail.sdk.exceptions import Braked, Rejected, describe, messages_behind
 from backtrail.sdk.histories import LONG_MESSAGES, snapshot_history
 from backtrail.sdk.limits import Meter
 from backtrail.trace.framework_errors import control_flow_status
@@ -297,6 +297,8 @@ class ActiveSpan:
 
     def _note_failure(self, error: BaseException) -> Status:
         span = self.span
+        if span.confidential:
+            span.causes = messages_behind(error)
         if span.rejection:
             return "rejected"
         if isinstance(error, Braked):

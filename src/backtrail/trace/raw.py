@@ -5,6 +5,7 @@ from typing import Any
 from msgspec import Struct
 
 from backtrail.trace.records import SpanFields, Value
+from backtrail.trace.values import snapshot
 
 Snapshot = bytes
 """A value as UTF-8 JSON, keys in their own order: see `trace/values.py`."""
@@ -41,8 +42,16 @@ class RawSpan(SpanFields, kw_only=True, omit_defaults=True):
     cut: dict[str, int] | None = None  # which of them were too large for a snapshot, and their least sizes
     mask: tuple[str, ...] = ()  # further keys to mask
     confidential: bool = False
+    causes: list[str] | None = None  # the messages behind a confidential call's error, to be masked too
     sensitive: list[str] | None = None  # values to mask throughout the run
     audited: bool = False  # the audit log needs no entry after the fact
     provider: str | None = None  # who served a model call, such as "groq"
     provider_url: str | None = None  # the address of its API, which is better evidence
     billing: Billing | None = None
+
+    def error_messages(self) -> list[Snapshot]:
+        """Return each text that says why the call, or an attempt at it, failed."""
+        own = self.error and self.error.message, self.rejection and self.rejection.reason
+        return [
+            snapshot(text)[0] for text in (*own, *(self.causes or ()), *(self.retry_reasons or ())) if text
+        ]

@@ -1,0 +1,73 @@
+"""What a confidential tool lets out in other ways than a returned text is masked too."""
+
+import traceback
+
+import pytest
+
+import backtrail
+from tests.disk import readable_bytes
+
+MEMO = "Zarząd kupił spółkę snorvik w środę, mówi André"
+
+
+@backtrail.tool(effect="read", confidential=True)
+def failing(grouped):
+    if grouped:
+        raise ExceptionGroup("unread", [ValueError(MEMO)])
+    raise RuntimeError("unread") from ValueError(MEMO)
+
+
+def stored(data_dir):
+    assert backtrail.flush()
+    return readable_bytes(data_dir)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1250"])
+@pytest.mark.parametrize("size", [5, 100])
+def test_bytes_in_any_chunks(data_dir, encoding, size):
+    @backtrail.tool(effect="read", confidential=True)
+    def read():
+        data = MEMO.encode(encoding)
+        yield from (data[at : at + size] for at in range(0, len(data), size))
+
+    with backtrail.run("agent") as run:
+        run.output = b"".join(read()).decode(encoding)
+    assert b"snorvik" not in stored(data_dir)
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+def test_the_errors_behind_its_own(data_dir, grouped):
+    with backtrail.run("agent") as run:
+        try:
+            failing(grouped)
+        except Exception:
+            run.output = text = traceback.format_exc(limit=0)
+    assert MEMO in text and b"snorvik" not in stored(data_dir)
+
+
+def test_a_generator_that_is_still_open(data_dir):
+    @backtrail.tool(effect="read", confidential=True)
+    def pages():
+        yield from ("Minutes", MEMO, "The end")
+
+    with backtrail.run("agent") as run:
+        unfinished = pages()
+        next(unfinished)
+        assert backtrail.flush()
+        run.output = next(unfinished)
+    assert b"snorvik" not in stored(data_dir)
+    assert list(unfinished) == ["The end"]
+
+
+def test_a_generator_that_is_left_open_at_exit_prints_nothing(script):
+    source = """
+import backtrail
+
+@backtrail.tool(effect="read")
+def rows():
+    yield from "ab"
+
+with backtrail.run("agent"):
+    next(unfinished := rows())
+"""
+    assert script(source).stderr == ""
