@@ -1,4 +1,4 @@
-"""Gives the other ways to read a text, in which a known value may show that the text itself hides."""
+"""Finds known values that quoting, a line wrap, a chunk's end or base64 hides from a plain search."""
 
 import re
 from bisect import bisect_left, bisect_right

@@ -55,9 +55,7 @@ class SpanExporter:
         self.version = settings.version or git_commit(settings.project)
         self.process = this_process()
         self.open: dict[str, RawSpan] = {}
-        self.grown: set[str] = (
-            set()
-        )  # open spans with new output, to send again if they outlast their parents
+        self.grown: set[str] = set()  # open spans with new output, sent again once their parents end
         self.queue = SpanQueue(settings.queue_mb * 2**20)
         self.connection = WorkerConnection(setup, self.queue, worker, on_thread)
         self.started = False

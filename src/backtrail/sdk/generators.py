@@ -54,9 +54,7 @@ class Iteration:
         self._items: list[bytes] = []
         self._size = 0
         self._lossy = False
-        self._so_far: Any = bytearray(
-            b"[]"
-        )  # a confidential tool's items, in case it is never read to its end
+        self._so_far: Any = bytearray(b"[]")
 
     def __enter__(self) -> None:
         self._outer = current.get()
@@ -79,6 +77,7 @@ class Iteration:
         return item
 
     def _offer_for_masking(self, item: bytes) -> None:
+        """Give the open span the items so far, since the agent may quote them and never read the rest."""
         self._so_far[-1:] = b"%b%b]" % (b"," * (len(self._items) > 1), item)
         span = self._active.span
         span.output = span.output or self._so_far
