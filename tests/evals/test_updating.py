@@ -132,6 +132,39 @@ def test_a_confidential_reply_does_not_reach_the_history_or_the_models_replies(c
     assert "earlier:" in case.read_text() and "migraines" not in case.read_text() + shown
 
 
+FAILING_NOTES = """
+import backtrail, pathlib
+
+@backtrail.tool(effect="read", confidential=True)
+def notes():
+    text = pathlib.Path("notes.txt").read_text()
+    if "migraines" in text:
+        raise OSError(text)
+    return text
+
+@backtrail.model
+def answer(text):
+    return f"I read this: {text}"
+
+@backtrail.run
+def main():
+    try:
+        return answer(notes())
+    except OSError as error:
+        return answer(str(error))
+"""
+
+
+def test_a_confidential_error_does_not_reach_the_models_replies(cli, script):
+    Path("agent.py").write_text(FAILING_NOTES)
+    Path("notes.txt").write_text("The parcel is waiting at the depot until further notice.")
+    script("import agent; agent.main()")
+    case = Path(cli("eval", "add", "last", "--expect", "read", "--json")["cases"][0]["file"])
+    Path("notes.txt").write_text("The patient has chronic migraines and takes triptans every week.")
+    shown = cli("eval", "update", *APP, "--live-model").stdout
+    assert "I read this" in case.read_text() and "migraines" not in case.read_text() + shown
+
+
 def test_a_lookup_of_a_stand_in_keeps_its_reply(cli, script):
     chat_case(cli, script, "ola@firma.pl")
     [update] = cli("eval", "update", *APP, "--json")["cases"]
