@@ -1,5 +1,6 @@
 """Fixtures for all tests. Each test gets a data folder of its own and none of the user's settings."""
 
+import gc
 import json
 import os
 import shutil
@@ -24,6 +25,16 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 ROOT = Path(__file__).parent.parent
+
+
+def pytest_collection():
+    """The frameworks that tests import make millions of objects that all stay, so collecting is a waste."""
+    gc.disable()
+
+
+def pytest_collection_finish():
+    gc.freeze()
+    gc.enable()
 
 
 def missing(what):
