@@ -28,7 +28,7 @@ ROOT = Path(__file__).parent.parent
 
 
 def pytest_collection():
-    """The frameworks that tests import make millions of objects that all stay, so collecting is a waste."""
+    """Pause garbage collection while the tests import frameworks, whose objects all stay."""
     gc.disable()
 
 
