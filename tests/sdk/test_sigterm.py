@@ -1,6 +1,7 @@
 """SIGTERM ends a process that has no handler, whatever it is doing, and its finished runs are stored."""
 
 import os
+import platform
 import signal
 import subprocess
 import sys
@@ -13,7 +14,7 @@ from backtrail.api.runs import runs
 from tests.waiting import until, workers_of
 
 AGENT = """
-import backtrail, os, re, sqlite3, sys, time
+import backtrail, os, re, signal, sqlite3, sys, time
 
 def agent():
     with backtrail.run("agent"): pass
@@ -79,8 +80,7 @@ def test_sigterm_ends_a_c_call_that_never_lets_python_run(workspace):
     assert len(runs(workspace)) == 1
 
 
-@pytest.mark.parametrize("attempt", range(5))  # a crash would depend on timing
-def test_sigterm_does_not_crash_an_agent_whose_other_threads_run(workspace, attempt):
+def test_sigterm_does_not_crash_an_agent_whose_threads_run_generators(workspace):
     source = """
 import json, random, threading
 def descend(depth): return sum(map(descend, [depth - 1])) + sum(n for n in range(3)) if depth else 0
@@ -88,7 +88,7 @@ def work():
     while True: descend(random.randrange(30)); json.dumps({"a": [1, 2]}, indent=1)
 agent(); backtrail.flush(); agent()
 threading.Thread(target=work, daemon=True).start()
-ready(); time.sleep(60)
+ready(); work()
 """
     with running(source, "thread") as process:
         terminate_when_busy(process)
@@ -96,8 +96,68 @@ ready(); time.sleep(60)
     assert len(runs(workspace)) == 2
 
 
-def test_closing_all_descriptors_neither_ends_the_process_nor_disarms_sigterm(data_dir):
-    source = "agent(); backtrail.flush(); os.closerange(3, 256); time.sleep(1.3); ready(); time.sleep(60)"
+@on_linux
+def test_a_signal_that_goes_to_a_thread_of_a_c_library_is_not_missed(workspace):
+    source = """
+import ctypes
+libc = ctypes.CDLL(None)
+libc.pthread_create(ctypes.byref(ctypes.c_void_p()), None, libc.sleep, 600)
+signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+agent(); ready(); time.sleep(60)
+"""
+    with running(source, "thread") as process:
+        process.terminate()
+        assert process.wait(30) == -signal.SIGTERM
+    assert len(runs(workspace)) == 1
+
+
+@on_linux
+def test_repeated_signals_do_not_cut_the_wait_short(workspace):
+    with running("agent(); ready(); time.sleep(60)", "thread") as process:
+        until(lambda: process.terminate() or process.poll() is not None)
+        assert process.returncode == -signal.SIGTERM
+    assert len(runs(workspace)) == 1
+
+
+@pytest.mark.parametrize("processor", [platform.machine(), "one without machine code"])
+@pytest.mark.parametrize("send", ["os.kill(os.getpid(), 15)", "signal.raise_signal(15)"])
+def test_a_handler_that_restores_the_default_and_signals_again_loses_no_run(workspace, processor, send):
+    source = f"""
+import platform
+platform.machine = lambda: "{processor}"
+def clean_up(*_):
+    agent(); signal.signal(signal.SIGTERM, signal.SIG_DFL); {send}; os.write(1, b"went on")
+signal.signal(signal.SIGTERM, clean_up)
+agent(); ready(); time.sleep(60)
+"""
+    with running(source, "thread") as process:
+        process.terminate()
+        assert (process.wait(30), process.stdout.read()) == (-signal.SIGTERM, b"")
+    assert len(runs(workspace)) == 2
+
+
+@on_linux
+def test_a_child_that_is_terminated_as_it_is_forked_ends_and_its_parent_goes_on(data_dir):
+    source = """
+agent(); backtrail.flush()
+for _ in range(30):
+    if not (child := os.fork()): time.sleep(20); os._exit(0)
+    os.kill(child, signal.SIGTERM)
+    assert os.waitpid(child, 0)[1] == signal.SIGTERM
+assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+ready()
+"""
+    with running(source, "thread") as process:
+        assert process.wait(30) == 0
+
+
+def test_what_a_daemon_does_neither_ends_the_process_nor_disarms_sigterm(data_dir):
+    source = """
+agent(); backtrail.flush()
+os.closerange(3, 256); os.setgid(os.getgid())  # the C library signals each thread to change its group
+os.system("kill -STOP $PPID; kill -CONT $PPID")
+time.sleep(1.3); ready(); time.sleep(60)
+"""
     with running(source, "thread") as process:
         process.terminate()
         assert process.wait(30) == -signal.SIGTERM

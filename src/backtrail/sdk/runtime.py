@@ -118,13 +118,14 @@ def _on_start() -> None:
 
 
 def _store_runs_at_sigterm() -> None:
-    sigterm.call_before_sigterm(_flush_at_sigterm)
+    if not exiting:  # a handler must not outlive the interpreter
+        sigterm.call_before_sigterm(_flush_at_sigterm)
 
 
-def _flush_at_sigterm() -> None:
+def _flush_at_sigterm() -> bool:
     if exporter:
         exporter.expect_kill()
-    flush(STALL_SECONDS)
+    return flush(STALL_SECONDS)
 
 
 @guard.suppress_internal_errors
@@ -141,6 +142,7 @@ def _close_at_exit() -> None:
     global exiting
     exiting = True
     _close()
+    sigterm.stop_waiting()
     remove_temporary_store()
 
 

@@ -1,10 +1,5 @@
-"""Stores finished runs before SIGTERM ends a process that has no handler, where the worker would end with it.
+"""Stores finished runs before SIGTERM ends a process that has no handler, if the worker would end too."""
 
-A Python handler would not run while the main thread is inside a C call, and the agent's own code would see
-it. The handler of `faulthandler` has neither fault: it writes to a pipe, which wakes threads of ours.
-"""
-
-import faulthandler
 import os
 import signal
 import sys
@@ -12,18 +7,18 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, wraps
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from backtrail.forks import on_fork
-from backtrail.native import sleep, start_thread
-from backtrail.worker.channel import Channel, channel_pair
+from backtrail.native import start_thread
 
 if TYPE_CHECKING:
-    from backtrail.worker.deadline import SigtermDeadline
+    pass
 
 _HOST_PID_NAMESPACE = 0xEFFFFFFC  # its inode number, which the kernel fixes
-_POSTPONE_EVERY_S = 0.05
-_pipe: list[Channel] = []
+_SPARE_SIGNAL = 63  # Linux's SIGRTMAX-1. Nothing sends it: only its place among Python's handlers is used.
+
+_watch: "_NativeWatch | _PythonWatch | None" = None
 
 
 def is_main_program_of_container() -> bool:
@@ -35,89 +30,107 @@ def is_main_program_of_container() -> bool:
     return in_container and (os.getppid() == 1 or os.getsid(0) <= 1)
 
 
-def call_before_sigterm(flush: Callable[[], object]) -> None:
-    _wrap_raise_signal(flush)
-    if _pipe or not hasattr(faulthandler, "register") or not _has_default_action():
+def call_before_sigterm(flush: Callable[[], bool]) -> None:
+    """Have SIGTERM's default action wait for `flush`, which returns whether everything is stored."""
+    global _watch
+    if _watch or sys.platform == "win32":
         return
-    _pipe[:] = reading, writing = channel_pair()
-    writing.setblocking(False)
-    deadline = _start_deadline(reading.fileno(), flush) if sys.platform == "linux" else None
-    # The handler reads frames without the GIL, so it would crash on those of another thread that is running.
-    faulthandler.register(signal.SIGTERM, writing.fileno(), all_threads=False)
-    start_thread(_flush_and_terminate, reading, flush, deadline)
-
-
-def _has_default_action() -> bool:
-    return signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
-
-
-@cache
-def _wrap_raise_signal(flush: Callable[[], object]) -> None:
-    """uvicorn handles SIGTERM, then restores the default action and raises the signal again."""
-    raise_signal = signal.raise_signal
-
-    @wraps(raise_signal)
-    def flush_and_raise(number: int, /) -> None:
-        if number == signal.SIGTERM and _has_default_action():
-            flush()
-        raise_signal(number)
-
-    signal.raise_signal = flush_and_raise
-
-
-def _start_deadline(pipe: int, flush: Callable[[], object]) -> "SigtermDeadline | None":
-    # Some C calls that hold the GIL run Python's signal handlers, as a regular expression's match does.
-    # A handler of a spare signal lets go of the GIL there, so that the runs can be stored after all.
-    spare, interrupt = signal.SIGRTMAX - 1, 0
-    if signal.getsignal(spare) == signal.SIG_DFL:
-        with suppress(ValueError):  # only the main thread may set a handler
-            signal.signal(spare, lambda *_: flush())
-            interrupt = spare
     try:
-        from backtrail.worker.deadline import SigtermDeadline
+        _watch = _NativeWatch(flush)
+    except (ImportError, AttributeError, OSError):  # no ctypes, no such C function, or no machine code
+        _watch = _PythonWatch(flush)
+    _follow_changes_of_handler()
+    if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+        _watch.start()
 
-        return SigtermDeadline(pipe, interrupt)
-    except (ImportError, OSError, AttributeError):
-        return None
+
+def stop_waiting() -> None:
+    """Let SIGTERM end the process at once again."""
+    global _watch
+    watch, _watch = _watch, None
+    if watch:
+        watch.stop()
 
 
-def _flush_and_terminate(
-    pipe: Channel, flush: Callable[[], object], deadline: "SigtermDeadline | None"
-) -> None:
-    signalled = False
-    with suppress(OSError):
-        pipe.check()
-        signalled = bool(pipe.recv(1))
-    if _has_default_action():  # else the agent's handler has replaced ours
-        faulthandler.unregister(signal.SIGTERM)
-    if not signalled:  # the agent has closed the pipe
-        return
-    flushing = [True]
-    try:
-        if deadline:
-            start_thread(_postpone, deadline, flushing)
-        flush()
-    finally:
-        flushing.clear()
+class _NativeWatch:
+    """Flushes on a thread of ours, and also on the main thread, so that the agent's code stops there."""
+
+    def __init__(self, flush: Callable[[], bool]) -> None:
+        from backtrail.sdk.sigterm_handler import SigtermHandler
+
+        self._flush = flush
+        self._is_fatal = os.getpid() != 1  # Linux ignores the signal for a container's process 1
+        self._handler: SigtermHandler = SigtermHandler(_SPARE_SIGNAL, is_fatal=self._is_fatal)
+        start_thread(self._wait)
+
+    def start(self) -> None:
+        if self._is_fatal and signal.getsignal(_SPARE_SIGNAL) == signal.SIG_DFL:
+            _set_if_on_main_thread(_SPARE_SIGNAL, self._interrupt_main_thread)
+        self._handler.install()
+
+    def stop(self) -> None:
+        self._handler.uninstall()
+        if signal.getsignal(_SPARE_SIGNAL) == self._interrupt_main_thread:
+            _set_if_on_main_thread(_SPARE_SIGNAL, signal.SIG_DFL)
+
+    def _wait(self) -> None:
+        while True:
+            self._handler.wait()
+            try:
+                self._handler.extend_deadline()
+                self._flush()
+            finally:
+                if self._is_fatal:
+                    self._handler.terminate()
+
+    def _interrupt_main_thread(self, *_: object) -> None:
+        """Flush even inside a C call that keeps the GIL but runs handlers, as a regular expression does."""
+        if self._flush():  # it fails at once in the middle of our own code, and then our thread takes over
+            self._handler.terminate()
+
+
+class _PythonWatch:
+    """Flushes from an ordinary handler, which has to wait until a C call returns."""
+
+    def __init__(self, flush: Callable[[], bool]) -> None:
+        self._flush = flush
+
+    def start(self) -> None:
+        _set_if_on_main_thread(signal.SIGTERM, self._handle)
+
+    def stop(self) -> None:
+        if signal.getsignal(signal.SIGTERM) == self._handle:
+            _set_if_on_main_thread(signal.SIGTERM, signal.SIG_DFL)
+
+    def _handle(self, *_: object) -> None:
+        stop_waiting()
+        start_thread(self._flush_and_terminate)
+        if self._flush():
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    def _flush_and_terminate(self) -> None:
+        self._flush()
         os.kill(os.getpid(), signal.SIGTERM)
 
 
-def _postpone(deadline: "SigtermDeadline", flushing: list[bool]) -> None:
-    """Put the deadline off for as long as Python's threads get their turns."""
-    while flushing:
-        deadline.postpone()
-        sleep(_POSTPONE_EVERY_S)
+def _set_if_on_main_thread(number: int, handler: Any) -> None:
+    with suppress(ValueError):
+        signal.signal(number, handler)
 
 
-def _forget_in_child() -> None:
-    """A forked child has no thread that reads the pipe."""
-    if _pipe:
-        handler = signal.getsignal(signal.SIGTERM)
-        faulthandler.unregister(signal.SIGTERM)
-        if handler not in (signal.SIG_DFL, None):  # the agent has set one since, which that has just undone
-            signal.signal(signal.SIGTERM, handler)
-        while _pipe:
-            _pipe.pop().close()
+@cache
+def _follow_changes_of_handler() -> None:
+    """Watch again when the default action is restored, as uvicorn does before it raises the signal anew."""
+    set_handler = signal.signal
+
+    @wraps(set_handler)
+    def set_and_watch(signalnum: Any, handler: Any) -> Any:
+        previous = set_handler(signalnum, handler)
+        if _watch and signalnum == signal.SIGTERM and handler == signal.SIG_DFL:
+            _watch.start()
+        return previous
+
+    signal.signal = set_and_watch
 
 
-on_fork(in_child=_forget_in_child)
+on_fork(in_child=stop_waiting)  # a child has none of our threads
