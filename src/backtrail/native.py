@@ -28,21 +28,20 @@ def original(module: str, name: str) -> Any:
 
 def start_thread(function: Callable[..., object], *args: Any) -> None:
     """Start a thread that does not keep the process alive."""
-    with signals_blocked(but=("SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL")):  # a crash reporter needs these
+    with _signals_blocked():
         original("_thread", "start_new_thread")(_run_as_own_thread, (function, args))
 
 
 @contextmanager
-def signals_blocked(but: tuple[str, ...]) -> Iterator[None]:
-    """Block signals for a new thread, which would otherwise be given each one that the agent has blocked."""
+def _signals_blocked() -> Iterator[None]:
+    """A new thread inherits this. Otherwise it would be given each signal that the agent has blocked."""
     if sys.platform == "win32":
         yield
         return
+    faults = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL}  # a crash reporter needs these
     before = signal.pthread_sigmask(signal.SIG_BLOCK, ())
     try:
-        signal.pthread_sigmask(
-            signal.SIG_BLOCK, signal.valid_signals() - {signal.Signals[name] for name in but}
-        )
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - faults)
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)

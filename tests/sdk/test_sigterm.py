@@ -151,6 +151,53 @@ ready()
         assert process.wait(30) == 0
 
 
+@pytest.mark.parametrize(
+    "start",
+    [
+        "thread = threading.Thread(target=agent); thread.start(); thread.join()",
+        "agent(); [signal.signal(number, signal.SIG_DFL) for number in signal.valid_signals() - {9, 19}]",
+    ],
+    ids=["first span on another thread", "all signals reset"],
+)
+@on_linux
+def test_sigterm_waits_without_a_handler_on_the_main_thread(workspace, start):
+    with running(f"import threading; {start}; ready(); time.sleep(60)", "thread") as process:
+        process.terminate()
+        assert process.wait(30) == -signal.SIGTERM
+    assert len(runs(workspace)) == 1
+
+
+@on_linux
+def test_sigurg_alone_does_not_end_the_process(data_dir):
+    with running("agent(); signal.raise_signal(signal.SIGURG); agent(); ready()", "thread") as process:
+        assert process.wait(30) == 0
+
+
+@on_linux
+def test_sigterm_waits_as_long_as_the_worker_makes_progress_and_starts_no_write(workspace, tmp_path):
+    source = f"""
+import threading
+from backtrail.processing.pipeline import Pipeline
+from backtrail.sdk import sigterm
+write = Pipeline.write
+def write_slowly(*args):
+    Pipeline.write = write; time.sleep(6.5); write(*args)
+@backtrail.tool(effect="write")
+def pay(): open({str(tmp_path / "paid")!r}, "w").close()
+def pay_after_sigterm():
+    while not sigterm._ending: time.sleep(0.01)
+    pay()
+threading.Thread(target=pay_after_sigterm).start()
+Pipeline.write = write_slowly
+agent(); ready(); time.sleep(60)
+"""
+    with running(source, "thread") as process:
+        process.terminate()
+        assert process.wait(30) == -signal.SIGTERM
+    assert "agent" in [run.summary.agent for run in runs(workspace)]
+    assert not (tmp_path / "paid").exists()
+
+
 def test_what_a_daemon_does_neither_ends_the_process_nor_disarms_sigterm(data_dir):
     source = """
 agent(); backtrail.flush()
@@ -170,6 +217,33 @@ def test_a_container_that_stops_with_its_agent_loses_no_finished_run(workspace, 
         init.children()[0].terminate()
         assert process.wait(30) == 128 + signal.SIGTERM
     assert len(runs(workspace, limit=0)) == 300
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("parent_records", [False, True])
+def test_a_container_that_stops_loses_no_run_of_a_child_process(workspace, container, method, parent_records):
+    child = AGENT + "for _ in range(20): agent()\nready(); os.kill(os.getppid(), 15); time.sleep(60)"
+    source = f"""
+import multiprocessing
+if {parent_records}: agent()
+multiprocessing.get_context("{method}").Process(target=exec, args=({child!r}, {{}})).start()
+time.sleep(60)
+"""
+    with running(source, "process", [*container, "sh", "-c", '"$@"; exit $?', "init"]) as process:
+        assert process.wait(30) == 128 + signal.SIGTERM
+    assert len(runs(workspace, limit=0)) == 20 + parent_records
+
+
+def test_a_container_that_ends_loses_no_run_that_a_daemon_thread_has_finished(workspace, container):
+    source = """
+import threading
+def work():
+    while True: agent(); os.write(1, b"."); time.sleep(0.005)
+agent(); ready(); threading.Thread(target=work, daemon=True).start()
+"""
+    with running(source, "process", container) as process:
+        finished = process.stdout.read().count(b".")
+    assert len(runs(workspace, limit=0)) > finished
 
 
 @both_modes

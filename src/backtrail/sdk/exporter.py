@@ -29,7 +29,6 @@ _TICK_S = 0.2
 _POLL_S = 0.01
 _HAND_OVER_S = 0.5
 _HEARTBEAT_S = 300  # an open run is sent again, or a store on another host would take it for abandoned
-_KILL_EXPECTED_S = 120  # Docker waits 10 seconds by default, and Kubernetes 30
 _EXIT_WAIT_S = 2
 _SHARED_EXIT_WAIT_S = 0.2
 
@@ -60,6 +59,7 @@ class SpanExporter:
         self.connection = WorkerConnection(setup, self.queue, worker, on_thread)
         self.started = False
         self.paused = False  # frames are made, but not sent
+        self.kill_expected = False  # the worker may die with this process, so each run is stored as it ends
         self._on_start = on_start
         self._closed = False
         self._busy = False  # a signal handler or a finalizer may end a span in the middle of `_pump`
@@ -67,7 +67,6 @@ class SpanExporter:
         self._prices_requested = False
         self._announced: dict[str, float] = {}
         self._lost_at_flush = 0
-        self._kill_expected_until = 0.0
 
     @cached_property
     def workspace(self) -> Workspace:
@@ -99,16 +98,10 @@ class SpanExporter:
             self._pump()
             if queue.unsent:
                 self._hand_over()
-            if (until := self._kill_expected_until) and not (
-                monotonic() < until and self.flush(STALL_SECONDS)
-            ):
-                self._kill_expected_until = 0  # a broken store is waited for only once
+            if self.kill_expected and span.parent is None and not self._is_reentered():
+                self.kill_expected = self.flush(None)  # a broken store is waited for only once
         elif queue.pending_bytes > queue.frame_bytes:
             self._pump()
-
-    def expect_kill(self) -> None:
-        """Store each run as it ends. A container's process 1 outlives SIGTERM, and is killed soon after."""
-        self._kill_expected_until = monotonic() + _KILL_EXPECTED_S
 
     def add_feedback(self, report: Feedback) -> None:
         self.queue.feedback.append(report)

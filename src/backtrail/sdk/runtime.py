@@ -17,7 +17,6 @@ from backtrail.sdk.unit_tests import away_from_real_store, remove_temporary_stor
 from backtrail.settings import Settings, load_recording_settings
 from backtrail.worker.launch import WorkerProcess, WorkerThread
 from backtrail.worker.protocol import Setup
-from backtrail.workspace import STALL_SECONDS
 
 exporter: SpanExporter | None = None  # what `get` returns once it exists; the hottest paths read it directly
 settings_error: BacktrailError | None = None
@@ -115,6 +114,8 @@ def _on_start() -> None:
     process_hooks.hide_worker_from_wait()
     if not (exporter and exporter.connection.worker) and sigterm.is_main_program_of_container():
         _store_runs_at_sigterm()
+    if exiting or sigterm.may_be_killed_with_parent():
+        _store_each_run_as_it_ends()
 
 
 def _store_runs_at_sigterm() -> None:
@@ -123,9 +124,13 @@ def _store_runs_at_sigterm() -> None:
 
 
 def _flush_at_sigterm() -> bool:
+    _store_each_run_as_it_ends()  # other threads go on, and a container's process 1 outlives the signal
+    return flush()
+
+
+def _store_each_run_as_it_ends() -> None:
     if exporter:
-        exporter.expect_kill()
-    return flush(STALL_SECONDS)
+        exporter.kill_expected = True
 
 
 @guard.suppress_internal_errors
@@ -141,6 +146,7 @@ def _close() -> None:
 def _close_at_exit() -> None:
     global exiting
     exiting = True
+    _store_each_run_as_it_ends()  # daemon threads go on
     _close()
     sigterm.stop_waiting()
     remove_temporary_store()

@@ -3,9 +3,8 @@
 import ctypes
 import os
 import signal
-from ctypes import c_int, c_long, c_void_p
+from ctypes import c_int, c_void_p
 
-from backtrail.native import signals_blocked
 from backtrail.sdk.machine_code import Call, allocate, assemble, libc
 from backtrail.workspace import STALL_SECONDS
 
@@ -19,38 +18,59 @@ _set_handler = ctypes.PYFUNCTYPE(c_void_p, c_int, c_void_p)(("PyOS_setsig", ctyp
 class SigtermHandler:
     """Wakes the thread that is in `wait`. Raises `OSError` where it cannot be made.
 
-    If `is_fatal`, it also has the main thread run the Python handler of the signal `interrupt`, and it ends
-    the process after a second unless `extend_deadline` is called.
+    If `is_fatal`, it also raises SIGURG, and an alarm ends the process after a second unless
+    `extend_deadline` is called. POSIX allows each of its calls in a handler.
     """
 
-    def __init__(self, interrupt: int, *, is_fatal: bool) -> None:
-        self._arrived = _new_semaphore()
-        self._extension = c_long.from_address(allocate(2 * ctypes.sizeof(c_long)))  # a `struct timespec`
-        calls: list[Call] = [(libc.sem_post, self._arrived)]  # POSIX allows it in a handler
+    def __init__(self, *, is_fatal: bool) -> None:
+        self._unseen = allocate(_SEMAPHORE_BYTES)
+        libc.sem_init(c_void_p(self._unseen), 0, 0)
+        self._do_nothing = assemble()
+        calls: list[Call] = [(libc.sem_post, self._unseen)]
         if is_fatal:
-            calls.append((libc.sem_post, self._start_deadline()))
-            calls.append((ctypes.pythonapi.PyErr_SetInterruptEx, interrupt))  # and Python allows this
+            terminate = assemble(
+                (libc.signal, signal.SIGTERM, signal.SIG_DFL),
+                (libc.sigrelse, signal.SIGTERM),
+                (libc["raise"], signal.SIGTERM),
+            )
+            calls = [
+                (libc.signal, signal.SIGTERM, self._do_nothing),  # or another would put off the alarm
+                (libc.signal, signal.SIGALRM, terminate),
+                (libc.alarm, _SECONDS_FOR_THE_GIL),
+                *calls,
+                (libc["raise"], signal.SIGURG),
+            ]
         self._address = assemble(*calls)
 
+    @staticmethod
+    def has_default_action(number: int) -> bool:
+        """Tell whether nothing handles a signal. Python does not know of a C library's handlers."""
+        return not _get_handler(number)
+
     def install(self) -> None:
-        """Take the place of the default action. A handler that a C library has set is left alone."""
-        if not _get_handler(signal.SIGTERM):
+        """Take the place of the default action."""
+        if self.has_default_action(signal.SIGTERM):
             _set_handler(signal.SIGTERM, self._address)
             signal.siginterrupt(signal.SIGTERM, False)
 
     def uninstall(self) -> None:
-        """Restore the default action, and send again a signal that no thread has seen yet."""
+        """Restore the default action, and end the process if the signal has come."""
         if _get_handler(signal.SIGTERM) == self._address:
             _set_handler(signal.SIGTERM, None)
-        if libc.sem_trywait(c_void_p(self._arrived)) == 0:
-            os.kill(os.getpid(), signal.SIGTERM)
+        if self.is_ending() or libc.sem_trywait(c_void_p(self._unseen)) == 0:
+            self.terminate()
 
     def wait(self) -> None:
-        while libc.sem_wait(c_void_p(self._arrived)):
+        while libc.sem_wait(c_void_p(self._unseen)):
             pass
 
-    def extend_deadline(self) -> None:
-        self._extension.value = int(STALL_SECONDS)
+    def is_ending(self) -> bool:
+        """Tell whether a fatal SIGTERM has come."""
+        return bool(_get_handler(signal.SIGTERM) == self._do_nothing)
+
+    @staticmethod
+    def extend_deadline() -> None:
+        libc.alarm(int(STALL_SECONDS))
 
     @staticmethod
     def terminate() -> None:
@@ -58,25 +78,3 @@ class SigtermHandler:
         _set_handler(signal.SIGTERM, None)
         libc.sigrelse(signal.SIGTERM)  # by now, every other thread may be blocking it
         os.kill(os.getpid(), signal.SIGTERM)
-
-    def _start_deadline(self) -> int:
-        """Start a thread that needs no GIL to end the process, and return the semaphore that it waits for."""
-        started = _new_semaphore()
-        thread = assemble(
-            (libc.sem_wait, started),
-            (libc.sleep, _SECONDS_FOR_THE_GIL),
-            (libc.nanosleep, ctypes.addressof(self._extension), 0),
-            (libc.signal, signal.SIGTERM, signal.SIG_DFL),
-            (libc.sigrelse, signal.SIGTERM),
-            (libc.kill, os.getpid(), signal.SIGTERM),
-        )
-        with signals_blocked(but=()):  # any signal would cut its first wait short
-            if error := libc.pthread_create(ctypes.byref(c_void_p()), None, c_void_p(thread), None):
-                raise OSError(error, "no thread can be started")
-        return started
-
-
-def _new_semaphore() -> int:
-    address = allocate(_SEMAPHORE_BYTES)
-    libc.sem_init(c_void_p(address), 0, 0)
-    return address

@@ -7,7 +7,7 @@ from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any, TypeVar, cast
 
 from backtrail.errors import BacktrailError, StoreUnavailable, raise_if_from_signal
-from backtrail.sdk import guard, interceptor, runtime
+from backtrail.sdk import guard, interceptor, runtime, sigterm
 from backtrail.sdk.arguments import Arguments
 from backtrail.sdk.async_audits import audit_in_order, wait_for_earlier_writes
 from backtrail.sdk.exceptions import Braked
@@ -175,6 +175,7 @@ def _needs_audit(active: ActiveSpan) -> bool:
 
 def _audit(active: ActiveSpan) -> None:
     """Store the audit intent of a write tool. If that fails, raise, so that the tool does not run."""
+    sigterm.hold_if_ending()
     exporter, span = runtime.get(), active.span
     refusal = f"{span.name} did not run, as its audit entry cannot be stored"
     if runtime.settings_error:
