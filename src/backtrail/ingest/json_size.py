@@ -9,11 +9,11 @@ MAX_TEXT = 32 * 2**20
 """The most bytes in one span, or in one string of a conversation."""
 
 TOO_LARGE = f"it would take over {MAX_DECODED >> 20} MB of memory once decoded. Split it into smaller records"
-STRING = rb'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"'
+STRING = rb'"[^"\\\n]*+(?>\\.[^"\\\n]*+)*+"'
 
 _VALUE_BYTES = 64
 _OBJECT_BYTES = 128  # in addition to its values
-_CHUNK = re.compile(rb"(?s).{0,1048576}+(?:(?<=\\).)*+")  # never ends inside an escape
+_CHUNK = re.compile(rb"(?s).{0,1048576}+(?>(?<=\\).)*+")  # never ends inside an escape
 _STRINGS = re.compile(STRING)
 _EMOJI = re.compile(rb"[\xf0-\xf4]|\\u[dD][89abAB]")
 _BEYOND_LATIN_1 = re.compile(rb"[\xc4-\xef]|\\u(?!00)")

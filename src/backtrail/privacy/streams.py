@@ -40,7 +40,7 @@ _SIGNS = Literals(
 )
 _LIST_OF_STRINGS = (b'["', b'"[\\"')
 _LIST_OF_PIECES = re.compile(rf'"?\[(?:\\?"|\{{\\?"(?:{"|".join(sorted(TEXT_KEYS))})\\?":)'.encode()).match
-_STRING = re.compile(r'"((?:[^"\\]++|\\.?)*+)(?:"( ?: ?)?|\Z)', re.DOTALL)  # a preview may cut the last one
+_STRING = re.compile(r'"((?>[^"\\]++|\\.?)*+)(?:"( ?: ?)?|\Z)', re.DOTALL)  # a preview may cut the last one
 _EVENT_FIELD = re.compile(r"(?:data|event|id|retry):").match
 _NEXT_EVENT = re.compile(r"\r?\n\r?\n(?:(?:id|event|retry):.*\n)*data: ?+(?!\[DONE\])")
 _JSON_EVENT = re.compile(r'^data: ?(?:\{"|".*"\r?$)', re.MULTILINE).search

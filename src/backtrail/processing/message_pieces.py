@@ -25,7 +25,7 @@ _HOLDS = {
     "text": _TEXT,
 }
 _ARE_COUNTS = re.compile(
-    rb'[0-9]{1,10}|\{(?:"\w+_(?:tokens|details)":(?:[0-9]{1,8}|null)?|[{},])*+'
+    rb'[0-9]{1,10}|\{(?>"\w+_(?:tokens|details)":(?:[0-9]{1,8}|null)?|[{},])*+'
 ).fullmatch
 is_generated_id = re.compile(
     r"(?:chatcmpl|call|toolu|tooluse|srvtoolu|msg|resp|fc|rs)[-_](?=(?:[A-Z0-9]*+[a-z]){3})[A-Za-z0-9]{20,64}"

@@ -12,7 +12,7 @@ from backtrail.trace.records import Source
 
 _NOT = r"(?: not|not|n[’']t|[’']t)"
 _STOPS = r",;:!\n，。；：！"
-_THING = rf"((?:[^.?？{_STOPS}]|[.,](?=\w)){{3,100}}+)(?![^.{_STOPS}])"
+_THING = rf"((?>[^.?？{_STOPS}]|[.,](?=\w)){{3,100}}+)(?![^.{_STOPS}])"
 _SUBJECT = rf"([^.?？{_STOPS}]{{3,80}}?)"
 # For each language: what any claim in it contains, and its claims, whose one group is the missing thing.
 _LANGUAGES = [

@@ -28,7 +28,7 @@ ID_CHARS = r"0-9A-Za-z_\u00c0-\u00d6\u00d8-\u052f"
 # It starts at a digit, which the engine finds fast. What stands to the left is looked at afterwards.
 _TOKEN = (
     r"[0-9](?:[0-9]{0,2}(?:[ \u00a0\u202f][0-9]{3})+(?![0-9]))?"
-    rf"[{ID_CHARS}]*+(?:[.,:/-][{ID_CHARS}]++)*+"
+    rf"[{ID_CHARS}]*+(?>[.,:/-][{ID_CHARS}]++)*+"
 )
 _END_OF_TOKEN = rf"(?![.,:/-]?[{ID_CHARS}])"
 _POINT = re.compile(r"[0-9]+(?:\.[0-9]+)?|[0-9]{1,3}(?:[, \u00a0\u202f][0-9]{3})+(?:\.[0-9]+)?")
@@ -86,7 +86,7 @@ def amounts_in(text: str) -> Iterator[float]:
 @cache
 def _tokens_like(start: str) -> re.Pattern[str]:
     """Return a pattern for the next token that starts so. It skips the others without a call into Python."""
-    return re.compile(rf"(?:[^0-9]++|(?!{start}){_TOKEN})*+({_TOKEN})")
+    return re.compile(rf"(?>[^0-9]++|(?!{start}){_TOKEN})*+({_TOKEN})")
 
 
 def _figures_like(start_of_token: str, text: str) -> Iterator[Figure]:

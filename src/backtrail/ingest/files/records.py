@@ -22,7 +22,7 @@ _MAX_DEPTH = 500
 _CHUNK = 2**20
 _LOOKAHEAD = 256
 
-_SPACE = re.compile(rb"(?:\s++|\xef\xbb\xbf)*+")  # concatenated files have a byte order mark at each start
+_SPACE = re.compile(rb"(?>\s++|\xef\xbb\xbf)*+")  # concatenated files have a byte order mark at each start
 _SEPARATORS = re.compile(rb"[\s,]*+")
 _OTLP = re.compile(rb'\{\s*"resource(?:Spans|Logs)"\s*:\s*\[')
 # In a line that was cut short, the next line's record would pass for a nested value. Two values in a row
@@ -34,7 +34,7 @@ _FLAT = rb'[^"\[\]{}]++|' + STRING
 def _nested(depth: int) -> bytes:
     """Return a pattern for JSON text whose brackets are balanced and nest this deep at most."""
     inner = rb"|[{\[]%b[}\]](?!%b|\s*+\Z)" % (_nested(depth - 1), _MISSING_COMMA.pattern) if depth else b""
-    return rb"(?:%b%b)*+" % (_FLAT, inner)
+    return rb"(?>%b%b)*+" % (_FLAT, inner)
 
 
 _FIELDS = re.compile(_nested(0))

@@ -11,7 +11,7 @@ _IS_REFERENCE = re.compile(
 _IS_EXPRESSION = re.compile(
     r"(?:await|yield|not|typeof|async|function|lambda)(?::| [\w(])|new [\w.]++[(<\[;]"
     r"|(?:this|cls|req|request|res|resp|response|data|body|form|payload|params|opts|options|process|ctx|creds|"
-    r"""credentials)(?:\??\.[A-Za-z_]++)++(?=[\s,;)}"\\]|$)"""
+    r"""credentials)(?>\??\.[A-Za-z_]++)++(?=[\s,;)}"\\]|$)"""
 ).match
 # As an argument or to an attribute. Alone on its line, `password=password` is a weak password.
 _PASSED_ON = re.compile(

@@ -5,7 +5,7 @@ from backtrail.privacy.detect.match import SECRET, Detector, shape
 # Quoted or bare, and neither a variable nor a placeholder nor the next option.
 _ARGUMENT = (
     r"""(?:(?P<quote>\\*+["'])|(?!-))(?![$<{%])"""
-    r"""(?P<value>(?(quote)[^\n"'\\\x01]|[^\s"'`\\\x01]){3,200}+)"""
+    r"""(?P<value>(?>(?(quote)[^\n"'\\\x01]|[^\s"'`\\\x01])){3,200}+)"""
 )
 _OTHER_ARGUMENTS = r"(?:[^\n|;&]|(?<=   )\n){0,300}?"  # a backslash that ends a line has become spaces
 

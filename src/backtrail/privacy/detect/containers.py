@@ -12,7 +12,7 @@ from backtrail.privacy.normalized_text import NormalizedText
 
 _TOKEN = re.compile(r"""(\\*+["'])|([\[{(])|([\]})])|(-?\d[\w.+-]*+)|[A-Za-z_]\w*+|\\++""").search
 _IS_KEY = re.compile(r" ?[:=]").match
-_UP_TO_QUOTE = re.compile(r'(?:[^"\\]++|\\++(?!"))*+(\\*+")').match
+_UP_TO_QUOTE = re.compile(r'(?>[^"\\]++|\\++(?!"))*+(\\*+")').match
 _END_OF_SINGLE_QUOTED = re.compile(
     r"""'(?![A-Za-z]|'\w|(?<=\w'')\d)|(?<!\\)"|$"""
 ).search  # SQL doubles a quote

@@ -9,7 +9,7 @@ from backtrail.privacy.detect.passphrases import passphrase
 from backtrail.privacy.normalized_text import NormalizedText, fold
 
 _PRIVATE_KEY = re.compile(
-    r'-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,6}-----(?:[^"-]|-(?!----))*+(?:-----END [A-Z ]{0,40}-----)?'
+    r'-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,6}-----(?>[^"-]|-(?!----))*+(?:-----END [A-Z ]{0,40}-----)?'
 ).match
 _LONGEST_KEY = 200  # a longer match is read once, however many prefixes it holds
 _BASE64_RUN = 64  # so many letters and digits in a row are encoded data, such as an image
@@ -135,7 +135,7 @@ DETECTORS = [
     _vendor_key("SG.", r"[\w-]{16,}+\.[\w-]{16,}+"),
     _vendor_key("eyJ", r"[\w-]{6,4000}+(?:\.[\w-]*+){1,3}\.[\w-]*+"),
     shape(SECRET, "bearer ", r"(?i:bearer)[ +]+(?P<value>[\w.~+/-]{6,}+=*)", _is_random, by_shape=False),
-    shape(SECRET, "basic ", r"Basic +(?P<value>(?=\w*[a-z]\w?[A-Z0-9])(?:[A-Za-z0-9+/=]{4}){3,}+)(?![\w-])"),
+    shape(SECRET, "basic ", r"Basic +(?P<value>(?=\w*[a-z]\w?[A-Z0-9])(?>[A-Za-z0-9+/=]{4}){3,}+)(?![\w-])"),
     shape(SECRET, "hooks slack com", r"hooks\.slack\.com/services/(?P<value>[\w/]{16,}+)"),
     shape(SECRET, " api webhooks 0", r"api/webhooks/\d{15,22}/(?P<value>[\w-]{32,}+)"),  # Discord
     shape(SECRET, "00000000 aa", r"\d{8}:AA[\w-]{33}"),  # Telegram

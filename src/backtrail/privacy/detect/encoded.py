@@ -10,7 +10,7 @@ _LONGEST = 100_000
 # It may be URL-safe, wrapped in lines, or cut by a preview's ellipsis, which is folded to a tilde. Asking for
 # an early capital rules out most keys and ids.
 _WHOLE_STRING = re.compile(
-    r'"(?=[a-z\d+/_-]{0,15}+[A-Z])([\w+/-]{12,}+(?: ++\n[\w+/-]*+)*+=?=?(?: ++\n)?)(?=\\*+"|~)', re.ASCII
+    r'"(?=[a-z\d+/_-]{0,15}+[A-Z])([\w+/-]{12,}+(?> ++\n[\w+/-]*+)*+=?=?(?: ++\n)?)(?=\\*+"|~)', re.ASCII
 ).finditer
 _IS_BASE64 = re.compile(r"[\w+/-]{2,}+=?=?", re.ASCII).fullmatch
 _STANDARD = str.maketrans("-_", "+/", " \n=")

@@ -8,7 +8,7 @@ from backtrail.privacy.detect.match import Match
 # Each starts with a literal, which `re` finds fastest.
 _VERSION_4 = re.compile(r"\.\d{1,3}+\.\d{1,3}+\.\d{1,3}+(?![A-Za-z\d]|\.\d)", re.ASCII).finditer
 _VERSION_6 = re.compile(
-    r":(?<=(?<![0-9A-Fa-f])[23][0-9A-Fa-f]{3}:)(?:[0-9A-Fa-f]{0,4}+:){1,7}+[0-9A-Fa-f]{0,4}+"
+    r":(?<=(?<![0-9A-Fa-f])[23][0-9A-Fa-f]{3}:)(?>[0-9A-Fa-f]{0,4}+:){1,7}+[0-9A-Fa-f]{0,4}+"
 ).finditer
 _FIRST_PART = re.compile(r"(?<![\d.])\d{1,3}$", re.ASCII).search
 _AFTER_VERSION_WORD = re.compile(

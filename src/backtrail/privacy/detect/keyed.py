@@ -28,7 +28,7 @@ from backtrail.privacy.normalized_text import NormalizedText
 
 # From inside a key to its value: the rest of the key, its closing quote, and the sign between the two.
 _REST_OF_KEY = re.compile(
-    r"""([\w.-]{0,40}+(?: [A-Za-z(][A-Za-z.()/]{0,19}+){0,3}+)(\\*+["'])?[*\]]{0,2}+ {0,8}+"""
+    r"""([\w.-]{0,40}+(?> [A-Za-z(][A-Za-z.()/]{0,19}+){0,3}+)(\\*+["'])?[*\]]{0,2}+ {0,8}+"""
     r"""(: (?:str|string|String) =|:=?|=>?|, ?\\*+["'][A-Za-z]{0,9}[Vv]alue\\*+["']:|\n {1,40}+value:"""
     r"""|[>|,;\t\n])\*{0,2}+[ \t]{0,40}+""",
     re.ASCII,
@@ -43,9 +43,9 @@ _UP_TO_NEXT_FIELD = (
 _UNQUOTED = {
     SECRET: Pattern(
         r"""(?:[\w.-]{1,64}+=[^\s;"\\\x01]*+; )+[^\s;"\\\x01]++"""  # cookies
-        r"""|(?:Digest|OAuth|Signature|Hawk|AWS4-[\w-]++) (?:\w++=(?:\\++"[^"]*+"|[^\s,"\\]++)(?:, ?)?)++"""
+        r"""|(?:Digest|OAuth|Signature|Hawk|AWS4-[\w-]++) (?>\w++=(?:\\++"[^"]*+"|[^\s,"\\]++)(?:, ?)?)++"""
         r"""|[!#-%(-\[\]-~]{4,}+(?=[\x80-\xff])"""  # Chinese goes on without a space
-        r"""|(?:(?i:bearer|basic|token|digest) +)?(?:[^\s"'\\&;<\x01]++|[&;](?![\w ]{1,30}=))++"""
+        r"""|(?:(?i:bearer|basic|token|digest) +)?(?>[^\s"'\\&;<\x01]++|[&;](?![\w ]{1,30}=))++"""
     ),
     "name": Pattern(
         rf"[A-Z][a-z]++, [A-Z][a-z]++(?=\s*[\n\"])|(?:[A-Z]\. ?)*{RUN}"
@@ -66,11 +66,11 @@ _OR = re.compile(r",? (?:or|and|lub|albo|i|oraz|veya|/) ").match
 _IN_BRACES = Pattern(r"""\{([^\s"'{}]{1,128}+)\}""")  # as ODBC quotes a password
 _BELOW = re.compile(r"(?P<block>[|>][+-]? ++)?\n(?P<indent> *+)").match
 _ITEM = Pattern(
-    r"""( *+- )?(?:\\++"|['`])?((?:[^\n"'`\\:]|:(?!\s)){1,4096}+)(?:\\++"|['`])? *+(?:\n|(?=\\*+"))"""
+    r"""( *+- )?(?:\\++"|['`])?((?>[^\n"'`\\:]|:(?!\s)){1,4096}+)(?:\\++"|['`])? *+(?:\n|(?=\\*+"))"""
 )
 _FIRST_OF_PAIR = Pattern(r"""(?:["'](--)|[(\[]b?\\*+["'])([\w.-]++)\\*+["'], ?$""")
 _SECOND_OF_PAIR = Pattern(r"""b?\\*+["']([^"'\\\n]{4,4096}+)\\*+["']([)\]])?""")
-_IS_FIELD = re.compile(r"[A-Za-z_. -]*+\d?|[a-z]++(?:_[a-z]++|_\d)++").fullmatch
+_IS_FIELD = re.compile(r"[A-Za-z_. -]*+\d?|[a-z]++(?>_[a-z]++|_\d)++").fullmatch
 _CHANGED_TO = re.compile(r' -> (\\++")').match  # in a plan of Terraform
 _CUE_REACH = 48
 
@@ -172,7 +172,7 @@ def _on_lines_below(view: NormalizedText, below: re.Match[str], label: Label) ->
     if below["block"]:
         if at < view.reached.get((label, _BELOW), 0):
             return []
-        lines = re.compile(rf'(?:{below["indent"]}[^\n"]*+\n?)++').match(plain, below.start("indent"))
+        lines = re.compile(rf'(?>{below["indent"]}[^\n"]*+\n?)++').match(plain, below.start("indent"))
         if not (lines and below["indent"]):
             return []
         view.reached[label, _BELOW] = lines.end()

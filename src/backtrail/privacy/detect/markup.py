@@ -10,14 +10,14 @@ from backtrail.privacy.normalized_text import NormalizedText
 
 _LONGEST_TAG = 300
 _QUOTE = r"""\\*+["']"""
-_TEXT = r"""(?:<!\[CDATA\[(?P<data>(?:[^\]"]|\](?!\]>)|(?<=\\)"){1,4096}+)|(?P<text>[^<>"]{1,4096}+)(?=</))"""
-_TAG = Pattern(rf"<(?:[\w.-]++:)?([A-Za-z][\w.-]*+)((?:\s++[\w:.-]++(?:={_QUOTE}[^<>\"']*+[\"'])?)*+)\s*+/?>")
+_TEXT = r"""(?:<!\[CDATA\[(?P<data>(?>[^\]"]|\](?!\]>)|(?<=\\)"){1,4096}+)|(?P<text>[^<>"]{1,4096}+)(?=</))"""
+_TAG = Pattern(rf"<(?:[\w.-]++:)?([A-Za-z][\w.-]*+)((?>\s++[\w:.-]++(?:={_QUOTE}[^<>\"']*+[\"'])?)*+)\s*+/?>")
 _ATTRIBUTE = Pattern(rf"([\w:.-]++)={_QUOTE}([^<>\"'\\]*+)")
 _CONTENT = Pattern(rf"\s*+{_TEXT}")
 # A key that is an element's text, with its value in the next element or after its colon.
 _KEY_THEN_VALUE = Pattern(
-    r"(?P<key>[\w. -]{1,60}+)(?P<colon>:)?\s*+(?:</[\w:]++>\s*+){1,3}+(?P<late>:)?"
-    rf"(?P<opened>(?:\s*+<[A-Za-z][^<>]{{0,200}}+>){{0,4}}+)\s*+(?:{_TEXT}|(?P<rest>[^<>\"\\\n]{{1,200}}+))"
+    r"(?P<key>[\w. -]{1,60}+)(?P<colon>:)?\s*+(?></[\w:]++>\s*+){1,3}+(?P<late>:)?"
+    rf"(?P<opened>(?>\s*+<[A-Za-z][^<>]{{0,200}}+>){{0,4}}+)\s*+(?:{_TEXT}|(?P<rest>[^<>\"\\\n]{{1,200}}+))"
 )
 _OPENS_A_VALUE = re.compile(r"<(?i:td|dd|value|string)\b").search
 _NAMING = ("name", "key", "id", "type", "class", "itemprop", "autocomplete")

@@ -14,7 +14,7 @@ from backtrail.privacy.normalized_text import NormalizedText
 def _after_cue(triggers: str, weight: int) -> Detector:
     """Match the capitalised words after a cue, if the first has at least this weight."""
     lazy = Pattern(
-        rf"[.,:!]?\s{{1,6}}(?:(?i:{'|'.join(sorted(TITLES))})\.? ){{0,4}}+"
+        rf"[.,:!]?\s{{1,6}}(?>(?i:{'|'.join(sorted(TITLES))})\.? ){{0,4}}+"
         rf"((?:[A-Z]\. ?){{0,2}}(?:(?:van|von|de)(?: de[rn]?)? )?{RUN})"
     )
 

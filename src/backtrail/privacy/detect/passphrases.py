@@ -12,8 +12,8 @@ _AFTER_ITS_KEY = Pattern(
 )
 _STARTS_A_LINE = Pattern(r"""[\n"] *+(?:export |- )?\**[\w.-]{1,64}(?: [A-Za-z]+){0,2}\** *+[:=]\** *+$""")
 # Words up to the end of a line or a clause, a comment, or the next field.
-_WORD = r"""(?![\w.-]++ ?[:=]|[#(]|//)(?:[^\s"\\\x01,;.<'`]|[,;.'](?![\s"\\<]|[\w ]{1,30}=)){1,64}+"""
-_WORDS = Pattern(rf"{_WORD}(?: {_WORD}){{1,{_MOST_WORDS - 1}}}+")
+_WORD = r"""(?![\w.-]++ ?[:=]|[#(]|//)(?>[^\s"\\\x01,;.<'`]|[,;.'](?![\s"\\<]|[\w ]{1,30}=)){1,64}+"""
+_WORDS = Pattern(rf"{_WORD}(?> {_WORD}){{1,{_MOST_WORDS - 1}}}+")
 _HAS_CODE = re.compile(r"[(\[{]|\w[._]\w|(?:^| )(?:[-|&>/~$.]|[^\w\s]+(?: |$))").search
 _HAS_DIGIT = re.compile(r"\d").search
 _KEYWORDS = word_set("if else or")

@@ -36,7 +36,7 @@ DETECTORS = [
 _MARKS = string.punctuation + string.whitespace
 # A plus sign, an @ and a script without capitals end a word, but a few triggers must also see them.
 _SPECIAL = "+@" + "".join(map(chr, range(128, 256)))
-_BETWEEN_QUOTES = re.compile(r'(?:[^"\\]++|\\++(?!"))++')
+_BETWEEN_QUOTES = re.compile(r'(?>[^"\\]++|\\++(?!"))++')
 
 
 class _Triggers:

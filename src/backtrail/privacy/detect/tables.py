@@ -16,7 +16,7 @@ SEPARATORS = (",", ";", "\t", "|", "\n")
 
 _LETTER, _IN_A_HEADER = r"[A-Za-z\x80-\xff]", r"[\w\x80-\xff .()/#*-]"
 _REST_OF_HEADER = re.compile(
-    rf'(?:{_IN_A_HEADER}{{0,40}}+(?:[,;\t|]|\\+")){{0,150}}+{_IN_A_HEADER}{{0,40}}+(?<![a-z]\. )\n'
+    rf'(?>{_IN_A_HEADER}{{0,40}}+(?:[,;\t|]|\\+")){{0,150}}+{_IN_A_HEADER}{{0,40}}+(?<![a-z]\. )\n'
 ).match
 _START_OF_LINE = re.compile(r'.*(?:\n|(?<!\\)"|: ?\\+")', re.DOTALL).match
 _START_OF_STRING = re.compile(r'.*(?:(?<!\\)"|: ?\\+")', re.DOTALL).match
@@ -25,25 +25,25 @@ _HEADER = re.compile(rf"[*#]*(?:{_LETTER}{_IN_A_HEADER}{{0,39}})?\**").fullmatch
 _SENTENCE = re.compile(r"[a-z]+ [A-Za-z]+ .*[a-z][.?!:] *$").search
 _QUOTED_HEADER = rf"""(?:\\*+["'](?:{_LETTER}{_IN_A_HEADER}{{0,39}}+)?\\*+["']|null|None)"""
 _LIST_OF_HEADERS = Pattern(
-    rf"""(?:\[|(?<=\[)\()(?:{_QUOTED_HEADER}, ?)++{_QUOTED_HEADER}[\])], ?(?:\[\], ?)*+"""
+    rf"""(?:\[|(?<=\[)\()(?>{_QUOTED_HEADER}, ?)++{_QUOTED_HEADER}[\])], ?(?>\[\], ?)*+"""
     r"""(?:\\*+["']\w{1,12}\\*+["']: ?\[)?(?=[\[(])"""
 )
 _ITEM = Pattern(
-    r"""(?:\\*+"([^"]*?)\\*+"|'([^'"]*+)'|([\w.+-]++))(?:, ?|([\])])(?:, ?\[\])*+(?:, ?[\[(])?)"""
+    r"""(?:\\*+"([^"]*?)\\*+"|'([^'"]*+)'|([\w.+-]++))(?:, ?|([\])])(?>, ?\[\])*+(?:, ?[\[(])?)"""
 )
 _HTML_CELL = Pattern(
-    r"<t[dh]\b[^<>]*+>(?:\s*+<(?!/?t[dhr]\b)[^<>]*+>)*+([^<]{0,4096}+)"
-    r"(?:<(?!/?t[dhr]\b)[^<>]*+>[^<]{0,4096}+){0,20}+</t[dh]>\s*+"
-    r"(</tr>(?:\s*+</?t(?:head|body|r)\b[^<>]*+>)*+\s*+)?"
+    r"<t[dh]\b[^<>]*+>(?>\s*+<(?!/?t[dhr]\b)[^<>]*+>)*+([^<]{0,4096}+)"
+    r"(?><(?!/?t[dhr]\b)[^<>]*+>[^<]{0,4096}+){0,20}+</t[dh]>\s*+"
+    r"(</tr>(?>\s*+</?t(?:head|body|r)\b[^<>]*+>)*+\s*+)?"
 )
-_ALIGNED_HEADER = Pattern(r"[A-Za-z#][\w./#-]*+(?:\([sS]\))?(?: [\w.()/#-]++){0,3}+")
+_ALIGNED_HEADER = Pattern(r"[A-Za-z#][\w./#-]*+(?:\([sS]\))?(?> [\w.()/#-]++){0,3}+")
 _FOLLOWS_A_ROW = Pattern(r'\w  ++\w[^\n"]*+\n(?: *+[=-][ =-]*+\n)?\Z')
-_ALIGNED_CELL = Pattern(r"\S++(?: \S++)*+")
+_ALIGNED_CELL = Pattern(r"\S++(?> \S++)*+")
 _LINE = Pattern(r'([^\n"\\]{0,1000}+)(\n)?')
 _LINE_NUMBER = re.compile(r" *+\d{1,6}+(?: *+\t|:)").match
-_KEY_AND_VALUE = Pattern(r'\n *+([\w.-]{1,60}+)  ++([^\s"\\]++(?: [^\s"\\]++)*+) *+(?=\n|\\*+")')
+_KEY_AND_VALUE = Pattern(r'\n *+([\w.-]{1,60}+)  ++([^\s"\\]++(?> [^\s"\\]++)*+) *+(?=\n|\\*+")')
 _OVER_KEYS = Pattern(
-    r"""(?i:key|name|field|property|setting|variable)  ++(?i:value) *+\n(?:[^\n"]++\n)*+\Z"""
+    r"""(?i:key|name|field|property|setting|variable)  ++(?i:value) *+\n(?>[^\n"]++\n)*+\Z"""
 )
 _NO_CELLS = ("", "null", "None")
 _LONGEST_HEADER = 1000

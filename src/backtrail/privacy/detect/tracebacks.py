@@ -11,8 +11,8 @@ _FOLDER = rf"{_NAME}+(?: (?=[A-Z]){_NAME}+){{0,2}}"
 _STEP = r"(?:/|\\++(?!\")| {2,8}[\t\n]?)"
 _PATH = (
     rf"(?:(?<![\w./:<\x01-])(?:~|\.\.?|file://)?/|(?<=[^/]:)/(?!/)|(?<=:///)(?<!file:///)/?)"
-    rf"(?:(?:{_FOLDER}/)++(?:{_NAME})?|[\w-]{{1,99}}\.\w+)(?<!\.)"
-    rf"|(?:\b[A-Za-z]:(?=\\|/[^/]|  )|(?<!\\)\\\\(?=\\)){_STEP}(?:{_FOLDER}{_STEP}(?=\S))*+{_NAME}(?<!\.)"
+    rf"(?:(?>{_FOLDER}/)++(?:{_NAME})?|[\w-]{{1,99}}\.\w+)(?<!\.)"
+    rf"|(?:\b[A-Za-z]:(?=\\|/[^/]|  )|(?<!\\)\\\\(?=\\)){_STEP}(?>{_FOLDER}{_STEP}(?=\S))*+{_NAME}(?<!\.)"
 )
 _DOMAINS = (
     "internal|local|localdomain|lan|corp|intranet|intra|svc|consul|home|private|prod|example|test|invalid|"
