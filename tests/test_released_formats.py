@@ -11,7 +11,7 @@ import shutil
 import socket
 import subprocess
 import sys
-import tarfile
+import zipfile
 
 import pytest
 
@@ -102,12 +102,12 @@ TODAY = Version(ROOT / "src")
 def release(request, tmp_path_factory):
     commit, folder = RELEASES[request.param], tmp_path_factory.mktemp("release")
     archive = shutil.which("git") and subprocess.run(
-        ["git", "archive", commit, "src"], cwd=ROOT, capture_output=True
+        ["git", "archive", "--format=zip", commit, "src"], cwd=ROOT, capture_output=True
     )
     if not archive or archive.returncode:
         missing(f"commit {commit} in the git history")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(folder, filter="data")
+    with zipfile.ZipFile(io.BytesIO(archive.stdout)) as files:
+        files.extractall(folder)
     return Version(folder / "src")
 
 
