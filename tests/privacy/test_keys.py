@@ -191,3 +191,9 @@ def test_settings_except_keys_and_values_but_no_credential():
     assert kinds(value, masker=masker) == value | {"t": "Anna Nowak, <email>", "home_address": "<address>"}
     for key in ("sk-abc123def456ghi", "postgres://app:hunter2@db/x"):
         assert "<secret:" in sealed({"address": key}, masker=masker)["address"]
+
+
+@pytest.mark.parametrize("value", ["acromegaly", "Type 2 diabetes"])
+def test_a_named_key_masks_the_second_of_a_pair_and_the_column_below_it(value):
+    assert kinds([("diagnosis", value)], keys=("diagnosis",)) == [["diagnosis", "<private>"]]
+    assert kinds([["diagnosis", "ward"], [value, "B"]], keys=("diagnosis",))[1] == ["<private>", "B"]

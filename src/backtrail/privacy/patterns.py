@@ -21,7 +21,10 @@ from backtrail.privacy.normalized_text import MASKED, NormalizedText, embedded_j
 
 _AS_PATTERN = bytes.maketrans(f"{string.ascii_uppercase}+".encode(), f"{string.ascii_lowercase} ".encode())
 _NAME_WORDS = re.compile(r"[A-Za-z]{2,}|[\x80-\xff]{2,}").findall
-_IN_A_WORD = frozenset(string.ascii_letters + string.digits + "_" + MASKED)
+_IN_A_NAME = frozenset(string.ascii_letters + string.digits + MASKED)
+_IN_A_WORD = _IN_A_NAME | {"_"}
+_WORD = re.compile("[A-Za-z0-9]{1,2000}").match
+_IS_RANDOM = re.compile(r"(?=.*[A-Za-z])(?=.*[0-9])[!-\[\]-~]+").fullmatch
 _LETTERS = re.compile("[A-Za-z]{0,8}").match
 _IN_AN_ID = re.compile(r"[\w.-]{0,40}?\d").match
 _AMOUNT = re.compile(r"[1-9][0-9]{3,11}(?:\.[0-9]{1,2})?").fullmatch
@@ -32,13 +35,14 @@ _SAYS_NOTHING = word_set("""
     system function arguments content message error success result
 """)
 _SHORTEST_ANYWHERE = 5
+_SHORTEST_START = 12
 _LONGEST = 2000
 _PIECES = re.compile(r".{200,400}\Z|.{200}", re.DOTALL).findall  # of a longer value
 
 
 class KnownValue(Struct, frozen=True):
     kind: str
-    match: Literal["anywhere", "word", "name", "declined"]
+    match: Literal["anywhere", "word", "name", "declined", "start"]
     spelling: str | None = None  # where the matched text would not give it
 
     @property
@@ -49,10 +53,13 @@ class KnownValue(Struct, frozen=True):
     def confirm(self, plain: str, start: int, end: int) -> Match | None:
         if self.match == "anywhere":
             return Match(start, end, self.kind, spelling=self.spelling)
-        if not _is_boundary(plain, start):
+        if self.match == "start":
+            return Match(start, end + len(rest[0] if (rest := _WORD(plain, end)) else ""), self.kind)
+        in_a_word = _IN_A_WORD if self.match == "word" else _IN_A_NAME
+        if not _is_boundary(plain, start, in_a_word):
             return None
         last = end if self.match == "word" else _end_of_name(plain, start, end, self.match == "declined")
-        if last and _is_boundary(plain, last):
+        if last and _is_boundary(plain, last, in_a_word):
             return Match(start, last, self.kind, spelling=self.spelling)
         # A value of another kind may have taken the place of a name that is spelt the same.
         if self.match != "declined" and (last := _end_of_declined(plain, start, end)):
@@ -73,8 +80,8 @@ def as_pattern(plain: str) -> bytes:
     return plain.encode("latin-1").translate(_AS_PATTERN)
 
 
-def _is_boundary(plain: str, at: int) -> bool:
-    return not (at and plain[at - 1] in _IN_A_WORD and plain[at : at + 1] in _IN_A_WORD)
+def _is_boundary(plain: str, at: int, in_a_word: frozenset[str] = _IN_A_NAME) -> bool:
+    return not (at and plain[at - 1] in in_a_word and plain[at : at + 1] in in_a_word)
 
 
 def _end_of_declined(plain: str, start: int, end: int) -> int:
@@ -141,9 +148,16 @@ def patterns_of(kind: str, text: str) -> Patterns:
         anywhere = len(bare) > 7 and not _is_word(bare)
         value = KnownValue(kind, "anywhere" if anywhere else "word", canonical)
         amounts = _amounts(float(bare)) if kind == "private" and _AMOUNT(bare) else ()
-        return {amount.encode(): value for amount in amounts} | _in_any_escaping(bare, value)
+        start = _start_of_credential(bare) if kind == SECRET else {}
+        return {amount.encode(): value for amount in amounts} | start | _in_any_escaping(bare, value)
     whole = KnownValue(kind, "word", None if kind == "address" else canonical)
     return {as_pattern(form).strip(): whole for form in forms}
+
+
+def _start_of_credential(text: str) -> Patterns:
+    """Return the pattern by which to find a credential that was cut short, if half of it is left."""
+    half = text[: max(_SHORTEST_START, len(text) // 2)]
+    return {as_pattern(half): KnownValue(SECRET, "start")} if half != text and _IS_RANDOM(half) else {}
 
 
 def _is_distinctive_number(text: str) -> bool:
@@ -171,7 +185,7 @@ def _is_common(text: str, kind: str) -> bool:
     if kind == "private":
         return len(text) < 3 or text.lower() in _SAYS_NOTHING
     if kind == SECRET:
-        return len(text) < (6 if _is_word(text) else 4) or text.lower() in _SAYS_NOTHING
+        return len(text) < 4 or text.lower() in _SAYS_NOTHING
     return len(text) < 4 or (text.isalpha() and text.islower() and _is_word(text))
 
 
@@ -184,7 +198,12 @@ def _of_name(plain: str) -> Patterns:
     forms = [form for word in words for form in _declined(word) if not form.startswith(word)]
     patterns = {form.encode("latin-1"): _DECLINED for form in forms}
     patterns |= {word.encode("latin-1"): _NAME for word in words}
-    return patterns | {as_pattern(plain): _WHOLE_NAME} if len(words) > 1 else patterns
+    if len(words) < 2:
+        return patterns
+    # As in a file's name. In lower case, a word of the dictionary would not be found by itself.
+    joints = ("", "_", "-", ".") if any(map(_is_word, words)) else ("",)
+    patterns |= {joint.join(words).encode("latin-1"): _NAME for joint in joints}
+    return patterns | {as_pattern(plain): _WHOLE_NAME}
 
 
 @lru_cache(maxsize=4096)

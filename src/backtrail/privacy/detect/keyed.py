@@ -108,7 +108,7 @@ def _keyed(view: NormalizedText, at: int, rest: re.Match[str], labels: Labels) -
     if sign in SEPARATORS:
         in_list = None
         if rest[2] and sign == ",":
-            in_list = _second_of_pair(plain, at, rest.end(), labels) or column_in_lists(view, at, labels)
+            in_list = _in_list(view, at, rest.end(), labels)
         column = in_list or column_under(view, at, sign, labels)
         if column is None and sign == "\n" and plain.find("  ", max(at - 24, 0), at) >= 0:
             column = column_by_position(view, at, labels)
@@ -155,13 +155,26 @@ def _assigned(view: NormalizedText, key: re.Match[str], label: Label, labels: La
     return _unquoted(view, at, label, in_prose=key[3] != "=") + passphrase(plain, at)
 
 
+def _in_list(view: NormalizedText, at: int, after: int, labels: Labels) -> list[Match] | None:
+    """Match the values of a key that is an item of a list: the next item, or the column below."""
+    pair = _second_of_pair(view.plain, at, after, labels)
+    if pair and pair[0].kind != "private":
+        return pair
+    column = column_in_lists(view, at, labels)  # a private value has no shape to tell a pair from a header
+    return pair + (column or []) if pair else column
+
+
 def _second_of_pair(plain: str, at: int, after: int, labels: Labels) -> list[Match]:
     """Match `("password", "…")` or `["--token", "…"]`. It may be a list of fields, so the value must show."""
     second = _SECOND_OF_PAIR.regex.match(plain, after)
     first = second and _FIRST_OF_PAIR.regex.search(plain, max(at - 48, 0), after)
     if not (second and first and (label := labels.of(first[2])) and label.sure):
         return []
-    if not (first[1] or second[2]) or _IS_FIELD(second[1]):
+    if not (first[1] or second[2]):
+        return []
+    if label.kind == "private":
+        return value_of(label, plain, *second.span(1))
+    if _IS_FIELD(second[1]):
         return []
     return value_of(label if label.kind == SECRET else label.doubted(), plain, *second.span(1))
 
