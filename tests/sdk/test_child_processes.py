@@ -3,6 +3,8 @@
 import contextvars
 import subprocess
 import sys
+import threading
+from multiprocessing.pool import ThreadPool
 
 import pytest
 
@@ -112,4 +114,26 @@ def test_a_task_that_outlives_its_run_can_mark_a_value(workspace, data_dir):
         context = contextvars.copy_context()
     context.run(backtrail.sensitive, "bluebird")
     assert backtrail.flush()
+    assert b"bluebird" not in readable_bytes(data_dir)
+
+
+@pytest.mark.parametrize("way", ["thread", "thread of a thread", "pool", "earlier pool"])
+def test_a_thread_that_does_not_join_its_run_is_masked_by_it(workspace, data_dir, way):
+    say = backtrail.tool("say")(lambda text: text)
+
+    def on_thread(function, *args):
+        (thread := threading.Thread(target=function, args=args)).start()
+        thread.join()
+
+    with ThreadPool(1) as earlier_pool, backtrail.run("agent"):
+        backtrail.sensitive("bluebird")
+        if way == "thread":
+            on_thread(say, "a bluebird")
+        elif way == "thread of a thread":
+            on_thread(on_thread, say, "a bluebird")
+        else:
+            with ThreadPool(1) if way == "pool" else earlier_pool as pool:
+                pool.map(say, ["a bluebird"])
+    assert backtrail.flush()
+    assert [run.summary.parent for run in runs(workspace)] == [None, None]
     assert b"bluebird" not in readable_bytes(data_dir)

@@ -297,3 +297,9 @@ def test_a_web_of_objects_is_visited_once_and_shared_parts_stay_whole(recorded):
     find_orders(people)
     assert 30 * 30 * len('"<cycle>"') * 2 > named(recorded(), "find_orders")[-1].input.size
     assert snapshot(people)[0].count(b'"shared":[1]') == 30
+
+
+def test_a_score_that_is_not_a_number_gets_a_warning_that_says_so(data_dir, caplog):
+    with backtrail.run("agent"):
+        backtrail.score("tone", "polite")
+    assert "it is a str. Give it as a number" in caplog.text

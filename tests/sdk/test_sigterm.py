@@ -234,6 +234,18 @@ time.sleep(60)
     assert len(runs(workspace, limit=0)) == 20 + parent_records
 
 
+def test_a_handler_that_exits_does_not_cut_the_wait_at_exit_short(workspace, container):
+    source = """
+import atexit
+signal.signal(signal.SIGALRM, lambda *_: sys.exit(0))
+agent(); ready()
+atexit.register(signal.setitimer, signal.ITIMER_REAL, 0.02)
+"""
+    with running(source, "process", container) as process:
+        process.wait(30)
+    assert len(runs(workspace)) == 1
+
+
 def test_a_container_that_ends_loses_no_run_that_a_daemon_thread_has_finished(workspace, container):
     source = """
 import threading

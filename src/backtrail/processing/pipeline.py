@@ -134,7 +134,10 @@ class Pipeline:
 
     def _state_of(self, run: str, spans: list[RawSpan]) -> RunState:
         state = self._states.of(run, next((s.info.session for s in spans if s.info and s.info.session), None))
-        state.parent = state.parent or next((s.info.parent for s in spans if s.info and s.info.parent), None)
+        if not state.parent:
+            state.parent = next(
+                filter(None, ((s.info and s.info.parent) or s.thread_of for s in spans)), None
+            )
         return state
 
     def _is_shared(self, state: RunState, spans: list[RawSpan]) -> bool:

@@ -11,6 +11,7 @@ from importlib.util import find_spec
 from types import ModuleType
 from typing import Any, NamedTuple
 
+from backtrail.sdk import thread_pools
 from backtrail.sdk.guard import suppress_internal_errors
 from backtrail.trace.records import RunInfo
 
@@ -68,29 +69,21 @@ def patch(link: Callable[[], Link | None], enter: Callable[[Link | None], object
 def _patch_on_import(link: Callable[[], Link | None], enter: Callable[[Link | None], object]) -> None:
     from wrapt import register_post_import_hook
 
-    def carry(cls: type, name: str, keyword: str | None, threads: type | tuple[()] = ()) -> None:
-        submit = getattr(cls, name)
+    def for_process(function: Callable[..., Any]) -> _Task:
+        return _Task(function, link(), enter)
 
-        @wraps(submit)
-        def submit_with_link(pool: Any, /, *args: Any, **kwargs: Any) -> Any:
-            # A task from outside any run is wrapped too, or it would join the run that started the pool.
-            if not isinstance(pool, threads):
-                if args:
-                    args = (_Task(args[0], link(), enter), *args[1:])
-                elif keyword in kwargs:
-                    kwargs[keyword] = _Task(kwargs[keyword], link(), enter)
-            return submit(pool, *args, **kwargs)
-
-        setattr(cls, name, submit_with_link)
+    def for_thread(function: Callable[..., Any]) -> Callable[..., Any]:
+        return thread_pools.on_behalf_of(linked.run if (linked := link()) else None, function)
 
     @suppress_internal_errors
     def patch_pool(module: ModuleType) -> None:
         for name in ("apply_async", "_map_async", "imap", "imap_unordered"):
-            carry(module.Pool, name, "func", module.ThreadPool)
+            _wrap_tasks(module.ThreadPool, name, for_thread)  # first, as it inherits the method
+            _wrap_tasks(module.Pool, name, for_process)
 
     @suppress_internal_errors
     def patch_executor(module: ModuleType) -> None:
-        carry(module.ProcessPoolExecutor, "submit", None)
+        _wrap_tasks(module.ProcessPoolExecutor, "submit", for_process)
 
     @suppress_internal_errors
     def patch_process(module: ModuleType) -> None:
@@ -111,3 +104,18 @@ def _patch_on_import(link: Callable[[], Link | None], enter: Callable[[Link | No
     register_post_import_hook(patch_process, "multiprocessing.process")
     register_post_import_hook(patch_pool, "multiprocessing.pool")
     register_post_import_hook(patch_executor, "concurrent.futures.process")
+
+
+def _wrap_tasks(pool_class: type, method: str, wrap: Callable[[Callable[..., Any]], object]) -> None:
+    """Wrap each task, even one from outside any run, which would else join the run that started the pool."""
+    submit = getattr(pool_class, method)
+
+    @wraps(submit)
+    def submit_wrapped(pool: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if args:
+            args = (wrap(args[0]), *args[1:])
+        elif "func" in kwargs:
+            kwargs["func"] = wrap(kwargs["func"])
+        return submit(pool, *args, **kwargs)
+
+    setattr(pool_class, method, submit_wrapped)

@@ -29,6 +29,9 @@ def feedback(run_id: str | None = None, verdict: Verdict = "wrong", comment: str
 @guard.suppress_internal_errors
 def score(name: str, value: float, of: float | None = None, *, run: str | None = None) -> None:
     """Score the current step or run or, from any process, the run with the id `run`. Higher is better."""
+    if not hasattr(value, "__float__"):
+        warn_once(f"A score was not recorded, because it is a {type(value).__name__}. Give it as a number.")
+        return
     if not (math.isfinite(value) and math.isfinite(of or 0)):
         return
     active = parent_span()

@@ -4,6 +4,7 @@ import atexit
 import os
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -109,7 +110,7 @@ def _new_exporter(setup: Setup, recording: bool = True, worker: WorkerProcess | 
 
 
 def _on_start() -> None:
-    process_hooks.before_hard_exit(_close)
+    process_hooks.before_hard_exit(_close_before_exit)
     process_hooks.before_exec(_close)
     process_hooks.hide_worker_from_wait()
     if not (exporter and exporter.connection.worker) and sigterm.is_main_program_of_container():
@@ -142,12 +143,19 @@ def _close() -> None:
         exporter.open = closing.open
 
 
+def _close_before_exit() -> None:
+    """Go on if a signal handler asks to exit, as a pool's processes are asked to while they end."""
+    while True:
+        with suppress(SystemExit):
+            return _close()
+
+
 @atexit.register
 def _close_at_exit() -> None:
     global exiting
     exiting = True
     _store_each_run_as_it_ends()  # daemon threads go on
-    _close()
+    _close_before_exit()
     sigterm.stop_waiting()
     remove_temporary_store()
 

@@ -72,12 +72,13 @@ def _continue_from(link: child_processes.Link | None) -> None:
 class ActiveRun:
     """Holds what all spans of one run share."""
 
-    __slots__ = ("ended", "failed_calls", "handle", "id", "info", "sensitive")
+    __slots__ = ("ended", "failed_calls", "handle", "id", "info", "sensitive", "thread_of")
 
     def __init__(self, run_id: str, info: RunInfo) -> None:
         self.id = run_id
         self.info = info
         self.sensitive: list[str] = []
+        self.thread_of = thread_pools.thread_of.get()
         self.handle: Any = None
         self.ended = False
         self.failed_calls: dict[tuple[str, object], str] = {}  # their idempotency keys, for the retry
@@ -134,6 +135,7 @@ class ActiveSpan:
             instrumentation="decorator",
             info=run.info,
             sensitive=run.sensitive,
+            thread_of=run.thread_of,
         )
 
     def set(self, field: str, value: Any) -> None:

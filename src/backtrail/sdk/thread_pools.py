@@ -1,20 +1,27 @@
-"""Carries the current span, and no other context, into the tasks of a `ThreadPoolExecutor`."""
+"""Carries the current span, and no other context, into the tasks of a `ThreadPoolExecutor`.
 
+Any other thread may go on to serve other runs, so it learns only which run started it.
+"""
+
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 patched = False
+thread_of: ContextVar[str | None] = ContextVar("backtrail_thread_of", default=None)
+"""The id of the run that started this thread. What that run knows is masked in this thread's runs too."""
 
 
 def patch(current: ContextVar[Any]) -> None:
-    """Wrap `ThreadPoolExecutor.submit`, unless that has been done."""
+    """Wrap `Thread.start` and `ThreadPoolExecutor.submit`, unless that has been done."""
     global patched
     if patched:
         return
     patched = True
+    _patch_thread(current)
     with suppress(RuntimeError):  # once the main thread has ended, Python lets nobody load the pool
         from concurrent.futures import ThreadPoolExecutor
 
@@ -24,16 +31,43 @@ def patch(current: ContextVar[Any]) -> None:
         def submit_with_span(pool: Any, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
             if (active := current.get()) is None:
                 return submit(pool, function, *args, **kwargs)
-            return submit(pool, _call_within, current, active, function, args, kwargs)
+            # The pool may start a thread now, which belongs to no run.
+            return _call_within(
+                current, None, submit, pool, _call_within, current, active, function, *args, **kwargs
+            )
 
         ThreadPoolExecutor.submit = submit_with_span  # type: ignore[method-assign]
 
 
+def on_behalf_of(run: str | None, function: Callable[..., Any]) -> Callable[..., Any]:
+    """Return the function, made to run with `thread_of` set."""
+    return partial(_call_within, thread_of, run, function)
+
+
+def _patch_thread(current: ContextVar[Any]) -> None:
+    start = threading.Thread.start
+
+    @wraps(start)
+    def start_with_run(thread: Any) -> None:
+        active = current.get()
+        if (run := active.run.id if active else thread_of.get()) and "run" not in vars(thread):
+            body = on_behalf_of(run, thread.run)
+
+            def run_once() -> None:
+                del thread.run  # or the thread would refer to itself
+                body()
+
+            thread.run = run_once
+        start(thread)
+
+    threading.Thread.start = start_with_run  # type: ignore[method-assign,assignment]
+
+
 def _call_within(
-    current: ContextVar[Any], active: object, function: Callable[..., Any], args: Any, kwargs: Any
+    variable: ContextVar[Any], value: object, function: Callable[..., Any], /, *args: Any, **kwargs: Any
 ) -> Any:
-    token = current.set(active)
+    token = variable.set(value)
     try:
         return function(*args, **kwargs)
     finally:
-        current.reset(token)
+        variable.reset(token)

@@ -63,6 +63,7 @@ class BatchProcessor:
         self._retention = BackgroundRetention(workspace) if retention else None
         self._on_error = on_error
         self._stopping = self._hurried = False
+        self._gathering_until = 0.0
         self._wake_ups: SimpleQueue[None] = SimpleQueue()
         self._lock = new_lock()
         self._working = new_lock()
@@ -76,7 +77,8 @@ class BatchProcessor:
                 self.progress_at = monotonic()
             self.waiting.append(frame)
             self.waiting_bytes += frame.size
-        if self.waiting_bytes > _BATCH_BYTES:
+        # After a lull there is nothing to wait for, and the worker may be killed along with the agent.
+        if self.waiting_bytes > _BATCH_BYTES or monotonic() > self._gathering_until:
             self.hurry()
 
     def hurry(self) -> None:
@@ -144,6 +146,7 @@ class BatchProcessor:
                 self.waiting.popleft()
             self.waiting_bytes -= sum(received.size for received in batch)
             self.progress_at = monotonic()
+            self._gathering_until = self.progress_at + _GATHER_S
         for received in reversed(batch):  # the newest acknowledges the others of its connection
             received.acknowledge()
         return len(batch)
