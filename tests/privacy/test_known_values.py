@@ -53,6 +53,8 @@ def withholding(value):
             "mark-baker.pdf mark_baker_cv mark_read",
             "<name>.pdf <name>_cv mark_read",
         ),
+        ({"password": "plum-otter-qzx-91-wvu"}, "got plum-otter-qzx-9...", "got <secret>..."),
+        ({"password": "international2024"}, "an international fare", "an international fare"),
         ({"password": "tiger"}, "I typed tiger", "I typed <secret>"),
         ({"password": "vT7qzx-Lm2Rb9wKd4Hs8Nc3Yf"}, "got vT7qzx-Lm2Rb9wKd4Hs8Nc...", "got <secret>..."),
         ({"first_name": "May"}, "May may fly on May 20", "<name> may fly on May 20"),

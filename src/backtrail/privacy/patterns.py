@@ -23,8 +23,9 @@ _AS_PATTERN = bytes.maketrans(f"{string.ascii_uppercase}+".encode(), f"{string.a
 _NAME_WORDS = re.compile(r"[A-Za-z]{2,}|[\x80-\xff]{2,}").findall
 _IN_A_NAME = frozenset(string.ascii_letters + string.digits + MASKED)
 _IN_A_WORD = _IN_A_NAME | {"_"}
-_WORD = re.compile("[A-Za-z0-9]{1,2000}").match
-_IS_RANDOM = re.compile(r"(?=.*[A-Za-z])(?=.*[0-9])[!-\[\]-~]+").fullmatch
+_WORD = re.compile("[A-Za-z0-9_-]{1,2000}").match
+# Printable and unescaped, and neither a word nor a number nor a URL, which other text may start with too.
+_IS_DISTINCTIVE = re.compile(r"(?![A-Za-z][a-z]*$|\d+$|.*://)[!-\[\]-~]+").fullmatch
 _LETTERS = re.compile("[A-Za-z]{0,8}").match
 _IN_AN_ID = re.compile(r"[\w.-]{0,40}?\d").match
 _AMOUNT = re.compile(r"[1-9][0-9]{3,11}(?:\.[0-9]{1,2})?").fullmatch
@@ -157,7 +158,7 @@ def patterns_of(kind: str, text: str) -> Patterns:
 def _start_of_credential(text: str) -> Patterns:
     """Return the pattern by which to find a credential that was cut short, if half of it is left."""
     half = text[: max(_SHORTEST_START, len(text) // 2)]
-    return {as_pattern(half): KnownValue(SECRET, "start")} if half != text and _IS_RANDOM(half) else {}
+    return {as_pattern(half): KnownValue(SECRET, "start")} if half != text and _IS_DISTINCTIVE(half) else {}
 
 
 def _is_distinctive_number(text: str) -> bool:
