@@ -19,10 +19,10 @@ def fits(monkeypatch):
     watch_random_ids()
     start = datetime.now(UTC) - timedelta(seconds=5)
 
-    def check(new, recorded, given="", pairs=None):
+    def check(new, recorded, given="", pairs=None, form='"{}"'):
         recording = Recording(run="1", agent="a", started_at=start, input=str(given).encode())
         fresh = FreshValues(made.ids, set() if pairs is None else pairs)
-        return repeats(f'"{new}"'.encode(), f'"{recorded}"'.encode(), recording, fresh)
+        return repeats(form.format(new).encode(), form.format(recorded).encode(), recording, fresh)
 
     return check
 
@@ -72,3 +72,10 @@ def test_a_changed_constant_or_a_key_that_has_become_random_is_a_difference(fits
 def test_what_a_document_says_is_not_taken_for_a_time_or_an_id(text):
     stamped = f"{text},{uuid.uuid4()},2026-09-20T14:00:01.5Z"
     assert without_times_and_ids(stamped.encode()) == f"{text},,".encode()
+
+
+@pytest.mark.parametrize("credential", ["<secret:any>", "<secret:12ab34cd56>", "Tr0ub4dor", "0a1b2c3d" * 4])
+def test_an_id_may_differ_beside_a_credential(fits, credential):
+    recorded = f'try <secret:0000000000>","id":"{CONSTANT}'
+    assert fits(f'try {credential}","id":"{uuid.uuid4()}', recorded, form='{{"text":"{}"}}')
+    assert not fits(f'try {credential}","id":"{OTHER}', recorded, form='{{"text":"{}"}}')

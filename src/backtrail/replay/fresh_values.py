@@ -13,8 +13,10 @@ from functools import wraps
 from time import time
 from typing import Any
 
-from backtrail.replay.matching import alike_json
+from backtrail.privacy.pseudonyms import PSEUDONYM, SHOWN
+from backtrail.replay.matching import alike_json, masked_alike
 from backtrail.replay.recording import FreshValues, Recording
+from backtrail.trace.values import decode, encode
 
 _CLOCK = r"\d\d:\d\d(?::\d\d(?:\.\d+)?)?"
 _KINDS = {
@@ -25,7 +27,11 @@ _KINDS = {
     "address": r"at 0x[0-9a-f]{9,16}",  # in an object's default repr
     "id": r"(?i:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{6,64})",
 }
-_VALUE = re.compile(rf"(?<![0-9A-Za-z])({'|'.join(_KINDS.values())})(?![0-9A-Za-z])".encode())
+_IN_A_PSEUDONYM = rf"(?<=:)[0-9a-f]{{{SHOWN}}}>"
+_HAS_PSEUDONYM = re.compile(PSEUDONYM.pattern.encode()).search
+_VALUE = re.compile(
+    rf"(?<![0-9A-Za-z])(?!{_IN_A_PSEUDONYM})({'|'.join(_KINDS.values())})(?![0-9A-Za-z])".encode()
+)
 _SHARED_BY_CHANCE = re.compile(r"[^.]*:[^.]*|\d{10}")  # a time in whole seconds
 _MAY_BE_WRITTEN = re.compile(rb"[^.]*:[^.]*|\w{6,7}|\d{8,12}")
 _LONGEST_RUN_S = 600  # a recorded time further from the start is taken for a date in the agent's data
@@ -67,6 +73,8 @@ def _fit(
 ) -> tuple[bytes, set[_Pair]]:
     """Return the value as recorded, and the pairs that this took and `fresh` does not have yet."""
     new_parts, old_parts = _VALUE.split(new), _VALUE.split(recorded)
+    if len(new_parts) > len(old_parts) and _HAS_PSEUDONYM(recorded):  # a credential may look like an id
+        new_parts = _VALUE.split(encode(masked_alike(decode(recorded), decode(new))))
     found: set[_Pair] = set()
     if len(new_parts) != len(old_parts) or not recording.started_at:
         return new, found

@@ -27,6 +27,15 @@ def alike_json(recorded: bytes | None, new: bytes | None) -> bool:
     return recorded == new or alike(decode(recorded or b"null"), decode(new or b"null"))
 
 
+def masked_alike(recorded: Any, new: Any) -> Any:
+    """Return the new value, with each recorded text that has a pseudonym in place of a text that fits it."""
+    if type(recorded) is dict and type(new) is dict:
+        return {key: masked_alike(recorded.get(key), part) for key, part in new.items()}
+    if type(recorded) is list and type(new) is list and len(recorded) == len(new):
+        return list(map(masked_alike, recorded, new))
+    return recorded if type(recorded) is str and alike(recorded, new) else new
+
+
 def hidden_in(masked: str, whole: str) -> Iterator[str]:
     """Yield the text that each pseudonym stands for, as far as the two texts agree."""
     first, *literals = _literals(masked)
