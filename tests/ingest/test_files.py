@@ -80,11 +80,17 @@ def record_a_live_run():
     return run.id
 
 
+def stored(workspace, run):
+    """Which other spans repeat a run's facts depends on the batches in which they came."""
+    spans = [s if s.kind == "run" else msgspec.structs.replace(s, info=None) for s in tree(workspace, run)]
+    return msgspec.to_builtins((summary(workspace, run), spans))
+
+
 @pytest.mark.parametrize("into", ["another store", "the same store"])
 def test_an_export_imports_back_to_the_same_summaries_and_trees(workspace, tmp_path, into):
     runs = [record_a_live_run(), *import_json(workspace, chat()).runs]
     runs += import_bytes(workspace, otlp_request(otlp_span(1), *span_events())).runs
-    before = [msgspec.to_builtins((summary(workspace, run), tree(workspace, run))) for run in runs]
+    before = [stored(workspace, run) for run in runs]
     document = exported(workspace, "otlp")
     assert b"firma.pl" not in document
     assert read_traces(document, json=True).rejected == 0
@@ -92,7 +98,7 @@ def test_an_export_imports_back_to_the_same_summaries_and_trees(workspace, tmp_p
         load_settings({"dir": tmp_path / ("other" if into == "another store" else "data")})
     ) as other:
         assert sorted(import_bytes(other, document).runs) == sorted(runs)
-        assert [msgspec.to_builtins((summary(other, run), tree(other, run))) for run in runs] == before
+        assert [stored(other, run) for run in runs] == before
 
 
 def test_a_forged_export_is_masked_like_any_span(workspace, stored_bytes):

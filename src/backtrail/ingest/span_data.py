@@ -68,7 +68,7 @@ def hex_id(written: object, digits: int) -> str:
         if match := _HEX.fullmatch(written):
             return match[1].lower()
         try:
-            return base64.b64decode(written, altchars=b"-_", validate=True).hex()
+            return base64.b64decode(written.replace("-", "+").replace("_", "/"), validate=True).hex()
         except ValueError:
             pass
     raise Unreadable("one of its ids is neither hex nor base64")
