@@ -45,7 +45,7 @@ def withholding(value):
         (
             {"full_name": "Qzxa Wvuska"},
             "Qzxa_Wvuska_cv.pdf wvuska_qzxa.pdf",
-            "<name>_<name>_cv.pdf <name>_<name>.pdf",
+            "<name>_cv.pdf <name>.pdf",
         ),
         ({"full_name": "Qzxa Wvuska"}, "QzxaWvuska.pdf @qzxawvuska", "<name>.pdf @<name>"),
         (
@@ -55,6 +55,7 @@ def withholding(value):
         ),
         ({"password": "plum-otter-qzx-91-wvu"}, "got plum-otter-qzx-9...", "got <secret>..."),
         ({"password": "international2024"}, "an international fare", "an international fare"),
+        ({"password": "admin"}, "the admin role", "the admin role"),
         ({"password": "tiger"}, "I typed tiger", "I typed <secret>"),
         ({"password": "vT7qzx-Lm2Rb9wKd4Hs8Nc3Yf"}, "got vT7qzx-Lm2Rb9wKd4Hs8Nc...", "got <secret>..."),
         ({"first_name": "May"}, "May may fly on May 20", "<name> may fly on May 20"),
@@ -194,3 +195,9 @@ def test_a_user_is_always_a_pseudonym_that_a_search_finds():
         assert outline(pseudonym) == f"<{kind}>"
         assert set(MASKER.handles(user)) & set(handles)
         assert MASKER.identity(pseudonym, KnownValues())[0] == pseudonym
+
+
+@pytest.mark.parametrize("file", ["Qzxa_Wvuska_cv.pdf", "wvuska_qzxa.pdf", "QzxaWvuska.pdf"])
+def test_a_name_in_a_file_name_is_found_by_the_full_name(file):
+    known = knowing({"full_name": "Qzxa Wvuska"})
+    assert MASKER.mask(scanned(file, known), known).handles & {*MASKER.handles("Qzxa Wvuska")}

@@ -117,7 +117,7 @@ def test_a_task_that_outlives_its_run_can_mark_a_value(workspace, data_dir):
     assert b"bluebird" not in readable_bytes(data_dir)
 
 
-@pytest.mark.parametrize("way", ["thread", "thread of a thread", "pool", "earlier pool"])
+@pytest.mark.parametrize("way", ["thread", "thread of a thread", "pool", "earlier pool", "callback"])
 def test_a_thread_that_does_not_join_its_run_is_masked_by_it(workspace, data_dir, way):
     say = backtrail.tool("say")(lambda text: text)
 
@@ -131,6 +131,8 @@ def test_a_thread_that_does_not_join_its_run_is_masked_by_it(workspace, data_dir
             on_thread(say, "a bluebird")
         elif way == "thread of a thread":
             on_thread(on_thread, say, "a bluebird")
+        elif way == "callback":
+            earlier_pool.apply_async(str, ["a bluebird"], callback=say).get()
         else:
             with ThreadPool(1) if way == "pool" else earlier_pool as pool:
                 pool.map(say, ["a bluebird"])

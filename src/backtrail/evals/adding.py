@@ -108,7 +108,7 @@ def _anonymizer(
             anonymizer.learn_error(decode(why))
     for text in expect:
         anonymizer.learn(encode(text))
-    sensitive, hidden = original.private("values"), original.masked_values()
+    sensitive, hidden = original.private("values"), list(original.masked_values())
     for each in earlier:
         each.learn(anonymizer)
         sensitive, hidden = sensitive + each.sensitive, hidden + each.hidden

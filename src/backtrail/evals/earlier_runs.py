@@ -60,7 +60,7 @@ def load_earlier_runs(workspace: Workspace, original: Original) -> list[StoredEa
             break
         if found:  # only the oldest says how the conversation stood
             found[0].recording.state = _continued(found[0].recording.state)
-        private = each.private("keys"), each.private("values"), each.masked_values()
+        private = each.private("keys"), each.private("values"), list(each.masked_values())
         found.insert(0, StoredEarlierRun(recording, *private))
     return found
 

@@ -82,6 +82,7 @@ def spellings_to_search(raw: str) -> Iterator[str]:
     words = [word for word in words_of(raw) if word not in TITLES]
     if 0 < len(words) <= 4 and all(map(str.isalpha, words)):
         yield from (" ".join(sorted(name)) for name in _declined(words))
+        yield from ("".join(words), "".join(words[::-1]))  # as in a file's name
 
 
 def _declined(words: list[str]) -> Iterator[list[str]]:

@@ -1,7 +1,7 @@
 """Tracks the private values found in one run or session, so they are masked wherever else they appear."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import filterfalse, islice
 from operator import attrgetter
 from typing import Protocol
@@ -12,7 +12,7 @@ from backtrail.privacy.detect.match import SECRET, Match
 from backtrail.privacy.hashed_values import HashedValues, Hashes
 from backtrail.privacy.literals import Literals
 from backtrail.privacy.normalized_text import NormalizedText
-from backtrail.privacy.patterns import Patterns, as_pattern, patterns_of_sensitive
+from backtrail.privacy.patterns import Patterns, as_pattern, patterns_of, patterns_of_sensitive, viewed
 
 MOST_PATTERNS = 50_000
 # The memory that a pattern, a hash and each character of a pattern take.
@@ -62,6 +62,11 @@ class KnownValues:
     def add_sensitive(self, values: Iterable[str]) -> None:
         for value in values:
             self.add(patterns_of_sensitive(value))
+
+    def add_found(self, kinds: Mapping[str, str]) -> None:
+        """Add values that were detected elsewhere, each with its kind."""
+        for value, kind in kinds.items():
+            self.add(patterns_of(kind, viewed(value)))
 
     def withhold(self, snapshot: bytes, *, arguments: bool = False, only_phrases: bool = False) -> None:
         """Learn confidential text. A tiny argument such as `number=3` is skipped, because replay needs it."""

@@ -36,7 +36,7 @@ def resolve_overlaps(matches: list[Match], plain: str) -> list[Match]:
 
 
 def _is_one_name(first: Match, second: Match, plain: str) -> bool:
-    return first.kind == "name" and plain[first.end : second.start] in (" ", "-", "+")
+    return first.kind == "name" and plain[first.end : second.start] in (" ", "-", "+", "_")
 
 
 def outside(matches: list[Match], covers: list[Match]) -> list[Match]:

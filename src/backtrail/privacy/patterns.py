@@ -35,6 +35,7 @@ _SAYS_NOTHING = word_set("""
     revoked default string password secret bearer token the and text type role name user tool assistant
     system function arguments content message error success result
 """)
+_PLACEHOLDERS = word_set("admin demo guest pass root test")  # as passwords, they guard nothing
 _SHORTEST_ANYWHERE = 5
 _SHORTEST_START = 12
 _LONGEST = 2000
@@ -186,7 +187,7 @@ def _is_common(text: str, kind: str) -> bool:
     if kind == "private":
         return len(text) < 3 or text.lower() in _SAYS_NOTHING
     if kind == SECRET:
-        return len(text) < 4 or text.lower() in _SAYS_NOTHING
+        return len(text) < 4 or text.lower() in _SAYS_NOTHING or text.lower() in _PLACEHOLDERS
     return len(text) < 4 or (text.isalpha() and text.islower() and _is_word(text))
 
 
@@ -214,7 +215,7 @@ def _declined(word: str) -> tuple[str, ...]:
 
 def patterns_of_sensitive(value: str) -> Patterns:
     """Return the patterns of a value that the agent's author named. It is masked however common it is."""
-    text = _viewed(value).strip()
+    text = viewed(value).strip()
     match: Literal["anywhere", "word"] = "anywhere" if len(text) >= _SHORTEST_ANYWHERE else "word"
     return _in_any_escaping(text, KnownValue("private", match, spelling("private", text)))
 
@@ -224,16 +225,17 @@ def _in_any_escaping(text: str, known: KnownValue) -> Patterns:
     forms = {text}
     if re.search(r"[\\\n\t]", text):
         bare = re.sub(r"\\(.)| *(\n)| *(\t)", lambda found: found[found.lastindex or 0], text)
-        forms |= {*map(_viewed, (repr(bare)[1:-1], quote(bare), html.escape(bare))), *_long_lines(bare)}
+        forms |= {*map(viewed, (repr(bare)[1:-1], quote(bare), html.escape(bare))), *_long_lines(bare)}
         if compact := embedded_json(bare):  # as a tool's reply is shown
-            forms |= {NormalizedText(compact).text, _viewed(compact.decode())}
+            forms |= {NormalizedText(compact).text, viewed(compact.decode())}
         for _ in range(3):
-            forms.add(_viewed(bare))
+            forms.add(viewed(bare))
             bare = msgspec.json.encode(bare).decode()[1:-1]
     return {pattern: known for form in forms if (pattern := as_pattern(fold(form)).strip(b" \x01"))}
 
 
-def _viewed(text: str) -> str:
+def viewed(text: str) -> str:
+    """Return a text as the detectors see it."""
     return NormalizedText(quoted(text)).text[1:-1]
 
 

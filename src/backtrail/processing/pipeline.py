@@ -134,10 +134,7 @@ class Pipeline:
 
     def _state_of(self, run: str, spans: list[RawSpan]) -> RunState:
         state = self._states.of(run, next((s.info.session for s in spans if s.info and s.info.session), None))
-        if not state.parent:
-            state.parent = next(
-                filter(None, ((s.info and s.info.parent) or s.thread_of for s in spans)), None
-            )
+        state.parent = state.parent or next(filter(None, map(_linked_run, spans)), None)
         return state
 
     def _is_shared(self, state: RunState, spans: list[RawSpan]) -> bool:
@@ -252,6 +249,11 @@ def _by_run(spans: Iterable[RawSpan]) -> dict[str, list[RawSpan]]:
     for own in runs.values():
         own.sort(key=attrgetter("order"))
     return runs
+
+
+def _linked_run(raw: RawSpan) -> str | None:
+    """Return the run whose known values the span's run shares, apart from those of its session."""
+    return (raw.info and (raw.info.parent or raw.info.replay_of)) or raw.thread_of
 
 
 def _is_after(time: datetime | None, other: datetime) -> bool:

@@ -10,6 +10,7 @@ from backtrail.api.vault import whole_values
 from backtrail.errors import BacktrailError, Expired
 from backtrail.integrations.framework_run import CONVERSATION_STATES
 from backtrail.llm.messages import as_text, parse_embedded_json, read_reply
+from backtrail.privacy.pseudonyms import PSEUDONYM
 from backtrail.processing.vault import VaultValues, private_handle, why_handle
 from backtrail.render.outline import not_kept
 from backtrail.replay.earlier_turns import has_answers
@@ -105,23 +106,29 @@ class Original(Struct):
         entries = (decode(self.values[each]) for each in self.values if each.endswith(private_handle("")))
         return list(dict.fromkeys(item for entry in entries for item in entry[what]))
 
-    def masked_values(self) -> list[str]:
-        """Return the values that previews mask. Some were detected only in earlier runs of the session."""
-        hidden = (text for span in self.tree for text in self._hidden_by(span))
-        return list(dict.fromkeys(text for text in hidden if len(text) in _SECRET_CHARS))
+    def masked_values(self) -> dict[str, str]:
+        """Return the values that previews mask, and their kinds. Some were detected only in earlier runs."""
+        return {
+            text: kind
+            for span in self.tree
+            for masked, whole in self._masked_texts(span)
+            for text, (kind, _) in zip(hidden_in(masked, whole), PSEUDONYM.findall(masked), strict=False)
+            if len(text) in _SECRET_CHARS
+        }
 
-    def _hidden_by(self, span: Span) -> Iterator[str]:
+    def _masked_texts(self, span: Span) -> Iterator[tuple[str, str]]:
+        """Yield each text of the span's previews with the whole text that it shows."""
         for value in (span.output,) if span.kind == "model" else (span.input, span.output):
             if not (value and "<" in value.preview and (whole := self.whole(value))):
                 continue
             raw = read_reply(decode(whole)).text if span.kind == "model" else decode(whole)
             if (shown := value.data) is None:
-                yield from hidden_in(value.preview, as_text(raw))
+                yield value.preview, as_text(raw)
                 continue
             parts = dict(leaves(parse_embedded_json(raw)))
             for path, part in leaves(shown):
                 if type(part) is str and path in parts:
-                    yield from hidden_in(part, as_text(parts[path]))
+                    yield part, as_text(parts[path])
 
     def _call(self, span: Span, step: str | None, nested: bool) -> RecordedCall:
         is_tool = span.kind == "tool" or span.instrumentation == "state"

@@ -134,7 +134,8 @@ class _Replayer:
         self._experiment = experiment
         self._from: str | None = None  # the name of the call that `--from` chose
         # A replay skips the tools' bodies, and with them their calls of `sensitive()`.
-        self._masked_values = original.private("values") + original.masked_values()
+        self._sensitive = original.private("values")
+        self._masked_values = original.masked_values()
         self._masked_keys = tuple(original.private("keys"))
 
     def with_code(self, app: str, times: int, start: StartingPoint | None) -> Replay:
@@ -216,10 +217,11 @@ class _Replayer:
     def _store(self, outcome: Outcome) -> tuple[str, list[Span]]:
         """Store the spans, and return the run's name and masked tree. The root stays open for its result."""
         root, *others = outcome.spans
-        root.sensitive = [*(root.sensitive or ()), *self._masked_values]
+        root.sensitive = [*(root.sensitive or ()), *self._sensitive]
         for span in outcome.spans:
             span.mask = tuple(dict.fromkeys(span.mask + self._masked_keys))
         pipeline, live = self._workspace.pipeline, set(outcome.live)
+        pipeline.memory_of(root).add_found(self._masked_values)
         spans = chain([structs.replace(root, status="open")], map(outcome.restored, others))
         # A live call may reveal a personal value that an earlier batch holds too.
         pipeline.learn(structs.replace(span, input=None) for span in others if span.id in live)

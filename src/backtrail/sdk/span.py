@@ -98,6 +98,14 @@ class ActiveRun:
             run_id, RunInfo(agent=agent, env=exporter.settings.env, process=exporter.process, **details)
         )
 
+    @classmethod
+    def implicit(cls, name: str) -> "ActiveRun":
+        """Return the run of a call outside any run. A callback or a queue may bring an open run's data."""
+        run, latest = cls.here(new_run_id(), name), thread_pools.latest_run
+        if not run.thread_of and latest and not latest.ended:
+            run.thread_of = latest.id
+        return run
+
 
 class ActiveSpan:
     """Records one span. Create it, fill in `span`, call `open`, and end it with `finish` or `fail`."""
@@ -114,7 +122,7 @@ class ActiveSpan:
         self.owner: ActiveSpan | None = None
         if run is None:
             if parent is None:
-                parent = self.owner = ActiveSpan("run", name, None, ActiveRun.here(new_run_id(), name))
+                parent = self.owner = ActiveSpan("run", name, None, ActiveRun.implicit(name))
             run = parent.run
         self.parent = parent
         self.run: ActiveRun = run
