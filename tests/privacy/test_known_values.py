@@ -55,7 +55,7 @@ def withholding(value):
         ),
         ({"password": "plum-otter-qzx-91-wvu"}, "got plum-otter-qzx-9...", "got <secret>..."),
         ({"password": "international2024"}, "an international fare", "an international fare"),
-        ({"password": "admin"}, "the admin role", "the admin role"),
+        ({"password": "admin"}, "try admin in admin_login", "try <secret> in admin_login"),
         ({"password": "tiger"}, "I typed tiger", "I typed <secret>"),
         ({"password": "vT7qzx-Lm2Rb9wKd4Hs8Nc3Yf"}, "got vT7qzx-Lm2Rb9wKd4Hs8Nc...", "got <secret>..."),
         ({"first_name": "May"}, "May may fly on May 20", "<name> may fly on May 20"),

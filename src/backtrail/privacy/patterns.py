@@ -35,7 +35,6 @@ _SAYS_NOTHING = word_set("""
     revoked default string password secret bearer token the and text type role name user tool assistant
     system function arguments content message error success result
 """)
-_PLACEHOLDERS = word_set("admin demo guest pass root test")  # as passwords, they guard nothing
 _SHORTEST_ANYWHERE = 5
 _SHORTEST_START = 12
 _LONGEST = 2000
@@ -187,7 +186,7 @@ def _is_common(text: str, kind: str) -> bool:
     if kind == "private":
         return len(text) < 3 or text.lower() in _SAYS_NOTHING
     if kind == SECRET:
-        return len(text) < 4 or text.lower() in _SAYS_NOTHING or text.lower() in _PLACEHOLDERS
+        return len(text) < 4 or text.lower() in _SAYS_NOTHING
     return len(text) < 4 or (text.isalpha() and text.islower() and _is_word(text))
 
 
