@@ -155,12 +155,16 @@ class SpanExporter:
         finally:
             self.connection.log_warnings()
 
-    def close(self) -> None:
-        """Store what can be stored, leave a count of the rest, and let the worker end."""
+    def close(self, replace: Callable[[], None] = lambda: None) -> None:
+        """Store what can be stored, leave a count of the rest, and let the worker end.
+
+        `replace` is called just before this exporter stops taking spans, which other threads may still end.
+        """
         if self._closed or self._is_reentered():
             return
         if self.started:
             self.flush(None)
+        replace()
         self._closed = True
         connection = self.connection
         with connection.lock:  # the worker counts what it has received and cannot store

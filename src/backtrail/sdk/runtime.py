@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -136,11 +137,15 @@ def _store_each_run_as_it_ends() -> None:
 
 @guard.suppress_internal_errors
 def _close() -> None:
-    global exporter
     if closing := exporter:
-        closing.close()
-        exporter = _new_exporter(closing.setup, closing.recording)
-        exporter.open = closing.open
+        closing.close(partial(_replace, closing))
+
+
+def _replace(closing: SpanExporter) -> None:
+    global exporter
+    successor = _new_exporter(closing.setup, closing.recording)
+    successor.open = closing.open
+    exporter = successor
 
 
 def _close_before_exit() -> None:
