@@ -97,21 +97,6 @@ ready(); work()
 
 
 @on_linux
-def test_a_signal_that_goes_to_a_thread_of_a_c_library_is_not_missed(workspace):
-    source = """
-import ctypes
-libc = ctypes.CDLL(None)
-libc.pthread_create(ctypes.byref(ctypes.c_void_p()), None, libc.sleep, 600)
-signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
-agent(); ready(); time.sleep(60)
-"""
-    with running(source, "thread") as process:
-        process.terminate()
-        assert process.wait(30) == -signal.SIGTERM
-    assert len(runs(workspace)) == 1
-
-
-@on_linux
 def test_repeated_signals_do_not_cut_the_wait_short(workspace):
     with running("agent(); ready(); time.sleep(60)", "thread") as process:
         until(lambda: process.terminate() or process.poll() is not None)
@@ -151,17 +136,26 @@ ready()
         assert process.wait(30) == 0
 
 
+ON_A_THREAD_OF_A_C_LIBRARY = """
+import ctypes
+libc = ctypes.CDLL(None)
+libc.pthread_create(ctypes.byref(ctypes.c_void_p()), None, libc.sleep, 600)
+signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+agent()"""
+
+
 @pytest.mark.parametrize(
     "start",
     [
         "thread = threading.Thread(target=agent); thread.start(); thread.join()",
         "agent(); [signal.signal(number, signal.SIG_DFL) for number in signal.valid_signals() - {9, 19}]",
+        ON_A_THREAD_OF_A_C_LIBRARY,
     ],
-    ids=["first span on another thread", "all signals reset"],
+    ids=["first span on another thread", "all signals reset", "signal on a thread of a C library"],
 )
 @on_linux
-def test_sigterm_waits_without_a_handler_on_the_main_thread(workspace, start):
-    with running(f"import threading; {start}; ready(); time.sleep(60)", "thread") as process:
+def test_sigterm_waits_where_the_main_thread_does_not_handle_it(workspace, start):
+    with running(f"import threading\n{start}; ready(); time.sleep(60)", "thread") as process:
         process.terminate()
         assert process.wait(30) == -signal.SIGTERM
     assert len(runs(workspace)) == 1

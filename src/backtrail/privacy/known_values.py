@@ -11,8 +11,8 @@ from backtrail.privacy.confidential import Confidential
 from backtrail.privacy.detect.match import SECRET, Match
 from backtrail.privacy.hashed_values import HashedValues, Hashes
 from backtrail.privacy.literals import Literals
-from backtrail.privacy.normalized_text import NormalizedText
-from backtrail.privacy.patterns import Patterns, as_pattern, patterns_of, patterns_of_sensitive, viewed
+from backtrail.privacy.normalized_text import NormalizedText, viewed
+from backtrail.privacy.patterns import Patterns, as_pattern, patterns_of, patterns_of_sensitive
 
 MOST_PATTERNS = 50_000
 # The memory that a pattern, a hash and each character of a pattern take.

@@ -16,7 +16,7 @@ from backtrail.privacy.detect.match import ALLOWED, SECRET, Match
 from backtrail.privacy.detect.scanner import matches_of, scanner_for
 from backtrail.privacy.detect.tracebacks import paths_and_hosts
 from backtrail.privacy.known_values import KnownValues
-from backtrail.privacy.normalized_text import MASKED, NormalizedText, quoted
+from backtrail.privacy.normalized_text import MASKED, NormalizedText, quoted, viewed
 from backtrail.privacy.overlaps import outside, resolve_overlaps, split_names
 from backtrail.privacy.patterns import Patterns, patterns_of
 from backtrail.privacy.pseudonyms import PSEUDONYM, keyed_hash, keyed_hasher, pseudonym
@@ -207,7 +207,7 @@ class Masker:
     def handles(self, raw: str) -> list[str]:
         """Return every handle that a typed value may be indexed under. A pseudonym gives its own prefix."""
         raw = raw.strip()
-        text = NormalizedText(quoted(raw)).text[1:-1]
+        text = viewed(raw)
         spellings = dict.fromkeys(spellings_to_search(text) if text.strip(MASKED) else ())
         shown = PSEUDONYM.fullmatch(f"<{raw.strip('<>')}>")  # a shell makes the brackets a nuisance
         return [*([shown[2]] if shown else []), *map(self._hash, spellings)]

@@ -121,6 +121,11 @@ def _meaning(escape: str) -> str:
     return "" if _HAS_INVISIBLE(character) else character.translate(_HARMLESS)
 
 
+def viewed(text: str) -> str:
+    """Return a text as the detectors see it."""
+    return NormalizedText(quoted(text)).text[1:-1]
+
+
 def quoted(text: str) -> bytes:
     """Return the snapshot of a string."""
     return msgspec.json.encode(text if text.isascii() else text.encode(errors="replace").decode())

@@ -17,7 +17,7 @@ from backtrail.privacy.detect.inflection import SUFFIX, declensions
 from backtrail.privacy.detect.lexicon import WordClass, look_up
 from backtrail.privacy.detect.match import SECRET, Match, word_set
 from backtrail.privacy.detect.weights import NO_NAMES, weigh
-from backtrail.privacy.normalized_text import MASKED, NormalizedText, embedded_json, fold, quoted
+from backtrail.privacy.normalized_text import MASKED, NormalizedText, embedded_json, fold, viewed
 
 _AS_PATTERN = bytes.maketrans(f"{string.ascii_uppercase}+".encode(), f"{string.ascii_lowercase} ".encode())
 _NAME_WORDS = re.compile(r"[A-Za-z]{2,}|[\x80-\xff]{2,}").findall
@@ -231,11 +231,6 @@ def _in_any_escaping(text: str, known: KnownValue) -> Patterns:
             forms.add(viewed(bare))
             bare = msgspec.json.encode(bare).decode()[1:-1]
     return {pattern: known for form in forms if (pattern := as_pattern(fold(form)).strip(b" \x01"))}
-
-
-def viewed(text: str) -> str:
-    """Return a text as the detectors see it."""
-    return NormalizedText(quoted(text)).text[1:-1]
 
 
 def _long_lines(text: str) -> Iterator[str]:

@@ -32,10 +32,9 @@ def patch(current: ContextVar[Any]) -> None:
         def submit_with_span(pool: Any, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
             if (active := current.get()) is None:
                 return submit(pool, function, *args, **kwargs)
+            task = partial(_call_within, current, active, function)
             # The pool may start a thread now, which belongs to no run.
-            return _call_within(
-                current, None, submit, pool, _call_within, current, active, function, *args, **kwargs
-            )
+            return _call_within(current, None, submit, pool, task, *args, **kwargs)
 
         ThreadPoolExecutor.submit = submit_with_span  # type: ignore[method-assign]
 
