@@ -3,6 +3,7 @@
 On a greenlet, our work would stall every request of the agent, and a blocking wait would stop them all.
 """
 
+import _thread
 import select
 import signal
 import sys
@@ -18,18 +19,29 @@ T = TypeVar("T")
 _thread_state = _local()
 
 
+def loaded(module: str) -> Any:
+    """Return the module if the program uses it, or else None. Wait if another thread is importing it."""
+    return import_module(module) if sys.modules.get(module) else None
+
+
 def original(module: str, name: str) -> Any:
-    if monkey := sys.modules.get("gevent.monkey"):
+    if monkey := loaded("gevent.monkey"):
         return monkey.get_original(module, name)
-    if patcher := sys.modules.get("eventlet.patcher"):
+    if patcher := loaded("eventlet.patcher"):
         return getattr(patcher.original(module), name)
     return getattr(import_module(module), name)
+
+
+# Looked up once, as our threads go on while the agent imports gevent and patches.
+_start_new_thread = original("_thread", "start_new_thread")
+_allocate_lock = original("_thread", "allocate_lock")
+_select_or_poll = original("select", "select" if sys.platform == "win32" else "poll")
 
 
 def start_thread(function: Callable[..., object], *args: Any) -> None:
     """Start a thread that does not keep the process alive."""
     with _signals_blocked():
-        original("_thread", "start_new_thread")(_run_as_own_thread, (function, args))
+        _start_new_thread(_run_as_own_thread, (function, args))
 
 
 @contextmanager
@@ -57,7 +69,7 @@ def _run_as_own_thread(function: Callable[..., object], args: tuple[Any, ...]) -
 
 
 def are_locks_patched() -> bool:
-    return original("_thread", "allocate_lock") is not import_module("_thread").allocate_lock
+    return _allocate_lock is not _thread.allocate_lock
 
 
 def new_lock() -> Any:
@@ -67,7 +79,7 @@ def new_lock() -> Any:
 
 def plain_lock() -> Any:
     """Return a lock for work that does not wait for the network. gevent's own may never wake a thread."""
-    return original("_thread", "allocate_lock")()
+    return _allocate_lock()
 
 
 def network_lock() -> Any:
@@ -123,17 +135,16 @@ def monotonic() -> float:
 def wait_for_socket(channel: socket, seconds: float, *, write: bool) -> None:
     """Wait until the socket can be read, or with `write` also until it can be written."""
     if sys.platform == "win32":
-        original("select", "select")([channel], [channel] * write, [], seconds)
+        _select_or_poll([channel], [channel] * write, [], seconds)
     else:  # `select` refuses descriptors above 1023
-        poller = original("select", "poll")()
+        poller = _select_or_poll()
         poller.register(channel, select.POLLIN | select.POLLOUT * write)
         poller.poll(seconds * 1000)
 
 
 def run_blocking(function: Callable[..., T], *args: Any) -> T:
     """Call a function that waits. Under gevent it runs on a thread, so that other greenlets go on."""
-    monkey = sys.modules.get("gevent.monkey")
-    if monkey and monkey.is_module_patched("socket"):
+    if not is_own_thread() and (monkey := loaded("gevent.monkey")) and monkey.is_module_patched("socket"):
         hub = sys.modules["gevent"].get_hub()
         if sys.modules["gevent"].getcurrent() is not hub:  # the hub itself, in a signal handler, cannot wait
             result, error = hub.threadpool.apply(_outcome, (function, args))

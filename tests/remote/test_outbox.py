@@ -2,7 +2,6 @@
 
 import math
 import os
-import shutil
 import socket
 import time
 from contextlib import closing
@@ -208,11 +207,11 @@ def test_only_the_servers_acknowledgement_empties_the_outbox(host, store, shared
     assert store.spans(sent.id) and store.audit.find(AuditQuery(runs=[sent.id]))
 
 
-def test_a_removed_outbox_starts_anew_and_builds_on_nothing_that_it_held(host, down, caplog):
+def test_a_removed_outbox_starts_anew_and_builds_on_nothing_that_it_held(host, down, caplog, tmp_path):
     with host(down) as agent:
         agent.sink.write(Batch([lost := part(sealed_bytes=8)]))
         assert agent.sink.holds(lost.id, "ab")
-        shutil.rmtree(agent.outbox_folder)
+        agent.outbox_folder.rename(tmp_path / "gone")  # at one stroke, as the sender makes new files
         assert not agent.sink.holds(lost.id, "ab")
         agent.sink.write(Batch([part(spans=3)]))
         assert read_status(agent.outbox_folder).spans == 3

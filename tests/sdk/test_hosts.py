@@ -93,6 +93,47 @@ print(*order, backtrail.flush())
 
 
 @both_modes
+def test_runs_are_stored_while_gevent_is_half_imported(script, workspace, monkeypatch, mode):
+    monkeypatch.setenv("BACKTRAIL_WORKER", mode)
+    done = script(f"""{AGENT}
+class SlowImport:
+    def find_spec(self, name, *_):
+        if name.startswith("gevent.monkey."):
+            sys.meta_path.remove(self)
+            with backtrail.run("agent"): pass
+            for _ in range(2000):  # `flush` would ask this same import whether gevent has patched
+                if not backtrail.sdk.runtime.exporter.queue.frames: return print("stored")
+                time.sleep(0.01)
+
+agent()
+sys.meta_path.insert(0, SlowImport())
+import gevent.monkey
+""")
+    assert (done.stdout, done.stderr, stored(workspace)) == ("stored\n", "", ["answered"] * 2)
+
+
+def test_gevent_patches_while_the_worker_thread_is_importing(script, workspace, monkeypatch):
+    monkeypatch.setenv("BACKTRAIL_WORKER", "thread")
+    done = script(f"""{AGENT}
+from gevent import monkey
+from time import sleep
+importing = []
+
+def slow_import(event, arguments):
+    if event == "exec" and getattr(arguments[0], "co_filename", "").endswith("sqlite/eraser.py"):
+        importing.append(True)
+        sleep(1)
+
+sys.addaudithook(slow_import)
+agent()
+while not importing: sleep(0.01)
+monkey.patch_all()
+print(agent(), backtrail.flush())
+""")
+    assert (done.stdout, done.stderr, stored(workspace)) == ("saved True\n", "", ["answered"] * 2)
+
+
+@both_modes
 @pytest.mark.parametrize("has_server", [False, True], ids=["local", "server"])
 def test_many_greenlets_call_write_tools_at_once(script, tmp_path, data_dir, monkeypatch, mode, has_server):
     monkeypatch.setenv("BACKTRAIL_WORKER", mode)

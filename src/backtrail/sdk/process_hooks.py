@@ -4,6 +4,7 @@ import errno
 import os
 from collections.abc import Callable
 from functools import cache, wraps
+from types import ModuleType
 from typing import Any, NoReturn
 
 from backtrail.worker import launch
@@ -44,6 +45,23 @@ def before_exec(finish: Callable[[], None]) -> None:
         return finish_and_execute
 
     os.execv, os.execve = finishing(os.execv), finishing(os.execve)  # the other variants call these
+
+
+@cache
+def around_gevent_patches(pause: Callable[[], None], resume: Callable[[], None]) -> None:
+    """Patching changes the owners of Python's import locks, which breaks an import on another thread."""
+    from wrapt import register_post_import_hook
+
+    def subscribe(events: ModuleType) -> None:
+        def on_event(event: object) -> None:
+            if isinstance(event, events.GeventPatchEvent):
+                resume()
+            if isinstance(event, events.GeventWillPatchModuleEvent):
+                pause()
+
+        events.subscribers.append(on_event)
+
+    register_post_import_hook(subscribe, "gevent.events")
 
 
 @cache

@@ -26,7 +26,7 @@ exiting = False  # our exit handler has run, or will never run
 
 _overrides: dict[str, Any] = {}
 _lock = new_lock()
-_after_fork: list[Callable[[], object]] = []
+_resumers: list[Callable[[], object]] = []  # these undo the pause for a fork or for gevent's patching
 
 
 def get() -> SpanExporter:
@@ -107,7 +107,7 @@ def _create() -> SpanExporter:
 
 
 def _new_exporter(setup: Setup, recording: bool = True, worker: WorkerProcess | None = None) -> SpanExporter:
-    return SpanExporter(setup, _on_start, _store_runs_at_sigterm, recording=recording, worker=worker)
+    return SpanExporter(setup, _on_start, _on_worker_thread, recording=recording, worker=worker)
 
 
 def _on_start() -> None:
@@ -118,6 +118,11 @@ def _on_start() -> None:
         _store_runs_at_sigterm()
     if exiting or sigterm.may_be_killed_with_parent():
         _store_each_run_as_it_ends()
+
+
+def _on_worker_thread() -> None:
+    _store_runs_at_sigterm()
+    process_hooks.around_gevent_patches(_pause_worker_thread, _resume)
 
 
 def _store_runs_at_sigterm() -> None:
@@ -165,28 +170,33 @@ def _close_at_exit() -> None:
     remove_temporary_store()
 
 
+def _pause_worker_thread() -> None:
+    worker = exporter and exporter.connection.worker
+    if isinstance(worker, WorkerThread) and worker.service.processor.pause():
+        _resumers.append(worker.service.processor.resume)
+
+
+def _resume() -> None:
+    while _resumers:
+        _resumers.pop()()
+
+
 def _before_fork() -> None:
     """Come to rest before a fork, so that the child inherits no half-made connection and no held lock."""
     if exporter:
         connection = exporter.connection
         connection.was_forked = True
-        if isinstance(worker := connection.worker, WorkerThread) and worker.service.processor.pause():
-            _after_fork.append(worker.service.processor.resume)
+        _pause_worker_thread()
         connection.lock.acquire()
-        _after_fork.append(connection.lock.release)
-
-
-def _after_fork_in_parent() -> None:
-    while _after_fork:
-        _after_fork.pop()()
+        _resumers.append(connection.lock.release)
 
 
 def _after_fork_in_child() -> None:
     global exporter, _lock
-    _after_fork.clear()
+    _resumers.clear()
     _lock = new_lock()
     if inherited := exporter:
         exporter = _new_exporter(inherited.setup, inherited.recording, inherited.connection.leave_to_parent())
 
 
-on_fork(_before_fork, _after_fork_in_parent, _after_fork_in_child, outer=True)
+on_fork(_before_fork, _resume, _after_fork_in_child, outer=True)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from backtrail.forks import on_fork
-from backtrail.native import sleep, start_thread
+from backtrail.native import loaded, sleep, start_thread
 
 _HOST_PID_NAMESPACE = 0xEFFFFFFC  # its inode number, which the kernel fixes
 _LONGEST_WAIT_S = 120  # Docker waits 10 seconds by default, and Kubernetes 30
@@ -30,7 +30,7 @@ def may_be_killed_with_parent() -> bool:
 
     A child that handles SIGTERM belongs to a server, which stops its children before it ends.
     """
-    multiprocessing = sys.modules.get("multiprocessing.process")
+    multiprocessing = loaded("multiprocessing.process")
     return (
         bool(_forked or (multiprocessing and multiprocessing.parent_process()))
         and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL

@@ -11,6 +11,7 @@ from typing import Any
 
 from backtrail.errors import is_from_signal
 from backtrail.forks import notice_fork, on_fork
+from backtrail.native import loaded
 from backtrail.sdk import child_processes, freezegun_clock, guard, interceptor, runtime, thread_pools
 from backtrail.sdk.exceptions import Braked, Rejected, describe, messages_behind
 from backtrail.sdk.histories import LONG_MESSAGES, snapshot_history
@@ -92,7 +93,7 @@ class ActiveRun:
         if not child_processes.patched and exporter.recording:
             child_processes.patch(_link_to_current, _continue_from)
         if "freezegun.api" in sys.modules and exporter.recording:
-            freezegun_clock.read_without_ticking(sys.modules["freezegun.api"])
+            freezegun_clock.read_without_ticking(loaded("freezegun.api"))
         details["version"] = details.get("version") or exporter.version
         return cls(
             run_id, RunInfo(agent=agent, env=exporter.settings.env, process=exporter.process, **details)

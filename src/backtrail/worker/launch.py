@@ -7,12 +7,12 @@ import signal
 import sys
 from array import array
 from collections.abc import Callable
-from importlib.util import find_spec
+from importlib import import_module
 from pathlib import Path
 
 from backtrail.errors import suppress_own
 from backtrail.forks import on_fork
-from backtrail.native import monotonic, original, sleep, start_thread
+from backtrail.native import monotonic, sleep, start_thread
 from backtrail.settings import Settings
 from backtrail.worker import protocol
 from backtrail.worker.channel import Channel, channel_pair
@@ -90,8 +90,6 @@ class WorkerThread:
         from backtrail.worker.service import WorkerService
 
         self.service = WorkerService(setup, _THREAD_CAPACITY, on_error)
-        if "gevent.monkey" not in sys.modules and find_spec("gevent"):
-            self.service.processor.warm_up()  # gevent's patching would break an import on another thread
         start_thread(self._run, on_error)
 
     def connect(self) -> Channel:
@@ -115,7 +113,7 @@ def reap(pid: int) -> int | None:
     if pid not in children:
         return None
     try:
-        ended, status = original("posix", "waitpid")(pid, os.WNOHANG)
+        ended, status = import_module("posix").waitpid(pid, os.WNOHANG)
     except ChildProcessError:  # the agent ignores SIGCHLD, or has reaped it
         children.discard(pid)
         return None
@@ -131,7 +129,7 @@ def _spawn(control: int) -> int:
     # The script's own folder comes last, so that its modules cannot hide the standard library's.
     folders = [*sys.path[1:], str(Path(__file__).parents[2]), *sys.path[:1]]
     path = os.pathsep.join(os.fspath(folder) or os.curdir for folder in folders)
-    pid: int = original("posix", "posix_spawn")(
+    pid: int = import_module("posix").posix_spawn(
         python,
         # -S leaves out the start-up hooks of other tracers and debuggers.
         [python, "-P", "-S", "-W", "ignore", "-m", "backtrail.worker"],

@@ -98,7 +98,7 @@ class BatchProcessor:
     def resume(self) -> None:
         self._working.release()
 
-    def warm_up(self) -> None:
+    def _warm_up(self) -> None:
         """Load the pipeline and open the store. Raises `ImportError` where this Python cannot load them."""
         with self.at_work():
             import backtrail.processing.pipeline  # noqa: F401
@@ -108,7 +108,7 @@ class BatchProcessor:
 
     def run(self) -> None:
         """Store frames until `stop`."""
-        self.warm_up()
+        self._warm_up()
         while not self._stopping:
             with suppress(Empty):
                 self._wake_ups.get(
