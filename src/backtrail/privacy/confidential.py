@@ -60,6 +60,9 @@ class Confidential:
             if len(words) >= QUOTED_WORDS or (not only_phrases and (tiny_too or _is_distinctive(words))):
                 self.learn(_hashes_of(_words(key)[-1:] if key else (), words))
 
+    def add_quotation(self, plain: str) -> None:
+        self.learn(_hashes_of((), tuple(word.lower() for word in _WORD.findall(plain))))
+
     def learn(self, hashes: Iterable[int]) -> None:
         new = set(hashes) - self.hashes
         self.hashes |= new

@@ -62,6 +62,19 @@ class HashedValues:
                     self._lengths[anchor] = (*lengths, length)
         self._anchors = None
 
+    def absorb(self, other: "HashedValues") -> None:
+        self._values |= {
+            digest: value for digest, value in other._values.items() if not self._has(digest, value)
+        }
+        for anchor, lengths in other._lengths.items():
+            self._lengths[anchor] = (*{*self._lengths.get(anchor, ()), *lengths},)
+        self._anchors = None
+
+    def within(self, text: bytes) -> Patterns:
+        """Return the patterns of the known values that this text may hold."""
+        pieces = (text[start:end] for start, end in self._candidates(text))
+        return {piece: value for piece in pieces if (value := self._values.get(_digest(piece)))}
+
     def missing(self, patterns: Patterns) -> Hashes:
         """Return the hashes of those patterns that this set lacks."""
         entries: dict[tuple[str, str], tuple[KnownValue, list[bytes]]] = {}

@@ -1,7 +1,7 @@
 """Tracks the private values found in one run or session, so they are masked wherever else they appear."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import filterfalse, islice
 from operator import attrgetter
 from typing import Protocol
@@ -43,6 +43,7 @@ class KnownValues:
         self._hashed = HashedValues()  # what was loaded from the store
         self._has_hashes = False
         self._confidential = Confidential()
+        self._lender: Callable[[], KnownValues] | None = None
         self._lock = plain_lock()
 
     @property
@@ -73,13 +74,25 @@ class KnownValues:
         with self._lock:
             self._withheld().add(snapshot, tiny_too=not arguments, only_phrases=only_phrases)
 
-    def absorb(self, other: "KnownValues") -> None:
+    def absorb(self, other: "KnownValues", *, loaded_too: bool = False) -> None:
         if other is self:
             return
+        if loaded_too and other._has_hashes:
+            with self._lock, other._lock:
+                self._hashed.absorb(other._hashed)
+                self._has_hashes = True
+                self._widen_to(other)
         self.add(other._known.copy())
         if other._confidential.hashes:
             with self._lock:
-                self._withheld().learn(other._confidential.hashes)
+                self._withheld().learn(other._confidential.hashes.copy())
+
+    def borrow_from(self, lender: Callable[[], "KnownValues"]) -> None:
+        """Learn each of the lender's values when a text that is searched holds it."""
+        if (other := lender()).state:
+            with self._lock:
+                self._lender = lender
+                self._widen_to(other)
 
     def load(self, hashes: Hashes) -> None:
         """Add values that were stored, perhaps by another process."""
@@ -123,6 +136,8 @@ class KnownValues:
 
     def find(self, plain: str, replaced: Sequence[Match] = ()) -> list[Match]:
         """Find the known values in a normalised text, but perhaps not within the sorted ranges `replaced`."""
+        if self._lender:
+            self._borrow(self._lender(), plain)
         with self._lock:
             matches = list(self._confidential.find(plain)) if self._confidential.hashes else []
             if self._pending:
@@ -140,6 +155,24 @@ class KnownValues:
             if self._has_hashes:
                 matches += self._hashed.find(plain, text)
             return matches
+
+    def _borrow(self, lender: "KnownValues", plain: str) -> None:
+        with lender._lock:
+            if lender._pending:
+                lender._index_pending()
+            text = as_pattern(plain)
+            found = (level.patterns[index] for level in lender._levels for index, _, _ in level.find(text))
+            patterns = lender._hashed.within(text) | {pattern: lender._known[pattern] for pattern in found}
+            quotations = list(lender._confidential.find(plain)) if lender._confidential.hashes else []
+        self.add(patterns)
+        with self._lock:
+            for match in quotations:
+                self._withheld().add_quotation(plain[match.start : match.end])
+
+    def _widen_to(self, other: "KnownValues") -> None:
+        self.state = object()
+        self.withholds |= other.withholds
+        self.has_free_text |= other.has_free_text
 
     def _withheld(self) -> Confidential:
         self.state, self.withholds, self.has_free_text = object(), True, True

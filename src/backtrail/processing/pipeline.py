@@ -1,7 +1,7 @@
 """Turns a list of raw spans into one masked and sealed batch, and stores it."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from itertools import islice
 from operator import attrgetter
@@ -20,6 +20,7 @@ from backtrail.processing.known_records import RecordCipher
 from backtrail.processing.outbox_remasking import reseal_sent
 from backtrail.processing.parsed_spans import ParsedSpan, read_object
 from backtrail.processing.pricing import Pricing
+from backtrail.processing.recent_values import RecentValues
 from backtrail.processing.spans import mask_info, mask_span
 from backtrail.processing.state import RunState, RunStates
 from backtrail.processing.value_parser import ValueParser
@@ -62,6 +63,7 @@ class Pipeline:
         self.auditor = Auditor(keys, masker, journal, self._parser)
         self._vault = Vault(keys, sink)
         self._states = RunStates()
+        self._recent = RecentValues(lambda run: self._states.peek(run).known)
         self._cipher = RecordCipher(keys)
         self._started_at = now()
         self._lock = network_lock()
@@ -155,10 +157,10 @@ class Pipeline:
     def _write(self, runs: dict[str, list[RawSpan]], states: dict[str, RunState], batch: Batch) -> None:
         self._vault.start_batch()
         writes: list[Written] = []
-        waiting = iter(runs.items())
         before_masking: dict[str, object] = {}
         # Stage by stage, a few runs at a time, keeps each stage's code in the processor's caches.
-        while read := [self._read(run, own, states[run]) for run, own in islice(waiting, _RUNS_AT_ONCE)]:
+        for group in _in_groups(runs):
+            read = [self._read(run, runs[run], states[run]) for run in group]
             before_masking |= {each.run: each.state.known.state for each in read}
             masked = [self._mask_run(each, batch.losses, writes) for each in read]
             batch.runs += [redactor.part(spans) for redactor, spans in masked]
@@ -199,6 +201,8 @@ class Pipeline:
             state.private_sealed = 0
 
     def _read(self, run: str, spans: list[RawSpan], state: RunState) -> _ParsedRun:
+        if spans[0].implicit:
+            state.known.borrow_from(self._recent.pool)
         infos: list[RunInfo] = []
         for raw in spans:
             if raw.info and raw.info not in infos[-1:]:
@@ -232,6 +236,8 @@ class Pipeline:
             if raw.status != "open" and not replayed and _touches_a_write(span):
                 writes.append((raw, span, state.known))
             masked.append(span)
+        if state.known.state and not spans[0].raw.implicit:
+            self._recent.note(run)
         if redactor.unmaskable:
             losses["values_masking_failed"] = losses.get("values_masking_failed", 0) + redactor.unmaskable
         return redactor, masked
@@ -249,6 +255,14 @@ def _by_run(spans: Iterable[RawSpan]) -> dict[str, list[RawSpan]]:
     for own in runs.values():
         own.sort(key=attrgetter("order"))
     return runs
+
+
+def _in_groups(runs: dict[str, list[RawSpan]]) -> Iterator[list[str]]:
+    """Yield a few runs at a time. Calls outside any run come last, as they borrow what the others find."""
+    for implicit in (False, True):
+        waiting = (run for run, own in runs.items() if own[0].implicit == implicit)
+        while group := list(islice(waiting, _RUNS_AT_ONCE)):
+            yield group
 
 
 def _linked_run(raw: RawSpan) -> str | None:

@@ -11,12 +11,12 @@ from importlib.util import find_spec
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from backtrail.sdk import thread_pools
 from backtrail.sdk.guard import suppress_internal_errors
 from backtrail.trace.records import RunInfo
 
 patched = False
 _FIRST_MODULES = ("multiprocessing", "concurrent.futures.process")
+_WrapTask = Callable[[Callable[..., Any]], object]
 
 
 class Link(NamedTuple):
@@ -54,26 +54,27 @@ class _ImportWatcher(NamedTuple):
         return find_spec(name)
 
 
-def patch(link: Callable[[], Link | None], enter: Callable[[Link | None], object]) -> None:
+def patch(
+    link: Callable[[], Link | None], enter: Callable[[Link | None], object], for_thread: _WrapTask
+) -> None:
     """Wrap each way to start work in another process, unless that has been done."""
     global patched
     if patched:
         return
     patched = True
     if "multiprocessing" in sys.modules:
-        _patch_on_import(link, enter)
+        _patch_on_import(link, enter, for_thread)
     else:
-        sys.meta_path.insert(0, _ImportWatcher(lambda: _patch_on_import(link, enter)))
+        sys.meta_path.insert(0, _ImportWatcher(lambda: _patch_on_import(link, enter, for_thread)))
 
 
-def _patch_on_import(link: Callable[[], Link | None], enter: Callable[[Link | None], object]) -> None:
+def _patch_on_import(
+    link: Callable[[], Link | None], enter: Callable[[Link | None], object], for_thread: _WrapTask
+) -> None:
     from wrapt import register_post_import_hook
 
     def for_process(function: Callable[..., Any]) -> _Task:
         return _Task(function, link(), enter)
-
-    def for_thread(function: Callable[..., Any]) -> Callable[..., Any]:
-        return thread_pools.on_behalf_of(linked.run if (linked := link()) else None, function)
 
     @suppress_internal_errors
     def patch_pool(module: ModuleType) -> None:
@@ -106,7 +107,7 @@ def _patch_on_import(link: Callable[[], Link | None], enter: Callable[[Link | No
     register_post_import_hook(patch_executor, "concurrent.futures.process")
 
 
-def _wrap_tasks(pool_class: type, method: str, wrap: Callable[[Callable[..., Any]], object]) -> None:
+def _wrap_tasks(pool_class: type, method: str, wrap: _WrapTask) -> None:
     """Wrap each task, even one from outside any run, which would else join the run that started the pool."""
     submit = getattr(pool_class, method)
 

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from contextvars import ContextVar
 from datetime import UTC, datetime
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -73,7 +74,7 @@ def _continue_from(link: child_processes.Link | None) -> None:
 class ActiveRun:
     """Holds what all spans of one run share."""
 
-    __slots__ = ("ended", "failed_calls", "handle", "id", "info", "sensitive", "thread_of")
+    __slots__ = ("ended", "failed_calls", "handle", "id", "implicit", "info", "sensitive", "thread_of")
 
     def __init__(self, run_id: str, info: RunInfo) -> None:
         self.id = run_id
@@ -81,7 +82,7 @@ class ActiveRun:
         self.sensitive: list[str] = []
         self.thread_of = thread_pools.thread_of.get()
         self.handle: Any = None
-        self.ended = False
+        self.ended = self.implicit = False
         self.failed_calls: dict[tuple[str, object], str] = {}  # their idempotency keys, for the retry
 
     @classmethod
@@ -91,7 +92,7 @@ class ActiveRun:
         if not thread_pools.patched and (exporter.recording or interceptor.active):
             thread_pools.patch(current)
         if not child_processes.patched and exporter.recording:
-            child_processes.patch(_link_to_current, _continue_from)
+            child_processes.patch(_link_to_current, _continue_from, partial(thread_pools.for_run_of, current))
         if "freezegun.api" in sys.modules and exporter.recording:
             freezegun_clock.read_without_ticking(loaded("freezegun.api"))
         details["version"] = details.get("version") or exporter.version
@@ -100,9 +101,10 @@ class ActiveRun:
         )
 
     @classmethod
-    def implicit(cls, name: str) -> "ActiveRun":
+    def outside(cls, name: str) -> "ActiveRun":
         """Return the run of a call outside any run. A callback or a queue may bring an open run's data."""
         run, latest = cls.here(new_run_id(), name), thread_pools.latest_run
+        run.implicit = True
         if not run.thread_of and latest and not latest.ended:
             run.thread_of = latest.id
         return run
@@ -123,7 +125,7 @@ class ActiveSpan:
         self.owner: ActiveSpan | None = None
         if run is None:
             if parent is None:
-                parent = self.owner = ActiveSpan("run", name, None, ActiveRun.implicit(name))
+                parent = self.owner = ActiveSpan("run", name, None, ActiveRun.outside(name))
             run = parent.run
         self.parent = parent
         self.run: ActiveRun = run
@@ -145,6 +147,7 @@ class ActiveSpan:
             info=run.info,
             sensitive=run.sensitive,
             thread_of=run.thread_of,
+            implicit=run.implicit,
         )
 
     def set(self, field: str, value: Any) -> None:

@@ -39,9 +39,13 @@ def patch(current: ContextVar[Any]) -> None:
         ThreadPoolExecutor.submit = submit_with_span  # type: ignore[method-assign]
 
 
-def on_behalf_of(run: str | None, function: Callable[..., Any]) -> Callable[..., Any]:
-    """Return the function, made to run with `thread_of` set."""
-    return partial(_call_within, thread_of, run, function)
+def for_run_of(current: ContextVar[Any], function: Callable[..., Any]) -> Callable[..., Any]:
+    """Return the function, made to run with `thread_of` set to the run that this code belongs to."""
+    return partial(_call_within, thread_of, _run_of(current), function)
+
+
+def _run_of(current: ContextVar[Any]) -> str | None:
+    return active.run.id if (active := current.get()) else thread_of.get()
 
 
 def _patch_thread(current: ContextVar[Any]) -> None:
@@ -49,9 +53,8 @@ def _patch_thread(current: ContextVar[Any]) -> None:
 
     @wraps(start)
     def start_with_run(thread: Any) -> None:
-        active = current.get()
-        if (run := active.run.id if active else thread_of.get()) and "run" not in vars(thread):
-            body = on_behalf_of(run, thread.run)
+        if _run_of(current) and "run" not in vars(thread):
+            body = for_run_of(current, thread.run)
 
             def run_once() -> None:
                 del thread.run  # or the thread would refer to itself

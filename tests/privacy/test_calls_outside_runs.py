@@ -1,0 +1,80 @@
+"""A queue's consumer belongs to no run, but is given the data of any."""
+
+import contextvars
+import json
+
+import pytest
+
+import backtrail
+from backtrail.privacy.known_values import KnownValues
+from backtrail.processing import recent_values
+from backtrail.processing.recent_values import RecentValues
+from tests.disk import readable_bytes
+
+MEMO = "the merger with Ostrava Glass closes on Friday"
+FINDS = {
+    "password": ("wren-Quartz-77", lambda value: backtrail.tool("log_in")(lambda password: None)(value)),
+    "name": ("Thandeka", lambda value: backtrail.tool("find")(lambda first_name: None)(value)),
+    "chinese name": ("欧阳雪", lambda value: backtrail.tool("find")(lambda first_name: None)(value)),
+    "sensitive": ("bluebird", backtrail.sensitive),
+    "confidential": (MEMO, lambda value: backtrail.tool("memo", confidential=True)(lambda: value)()),
+}
+
+
+def consume(text, effect="read"):
+    contextvars.Context().run(backtrail.tool("notify", effect=effect)(lambda text: "sent"), f"job: {text} .")
+
+
+@pytest.mark.parametrize("effect", ["read", "write"])
+@pytest.mark.parametrize("has_ended", [False, True], ids=["open", "ended"])
+@pytest.mark.parametrize("kind", FINDS)
+def test_a_call_outside_any_run_is_masked_by_an_earlier_run(data_dir, kind, has_ended, effect):
+    value, find = FINDS[kind]
+    with backtrail.run("producer"):
+        find(value)
+        contextvars.Context().run(backtrail.run("newer")(lambda: None))
+        if not has_ended:
+            consume(value, effect)
+    if has_ended:
+        assert backtrail.flush()
+        consume(value, effect)
+    assert backtrail.flush()
+    content = readable_bytes(data_dir)
+    assert b"job: <" in content and value.encode() not in content
+
+
+def test_a_borrowed_password_reaches_neither_the_vault_nor_the_audit_log(cli):
+    with backtrail.run("producer") as run:
+        run.input = {"password": "wren-Quartz-77"}
+        contextvars.Context().run(backtrail.run("newer")(lambda: None))
+        consume("wren-Quartz-77", "write")
+    assert backtrail.flush()
+    call = cli("runs", "--agent", "notify", "--json")[0]["id"]
+    for shown in (cli("reveal", call, "--json"), cli("audit", "show", call, "--json")):
+        assert "job: <secret:" in json.dumps(shown) and "Quartz" not in json.dumps(shown)
+
+
+def test_a_call_borrows_what_another_process_found_in_the_session(script, data_dir):
+    script("""
+        import backtrail
+        with backtrail.run("first", session="s"):
+            backtrail.sensitive("bluebird")
+    """)
+    with backtrail.run("second", session="s"):
+        pass
+    consume("bluebird")
+    assert backtrail.flush()
+    assert b"bluebird" not in readable_bytes(data_dir)
+
+
+def test_the_pool_lets_go_of_runs_that_are_not_recent(monkeypatch):
+    monkeypatch.setattr(recent_values, "RECENT_RUNS", 10)
+    monkeypatch.setattr(recent_values, "_SPARE_BYTES", 1000)
+    known = {f"value-{number:04}": KnownValues() for number in range(500)}
+    recent = RecentValues(known.get)
+    for run, own in known.items():
+        own.add_sensitive([run])
+        recent.note(run)
+        assert recent.pool().find(f'"{run}"')
+    held = [run for run in known if recent.pool().find(f'"{run}"')]
+    assert held[-10:] == list(known)[-10:] and len(held) < 30
