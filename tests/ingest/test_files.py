@@ -81,9 +81,7 @@ def record_a_live_run():
 
 
 def stored(workspace, run):
-    """Which other spans repeat a run's facts depends on the batches in which they came."""
-    spans = [s if s.kind == "run" else msgspec.structs.replace(s, info=None) for s in tree(workspace, run)]
-    return msgspec.to_builtins((summary(workspace, run), spans))
+    return msgspec.to_builtins((summary(workspace, run), tree(workspace, run)))
 
 
 @pytest.mark.parametrize("into", ["another store", "the same store"])

@@ -50,6 +50,20 @@ def test_tokens_are_recognised_under_any_key(shape):
     assert b"Mail <email:" in masked_and_sealable(shape(CUTS["tokens"]))[0]
 
 
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize(
+    "pieces",
+    [["Your", " Ben", "efits", " and", " Tim", "eta", "ble"], ["Ask the Mark", "eting team ", "first"]],
+)
+def test_half_a_word_is_not_taken_for_a_name(shape, pieces):
+    assert b"<name:" not in masked_and_sealable(SHAPES[shape](pieces))[0]
+
+
+@pytest.mark.parametrize("pieces", [["Ask Anna", "said the boss"], ["Ask Mark", "eting", " and Mark", "Jr"]])
+def test_a_name_at_the_end_of_a_piece_is_masked_unless_it_starts_a_word(pieces):
+    assert not re.search(rb"Anna|Mark(?!eting)", masked_and_sealable(SHAPES["ollama"](pieces))[0])
+
+
 @pytest.mark.parametrize("size", [12, 32, 256])
 @pytest.mark.parametrize("shape", [lambda pieces: pieces, lambda pieces: [{"utf8_bytes": p} for p in pieces]])
 def test_slices_of_a_file_are_joined(shape, size):

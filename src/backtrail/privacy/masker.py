@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from fnmatch import translate
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import msgspec
 from msgspec import Struct
@@ -28,6 +28,7 @@ from backtrail.privacy.streams import (
     is_list_of_pieces,
     join_stream,
     may_be_streamed,
+    without_half_words,
     without_token_keys,
 )
 from backtrail.settings import Privacy
@@ -72,6 +73,9 @@ class Scan(Struct, gc=False, eq=False):
     latest: tuple[object, Masked] | None = None  # with the state of the known values that it was masked under
 
 
+_ScanOne = Callable[[bytes, Scan | None], Scan]  # takes a snapshot, and the scan of its joined form
+
+
 class Masker:
     def __init__(self, secret: bytes, privacy: Privacy) -> None:
         self._privacy = privacy
@@ -88,12 +92,12 @@ class Masker:
         """Run the detectors. `keys` are extra keys whose values are private."""
         if not may_be_streamed(snapshot):
             return self._detect(snapshot, keys)
-        return _with_joined(snapshot, lambda json: self._detect(json, keys))
+        return _with_joined(snapshot, lambda json, whole: self._detect(json, keys, whole))
 
     def scan_stored(self, snapshot: bytes) -> Scan:
         """Prepare text that was masked before. Only known values are looked for in it."""
 
-        def blank(json: bytes) -> Scan:
+        def blank(json: bytes, _: Scan | None = None) -> Scan:
             allowed = self._detect(json, ()).allowed if self._privacy.allow_keys else ()
             view = NormalizedText(json)
             return Scan(json, view, [], allowed, {}, _NONE, Masked(json, _NONE), encoded=encoded_texts(view))
@@ -229,9 +233,11 @@ class Masker:
         edits = ((f.start, f.end, quoted(replacement(f)).decode()[1:-1]) for f in self.found(scan, known))
         return splice(scan.view.raw, edits).encode()
 
-    def _detect(self, snapshot: bytes, keys: tuple[str, ...]) -> Scan:
+    def _detect(self, snapshot: bytes, keys: tuple[str, ...], joined: Scan | None = None) -> Scan:
         view = NormalizedText(snapshot)
         matches = scanner_for(self._privacy.keys + keys, self._privacy.allow_keys).find(view)
+        if joined:
+            matches = without_half_words(matches, view.plain, joined.view.plain)
         patterns: Patterns = {}
         for start, end, text in (encoded := encoded_texts(view)):
             if (inner := self._detect(quoted(text), keys)).matches:
@@ -341,22 +347,21 @@ class Masker:
         return msgspec.json.decode(masked.json, type=str), masked.handles
 
 
-def _with_joined(snapshot: bytes, scan_one: Callable[[bytes], Scan]) -> Scan:
+def _with_joined(snapshot: bytes, scan_one: _ScanOne) -> Scan:
     joined, streamed = join_stream(snapshot)
     if not streamed:
-        return scan_one(snapshot)
-    scan, whole = (
-        _scan_tokens(json, scan_one) if streamed is Streamed.AS_TOKENS else scan_one(json)
-        for json in (snapshot, joined)
-    )
+        return scan_one(snapshot, None)
+    if streamed is Streamed.AS_TOKENS:
+        scan_one = partial(_scan_tokens, scan_one)
+    scan = scan_one(snapshot, whole := scan_one(joined, None))
     apart = {} if streamed >= Streamed.SURELY else scan.patterns  # half a name is not a name
     scan.joined, scan.streamed, scan.patterns = whole, streamed, apart | whole.patterns
     scan.may_withhold |= whole.may_withhold
     return scan
 
 
-def _scan_tokens(json: bytes, scan_one: Callable[[bytes], Scan]) -> Scan:
-    scan = scan_one(without_token_keys(json))
+def _scan_tokens(scan_one: _ScanOne, json: bytes, joined: Scan | None) -> Scan:
+    scan = scan_one(without_token_keys(json), joined)
     scan.snapshot, scan.view.raw, scan.alone = (
         json,
         json.decode(),

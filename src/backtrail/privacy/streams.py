@@ -12,7 +12,8 @@ from itertools import islice, pairwise
 
 import msgspec
 
-from backtrail.privacy.detect.match import word_set
+from backtrail.privacy.detect.lexicon import WordClass, look_up
+from backtrail.privacy.detect.match import Match, word_set
 from backtrail.privacy.literals import Literals
 
 BYTES_KEY = "utf8_bytes"  # a snapshot has bytes that are text under this key
@@ -47,6 +48,7 @@ _JSON_EVENT = re.compile(r'^data: ?(?:\{"|".*"\r?$)', re.MULTILINE).search
 _SPACE_AT_AN_END = re.compile(r" [^ ]|.*[^ ] \Z", re.DOTALL).match
 _ESCAPE = re.compile(r"\\(?:u.{4}|.)")
 _TOKEN_KEY = re.compile(rb'(?<=")token(?=\\*":)')
+_WORDS = re.compile("[A-Za-z]+").findall
 _TINY_PIECE, _LONG_PIECE = 4, 200  # mean characters
 _LONG_SLICE = 64
 _NESTING = 2  # levels of JSON inside a string
@@ -70,6 +72,25 @@ def join_stream(snapshot: bytes) -> tuple[bytes, Streamed]:
 def without_token_keys(json: bytes) -> bytes:
     """Rename each key "token" to a word of the same length that no detector knows."""
     return _TOKEN_KEY.sub(b"chunk", json)
+
+
+def without_half_words(matches: list[Match], apart: str, joined: str) -> list[Match]:
+    """Drop each name that only starts a word of the joined text, as "Ben" does before the chunk "efits"."""
+    names = {apart[match.start : match.end] for match in matches if match.kind == "name"}
+    words = set(_WORDS(joined) if names else ())
+    if not (halves := names - words):
+        return matches
+    lengths = set(map(len, halves))
+    split = [(word[:length], word) for word in words for length in lengths if word[:length] in halves]
+    ordinary = {half for half, word in split if _is_ordinary(word)}
+    ordinary -= {half for half, word in split if not _is_ordinary(word)}
+    return [
+        match for match in matches if match.kind != "name" or apart[match.start : match.end] not in ordinary
+    ]
+
+
+def _is_ordinary(word: str) -> bool:
+    return bool(look_up(word.lower()) & (WordClass.ENGLISH | WordClass.POLISH))
 
 
 def is_list_of_pieces(json: bytes) -> bool:

@@ -90,6 +90,9 @@ def _gather_info(ordered: Sequence[Span]) -> None:
             if getattr(whole, field) is None:
                 setattr(whole, field, getattr(info, field))
         whole.tags = info.tags | whole.tags
+    for span in others:
+        if span.kind != "run":  # which of these repeat the facts depends on the batches in which they came
+            span.info = None
     if root.instrumentation == "derived" and whole.agent:
         root.name = whole.agent
 
