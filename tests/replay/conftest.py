@@ -29,12 +29,12 @@ class Agent:
         assert old in source
         self.file.write_text(source.replace(old, new))
 
-    def replay(self, times=1, start=None, **experiment):
+    def replay(self, times=1, start=None, run="last", **experiment):
         assert backtrail.flush(30)
         for compiled in self.file.parent.glob("__pycache__/agent.*"):  # an edit within a second goes unseen
             compiled.unlink()
         return replay(
-            self._workspace, "last", Experiment(**experiment), app="agent:main", start=start, times=times
+            self._workspace, run, Experiment(**experiment), app="agent:main", start=start, times=times
         )
 
 

@@ -6,7 +6,9 @@ from contextlib import closing, suppress
 
 import pytest
 
+import backtrail
 from backtrail.api.audit import audit_list
+from backtrail.api.runs import runs
 from backtrail.errors import BacktrailError
 
 
@@ -85,6 +87,15 @@ def test_a_new_write_from_a_bare_thread_diverges(agent, listener):
     found = agent.replay(live_model=True)
     assert (found.result, found.divergence.call) == ("diverged", 'pay(to="someone else")')
     assert listener() == 1  # the model
+
+
+def test_a_call_that_was_always_on_a_bare_thread_is_not_blamed_on_the_code(agent, listener, workspace):
+    agent.write(TOOLS.replace("contextvars.copy_context().run", "lambda call, to: call(to)")).main()
+    listener()
+    assert backtrail.flush()
+    found = agent.replay(run=runs(workspace, agent="main")[0].summary.id)
+    assert (found.result, found.causes, listener()) == ("diverged", [], 0)
+    assert "copy_context" in found.next
 
 
 def test_code_outside_any_tool_is_confined_from_its_import_on(agent, listener, tmp_path):
