@@ -8,11 +8,13 @@ import msgspec
 from msgspec import Struct, structs
 from msgspec.inspect import LiteralType, StructType, UnionType, type_info
 
+from backtrail.log import log_crash
 from backtrail.privacy.confidential import CONFIDENTIAL
 from backtrail.privacy.detect.match import SECRET
 from backtrail.privacy.known_values import KnownValues
 from backtrail.privacy.masker import Masker
 from backtrail.privacy.normalized_text import NormalizedText, quoted
+from backtrail.processing.values import UNMASKABLE
 from backtrail.trace.records import PREVIEW_CHARS, Document, Feedback, Source, Span
 from backtrail.trace.values import decode, encode
 
@@ -20,7 +22,7 @@ T = TypeVar("T")
 
 _IDS = ("run", "id", "parent", "replay_of", "hash", "text_hash", "history", "hash_key", "process")
 _WITHHELD = re.compile(f"<(?:{SECRET}|{CONFIDENTIAL}):".encode()).findall
-_CUT = re.compile(r'…(?=\\*"|$)')  # ends a shortened text, or a shortened argument
+_CUT = re.compile(r'…(?=(\\*")|$)')  # ends a shortened text, or a shortened argument
 
 
 class StoredText:
@@ -88,7 +90,11 @@ class StoredText:
 
     def _text(self, text: str) -> str:
         if text not in self._texts:
-            self._texts[text] = self._mask(text)
+            try:
+                self._texts[text] = self._mask(text)
+            except Exception as error:  # one text must not keep all other runs from being masked
+                log_crash(error)
+                self._texts[text] = UNMASKABLE, frozenset()
         masked, handles = self._texts[text]
         self._handles |= handles
         return masked
@@ -101,15 +107,20 @@ class StoredText:
         masked = self._masker.mask(scan, self._known)
         if masked.handles:
             self._found.update(each.text for each in self._masker.found(scan, self._known))
-        *parts, last = _CUT.split(decode(masked.json))
-        result = "…".join([*map(self._without_unfinished_value, parts), last])
+        parts = _CUT.split(decode(masked.json))
+        result = "…".join([*map(self._without_unfinished_value, parts[::2], parts[1::2]), parts[-1]])
         return unchanged if result == text else result, masked.handles
 
-    def _without_unfinished_value(self, text: str) -> str:
+    def _without_unfinished_value(self, text: str, quote: str | None) -> str:
         """Shorten a cut text further if it may end in the start of a known value."""
-        view = NormalizedText(quoted(text))
-        start = self._known.unfinished(view)
-        return text if start is None else msgspec.json.decode(view.raw[: view.in_raw(start)] + '"', type=str)
+        # Inside JSON, only the string that was cut may lose anything.
+        opened = quote and re.match(rf"(?s).*(?<!\\){re.escape(quote)}", text)
+        kept = opened[0] if opened else ""
+        view = NormalizedText(quoted(text.removeprefix(kept)))
+        if (start := self._known.unfinished(view)) is None:
+            return text
+        shorter = view.raw[1 : view.in_raw(start)].rstrip("\\")  # it may start inside an escape
+        return kept + msgspec.json.decode(f'"{shorter}"', type=str)
 
 
 @cache
