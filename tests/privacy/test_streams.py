@@ -53,10 +53,19 @@ def test_tokens_are_recognised_under_any_key(shape):
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize(
     "pieces",
-    [["Your", " Ben", "efits", " and", " Tim", "eta", "ble"], ["Ask the Mark", "eting team ", "first"]],
+    [
+        ["Your", " Ben", "efits", " and", " Tim", "eta", "ble"],
+        ["Ask the Mark", "eting team ", "first"],
+    ],
 )
 def test_half_a_word_is_not_taken_for_a_name(shape, pieces):
     assert b"<name:" not in masked_and_sealable(SHAPES[shape](pieces))[0]
+
+
+@pytest.mark.parametrize("shape", [list, SHAPES["ollama"], SHAPES["a list of events"]])
+def test_a_list_of_tokens_may_split_a_word_that_no_dictionary_has(shape):
+    tokens = ["Kube", "rnet", "es", " runs", " at", " Chris", "tmas"]
+    assert b"<name:" not in masked_and_sealable(shape(tokens))[0]
 
 
 @pytest.mark.parametrize("pieces", [["Ask Anna", "said the boss"], ["Ask Mark", "eting", " and Mark", "Jr"]])

@@ -96,17 +96,15 @@ print(*order, backtrail.flush())
 def test_runs_are_stored_while_gevent_is_half_imported(script, workspace, monkeypatch, mode):
     monkeypatch.setenv("BACKTRAIL_WORKER", mode)
     done = script(f"""{AGENT}
-class SlowImport:
-    def find_spec(self, name, *_):
-        if name.startswith("gevent.monkey."):
-            sys.meta_path.remove(self)
-            with backtrail.run("agent"): pass
-            for _ in range(2000):  # `flush` would ask this same import whether gevent has patched
-                if not backtrail.sdk.runtime.exporter.queue.frames: return print("stored")
-                time.sleep(0.01)
+def slow_import(event, arguments):
+    if event == "exec" and getattr(arguments[0], "co_filename", "").endswith("gevent/monkey/__init__.py"):
+        with backtrail.run("agent"): pass
+        for _ in range(2000):  # `flush` would ask this same import whether gevent has patched
+            if not backtrail.sdk.runtime.exporter.queue.frames: return print("stored")
+            time.sleep(0.01)
 
 agent()
-sys.meta_path.insert(0, SlowImport())
+sys.addaudithook(slow_import)
 import gevent.monkey
 """)
     assert (done.stdout, done.stderr, stored(workspace)) == ("stored\n", "", ["answered"] * 2)

@@ -237,7 +237,8 @@ class Masker:
         view = NormalizedText(snapshot)
         matches = scanner_for(self._privacy.keys + keys, self._privacy.allow_keys).find(view)
         if joined:
-            matches = without_half_words(matches, view.plain, joined.view.plain)
+            is_sure = joined.streamed >= Streamed.SURELY and is_list_of_pieces(snapshot)  # and so no table
+            matches = without_half_words(matches, view.plain, joined.view.plain, any_word=is_sure)
         patterns: Patterns = {}
         for start, end, text in (encoded := encoded_texts(view)):
             if (inner := self._detect(quoted(text), keys)).matches:
@@ -353,7 +354,9 @@ def _with_joined(snapshot: bytes, scan_one: _ScanOne) -> Scan:
         return scan_one(snapshot, None)
     if streamed is Streamed.AS_TOKENS:
         scan_one = partial(_scan_tokens, scan_one)
-    scan = scan_one(snapshot, whole := scan_one(joined, None))
+    whole = scan_one(joined, None)
+    whole.streamed = streamed
+    scan = scan_one(snapshot, whole)
     apart = {} if streamed >= Streamed.SURELY else scan.patterns  # half a name is not a name
     scan.joined, scan.streamed, scan.patterns = whole, streamed, apart | whole.patterns
     scan.may_withhold |= whole.may_withhold

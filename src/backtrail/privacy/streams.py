@@ -74,22 +74,29 @@ def without_token_keys(json: bytes) -> bytes:
     return _TOKEN_KEY.sub(b"chunk", json)
 
 
-def without_half_words(matches: list[Match], apart: str, joined: str) -> list[Match]:
-    """Drop each name that only starts a word of the joined text, as "Ben" does before the chunk "efits"."""
+def without_half_words(matches: list[Match], apart: str, joined: str, *, any_word: bool) -> list[Match]:
+    """Drop each name that only starts a word of the joined text, as "Ben" does before the chunk "efits".
+
+    Without `any_word`, the word must be in a dictionary, or else it may be two records.
+    """
     names = {apart[match.start : match.end] for match in matches if match.kind == "name"}
     words = set(_WORDS(joined) if names else ())
     if not (halves := names - words):
         return matches
     lengths = set(map(len, halves))
-    split = [(word[:length], word) for word in words for length in lengths if word[:length] in halves]
-    ordinary = {half for half, word in split if _is_ordinary(word)}
-    ordinary -= {half for half, word in split if not _is_ordinary(word)}
+    starts = [
+        (word[:length], (any_word and word.istitle()) or _is_listed(word))
+        for word in words
+        for length in lengths
+        if word[:length] in halves
+    ]
+    halves = {half for half, _ in starts} - {half for half, is_one_word in starts if not is_one_word}
     return [
-        match for match in matches if match.kind != "name" or apart[match.start : match.end] not in ordinary
+        match for match in matches if match.kind != "name" or apart[match.start : match.end] not in halves
     ]
 
 
-def _is_ordinary(word: str) -> bool:
+def _is_listed(word: str) -> bool:
     return bool(look_up(word.lower()) & (WordClass.ENGLISH | WordClass.POLISH))
 
 
