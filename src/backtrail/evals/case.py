@@ -140,6 +140,7 @@ class Case(CaseSection):
     input: Any = UNSET
     expect: Expect | None = None
     instrumented: bool = False  # `instrument()` recorded the run
+    wait_s: float = 0  # for calls that the run leaves to a task or a thread
     conversation: list[Round] = []  # in place of the agent's code
     tools: list[CaseReply] = []
     model: list[CaseReply] = []

@@ -24,6 +24,7 @@ def recording_of(case: Case) -> Recording:
         input=None if case.input is UNSET else encode(case.input),
         calls=[*(_call("tool", each) for each in case.tools), *(_call("model", each) for each in case.model)],
         instrumented=case.instrumented,
+        wait_s=case.wait_s,
         state=[_call("tool", each) for each in case.state],
         hash_secrets=[DIGEST_KEY],
     )

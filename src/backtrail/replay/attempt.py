@@ -22,7 +22,7 @@ from backtrail.trace.raw import RawSpan
 from backtrail.trace.records import RunInfo, Stop
 from backtrail.trace.values import printable
 
-_THREADS_WAIT_S = 0.5
+_WAIT_S = 0.5
 _TYPE_ERRORS = ("AttributeError", "TypeError")
 _STOPS: dict[str, Stop] = {"ok": "answered", "cancelled": "cancelled"}
 
@@ -42,6 +42,7 @@ class ReplayAttempt:
         self._prompts = prompts
         self._leave = leave
         self._ending = threading.Lock()
+        self._deadline = 0.0  # for the calls that the agent leaves behind
         # The root span, in case the function opens no run.
         self._default_root = ActiveSpan(
             "run", recording.agent, None, ActiveRun.here(new_run_id(), recording.agent)
@@ -66,7 +67,7 @@ class ReplayAttempt:
         self._default_root.span.input = self._recording.input
         self._default_root.open()
         try:
-            self._default_root.finish(run_to_completion(agent))
+            self._default_root.finish(run_to_completion(agent, self._awaits_late_calls))
         except BaseException as error:
             self._default_root.fail(error)
         self._wait_for_threads()
@@ -75,12 +76,18 @@ class ReplayAttempt:
 
     def _wait_for_threads(self) -> None:
         """Wait briefly for a call that the agent left to another thread."""
-        deadline = time.monotonic() + _THREADS_WAIT_S
-        due = not (self._experiment.asks_model or self.interceptor.replies.all_given)
-        while threading.active_count() > 2 and time.monotonic() < deadline:
-            if not (self.interceptor.open_spans or (due and not self.interceptor.replies.all_given)):
-                return
+        while threading.active_count() > 2 and self._awaits_calls():
             time.sleep(0.01)
+
+    def _awaits_late_calls(self) -> bool:
+        return bool(self._recording.wait_s) and self._awaits_calls()
+
+    def _awaits_calls(self) -> bool:
+        """Tell whether calls are under way or still due, now that the agent has returned."""
+        wait_s, interceptor = self._recording.wait_s, self.interceptor
+        self._deadline = self._deadline or time.monotonic() + wait_s + _WAIT_S
+        due = (wait_s or not self._experiment.asks_model) and not interceptor.replies.all_given
+        return bool(interceptor.open_spans or due) and time.monotonic() < self._deadline
 
     def _end(self, divergence: Divergence | None) -> NoReturn:
         self._leave(self._summed_up(divergence))

@@ -83,13 +83,22 @@ def _bound(signature: inspect.Signature, /, *args: Any, **kwargs: Any) -> inspec
         return None
 
 
-def run_to_completion(agent: Callable[[], Any]) -> Any:
-    """Call the agent and return its whole answer, whether it is plain, async or streamed."""
+def run_to_completion(agent: Callable[[], Any], is_busy: Callable[[], bool]) -> Any:
+    """Call the agent and return its whole answer, whether it is plain, async or streamed.
+
+    Its event loop goes on for as long as `is_busy` says, for the tasks that it has left behind.
+    """
     result = agent()
     if isinstance(result, Awaitable | AsyncIterator) or hasattr(result, "body_iterator"):
         import asyncio
 
-        result = asyncio.run(awaited(result))
+        async def answer_and_wait(pending: Any) -> Any:
+            answer = await awaited(pending)
+            while is_busy():
+                await asyncio.sleep(0.01)
+            return answer
+
+        result = asyncio.run(answer_and_wait(result))
     return list(result) if isinstance(result, Iterator) else result
 
 

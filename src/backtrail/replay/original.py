@@ -1,6 +1,8 @@
 """Loads a stored run with its whole values, and makes a recording from it."""
 
+import math
 from collections.abc import Iterator
+from datetime import timedelta
 from typing import Literal
 
 from msgspec import Struct, structs
@@ -23,6 +25,7 @@ from backtrail.workspace import Workspace
 
 _NO_REPLY = {"open": "the call never ended", "paused": "only instrument() records a pause"}
 _LONGEST_HISTORY = 10 * 2**20
+_LONGEST_WAIT_S = 10
 _SECRET_CHARS = range(3, 200)
 
 
@@ -95,6 +98,7 @@ class Original(Struct):
             started_at=root.started_at,
             input=self.whole(root.input),
             timed_out=root.brake == "timeout",
+            wait_s=_seconds_after_the_end(self.tree),
             calls=calls,
             instrumented=self.is_instrumented,
             state=[self._call(span, None, False) for span in self.tree if span.instrumentation == "state"],
@@ -162,6 +166,16 @@ class Original(Struct):
             not_kept=self.why_missing(span.output) if span.output else _NO_REPLY.get(span.status),
             stand_in=bool(span.output and span.output.stand_in),
         )
+
+
+def _seconds_after_the_end(tree: list[Span]) -> float:
+    """Return how long after the run's end its last call began, rounded up to a tenth."""
+    root = tree[0]
+    if root.started_at is None or root.duration_s is None:
+        return 0
+    starts = (span.started_at - root.started_at for span in tree if is_call(span) and span.started_at)
+    late = max(starts, default=timedelta()).total_seconds() - root.duration_s
+    return min(max(math.ceil(late * 10) / 10, 0), _LONGEST_WAIT_S)
 
 
 def load_original(workspace: Workspace, run: str, purpose: Literal["replay", "eval"] = "replay") -> Original:

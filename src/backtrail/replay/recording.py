@@ -76,6 +76,7 @@ class Recording(Struct, kw_only=True):
     started_at: datetime | None = None
     input: Snapshot | None = None
     timed_out: bool = False  # by its own `Limits`, which a replay is too quick to meet
+    wait_s: float = 0  # how long after its end it still began calls
     calls: list[RecordedCall] = []  # in the order they began
     instrumented: bool = False  # `instrument()` recorded its framework calls, so a replay calls it too
     state: list[RecordedCall] = []  # what it read from checkpointers, sessions and MCP servers
