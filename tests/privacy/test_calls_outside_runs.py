@@ -11,10 +11,10 @@ from backtrail.processing import recent_values
 from backtrail.processing.recent_values import RecentValues
 from tests.disk import readable_bytes
 
-MEMO = "the merger with Ostrava Glass closes on Friday"
+MEMO = "the merger with the glassworks closes on Friday"
 FINDS = {
     "password": ("wren-Quartz-77", lambda value: backtrail.tool("log_in")(lambda password: None)(value)),
-    "name": ("Thandeka", lambda value: backtrail.tool("find")(lambda first_name: None)(value)),
+    "name": ("Quokkalin", lambda value: backtrail.tool("find")(lambda first_name: None)(value)),
     "chinese name": ("欧阳雪", lambda value: backtrail.tool("find")(lambda first_name: None)(value)),
     "sensitive": ("bluebird", backtrail.sensitive),
     "confidential": (MEMO, lambda value: backtrail.tool("memo", confidential=True)(lambda: value)()),
@@ -78,3 +78,50 @@ def test_the_pool_lets_go_of_runs_that_are_not_recent(monkeypatch):
         assert recent.pool().find(f'"{run}"')
     held = [run for run in known if recent.pool().find(f'"{run}"')]
     assert held[-10:] == list(known)[-10:] and len(held) < 30
+
+
+@pytest.mark.parametrize("effect", ["read", "write"])
+@pytest.mark.parametrize("kind", FINDS)
+def test_a_call_outside_any_run_is_masked_by_what_a_run_finds_later(data_dir, kind, effect):
+    value, find = FINDS[kind]
+    with backtrail.run("producer"):
+        contextvars.Context().run(backtrail.run("newer")(lambda: None))
+        consume(value, effect)
+        assert backtrail.flush()
+        assert value.encode() in readable_bytes(data_dir)
+        find(value)
+    assert backtrail.flush()
+    assert value.encode() not in readable_bytes(data_dir)
+
+
+@pytest.mark.parametrize("kind", FINDS)
+def test_a_task_that_outlives_its_run_is_masked_by_other_runs(data_dir, kind):
+    value, find = FINDS[kind]
+    with backtrail.run("starts the consumer", session="one"):
+        task = contextvars.copy_context()
+    with backtrail.run("producer", session="other"):
+        find(value)
+        task.run(backtrail.tool("notify", effect="write")(lambda text: "sent"), f"job: {value} .")
+    assert backtrail.flush()
+    content = readable_bytes(data_dir)
+    assert b"job: <" in content and value.encode() not in content
+
+
+def test_a_background_task_of_a_traced_request_is_masked_by_the_session(script, data_dir):
+    script("""
+        import backtrail
+        from opentelemetry import trace
+        backtrail.instrument()
+        tracer = trace.get_tracer("web")
+        with backtrail.run("chat", session="s"):
+            backtrail.sensitive("bluebird", "redwing")
+        with tracer.start_as_current_span("POST /chat", kind=trace.SpanKind.SERVER):
+            with backtrail.run("chat", session="s"):
+                pass
+            backtrail.tool("notify", effect="write")(lambda text: "sent")("job: bluebird")
+        call = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.call.arguments": '{"q": "a redwing"}'}
+        tracer.start_span("execute_tool notify", attributes=call).end()
+    """)
+    content = readable_bytes(data_dir)
+    assert b"job: <private" in content and b"a <private" in content
+    assert b"bluebird" not in content and b"redwing" not in content

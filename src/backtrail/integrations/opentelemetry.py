@@ -42,6 +42,7 @@ class OtelSpan(ActiveSpan):
         parent = _inner(sdk_span.current.get(), around)
         run = parent.run if parent else _run_of_trace(f"{context.trace_id:032x}")
         self.in_sdk_run: bool = parent is not None and getattr(parent, "in_sdk_run", True)
+        self.is_outside = run.ended
         if run.ended and not self.in_sdk_run and _is_agent_span(span):
             run = ActiveRun(run.id, run.info)
         super().__init__("other", printable(span.name), parent, run)
@@ -82,6 +83,7 @@ class OtelSpan(ActiveSpan):
         raw.order, raw.sensitive, raw.mask = live.order, live.sensitive, calls.masked_keys
         raw.scores, raw.retry_reasons, raw.brake = live.scores, live.retry_reasons, live.brake or raw.brake
         raw.retries += live.retries
+        raw.outside = self.is_outside and raw.kind in ("model", "tool")
         if raw.kind == "model":
             raw.prompt, raw.prompt_version = self.prompt or (raw.prompt, raw.prompt_version)
             for field in _USAGE:

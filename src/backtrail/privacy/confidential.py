@@ -34,6 +34,7 @@ _LONGEST_TAIL = 100
 # if it has none, as a whole string.
 _ANYWHERE, _AFTER_KEY, _WHOLE = 1, 2, 3
 _OVERFLOWED = -1
+_WORD_FILTERS = 4096
 
 Phrase = tuple[str, ...]
 Leaf = tuple[str | None, Any]  # a key and its value
@@ -67,6 +68,9 @@ class Confidential:
         new = set(hashes) - self.hashes
         self.hashes |= new
         self.unsaved += new
+
+    def word_filters(self) -> list[int]:
+        return list(self.hashes.intersection(range(_WORD_FILTERS)))
 
     def find(self, plain: str) -> Iterator[Match]:
         found = list(_WORD.finditer(plain))
@@ -133,7 +137,7 @@ def _hash(words: Phrase) -> int:
 
 def _word_filter(word: str) -> int:
     """Return a few bits of a word: enough to skip most others, and too few to tell which it is."""
-    return crc32(word.encode()) % 4096
+    return crc32(word.encode()) % _WORD_FILTERS
 
 
 def _is_distinctive(words: Phrase) -> bool:

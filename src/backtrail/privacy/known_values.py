@@ -87,12 +87,32 @@ class KnownValues:
             with self._lock:
                 self._withheld().learn(other._confidential.hashes.copy())
 
+    def absorb_unsaved(self, other: "KnownValues") -> None:
+        self.add(other._unsaved.copy())
+        if phrases := other._confidential.unsaved.copy():
+            with self._lock:
+                self._withheld().learn(phrases + other._confidential.word_filters())
+
     def borrow_from(self, lender: Callable[[], "KnownValues"]) -> None:
         """Learn each of the lender's values when a text that is searched holds it."""
         if (other := lender()).state:
             with self._lock:
                 self._lender = lender
                 self._widen_to(other)
+
+    def learn_from(self, lender: "KnownValues", plain: str) -> None:
+        """Learn those of the lender's values that this normalised text may hold."""
+        with lender._lock:
+            if lender._pending:
+                lender._index_pending()
+            text = as_pattern(plain)
+            found = (level.patterns[index] for level in lender._levels for index, _, _ in level.find(text))
+            patterns = lender._hashed.within(text) | {pattern: lender._known[pattern] for pattern in found}
+            quotations = list(lender._confidential.find(plain)) if lender._confidential.hashes else []
+        self.add(patterns)
+        with self._lock:
+            for match in quotations:
+                self._withheld().add_quotation(plain[match.start : match.end])
 
     def load(self, hashes: Hashes) -> None:
         """Add values that were stored, perhaps by another process."""
@@ -137,7 +157,7 @@ class KnownValues:
     def find(self, plain: str, replaced: Sequence[Match] = ()) -> list[Match]:
         """Find the known values in a normalised text, but perhaps not within the sorted ranges `replaced`."""
         if self._lender:
-            self._borrow(self._lender(), plain)
+            self.learn_from(self._lender(), plain)
         with self._lock:
             matches = list(self._confidential.find(plain)) if self._confidential.hashes else []
             if self._pending:
@@ -155,19 +175,6 @@ class KnownValues:
             if self._has_hashes:
                 matches += self._hashed.find(plain, text)
             return matches
-
-    def _borrow(self, lender: "KnownValues", plain: str) -> None:
-        with lender._lock:
-            if lender._pending:
-                lender._index_pending()
-            text = as_pattern(plain)
-            found = (level.patterns[index] for level in lender._levels for index, _, _ in level.find(text))
-            patterns = lender._hashed.within(text) | {pattern: lender._known[pattern] for pattern in found}
-            quotations = list(lender._confidential.find(plain)) if lender._confidential.hashes else []
-        self.add(patterns)
-        with self._lock:
-            for match in quotations:
-                self._withheld().add_quotation(plain[match.start : match.end])
 
     def _widen_to(self, other: "KnownValues") -> None:
         self.state = object()

@@ -18,6 +18,7 @@ from backtrail.privacy.masker import Masker
 from backtrail.processing.audit import Auditor
 from backtrail.processing.known_records import RecordCipher
 from backtrail.processing.outbox_remasking import reseal_sent
+from backtrail.processing.outside_calls import OutsideCalls
 from backtrail.processing.parsed_spans import ParsedSpan, read_object
 from backtrail.processing.pricing import Pricing
 from backtrail.processing.recent_values import RecentValues
@@ -64,6 +65,8 @@ class Pipeline:
         self._vault = Vault(keys, sink)
         self._states = RunStates()
         self._recent = RecentValues(lambda run: self._states.peek(run).known)
+        self._outside_calls = OutsideCalls()
+        self._has_seen_a_run = False  # else nothing can be found for a call outside one
         self._cipher = RecordCipher(keys)
         self._started_at = now()
         self._lock = network_lock()
@@ -81,8 +84,8 @@ class Pipeline:
             except BaseException:
                 self._roll_back_caches(states.values())
                 raise
-            for run, state in states.items():
-                ended = any(raw.parent is None and raw.status != "open" for raw in runs[run])
+            for run, own in runs.items():
+                state, ended = states[run], any(raw.parent is None and raw.status != "open" for raw in own)
                 self._states.weigh(run, state, ended=ended)
                 if ended and not state.session:
                     self._parser.chats.drop(state.scope.key)
@@ -164,7 +167,10 @@ class Pipeline:
             before_masking |= {each.run: each.state.known.state for each in read}
             masked = [self._mask_run(each, batch.losses, writes) for each in read]
             batch.runs += [redactor.part(spans) for redactor, spans in masked]
-        for part in batch.runs:
+        finders = (states[run].known for run in runs if run in self._recent)
+        # Once among the batch's states, an earlier call's state is saved or rolled back with them.
+        self._outside_calls.pass_on(finders, lambda run: states.setdefault(run, self._states.peek(run)).known)
+        for part in (*batch.runs, *(RunPart(run, []) for run in states.keys() - runs.keys())):
             self._save_known(part, states[part.id], batch)
         for part in batch.runs:
             state = states[part.id]
@@ -201,7 +207,7 @@ class Pipeline:
             state.private_sealed = 0
 
     def _read(self, run: str, spans: list[RawSpan], state: RunState) -> _ParsedRun:
-        if spans[0].implicit:
+        if _has_outside_calls(spans):
             state.known.borrow_from(self._recent.pool)
         infos: list[RunInfo] = []
         for raw in spans:
@@ -235,9 +241,13 @@ class Pipeline:
                 span.info = last_masked_info
             if raw.status != "open" and not replayed and _touches_a_write(span):
                 writes.append((raw, span, state.known))
+            if raw.outside and raw.kind != "run" and self._has_seen_a_run:  # a root only repeats its call
+                self._outside_calls.keep(raw)
             masked.append(span)
-        if state.known.state and not spans[0].raw.implicit:
-            self._recent.note(run)
+        if not all(parsed.raw.outside for parsed in spans):
+            self._has_seen_a_run = True
+            if state.known.state:
+                self._recent.note(run)
         if redactor.unmaskable:
             losses["values_masking_failed"] = losses.get("values_masking_failed", 0) + redactor.unmaskable
         return redactor, masked
@@ -259,10 +269,14 @@ def _by_run(spans: Iterable[RawSpan]) -> dict[str, list[RawSpan]]:
 
 def _in_groups(runs: dict[str, list[RawSpan]]) -> Iterator[list[str]]:
     """Yield a few runs at a time. Calls outside any run come last, as they borrow what the others find."""
-    for implicit in (False, True):
-        waiting = (run for run, own in runs.items() if own[0].implicit == implicit)
+    for outside in (False, True):
+        waiting = (run for run, own in runs.items() if _has_outside_calls(own) == outside)
         while group := list(islice(waiting, _RUNS_AT_ONCE)):
             yield group
+
+
+def _has_outside_calls(spans: list[RawSpan]) -> bool:
+    return any(map(attrgetter("outside"), spans))
 
 
 def _linked_run(raw: RawSpan) -> str | None:

@@ -24,6 +24,9 @@ class RecentValues:
         self._pool = KnownValues()
         self._most_bytes = _SPARE_BYTES
 
+    def __contains__(self, run: str) -> bool:
+        return run in self._runs
+
     def note(self, run: str) -> None:
         """Take note that this run may have found new values."""
         with self._lock:

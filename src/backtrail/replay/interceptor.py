@@ -306,7 +306,7 @@ class ReplayInterceptor:
             if self._recording.timed_out and self.replies.all_given and active.meters:
                 self._time_out(active)
             what = f"{span.name} has no recorded reply"
-            if active.owner and (self._recording.calls or active.run.thread_of):
+            if active.owner and (self._recording.calls or self._is_beside_a_run(active)):
                 what += " (it is called outside the run, as from a bare thread)"
                 self.outcome.inexact = _JOIN_THE_RUN  # the original may have made the same call
             nearest = self.replies.nearest(self._as_call(active))
@@ -319,6 +319,11 @@ class ReplayInterceptor:
         if call.stand_in:
             self._note_inexact(f"The reply of {span.name} had no JSON form, so it came as a description.")
         return call
+
+    def _is_beside_a_run(self, active: ActiveSpan) -> bool:
+        return bool(
+            active.run.thread_of or any(not span.span.outside for span in self.open_spans.copy().values())
+        )
 
     def _match(self, active: ActiveSpan, function: Function) -> RecordedCall | None:
         span, outcome = active.span, self.outcome

@@ -96,7 +96,7 @@ class SpanExporter:
             self.start()
         if ends_run:
             # A call outside any run may hold values that only the runs under way can tell to be private.
-            self._pump(everything=span.implicit and not all(s.implicit for s in self.open.copy().values()))
+            self._pump(everything=span.outside and not all(s.outside for s in self.open.copy().values()))
             if queue.unsent:
                 self._hand_over()
             if self.kill_expected and span.parent is None and not self._is_reentered():

@@ -195,7 +195,7 @@ class Run(_Block):
         else:
             live = ActiveRun.here(self._id or new_run_id(), agent, **self._details)
             live.info.parent = live.info.parent or (parent.run.id if parent else None)
-            live.handle, thread_pools.latest_run = self, live
+            live.handle = self
             active = root_span("run", agent, None, live)
         self._id = None
         if self._limits:

@@ -74,7 +74,7 @@ def _continue_from(link: child_processes.Link | None) -> None:
 class ActiveRun:
     """Holds what all spans of one run share."""
 
-    __slots__ = ("ended", "failed_calls", "handle", "id", "implicit", "info", "sensitive", "thread_of")
+    __slots__ = ("ended", "failed_calls", "handle", "id", "info", "is_implicit", "sensitive", "thread_of")
 
     def __init__(self, run_id: str, info: RunInfo) -> None:
         self.id = run_id
@@ -82,7 +82,7 @@ class ActiveRun:
         self.sensitive: list[str] = []
         self.thread_of = thread_pools.thread_of.get()
         self.handle: Any = None
-        self.ended = self.implicit = False
+        self.ended = self.is_implicit = False
         self.failed_calls: dict[tuple[str, object], str] = {}  # their idempotency keys, for the retry
 
     @classmethod
@@ -101,12 +101,10 @@ class ActiveRun:
         )
 
     @classmethod
-    def outside(cls, name: str) -> "ActiveRun":
-        """Return the run of a call outside any run. A callback or a queue may bring an open run's data."""
-        run, latest = cls.here(new_run_id(), name), thread_pools.latest_run
-        run.implicit = True
-        if not run.thread_of and latest and not latest.ended:
-            run.thread_of = latest.id
+    def implicit(cls, name: str) -> "ActiveRun":
+        """Return the run that stands for a call outside any run."""
+        run = cls.here(new_run_id(), name)
+        run.is_implicit = True
         return run
 
 
@@ -125,7 +123,7 @@ class ActiveSpan:
         self.owner: ActiveSpan | None = None
         if run is None:
             if parent is None:
-                parent = self.owner = ActiveSpan("run", name, None, ActiveRun.outside(name))
+                parent = self.owner = ActiveSpan("run", name, None, ActiveRun.implicit(name))
             run = parent.run
         self.parent = parent
         self.run: ActiveRun = run
@@ -147,7 +145,7 @@ class ActiveSpan:
             info=run.info,
             sensitive=run.sensitive,
             thread_of=run.thread_of,
-            implicit=run.implicit,
+            outside=run.is_implicit or run.ended,
         )
 
     def set(self, field: str, value: Any) -> None:

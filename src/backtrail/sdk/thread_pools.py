@@ -13,7 +13,6 @@ from typing import Any
 patched = False
 thread_of: ContextVar[str | None] = ContextVar("backtrail_thread_of", default=None)
 """The id of the run that started this thread. What that run knows is masked in this thread's runs too."""
-latest_run: Any = None  # the one that `run()` has started last, for a thread that no run has started
 
 
 def patch(current: ContextVar[Any]) -> None:
