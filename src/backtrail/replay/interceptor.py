@@ -32,7 +32,7 @@ T = TypeVar("T")
 _MAY_HOLD_A_HISTORY = {"model": ("input",), "step": ("input", "output"), "other": ("input", "output")}
 _LARGE_BYTES = 4096
 _RETURN_DATA = "Have the tool in the note return plain data, a dataclass or a pydantic model."
-_JOIN_THE_RUN = "Start the thread's function with contextvars.copy_context().run, and record the run again."
+_JOIN_THE_RUN = "Make the call through contextvars.copy_context().run of the run, and record the run again"
 _USE_LINUX = (
     "On macOS, a live read can write no file, and connects only through Python or psycopg 3. Try Linux."
 )
@@ -307,8 +307,8 @@ class ReplayInterceptor:
                 self._time_out(active)
             what = f"{span.name} has no recorded reply"
             if active.owner and (self._recording.calls or self._is_beside_a_run(active)):
-                what += " (it is called outside the run, as from a bare thread)"
-                self.outcome.inexact = _JOIN_THE_RUN  # the original may have made the same call
+                what += f" (it is called outside the run, as from a bare thread or a queue. {_JOIN_THE_RUN})"
+                self.outcome.inexact = f"{_JOIN_THE_RUN}."  # the original may have made the same call
             nearest = self.replies.nearest(self._as_call(active))
             self.halt(Divergence(why="unanswered", what=what, span=span.id, nearest=nearest))
         if (start := self._recording.start) and start.reply is not None and self._is_chosen(span):
