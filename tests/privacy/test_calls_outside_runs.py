@@ -94,6 +94,16 @@ def test_a_call_outside_any_run_is_masked_by_what_a_run_finds_later(data_dir, ki
     assert value.encode() not in readable_bytes(data_dir)
 
 
+def test_a_queued_call_is_masked_by_what_the_next_request_of_its_session_finds(data_dir):
+    with backtrail.run("first", session="s"):
+        consume("bluebird")
+    assert backtrail.flush()
+    with backtrail.run("second", session="s"):
+        backtrail.sensitive("bluebird")
+    assert backtrail.flush()
+    assert b"bluebird" not in readable_bytes(data_dir)
+
+
 @pytest.mark.parametrize("kind", FINDS)
 def test_a_task_that_outlives_its_run_is_masked_by_other_runs(data_dir, kind):
     value, find = FINDS[kind]

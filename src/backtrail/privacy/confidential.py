@@ -101,10 +101,13 @@ class Confidential:
         """Yield the indexes of the first and last word of each known phrase."""
         hashes = self.hashes
         overflowed = _OVERFLOWED in hashes
+        possible = {word for word in set(words) if overflowed or _word_filter(word) in hashes}
         for at, word in enumerate(words):
-            if not overflowed and _word_filter(word) not in hashes:
+            if word not in possible:
                 continue
             for last in range(at, min(at + QUOTED_WORDS, len(words))):
+                if words[last] not in possible:
+                    break
                 phrase = _hash(words[at : last + 1])
                 start, end = found[at].start(), found[last].end()
                 if phrase | _ANYWHERE in hashes or (

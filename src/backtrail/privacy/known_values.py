@@ -44,6 +44,7 @@ class KnownValues:
         self._has_hashes = False
         self._confidential = Confidential()
         self._lender: Callable[[], KnownValues] | None = None
+        self._borrowed_for = 0  # the hash of the last text, since one is often searched several times
         self._lock = plain_lock()
 
     @property
@@ -97,7 +98,7 @@ class KnownValues:
         """Learn each of the lender's values when a text that is searched holds it."""
         if (other := lender()).state:
             with self._lock:
-                self._lender = lender
+                self._lender, self._borrowed_for = lender, 0
                 self._widen_to(other)
 
     def learn_from(self, lender: "KnownValues", plain: str) -> None:
@@ -156,7 +157,8 @@ class KnownValues:
 
     def find(self, plain: str, replaced: Sequence[Match] = ()) -> list[Match]:
         """Find the known values in a normalised text, but perhaps not within the sorted ranges `replaced`."""
-        if self._lender:
+        if self._lender and self._borrowed_for != hash(plain):
+            self._borrowed_for = hash(plain)
             self.learn_from(self._lender(), plain)
         with self._lock:
             matches = list(self._confidential.find(plain)) if self._confidential.hashes else []

@@ -167,7 +167,7 @@ class Pipeline:
             before_masking |= {each.run: each.state.known.state for each in read}
             masked = [self._mask_run(each, batch.losses, writes) for each in read]
             batch.runs += [redactor.part(spans) for redactor, spans in masked]
-        finders = (states[run].known for run in runs if run in self._recent)
+        finders = (states[run].scope for run in runs if run in self._recent)
         # Once among the batch's states, an earlier call's state is saved or rolled back with them.
         self._outside_calls.pass_on(finders, lambda run: states.setdefault(run, self._states.peek(run)).known)
         for part in (*batch.runs, *(RunPart(run, []) for run in states.keys() - runs.keys())):

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from weakref import WeakValueDictionary
 
 from backtrail.cache import LRUCache
-from backtrail.native import plain_lock
+from backtrail.native import monotonic, plain_lock
 from backtrail.privacy.known_values import KnownValues
 from backtrail.processing.known_records import RecordCipher
 from backtrail.provenance.code_arguments import SeenValues
@@ -30,6 +30,7 @@ class Scope:
 
     def __init__(self) -> None:
         self.key = object()  # stands for it where its memory must not be held
+        self.since = monotonic()  # when this process first saw it
         self.known = KnownValues()
         self.private: list[str] = []  # the values given to `sensitive()`
         self._records: dict[str, int] = {}  # the sizes of the stored records that `known` has, by id
@@ -167,6 +168,7 @@ class RunStates:
             if shared is not state.scope:
                 shared.known.absorb(state.known)
                 shared.private += state.private
+                shared.since = min(shared.since, state.scope.since)
                 state.scope, state.private_sealed = shared, 0
             state.session = session
         return state
