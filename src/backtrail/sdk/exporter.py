@@ -107,7 +107,7 @@ class SpanExporter:
     def add_feedback(self, report: Feedback) -> None:
         self.queue.feedback.append(report)
         self.start()
-        self._pump()
+        self._pump(everything=True)  # its run may be under way, and knows what to mask in it
 
     def changed(self, span: RawSpan) -> None:
         """Have an open span sent again."""

@@ -177,6 +177,10 @@ def tasks_after(batch: Batch, store: RemaskingTables) -> list[RemaskTask]:
     scopes = Scopes(records_in_scope(store, {*(part.id for part in batch.runs), *commented, *extended}))
     # Text that came in this batch, from a writer that lacked some of the values.
     tasks = [_task(run, [], whole_session=False) for run in commented if scopes.values(run)]
+    # A comment that came before its run, and so before anything told of the run's session.
+    with_values = {run for run in extended - commented if scopes.values(run)}
+    early = {report.run for report in store.commented(with_values)} if with_values else ()
+    tasks += [_task(run, [], whole_session=False) for run in early]
     for part in batch.runs:
         values = scopes.values(part.id)
         if values and part.masked_with != fingerprint(record.id for record in values):
