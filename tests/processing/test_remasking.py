@@ -566,3 +566,29 @@ def test_tasks_that_another_process_has_finished_are_forgotten(workspace):
         assert sibling.remasker.catch_up()
     assert workspace.remasker.catch_up()
     assert not workspace.remasker._own_tasks
+
+
+@pytest.mark.parametrize("found_by", [FIRST, SECOND], ids=["its run", "its session"])
+def test_a_comment_that_comes_before_its_run_is_masked_later(workspace, data_dir, found_by):
+    if found_by == SECOND:
+        write(detection(SECOND, "s"))
+    workspace.pipeline.write_feedback(new_report(FIRST, "wrong", f"it lost {PASSWORD} again"))
+    write(detection(FIRST, "s") if found_by == FIRST else span(FIRST, {}, "s"))
+    assert [report.comment[:16] for report in workspace.store.feedback(FIRST)] == ["it lost <secret:"]
+    assert not leaks(readable_bytes(data_dir))
+
+
+@pytest.mark.parametrize("password", ['zorvaxq"', '"zorvaxq', "\\zorvaxq", "zorvaxq\\"])
+def test_arguments_stay_json_when_a_password_with_a_quote_is_found_late(workspace, password):
+    write(span(FIRST, {"text": password, "more": f"try {password} now"}))
+    write(span(FIRST, {"password": password}))
+    arguments = json.loads(workspace.store.spans(FIRST)[0].input.preview)
+    assert [PSEUDONYM.sub("*", text) for text in arguments.values()] == ["*", "try * now"]
+
+
+def test_a_figure_beyond_the_preview_keeps_no_part_of_a_late_password(workspace):
+    answer = encode("so " * 3000 + "try %,Xr0ub4dor9xQ@] now")
+    write(span(FIRST, [{"role": "user", "content": "Hi"}], kind="model", output=answer))
+    assert b"Xr0ub4" in encode(workspace.store.spans(FIRST))
+    write(span(FIRST, {"password": "%,Xr0ub4dor9xQ@]"}))
+    assert b"Xr0ub4" not in encode(workspace.store.spans(FIRST))

@@ -13,7 +13,7 @@ from backtrail.privacy.confidential import CONFIDENTIAL
 from backtrail.privacy.detect.match import SECRET
 from backtrail.privacy.known_values import KnownValues
 from backtrail.privacy.masker import Masker
-from backtrail.privacy.normalized_text import NormalizedText, quoted
+from backtrail.privacy.normalized_text import NormalizedText, embedded_json, quoted
 from backtrail.processing.values import UNMASKABLE
 from backtrail.trace.records import PREVIEW_CHARS, Document, Feedback, Source, Span
 from backtrail.trace.values import decode, encode
@@ -102,12 +102,13 @@ class StoredText:
     def _mask(self, unchanged: str) -> tuple[str, frozenset[str]]:
         is_full = len(unchanged) == PREVIEW_CHARS and not unchanged.endswith("…")
         text = unchanged + "…" * is_full
-        scan = self._masker.scan_stored(quoted(text))
+        is_json = embedded_json(text) is not None  # and so must stay JSON
+        scan = self._masker.scan_stored(text.encode() if is_json else quoted(text))
         scan = self._masker.joined(scan, self._known)
         masked = self._masker.mask(scan, self._known)
         if masked.handles:
             self._found.update(each.text for each in self._masker.found(scan, self._known))
-        parts = _CUT.split(decode(masked.json))
+        parts = _CUT.split(masked.json.decode() if is_json else decode(masked.json))
         result = "…".join([*map(self._without_unfinished_value, parts[::2], parts[1::2]), parts[-1]])
         return unchanged if result == text else result, masked.handles
 
