@@ -14,11 +14,17 @@ from tests.disk import readable_bytes
 MEMO = "the merger with the glassworks closes on Friday"
 FINDS = {
     "password": ("wren-Quartz-77", lambda value: backtrail.tool("log_in")(lambda password: None)(value)),
+    "odd password": ('wr"enq\\Quartz', lambda value: backtrail.tool("log_in")(lambda password: None)(value)),
     "name": ("Quokkalin", lambda value: backtrail.tool("find")(lambda first_name: None)(value)),
     "chinese name": ("欧阳雪", lambda value: backtrail.tool("find")(lambda first_name: None)(value)),
     "sensitive": ("bluebird", backtrail.sensitive),
     "confidential": (MEMO, lambda value: backtrail.tool("memo", confidential=True)(lambda: value)()),
 }
+
+
+def telling(value):
+    """Return the part of a value that no escaping changes."""
+    return value.rpartition("\\")[2].encode()
 
 
 def consume(text, effect="read"):
@@ -40,7 +46,7 @@ def test_a_call_outside_any_run_is_masked_by_an_earlier_run(data_dir, kind, has_
         consume(value, effect)
     assert backtrail.flush()
     content = readable_bytes(data_dir)
-    assert b"job: <" in content and value.encode() not in content
+    assert b"job: <" in content and telling(value) not in content
 
 
 def test_a_borrowed_password_reaches_neither_the_vault_nor_the_audit_log(cli):
@@ -88,10 +94,31 @@ def test_a_call_outside_any_run_is_masked_by_what_a_run_finds_later(data_dir, ki
         contextvars.Context().run(backtrail.run("newer")(lambda: None))
         consume(value, effect)
         assert backtrail.flush()
-        assert value.encode() in readable_bytes(data_dir)
+        assert telling(value) in readable_bytes(data_dir)
         find(value)
     assert backtrail.flush()
-    assert value.encode() not in readable_bytes(data_dir)
+    assert telling(value) not in readable_bytes(data_dir)
+
+
+def test_a_call_just_before_its_run_is_masked_by_it(data_dir):
+    with backtrail.run("earlier"):
+        pass
+    consume("bluebird")
+    assert backtrail.flush()
+    with backtrail.run("chat"):
+        backtrail.sensitive("bluebird")
+    assert backtrail.flush()
+    assert b"bluebird" not in readable_bytes(data_dir)
+
+
+def test_a_comment_masks_calls_outside_its_run_before_and_after_it(data_dir):
+    with backtrail.run("chat") as run:
+        consume("wren-Quartz-77")
+    backtrail.feedback(run.id, comment="My password: wren-Quartz-77")
+    assert backtrail.flush()
+    consume("wren-Quartz-77")
+    assert backtrail.flush()
+    assert b"Quartz" not in readable_bytes(data_dir)
 
 
 def test_a_queued_call_is_masked_by_what_the_next_request_of_its_session_finds(data_dir):
@@ -114,7 +141,7 @@ def test_a_task_that_outlives_its_run_is_masked_by_other_runs(data_dir, kind):
         task.run(backtrail.tool("notify", effect="write")(lambda text: "sent"), f"job: {value} .")
     assert backtrail.flush()
     content = readable_bytes(data_dir)
-    assert b"job: <" in content and value.encode() not in content
+    assert b"job: <" in content and telling(value) not in content
 
 
 def test_a_background_task_of_a_traced_request_is_masked_by_the_session(script, data_dir):

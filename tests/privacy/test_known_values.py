@@ -201,3 +201,23 @@ def test_a_user_is_always_a_pseudonym_that_a_search_finds():
 def test_a_name_in_a_file_name_is_found_by_the_full_name(file):
     known = knowing({"full_name": "Qzxa Wvuska"})
     assert MASKER.mask(scanned(file, known), known).handles & {*MASKER.handles("Qzxa Wvuska")}
+
+
+@pytest.mark.parametrize(
+    "name", ["刘桂英", "琴 刘", "김민준", "박 혜진", "森 花子", "中村 治", "देवी जोशी", "अमित कुमार", "علي حسن"]
+)
+def test_a_name_in_a_script_without_capitals_is_found_whole(name):
+    known = knowing({"customer_name": name})
+    assert outline(masked(f"please call {name} today", known)) == "please call <name> today"
+
+
+@pytest.mark.parametrize("escape", ESCAPINGS)
+@pytest.mark.parametrize("password", ["zorvax\\équillon", "'zorva7\"quill8n\\", "zorvax\\ quillon"])
+def test_a_password_with_a_backslash_is_found_in_any_escaping(password, escape):
+    shown = masked(f"try {escape(password)} now", knowing({"password": password}))
+    assert "zorva" not in shown and "quill" not in shown
+
+
+def test_the_ids_in_a_header_are_not_taken_for_parts_of_a_password():
+    known = knowing({"Authorization": "AWS4-HMAC-SHA256 Credential=zorvax7/20260921/us-east-1/s3"})
+    assert masked("the bucket is in us-east-1", known) == "the bucket is in us-east-1"

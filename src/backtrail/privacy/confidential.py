@@ -62,12 +62,16 @@ class Confidential:
                 self.learn(_hashes_of(_words(key)[-1:] if key else (), words))
 
     def add_quotation(self, plain: str) -> None:
-        self.learn(_hashes_of((), tuple(word.lower() for word in _WORD.findall(plain))))
+        self.learn(_hashes_of((), _plain_words(plain)))
 
     def learn(self, hashes: Iterable[int]) -> None:
         new = set(hashes) - self.hashes
         self.hashes |= new
         self.unsaved += new
+
+    def phrases(self) -> set[int]:
+        """Return the hashes without the bits that say where each counts."""
+        return {each | _WHOLE for each in self.hashes}
 
     def word_filters(self) -> list[int]:
         return list(self.hashes.intersection(range(_WORD_FILTERS)))
@@ -120,6 +124,13 @@ class Confidential:
                     yield at, last
 
 
+def phrases_in(plain: str) -> set[int]:
+    """Return the hash of each row of words by which a quotation could be recognised, as `phrases` has it."""
+    words = _plain_words(plain)
+    rows = {words[at : at + count] for count in range(1, QUOTED_WORDS + 1) for at in range(len(words))}
+    return {_OVERFLOWED, *(_hash(row) | _WHOLE for row in rows)}
+
+
 def _hashes_of(key: Phrase, words: Phrase) -> Iterator[int]:
     yield from map(_word_filter, key + words)
     yield from (_hash((word,)) | _ANYWHERE for word in words if _CODE(word))
@@ -149,7 +160,11 @@ def _is_distinctive(words: Phrase) -> bool:
 
 
 def _words(value: Any) -> Phrase:
-    return tuple(word.lower() for word in _WORD.findall(NormalizedText(msgspec.json.encode(value)).plain))
+    return _plain_words(NormalizedText(msgspec.json.encode(value)).plain)
+
+
+def _plain_words(plain: str) -> Phrase:
+    return tuple(word.lower() for word in _WORD.findall(plain))
 
 
 def _whole_texts(leaves: list[Leaf]) -> Iterator[Leaf]:

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from backtrail.privacy.detect.match import SECRET, Match
 from backtrail.privacy.literals import Literals
-from backtrail.privacy.patterns import KnownValue, Patterns
+from backtrail.privacy.patterns import KnownValue, Patterns, as_pattern
 from backtrail.privacy.word_hashes import word_hashes
 
 _ANCHOR_CHARS = 4
@@ -70,10 +70,15 @@ class HashedValues:
             self._lengths[anchor] = (*{*self._lengths.get(anchor, ()), *lengths},)
         self._anchors = None
 
-    def within(self, text: bytes) -> Patterns:
-        """Return the patterns of the known values that this text may hold."""
-        pieces = (text[start:end] for start, end in self._candidates(text))
-        return {piece: value for piece in pieces if (value := self._values.get(_digest(piece)))}
+    def within(self, plain: str) -> Patterns:
+        """Return the patterns of the known values that this text holds."""
+        text = as_pattern(plain)
+        return {
+            text[start:end]: value
+            for start, end in self._candidates(text)
+            if end <= len(text) and (value := self._values.get(_digest(text[start:end])))
+            if value.confirm(plain, start, end)
+        }
 
     def missing(self, patterns: Patterns) -> Hashes:
         """Return the hashes of those patterns that this set lacks."""

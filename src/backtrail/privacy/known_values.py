@@ -1,7 +1,8 @@
 """Tracks the private values found in one run or session, so they are masked wherever else they appear."""
 
+import re
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import filterfalse, islice
 from operator import attrgetter
 from typing import Protocol
@@ -12,11 +13,12 @@ from backtrail.privacy.detect.match import SECRET, Match
 from backtrail.privacy.hashed_values import HashedValues, Hashes
 from backtrail.privacy.literals import Literals
 from backtrail.privacy.normalized_text import NormalizedText, viewed
-from backtrail.privacy.patterns import Patterns, as_pattern, patterns_of, patterns_of_sensitive
+from backtrail.privacy.patterns import KnownValue, Patterns, as_pattern, patterns_of, patterns_of_sensitive
 
 MOST_PATTERNS = 50_000
 # The memory that a pattern, a hash and each character of a pattern take.
 _PATTERN_BYTES, _HASH_BYTES, _INDEX_BYTES = 200, 100, 16
+_ESCAPED = re.compile(rb"[\\\s]").search  # a backslash before a blank is viewed as one more blank
 _start, _kind = attrgetter("start"), attrgetter("kind")
 
 
@@ -88,12 +90,6 @@ class KnownValues:
             with self._lock:
                 self._withheld().learn(other._confidential.hashes.copy())
 
-    def absorb_unsaved(self, other: "KnownValues") -> None:
-        self.add(other._unsaved.copy())
-        if phrases := other._confidential.unsaved.copy():
-            with self._lock:
-                self._withheld().learn(phrases + other._confidential.word_filters())
-
     def borrow_from(self, lender: Callable[[], "KnownValues"]) -> None:
         """Learn each of the lender's values when a text that is searched holds it."""
         if (other := lender()).state:
@@ -101,19 +97,22 @@ class KnownValues:
                 self._lender, self._borrowed_for = lender, 0
                 self._widen_to(other)
 
-    def learn_from(self, lender: "KnownValues", plain: str) -> None:
-        """Learn those of the lender's values that this normalised text may hold."""
+    def learn_quotations(self, lender: "KnownValues", plain: str) -> None:
+        """Learn what this normalised text quotes of the lender's confidential text."""
         with lender._lock:
-            if lender._pending:
-                lender._index_pending()
-            text = as_pattern(plain)
-            found = (level.patterns[index] for level in lender._levels for index, _, _ in level.find(text))
-            patterns = lender._hashed.within(text) | {pattern: lender._known[pattern] for pattern in found}
             quotations = list(lender._confidential.find(plain)) if lender._confidential.hashes else []
-        self.add(patterns)
         with self._lock:
             for match in quotations:
                 self._withheld().add_quotation(plain[match.start : match.end])
+
+    def patterns_in(self, plain: str) -> Patterns:
+        """Return the patterns of the values in a normalised text, also for other levels of escaping."""
+        with self._lock:
+            found = self._hashed.within(plain) | dict(self._within(plain))
+            vital = {form: each.spelling for form, each in found.items() if each.rank > 1 and each.spelling}
+            escaped = {spelling for form, spelling in vital.items() if _ESCAPED(form)}
+            others = self._known.items() if escaped else ()
+            return found | {form: each for form, each in others if each.spelling in escaped}
 
     def load(self, hashes: Hashes) -> None:
         """Add values that were stored, perhaps by another process."""
@@ -127,7 +126,9 @@ class KnownValues:
                 value.kind == "private" for value, _ in hashes.values
             )
 
-    def take_unsaved(self, *, only_vital: bool = False) -> Hashes | None:
+    def take_unsaved(
+        self, *, only_vital: bool = False, copy_to: "KnownValues | None" = None
+    ) -> Hashes | None:
         """Return the hashes of the values learnt since the last call, if there are any.
 
         `only_vital` leaves out all but credentials and the text that the agent's author asked to mask.
@@ -136,6 +137,11 @@ class KnownValues:
             new, self._unsaved = self._unsaved, {}
             hashes = self._hashed.missing({k: v for k, v in new.items() if v.rank > 1} if only_vital else new)
             hashes.phrases, self._confidential.unsaved = self._confidential.unsaved, []
+            filters = self._confidential.word_filters() if copy_to and hashes.phrases else []
+        if copy_to:
+            copy_to.add(new)
+        if copy_to and hashes.phrases:
+            copy_to._withheld().learn(hashes.phrases + filters)
         return hashes if hashes.values or hashes.phrases else None
 
     def mark_unsaved(self) -> None:
@@ -159,7 +165,9 @@ class KnownValues:
         """Find the known values in a normalised text, but perhaps not within the sorted ranges `replaced`."""
         if self._lender and self._borrowed_for != hash(plain):
             self._borrowed_for = hash(plain)
-            self.learn_from(self._lender(), plain)
+            lender = self._lender()
+            self.add(lender.patterns_in(plain))
+            self.learn_quotations(lender, plain)
         with self._lock:
             matches = list(self._confidential.find(plain)) if self._confidential.hashes else []
             if self._pending:
@@ -177,6 +185,18 @@ class KnownValues:
             if self._has_hashes:
                 matches += self._hashed.find(plain, text)
             return matches
+
+    def phrases(self) -> set[int]:
+        return self._confidential.phrases()
+
+    def _within(self, plain: str) -> Iterator[tuple[bytes, KnownValue]]:
+        if self._pending:
+            self._index_pending()
+        text = as_pattern(plain)
+        for level in self._levels:
+            for index, start, end in level.find(text):
+                if (value := self._known[pattern := level.patterns[index]]).confirm(plain, start, end):
+                    yield pattern, value
 
     def _widen_to(self, other: "KnownValues") -> None:
         self.state = object()

@@ -104,11 +104,11 @@ class Masker:
 
         return _with_joined(snapshot, blank) if may_be_streamed(snapshot) else blank(snapshot)
 
-    def learn_partly_masked(self, scan: Scan, known: KnownValues) -> None:
-        """Learn how a scan's credentials and `mask` fields read in text stored earlier."""
-        for match in scan.matches:
+    def learn_partly_masked(self, seen: str, matches: Iterable[Match], known: KnownValues) -> None:
+        """Learn how a viewed text's credentials and `mask` fields read in text stored earlier."""
+        for match in matches:
             if match.kind in (SECRET, "private") and not match.by_shape:
-                text = scan.view.text[match.start : match.end]
+                text = seen[match.start : match.end]
                 if not text.isalnum() and (earlier := self.partly_masked(text, known)):
                     known.add(patterns_of(match.kind, NormalizedText(earlier.encode()).text))
 

@@ -1,6 +1,7 @@
 """Lists the spellings in which a value that was found once may appear again."""
 
 import html
+import json
 import re
 import string
 from collections.abc import Iterator
@@ -20,12 +21,16 @@ from backtrail.privacy.detect.weights import NO_NAMES, weigh
 from backtrail.privacy.normalized_text import MASKED, NormalizedText, embedded_json, fold, viewed
 
 _AS_PATTERN = bytes.maketrans(f"{string.ascii_uppercase}+".encode(), f"{string.ascii_lowercase} ".encode())
-_NAME_WORDS = re.compile(r"[A-Za-z]{2,}|[\x80-\xff]{2,}").findall
+# A caseless script's vowel signs are folded to small letters or a tilde.
+_NAME_WORDS = re.compile(r"[a-z]{2,}|[\x80-\xff][\x80-\xffa-z~]+").findall
 _IN_A_NAME = frozenset(string.ascii_letters + string.digits + MASKED)
 _IN_A_WORD = _IN_A_NAME | {"_"}
 _WORD = re.compile("[A-Za-z0-9_-]{1,2000}").match
 # Printable and unescaped, and neither a word nor a number nor a URL, which other text may start with too.
 _IS_DISTINCTIVE = re.compile(r"(?![A-Za-z][a-z]*$|\d+$|.*://)[!-\[\]-~]+").fullmatch
+# Unlike a header or a UUID, whose parts may be those of other ids too.
+_IS_LIKE_A_PASSWORD = re.compile(r"(?![\w.-]*$)(?:\S{,64}|.{,32})", re.DOTALL).fullmatch
+_CODES = re.compile(r"(?<![A-Za-z0-9])(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{6,}", re.ASCII).findall
 _LETTERS = re.compile("[A-Za-z]{0,8}").match
 _IN_AN_ID = re.compile(r"[\w.-]{0,40}?\d").match
 _AMOUNT = re.compile(r"[1-9][0-9]{3,11}(?:\.[0-9]{1,2})?").fullmatch
@@ -149,16 +154,23 @@ def patterns_of(kind: str, text: str) -> Patterns:
         anywhere = len(bare) > 7 and not _is_word(bare)
         value = KnownValue(kind, "anywhere" if anywhere else "word", canonical)
         amounts = _amounts(float(bare)) if kind == "private" and _AMOUNT(bare) else ()
-        start = _start_of_credential(bare) if kind == SECRET else {}
+        start = _parts_of_credential(bare) if kind == SECRET else {}
         return {amount.encode(): value for amount in amounts} | start | _in_any_escaping(bare, value)
     whole = KnownValue(kind, "word", None if kind == "address" else canonical)
     return {as_pattern(form).strip(): whole for form in forms}
 
 
-def _start_of_credential(text: str) -> Patterns:
-    """Return the pattern by which to find a credential that was cut short, if half of it is left."""
+def _parts_of_credential(text: str) -> Patterns:
+    """Return the patterns of a credential's first half, and of the codes between its punctuation marks.
+
+    They find one that was cut short, escaped in an unknown way, or taken apart as an answer's figures are.
+    """
+    codes = _CODES(text) if _IS_LIKE_A_PASSWORD(text) else []
+    patterns = {as_pattern(code): KnownValue(SECRET, "word") for code in codes}
     half = text[: max(_SHORTEST_START, len(text) // 2)]
-    return {as_pattern(half): KnownValue(SECRET, "start")} if half != text and _IS_DISTINCTIVE(half) else {}
+    if half != text and _IS_DISTINCTIVE(half):
+        patterns[as_pattern(half)] = KnownValue(SECRET, "start")
+    return patterns
 
 
 def _is_distinctive_number(text: str) -> bool:
@@ -191,7 +203,8 @@ def _is_common(text: str, kind: str) -> bool:
 
 
 def _of_name(plain: str) -> Patterns:
-    words = [word for word in _NAME_WORDS(plain.lower()) if word not in NO_NAMES]
+    whole = as_pattern(plain)  # `str.lower` would change the letters of a caseless script too
+    words = [word for word in _NAME_WORDS(whole.decode("latin-1")) if word not in NO_NAMES]
     if len(words) > 6:
         return {}
     words = [word for word in words if not word.isascii() or weigh(word).later]
@@ -199,12 +212,15 @@ def _of_name(plain: str) -> Patterns:
     forms = [form for word in words for form in _declined(word) if not form.startswith(word)]
     patterns = {form.encode("latin-1"): _DECLINED for form in forms}
     patterns |= {word.encode("latin-1"): _NAME for word in words}
+    if not plain.isascii() and len(parts := whole.split()) > 1:  # a surname may be a single character
+        orders = (parts, parts[::-1])
+        patterns |= {joint.join(order): _WHOLE_NAME for joint in (b"", b" ") for order in orders}
     if len(words) < 2:
         return patterns
     # As in a file's name. In lower case, a word of the dictionary would not be found by itself.
     joints = ("", "_", "-", ".") if any(map(_is_word, words)) else ("",)
     patterns |= {joint.join(words).encode("latin-1"): _NAME for joint in joints}
-    return patterns | {as_pattern(plain): _WHOLE_NAME}
+    return patterns | {whole: _WHOLE_NAME}
 
 
 @lru_cache(maxsize=4096)
@@ -221,14 +237,17 @@ def patterns_of_sensitive(value: str) -> Patterns:
 
 def _in_any_escaping(text: str, known: KnownValue) -> Patterns:
     """Return a text's patterns at each level of escaping, which changes quotes, backslashes and newlines."""
-    forms = {text}
+    forms = {text, re.sub(r" \s+", " ", text)}  # how many blanks a backslash leaves depends on the escaping
     if re.search(r"[\\\n\t]", text):
         bare = re.sub(r"\\(.)| *(\n)| *(\t)", lambda found: found[found.lastindex or 0], text)
-        forms |= {*map(viewed, (repr(bare)[1:-1], quote(bare), html.escape(bare))), *_long_lines(bare)}
+        forms |= {
+            *map(viewed, (repr(bare)[1:-1], ascii(bare)[1:-1], quote(bare), html.escape(bare))),
+            *_long_lines(bare),
+        }
         if compact := embedded_json(bare):  # as a tool's reply is shown
             forms |= {NormalizedText(compact).text, viewed(compact.decode())}
         for _ in range(3):
-            forms.add(viewed(bare))
+            forms |= {viewed(bare), viewed(json.dumps(bare)[1:-1])}
             bare = msgspec.json.encode(bare).decode()[1:-1]
     return {pattern: known for form in forms if (pattern := as_pattern(fold(form)).strip(b" \x01"))}
 

@@ -22,7 +22,7 @@ def learn_value(part: ParsedValue, masker: Masker, state: RunState) -> None:
     for scan in part.scans:
         if is_new and scan.matches:
             with suppress(Exception):
-                masker.learn_partly_masked(scan, state.known)
+                masker.learn_partly_masked(scan.view.text, scan.matches, state.known)
         if scan.patterns:
             state.known.add(scan.patterns)
     state.learnt.add(part.hash)  # last, because another thread skips a message that is marked

@@ -3,47 +3,60 @@
 A message is often queued as soon as it arrives, a second before a tool's argument shows it to be a password.
 """
 
-import math
+from array import array
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
+from functools import cached_property
 
-from backtrail.native import monotonic
+from backtrail.privacy.confidential import phrases_in
 from backtrail.privacy.known_values import KnownValues
-from backtrail.privacy.normalized_text import NormalizedText
+from backtrail.privacy.masker import Masker
+from backtrail.privacy.normalized_text import NormalizedText, fold
 from backtrail.privacy.streams import join_stream, may_be_streamed
-from backtrail.processing.state import Scope
 from backtrail.trace.raw import RawSpan, Snapshot
 
 KEPT_BYTES = 2 * 2**20
 _CALL_BYTES = 1000  # so that small calls, each of which is searched by itself, are bounded in number too
 
 
-class OutsideCalls:
-    """For one thread at a time."""
+class _Call:
+    def __init__(self, raw: RawSpan) -> None:
+        self.run = raw.run
+        self.text = "\n".join(NormalizedText(each).text for each in _snapshots(raw))[: KEPT_BYTES // 2]
+        self.plain = fold(self.text)
+        self.size = len(self.text) + _CALL_BYTES
 
-    def __init__(self) -> None:
-        self._calls: deque[tuple[str, str, float]] = deque()  # the run, normalised text and arrival of each
+    @cached_property
+    def phrases(self) -> "array[int]":
+        return array("q", phrases_in(self.plain))
+
+
+class OutsideCalls:
+    def __init__(self, masker: Masker) -> None:
+        self._masker = masker
+        self._calls: deque[_Call] = deque()
         self._bytes = 0
 
-    def keep(self, raw: RawSpan) -> None:
-        plain = "\n".join(NormalizedText(snapshot).plain for snapshot in _snapshots(raw))[: KEPT_BYTES // 2]
-        self._calls.append((raw.run, plain, monotonic()))
-        self._bytes += len(plain) + _CALL_BYTES
-        while self._bytes > KEPT_BYTES:
-            self._bytes -= len(self._calls.popleft()[1]) + _CALL_BYTES
+    def __bool__(self) -> bool:
+        return bool(self._calls)
 
-    def pass_on(self, finders: Iterable[Scope], known_of: Callable[[str], KnownValues]) -> None:
-        """Teach the finders' new values to the run of each call that holds one."""
-        new, since = KnownValues(), math.inf
-        for scope in finders if self._calls else ():
-            if scope.known.has_unsaved:
-                new.absorb_unsaved(scope.known)
-                since = min(since, scope.since)
-        for run, plain, arrival in reversed(self._calls):
-            if arrival < since:  # the finders had not begun, so it has nothing of theirs
-                break
-            if new.find(plain):
-                known_of(run).learn_from(new, plain)
+    def keep(self, raw: RawSpan) -> None:
+        self._calls.append(call := _Call(raw))
+        self._bytes += call.size
+        while self._bytes > KEPT_BYTES:
+            self._bytes -= self._calls.popleft().size
+
+    def pass_on(self, new: KnownValues, known_of: Callable[[str], KnownValues]) -> None:
+        """Teach new values to the run of each call that holds one."""
+        phrases = new.phrases()
+        for call in self._calls.copy() if new.state else ():
+            if patterns := new.patterns_in(call.plain):
+                known = known_of(call.run)
+                if any(value.rank > 1 for value in patterns.values()):
+                    self._masker.learn_partly_masked(call.text, new.find(call.plain), known)
+                known.add(patterns)
+            if phrases and not phrases.isdisjoint(call.phrases):
+                known_of(call.run).learn_quotations(new, call.plain)
 
 
 def _snapshots(raw: RawSpan) -> Iterator[Snapshot]:

@@ -65,7 +65,7 @@ class Pipeline:
         self._vault = Vault(keys, sink)
         self._states = RunStates()
         self._recent = RecentValues(lambda run: self._states.peek(run).known)
-        self._outside_calls = OutsideCalls()
+        self._outside_calls = OutsideCalls(masker)
         self._has_seen_a_run = False  # else nothing can be found for a call outside one
         self._cipher = RecordCipher(keys)
         self._started_at = now()
@@ -96,9 +96,16 @@ class Pipeline:
         state = self._state_for(report)
         batch = Batch(feedback=[self._masked_feedback(report, state)], key_ids=self._keys.ids)
         # A comment may label a value that its run has shown without a label.
-        if report.comment and (record := state.scope.save(report.run, "", self._cipher)):
+        new, taught = KnownValues(), dict[str, RunState]()
+        if report.comment and (record := state.scope.save(report.run, "", self._cipher, new)):
             batch.known.append(record)
-        self._sink.write(batch)
+            self._pass_on(new, taught, batch)
+            self._recent.add(new)
+        try:
+            self._sink.write(batch)
+        except BaseException:
+            self._roll_back_caches(taught.values())
+            raise
         return batch.feedback[0]
 
     def write_assessments(self, assessments: Sequence[Feedback]) -> None:
@@ -167,11 +174,10 @@ class Pipeline:
             before_masking |= {each.run: each.state.known.state for each in read}
             masked = [self._mask_run(each, batch.losses, writes) for each in read]
             batch.runs += [redactor.part(spans) for redactor, spans in masked]
-        finders = (states[run].scope for run in runs if run in self._recent)
-        # Once among the batch's states, an earlier call's state is saved or rolled back with them.
-        self._outside_calls.pass_on(finders, lambda run: states.setdefault(run, self._states.peek(run)).known)
-        for part in (*batch.runs, *(RunPart(run, []) for run in states.keys() - runs.keys())):
-            self._save_known(part, states[part.id], batch)
+        new = KnownValues() if self._outside_calls else None
+        for part in batch.runs:
+            self._save_known(part, states[part.id], batch, new)
+        self._pass_on(new, states, batch)
         for part in batch.runs:
             state = states[part.id]
             if state.known.state is before_masking[part.id]:  # else its first spans missed a value
@@ -182,10 +188,27 @@ class Pipeline:
             self.auditor.enter(writes)
         self._sink.write(batch)
 
-    def _save_known(self, part: RunPart, state: RunState, batch: Batch) -> None:
+    def _pass_on(self, new: KnownValues | None, states: dict[str, RunState], batch: Batch) -> None:
+        """Add the new values to the earlier calls that hold them. `states` gains theirs, for a rollback."""
+        taught: dict[str, RunState] = {}
+
+        def known_of(run: str) -> KnownValues:
+            taught[run] = states.setdefault(run, self._states.peek(run))
+            return taught[run].known
+
+        if new:
+            self._outside_calls.pass_on(new, known_of)
+        for run, state in taught.items():
+            self._save_known(RunPart(run, []), state, batch)
+
+    def _save_known(
+        self, part: RunPart, state: RunState, batch: Batch, new: KnownValues | None = None
+    ) -> None:
         scope, session = state.scope, self._cipher.session(state.session)
-        if record := scope.save(part.id, session, self._cipher):
+        if record := scope.save(part.id, session, self._cipher, new):
             batch.known.append(record)
+            if state.lends:  # an audit intent may have added values since its spans were masked
+                self._recent.note(part.id)
         elif state.recorded_as != session:
             batch.known.append(self._cipher.seal(part.id, session, None))
         if state.recorded_as is None and state.parent and is_run_id(state.parent):
@@ -245,7 +268,7 @@ class Pipeline:
                 self._outside_calls.keep(raw)
             masked.append(span)
         if not all(parsed.raw.outside for parsed in spans):
-            self._has_seen_a_run = True
+            self._has_seen_a_run = state.lends = True
             if state.known.state:
                 self._recent.note(run)
         if redactor.unmaskable:

@@ -14,7 +14,7 @@ _SPARE_BYTES = 8 * 2**20
 
 
 class RecentValues:
-    """Pools nothing until a call outside any run needs it."""
+    """Pools the values only when they are needed."""
 
     def __init__(self, known_of: Callable[[str], KnownValues]) -> None:
         self._known_of = known_of
@@ -24,9 +24,6 @@ class RecentValues:
         self._pool = KnownValues()
         self._most_bytes = _SPARE_BYTES
 
-    def __contains__(self, run: str) -> bool:
-        return run in self._runs
-
     def note(self, run: str) -> None:
         """Take note that this run may have found new values."""
         with self._lock:
@@ -35,6 +32,11 @@ class RecentValues:
             if len(self._runs) > RECENT_RUNS:
                 del self._runs[next(iter(self._runs))]
             self._unpooled += 1
+
+    def add(self, known: KnownValues) -> None:
+        """Pool values that no run has found, such as a feedback comment's."""
+        with self._lock:
+            self._pool.absorb(known)
 
     def pool(self) -> KnownValues:
         with self._lock:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from weakref import WeakValueDictionary
 
 from backtrail.cache import LRUCache
-from backtrail.native import monotonic, plain_lock
+from backtrail.native import plain_lock
 from backtrail.privacy.known_values import KnownValues
 from backtrail.processing.known_records import RecordCipher
 from backtrail.provenance.code_arguments import SeenValues
@@ -30,7 +30,6 @@ class Scope:
 
     def __init__(self) -> None:
         self.key = object()  # stands for it where its memory must not be held
-        self.since = monotonic()  # when this process first saw it
         self.known = KnownValues()
         self.private: list[str] = []  # the values given to `sensitive()`
         self._records: dict[str, int] = {}  # the sizes of the stored records that `known` has, by id
@@ -59,12 +58,14 @@ class Scope:
         sizes = ((record.id, self._records.get(record.id) or len(record.blob)) for record in stored)
         self._records = {record: size for record, size in sizes if size}
 
-    def save(self, run: str, session: str, cipher: RecordCipher) -> KnownRecord | None:
+    def save(
+        self, run: str, session: str, cipher: RecordCipher, copy_to: KnownValues | None = None
+    ) -> KnownRecord | None:
         """Return a record of the values that were learnt since the last one, if there are any."""
         if not self.known.has_unsaved:
             return None
         stored = sum(self._records.values()) + len(self._records) * _ITEM_BYTES
-        hashes = self.known.take_unsaved(only_vital=stored > STORED_BYTES)
+        hashes = self.known.take_unsaved(only_vital=stored > STORED_BYTES, copy_to=copy_to)
         if hashes is None or stored > STORED_VITAL_BYTES:
             return None
         record = cipher.seal(run, session, hashes)
@@ -86,6 +87,7 @@ class RunState:
         self.parent: str | None = None  # the run that started it
         self.recorded_as: str | None = None  # the session, or "", under which the store has a record of it
         self.audited_with: str | None = None  # the scope's fingerprint at the run's first audit intent
+        self.lends = False  # it is more than a call outside any run, so such calls may hold its values
         self.confidential = False  # a confidential tool was called
         self.sensitive: set[str] = set()  # the run's own `sensitive` values
         self.private_sealed = 0  # how many of the scope's are in the vault
@@ -168,7 +170,6 @@ class RunStates:
             if shared is not state.scope:
                 shared.known.absorb(state.known)
                 shared.private += state.private
-                shared.since = min(shared.since, state.scope.since)
                 state.scope, state.private_sealed = shared, 0
             state.session = session
         return state
