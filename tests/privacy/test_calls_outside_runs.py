@@ -162,3 +162,25 @@ def test_a_background_task_of_a_traced_request_is_masked_by_the_session(script, 
     content = readable_bytes(data_dir)
     assert b"job: <private" in content and b"a <private" in content
     assert b"bluebird" not in content and b"redwing" not in content
+
+
+@pytest.mark.parametrize("is_found_first", [False, True])
+def test_a_background_task_is_masked_by_what_its_session_finds_on_another_worker(
+    script, data_dir, is_found_first
+):
+    request = """
+        import backtrail
+        from opentelemetry import trace
+        backtrail.instrument()
+        with trace.get_tracer("web").start_as_current_span("POST /chat", kind=trace.SpanKind.SERVER):
+            with backtrail.run("chat", session="s"):
+                backtrail.flush()
+                {inside}
+            {after}
+    """
+    task = 'backtrail.tool("notify", effect="write")(lambda text: "sent")("job: bluebird")'
+    requests = [{"inside": "", "after": task}, {"inside": 'backtrail.sensitive("bluebird")', "after": ""}]
+    for parts in reversed(requests) if is_found_first else requests:
+        script(request.format(**parts))
+    content = readable_bytes(data_dir)
+    assert b"job: <private" in content and b"bluebird" not in content

@@ -84,6 +84,7 @@ class OtelSpan(ActiveSpan):
         raw.scores, raw.retry_reasons, raw.brake = live.scores, live.retry_reasons, live.brake or raw.brake
         raw.retries += live.retries
         raw.outside = self.is_outside and raw.kind in ("model", "tool")
+        raw.thread_of = live.thread_of if raw.outside else None
         if raw.kind == "model":
             raw.prompt, raw.prompt_version = self.prompt or (raw.prompt, raw.prompt_version)
             for field in _USAGE:

@@ -211,9 +211,9 @@ class Pipeline:
                 self._recent.note(part.id)
         elif state.recorded_as != session:
             batch.known.append(self._cipher.seal(part.id, session, None))
-        if state.recorded_as is None and state.parent and is_run_id(state.parent):
+        if state.parent and state.parent != state.recorded_parent and is_run_id(state.parent):
             batch.known.append(self._cipher.seal(part.id, state.parent, None))
-        state.recorded_as = session
+        state.recorded_as, state.recorded_parent = session, state.parent
         if self._settings.url:
             if record and record.holds == "withheld":
                 batch.resealed += reseal_sent(scope, self._masker, self._keys)
@@ -224,7 +224,7 @@ class Pipeline:
         self._vault.forget_histories()
         for state in states:
             state.known.mark_unsaved()
-            state.recorded_as = None
+            state.recorded_as = state.recorded_parent = None
             state.indexed.clear()
             state.sealed.clear()
             state.private_sealed = 0

@@ -196,6 +196,8 @@ class Run(_Block):
             live = ActiveRun.here(self._id or new_run_id(), agent, **self._details)
             live.info.parent = live.info.parent or (parent.run.id if parent else None)
             live.handle = self
+            if parent and parent.span.instrumentation == "otel":
+                parent.run.thread_of = live.id  # a request's background tasks have the data of its run
             active = root_span("run", agent, None, live)
         self._id = None
         if self._limits:
