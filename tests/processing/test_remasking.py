@@ -592,3 +592,21 @@ def test_a_figure_beyond_the_preview_keeps_no_part_of_a_late_password(workspace)
     assert b"Xr0ub4" in encode(workspace.store.spans(FIRST))
     write(span(FIRST, {"password": "%,Xr0ub4dor9xQ@]"}))
     assert b"Xr0ub4" not in encode(workspace.store.spans(FIRST))
+
+
+def test_what_an_audit_intent_finds_during_a_batch_reaches_calls_outside_the_run(workspace, monkeypatch):
+    pipeline = workspace.pipeline
+    pipeline.write([span(FIRST, {}), mention(SECOND, outside=True)])
+    mask_run = pipeline._mask_run
+
+    def with_an_intent(*arguments):
+        masked = mask_run(*arguments)
+        pipeline.learn([detection(FIRST)])
+        return masked
+
+    with monkeypatch.context() as patched:
+        patched.setattr(pipeline, "_mask_run", with_an_intent)
+        pipeline.write([span(FIRST, {})])
+    pipeline.write([mention(THIRD, outside=True)])
+    assert workspace.deliver(30)
+    assert not leaks([workspace.store.spans(SECOND), workspace.store.spans(THIRD)])
