@@ -62,9 +62,9 @@ def test_half_a_word_is_not_taken_for_a_name(shape, pieces):
     assert b"<name:" not in masked_and_sealable(SHAPES[shape](pieces))[0]
 
 
-@pytest.mark.parametrize("shape", [list, SHAPES["ollama"], SHAPES["a list of events"]])
+@pytest.mark.parametrize("shape", [list, SHAPES["ollama"], SHAPES["a list of events"], SHAPES["events"]])
 def test_a_list_of_tokens_may_split_a_word_that_no_dictionary_has(shape):
-    tokens = ["Kube", "rnet", "es", " runs", " at", " Chris", "tmas"]
+    tokens = ["Kube", "rnet", "es", " runs", " at", " Chris", "tmas", " in", " Os", "aka"]
     assert b"<name:" not in masked_and_sealable(shape(tokens))[0]
 
 

@@ -26,6 +26,7 @@ from backtrail.privacy.splice import splice
 from backtrail.privacy.streams import (
     Streamed,
     is_list_of_pieces,
+    is_text_of_events,
     join_stream,
     may_be_streamed,
     without_half_words,
@@ -237,7 +238,8 @@ class Masker:
         view = NormalizedText(snapshot)
         matches = scanner_for(self._privacy.keys + keys, self._privacy.allow_keys).find(view)
         if joined:
-            is_sure = joined.streamed >= Streamed.SURELY and is_list_of_pieces(snapshot)  # and so no table
+            is_no_table = is_list_of_pieces(snapshot) or is_text_of_events(snapshot)
+            is_sure = is_no_table and joined.streamed >= Streamed.SURELY
             matches = without_half_words(matches, view.plain, joined.view.plain, any_word=is_sure)
         patterns: Patterns = {}
         for start, end, text in (encoded := encoded_texts(view)):

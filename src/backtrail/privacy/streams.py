@@ -75,7 +75,7 @@ def without_token_keys(json: bytes) -> bytes:
 
 
 def without_half_words(matches: list[Match], apart: str, joined: str, *, any_word: bool) -> list[Match]:
-    """Drop each name that only starts a word of the joined text, as "Ben" does before the chunk "efits".
+    """Drop each name that is only part of a word of the joined text, as "Ben" does before the chunk "efits".
 
     Without `any_word`, the word must be in a dictionary, or else it may be two records.
     """
@@ -83,14 +83,13 @@ def without_half_words(matches: list[Match], apart: str, joined: str, *, any_wor
     words = set(_WORDS(joined) if names else ())
     if not (halves := names - words):
         return matches
-    lengths = set(map(len, halves))
-    starts = [
-        (word[:length], (any_word and word.istitle()) or _is_listed(word))
-        for word in words
-        for length in lengths
-        if word[:length] in halves
-    ]
-    halves = {half for half, _ in starts} - {half for half, is_one_word in starts if not is_one_word}
+    if any_word:
+        glued = " ".join(word for word in words if not (word.istitle() or word.islower()))  # two names
+        halves = {half for half in halves if _WORDS(half) == [half] and half not in glued}
+    else:
+        lengths = set(map(len, halves))
+        starts = [(word[:length], word) for word in words for length in lengths if word[:length] in halves]
+        halves = {half for half, _ in starts} - {half for half, word in starts if not _is_listed(word)}
     return [
         match for match in matches if match.kind != "name" or apart[match.start : match.end] not in halves
     ]
@@ -103,6 +102,10 @@ def _is_listed(word: str) -> bool:
 def is_list_of_pieces(json: bytes) -> bool:
     """Return whether this is a list of strings, or of objects that start with a text."""
     return bool(_LIST_OF_PIECES(json))
+
+
+def is_text_of_events(json: bytes) -> bool:
+    return json.startswith((b'"data:', b'"event:', b'"id:'))
 
 
 def may_be_streamed(json: bytes) -> bool:
@@ -178,7 +181,7 @@ def _rate(pieces: list[str], key: str, alike: bool) -> Streamed:
     spaced = sum(1 for piece in pieces if _SPACE_AT_AN_END(piece))
     if spaced and key == "token":
         return Streamed.AS_TOKENS
-    if spaced > 1 and spaced >= count / 5 and (key in TEXT_KEYS or not key):
+    if spaced > 1 and spaced >= count / (10 if key == "data" else 5) and (key in TEXT_KEYS or not key):
         return Streamed.SURELY
     is_text = key in TEXT_KEYS and (alike or mean <= 2 * _TINY_PIECE)
     if spaced >= count / 10 or is_text or (alike and mean <= _TINY_PIECE) or _EVENT_FIELD(pieces[0]):
