@@ -25,6 +25,7 @@ from backtrail.processing.vault import open_values
 from backtrail.sdk.feedback import new_report
 from backtrail.settings import load_settings
 from backtrail.store.codec import decompress
+from backtrail.store.interface import Batch
 from backtrail.trace.raw import RawSpan
 from backtrail.trace.records import Failure, Rejection, RunInfo
 from backtrail.trace.times import now
@@ -610,3 +611,17 @@ def test_what_an_audit_intent_finds_during_a_batch_reaches_calls_outside_the_run
     pipeline.write([mention(THIRD, outside=True)])
     assert workspace.deliver(30)
     assert not leaks([workspace.store.spans(SECOND), workspace.store.spans(THIRD)])
+
+
+@pytest.mark.parametrize("has_keys", [True, False])
+def test_an_agents_correction_does_not_bring_back_what_another_host_has_found(workspace, tmp_path, has_keys):
+    keys = workspace.settings.keys
+    write(mention(FIRST, "s"))
+    if not has_keys:
+        move_reading_keys(keys, keys := tmp_path / "stick")
+    stale = workspace.store.sealed(FIRST)
+    write(detection(SECOND, "s"))
+    assert PASSWORD not in leaks(vault(workspace.store, keys))
+    with Workspace() as server:
+        server.sink.write(Batch(resealed=stale))
+    assert PASSWORD not in leaks(vault(workspace.store, keys))

@@ -28,7 +28,7 @@ from backtrail.processing.value_sealer import ValueSealer
 from backtrail.processing.vault import corrected_entries
 from backtrail.store.codec import decompress
 from backtrail.store.interface import Batch, KnownRecord, RemaskableStore, RemaskTask, Sealed
-from backtrail.store.known import RunToRemask, load_records, tasks_after, work_of
+from backtrail.store.known import RunToRemask, load_records, new_task, tasks_after, work_of
 from backtrail.trace.records import Feedback
 from backtrail.trace.values import decode, encode
 
@@ -92,13 +92,8 @@ class Remasker:
 
     def _after_write(self, batch: Batch, *, urgent: bool) -> None:
         store = self._store
-        if batch.resealed:
-            store.known.reseal(batch.resealed)
-            entries = (*batch.resealed, *(entry for part in batch.runs for entry in part.sealed))
-            checked = {(entry.run, entry.id) for entry in entries}
-            for record in batch.known:
-                self._checked.put(record.id, checked, len(checked))
-        if tasks := tasks_after(batch, store.known):
+        resealed = self._reseal(batch) if batch.resealed else []
+        if tasks := resealed + tasks_after(batch, store.known):
             store.known.add_tasks(tasks)
             self._own_tasks.update([task.nonce for task in tasks])
             self._waiting = True
@@ -107,6 +102,18 @@ class Remasker:
                 self.catch_up()
             else:
                 self._schedule()
+
+    def _reseal(self, batch: Batch) -> list[RemaskTask]:
+        """Store an agent's corrected entries, which may still hold what another host has just found."""
+        runs = {entry.run for entry in batch.resealed}
+        emptied = {(each.run, each.id) for run in runs for each in self._store.sealed(run) if not each.blob}
+        self._store.known.reseal([each for each in batch.resealed if (each.run, each.id) not in emptied])
+        entries = (*batch.resealed, *(entry for part in batch.runs for entry in part.sealed))
+        checked = {(entry.run, entry.id) for entry in entries}
+        for record in batch.known:
+            self._checked.put(record.id, checked, len(checked))
+        readable = {each.run for each in batch.resealed if self._keys.can_reopen("vault", each.blob)}
+        return [new_task(run, whole_session=False, sealed_too=True) for run in readable]
 
     def holds(self, run: str, sealed_id: str) -> bool:
         return self._store.holds(run, sealed_id)

@@ -220,6 +220,10 @@ def _tasks_for_earlier_text(
 
 def _task(run: str, values: list[KnownRecord], *, whole_session: bool) -> RemaskTask:
     sealed_too = any(record.holds == "withheld" for record in values)
+    return new_task(run, whole_session=whole_session, sealed_too=sealed_too)
+
+
+def new_task(run: str, *, whole_session: bool, sealed_too: bool) -> RemaskTask:
     return RemaskTask(run, whole_session, sealed_too, secrets.randbits(48))
 
 
