@@ -68,6 +68,12 @@ def test_a_list_of_tokens_may_split_a_word_that_no_dictionary_has(shape):
     assert b"<name:" not in masked_and_sealable(shape(tokens))[0]
 
 
+def test_an_event_that_holds_the_end_of_a_word_is_no_speakers_line():
+    assert (
+        b"<name:" not in masked_and_sealable(SHAPES["events"](["vib", "ika", "kak", "aka", " th", "en"]))[0]
+    )
+
+
 @pytest.mark.parametrize("pieces", [["Ask Anna", "said the boss"], ["Ask Mark", "eting", " and Mark", "Jr"]])
 def test_a_name_at_the_end_of_a_piece_is_masked_unless_it_starts_a_word(pieces):
     assert not re.search(rb"Anna|Mark(?!eting)", masked_and_sealable(SHAPES["ollama"](pieces))[0])

@@ -26,7 +26,6 @@ from backtrail.privacy.splice import splice
 from backtrail.privacy.streams import (
     Streamed,
     is_list_of_pieces,
-    is_text_of_events,
     join_stream,
     may_be_streamed,
     without_half_words,
@@ -238,9 +237,7 @@ class Masker:
         view = NormalizedText(snapshot)
         matches = scanner_for(self._privacy.keys + keys, self._privacy.allow_keys).find(view)
         if joined:
-            is_no_table = is_list_of_pieces(snapshot) or is_text_of_events(snapshot)
-            is_sure = is_no_table and joined.streamed >= Streamed.SURELY
-            matches = without_half_words(matches, view.plain, joined.view.plain, any_word=is_sure)
+            matches = without_half_words(matches, view.plain, joined.view.plain, joined.streamed)
         patterns: Patterns = {}
         for start, end, text in (encoded := encoded_texts(view)):
             if (inner := self._detect(quoted(text), keys)).matches:

@@ -40,6 +40,7 @@ _SIGNS = Literals(
     lasting=True,
 )
 _LIST_OF_STRINGS = (b'["', b'"[\\"')
+_EVENTS = ('"data:', '"event:', '"id:')
 _LIST_OF_PIECES = re.compile(rf'"?\[(?:\\?"|\{{\\?"(?:{"|".join(sorted(TEXT_KEYS))})\\?":)'.encode()).match
 _STRING = re.compile(r'"((?>[^"\\]++|\\.?)*+)(?:"( ?: ?)?|\Z)', re.DOTALL)  # a preview may cut the last one
 _EVENT_FIELD = re.compile(r"(?:data|event|id|retry):").match
@@ -74,25 +75,21 @@ def without_token_keys(json: bytes) -> bytes:
     return _TOKEN_KEY.sub(b"chunk", json)
 
 
-def without_half_words(matches: list[Match], apart: str, joined: str, *, any_word: bool) -> list[Match]:
-    """Drop each name that is only part of a word of the joined text, as "Ben" does before the chunk "efits".
-
-    Without `any_word`, the word must be in a dictionary, or else it may be two records.
-    """
+def without_half_words(matches: list[Match], apart: str, joined: str, streamed: Streamed) -> list[Match]:
+    """Drop each name that is only part of a word of the joined text, as "Ben" is before the chunk "efits"."""
     names = {apart[match.start : match.end] for match in matches if match.kind == "name"}
     words = set(_WORDS(joined) if names else ())
-    if not (halves := names - words):
+    if not (parts := {name for name in names - words if _WORDS(name) == [name]}):
         return matches
-    if any_word:
-        glued = " ".join(word for word in words if not (word.istitle() or word.islower()))  # two names
-        halves = {half for half in halves if _WORDS(half) == [half] and half not in glued}
-    else:
-        lengths = set(map(len, halves))
-        starts = [(word[:length], word) for word in words for length in lengths if word[:length] in halves]
-        halves = {half for half, _ in starts} - {half for half, word in starts if not _is_listed(word)}
-    return [
-        match for match in matches if match.kind != "name" or apart[match.start : match.end] not in halves
-    ]
+    lengths = set(map(len, parts))
+    starts = [(word[:length], word) for word in words for length in lengths if word[:length] in parts]
+    halves = {part for part, _ in starts} - {part for part, word in starts if not _is_listed(word)}
+    # A word that no dictionary has may be two cells of a table, so it counts only in a plain stream.
+    is_events = apart.startswith(_EVENTS)
+    is_sure = streamed >= Streamed.SURELY and (is_events or is_list_of_pieces(apart[:_LONG_PIECE].encode()))
+    glued = " ".join(word for word in words if not (word.istitle() or word.islower()))  # two names
+    halves |= {part for part in parts if (is_sure or (is_events and part.islower())) and part not in glued}
+    return [each for each in matches if each.kind != "name" or apart[each.start : each.end] not in halves]
 
 
 def _is_listed(word: str) -> bool:
@@ -102,10 +99,6 @@ def _is_listed(word: str) -> bool:
 def is_list_of_pieces(json: bytes) -> bool:
     """Return whether this is a list of strings, or of objects that start with a text."""
     return bool(_LIST_OF_PIECES(json))
-
-
-def is_text_of_events(json: bytes) -> bool:
-    return json.startswith((b'"data:', b'"event:', b'"id:'))
 
 
 def may_be_streamed(json: bytes) -> bool:
@@ -181,7 +174,7 @@ def _rate(pieces: list[str], key: str, alike: bool) -> Streamed:
     spaced = sum(1 for piece in pieces if _SPACE_AT_AN_END(piece))
     if spaced and key == "token":
         return Streamed.AS_TOKENS
-    if spaced > 1 and spaced >= count / (10 if key == "data" else 5) and (key in TEXT_KEYS or not key):
+    if spaced > 1 and spaced >= count / 5 and (key in TEXT_KEYS or not key):
         return Streamed.SURELY
     is_text = key in TEXT_KEYS and (alike or mean <= 2 * _TINY_PIECE)
     if spaced >= count / 10 or is_text or (alike and mean <= _TINY_PIECE) or _EVENT_FIELD(pieces[0]):
