@@ -587,12 +587,13 @@ def test_arguments_stay_json_when_a_password_with_a_quote_is_found_late(workspac
     assert [PSEUDONYM.sub("*", text) for text in arguments.values()] == ["*", "try * now"]
 
 
-def test_a_figure_beyond_the_preview_keeps_no_part_of_a_late_password(workspace):
-    answer = encode("so " * 3000 + "try %,Xr0ub4dor9xQ@] now")
+@pytest.mark.parametrize("password", ["%,Xr0ub4dor9xQ!", "%,Xr0ub4dor9xQ@]", "zq密ñXr0ub4dor9xQ"])
+def test_a_figure_beyond_the_preview_keeps_no_part_of_a_late_password(workspace, password):
+    answer = encode("so " * 3000 + f"try {password} now, for **$1,249.99** (order ZAM-1041).")
     write(span(FIRST, [{"role": "user", "content": "Hi"}], kind="model", output=answer))
-    assert b"Xr0ub4" in encode(workspace.store.spans(FIRST))
-    write(span(FIRST, {"password": "%,Xr0ub4dor9xQ@]"}))
-    assert b"Xr0ub4" not in encode(workspace.store.spans(FIRST))
+    write(span(FIRST, {"password": password}))
+    stored = encode(workspace.store.spans(FIRST))
+    assert b"Xr0ub4" not in stored and b"1,249.99" in stored and b"ZAM-1041" in stored
 
 
 def test_what_an_audit_intent_finds_during_a_batch_reaches_calls_outside_the_run(workspace, monkeypatch):

@@ -46,6 +46,7 @@ from backtrail.trace.shortening import shortened
 from backtrail.trace.symptoms import kind_of
 from backtrail.trace.values import decode, encode
 
+_AROUND_A_FIGURE = ".,;:!?()[]*\"'`|#$€£₺%"
 _MAX_TRACED = 300_000  # values in a turn's input
 
 
@@ -74,13 +75,29 @@ def describe_turn(span: Span, parsed: ParsedSpan, redactor: ValueRedactor, setti
     if reply.hosted_calls:  # what they found is mostly hidden from us, so no figure can be called unsourced
         span.hosted_calls = _hosted_calls(reply, raw.mask, redactor, settings)
     elif raw.sources is None and figures:
-        # What masking removed is left out, or a piece of an IBAN would be stored as a number.
-        readable = [figure for figure in figures if figure.value in said]
-        span.sources = masked_sources(readable, raw.mask, redactor, clean=True) or None
+        span.sources = masked_sources(_readable(figures, said), raw.mask, redactor, clean=True) or None
     if redactor.previews and not raw.confidential:
         span.output.preview, span.output.cut = _reply_preview(output, reply, said, redactor)
     if span.output.cut:
         span.output.text_hash = redactor.text_hash(reply.text)
+
+
+def _readable(figures: list[Source], said: str) -> list[Source]:
+    """Leave out what masking removed, or a piece of an IBAN would be stored as a number.
+
+    Past the preview, leave out pieces of words too: nothing would show them to belong to a value found later.
+    """
+    shown = said[:MESSAGE_CHARS]
+    rest = _as_words(said) if said != shown else ""
+    return [
+        figure
+        for figure in figures
+        if figure.value in shown or (figure.value in said and _as_words(figure.value) in rest)
+    ]
+
+
+def _as_words(text: str) -> str:
+    return " ".join(["", *(word.strip(_AROUND_A_FIGURE) for word in text.split()), ""])
 
 
 def _reply_preview(
