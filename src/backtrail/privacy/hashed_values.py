@@ -72,13 +72,7 @@ class HashedValues:
 
     def within(self, plain: str) -> Patterns:
         """Return the patterns of the known values that this text holds."""
-        text = as_pattern(plain)
-        return {
-            text[start:end]: value
-            for start, end in self._candidates(text)
-            if end <= len(text) and (value := self._values.get(_digest(text[start:end])))
-            if value.confirm(plain, start, end)
-        }
+        return {pattern: value for pattern, value, _ in self._found(plain, as_pattern(plain))}
 
     def missing(self, patterns: Patterns) -> Hashes:
         """Return the hashes of those patterns that this set lacks."""
@@ -101,10 +95,7 @@ class HashedValues:
 
     def find(self, plain: str, text: bytes) -> Iterator[Match]:
         """Yield the known values in `plain`. `text` is the same text as a pattern."""
-        for start, end in self._candidates(text):
-            value = self._values.get(_digest(text[start:end])) if end <= len(text) else None
-            if value and (match := value.confirm(plain, start, end)):
-                yield match
+        return (match for _, _, match in self._found(plain, text))
 
     def unfinished(self, text: bytes) -> int | None:
         """Return where a known value may start that the end of the text cuts off."""
@@ -115,6 +106,12 @@ class HashedValues:
             if len(text) - start < _HEAD_CHARS or _digest(text[start : start + _HEAD_CHARS]) in self._heads
         )
         return min(starts, default=None)
+
+    def _found(self, plain: str, text: bytes) -> Iterator[tuple[bytes, KnownValue, Match]]:
+        for start, end in self._candidates(text):
+            value = self._values.get(_digest(text[start:end])) if end <= len(text) else None
+            if value and (match := value.confirm(plain, start, end)):
+                yield text[start:end], value, match
 
     def _has(self, digest: bytes, value: KnownValue) -> bool:
         held = self._values.get(digest)

@@ -154,8 +154,8 @@ def patterns_of(kind: str, text: str) -> Patterns:
         anywhere = len(bare) > 7 and not _is_word(bare)
         value = KnownValue(kind, "anywhere" if anywhere else "word", canonical)
         amounts = _amounts(float(bare)) if kind == "private" and _AMOUNT(bare) else ()
-        start = _parts_of_credential(bare) if kind == SECRET else {}
-        return {amount.encode(): value for amount in amounts} | start | _in_any_escaping(bare, value)
+        parts = _parts_of_credential(bare) if kind == SECRET else {}
+        return {amount.encode(): value for amount in amounts} | parts | _in_any_escaping(bare, value)
     whole = KnownValue(kind, "word", None if kind == "address" else canonical)
     return {as_pattern(form).strip(): whole for form in forms}
 

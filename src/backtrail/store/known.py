@@ -175,12 +175,11 @@ def tasks_after(batch: Batch, store: RemaskingTables) -> list[RemaskTask]:
     commented = {report.run for report in batch.feedback if report.comment or report.quote}
     extended = {record.run for record in batch.known}
     scopes = Scopes(records_in_scope(store, {*(part.id for part in batch.runs), *commented, *extended}))
-    # Text that came in this batch, from a writer that lacked some of the values.
-    tasks = [_task(run, [], whole_session=False) for run in commented if scopes.values(run)]
-    # A comment that came before its run, and so before anything told of the run's session.
-    with_values = {run for run in extended - commented if scopes.values(run)}
-    early = {report.run for report in store.commented(with_values)} if with_values else ()
-    tasks += [_task(run, [], whole_session=False) for run in early]
+    # Text from a writer that lacked some of the values. A comment may even have come before its run.
+    with_values = {run for run in commented | extended if scopes.values(run)}
+    if others := with_values - commented:
+        commented |= {report.run for report in store.commented(others)}
+    tasks = [_task(run, [], whole_session=False) for run in commented & with_values]
     for part in batch.runs:
         values = scopes.values(part.id)
         if values and part.masked_with != fingerprint(record.id for record in values):
