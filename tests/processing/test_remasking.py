@@ -15,6 +15,7 @@ import pytest
 
 from backtrail.api import retention
 from backtrail.api.audit import audit_list, audit_show, audit_verify, open_arguments
+from backtrail.api.health import store_stats
 from backtrail.api.runs import runs
 from backtrail.api.vault import reveal
 from backtrail.audit.entries import AuditQuery
@@ -594,6 +595,64 @@ def test_a_figure_beyond_the_preview_keeps_no_part_of_a_late_password(workspace,
     write(span(FIRST, {"password": password}))
     stored = encode(workspace.store.spans(FIRST))
     assert b"Xr0ub4" not in stored and b"1,249.99" in stored and b"ZAM-1041" in stored
+
+
+LOOK_UP = {"id": "c1", "type": "function", "function": {"name": "look_up", "arguments": "{}"}}
+PLACES_OF_FIGURES = {
+    "an answer": lambda text: text,
+    "past an answer's preview": lambda text: "so " * 3000 + text,
+    "at the preview's cut": lambda text: "so " * 2660 + text + " so" * 20,
+    "beside a call": lambda text: {"role": "assistant", "content": f"Wait. {text}", "tool_calls": [LOOK_UP]},
+    "an argument": lambda text: {
+        "role": "assistant",
+        "tool_calls": [LOOK_UP | {"function": {"name": "f", "arguments": {"body": "so " * 3000 + text}}}],
+    },
+}
+
+
+@pytest.mark.parametrize("place", PLACES_OF_FIGURES)
+@pytest.mark.parametrize(
+    "private", [{"password": "-$$Xr0ub4dor:Zorvaxq!"}, "Xr0ub4dor Zorvaxq7", "Xr0ub4dor\\tZorvaxq7"], ids=str
+)
+def test_no_figure_keeps_a_piece_of_a_value_that_is_found_late(workspace, place, private):
+    is_password = isinstance(private, dict)
+    answer = PLACES_OF_FIGURES[place](f"Try {private['password'] if is_password else private} now.")
+    write(span(FIRST, [{"role": "user", "content": "Hi"}], kind="model", output=encode(answer)))
+    write(span(FIRST, private) if is_password else span(FIRST, {}, sensitive=[private]))
+    assert not re.search(b"Xr0ub4|orvaxq", encode(workspace.store.spans(FIRST)))
+
+
+def test_a_retrieval_keeps_no_copy_of_a_figure_that_is_a_piece_of_a_late_value(workspace):
+    documents = [{"id": "kb-1", "text": "so " * 300 + "Project Xr0ub4dor starts with order ZAM-1041."}]
+    found = span(FIRST, {}, output=encode(documents), purpose="retriever")
+    answer = encode("It is Project Xr0ub4dor, for ZAM-1041.")
+    workspace.pipeline.write([span(FIRST, [{"role": "user", "content": "Hi"}], kind="model", output=answer)])
+    workspace.pipeline.write([found])
+
+    def held():
+        (retrieval,) = (each for each in workspace.store.spans(FIRST) if each.id == found.id)
+        return [source.value for source in retrieval.output.documents[0].holds]
+
+    assert held() == ["Xr0ub4dor", "ZAM-1041"]
+    write(span(FIRST, {}, sensitive=["Project Xr0ub4dor"]))
+    assert held() == ["ZAM-1041"]
+
+
+@pytest.mark.parametrize("shown", range(5, 20))
+def test_a_preview_keeps_no_start_of_a_late_confidential_text_wherever_it_was_cut(workspace, shown):
+    memo = "zorva, quill xyver: snorv is signed"
+    write(span(FIRST, {}, output=encode("." * (498 - shown) + f" {memo}")))
+    write(span(FIRST, {}, output=encode(memo), confidential=True))
+    assert b"zorva" not in encode(workspace.store.spans(FIRST))
+
+
+def test_a_stored_text_that_cannot_be_masked_again_is_counted(workspace, monkeypatch):
+    workspace.pipeline.write([mention(FIRST)])
+    scan = workspace.masker.scan_stored
+    monkeypatch.setattr(workspace.masker, "scan_stored", lambda text: 1 / 0 if b"hi," in text else scan(text))
+    workspace.pipeline.write([span(FIRST, {"customer_name": NAME})])
+    assert workspace.deliver(30)
+    assert store_stats(workspace).losses == {"values_masking_failed": 1}
 
 
 def test_what_an_audit_intent_finds_during_a_batch_reaches_calls_outside_the_run(workspace, monkeypatch):

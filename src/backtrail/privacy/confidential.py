@@ -94,12 +94,12 @@ class Confidential:
     def unfinished(self, plain: str) -> int | None:
         """Return where a quotation may start that the end of the text cuts too short to be recognised."""
         words = list(_WORD.finditer(plain, max(len(plain) - _LONGEST_TAIL, 0)))[-QUOTED_WORDS:]
-        if not (self.hashes and words and words[-1].end() == len(plain)):
-            return None
-        first = words.pop()
-        while words and _word_filter(words[-1][0].lower()) in self.hashes:
-            first = words.pop()
-        return first.start()
+        start = words.pop().start() if self.hashes and words and words[-1].end() == len(plain) else None
+        for word in reversed(words[1 - QUOTED_WORDS :]):
+            if _word_filter(word[0].lower()) not in self.hashes:
+                break
+            start = word.start()
+        return start
 
     def _quoted(self, words: Phrase, found: Sequence[re.Match[str]], plain: str) -> Iterator[tuple[int, int]]:
         """Yield the indexes of the first and last word of each known phrase."""

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from backtrail.privacy.detect.match import SECRET, Match
 from backtrail.privacy.literals import Literals
-from backtrail.privacy.patterns import KnownValue, Patterns, as_pattern
+from backtrail.privacy.patterns import KnownValue, Patterns
 from backtrail.privacy.word_hashes import word_hashes
 
 _ANCHOR_CHARS = 4
@@ -70,10 +70,6 @@ class HashedValues:
             self._lengths[anchor] = (*{*self._lengths.get(anchor, ()), *lengths},)
         self._anchors = None
 
-    def within(self, plain: str) -> Patterns:
-        """Return the patterns of the known values that this text holds."""
-        return {pattern: value for pattern, value, _ in self._found(plain, as_pattern(plain))}
-
     def missing(self, patterns: Patterns) -> Hashes:
         """Return the hashes of those patterns that this set lacks."""
         entries: dict[tuple[str, str], tuple[KnownValue, list[bytes]]] = {}
@@ -93,9 +89,12 @@ class HashedValues:
         values = [(value, b"".join(packed)) for value, packed in entries.values()]
         return Hashes(values, heads, credentials=credentials)
 
-    def find(self, plain: str, text: bytes) -> Iterator[Match]:
-        """Yield the known values in `plain`. `text` is the same text as a pattern."""
-        return (match for _, _, match in self._found(plain, text))
+    def find(self, plain: str, text: bytes) -> Iterator[tuple[bytes, KnownValue, Match]]:
+        """Yield each known value in `plain` with its pattern. `text` is the same text as a pattern."""
+        for start, end in self._candidates(text):
+            value = self._values.get(_digest(text[start:end])) if end <= len(text) else None
+            if value and (match := value.confirm(plain, start, end)):
+                yield text[start:end], value, match
 
     def unfinished(self, text: bytes) -> int | None:
         """Return where a known value may start that the end of the text cuts off."""
@@ -106,12 +105,6 @@ class HashedValues:
             if len(text) - start < _HEAD_CHARS or _digest(text[start : start + _HEAD_CHARS]) in self._heads
         )
         return min(starts, default=None)
-
-    def _found(self, plain: str, text: bytes) -> Iterator[tuple[bytes, KnownValue, Match]]:
-        for start, end in self._candidates(text):
-            value = self._values.get(_digest(text[start:end])) if end <= len(text) else None
-            if value and (match := value.confirm(plain, start, end)):
-                yield text[start:end], value, match
 
     def _has(self, digest: bytes, value: KnownValue) -> bool:
         held = self._values.get(digest)

@@ -35,8 +35,7 @@ class KnownValues:
     def __init__(self) -> None:
         self.state: object = None  # None while empty, and another object after each change
         self.withholds = False  # whether it knows of something that even the vault must not hold
-        # Whether it knows of a value that can have any shape: one that it withholds, or that the user named.
-        self.has_free_text = False
+        self.has_private_text = False  # whether it knows of text that the agent's author asked to mask
         self._known: Patterns = {}
         self._pending: list[bytes] = []
         self._levels: list[Literals] = []
@@ -54,6 +53,11 @@ class KnownValues:
         """About how many bytes of memory it takes."""
         patterns = (len(self._known) + len(self._hashed)) * _PATTERN_BYTES + self._characters * _INDEX_BYTES
         return patterns + len(self._confidential.hashes) * _HASH_BYTES
+
+    @property
+    def has_free_text(self) -> bool:
+        """Whether it knows of a value that can have any shape."""
+        return self.withholds or self.has_private_text
 
     @property
     def has_unsaved(self) -> bool:
@@ -108,7 +112,8 @@ class KnownValues:
     def patterns_in(self, plain: str) -> Patterns:
         """Return the patterns of the values in a normalised text, also for other levels of escaping."""
         with self._lock:
-            found = self._hashed.within(plain) | dict(self._within(plain))
+            # Reversed, since a value that was loaded comes last and lacks its spelling.
+            found = {form: each for form, each, _ in reversed(list(self._found(plain)))}
             vital = {form: each.spelling for form, each in found.items() if each.rank > 1 and each.spelling}
             escaped = {spelling for form, spelling in vital.items() if _ESCAPED(form)}
             others = self._known.items() if escaped else ()
@@ -122,7 +127,7 @@ class KnownValues:
             self._confidential.hashes.update(hashes.phrases)
             self.state = object()
             self.withholds |= hashes.withholds
-            self.has_free_text |= hashes.withholds or any(
+            self.has_private_text |= bool(hashes.phrases) or any(
                 value.kind == "private" for value, _ in hashes.values
             )
 
@@ -170,41 +175,34 @@ class KnownValues:
             self.learn_quotations(lender, plain)
         with self._lock:
             matches = list(self._confidential.find(plain)) if self._confidential.hashes else []
-            if self._pending:
-                self._index_pending()
-            text = as_pattern(plain) if self._levels or self._has_hashes else b""
-            for level in self._levels:
-                for index, start, end in level.find(text):
-                    value = self._known[level.patterns[index]]
-                    if replaced and (place := bisect_right(replaced, start, key=_start)):
-                        around = replaced[place - 1]
-                        if end <= around.end and around.kind == value.kind:
-                            continue
-                    if match := value.confirm(plain, start, end):
-                        matches.append(match)
-            if self._has_hashes:
-                matches += self._hashed.find(plain, text)
-            return matches
+            return matches + [match for _, _, match in self._found(plain, replaced)]
 
     def phrases(self) -> set[int]:
         return self._confidential.phrases()
 
-    def _within(self, plain: str) -> Iterator[tuple[bytes, KnownValue]]:
+    def _found(self, plain: str, replaced: Sequence[Match] = ()) -> Iterator[tuple[bytes, KnownValue, Match]]:
         if self._pending:
             self._index_pending()
-        text = as_pattern(plain)
+        text = as_pattern(plain) if self._levels or self._has_hashes else b""
         for level in self._levels:
             for index, start, end in level.find(text):
-                if (value := self._known[pattern := level.patterns[index]]).confirm(plain, start, end):
-                    yield pattern, value
+                value = self._known[pattern := level.patterns[index]]
+                if replaced and (place := bisect_right(replaced, start, key=_start)):
+                    around = replaced[place - 1]
+                    if end <= around.end and around.kind == value.kind:
+                        continue
+                if match := value.confirm(plain, start, end):
+                    yield pattern, value, match
+        if self._has_hashes:
+            yield from self._hashed.find(plain, text)
 
     def _widen_to(self, other: "KnownValues") -> None:
         self.state = object()
         self.withholds |= other.withholds
-        self.has_free_text |= other.has_free_text
+        self.has_private_text |= other.has_private_text
 
     def _withheld(self) -> Confidential:
-        self.state, self.withholds, self.has_free_text = object(), True, True
+        self.state, self.withholds, self.has_private_text = object(), True, True
         return self._confidential
 
     def add(self, patterns: Patterns) -> None:
@@ -224,7 +222,7 @@ class KnownValues:
             self._unsaved |= new
             kinds = set(map(_kind, new.values()))
             self.withholds |= SECRET in kinds
-            self.has_free_text |= SECRET in kinds or "private" in kinds
+            self.has_private_text |= "private" in kinds
             self.state = object()
             if len(self._known) > MOST_PATTERNS:
                 self._forget_older_half()

@@ -235,6 +235,8 @@ class Remasker:
             return _corrected(entry, editors[entry.run], self._keys, entry.run in sealed_too)
 
         correct_entries(store.audit, editors, correct)
+        if failures := sum(editor.take_failures() for editor in editors.values()):
+            store.write(Batch(losses={"values_masking_failed": failures}))
 
     def _remask_comments(self, editors: Mapping[str, StoredText]) -> None:
         reports = self._store.known.commented(editors)

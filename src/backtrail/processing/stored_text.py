@@ -14,8 +14,9 @@ from backtrail.privacy.detect.match import SECRET
 from backtrail.privacy.known_values import KnownValues
 from backtrail.privacy.masker import Masker
 from backtrail.privacy.normalized_text import NormalizedText, embedded_json, quoted
+from backtrail.privacy.pseudonyms import PSEUDONYM
 from backtrail.processing.values import UNMASKABLE
-from backtrail.trace.records import PREVIEW_CHARS, Document, Feedback, Source, Span
+from backtrail.trace.records import PREVIEW_CHARS, Document, Feedback, Source, Span, ToolCall, Value
 from backtrail.trace.values import decode, encode
 
 T = TypeVar("T")
@@ -31,7 +32,8 @@ class StoredText:
     def __init__(self, masker: Masker, known: KnownValues) -> None:
         self._masker, self._known = masker, known
         self._texts: dict[str, tuple[str, frozenset[str]]] = {}
-        self._found: set[str] = set()  # the values that were replaced
+        self._pieces: set[tuple[str | None, str]] = set()  # each figure that was left out, with its span
+        self._failures = 0
         self._handles: set[str] = set()
 
     def spans(self, spans: list[Span]) -> tuple[list[Span], set[str]] | None:
@@ -39,8 +41,8 @@ class StoredText:
         masked, handles = self.record(spans)
         if masked == spans:
             return None
-        # A figure that was part of a value is no longer in the text, and must not stay as its source.
-        return self._masked(masked), handles
+        # A retrieval has a copy of each figure that it explains.
+        return self._masked(masked) if self._pieces else masked, handles
 
     def feedback(self, report: Feedback) -> Feedback:
         return structs.replace(report, comment=self._masked(report.comment), quote=self._masked(report.quote))
@@ -64,6 +66,11 @@ class StoredText:
     def has_credential_among(self, words: set[int]) -> bool:
         return self._known.has_credential_among(words)
 
+    def take_failures(self) -> int:
+        """Return how many texts were withheld since the last call, because masking them failed."""
+        failures, self._failures = self._failures, 0
+        return failures
+
     def _masked(self, value: T) -> T:
         masked: Any = value
         if isinstance(value, str):
@@ -71,8 +78,10 @@ class StoredText:
         elif isinstance(value, Struct):
             texts = ((name, getattr(value, name)) for name in _text_fields(type(value)))
             masked = structs.replace(value, **{name: self._masked(text) for name, text in texts if text})
+            if isinstance(value, Span | ToolCall) and value.sources:
+                masked.sources = self._without_pieces(value, masked)
         elif isinstance(value, list):
-            masked = [self._item(item) for item in value if not self._is_part_of_a_value(item)]
+            masked = [self._item(item) for item in value if not self._is_copy_of_a_piece(item)]
         elif isinstance(value, dict):
             masked = {self._text(key): self._item(item) for key, item in value.items()}
         return cast(T, masked)
@@ -83,10 +92,25 @@ class StoredText:
             return item if (masked := self._text(str(item))) == str(item) else masked
         return self._masked(item)
 
-    def _is_part_of_a_value(self, item: object) -> bool:
-        if not (isinstance(item, Source) and len(item.value) > 2 and self._text(item.value) == item.value):
+    def _without_pieces(self, before: Span | ToolCall, after: Span | ToolCall) -> list[Source]:
+        """Return a masked call's sources, without the figures that are pieces of private values."""
+        old, new = _traced_value(before), _traced_value(after)
+        figures = {source.value for source in before.sources or () if self._is_piece(source.value, old, new)}
+        pieces = figures.union(map(self._text, figures))
+        if isinstance(before, Span):
+            self._pieces.update((before.id, piece) for piece in pieces)
+        return [source for source in after.sources or () if source.value not in pieces]
+
+    def _is_piece(self, figure: str, old: Value, new: Value) -> bool:
+        """Return whether masking took a figure out of the preview, or might have if that were not cut."""
+        masked = self._text(figure)
+        if masked in new.preview:
             return False
-        return any(item.value in found for found in self._found)
+        is_partly_masked = masked != figure and not PSEUDONYM.fullmatch(masked)
+        return figure in old.preview or bool(old.cut and (is_partly_masked or self._known.has_private_text))
+
+    def _is_copy_of_a_piece(self, item: object) -> bool:
+        return isinstance(item, Source) and (item.call, item.value) in self._pieces
 
     def _text(self, text: str) -> str:
         if text not in self._texts:
@@ -94,6 +118,7 @@ class StoredText:
                 self._texts[text] = self._mask(text)
             except Exception as error:  # one text must not keep all other runs from being masked
                 log_crash(error)
+                self._failures += 1
                 self._texts[text] = UNMASKABLE, frozenset()
         masked, handles = self._texts[text]
         self._handles |= handles
@@ -106,8 +131,6 @@ class StoredText:
         scan = self._masker.scan_stored(text.encode() if is_json else quoted(text))
         scan = self._masker.joined(scan, self._known)
         masked = self._masker.mask(scan, self._known)
-        if masked.handles:
-            self._found.update(each.text for each in self._masker.found(scan, self._known))
         parts = _CUT.split(masked.json.decode() if is_json else decode(masked.json))
         result = "…".join([*map(self._without_unfinished_value, parts[::2], parts[1::2]), parts[-1]])
         return unchanged if result == text else result, masked.handles
@@ -122,6 +145,12 @@ class StoredText:
             return text
         shorter = view.raw[1 : view.in_raw(start)].rstrip("\\")  # it may start inside an escape
         return kept + msgspec.json.decode(f'"{shorter}"', type=str)
+
+
+def _traced_value(call: Span | ToolCall) -> Value:
+    """Return the value that a call's sources are about: a model's answer, or a tool's arguments."""
+    value = call.output if isinstance(call, Span) and call.kind == "model" else call.input
+    return value or Value("", 0, None)
 
 
 @cache

@@ -75,19 +75,19 @@ def describe_turn(span: Span, parsed: ParsedSpan, redactor: ValueRedactor, setti
     if reply.hosted_calls:  # what they found is mostly hidden from us, so no figure can be called unsourced
         span.hosted_calls = _hosted_calls(reply, raw.mask, redactor, settings)
     elif raw.sources is None and figures:
-        span.sources = masked_sources(_readable(figures, said), raw.mask, redactor, clean=True) or None
+        readable = _readable(figures, said, first_sentence(said)[0] if reply.calls else said[:MESSAGE_CHARS])
+        span.sources = masked_sources(readable, raw.mask, redactor, clean=True) or None
     if redactor.previews and not raw.confidential:
         span.output.preview, span.output.cut = _reply_preview(output, reply, said, redactor)
     if span.output.cut:
         span.output.text_hash = redactor.text_hash(reply.text)
 
 
-def _readable(figures: list[Source], said: str) -> list[Source]:
+def _readable(figures: list[Source], said: str, shown: str) -> list[Source]:
     """Leave out what masking removed, or a piece of an IBAN would be stored as a number.
 
     Past the preview, leave out pieces of words too: nothing would show them to belong to a value found later.
     """
-    shown = said[:MESSAGE_CHARS]
     rest = _as_words(said) if said != shown else ""
     return [
         figure
