@@ -1,5 +1,9 @@
 import html
 import json
+import random
+import re
+import shlex
+import string
 from urllib.parse import quote, quote_plus
 
 import pytest
@@ -216,6 +220,27 @@ def test_a_name_in_a_script_without_capitals_is_found_whole(name):
 def test_a_password_with_a_backslash_is_found_in_any_escaping(password, escape):
     shown = masked(f"try {escape(password)} now", knowing({"password": password}))
     assert "zorva" not in shown and "quill" not in shown
+
+
+@pytest.mark.parametrize("loaded", [False, True], ids=["learnt", "loaded"])
+def test_generated_passwords_are_found_in_any_escaping_and_beside_any_neighbour(loaded):
+    chance = random.Random(1)
+    signs = [*string.punctuation, *"\\\\\\ \n'n1"]
+    for _ in range(1500):
+        before, inside, after = ("".join(chance.choices(signs, k=chance.randint(n, 3))) for n in (0, 1, 0))
+        password = f"{before}zorvax{inside}quillon{after}"
+        known = knowing({"password": password})
+        if loaded:
+            hashes, known = known.take_unsaved(), KnownValues()
+            known.load(hashes)
+        written = chance.choice([*ESCAPINGS, shlex.quote])(password)
+        text = chance.choice(["try ", "a\nb ", "5% ", "é ("]) + written + chance.choice([" now", "\nok", "'"])
+        assert not re.search("orvax|uillon", masked(text, known)), (password, text)
+
+
+def test_a_search_by_letters_alone_takes_nothing_around_the_value_and_no_other_value():
+    known = knowing({"password": "zorvax\\ quillon\\", "api_key": "k7k7k7k7k7"})
+    assert kinds("so, zorvax\\ quillon\\\nand k7k7 k7k7k7.", known) == "so, <secret>\\\nand k7k7 k7k7k7."
 
 
 def test_the_ids_in_a_header_are_not_taken_for_parts_of_a_password():

@@ -10,9 +10,9 @@ from hashlib import blake2b
 
 from msgspec import Struct
 
-from backtrail.privacy.detect.match import SECRET, Match
+from backtrail.privacy.detect.match import SECRET
 from backtrail.privacy.literals import Literals
-from backtrail.privacy.patterns import KnownValue, Patterns
+from backtrail.privacy.patterns import Found, KnownValue, Patterns
 from backtrail.privacy.word_hashes import word_hashes
 
 _ANCHOR_CHARS = 4
@@ -89,7 +89,7 @@ class HashedValues:
         values = [(value, b"".join(packed)) for value, packed in entries.values()]
         return Hashes(values, heads, credentials=credentials)
 
-    def find(self, plain: str, text: bytes) -> Iterator[tuple[bytes, KnownValue, Match]]:
+    def find(self, plain: str, text: bytes) -> Iterator[Found]:
         """Yield each known value in `plain` with its pattern. `text` is the same text as a pattern."""
         for start, end in self._candidates(text):
             value = self._values.get(_digest(text[start:end])) if end <= len(text) else None

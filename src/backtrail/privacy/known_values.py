@@ -11,9 +11,17 @@ from backtrail.native import plain_lock
 from backtrail.privacy.confidential import Confidential
 from backtrail.privacy.detect.match import SECRET, Match
 from backtrail.privacy.hashed_values import HashedValues, Hashes
+from backtrail.privacy.letters import Letters
 from backtrail.privacy.literals import Literals
 from backtrail.privacy.normalized_text import NormalizedText, viewed
-from backtrail.privacy.patterns import KnownValue, Patterns, as_pattern, patterns_of, patterns_of_sensitive
+from backtrail.privacy.patterns import (
+    FREE_TEXT,
+    Found,
+    Patterns,
+    as_pattern,
+    patterns_of,
+    patterns_of_sensitive,
+)
 
 MOST_PATTERNS = 50_000
 # The memory that a pattern, a hash and each character of a pattern take.
@@ -43,6 +51,7 @@ class KnownValues:
         self._characters = 0
         self._hashed = HashedValues()  # what was loaded from the store
         self._has_hashes = False
+        self._has_letters = False  # whether any value is also looked for by its letters alone
         self._confidential = Confidential()
         self._lender: Callable[[], KnownValues] | None = None
         self._borrowed_for = 0  # the hash of the last text, since one is often searched several times
@@ -88,6 +97,7 @@ class KnownValues:
             with self._lock, other._lock:
                 self._hashed.absorb(other._hashed)
                 self._has_hashes = True
+                self._has_letters |= other._has_letters
                 self._widen_to(other)
         self.add(other._known.copy())
         if other._confidential.hashes:
@@ -124,6 +134,7 @@ class KnownValues:
         with self._lock:
             self._hashed.add(hashes)
             self._has_hashes = len(self._hashed) > 0
+            self._has_letters |= any(value.match == "letters" for value, _ in hashes.values)
             self._confidential.hashes.update(hashes.phrases)
             self.state = object()
             self.withholds |= hashes.withholds
@@ -180,10 +191,19 @@ class KnownValues:
     def phrases(self) -> set[int]:
         return self._confidential.phrases()
 
-    def _found(self, plain: str, replaced: Sequence[Match] = ()) -> Iterator[tuple[bytes, KnownValue, Match]]:
+    def _found(self, plain: str, replaced: Sequence[Match] = ()) -> Iterator[Found]:
         if self._pending:
             self._index_pending()
         text = as_pattern(plain) if self._levels or self._has_hashes else b""
+        yield from self._found_as_written(plain, text, replaced)
+        if self._has_letters:
+            letters = Letters(text)
+            for pattern, value, match in self._found_as_written(letters.text.decode("latin-1"), letters.text):
+                if value.match == "letters":
+                    match.start, match.end = letters.in_whole(match.start, match.end)
+                    yield pattern, value, match
+
+    def _found_as_written(self, plain: str, text: bytes, replaced: Sequence[Match] = ()) -> Iterator[Found]:
         for level in self._levels:
             for index, start, end in level.find(text):
                 value = self._known[pattern := level.patterns[index]]
@@ -223,6 +243,8 @@ class KnownValues:
             kinds = set(map(_kind, new.values()))
             self.withholds |= SECRET in kinds
             self.has_private_text |= "private" in kinds
+            if not kinds.isdisjoint(FREE_TEXT):
+                self._has_letters |= any(value.match == "letters" for value in new.values())
             self.state = object()
             if len(self._known) > MOST_PATTERNS:
                 self._forget_older_half()

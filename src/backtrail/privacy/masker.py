@@ -18,7 +18,7 @@ from backtrail.privacy.detect.tracebacks import paths_and_hosts
 from backtrail.privacy.known_values import KnownValues
 from backtrail.privacy.normalized_text import MASKED, NormalizedText, quoted, viewed
 from backtrail.privacy.overlaps import outside, resolve_overlaps, split_names
-from backtrail.privacy.patterns import Patterns, patterns_of
+from backtrail.privacy.patterns import FREE_TEXT, Patterns, patterns_of, patterns_of_letters
 from backtrail.privacy.pseudonyms import PSEUDONYM, keyed_hash, keyed_hasher, pseudonym
 from backtrail.privacy.readings import across_seams, in_encoded, standing_for
 from backtrail.privacy.record_numbers import HASH_DIGITS, record_numbers
@@ -107,7 +107,7 @@ class Masker:
     def learn_partly_masked(self, seen: str, matches: Iterable[Match], known: KnownValues) -> None:
         """Learn how a viewed text's credentials and `mask` fields read in text stored earlier."""
         for match in matches:
-            if match.kind in (SECRET, "private") and not match.by_shape:
+            if match.kind in FREE_TEXT and not match.by_shape:
                 text = seen[match.start : match.end]
                 if not text.isalnum() and (earlier := self.partly_masked(text, known)):
                     known.add(patterns_of(match.kind, NormalizedText(earlier.encode()).text))
@@ -272,6 +272,9 @@ class Masker:
             handles.update(self._handles(match, view))
             has_secret = has_secret or match.kind in _NEVER_SEALED
             if (match.start, match.end) not in by_shape:
+                if match.kind in FREE_TEXT:
+                    raw = view.raw[view.in_raw(match.start) : view.in_raw(match.end)]
+                    patterns |= patterns_of_letters(match.kind, text, raw)
                 patterns |= patterns_of(match.kind, text)
         for name in split_names(matches, view):
             handles.update(self._short_handles("name", name))

@@ -11,6 +11,7 @@ from anyascii import anyascii
 from backtrail.privacy.pseudonyms import PSEUDONYM
 
 MASKED = "\x01"  # fills the place of a pseudonym, so that masking masked text changes nothing
+JSON_ESCAPE = re.compile(r"\\(?:u.{4}|.)")
 
 _ASCII = bytes(range(128))
 _FEW_LETTERS = 40  # up to here, one `replace` for each beats `translate`

@@ -18,7 +18,18 @@ from backtrail.privacy.detect.inflection import SUFFIX, declensions
 from backtrail.privacy.detect.lexicon import WordClass, look_up
 from backtrail.privacy.detect.match import SECRET, Match, word_set
 from backtrail.privacy.detect.weights import NO_NAMES, weigh
-from backtrail.privacy.normalized_text import MASKED, NormalizedText, embedded_json, fold, viewed
+from backtrail.privacy.letters import Letters
+from backtrail.privacy.normalized_text import (
+    JSON_ESCAPE,
+    MASKED,
+    NormalizedText,
+    embedded_json,
+    fold,
+    quoted,
+    viewed,
+)
+
+FREE_TEXT = (SECRET, "private")  # the kinds of value that can have any shape
 
 _AS_PATTERN = bytes.maketrans(f"{string.ascii_uppercase}+".encode(), f"{string.ascii_lowercase} ".encode())
 # A caseless script's vowel signs are folded to small letters or a tilde.
@@ -42,13 +53,15 @@ _SAYS_NOTHING = word_set("""
 """)
 _SHORTEST_ANYWHERE = 5
 _SHORTEST_START = 12
+_FEWEST_LETTERS = 8
+_MAY_BE_ESCAPED = re.compile(r"[\\%&']").search  # in a snapshot, a quote or a line break has a backslash too
 _LONGEST = 2000
 _PIECES = re.compile(r".{200,400}\Z|.{200}", re.DOTALL).findall  # of a longer value
 
 
 class KnownValue(Struct, frozen=True):
     kind: str
-    match: Literal["anywhere", "word", "name", "declined", "start"]
+    match: Literal["anywhere", "word", "name", "declined", "start", "letters"]
     spelling: str | None = None  # where the matched text would not give it
 
     @property
@@ -57,7 +70,7 @@ class KnownValue(Struct, frozen=True):
         return 3 if self.kind == SECRET else 2 if self.kind == "private" else self.match != "declined"
 
     def confirm(self, plain: str, start: int, end: int) -> Match | None:
-        if self.match == "anywhere":
+        if self.match in ("anywhere", "letters"):
             return Match(start, end, self.kind, spelling=self.spelling)
         if self.match == "start":
             return Match(start, end + len(rest[0] if (rest := _WORD(plain, end)) else ""), self.kind)
@@ -74,6 +87,7 @@ class KnownValue(Struct, frozen=True):
 
 
 Patterns = dict[bytes, KnownValue]
+Found = tuple[bytes, KnownValue, Match]  # a pattern, its value, and where a text has it
 _NAME, _DECLINED, _WHOLE_NAME = (
     KnownValue("name", "name"),
     KnownValue("name", "declined"),
@@ -137,7 +151,7 @@ def patterns_of(kind: str, text: str) -> Patterns:
     """Return the patterns by which to find a detected value again. A very common value has none."""
     plain = fold(text)
     if len(plain) > _LONGEST:
-        pieces = _PIECES(text) if kind in (SECRET, "private") else ()
+        pieces = _PIECES(text) if kind in FREE_TEXT else ()
         return {form: value for piece in pieces for form, value in patterns_of(kind, piece).items()}
     if kind == "name":
         return _of_name(plain)
@@ -194,7 +208,7 @@ def _is_common(text: str, kind: str) -> bool:
     A credential or a field that the agent's author named is looked for even if it is an ordinary word.
     """
     if text.isdigit():
-        return len(text) < (4 if kind in (SECRET, "private") else 6)
+        return len(text) < (4 if kind in FREE_TEXT else 6)
     if kind == "private":
         return len(text) < 3 or text.lower() in _SAYS_NOTHING
     if kind == SECRET:
@@ -232,7 +246,20 @@ def patterns_of_sensitive(value: str) -> Patterns:
     """Return the patterns of a value that the agent's author named. It is masked however common it is."""
     text = viewed(value).strip()
     match: Literal["anywhere", "word"] = "anywhere" if len(text) >= _SHORTEST_ANYWHERE else "word"
-    return _in_any_escaping(text, KnownValue("private", match, spelling("private", text)))
+    exact = _in_any_escaping(text, KnownValue("private", match, spelling("private", text)))
+    return patterns_of_letters("private", text, quoted(value).decode()) | exact
+
+
+def patterns_of_letters(kind: str, text: str, raw: str) -> Patterns:
+    """Return the patterns of a free text's letters and digits, if its punctuation can be read as an escape.
+
+    `raw` is how a snapshot spells it. What a backslash or a percent sign means depends on the text around it.
+    """
+    if len(text) > _LONGEST or not _MAY_BE_ESCAPED(raw):
+        return {}
+    forms = {Letters(as_pattern(fold(form))).text for form in (text, JSON_ESCAPE.sub(" ", raw))}
+    value = KnownValue(kind, "letters", spelling(kind, text))
+    return {form: value for form in forms if len(form) >= _FEWEST_LETTERS}
 
 
 def _in_any_escaping(text: str, known: KnownValue) -> Patterns:

@@ -15,6 +15,7 @@ import msgspec
 from backtrail.privacy.detect.lexicon import WordClass, look_up
 from backtrail.privacy.detect.match import Match, word_set
 from backtrail.privacy.literals import Literals
+from backtrail.privacy.normalized_text import JSON_ESCAPE
 
 BYTES_KEY = "utf8_bytes"  # a snapshot has bytes that are text under this key
 TEXT_KEYS = word_set(f"""
@@ -47,7 +48,6 @@ _EVENT_FIELD = re.compile(r"(?:data|event|id|retry):").match
 _NEXT_EVENT = re.compile(r"\r?\n\r?\n(?:(?:id|event|retry):.*\n)*data: ?+(?!\[DONE\])")
 _JSON_EVENT = re.compile(r'^data: ?(?:\{"|".*"\r?$)', re.MULTILINE).search
 _SPACE_AT_AN_END = re.compile(r" [^ ]|.*[^ ] \Z", re.DOTALL).match
-_ESCAPE = re.compile(r"\\(?:u.{4}|.)")
 _TOKEN_KEY = re.compile(rb'(?<=")token(?=\\*":)')
 _WORDS = re.compile("[A-Za-z]+").findall
 _TINY_PIECE, _LONG_PIECE = 4, 200  # mean characters
@@ -188,7 +188,7 @@ def _are_slices(pieces: list[str], key: str) -> bool:
         return True
     if len(pieces) < 3 or (key and key not in TEXT_KEYS):
         return False
-    sizes = (len(_ESCAPE.sub(".", piece)) for piece in pieces)
+    sizes = (len(JSON_ESCAPE.sub(".", piece)) for piece in pieces)
     size = next(sizes)
     # A list of ids or dates has short strings that are all of one size.
     return all(each == size for each in islice(sizes, len(pieces) - 2)) and (
