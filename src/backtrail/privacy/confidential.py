@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from hashlib import blake2b
+from itertools import compress
 from typing import Any
 from zlib import crc32
 
@@ -34,7 +35,8 @@ _LONGEST_TAIL = 100
 # if it has none, as a whole string.
 _ANYWHERE, _AFTER_KEY, _WHOLE = 1, 2, 3
 _OVERFLOWED = -1
-_WORD_FILTERS = 4096
+_WORD_FILTERS = 4096  # as many again mark the words that start a phrase shorter than a quotation
+_ANY_LENGTH = range(1, QUOTED_WORDS + 1)
 
 Phrase = tuple[str, ...]
 Leaf = tuple[str | None, Any]  # a key and its value
@@ -74,7 +76,7 @@ class Confidential:
         return {each | _WHOLE for each in self.hashes}
 
     def word_filters(self) -> list[int]:
-        return list(self.hashes.intersection(range(_WORD_FILTERS)))
+        return list(self.hashes.intersection(range(2 * _WORD_FILTERS)))
 
     def find(self, plain: str) -> Iterator[Match]:
         found = list(_WORD.finditer(plain))
@@ -105,17 +107,18 @@ class Confidential:
         """Yield the indexes of the first and last word of each known phrase."""
         hashes = self.hashes
         overflowed = _OVERFLOWED in hashes
-        possible = {word for word in set(words) if overflowed or _word_filter(word) in hashes}
-        for at, word in enumerate(words):
-            if word not in possible:
-                continue
-            for last in range(at, min(at + QUOTED_WORDS, len(words))):
-                if words[last] not in possible:
+        filters = {word: _word_filter(word) for word in set(words)}
+        possible = {word for word, bits in filters.items() if overflowed or bits in hashes}
+        short = {word for word in possible if filters[word] + _WORD_FILTERS in hashes}
+        for at in compress(range(len(words)), map(possible.__contains__, words)):
+            for count in _ANY_LENGTH if words[at] in short else (QUOTED_WORDS,):
+                row, last = words[at : at + count], at + count - 1
+                if len(row) < count or not possible.issuperset(row):
                     break
-                phrase = _hash(words[at : last + 1])
+                phrase = _hash(row)
                 start, end = found[at].start(), found[last].end()
                 if phrase | _ANYWHERE in hashes or (
-                    overflowed and last - at == QUOTED_WORDS - 1 and '"' not in plain[start:end]
+                    overflowed and count == QUOTED_WORDS and '"' not in plain[start:end]
                 ):
                     yield at, last
                 elif phrase | _AFTER_KEY in hashes and last > at:
@@ -127,22 +130,27 @@ class Confidential:
 def phrases_in(plain: str) -> set[int]:
     """Return the hash of each row of words by which a quotation could be recognised, as `phrases` has it."""
     words = _plain_words(plain)
-    rows = {words[at : at + count] for count in range(1, QUOTED_WORDS + 1) for at in range(len(words))}
+    rows = {words[at : at + count] for count in _ANY_LENGTH for at in range(len(words))}
     return {_OVERFLOWED, *(_hash(row) | _WHOLE for row in rows)}
 
 
 def _hashes_of(key: Phrase, words: Phrase) -> Iterator[int]:
     yield from map(_word_filter, key + words)
-    yield from (_hash((word,)) | _ANYWHERE for word in words if _CODE(word))
+    for code in filter(_CODE, words):
+        yield from _short_phrase((code,), _ANYWHERE)
     if len(words) >= QUOTED_WORDS:
         rows = range(len(words) - QUOTED_WORDS + 1)
         yield from (_hash(words[at : at + QUOTED_WORDS]) | _ANYWHERE for at in rows)
     elif _is_distinctive(words):
-        yield _hash(words) | _ANYWHERE
+        yield from _short_phrase(words, _ANYWHERE)
     elif key and key != ("type",) and key != ("role",):
-        yield _hash(key + words) | _AFTER_KEY
-    elif not key:
-        yield _hash(words) | _WHOLE
+        yield from _short_phrase(key + words, _AFTER_KEY)
+    elif words and not key:
+        yield from _short_phrase(words, _WHOLE)
+
+
+def _short_phrase(words: Phrase, where: int) -> tuple[int, int]:
+    return _hash(words) | where, _word_filter(words[0]) + _WORD_FILTERS
 
 
 def _hash(words: Phrase) -> int:

@@ -54,7 +54,7 @@ class KnownValues:
         self._has_letters = False  # whether any value is also looked for by its letters alone
         self._confidential = Confidential()
         self._lender: Callable[[], KnownValues] | None = None
-        self._borrowed_for = 0  # the hash of the last text, since one is often searched several times
+        self._borrowed_for: set[int] = set()  # the hashes of texts, since each is searched several times
         self._lock = plain_lock()
 
     @property
@@ -108,7 +108,7 @@ class KnownValues:
         """Learn each of the lender's values when a text that is searched holds it."""
         if (other := lender()).state:
             with self._lock:
-                self._lender, self._borrowed_for = lender, 0
+                self._lender, self._borrowed_for = lender, set()
                 self._widen_to(other)
 
     def learn_quotations(self, lender: "KnownValues", plain: str) -> None:
@@ -179,8 +179,8 @@ class KnownValues:
 
     def find(self, plain: str, replaced: Sequence[Match] = ()) -> list[Match]:
         """Find the known values in a normalised text, but perhaps not within the sorted ranges `replaced`."""
-        if self._lender and self._borrowed_for != hash(plain):
-            self._borrowed_for = hash(plain)
+        if self._lender and hash(plain) not in self._borrowed_for:
+            self._borrowed_for.add(hash(plain))
             lender = self._lender()
             self.add(lender.patterns_in(plain))
             self.learn_quotations(lender, plain)

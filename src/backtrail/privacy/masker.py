@@ -71,6 +71,7 @@ class Scan(Struct, gc=False, eq=False):
     streamed: Streamed = Streamed.NO
     encoded: Sequence[tuple[int, int, str]] = ()  # the start, end and text of its base64 strings
     latest: tuple[object, Masked] | None = None  # with the state of the known values that it was masked under
+    searched: tuple[object, list[Match]] | None = None  # the known values in it, with their state
 
 
 _ScanOne = Callable[[bytes, Scan | None], Scan]  # takes a snapshot, and the scan of its joined form
@@ -297,6 +298,14 @@ class Masker:
     def _known(self, scan: Scan, known: KnownValues, replaced: Sequence[Match] = ()) -> list[Match]:
         if not known.state:
             return []
+        if not known.withholds:
+            return self._search(scan, known, replaced)
+        searched = scan.searched  # the trace and the vault both ask
+        if searched is None or searched[0] is not known.state:
+            searched = scan.searched = known.state, self._search(scan, known, ())
+        return searched[1]
+
+    def _search(self, scan: Scan, known: KnownValues, replaced: Sequence[Match]) -> list[Match]:
         found = known.find(scan.view.plain, replaced)
         if known.has_free_text or is_list_of_pieces(scan.snapshot):
             found += across_seams(scan.view, known.find)
