@@ -175,6 +175,12 @@ def test_static_class_and_cached_functions_stay_what_they_were(recorded, trace):
     assert "ZAM-2" in last.input.preview
 
 
+@pytest.mark.parametrize("trace", [backtrail.tool, backtrail.model, backtrail.step, backtrail.run])
+def test_a_class_is_refused_and_not_replaced_by_a_function(trace):
+    with pytest.raises(TypeError, match="Search is a class"):
+        trace(type("Search", (), {}))
+
+
 @pytest.fixture
 def chat_port():
     import uvicorn

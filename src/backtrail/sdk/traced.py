@@ -64,6 +64,8 @@ class Traced:
         """Return a wrapper of the same kind (plain, async or generator), which frameworks inspect."""
         if (inner := function_of(function)) is not function:
             return cast(F, cast(Any, type(function))(self.wrapper(inner)))
+        if inspect.isclass(function):  # a function in its place would break `isinstance` and its subclasses
+            raise TypeError(f"{function.__name__} is a class. Decorate its method instead, such as __call__.")
         wrapper: Callable[..., Any]
         if inspect.isasyncgenfunction(function):
             wrapper = async_generator_wrapper(self._begin_async)
