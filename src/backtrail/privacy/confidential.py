@@ -12,6 +12,7 @@ import msgspec
 
 from backtrail.privacy.detect.encoded import encoded_bytes
 from backtrail.privacy.detect.match import Match, word_set
+from backtrail.privacy.detect.numbers import digits
 from backtrail.privacy.normalized_text import NormalizedText
 from backtrail.privacy.streams import BYTES_KEY, TEXT_KEYS
 
@@ -23,12 +24,19 @@ _WORD = re.compile(r"[A-Za-z0-9]+|[\x80-\xff]")
 _NOISE = re.compile(r"[^\w\s!-~]")
 _FIELD_NAME = re.compile(r"[a-z_][A-Za-z_]*\d{0,2}").fullmatch
 _CODE = re.compile(r"\d{5,}|(?=[a-z]*\d)(?=\d*[a-z])\w{6,}").fullmatch  # an amount or a code
+_AMOUNTS = re.compile(
+    r"(?<![\w.,])(?=\d)(\d{1,3}(?:([,. '])\d{3})(?>\2\d{3})*+|\d++)(?:[.,](\d\d?))?(?![.,]?\d)", re.ASCII
+).findall
+_JOINED_CODES = re.compile(r"(?<![\w/-])[A-Za-z0-9]++(?>[/_-][A-Za-z0-9]++)++", re.ASCII).findall
+_IS_A_CODE = re.compile(r"(?!\d\d?[/-]\w++[/-]|(?:19|20)\d\d[/-]\d\d)(?=.{7}).*\d{3}").match  # and no date
+_IS_A_YEAR = re.compile(r"(?:19|20)\d\d").fullmatch
 _PROTOCOL = word_set("""
     text true false none null user tool assistant system function error success result content
 """)
 _ENCODINGS = ("utf-8", "cp1250", "cp1252", "cp1254")  # the agent may decode a file with any of them
 _MOST_NOISE = 0.1
 _SHORTEST_VALUE = 4
+_FEWEST_DIGITS = 5  # of an amount that is recognised by itself
 _LONGEST_ID = 36
 _LONGEST_TAIL = 100
 # The last two bits of a phrase's hash say where it counts. A very short value counts only after its key, or,
@@ -56,12 +64,13 @@ class Confidential:
 
     def _add(self, leaves: Iterable[Leaf], tiny_too: bool, only_phrases: bool) -> None:
         for key, value in leaves:
-            words = _words(value)
+            words = _plain_words(plain := _plain(value))
             if len(self.hashes) + len(words) > MOST_PHRASES:
                 self.learn([_OVERFLOWED])
                 return
             if len(words) >= QUOTED_WORDS or (not only_phrases and (tiny_too or _is_distinctive(words))):
-                self.learn(_hashes_of(_words(key)[-1:] if key else (), words))
+                self.learn(_hashes_of(_plain_words(_plain(key))[-1:] if key else (), words))
+                self.learn(_hashes_of_figures(plain))
 
     def add_quotation(self, plain: str) -> None:
         self.learn(_hashes_of((), _plain_words(plain)))
@@ -149,6 +158,18 @@ def _hashes_of(key: Phrase, words: Phrase) -> Iterator[int]:
         yield from _short_phrase(words, _WHOLE)
 
 
+def _hashes_of_figures(plain: str) -> Iterator[int]:
+    """Yield the hashes of the codes and amounts that punctuation splits into words, such as 2,750,000."""
+    spellings = set(filter(_IS_A_CODE, _JOINED_CODES(plain)))
+    for grouped, _, cents in _AMOUNTS(plain):
+        whole = digits(grouped)
+        if len(whole) + len(cents) >= _FEWEST_DIGITS and len(whole) < _LONGEST_ID:
+            ends = [f".{cents}", f".{cents:0<2}"] * bool(cents) + [""] * (len(whole) >= _FEWEST_DIGITS)
+            spellings.update(amount + end for amount in (whole, f"{int(whole):,}") for end in ends)
+    for spelling in spellings:
+        yield from _hashes_of((), _plain_words(spelling))
+
+
 def _short_phrase(words: Phrase, where: int) -> tuple[int, int]:
     return _hash(words) | where, _word_filter(words[0]) + _WORD_FILTERS
 
@@ -164,11 +185,12 @@ def _word_filter(word: str) -> int:
 
 def _is_distinctive(words: Phrase) -> bool:
     """Return whether a field's value is distinctive enough to be recognised without its key."""
-    return len("".join(words)) >= _SHORTEST_VALUE and not _PROTOCOL.issuperset(words)
+    text = "".join(words)
+    return len(text) >= _SHORTEST_VALUE and not (_PROTOCOL.issuperset(words) or _IS_A_YEAR(text))
 
 
-def _words(value: Any) -> Phrase:
-    return _plain_words(NormalizedText(msgspec.json.encode(value)).plain)
+def _plain(value: Any) -> str:
+    return NormalizedText(msgspec.json.encode(value)).plain
 
 
 def _plain_words(plain: str) -> Phrase:
