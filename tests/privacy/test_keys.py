@@ -197,3 +197,27 @@ def test_settings_except_keys_and_values_but_no_credential():
 def test_a_named_key_masks_the_second_of_a_pair_and_the_column_below_it(value):
     assert kinds([("diagnosis", value)], keys=("diagnosis",)) == [["diagnosis", "<private>"]]
     assert kinds([["diagnosis", "ward"], [value, "B"]], keys=("diagnosis",))[1] == ["<private>", "B"]
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        {"email": ["This field is required."], "password": ["Too short", "Must contain at least 1 digit."]},
+        {"errors": {"first_name": "can't be blank", "phone": "is not a valid number"}},
+        "ValidationError({'password': ['This password is too common.']})",
+    ],
+)
+def test_a_forms_complaints_about_personal_fields_stay_readable(reply):
+    assert masked(reply) == reply
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        {"password": "too long to remember"},
+        {"errors": {"password": "zorvax9 is too short"}},
+        {"password": ["correct horse battery staple"]},
+    ],
+)
+def test_a_password_that_reads_like_a_complaint_is_masked(reply):
+    assert "<secret>" in json.dumps(kinds(reply))

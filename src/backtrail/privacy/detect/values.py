@@ -4,6 +4,7 @@ import re
 
 from backtrail.privacy.detect.context import is_about_person, names_a_thing
 from backtrail.privacy.detect.labels import NEAR, Label
+from backtrail.privacy.detect.lexicon import WordClass, look_up
 from backtrail.privacy.detect.match import SECRET, Match, Pattern
 from backtrail.privacy.detect.names import is_person
 from backtrail.privacy.normalized_text import MASKED
@@ -18,7 +19,13 @@ _COLUMN_TYPE = re.compile(
     r"\b(?![A-Z][a-z]++\b)(?i:(?:tiny|medium|long)?text|citext|n?(?:var)?char2?|character(?: varying)?|bytea"
     r"|(?:var)?binary|blob|int(?:eger)?|bigint|boolean|timestamp|uuid|jsonb?|date)\b(?:\(\w+\))?"
 )
-_NEIGHBOURS = 120  # characters
+_COMPLAINT = Pattern(
+    r"(?i)\b(?:required|invalid|incorrect|missing|(?:not|a) valid|(?:too|must|should|already) \w+|at least"
+    r"|(?:can ?not|can't|may not|does not|do not|doesn't) (?:be|match))\b"
+)
+_AMONG_ERRORS = Pattern(r"""(?s)[:=] ?\[[^\[\]]*$|(?i:error|violation)\w*\\*["']?[:=] ?[\[{]""")
+_ERRORS_REACH = 500  # characters
+_NEIGHBOURS = 120
 _LOOKS_LIKE = NEAR | {
     SECRET: Pattern(r"(?=\S*\d)(?=\S*[A-Za-z])\S{8,}"),
     "email": Pattern(r"[^\s@]+@\S+"),
@@ -34,10 +41,22 @@ def value_of(label: Label, plain: str, start: int, end: int) -> list[Match]:
         return []
     if _COLUMN_TYPE.fullmatch(value) and _describes_a_table(plain, start, end):
         return []
+    if label.sure and label.kind != "private" and _is_validation_error(value, plain, start):
+        return []
     if label.kind == SECRET and "logprob" in plain[end : end + 24]:  # a model's token
         return []
     start += text.index(value[0])
     return [Match(start, start + len(value), label.kind, part=label.part)]
+
+
+def _is_validation_error(value: str, plain: str, at: int) -> bool:
+    """Return whether it is a form's complaint about the field, as in {"password": ["Too short."]}."""
+    if "@" in value or len(value) > LONGEST_DOUBTFUL or not _COMPLAINT.regex.search(value):
+        return False
+    words = (word.strip(".,:;!()").partition("'")[0] for word in value.lower().split())
+    return all(len(word) < 4 or WordClass.ENGLISH in look_up(word) for word in words) and bool(
+        _AMONG_ERRORS.regex.search(plain, max(at - _ERRORS_REACH, 0), at)
+    )
 
 
 def _describes_a_table(plain: str, start: int, end: int) -> bool:
