@@ -107,9 +107,9 @@ class Workspace:
             from backtrail.processing.outbox_remasking import OutboxRemasker
 
             return OutboxRemasker(self._outbox, self.keys, lambda: self.masker)
-        from backtrail.processing.remasking import Remasker
+        from backtrail.processing.store_remasking import StoreRemasker
 
-        return Remasker(self.store, self.keys, lambda: self.masker)
+        return StoreRemasker(self.store, self.keys, lambda: self.masker)
 
     @_lazy
     def journal(self) -> "AuditLog":

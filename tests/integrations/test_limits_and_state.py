@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import pytest
+
 from tests.model_server import Say
 
 REFUND = Say(calls=[("refund", {"order": 7})])
@@ -54,6 +56,38 @@ def test_pydantic_ai_with_a_guard_a_history_argument_and_structured_output(proje
     project.model.script = ["Safe.", REFUND]
     assert project.replay(second, model="gpt-4o").result == "diverged"
     assert Path("refunds.txt").read_text() == "7\n7\n"
+
+
+@pytest.mark.parametrize("no_history", ["[]", "None"])
+def test_a_helper_of_pydantic_ai_does_not_keep_its_conversation_from_being_masked(project, no_history):
+    project.write(
+        f"""
+        import backtrail
+        from pydantic_ai import Agent
+
+        backtrail.instrument()
+        titles, shop = Agent("openai-chat:gpt-4o-mini"), Agent("openai-chat:gpt-4o-mini")
+
+        @shop.tool_plain
+        def sign_in(password: str) -> str:
+            return "Done."
+
+        @backtrail.run
+        def agent(text, history):
+            result = shop.run_sync(text, message_history=history)
+            titles.run_sync("Write a title.")
+            return result
+
+        def main():
+            agent("Go on.", agent("I use tulipgarden", {no_history}).all_messages())
+        """
+    )
+    project.model.script = ["Hi.", "A", Say(calls=[("sign_in", {"password": "tulipgarden"})]), "Done.", "B"]
+    project.python("-c", "import app; app.main()")
+
+    first, second = project.runs()
+    assert "I use <secret:" in first.question
+    assert first.session == second.session or no_history == "None"
 
 
 def test_openai_agents_with_a_session_and_tools_of_its_own_and_a_sub_agent(project):

@@ -184,3 +184,23 @@ def test_a_background_task_is_masked_by_what_its_session_finds_on_another_worker
         script(request.format(**parts))
     content = readable_bytes(data_dir)
     assert b"job: <private" in content and b"bluebird" not in content
+
+
+@pytest.mark.parametrize("is_late", [False, True], ids=["found first", "found late"])
+@pytest.mark.parametrize("kind", ["password", "confidential"])
+def test_calls_share_what_they_withhold_in_a_process_that_has_no_run(data_dir, kind, is_late):
+    value, find = FINDS[kind]
+    for step in (consume, find) if is_late else (find, consume):
+        step(value)
+        assert backtrail.flush()
+    content = readable_bytes(data_dir)
+    assert b"job: <" in content and telling(value) not in content
+
+
+def test_a_call_before_the_first_run_is_masked_by_it(data_dir):
+    value, find = FINDS["name"]
+    consume(value)
+    assert backtrail.flush()
+    backtrail.run("first")(find)(value)
+    assert backtrail.flush()
+    assert telling(value) not in readable_bytes(data_dir)

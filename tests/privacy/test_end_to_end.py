@@ -128,3 +128,36 @@ def test_airline_customers_are_not_in_the_store_and_record_numbers_are(shared, c
     assert not [n for n in names if n in words and re.search(rf"[a-z]{{3}}[,:]? {n}\b|\"{n}\"", stored)]
     assert not [value for value in under("email|dob|address1") if value in stored]
     assert under("reservation_id|user_id", " ".join(arguments)) <= words | set(re.findall(r"\w+", stored))
+
+
+@pytest.mark.parametrize("session", ["kbrzez.zorvax7", "chat-kbrzez.zorvax7-1"])
+def test_a_username_is_masked_wherever_its_run_has_it_and_still_finds_the_run(
+    recorded, cli, stored_bytes, session
+):
+    with backtrail.run("support", user="kbrzez.zorvax7", session=session) as run:
+        echo({"login": "kbrzez.zorvax7"})
+    shown = recorded()
+    assert shown.run.user in shown.run.session and shown.run.user in shown.spans[-1].input.preview
+    assert b"zorvax" not in stored_bytes()
+    for option, value in (("--session", session), ("--search", "kbrzez.zorvax7")):
+        assert [each["id"] for each in cli("runs", option, value, "--json")] == [run.id]
+    assert cli("conversation", session, "--json")[0]["run"] == run.id
+
+
+@pytest.mark.parametrize("user", ["cust-42", "mia_li_3668", "104177", "test_user"])
+def test_a_user_that_is_a_record_number_or_a_role_stays_readable_in_arguments(recorded, user):
+    with backtrail.run("support", user=user):
+        echo(user)
+    assert user in recorded().spans[-1].input.preview
+
+
+def test_a_sub_agent_gives_its_run_a_session_and_shares_masking_with_any_further_one(recorded, stored_bytes):
+    with backtrail.run("outer"):
+        for session in ("first", "second"):
+            with backtrail.run("inner", session=session):
+                echo("try tulipgarden")
+    assert recorded().run.session == "first"
+    with backtrail.run("later", session="second"):
+        echo({"password": "tulipgarden"})
+    assert backtrail.flush(30)
+    assert b"tulipgarden" not in stored_bytes()

@@ -120,6 +120,41 @@ def test_confidential_text_is_withheld_when_quoted_in_part():
     ]
 
 
+@pytest.mark.parametrize(
+    ("secret", "said"),
+    [
+        ("We agreed on $2,750,000 with them", "2,750,000"),
+        ("We agreed on 2 750 000 PLN with them", "2750000"),
+        ("We agreed on 48.312.977,15 with them", "48,312,977"),
+        ("| CFO | $412,500 |\n| CTO | $398,000 |", "412,500"),
+        ({"salary": 187345}, "187,345"),
+        ({"bonus": 1249.5}, "1,249.50"),
+        ("The deal is PX-4471 as of now", "PX-4471"),
+        ("Wire it to 4471-9920-1183 at once", "4471-9920-1183"),
+    ],
+)
+def test_a_confidential_figure_is_withheld_with_any_separators(secret, said):
+    assert kinds(f"It is {said}, yes.", withholding(secret)) == "It is <confidential>, yes."
+
+
+def test_a_confidential_text_takes_no_dates_or_small_numbers_from_other_texts():
+    known = withholding({"year": 2027, "memo": "Sign on 2027-01-04 or 4/1/2027 for 1,200 on a 24-hour basis"})
+    other = "Due 2027-01-04 (4/1/2027): 1,200 units, 24-hour delivery"
+    assert kinds([other, {"year": 2027}], known) == [other, {"year": "<confidential>"}]
+
+
+@pytest.mark.parametrize("found", [{"ssn": "536-90-4399"}, "Mine is 536-90-4399", {"ssn": "536904399"}])
+@pytest.mark.parametrize("again", ["536904399", "536 90 4399", "536.904.399"])
+def test_an_identity_number_is_found_again_in_any_grouping(found, again):
+    assert kinds(f"check {again} and 536904398", knowing(found)) == "check <ssn> and 536904398"
+
+
+def test_a_house_and_its_postcode_are_found_without_their_address_but_a_town_is_not():
+    known = knowing([{"address": "Hollowbrook Farm, Tadley, RG26 3XX"}, {"address": "New York, NY, 10001"}])
+    shown = kinds("From Hollowbrook Farm in Tadley (RG26 3XX) to New York", known)
+    assert shown == "From <address> in Tadley (<address>) to New York"
+
+
 def test_a_short_confidential_reply_is_withheld_only_as_a_whole():
     assert kinds(["yes", "yes please"], withholding("yes")) == ["<confidential>", "yes please"]
 

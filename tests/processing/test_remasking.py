@@ -646,6 +646,31 @@ def test_a_preview_keeps_no_start_of_a_late_confidential_text_wherever_it_was_cu
     assert b"zorva" not in encode(workspace.store.spans(FIRST))
 
 
+def test_a_run_is_masked_at_once_with_what_its_other_sessions_know(workspace):
+    write(detection(FIRST, "other"))
+    workspace.pipeline.write([mention(SECOND, "own", other_sessions=("other",))])
+    assert not leaks(workspace.store.spans(SECOND))
+
+
+def test_a_summary_that_has_outlived_its_spans_is_masked_again(workspace, data_dir):
+    for run in (FIRST, SECOND):
+        root = span(run, {}, "s", kind="run", parent=None)
+        root.info.tags = {"hint": f"try {PASSWORD}", "plan": "gold"}
+        write(root)
+    workspace.store.eraser.drop_detail([FIRST, SECOND], "sampled")
+    write(detection(THIRD, "s"))
+    assert [workspace.store.run(run).summary.tags for run in (FIRST, SECOND)] == [{"plan": "gold"}] * 2
+    assert not leaks(readable_bytes(data_dir))
+
+
+def test_a_comment_on_an_expired_run_is_masked_again(workspace, data_dir, prune):
+    write(span(FIRST, {}, "s", kind="run", parent=None))
+    workspace.pipeline.write_feedback(new_report(FIRST, "wrong", f"it lost {PASSWORD} again"))
+    assert prune(days=30).expired == 1
+    write(detection(SECOND, "s"))
+    assert not leaks(readable_bytes(data_dir))
+
+
 def test_a_stored_text_that_cannot_be_masked_again_is_counted(workspace, monkeypatch):
     workspace.pipeline.write([mention(FIRST)])
     scan = workspace.masker.scan_stored

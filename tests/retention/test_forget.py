@@ -249,3 +249,9 @@ def test_an_explanation_loses_what_it_quotes_from_an_erased_run(workspace):
     workspace.pipeline.write_feedback(quoting)
     forget(workspace, ANNA)
     assert [report.quote for report in workspace.store.feedback(other, assessments=True)] == [None]
+
+
+def test_a_session_that_is_named_after_the_person_goes(workspace):
+    named, other = (serve("Anna Kowalska", session=session) for session in ("anna.kowalska-17", "chat-17"))
+    forget(workspace, "Anna Kowalska")
+    assert [workspace.store.run(run).summary.session for run in (named, other)] == [None, "chat-17"]

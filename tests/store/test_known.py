@@ -4,6 +4,7 @@ from datetime import timedelta
 
 from msgspec import structs
 
+from backtrail.sdk.feedback import new_report
 from backtrail.store.interface import Batch, KnownRecord, RemaskTask, RunPart, Sealed
 from backtrail.store.known import fingerprint, load_records, tasks_after
 from backtrail.store.query import RunQuery, RunScope
@@ -80,6 +81,15 @@ def test_old_records_expire_once_their_run_has_no_detail(store):
     assert [each.run for page in store.known.pages() for each in page] == [TWO]
     store.known.drop([TWO])
     assert list(store.known.pages()) == []
+
+
+def test_a_run_with_a_comment_keeps_only_its_session_once_its_values_expire(store):
+    batch = structs.replace(batch_of(run_spans(1)), known=[record(ONE, "a")])
+    store.write(structs.replace(batch, feedback=[new_report(ONE, "wrong", "It was late.")]))
+    store.eraser.drop_detail([ONE], "expired")
+    for _ in range(2):
+        store.known.expire(now() + timedelta(hours=1))
+        assert list(store.known.pages()) == [[record(ONE, "a", holds="nothing")]]
 
 
 def test_no_sum_keeps_the_old_name_of_a_rewritten_step(store):

@@ -4,6 +4,7 @@ import math
 import re
 import sys
 from collections.abc import Iterator, Mapping
+from itertools import combinations_with_replacement, islice
 from typing import Any, cast
 
 from backtrail.api.filters import FILTERS
@@ -18,6 +19,7 @@ from backtrail.workspace import Workspace
 
 _NUMBER = re.compile(r"\$?([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)([a-z]*)").fullmatch
 _PSEUDONYM_DIGITS = re.compile("[0-9a-f]{10}").fullmatch
+_MOST_WORDS = 8  # of a session's id, among which its user is looked for
 _TIME_FIELDS = ("time", "started", "started_at")
 _SUMMARY_NAMES = {"duration_s": "duration", "tool_calls": "calls", "tool_errors": "errors"}
 
@@ -118,7 +120,20 @@ def _as_stored(workspace: Workspace, name: str, value: str) -> tuple[str, tuple[
     allowed = name.rpartition(".")[2].lower() in map(str.lower, workspace.settings.privacy.allow_keys)
     handles = [*workspace.handles(value), *([value] if _PSEUDONYM_DIGITS(value) else [])]
     stored = value if allowed else workspace.masker.text(value, KnownValues())[0]
+    stored = "\n".join([stored, *_with_a_user_masked(workspace, value)]) if name == "session" else stored
     return stored, tuple({f":{handle[:SHOWN]}>" for handle in handles})
+
+
+def _with_a_user_masked(workspace: Workspace, session: str) -> Iterator[str]:
+    """Yield each way that a session's id is stored if a part of it is its user, as in "jdoe-17"."""
+    from backtrail.privacy.known_values import KnownValues
+    from backtrail.privacy.patterns import is_username
+
+    words = list(islice(re.finditer(r"[^\W_]+", session), _MOST_WORDS))
+    for first, last in combinations_with_replacement(words, 2):
+        if is_username(user := session[first.start() : last.end()]):
+            workspace.masker.learn_user(user, known := KnownValues())
+            yield workspace.masker.text(session, known)[0]
 
 
 def _number(name: str, field: Field, text: str) -> float:

@@ -38,7 +38,8 @@ class FrameworkRun(ActiveSpan):
         self.last_turn: RawSpan | None = None
         self.made_calls: set[str | None] = set()  # the ids of the tool calls since that turn
         self.paused = False
-        self.new_session: str | None = None  # begun by a framework; it counts if the run has no other
+        # Those that a framework began, by rank. The highest is the run's session, unless it has another.
+        self.new_sessions: list[tuple[bool, int, str]] = []
         self._state_seen: set[Hashable] = set()
         self._tokens: list[str] = []
         self._message = ""
@@ -83,7 +84,8 @@ class FrameworkRun(ActiveSpan):
 
     def end(self, status: Status, error: BaseException | None = None) -> None:
         if self.span.status == "open" and (self.holds == 1 or status != "ok"):
-            self.run.info.session = self.run.info.session or self.new_session
+            for *_, session in sorted(self.new_sessions, reverse=True):
+                self.identify(None, session)
             for record in at_end:
                 record(self)
             if self.paused:
@@ -153,9 +155,7 @@ def note_turn(active: ActiveSpan) -> None:
 def identify(*, user: object = None, session: object = None) -> None:
     """Take the user and session from a framework, unless the run has its own."""
     if (user or session) and (parent := parent_span()):
-        info = parent.run.info
-        info.user = info.user or (printable(str(user)) if user else None)
-        info.session = info.session or (printable(str(session)) if session else None)
+        parent.identify(printable(str(user)) if user else None, printable(str(session)) if session else None)
 
 
 def on_pause(initialise: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:

@@ -49,8 +49,8 @@ _HOOKED_MODELS = tuple(
 _SENT = ("part_kind", "content", "tool_name", "tool_call_id", "args")
 _USER_FACING = ("pydantic_ai.common_tools.", "pydantic_ai.ext.")
 
-# The number of the agent call that is starting, and whether it has a history.
-_starting: ContextVar[tuple[int, bool] | None] = ContextVar("backtrail.agent_call", default=None)
+# The number of the agent call that is starting, and whether each history that it was given has messages.
+_starting: ContextVar[tuple[int, list[bool]] | None] = ContextVar("backtrail.agent_call", default=None)
 
 
 def patch_package(package: ModuleType) -> None:
@@ -174,7 +174,8 @@ def _start(start: Function, agent: Any, /, *args: Any, **kwargs: Any) -> Any:
             _restore_history(key, kwargs)
         if recording_run():
             _record_history(run, key, kwargs)
-        _starting.set((key["call"], any(map(kwargs.get, _HISTORY_OPTIONS))))
+        given = map(kwargs.get, _HISTORY_OPTIONS)
+        _starting.set((key["call"], [bool(history) for history in given if history is not None]))
     return start(agent, *args, **kwargs)
 
 
@@ -185,13 +186,14 @@ def _on_agent_run(initialise: Function, agent_run: Any, /, *args: Any, **kwargs:
 
 
 @guard.suppress_internal_errors
-def _note_conversation(run: FrameworkRun, agent_run: Any, call: int, has_history: bool) -> None:
+def _note_conversation(run: FrameworkRun, agent_run: Any, call: int, histories: list[bool]) -> None:
     """Make the conversation's id the session. Pydantic AI takes that id from the history, or makes one."""
     conversation_id = getattr(agent_run, "conversation_id", None)
-    if has_history:
+    if any(histories):
         identify(session=conversation_id)
-    else:  # a later agent of this run may continue a conversation
-        run.new_session = conversation_id
+    elif conversation_id:  # a later agent of this run may continue a conversation
+        # A helper, such as one that writes a title, is not even given an empty history.
+        run.new_sessions.append((bool(histories), call, str(conversation_id)))
     if interceptor.active:
         in_replay_storage(PYDANTIC_AI_HISTORY, dict[int, Any])[call] = agent_run
 

@@ -15,7 +15,6 @@ from backtrail.privacy.letters import Letters
 from backtrail.privacy.literals import Literals
 from backtrail.privacy.normalized_text import NormalizedText, viewed
 from backtrail.privacy.patterns import (
-    FREE_TEXT,
     Found,
     Patterns,
     as_pattern,
@@ -27,7 +26,7 @@ MOST_PATTERNS = 50_000
 # The memory that a pattern, a hash and each character of a pattern take.
 _PATTERN_BYTES, _HASH_BYTES, _INDEX_BYTES = 200, 100, 16
 _ESCAPED = re.compile(rb"[\\\s]").search  # a backslash before a blank is viewed as one more blank
-_start, _kind = attrgetter("start"), attrgetter("kind")
+_start, _kind, _match = attrgetter("start"), attrgetter("kind"), attrgetter("match")
 
 
 class PatternSource(Protocol):
@@ -243,8 +242,7 @@ class KnownValues:
             kinds = set(map(_kind, new.values()))
             self.withholds |= SECRET in kinds
             self.has_private_text |= "private" in kinds
-            if not kinds.isdisjoint(FREE_TEXT):
-                self._has_letters |= any(value.match == "letters" for value in new.values())
+            self._has_letters |= "letters" in map(_match, new.values())
             self.state = object()
             if len(self._known) > MOST_PATTERNS:
                 self._forget_older_half()

@@ -18,7 +18,7 @@ from backtrail.privacy.detect.tracebacks import paths_and_hosts
 from backtrail.privacy.known_values import KnownValues
 from backtrail.privacy.normalized_text import MASKED, NormalizedText, quoted, viewed
 from backtrail.privacy.overlaps import outside, resolve_overlaps, split_names
-from backtrail.privacy.patterns import FREE_TEXT, Patterns, patterns_of, patterns_of_letters
+from backtrail.privacy.patterns import FREE_TEXT, Patterns, is_username, patterns_of, patterns_of_letters
 from backtrail.privacy.pseudonyms import PSEUDONYM, keyed_hash, keyed_hasher, pseudonym
 from backtrail.privacy.readings import across_seams, in_encoded, standing_for
 from backtrail.privacy.record_numbers import HASH_DIGITS, record_numbers
@@ -34,6 +34,7 @@ from backtrail.privacy.streams import (
 from backtrail.settings import Privacy
 
 _NEVER_SEALED = (SECRET, CONFIDENTIAL)
+_SHAPED_BY_SEPARATORS = ("ssn", "tax_id", "national_id")  # no detector would find them as bare digits
 _SHORT = 200  # strings up to this length are cached
 _FRAME = re.compile(r"[\w.<>-]+:[\w.<> ]+:\d+").fullmatch
 _NONE: frozenset[str] = frozenset()
@@ -82,6 +83,7 @@ class Masker:
         self._privacy = privacy
         self._hash = keyed_hash(secret)
         self._patterns = {_as_kind(kind): re.compile(source) for kind, source in privacy.patterns.items()}
+        self._shows_users = "user" in map(str.lower, privacy.allow_keys)
         self.has_own_patterns = bool(self._patterns)
         self._is_allowed = re.compile("|".join(map(translate, privacy.allow_values)) or "(?!)", re.I).match
         self.scan_short = lru_cache(maxsize=8192)(self._scan_text)
@@ -184,13 +186,18 @@ class Masker:
         scan = self._scan_text(text)
         return self._scan(scan.snapshot, scan.view, [*scan.matches, *paths_and_hosts(scan.view)])
 
+    def learn_user(self, user: str, known: KnownValues) -> None:
+        """Learn a run's user if it is a username, which would otherwise stand beside its pseudonym."""
+        if is_username(user) and not (self._shows_users or self.scan_short(user).matches):
+            known.add_found({user: "user"})
+
     def identity(self, value: str, known: KnownValues) -> tuple[str, Collection[str]]:
         """Return a pseudonym for a run's user. An email or a name gets the same one as anywhere else.
 
         With `user` among `allow_keys` it stays readable, unless it is a credential.
         """
         handle = self._hash(spelling("user", value))
-        if "user" in map(str.lower, self._privacy.allow_keys):
+        if self._shows_users:
             readable = self.mask(self.scan(msgspec.json.encode({"user": value})), known)
             return msgspec.json.decode(readable.json)["user"], {handle, *readable.handles}
         masked, handles = self.text(value, known)
@@ -272,7 +279,7 @@ class Masker:
             text = view.text[match.start : match.end]
             handles.update(self._handles(match, view))
             has_secret = has_secret or match.kind in _NEVER_SEALED
-            if (match.start, match.end) not in by_shape:
+            if (match.start, match.end) not in by_shape or match.kind in _SHAPED_BY_SEPARATORS:
                 if match.kind in FREE_TEXT:
                     raw = view.raw[view.in_raw(match.start) : view.in_raw(match.end)]
                     patterns |= patterns_of_letters(match.kind, text, raw)

@@ -42,8 +42,12 @@ _IS_DISTINCTIVE = re.compile(r"(?![A-Za-z][a-z]*$|\d+$|.*://)[!-\[\]-~]+").fullm
 # Unlike a header or a UUID, whose parts may be those of other ids too.
 _IS_LIKE_A_PASSWORD = re.compile(r"(?![\w.-]*$)(?:\S{,64}|.{,32})", re.DOTALL).fullmatch
 _CODES = re.compile(r"(?<![A-Za-z0-9])(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{6,}", re.ASCII).findall
+_USERNAME = re.compile(r"(?=.{4,64}$)[^\W\d_]++(?>[._-][^\W\d_]++)*+\d{0,4}").fullmatch
 _LETTERS = re.compile("[A-Za-z]{0,8}").match
 _IN_AN_ID = re.compile(r"[\w.-]{0,40}?\d").match
+_IS_A_HOUSE = re.compile(
+    r"(?i).*\w (?:house|cottage|farm|lodge|manor|hall|barn|mill|villa|building)"
+).fullmatch
 _AMOUNT = re.compile(r"[1-9][0-9]{3,11}(?:\.[0-9]{1,2})?").fullmatch
 # What a private field holds when it has no value, and the words that messages are built from.
 _SAYS_NOTHING = word_set("""
@@ -161,8 +165,12 @@ def patterns_of(kind: str, text: str) -> Patterns:
         forms = spellings(day) if (day := parse_date(plain)) and day.year > 1000 else []
     elif kind == "phone" or kind in NUMBERS:
         forms = [plain, fold(canonical[1:])] if _is_distinctive_number(plain) else []
+        if kind in NUMBERS and len(canonical) > _FEWEST_LETTERS:  # so that it is found in any grouping
+            spelt = KnownValue(kind, "letters", canonical)
+            return {Letters(as_pattern(form)).text: spelt for form in forms}
     elif kind == "address":
-        forms = [line.strip() for line in (plain, *re.split("[,\n]", plain)) if _is_street(line)]
+        lines = (plain, *re.split("[,\n]", plain))
+        forms = [line.strip() for line in lines if _is_street(line) or _IS_A_HOUSE(line)]
         forms += [plain] if len(plain.split()) > 3 else []
     elif not _is_common(fold(bare := canonical if kind == SECRET else text), kind):
         anywhere = len(bare) > 7 and not _is_word(bare)
@@ -193,8 +201,8 @@ def _is_distinctive_number(text: str) -> bool:
 
 
 def _is_street(line: str) -> bool:
-    """Return whether the line is a street address. A town or postcode alone may be a flight's destination."""
-    return bool(re.search(r"\d", line) and re.search("[A-Za-z]{3}", line))
+    """Return whether the line is a street or a British postcode. A town may be a flight's destination."""
+    return any(map(str.isdigit, line)) and sum(map(str.isalpha, line)) >= 3
 
 
 def _amounts(number: float) -> list[str]:
@@ -248,6 +256,11 @@ def patterns_of_sensitive(value: str) -> Patterns:
     match: Literal["anywhere", "word"] = "anywhere" if len(text) >= _SHORTEST_ANYWHERE else "word"
     exact = _in_any_escaping(text, KnownValue("private", match, spelling("private", text)))
     return patterns_of_letters("private", text, quoted(value).decode()) | exact
+
+
+def is_username(user: str) -> bool:
+    """Return whether a run's user is spelled like a person's name, and not like a record's id or a role."""
+    return bool(_USERNAME(user)) and not all(map(_is_word, _NAME_WORDS(fold(user).lower())))
 
 
 def patterns_of_letters(kind: str, text: str, raw: str) -> Patterns:

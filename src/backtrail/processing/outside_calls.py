@@ -22,9 +22,20 @@ _CALL_BYTES = 1000  # so that small calls, each of which is searched by itself, 
 class _Call:
     def __init__(self, raw: RawSpan) -> None:
         self.run = raw.run
-        self.text = "\n".join(NormalizedText(each).text for each in _snapshots(raw))[: KEPT_BYTES // 2]
-        self.plain = fold(self.text)
-        self.size = len(self.text) + _CALL_BYTES
+        self._snapshots = list(_snapshots(raw))
+        self.size = sum(map(len, self._snapshots)) + _CALL_BYTES
+        if self.size > KEPT_BYTES // 2:
+            self.size = len(self.text) + _CALL_BYTES
+
+    @cached_property
+    def text(self) -> str:
+        snapshots, self._snapshots = self._snapshots, []
+        snapshots += [join_stream(each)[0] for each in snapshots if may_be_streamed(each)]
+        return "\n".join(NormalizedText(each).text for each in dict.fromkeys(snapshots))[: KEPT_BYTES // 2]
+
+    @cached_property
+    def plain(self) -> str:
+        return fold(self.text)
 
     @cached_property
     def phrases(self) -> "array[int]":
@@ -61,8 +72,5 @@ class OutsideCalls:
 
 def _snapshots(raw: RawSpan) -> Iterator[Snapshot]:
     inputs = raw.input if isinstance(raw.input, list) else [raw.input]
-    for value in (*inputs, raw.output, raw.request, raw.notes, *raw.error_messages()):
-        if isinstance(value, bytes):
-            yield value
-            if may_be_streamed(value):
-                yield join_stream(value)[0]
+    values = (*inputs, raw.output, raw.request, raw.notes, *raw.error_messages())
+    return (value for value in values if isinstance(value, bytes))

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
-from itertools import islice
+from itertools import chain, islice
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -66,7 +66,7 @@ class Pipeline:
         self._states = RunStates()
         self._recent = RecentValues(lambda run: self._states.peek(run).known)
         self._outside_calls = OutsideCalls(masker)
-        self._has_seen_a_run = False  # else nothing can be found for a call outside one
+        self._has_seen_a_run = False  # else calls share only credentials and private text, which are rare
         self._cipher = RecordCipher(keys)
         self._started_at = now()
         self._lock = network_lock()
@@ -147,6 +147,7 @@ class Pipeline:
     def _state_of(self, run: str, spans: list[RawSpan]) -> RunState:
         state = self._states.of(run, next((s.info.session for s in spans if s.info and s.info.session), None))
         state.parent = state.parent or next(filter(None, map(_linked_run, spans)), None)
+        state.other_sessions.update(*map(attrgetter("other_sessions"), spans))
         return state
 
     def _is_shared(self, state: RunState, spans: list[RawSpan]) -> bool:
@@ -155,14 +156,20 @@ class Pipeline:
         return bool(state.session or state.parent) or (state.recorded_as is None and not began_here)
 
     def _load_known(self, states: Mapping[str, RunState]) -> None:
-        sessions = {run: self._cipher.session(state.session) for run, state in states.items()}
+        sessions = {
+            run: list(map(self._cipher.session, (state.session, *state.other_sessions)))
+            for run, state in states.items()
+        }
         have = {record for state in states.values() for record in state.scope.record_ids}
         runs = {*states, *(state.parent for state in states.values() if state.parent)}
-        stored = self._sink.known_records(runs, {*sessions.values()} - {""}, have) if states else None
+        stored = (
+            self._sink.known_records(runs, set().union(*sessions.values()) - {""}, have) if states else None
+        )
         if stored:
             scopes = Scopes(stored)
             for run, state in states.items():
-                state.scope.load(scopes.values(run, sessions[run], state.parent), self._cipher)
+                records = (scopes.values(run, session, state.parent) for session in sessions[run])
+                state.scope.load(list(chain.from_iterable(records)), self._cipher)
 
     def _write(self, runs: dict[str, list[RawSpan]], states: dict[str, RunState], batch: Batch) -> None:
         self._vault.start_batch()
@@ -177,7 +184,10 @@ class Pipeline:
         new = KnownValues() if self._outside_calls else None
         for part in batch.runs:
             self._save_known(part, states[part.id], batch, new)
-        self._pass_on(new, states, batch)
+        if new and new.has_free_text and not all(state.lends for state in states.values()):
+            self._recent.add(new)
+        if new and (new.has_free_text or self._has_seen_a_run):
+            self._pass_on(new, states, batch)
         for part in batch.runs:
             state = states[part.id]
             if state.known.state is before_masking[part.id]:  # else its first spans missed a value
@@ -188,7 +198,7 @@ class Pipeline:
             self.auditor.enter(writes)
         self._sink.write(batch)
 
-    def _pass_on(self, new: KnownValues | None, states: dict[str, RunState], batch: Batch) -> None:
+    def _pass_on(self, new: KnownValues, states: dict[str, RunState], batch: Batch) -> None:
         """Add the new values to the earlier calls that hold them. `states` gains theirs, for a rollback."""
         taught: dict[str, RunState] = {}
 
@@ -196,8 +206,7 @@ class Pipeline:
             taught[run] = states.setdefault(run, self._states.peek(run))
             return taught[run].known
 
-        if new:
-            self._outside_calls.pass_on(new, known_of)
+        self._outside_calls.pass_on(new, known_of)
         for run, state in taught.items():
             self._save_known(RunPart(run, []), state, batch)
 
@@ -211,9 +220,10 @@ class Pipeline:
                 self._recent.note(part.id)
         elif state.recorded_as != session:
             batch.known.append(self._cipher.seal(part.id, session, None))
-        if state.parent and state.parent != state.recorded_parent and is_run_id(state.parent):
-            batch.known.append(self._cipher.seal(part.id, state.parent, None))
-        state.recorded_as, state.recorded_parent = session, state.parent
+        links = set(map(self._cipher.session, state.other_sessions))
+        links.update(filter(is_run_id, [state.parent or ""]))
+        batch.known += [self._cipher.seal(part.id, link, None) for link in links - state.recorded_links]
+        state.recorded_as, state.recorded_links = session, links
         if self._settings.url:
             if record and record.holds == "withheld":
                 batch.resealed += reseal_sent(scope, self._masker, self._keys)
@@ -224,7 +234,7 @@ class Pipeline:
         self._vault.forget_histories()
         for state in states:
             state.known.mark_unsaved()
-            state.recorded_as = state.recorded_parent = None
+            state.recorded_as, state.recorded_links = None, set()
             state.indexed.clear()
             state.sealed.clear()
             state.private_sealed = 0
@@ -237,6 +247,8 @@ class Pipeline:
             if raw.info and raw.info not in infos[-1:]:
                 infos.append(raw.info)
         for info in infos:
+            if info.user:
+                self._masker.learn_user(info.user, state.known)
             if info.tags:
                 read_object(info.tags, self._parser, state)
         return _ParsedRun(run, state, [ParsedSpan(raw, self._parser, state) for raw in spans], infos)
@@ -264,7 +276,7 @@ class Pipeline:
                 span.info = last_masked_info
             if raw.status != "open" and not replayed and _touches_a_write(span):
                 writes.append((raw, span, state.known))
-            if raw.outside and raw.kind != "run" and self._has_seen_a_run:  # a root only repeats its call
+            if raw.outside and raw.kind != "run":  # a root only repeats its call
                 self._outside_calls.keep(raw)
             masked.append(span)
         if not all(parsed.raw.outside for parsed in spans):

@@ -9,7 +9,7 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING
 
 from msgspec import structs
@@ -29,7 +29,7 @@ from backtrail.processing.vault import corrected_entries
 from backtrail.store.codec import decompress
 from backtrail.store.interface import Batch, KnownRecord, RemaskableStore, RemaskTask, Sealed
 from backtrail.store.known import RunToRemask, load_records, new_task, tasks_after, work_of
-from backtrail.trace.records import Feedback
+from backtrail.trace.records import Feedback, Span
 from backtrail.trace.values import decode, encode
 
 if TYPE_CHECKING:
@@ -218,7 +218,14 @@ class Remasker:
 
     def _remask(self, editors: Mapping[str, StoredText], sealed_too: set[str]) -> None:
         store = self._store
-        store.known.rewrite({run: editor.spans for run, editor in editors.items()})
+        without_spans = dict(editors)
+
+        def edit(run: str, spans: list[Span]) -> tuple[list[Span], set[str]] | None:
+            without_spans.pop(run, None)
+            return editors[run].spans(spans)
+
+        store.known.rewrite({run: partial(edit, run) for run in editors})
+        self._remask_summaries(without_spans)
         self._remask_comments(editors)
         entries = (
             corrected_entries(store.sealed(run), self._keys, editors[run].withhold) for run in sealed_too
@@ -237,6 +244,9 @@ class Remasker:
         correct_entries(store.audit, editors, correct)
         if failures := sum(editor.take_failures() for editor in editors.values()):
             store.write(Batch(losses={"values_masking_failed": failures}))
+
+    def _remask_summaries(self, editors: Mapping[str, StoredText]) -> None:
+        """Mask the summaries of runs that have no spans. Only a store has any."""
 
     def _remask_comments(self, editors: Mapping[str, StoredText]) -> None:
         reports = self._store.known.commented(editors)

@@ -86,7 +86,8 @@ class RunState:
         self.session: str | None = None
         self.parent: str | None = None  # the run that started it
         self.recorded_as: str | None = None  # the session, or "", under which the store has a record of it
-        self.recorded_parent: str | None = None
+        self.other_sessions: set[str] = set()  # of further conversations that it took part in
+        self.recorded_links: set[str] = set()  # its parent and other sessions, once the store has them
         self.audited_with: str | None = None  # the scope's fingerprint at the run's first audit intent
         self.lends = False  # it is more than a call outside any run, so such calls may hold its values
         self.confidential = False  # a confidential tool was called

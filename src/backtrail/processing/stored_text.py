@@ -52,6 +52,9 @@ class StoredText:
         self._handles = set()
         return self._masked(record), self._handles
 
+    def would_mask(self, record: object) -> bool:
+        return self._masked(record) != record
+
     def withhold(self, snapshot: bytes) -> bytes:
         """Take credentials and confidential text out of a whole value."""
         return self._masker.sealable(self._masker.scan_stored(snapshot), self._known)

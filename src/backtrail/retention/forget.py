@@ -13,6 +13,7 @@ from backtrail.audit.chain import AdminEvent, record_admin_event
 from backtrail.audit.entries import CALL_KINDS, AuditQuery, ChainEntry
 from backtrail.audit.terms import user_terms
 from backtrail.errors import BacktrailError
+from backtrail.privacy.canonical import words_of
 from backtrail.privacy.keys import ReadingKeys
 from backtrail.privacy.pseudonyms import PSEUDONYM, SHOWN
 from backtrail.store.codec import decompress
@@ -21,6 +22,7 @@ from backtrail.store.periods import LATEST
 from backtrail.store.query import RunQuery, RunScope
 from backtrail.trace.counters import OTHER, quoted_labels
 from backtrail.trace.records import Assessment, Feedback, Span, Summary
+from backtrail.trace.scrubbing import personal_fields, scrubbed
 from backtrail.trace.symptoms import without_text
 from backtrail.trace.values import encode
 
@@ -45,6 +47,10 @@ class Person:
     def is_in(self, record: object) -> bool:
         text = encode(record).decode()
         return bool(self._masked.search(text)) or self.is_readable_in(text)
+
+    def is_part_of(self, session: str | None) -> bool:
+        """Return whether a session's id has all the words of the value, as "anna.kowalska-17" has."""
+        return bool(session and {*words_of(session)} >= {*words_of(self.value)} != set())
 
     def is_readable_in(self, text: str) -> bool:
         return self.value.lower() in text.lower() and bool(self._readable.search(text))
@@ -220,7 +226,7 @@ def _changed_summaries(
     others = (
         summary
         for page in store.eraser.summaries(person.is_in)
-        if person.is_in([(_personal_fields(each), each.symptoms) for each in page])
+        if person.is_in([(personal_fields(each), each.symptoms) for each in page])
         for summary in page
         if summary.id not in erased
     )
@@ -246,25 +252,12 @@ def _report_without(report: Feedback, person: Person, own_runs: Set[str]) -> Fee
     return report
 
 
-def _personal_fields(summary: Summary) -> object:
-    return summary.user, summary.session, summary.tags, summary.documents, summary.tools, summary.scores
-
-
 def _without(summary: Summary, person: Person, is_erased: bool) -> Summary:
-    quoted = [(each.name, each.place) for each in summary.symptoms]
-    if quoted and (is_erased or person.is_in(quoted)):
+    if is_erased:
         summary = structs.replace(summary, symptoms=without_text(summary.symptoms))
-    if not person.is_in(_personal_fields(summary)):
-        return summary
-    return structs.replace(
-        summary,
-        user=None if person.is_in(summary.user) else summary.user,
-        session=None if person.is_in(summary.session) else summary.session,
-        tags={name: tag for name, tag in summary.tags.items() if not person.is_in((name, tag))},
-        documents=[name for name in summary.documents if not person.is_in(name)],
-        tools=[name for name in summary.tools if not person.is_in(name)],
-        scores={name: score for name, score in summary.scores.items() if not person.is_in(name)},
-    )
+    if (is_erased or person.is_in(summary.user)) and person.is_part_of(summary.session):
+        summary = structs.replace(summary, session=None)
+    return scrubbed(summary, person.is_in)
 
 
 def _audit_entries(store: Store, person: Person) -> list[ChainEntry]:

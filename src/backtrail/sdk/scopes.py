@@ -192,6 +192,7 @@ class Run(_Block):
         if parent and not parent.run.ended:
             active = ActiveSpan("run", agent, parent)
             active.span.version = self._details.get("version")
+            active.identify(self._details.get("user"), self._details.get("session"))
         else:
             live = ActiveRun.here(self._id or new_run_id(), agent, **self._details)
             live.info.parent = live.info.parent or (parent.run.id if parent else None)

@@ -27,6 +27,7 @@ clock: Callable[[], float] = time.perf_counter
 choose_parent: Callable[["ActiveSpan | None"], "ActiveSpan | None"] | None = None
 """Lets `instrument()` choose another tracer's span as the parent."""
 
+_MOST_SESSIONS = 50  # of one run, besides its own
 _order = count(1)
 _span_ids: list[str] = []  # drawn ahead from the system, so an agent's seed neither repeats nor feels them
 on_fork(in_child=_span_ids.clear)
@@ -258,6 +259,16 @@ class ActiveSpan:
             # The span's id rather than a counter, which the forked workers of one run would repeat.
             span.idempotency_key = retried or f"{self.shown_run_id()}-{span.id}"
         return span.idempotency_key
+
+    def identify(self, user: str | None, session: str | None) -> None:
+        """Give the run a user and a session, unless it has them. It shares masking with a further session."""
+        info = self.run.info
+        info.user, info.session = info.user or user, info.session or session
+        if session and session != info.session:
+            root = self.outermost().span
+            if session not in root.other_sessions:
+                root.other_sessions = (*root.other_sessions[1 - _MOST_SESSIONS :], session)
+                runtime.get().changed(root)
 
     def shown_run_id(self) -> str:
         return interceptor.active.run_id(self) if interceptor.active else self.run.id

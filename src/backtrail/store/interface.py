@@ -256,7 +256,10 @@ class KnownStore(RemaskingTables, Protocol):
     def drop(self, runs: Collection[str]) -> None: ...
 
     def expire(self, stored_before: datetime) -> None:
-        """Delete old records, except those of runs that still have their detail."""
+        """Delete old records, except those of runs that still have their detail.
+
+        A run with a report keeps its link to its session, which may yet find a value in the comment.
+        """
 
 
 class RemaskableStore(Sink, Protocol):

@@ -45,6 +45,7 @@ class RawSpan(SpanFields, kw_only=True, omit_defaults=True):
     causes: list[str] | None = None  # the messages behind a confidential call's error, to be masked too
     sensitive: list[str] | None = None  # values to mask throughout the run
     thread_of: str | None = None  # the run that left work to this one, and shares known values with it
+    other_sessions: tuple[str, ...] = ()  # further conversations that share known values with its run
     outside: bool = False  # it began outside any run or after its run's end, and may hold any run's data
     audited: bool = False  # the audit log needs no entry after the fact
     provider: str | None = None  # who served a model call, such as "groq"

@@ -71,7 +71,12 @@ class ClickHouseKnown:
         sql = "SELECT run FROM known GROUP BY run HAVING max(time) < :end"
         old = [run for (run,) in self._database.rows(sql, end=to_us(stored_before))]
         logs = read_many_events(self._database, old).values()
-        self.drop([log.run for log in logs if not (log.arrivals and log.detail == "kept")])
+        due = [log.run for log in logs if not (log.arrivals and log.detail == "kept")]
+        links = self.records({report.run for report in self.commented(due)})
+        emptied = {record.run for record in links if record.holds != "nothing"}
+        self.drop(emptied.union(set(due) - {record.run for record in links}))
+        if kept := [KnownRecord(each.run, each.id, each.session) for each in links if each.run in emptied]:
+            add_records(self._database, kept)
 
     def add_tasks(self, tasks: Collection[RemaskTask]) -> None:
         change_jobs(self._database, [(_as_job(task), 1) for task in tasks])

@@ -76,15 +76,20 @@ class SQLiteKnown(KnownTables):
             connection.execute(f"DELETE FROM known WHERE run {AMONG}", (pack_ids(list(runs)),))
 
     def expire(self, stored_before: datetime) -> None:
-        sql = (
-            "DELETE FROM known WHERE rowid IN (SELECT rowid FROM known WHERE stored_at < ? AND NOT EXISTS "
-            f"(SELECT 1 FROM runs WHERE runs.id = known.run AND +detail = 'kept') LIMIT {_PAGE})"
+        old = (
+            "SELECT rowid FROM known WHERE stored_at < ? AND NOT EXISTS "
+            "(SELECT 1 FROM runs WHERE runs.id = known.run AND +detail = 'kept')"
         )
-        more = True
-        while more:  # in short transactions, so that writers get their turn
-            with self._database.write(synced=False) as connection:
-                connection.execute(sql, (to_us(stored_before),))
-                more = connection.changes() == _PAGE
+        reported = "EXISTS (SELECT 1 FROM feedback WHERE feedback.run = known.run AND +feedback.id < '~')"
+        for change, condition in (
+            ("DELETE FROM known", f"NOT {reported}"),
+            ("UPDATE known SET holds = 'nothing', blob = x''", "holds != 'nothing'"),
+        ):
+            sql, more = f"{change} WHERE rowid IN ({old} AND {condition} LIMIT {_PAGE})", True
+            while more:  # in short transactions, so that writers get their turn
+                with self._database.write(synced=False) as connection:
+                    connection.execute(sql, (to_us(stored_before),))
+                    more = connection.changes() == _PAGE
 
     def rewrite(self, editors: Mapping[str, SpanEditor]) -> None:
         sql = f"SELECT rowid, run, mentions, spans FROM chunks WHERE run = {SEQ_OF_RUN}"
