@@ -29,5 +29,6 @@ def call_server(
         return msgspec.json.decode(reply, type=get_type_hints(function)["return"])
     except msgspec.DecodeError as error:
         raise BacktrailError(
-            f"Cannot read the server's reply: {error}. Install the version of Backtrail that it runs."
+            f"Cannot read the server's reply: {error}. Check that no proxy answers in its place. "
+            "Install the version of Backtrail that it runs."
         ) from error
