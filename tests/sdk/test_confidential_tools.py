@@ -71,3 +71,21 @@ with backtrail.run("agent"):
     next(unfinished := rows())
 """
     assert script(source).stderr == ""
+
+
+@pytest.mark.parametrize(
+    "turns", [[3], [1, 3], [2, 3]], ids=["at once", "after the question", "after the call"]
+)
+def test_a_call_that_only_a_history_holds(data_dir, cli, turns):
+    backtrail.tool("minutes", confidential=True)(lambda topic: MEMO)
+    call = {"id": "c1", "function": {"name": "minutes", "arguments": '{"topic": "Project Zorvax"}'}}
+    history = [
+        {"role": "user", "content": "What is new?"},
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "c1", "content": MEMO},
+    ]
+    with backtrail.run("agent"):
+        for count in turns:
+            backtrail.model(lambda messages: MEMO if len(messages) == 3 else "Wait.")(history[:count])
+    content = stored(data_dir) + cli("reveal", "last").stdout.encode()
+    assert b"What is new?" in content and b"snorvik" not in content and b"Zorvax" not in content

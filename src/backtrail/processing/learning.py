@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from backtrail.llm.messages import Message
+from backtrail.llm.pairing import pair_results
 from backtrail.privacy.masker import Masker
 from backtrail.processing.parsed_values import ParsedValue
 from backtrail.processing.state import RunState
@@ -38,10 +39,28 @@ def learn_sensitive(values: Sequence[str], masker: Masker, state: RunState) -> N
 
 
 def learn_confidential(value: Snapshot, masker: Masker, state: RunState, *, arguments: bool) -> None:
+    state.confidential = True
     with suppress(Exception):  # text that was stored earlier has pseudonyms in the middle of its quotations
         if (masked := masker.mask(masker.scan(value), state.known).json) != value:
             state.known.withhold(masked, only_phrases=True)
     state.known.withhold(value, arguments=arguments)
+
+
+def learn_confidential_calls(
+    messages: Sequence[Message], tools: Sequence[str], masker: Masker, state: RunState
+) -> None:
+    """Learn the arguments and replies of these tools from a model's messages.
+
+    A turn may be stored before its tool is called, and a history may bring back a call from long ago.
+    """
+    names = {id(result): call.name for call, result in pair_results(messages)}
+    for message in messages:
+        for call in message.calls:
+            if call.name in tools:
+                learn_confidential(encode(call.arguments), masker, state, arguments=True)
+        for result in message.results:
+            if (result.name or names.get(id(result))) in tools:
+                learn_confidential(encode(result.content), masker, state, arguments=False)
 
 
 def learn_error(message: str, masker: Masker, state: RunState) -> None:

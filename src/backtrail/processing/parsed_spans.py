@@ -1,10 +1,13 @@
 """Parses a span's values and learns which private values they contain."""
 
 from backtrail.llm.documents import RetrievedDocument, read_documents
+from backtrail.llm.messages import read_reply
+from backtrail.llm.providers import whole_response
 from backtrail.privacy.masker import Masker
 from backtrail.processing.learning import (
     learn_answer,
     learn_confidential,
+    learn_confidential_calls,
     learn_error,
     learn_sensitive,
     learn_value,
@@ -55,6 +58,9 @@ class ParsedSpan:
             state.retrievals.add(Retrieval(raw.name, raw.id, self.documents, raw.started_at))
         if raw.error:
             learn_error(raw.error.message, masker, state)
+        if raw.confidential_tools and raw.kind == "model" and isinstance(self.output, ParsedValue):
+            reply = read_reply(whole_response(self.output.value))
+            learn_confidential_calls([reply], raw.confidential_tools, masker, state)
         if raw.confidential:
             state.confidential = True
             for value in (raw.input, raw.output):
@@ -107,6 +113,12 @@ def _read(
             learn(part, parser, state)
             if place and part.size < _LONGEST_ANSWER:
                 learn_answer(chat.messages[place - 1].message, part.message, _masker_of(parser), state)
+    if raw.confidential_tools and chat.learnt < whole.count:
+        start = chat.learnt
+        while start and chat.messages[start].message.role != "assistant":  # back to the calls of new results
+            start -= 1
+        messages = [part.message for part in whole.since(start)]
+        learn_confidential_calls(messages, raw.confidential_tools, _masker_of(parser), state)
     chat.learnt = max(chat.learnt, whole.count)
     if whole.envelope:
         learn(whole.envelope, parser, state)

@@ -1,5 +1,6 @@
 """Defines the unmasked span. It exists only in memory: no store accepts this type."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -42,10 +43,12 @@ class RawSpan(SpanFields, kw_only=True, omit_defaults=True):
     cut: dict[str, int] | None = None  # which of them were too large for a snapshot, and their least sizes
     mask: tuple[str, ...] = ()  # further keys to mask
     confidential: bool = False
+    confidential_tools: Sequence[str] = ()  # of its process, whose calls its messages may hold
     causes: list[str] | None = None  # the messages behind a confidential call's error, to be masked too
     sensitive: list[str] | None = None  # values to mask throughout the run
     thread_of: str | None = None  # the run that left work to this one, and shares known values with it
     other_sessions: tuple[str, ...] = ()  # further conversations that share known values with its run
+    other_users: tuple[str, ...] = ()  # further users that its run has served
     outside: bool = False  # it began outside any run or after its run's end, and may hold any run's data
     audited: bool = False  # the audit log needs no entry after the fact
     provider: str | None = None  # who served a model call, such as "groq"

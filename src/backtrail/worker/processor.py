@@ -163,9 +163,6 @@ class BatchProcessor:
         pipeline = self._workspace.pipeline
         losses = sum((Counter(frame.losses) for frame in frames if frame.losses), Counter[str]())
         self.unrecordable += losses["spans_unrecordable"]
-        for frame in frames:
-            if frame.confidential_tools:
-                self._attempt(partial(pipeline.learn, confidential_calls(frame)))
         # An open span that has ended since, or one that was sent again, needs to be stored only once.
         latest = {(span.run, span.id): span for frame in frames for span in frame.spans}
         if latest or losses:
@@ -212,26 +209,3 @@ class BatchProcessor:
             pass  # if the store stays unavailable, the next batch says so
         except Exception as error:
             self._on_error(error)
-
-
-def confidential_calls(frame: Frame) -> Iterator[RawSpan]:
-    """Yield the calls of confidential tools that a frame's model turns ask for, for the masking to learn.
-
-    A turn holds such a tool's arguments, and may be stored before the tool is called.
-    """
-    from backtrail.llm.messages import parse_embedded_json, read_reply
-    from backtrail.trace.values import encode
-
-    for turn in frame.spans:
-        if turn.kind == "model" and isinstance(turn.output, bytes):
-            for call in read_reply(parse_embedded_json(turn.output.decode(errors="replace"))).calls:
-                if call.name in frame.confidential_tools:
-                    yield RawSpan(
-                        run=turn.run,
-                        id=turn.id,
-                        kind="tool",
-                        name=call.name,
-                        input=encode(call.arguments),
-                        confidential=True,
-                        info=turn.info,
-                    )

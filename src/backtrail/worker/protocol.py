@@ -202,7 +202,7 @@ def decode_frame(body: bytes, chats: ChatTable | None = None) -> Frame:
     spans = list(_decode_spans(frame, histories))
     if invalid := len(frame.spans) - len(spans):
         frame.losses["spans_unrecordable"] = frame.losses.get("spans_unrecordable", 0) + invalid
-    return Frame(spans, {}, [], frame.confidential_tools, frame.feedback, frame.losses)
+    return Frame(spans, {}, [], [], frame.feedback, frame.losses)
 
 
 def count_losses(body: bytes, reason: str) -> Counter[str]:
@@ -223,4 +223,5 @@ def _decode_spans(frame: _UndecodedFrame, histories: dict[int | None, list[bytes
         if span.info != last_fields:
             last_fields, last_info = span.info, span.info and RunInfo(**span.info)
         span.info, span.sensitive = last_info, frame.sensitive.get(span.run)
+        span.confidential_tools = frame.confidential_tools
         yield span
