@@ -255,3 +255,28 @@ def test_a_session_that_is_named_after_the_person_goes(workspace):
     named, other = (serve("Anna Kowalska", session=session) for session in ("anna.kowalska-17", "chat-17"))
     forget(workspace, "Anna Kowalska")
     assert [workspace.store.run(run).summary.session for run in (named, other)] == [None, "chat-17"]
+
+
+@pytest.mark.parametrize(
+    "users",
+    [
+        ("j.smith", "jsmith"),
+        ("j.smith", "j_smith"),
+        ("kim.lee", "lee.kim"),
+        ("anna.qz", "anna.qz.1"),
+        ("aB3xK9", "Ab3Xk9"),
+    ],
+)
+def test_a_user_with_a_similar_name_keeps_their_runs_and_their_session(workspace, users):
+    own, other = (serve(user=user, session=f"{user}-chat") for user in users)
+    assert backtrail.flush(30)
+    first, second = (workspace.store.run(run).summary for run in (own, other))
+    assert first.user != second.user and first.session != second.session
+    assert forget(workspace, users[0]).runs == [own]
+
+
+def test_a_further_user_of_a_run_is_masked_and_forgotten(workspace, stored_bytes):
+    with backtrail.run("digest", user="ola.zorvax") as run:
+        serve("mail for tom.quillon", user="tom.quillon")
+    assert backtrail.flush(30) and b"quillon" not in stored_bytes()
+    assert forget(workspace, "tom.quillon").runs == [run.id]

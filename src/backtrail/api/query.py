@@ -126,14 +126,13 @@ def _as_stored(workspace: Workspace, name: str, value: str) -> tuple[str, tuple[
 
 def _with_a_user_masked(workspace: Workspace, session: str) -> Iterator[str]:
     """Yield each way that a session's id is stored if a part of it is its user, as in "jdoe-17"."""
-    from backtrail.privacy.known_values import KnownValues
     from backtrail.privacy.patterns import is_username
+    from backtrail.privacy.pseudonyms import pseudonym
 
     words = list(islice(re.finditer(r"[^\W_]+", session), _MOST_WORDS))
     for first, last in combinations_with_replacement(words, 2):
         if is_username(user := session[first.start() : last.end()]):
-            workspace.masker.learn_user(user, known := KnownValues())
-            yield workspace.masker.text(session, known)[0]
+            yield from (session.replace(user, pseudonym("user", each)) for each in workspace.handles(user))
 
 
 def _number(name: str, field: Field, text: str) -> float:

@@ -25,6 +25,10 @@ _WORDS = re.compile(r"[^\W_]+").findall
 _SCHEME = re.compile(r"^(?i:bearer|basic|token) +")
 _PHONE = re.compile(r"(\(?\+?[\d ().-]{6,30}?)(?: ?(?:x|ext\.?|wew\.?) ?\d{1,5})?").fullmatch
 _CODE = re.compile(r"(?=.*\d)[A-Za-z0-9 ./-]{5,50}").fullmatch
+# Two users may differ only in the order of their words, in a separator, or in the case of a short code.
+_EXACT_USER = re.compile(
+    r"[^\W\d_]++(?>[._-][^\W\d_]++)++|(?P<code>(?=.*\d)(?=.*[a-z])(?=.+[A-Z])[A-Za-z0-9]{4,10})"
+).fullmatch
 _LONGEST_NATIONAL = 10
 
 
@@ -49,6 +53,8 @@ def spelling(kind: str, text: str) -> str:
         return "#" + _national(phone[1])
     if kind == "birth_date" and (day := parse_date(fold(text))):
         return day.isoformat()
+    if kind == "user" and (exact := _EXACT_USER(text)):
+        return "@" + (text if exact["code"] else text.lower())
     words = words_of(text)
     if kind in NUMBERS:
         number = "".join(words)
@@ -76,13 +82,14 @@ def parts_of_name(text: str) -> Iterator[str]:
 def spellings_to_search(raw: str) -> Iterator[str]:
     """Yield every spelling under which a typed value may have been hashed, whatever its kind."""
     plain = fold(raw)
-    yield from (spelling(kind, raw) for kind in ("private", SECRET, "email", "phone", "birth_date"))
+    yield from (spelling(kind, raw) for kind in ("private", "user", SECRET, "email", "phone", "birth_date"))
     if _CODE(plain):
         yield from (spelling(kind, raw) for kind in ("iban", "card"))
     words = [word for word in words_of(raw) if word not in TITLES]
     if 0 < len(words) <= 4 and all(map(str.isalpha, words)):
         yield from (" ".join(sorted(name)) for name in _declined(words))
-        yield from ("".join(words), "".join(words[::-1]))  # as in a file's name
+        if " " in raw:  # a full name, which a file's name may write as one word
+            yield from ("".join(words), "".join(words[::-1]))
 
 
 def _declined(words: list[str]) -> Iterator[list[str]]:

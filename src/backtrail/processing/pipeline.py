@@ -246,6 +246,8 @@ class Pipeline:
         for raw in spans:
             if raw.info and raw.info not in infos[-1:]:
                 infos.append(raw.info)
+            for user in raw.other_users:
+                self._masker.learn_user(user, state.known)
         for info in infos:
             if info.user:
                 self._masker.learn_user(info.user, state.known)
@@ -274,6 +276,8 @@ class Pipeline:
                 span.info = last_masked_info = mask_info(raw.info, redactor)
             elif raw.info and (raw.parent is None or raw.kind == "run"):
                 span.info = last_masked_info
+            for user in raw.other_users:  # so that a search, and `forget`, find the run
+                redactor.text(user, how=self._masker.identity)
             if raw.status != "open" and not replayed and _touches_a_write(span):
                 writes.append((raw, span, state.known))
             if raw.outside and raw.kind != "run":  # a root only repeats its call

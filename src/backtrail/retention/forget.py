@@ -42,7 +42,9 @@ class Person:
         self.value, self.handles, self.terms, self.numbers = value, handles, terms, numbers
         digits = "|".join(handle[:SHOWN] for handle in handles) or "(?!)"
         self._masked = re.compile(rf":(?:{digits})>")
-        self._readable = re.compile(rf"(?:(?<![\w-])|(?<=\\[nrt])){re.escape(value)}(?![\w-])", re.IGNORECASE)
+        self._readable = re.compile(
+            rf"(?:(?<![\w-])|(?<=\\[nrt])){re.escape(value)}(?![\w-]|\.\d)", re.IGNORECASE
+        )
 
     def is_in(self, record: object) -> bool:
         text = encode(record).decode()

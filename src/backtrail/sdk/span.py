@@ -27,7 +27,7 @@ clock: Callable[[], float] = time.perf_counter
 choose_parent: Callable[["ActiveSpan | None"], "ActiveSpan | None"] | None = None
 """Lets `instrument()` choose another tracer's span as the parent."""
 
-_MOST_SESSIONS = 50  # of one run, besides its own
+_MOST_OTHERS = 50  # users, and sessions, of one run besides its own
 _order = count(1)
 _span_ids: list[str] = []  # drawn ahead from the system, so an agent's seed neither repeats nor feels them
 on_fork(in_child=_span_ids.clear)
@@ -261,14 +261,15 @@ class ActiveSpan:
         return span.idempotency_key
 
     def identify(self, user: str | None, session: str | None) -> None:
-        """Give the run a user and a session, unless it has them. It shares masking with a further session."""
+        """Give the run a user and a session, unless it has them. Further ones count for masking."""
         info = self.run.info
         info.user, info.session = info.user or user, info.session or session
-        if session and session != info.session:
-            root = self.outermost().span
-            if session not in root.other_sessions:
-                root.other_sessions = (*root.other_sessions[1 - _MOST_SESSIONS :], session)
-                runtime.get().changed(root)
+        root = self.outermost().span
+        users = _with_other(root.other_users, user, info.user)
+        sessions = _with_other(root.other_sessions, session, info.session)
+        if (users, sessions) != (root.other_users, root.other_sessions):
+            root.other_users, root.other_sessions = users, sessions
+            runtime.get().changed(root)
 
     def shown_run_id(self) -> str:
         return interceptor.active.run_id(self) if interceptor.active else self.run.id
@@ -338,3 +339,7 @@ class ActiveSpan:
             return status
         span.error = describe(error)
         return "error"
+
+
+def _with_other(others: tuple[str, ...], given: str | None, own: str | None) -> tuple[str, ...]:
+    return (*others[1 - _MOST_OTHERS :], given) if given and given != own and given not in others else others
