@@ -221,3 +221,23 @@ def test_a_forms_complaints_about_personal_fields_stay_readable(reply):
 )
 def test_a_password_that_reads_like_a_complaint_is_masked(reply):
     assert "<secret>" in json.dumps(kinds(reply))
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"prior_authorization": "approved", "credentials": "include", "token": "USDC"},
+        {"authorization": {"status": "declined", "code": "insufficient_funds", "amount": 12999}},
+        {"password": {"type": "string", "minLength": 8}, "email": "not provided"},
+    ],
+)
+def test_a_status_under_a_word_for_a_credential_stays_readable(record):
+    assert masked(record) == sealed(record) == record
+
+
+@pytest.mark.parametrize(
+    "record",
+    [{"password": "approved"}, {"authorization": {"code": "x7Kq92mZpT"}}, {"token": {"value": "wren"}}],
+)
+def test_a_credential_that_stands_where_a_status_might_is_masked(record):
+    assert "<secret>" in json.dumps(kinds(record))

@@ -184,6 +184,20 @@ def test_a_call_left_out_is_a_difference_and_one_too_many_a_divergence(agent):
     assert "fewer times" in agent.replay().divergence.what
 
 
+def test_a_replay_says_that_a_reply_has_lost_a_credential(agent):
+    agent.write("""
+        @backtrail.tool(effect="read")
+        def sign_in():
+            return {"token": "wren-Quartz-77"}
+
+        @backtrail.run
+        def main():
+            return sign_in()["token"].startswith("wren")
+    """).main()
+    found = agent.replay()
+    assert found.result == "different" and "sign_in came without its credentials" in found.notes[0]
+
+
 def test_credentials_and_confidential_values(agent, stored_bytes):
     agent.write("""
         KEY = "sk-proj-" + "a1B2c3D4" * 6

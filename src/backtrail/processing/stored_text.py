@@ -9,12 +9,10 @@ from msgspec import Struct, structs
 from msgspec.inspect import LiteralType, StructType, UnionType, type_info
 
 from backtrail.log import log_crash
-from backtrail.privacy.confidential import CONFIDENTIAL
-from backtrail.privacy.detect.match import SECRET
 from backtrail.privacy.known_values import KnownValues
 from backtrail.privacy.masker import Masker
 from backtrail.privacy.normalized_text import NormalizedText, embedded_json, quoted
-from backtrail.privacy.pseudonyms import PSEUDONYM
+from backtrail.privacy.pseudonyms import PSEUDONYM, withheld_in
 from backtrail.processing.values import UNMASKABLE
 from backtrail.trace.records import PREVIEW_CHARS, Document, Feedback, Source, Span, ToolCall, Value
 from backtrail.trace.values import decode, encode
@@ -22,7 +20,6 @@ from backtrail.trace.values import decode, encode
 T = TypeVar("T")
 
 _IDS = ("run", "id", "parent", "replay_of", "hash", "text_hash", "history", "hash_key", "process")
-_WITHHELD = re.compile(f"<(?:{SECRET}|{CONFIDENTIAL}):".encode()).findall
 _CUT = re.compile(r'…(?=(\\*")|$)')  # ends a shortened text, or a shortened argument
 
 
@@ -63,7 +60,7 @@ class StoredText:
         """Return whether a credential or confidential text is readable in a masked record."""
         if not self._known.withholds:
             return False
-        before, after = (len(_WITHHELD(encode(each))) for each in (record, self._masked(record)))
+        before, after = (len(withheld_in(encode(each))) for each in (record, self._masked(record)))
         return after > before
 
     def has_credential_among(self, words: set[int]) -> bool:

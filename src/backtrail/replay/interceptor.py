@@ -11,6 +11,7 @@ from msgspec import structs
 from backtrail.errors import BacktrailError
 from backtrail.integrations.framework_call import CallSpan
 from backtrail.integrations.framework_run import end_state
+from backtrail.privacy.pseudonyms import withheld_in
 from backtrail.replay import http
 from backtrail.replay.edits import with_arguments, with_reply
 from backtrail.replay.histories import MessagePool
@@ -318,6 +319,8 @@ class ReplayInterceptor:
             self.halt(Divergence(why="not_kept", what=what, span=span.id))
         if call.stand_in:
             self._note_inexact(f"The reply of {span.name} had no JSON form, so it came as a description.")
+        if call.kind == "tool" and withheld_in(call.output or b""):
+            self.note(f"The reply of {span.name} came without its credentials and confidential text.")
         return call
 
     def _is_beside_a_run(self, active: ActiveSpan) -> bool:

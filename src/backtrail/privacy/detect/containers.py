@@ -76,6 +76,8 @@ def _inherited(holder: Label | None, outermost: Label, key: str, labels: Labels)
         return holder
     if key.lower() in NEUTRAL_WORDS or holder.about_person:
         return None
+    if holder.is_ambiguous and key.lower() in ("code", "reason", "result"):  # as of a declined payment
+        return holder.doubted()
     if holder.kind == "name":
         return _PARTS_OF_A_NAME.get(key.lower(), holder)
     return structs.replace(holder, sure=False) if holder.kind in _HOLD_OTHER_THINGS_TOO else holder

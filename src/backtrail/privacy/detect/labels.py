@@ -19,6 +19,7 @@ class Label(Struct, frozen=True):
     sure: bool = True  # any value is of this kind; otherwise only one that looks it
     about_person: bool = False  # for a name: "customer", as against a bare "name"
     part: Literal["first", "last"] | None = None
+    is_ambiguous: bool = False  # for a credential: the word has an everyday meaning too
 
     def doubted(self) -> "Label":
         """Return the label for a place that may not be a key, so that a value must look the part."""
@@ -53,13 +54,14 @@ _PASSWORDS = (  # the credentials that a person makes up
 ROWS = [
     LabelRow(
         Label(SECRET),
-        f"{_PASSWORDS}|secret|secret key|token|api key|access key|private key|account key|"
-        "signing key|encryption key|license key|subscription key|authorization|cookie|credential|pin|"
+        f"{_PASSWORDS}|secret|secret key|api key|access key|private key|account key|"
+        "signing key|encryption key|license key|subscription key|cookie|pin|"
         "pin code|cvv|cvc|otp|klucz api|api anahtari|密钥|验证码|暗証番号|master key|"
         "app key|client key data|recovery code|backup code|verification code|one time code|security code|"
         "jsessionid|phpsessid",
         "auth|pass",
     ),
+    LabelRow(Label(SECRET, is_ambiguous=True), "token|authorization|credential"),
     LabelRow(Label("email"), "email|e mail|e posta*|adres e mail|mail address|email address", "mail"),
     LabelRow(
         Label("phone"),
@@ -146,7 +148,7 @@ NEUTRAL_WORDS = word_set("""
     id ids count type types kind status state verified valid enabled required format length size limit
     usage url uri endpoint provider template subject body title description label policy method brand
     model role at expires expiry ttl time ms index path file field country province currency source typ
-    sayisi default enum pattern ref
+    sayisi default enum pattern ref amount minlength maxlength
 """)
 _NOT_AFTER = {
     SECRET: word_set("max min num per total first last next page continuation stop eos bos pad idempotency"),

@@ -11,7 +11,8 @@ from backtrail.privacy.normalized_text import MASKED
 
 LONGEST_DOUBTFUL = 160  # of a value that must look the part
 _NO_VALUE = re.compile(
-    r"(?i:null|none|true|false|n/a|unknown|undefined|str|string|int|brak|yok|required)|\$?\{+ ?[\w.]+ ?\}+"
+    r"(?i:null|none|true|false|n/a|unknown|undefined|str|string|int|brak|yok|required)|"
+    r"(?i:not[ _](?:provided|available|set|required|found)|same-origin)|\$?\{+ ?[\w.]+ ?\}+"
     rf"|<[A-Z_ ]+>|(?:(?i:bearer|basic) )?[ -/:-@\[-`{{-~\s{MASKED}]*"
 ).fullmatch
 # With only a first capital, a column's type may be a name: Date.
@@ -19,6 +20,12 @@ _COLUMN_TYPE = re.compile(
     r"\b(?![A-Z][a-z]++\b)(?i:(?:tiny|medium|long)?text|citext|n?(?:var)?char2?|character(?: varying)?|bytea"
     r"|(?:var)?binary|blob|int(?:eger)?|bigint|boolean|timestamp|uuid|jsonb?|date)\b(?:\(\w+\))?"
 )
+# What an "authorization" of a payment, a "token" of a wallet or the "credentials" of a request often holds.
+_IS_A_STATUS = re.compile(
+    r"(?i:approved|authori[sz]ed|granted|pending|denied|declined|rejected|revoked|expired|missing|invalid"
+    r"|valid|active|include|omit)"
+).fullmatch
+_IS_A_TICKER = re.compile("[A-Z]{3,4}").fullmatch
 _COMPLAINT = Pattern(
     r"(?i)\b(?:required|invalid|incorrect|missing|(?:not|a) valid|(?:too|must|should|already) \w+|at least"
     r"|(?:can ?not|can't|may not|does not|do not|doesn't) (?:be|match))\b"
@@ -42,6 +49,8 @@ def value_of(label: Label, plain: str, start: int, end: int) -> list[Match]:
     if _COLUMN_TYPE.fullmatch(value) and _describes_a_table(plain, start, end):
         return []
     if label.sure and label.kind != "private" and _is_validation_error(value, plain, start):
+        return []
+    if label.is_ambiguous and (_IS_A_STATUS(value) or _IS_A_TICKER(value)):
         return []
     if label.kind == SECRET and "logprob" in plain[end : end + 24]:  # a model's token
         return []
