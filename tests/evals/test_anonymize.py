@@ -151,3 +151,11 @@ def test_what_the_code_has_of_its_own_is_blank_even_after_a_tool_echoes_it():
     assert anonymizer.made(own) == "<email:any>"
     assert anonymizer.given(own).endswith("@example.com")
     assert anonymizer.made(b'"Sent for LI to boss@firma.pl"') == "Sent for <private:any> to <email:any>"
+
+
+def test_a_private_amount_or_date_has_one_stand_in_however_it_is_written():
+    record = {"pay": 84500, "start": "2021-11-04", "said": "It is $84,500.00 from November 4, 2021."}
+    made = disguised(record, privacy=Privacy(keys=("pay", "start")))
+    start = date.fromisoformat(made["start"])
+    assert made["pay"] != 84500 and start != date(2021, 11, 4)
+    assert made["said"] == f"It is ${made['pay']:,}.00 from {start:%B %d, %Y}."

@@ -29,7 +29,7 @@ def draft_with_code(original: Original, anonymizer: Anonymizer) -> Draft:
     case = bare_case(original, anonymizer)
     if recording.input not in (None, b"{}"):
         case.input = anonymizer.given(recording.input or b"")
-    case.instrumented, case.wait_s = recording.instrumented, recording.wait_s
+    case.instrumented, case.wait_s = recording.instrumented, recording.wait_s or 0  # 0.0 would be written
     case.state = [reply_of(state, anonymizer) for state in recording.state]
     for call in recording.calls:
         if not call.nested:

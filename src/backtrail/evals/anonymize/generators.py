@@ -9,7 +9,7 @@ from backtrail.evals.anonymize import shapes
 from backtrail.evals.anonymize.names import Names, folded
 from backtrail.evals.anonymize.shapes import WORD, Chance, Edit, cased_like
 from backtrail.privacy.canonical import spelling
-from backtrail.privacy.detect.dates import parse_date
+from backtrail.privacy.detect.dates import DATE, parse_date
 from backtrail.privacy.detect.match import word_set
 from backtrail.privacy.detect.weights import NO_NAMES
 from backtrail.privacy.masker import DetectedValue
@@ -22,6 +22,8 @@ _STREET_WORDS = word_set("""
     sok sokak no kat daire
 """)
 _UNPREFIXED = ("private", "passport", "vehicle")
+_AMOUNT = re.compile(r"([1-9]\d{0,2}(?:[,. ]\d{3})+|[1-9]\d{3,})(?:[.,]\d\d?)?").fullmatch
+_IS_A_DATE = re.compile(DATE).fullmatch
 _MAIL_DOMAIN = "example.com"
 
 
@@ -35,7 +37,7 @@ class Generators:
         self.names = Names((word for word in map(folded, words) if word not in NO_NAMES), self.chance)
         self._days: dict[str, date | None] = {}
         for each in found:
-            if each.kind == "birth_date":
+            if each.kind == "birth_date" or (each.kind == "private" and _IS_A_DATE(fold(each.text))):
                 self._days.setdefault(each.pseudonym, parse_date(fold(each.text)))
 
     def edits(self, found: DetectedValue) -> list[Edit]:
@@ -43,6 +45,10 @@ class Generators:
         kind, text = self._kinds.get(found.pseudonym, found.kind), found.text
         if kind == "private" and all(word in self.names for word in WORD.findall(text)):
             kind = "name"
+        if kind == "private" and (amount := _AMOUNT(text)):  # the same digits, however they are grouped
+            return list(shapes.amount_edits(amount[1], self.chance))
+        if kind == "private" and _IS_A_DATE(fold(text)):
+            kind = "birth_date"
         if kind in shapes.STANDARDS:
             return list(shapes.number_edits(kind, text, self.chance))
         if kind == "birth_date":

@@ -9,7 +9,7 @@ from random import Random
 
 from backtrail.privacy.canonical import spelling
 from backtrail.privacy.detect.dates import LANGUAGES, parse_date
-from backtrail.privacy.detect.numbers import EXTENSION
+from backtrail.privacy.detect.numbers import EXTENSION, digits
 from backtrail.privacy.normalized_text import fold
 
 Chance = Callable[[str], Random]
@@ -57,6 +57,11 @@ def code_edits(text: str, chance: Chance, *, prefixed: bool = False) -> Iterator
         yield *word.span(), scrambled(word[0], chance)
 
 
+def amount_edits(whole: str, chance: Chance) -> Iterator[Edit]:
+    """Replace the whole part of an amount, keeping its separators."""
+    return _over(whole, scrambled(digits(whole), chance))
+
+
 def phone_edits(text: str, chance: Chance) -> Iterator[Edit]:
     """Replace a phone number but keep its country and area codes, which decide whether it is valid."""
     extension = re.search(f"{EXTENSION}$", text)
@@ -69,8 +74,8 @@ def phone_edits(text: str, chance: Chance) -> Iterator[Edit]:
     yield from _over(
         text[:end], draw.choice("2345678") + "".join(draw.choices(string.digits, k=len(number) - 4))
     )
-    for digits in re.compile(r"\d+").finditer(text, end):
-        yield *digits.span(), scrambled(digits[0], chance)
+    for number_after in re.compile(r"\d+").finditer(text, end):
+        yield *number_after.span(), scrambled(number_after[0], chance)
 
 
 def number_edits(kind: str, text: str, chance: Chance) -> Iterator[Edit]:
