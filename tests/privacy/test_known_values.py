@@ -129,6 +129,8 @@ def test_confidential_text_is_withheld_when_quoted_in_part():
         ("| CFO | $412,500 |\n| CTO | $398,000 |", "412,500"),
         ({"salary": 187345}, "187,345"),
         ({"bonus": 1249.5}, "1,249.50"),
+        ({"bonus": 9250}, "9,250"),
+        ({"leaves": "2027-03-15"}, "March 15, 2027"),
         ("The deal is PX-4471 as of now", "PX-4471"),
         ("Wire it to 4471-9920-1183 at once", "4471-9920-1183"),
     ],
@@ -147,6 +149,33 @@ def test_a_confidential_text_takes_no_dates_or_small_numbers_from_other_texts():
 @pytest.mark.parametrize("again", ["536904399", "536 90 4399", "536.904.399"])
 def test_an_identity_number_is_found_again_in_any_grouping(found, again):
     assert kinds(f"check {again} and 536904398", knowing(found)) == "check <ssn> and 536904398"
+
+
+@pytest.mark.parametrize(
+    ("found", "again"),
+    [
+        ({"own": "type_2_diabetes"}, "Type 2 Diabetes"),
+        ({"own": "major depressive disorder"}, "Major depressive** disorder"),
+        ({"own": "post-traumatic stress"}, "post traumatic stress"),
+        ({"own": "MRN-00482913"}, "MRN 00482913"),
+        *(({"own": 84500}, amount) for amount in ("84 500", "84.500", "84.500,00")),
+        ({"own": "2025-11-04"}, "November 4, 2025"),
+        *(
+            ({"dob": "1984-03-07"}, day)
+            for day in ("Mar. 7, 1984", "07-Mar-1984", "7th of March, 1984", "3/7/84", "7. März 1984")
+        ),
+        ({"last_name": "Großquillon"}, "GROSSQUILLON"),
+        ({"license_plate": "WX4821K"}, "WX 4821K"),
+        ({"otp": "482913"}, "482 913"),
+    ],
+)
+def test_a_value_is_found_as_a_model_rewrites_it(found, again):
+    scanned(found, known := KnownValues(), keys=("own",))
+    assert re.fullmatch(r"So: <\w+>, yes", kinds(f"So: {again}, yes", known))
+
+
+def test_a_short_code_is_not_made_of_parts_of_other_numbers():
+    assert masked("14 829 131 and 482 9130", knowing({"otp": "482913"})) == "14 829 131 and 482 9130"
 
 
 def test_a_house_and_its_postcode_are_found_without_their_address_but_a_town_is_not():

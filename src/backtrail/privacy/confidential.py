@@ -10,6 +10,7 @@ from zlib import crc32
 
 import msgspec
 
+from backtrail.months import MONTHS
 from backtrail.privacy.detect.encoded import encoded_bytes
 from backtrail.privacy.detect.match import Match, word_set
 from backtrail.privacy.detect.numbers import digits
@@ -29,6 +30,7 @@ _AMOUNTS = re.compile(
 ).findall
 _JOINED_CODES = re.compile(r"(?<![\w/-])[A-Za-z0-9]++(?>[/_-][A-Za-z0-9]++)++", re.ASCII).findall
 _IS_A_CODE = re.compile(r"(?!\d\d?[/-]\w++[/-]|(?:19|20)\d\d[/-]\d\d)(?=.{7}).*\d{3}").match  # and no date
+_A_DAY = re.compile(r'"(\d{4})-(0[1-9]|1[0-2])-(\d\d)"').fullmatch
 _IS_A_YEAR = re.compile(r"(?:19|20)\d\d").fullmatch
 _PROTOCOL = word_set("""
     text true false none null user tool assistant system function error success result content
@@ -159,13 +161,20 @@ def _hashes_of(key: Phrase, words: Phrase) -> Iterator[int]:
 
 
 def _hashes_of_figures(plain: str) -> Iterator[int]:
-    """Yield the hashes of the codes and amounts that punctuation splits into words, such as 2,750,000."""
+    """Yield the hashes of the codes, amounts and dates that can take several words, as 2,750,000 does."""
     spellings = set(filter(_IS_A_CODE, _JOINED_CODES(plain)))
     for grouped, _, cents in _AMOUNTS(plain):
         whole = digits(grouped)
-        if len(whole) + len(cents) >= _FEWEST_DIGITS and len(whole) < _LONGEST_ID:
+        if len(whole) >= _LONGEST_ID:
+            continue
+        if len(whole) + len(cents) >= _FEWEST_DIGITS:
             ends = [f".{cents}", f".{cents:0<2}"] * bool(cents) + [""] * (len(whole) >= _FEWEST_DIGITS)
             spellings.update(amount + end for amount in (whole, f"{int(whole):,}") for end in ends)
+        elif plain.strip('"') == grouped and _is_distinctive((whole,)):  # a whole field may be shorter
+            spellings.update((whole, f"{int(whole):,}"))
+    if day := _A_DAY(plain):
+        month = MONTHS["en"][int(day[2]) - 1]
+        spellings |= {f"{month} {int(day[3])} {day[1]}", f"{int(day[3])} {month} {day[1]}"}
     for spelling in spellings:
         yield from _hashes_of((), _plain_words(spelling))
 

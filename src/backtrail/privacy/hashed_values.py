@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from backtrail.privacy.detect.match import SECRET
 from backtrail.privacy.literals import Literals
-from backtrail.privacy.patterns import Found, KnownValue, Patterns
+from backtrail.privacy.patterns import Hit, KnownValue, Patterns
 from backtrail.privacy.word_hashes import word_hashes
 
 _ANCHOR_CHARS = 4
@@ -89,12 +89,11 @@ class HashedValues:
         values = [(value, b"".join(packed)) for value, packed in entries.values()]
         return Hashes(values, heads, credentials=credentials)
 
-    def find(self, plain: str, text: bytes) -> Iterator[Found]:
-        """Yield each known value in `plain` with its pattern. `text` is the same text as a pattern."""
+    def find(self, text: bytes) -> Iterator[Hit]:
+        """Yield the known values in a text that is in the form of a pattern."""
         for start, end in self._candidates(text):
-            value = self._values.get(_digest(text[start:end])) if end <= len(text) else None
-            if value and (match := value.confirm(plain, start, end)):
-                yield text[start:end], value, match
+            if end <= len(text) and (value := self._values.get(_digest(text[start:end]))):
+                yield text[start:end], value, start, end
 
     def unfinished(self, text: bytes) -> int | None:
         """Return where a known value may start that the end of the text cuts off."""

@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import filterfalse, islice
+from itertools import chain, filterfalse, islice
 from operator import attrgetter
 from typing import Protocol
 
@@ -15,7 +15,8 @@ from backtrail.privacy.letters import Letters
 from backtrail.privacy.literals import Literals
 from backtrail.privacy.normalized_text import NormalizedText, viewed
 from backtrail.privacy.patterns import (
-    Found,
+    Hit,
+    KnownValue,
     Patterns,
     as_pattern,
     patterns_of,
@@ -190,30 +191,31 @@ class KnownValues:
     def phrases(self) -> set[int]:
         return self._confidential.phrases()
 
-    def _found(self, plain: str, replaced: Sequence[Match] = ()) -> Iterator[Found]:
+    def _found(self, plain: str, replaced: Sequence[Match] = ()) -> Iterator[tuple[bytes, KnownValue, Match]]:
         if self._pending:
             self._index_pending()
         text = as_pattern(plain) if self._levels or self._has_hashes else b""
-        yield from self._found_as_written(plain, text, replaced)
-        if self._has_letters:
-            letters = Letters(text)
-            for pattern, value, match in self._found_as_written(letters.text.decode("latin-1"), letters.text):
-                if value.match == "letters":
-                    match.start, match.end = letters.in_whole(match.start, match.end)
-                    yield pattern, value, match
+        hits = chain(self._hits(text), self._hits_by_letters(text) if self._has_letters else ())
+        for pattern, value, start, end in hits:
+            if replaced and (place := bisect_right(replaced, start, key=_start)):
+                around = replaced[place - 1]
+                if end <= around.end and around.kind == value.kind:
+                    continue
+            if match := value.confirm(plain, start, end):
+                yield pattern, value, match
 
-    def _found_as_written(self, plain: str, text: bytes, replaced: Sequence[Match] = ()) -> Iterator[Found]:
+    def _hits(self, text: bytes) -> Iterator[Hit]:
         for level in self._levels:
             for index, start, end in level.find(text):
-                value = self._known[pattern := level.patterns[index]]
-                if replaced and (place := bisect_right(replaced, start, key=_start)):
-                    around = replaced[place - 1]
-                    if end <= around.end and around.kind == value.kind:
-                        continue
-                if match := value.confirm(plain, start, end):
-                    yield pattern, value, match
+                yield (pattern := level.patterns[index]), self._known[pattern], start, end
         if self._has_hashes:
-            yield from self._hashed.find(plain, text)
+            yield from self._hashed.find(text)
+
+    def _hits_by_letters(self, text: bytes) -> Iterator[Hit]:
+        letters = Letters(text)
+        for pattern, value, start, end in self._hits(letters.text):
+            if value.match == "letters":
+                yield pattern, value, *letters.in_whole(start, end)
 
     def _widen_to(self, other: "KnownValues") -> None:
         self.state = object()

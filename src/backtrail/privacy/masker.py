@@ -280,10 +280,10 @@ class Masker:
             handles.update(self._handles(match, view))
             has_secret = has_secret or match.kind in _NEVER_SEALED
             if (match.start, match.end) not in by_shape or match.kind in _SHAPED_BY_SEPARATORS:
+                patterns |= patterns_of(match.kind, text)
                 if match.kind in FREE_TEXT:
                     raw = view.raw[view.in_raw(match.start) : view.in_raw(match.end)]
                     patterns |= patterns_of_letters(match.kind, text, raw)
-                patterns |= patterns_of(match.kind, text)
         for name in split_names(matches, view):
             handles.update(self._short_handles("name", name))
             patterns |= patterns_of("name", name)

@@ -48,6 +48,8 @@ _IN_AN_ID = re.compile(r"[\w.-]{0,40}?\d").match
 _IS_A_HOUSE = re.compile(
     r"(?i).*\w (?:house|cottage|farm|lodge|manor|hall|barn|mill|villa|building)"
 ).fullmatch
+_ISO_DAY = re.compile(r"[12]\d{3}-\d\d-\d\d").fullmatch
+_SEPARATORS = [str.maketrans(",.", marks) for marks in (",.", ".,", " ,", " .")]  # of thousands and of cents
 _AMOUNT = re.compile(r"[1-9][0-9]{3,11}(?:\.[0-9]{1,2})?").fullmatch
 # What a private field holds when it has no value, and the words that messages are built from.
 _SAYS_NOTHING = word_set("""
@@ -57,7 +59,7 @@ _SAYS_NOTHING = word_set("""
 """)
 _SHORTEST_ANYWHERE = 5
 _SHORTEST_START = 12
-_FEWEST_LETTERS = 8
+_FEWEST_LETTERS, _LETTERS_ANYWHERE = 6, 8
 _MAY_BE_ESCAPED = re.compile(r"[\\%&']").search  # in a snapshot, a quote or a line break has a backslash too
 _LONGEST = 2000
 _PIECES = re.compile(r".{200,400}\Z|.{200}", re.DOTALL).findall  # of a longer value
@@ -74,7 +76,11 @@ class KnownValue(Struct, frozen=True):
         return 3 if self.kind == SECRET else 2 if self.kind == "private" else self.match != "declined"
 
     def confirm(self, plain: str, start: int, end: int) -> Match | None:
-        if self.match in ("anywhere", "letters"):
+        if self.match == "letters":  # a short one could also be made of the ends of other words
+            is_whole = _is_boundary(plain, start) and _is_boundary(plain, end)
+            fits = is_whole or len(Letters(as_pattern(plain[start:end])).text) >= _LETTERS_ANYWHERE
+            return Match(start, end, self.kind, spelling=self.spelling) if fits else None
+        if self.match == "anywhere":
             return Match(start, end, self.kind, spelling=self.spelling)
         if self.match == "start":
             return Match(start, end + len(rest[0] if (rest := _WORD(plain, end)) else ""), self.kind)
@@ -91,7 +97,7 @@ class KnownValue(Struct, frozen=True):
 
 
 Patterns = dict[bytes, KnownValue]
-Found = tuple[bytes, KnownValue, Match]  # a pattern, its value, and where a text has it
+Hit = tuple[bytes, KnownValue, int, int]  # a pattern, its value, and its start and end in a text
 _NAME, _DECLINED, _WHOLE_NAME = (
     KnownValue("name", "name"),
     KnownValue("name", "declined"),
@@ -158,7 +164,7 @@ def patterns_of(kind: str, text: str) -> Patterns:
         pieces = _PIECES(text) if kind in FREE_TEXT else ()
         return {form: value for piece in pieces for form, value in patterns_of(kind, piece).items()}
     if kind == "name":
-        return _of_name(plain)
+        return _of_name(plain) | (_of_name(fold(text.replace("ß", "ss"))) if "ß" in text else {})
     forms: list[str] = []
     canonical = spelling(kind, text)
     if kind == "birth_date":
@@ -175,9 +181,10 @@ def patterns_of(kind: str, text: str) -> Patterns:
     elif not _is_common(fold(bare := canonical if kind == SECRET else text), kind):
         anywhere = len(bare) > 7 and not _is_word(bare)
         value = KnownValue(kind, "anywhere" if anywhere else "word", canonical)
-        amounts = _amounts(float(bare)) if kind == "private" and _AMOUNT(bare) else ()
+        whole = KnownValue(kind, "word", canonical)
+        rewritten = {as_pattern(form): whole for form in _rewritten(bare)} if kind == "private" else {}
         parts = _parts_of_credential(bare) if kind == SECRET else {}
-        return {amount.encode(): value for amount in amounts} | parts | _in_any_escaping(bare, value)
+        return rewritten | parts | _in_any_escaping(bare, value)
     whole = KnownValue(kind, "word", None if kind == "address" else canonical)
     return {as_pattern(form).strip(): whole for form in forms}
 
@@ -205,9 +212,14 @@ def _is_street(line: str) -> bool:
     return any(map(str.isdigit, line)) and sum(map(str.isalpha, line)) >= 3
 
 
-def _amounts(number: float) -> list[str]:
-    """Return the ways in which an answer writes a number from a record."""
-    return [f"{number:,.2f}", f"{number:.2f}", *([] if number % 1 else [f"{number:,.0f}", f"{number:.0f}"])]
+def _rewritten(text: str) -> list[str]:
+    """Return the ways in which an answer writes a number or a date from a record."""
+    if not _AMOUNT(text):
+        return spellings(day) if _ISO_DAY(text) and (day := parse_date(text)) else []
+    number = float(text)
+    places = (2,) if number % 1 else (2, 0)
+    english = [f"{number:{comma}.{digits}f}" for comma in (",", "") for digits in places]
+    return [form.translate(marks) for form in english for marks in _SEPARATORS]
 
 
 def _is_common(text: str, kind: str) -> bool:
@@ -264,11 +276,13 @@ def is_username(user: str) -> bool:
 
 
 def patterns_of_letters(kind: str, text: str, raw: str) -> Patterns:
-    """Return the patterns of a free text's letters and digits, if its punctuation can be read as an escape.
+    """Return the patterns of a free text's letters and digits, if its punctuation is likely to change.
 
-    `raw` is how a snapshot spells it. What a backslash or a percent sign means depends on the text around it.
+    A model respells a field such as "type_2_diabetes", and groups the digits of a code. What a backslash or a
+    percent sign means depends on the text around it. `raw` is how a snapshot spells the text.
     """
-    if len(text) > _LONGEST or not _MAY_BE_ESCAPED(raw):
+    may_change = _MAY_BE_ESCAPED(raw) or (text.isdigit() if kind == SECRET else not text.isalpha())
+    if len(text) > _LONGEST or not may_change:
         return {}
     forms = {Letters(as_pattern(fold(form))).text for form in (text, JSON_ESCAPE.sub(" ", raw))}
     value = KnownValue(kind, "letters", spelling(kind, text))

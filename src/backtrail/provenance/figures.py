@@ -8,20 +8,14 @@ from typing import Literal
 
 from msgspec import Struct
 
+from backtrail.months import MONTHS
+
 Day = tuple[int | None, int | None, int]  # a year and a month, where the text gives them, and a day
 
 _MONTHS = {
     name: number
-    for names in (
-        "january february march april may june july august september october november december",
-        "jan feb mar apr may jun jul aug sep oct nov dec",
-        "stycznia lutego marca kwietnia maja czerwca lipca sierpnia września października listopada grudnia",
-        "ocak şubat mart nisan mayıs haziran temmuz ağustos eylül ekim kasım aralık",
-        "januar februar märz april mai juni juli august september oktober november dezember",
-        "janvier février mars avril mai juin juillet août septembre octobre novembre décembre",
-        "enero febrero marzo abril mayo junio julio agosto septiembre octubre noviembre diciembre",
-    )
-    for number, name in enumerate(names.split(), 1)
+    for names in (*MONTHS.values(), [name[:3] for name in MONTHS["en"]])
+    for number, name in enumerate(names, 1)
 } | {"sept": 9}
 # Latin, Greek and Cyrillic. Chinese, Japanese and Thai put no space between a number and the next word.
 ID_CHARS = r"0-9A-Za-z_\u00c0-\u00d6\u00d8-\u052f"

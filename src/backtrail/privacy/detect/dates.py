@@ -3,10 +3,12 @@
 import re
 from datetime import date
 
-_ENGLISH = "january february march april may june july august september october november december"
-_POLISH = "stycznia lutego marca kwietnia maja czerwca lipca sierpnia wrzesnia pazdziernika listopada grudnia"
-_TURKISH = "ocak subat mart nisan mayis haziran temmuz agustos eylul ekim kasim aralik"
-LANGUAGES = [months.split() for months in (_ENGLISH, _POLISH, _TURKISH)]
+from backtrail.months import MONTHS
+from backtrail.privacy.normalized_text import fold
+
+_FOLDED = {language: list(map(fold, names)) for language, names in MONTHS.items()}
+LANGUAGES = [_FOLDED[language] for language in ("en", "pl", "tr")]  # those whose dates are parsed
+_NUMERIC = "%Y-%m-%d %Y/%m/%d %d.%m.%Y %d/%m/%Y %m/%d/%Y %d-%m-%Y %m-%d-%Y %d.%m.%y %d/%m/%y %m/%d/%y"
 _MONTHS = {name[:3]: number for months in LANGUAGES for number, name in enumerate(months, 1)}
 _MONTH = f"(?i:{'|'.join(_MONTHS)})[A-Za-z]{{0,9}}\\.?"
 _DAY = r"\d\d?(?:st|nd|rd|th|\.)?"
@@ -35,15 +37,19 @@ def parse_date(text: str) -> date | None:
 
 def spellings(day: date) -> list[str]:
     """Return the usual spellings of a date, in lower case."""
-    english = LANGUAGES[0][day.month - 1]
+    month = {language: names[day.month - 1] for language, names in _FOLDED.items()}
+    english, short = month["en"], month["en"][:3]
     ordinal = {1: "st", 2: "nd", 3: "rd"}.get(day.day % 10 if day.day // 10 != 1 else 0, "th")
-    numeric = ["%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y"]
     days = {str(day.day), f"{day.day:02}", f"{day.day}{ordinal}"}
-    return [
-        *map(day.strftime, numeric),
-        f"{day.month}/{day.day}/{day.year}",
-        f"{day.day}{ordinal} of {english} {day.year}",
-        *(f"{month} {number}, {day.year}" for month in {english, english[:3]} for number in days),
-        *(f"{number} {english} {day.year}" for number in days),
-        *(f"{day.day} {months[day.month - 1]} {day.year}" for months in LANGUAGES[1:]),
+    before_the_year = [
+        *(f"{day.day}{ordinal} of {english}{comma} " for comma in ("", ",")),
+        *(f"{name} {number}, " for name in {english, short, f"{short}."} for number in days),
+        *(f"{number} {name} " for name in {english, short} for number in days),
+        *(f"{day.day} {month[language]} " for language in ("pl", "tr", "fr")),
+        f"{day.day}. {month['de']} ",
+        f"{day.day} de {month['es']} de ",
+        f"{day.day:02}-{short}-",
+        f"{day.month}/{day.day}/",
     ]
+    numeric = [*day.strftime(_NUMERIC).split(), f"{day.month}/{day.day}/{day:%y}"]
+    return numeric + [f"{start}{day.year}" for start in before_the_year]
