@@ -271,7 +271,7 @@ class Masker:
             return Scan(snapshot, view, matches, (), {}, _NONE, Masked(snapshot, _NONE))
         allowed = [f for f in matches if f.kind == ALLOWED] if self._privacy.allow_keys else []
         matches = self._without_exceptions(view, matches, allowed)
-        by_shape = {(match.start, match.end) for match in matches if match.by_shape}
+        by_shape = {(f.start, f.end) for f in matches if f.by_shape and f.kind not in _SHAPED_BY_SEPARATORS}
         patterns: Patterns = {}
         handles: set[str] = set()
         has_secret = False
@@ -279,7 +279,7 @@ class Masker:
             text = view.text[match.start : match.end]
             handles.update(self._handles(match, view))
             has_secret = has_secret or match.kind in _NEVER_SEALED
-            if (match.start, match.end) not in by_shape or match.kind in _SHAPED_BY_SEPARATORS:
+            if (match.start, match.end) not in by_shape:
                 patterns |= patterns_of(match.kind, text)
                 if match.kind in FREE_TEXT:
                     raw = view.raw[view.in_raw(match.start) : view.in_raw(match.end)]

@@ -60,7 +60,11 @@ def value_of(label: Label, plain: str, start: int, end: int) -> list[Match]:
 
 def _is_validation_error(value: str, plain: str, at: int) -> bool:
     """Return whether it is a form's complaint about the field, as in {"password": ["Too short."]}."""
-    if "@" in value or len(value) > LONGEST_DOUBTFUL or not _COMPLAINT.regex.search(value):
+    if (
+        "@" in value
+        or len(value) > LONGEST_DOUBTFUL
+        or not (value[0].isalpha() and _COMPLAINT.regex.search(value))
+    ):
         return False
     words = (word.strip(".,:;!()").partition("'")[0] for word in value.lower().split())
     return all(len(word) < 4 or WordClass.ENGLISH in look_up(word) for word in words) and bool(
