@@ -237,7 +237,12 @@ def test_a_status_under_a_word_for_a_credential_stays_readable(record):
 
 @pytest.mark.parametrize(
     "record",
-    [{"password": "approved"}, {"authorization": {"code": "x7Kq92mZpT"}}, {"token": {"value": "wren"}}],
+    [
+        {"password": "approved"},
+        {"password": "{AR6FpWn66sCmy}"},
+        {"authorization": {"code": "x7Kq92mZpT"}},
+        {"token": {"value": "wren"}},
+    ],
 )
-def test_a_credential_that_stands_where_a_status_might_is_masked(record):
+def test_a_credential_that_stands_where_a_status_or_a_variable_might_is_masked(record):
     assert "<secret>" in json.dumps(kinds(record))

@@ -12,7 +12,8 @@ from backtrail.privacy.normalized_text import MASKED
 LONGEST_DOUBTFUL = 160  # of a value that must look the part
 _NO_VALUE = re.compile(
     r"(?i:null|none|true|false|n/a|unknown|undefined|str|string|int|brak|yok|required)|"
-    r"(?i:not[ _](?:provided|available|set|required|found)|same-origin)|\$?\{+ ?[\w.]+ ?\}+"
+    r"(?i:not[ _](?:provided|available|set|required|found)|same-origin)"
+    r"|\$?\{+ ?(?![\w.]{0,80}\d[A-Za-z]{1,9}\d)[\w.]+ ?\}+"  # a variable, unless its name looks generated
     rf"|<[A-Z_ ]+>|(?:(?i:bearer|basic) )?[ -/:-@\[-`{{-~\s{MASKED}]*"
 ).fullmatch
 # With only a first capital, a column's type may be a name: Date.
