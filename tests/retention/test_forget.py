@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 import backtrail
 from backtrail.api import retention
 from backtrail.api.audit import audit_list, audit_show, audit_verify
+from backtrail.api.evals import CaseResult, EvalResult, eval_results, keep_eval_result
 from backtrail.api.why import why
 from backtrail.errors import BacktrailError
 from backtrail.retention import forget as forgetting
@@ -280,3 +281,24 @@ def test_a_further_user_of_a_run_is_masked_and_forgotten(workspace, stored_bytes
         serve("mail for tom.quillon", user="tom.quillon")
     assert backtrail.flush(30) and b"quillon" not in stored_bytes()
     assert forget(workspace, "tom.quillon").runs == [run.id]
+
+
+@pytest.mark.parametrize(
+    ("mention", "is_theirs"),
+    [
+        *((each, False) for each in ({"total": 1042}, {"order_id": "1042"}, "FV/1042/2026", "it is $1042")),
+        *((each, True) for each in ({"customer_id": 1042}, "/users/1042/orders", "ask 1042 again")),
+    ],
+)
+def test_a_numeric_user_takes_no_run_with_the_same_amount_or_order(workspace, mention, is_theirs):
+    own = serve(user="1042")
+    with backtrail.run("support", user="77") as other:
+        backtrail.tool("look_up")(lambda query: query)(mention)
+    assert set(forget(workspace, "1042").runs) == ({own, other.id} if is_theirs else {own})
+
+
+def test_an_eval_result_loses_the_reasons_that_have_the_value(workspace, stored_bytes):
+    case = CaseResult(name="late", passed=False, why=['got "KL-0012"', "stop: error"])
+    keep_eval_result(workspace, EvalResult(passed=0, failed=1, cases=[case], id="1", at=now(), suite="evals"))
+    assert forget(workspace, "KL-0012").eval_results == 1
+    assert eval_results(workspace)[0].cases[0].why == ["stop: error"] and b"KL-0012" not in stored_bytes()

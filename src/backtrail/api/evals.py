@@ -1,7 +1,9 @@
 """Stores the results of `eval run`, so that versions can be compared."""
 
 import secrets
+from collections.abc import Callable
 from datetime import datetime
+from itertools import filterfalse
 
 import msgspec
 from msgspec import Struct
@@ -64,6 +66,17 @@ def keep_eval_result(workspace: Workspace, result: EvalResult) -> None:
     store.kv_put(NAMESPACE, f"{result.at.timestamp():020.6f}", msgspec.json.encode(masked))
     for key in sorted(store.kv_items(NAMESPACE))[:-MAX_RESULTS]:
         store.kv_put(NAMESPACE, key, None)
+
+
+def results_without(workspace: Workspace, is_private: Callable[[object], bool]) -> dict[str, bytes]:
+    """Return each stored result that has a private reason or note, by its key, without those texts."""
+    changed = {}
+    for key, stored in workspace.store.kv_items(NAMESPACE).items():
+        result = msgspec.json.decode(stored, type=EvalResult)
+        for case in (case for case in result.cases if is_private([case.why, case.notes])):
+            case.why, case.notes = (list(filterfalse(is_private, texts)) for texts in (case.why, case.notes))
+            changed[key] = result
+    return {key: msgspec.json.encode(result) for key, result in changed.items()}
 
 
 def masked_result(result: EvalResult, privacy: Privacy) -> EvalResult:

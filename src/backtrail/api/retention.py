@@ -4,6 +4,7 @@ from functools import partial
 
 from msgspec import Struct
 
+from backtrail.api import evals
 from backtrail.api.audit import record, who
 from backtrail.api.known_values import remasking, runs_that_know
 from backtrail.api.registry import operation
@@ -30,6 +31,7 @@ class ForgetResult(Struct):
     labels: int  # rejection kinds, and step, tool and score names in signals
     comments: int
     audit_entries: int  # their content goes only when asked for
+    eval_results: int  # that lose a reason for a failure
     erased: bool
 
 
@@ -55,14 +57,17 @@ def forget(workspace: Workspace, value: str, erase: bool = False, audit: bool = 
     """Find what mentions a person, and erase it if `erase` is set."""
     person = person_named(workspace, value)
     found = find_mentions(workspace.store, person, workspace.reading_keys, partial(remasking, workspace))
+    results = evals.results_without(workspace, person.is_in)
     if erase:
+        for key, result in results.items():
+            workspace.store.kv_put(evals.NAMESPACE, key, result)
         erase_mentions(
             workspace.store, found, audit=audit, by=who(), known_to=runs_that_know(workspace, value)
         )
-    return _counted(found, erase)
+    return _counted(found, len(results), erase)
 
 
-def _counted(found: Mentions, erased: bool) -> ForgetResult:
+def _counted(found: Mentions, eval_results: int, erased: bool) -> ForgetResult:
     return ForgetResult(
         runs=[run.summary.id for run in found.traces],
         names=[run.summary.name for run in found.traces],
@@ -73,5 +78,6 @@ def _counted(found: Mentions, erased: bool) -> ForgetResult:
         labels=len(found.labels),
         comments=len(found.comments),
         audit_entries=len(found.audit),
+        eval_results=eval_results,
         erased=erased,
     )

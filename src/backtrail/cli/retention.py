@@ -94,6 +94,7 @@ def forget(
             found.summaries,
             found.labels,
             found.comments,
+            found.eval_results,
             with_audit and found.audit_entries,
         )
         if any(due) and not dry_run:
@@ -167,6 +168,7 @@ def _say_mentions(found: "ForgetResult", with_audit: bool, *, stderr: bool) -> N
         ("Summaries that lose a user, a session or a tag", found.summaries),
         ("Rejection kinds and names to erase from signals", found.labels),
         ("Feedback comments to erase", found.comments),
+        ("Eval results that lose a reason", found.eval_results),
         (audited, found.audit_entries),
         ("Traces to erase that are not runs", found.other_traces),
         ("Pinned runs to erase all the same", found.pinned),

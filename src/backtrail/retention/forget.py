@@ -28,6 +28,14 @@ from backtrail.trace.values import encode
 
 MOST_OPENED = 10_000  # traces that are not pinned; each takes a query, and its whole values soon go anyway
 
+_BEFORE_ANOTHER_NUMBER = re.compile(
+    r"(?i)(?:(?:total|amount|price|cost|balance|fee|quantity|qty|count|size|tokens|year|order|invoice|ticket"
+    r"|booking|product|item|sku)s?(?:[ _]?(?:id|no|nr|number))?[\\\"':=#/. ]{0,6}|[$€£]|\d[/.]"
+    r'|"argument":[^,]+,"value":")$'  # a source, which only repeats a number from its call
+).search
+_IN_A_CODE = re.compile(r"/\d").match
+_LONGEST_KEY, _DISTINCTIVE_DIGITS = 100, 8
+
 # Takes a run, and returns a function that masks a text with all that the run's session has learnt since.
 Remasking = Callable[[str], Callable[[str], str]]
 
@@ -55,7 +63,15 @@ class Person:
         return bool(session and {*words_of(session)} >= {*words_of(self.value)} != set())
 
     def is_readable_in(self, text: str) -> bool:
-        return self.value.lower() in text.lower() and bool(self._readable.search(text))
+        found = self._readable.finditer(text) if self.value.lower() in text.lower() else ()
+        return any(not (each[0].isdigit() and _is_another_number(text, *each.span())) for each in found)
+
+
+def _is_another_number(text: str, start: int, end: int) -> bool:
+    """Return whether digits are an amount or a record's number, which may equal a user's id by chance."""
+    return end - start < _DISTINCTIVE_DIGITS and bool(
+        _BEFORE_ANOTHER_NUMBER(text, max(start - _LONGEST_KEY, 0), start) or _IN_A_CODE(text, end)
+    )
 
 
 class _WholeValues:

@@ -97,6 +97,7 @@ class ClickHouseEraser:
         own, self._unswept = self._unswept, []
         sweep(self._database, own)
         drop_stale_rollups(self._database)
+        self._database.run_locally("OPTIMIZE TABLE", "documents", "FINAL")  # which holds the evals' results
 
     def _append(self, runs: Iterable[str], decide: Callable[[RunEvents], list[RunEvent]]) -> None:
         jobs = append_events(self._database, runs, decide)
