@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.disk import readable_bytes
 from tests.model_server import Say
 
 REFUND = Say(calls=[("refund", {"order": 7})])
@@ -167,3 +168,55 @@ def test_the_state_of_a_long_conversation_grows_with_its_new_text(project, works
         for run in project.runs()
     ]
     assert sizes[-1] < 2 * sizes[3]
+
+
+RENAMED = {
+    "langgraph": """
+        from langchain.agents import create_agent
+        from langchain.agents.middleware import HumanInTheLoopMiddleware
+        from langchain_core.tools import tool
+        from langgraph.checkpoint.memory import InMemorySaver
+
+        pausing = [HumanInTheLoopMiddleware({"file_note": True})]
+        tools = [tool("file_note")(note)]
+        graph = create_agent("openai:gpt-4o-mini", tools, middleware=pausing, checkpointer=InMemorySaver())
+        ask = lambda: graph.invoke({"messages": [("user", "Go.")]}, {"configurable": {"thread_id": "t"}})
+        """,
+    "openai agents": """
+        from agents import Agent, OpenAIChatCompletionsModel, Runner, function_tool
+        from openai import AsyncOpenAI
+
+        tools = [function_tool(note, name_override="file_note", needs_approval=True)]
+        clerk = Agent("clerk", tools=tools, model=OpenAIChatCompletionsModel("gpt-4o-mini", AsyncOpenAI()))
+        ask = lambda: Runner.run_sync(clerk, "Go.")
+        """,
+    "pydantic ai": """
+        from pydantic_ai import Agent, DeferredToolRequests, FunctionToolset
+
+        tools = FunctionToolset([note]).prefixed("file").approval_required()
+        clerk = Agent("openai-chat:gpt-4o-mini", toolsets=[tools], output_type=[str, DeferredToolRequests])
+        ask = lambda: clerk.run_sync("Go.")
+        """,
+}
+
+
+@pytest.mark.parametrize("framework", RENAMED)
+def test_a_renamed_confidential_tool_keeps_its_arguments_while_it_waits_for_approval(
+    project, data_dir, framework
+):
+    project.write(
+        """
+        import backtrail
+
+        backtrail.instrument()
+
+        @backtrail.tool(confidential=True)
+        def note(text: str) -> str:
+            "File a note."
+        """
+        + RENAMED[framework]
+    )
+    project.model.script = [Say(calls=[("file_note", {"text": "end the snorvik deal this week"})])]
+    project.python("-c", "import app, backtrail; backtrail.run('clerk')(app.ask)()")
+    content = readable_bytes(data_dir)
+    assert b"<confidential:" in content and b"snorvik" not in content

@@ -89,3 +89,34 @@ def test_a_call_that_only_a_history_holds(data_dir, cli, turns):
             backtrail.model(lambda messages: MEMO if len(messages) == 3 else "Wait.")(history[:count])
     content = stored(data_dir) + cli("reveal", "last").stdout.encode()
     assert b"What is new?" in content and b"snorvik" not in content and b"Zorvax" not in content
+
+
+def test_the_calls_that_it_makes_keep_only_their_figures(data_dir, cli, recorded):
+    call = {"id": "c1", "function": {"name": "look_up", "arguments": '{"query": "snorvik7"}'}}
+
+    @backtrail.model
+    def ask(messages, model="gpt-4o-mini"):
+        backtrail.usage(input=12, output=3)
+        backtrail.note(read=MEMO)
+        return {"role": "assistant", "content": MEMO, "tool_calls": [call], "model": model}
+
+    @backtrail.tool(effect="read", confidential=True)
+    def summarise():
+        with backtrail.step("read"):
+            ask(
+                [
+                    {
+                        "role": "user",
+                        "content": backtrail.tool("search", effect="write")(lambda text: text)(MEMO),
+                    }
+                ]
+            )
+        return "A firm was bought this week"
+
+    with backtrail.run("agent") as run:
+        summarise()
+        run.output = "The assistant ran gpt-4o-mini"
+    shown = recorded()
+    assert (shown.run.tokens_in, shown.run.models) == (12, ["gpt-4o-mini"])
+    assert shown.spans[0].output.preview == run.output
+    assert b"snorvik" not in stored(data_dir) + cli("reveal", "last").stdout.encode()

@@ -20,6 +20,7 @@ from backtrail.integrations.framework_run import identify, on_chat_start
 from backtrail.integrations.patching import patch, patch_subclasses, then
 from backtrail.llm.messages import as_text
 from backtrail.sdk import guard
+from backtrail.sdk.calls import note_offered_name
 from backtrail.sdk.span import current, parent_span
 
 Function = Callable[..., Any]
@@ -40,10 +41,23 @@ def patch_tools(module: ModuleType) -> None:
     """Record a tool inside `run`, so that validation, callbacks and error handlers also work in a replay."""
     patch(module.BaseTool, "run", _dispatch)
     patch(module.BaseTool, "arun", _dispatch_async)
+    patch(module.BaseTool, "get_input_schema", _on_offer)
     patch_subclasses(module.BaseTool, {"_run": _call_tool, "_arun": _call_tool})
 
 
+def _on_offer(get_schema: Function, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
+    _note_name(tool)
+    return get_schema(tool, *args, **kwargs)
+
+
+@guard.suppress_internal_errors
+def _note_name(tool: Any) -> None:
+    for field in ("func", "coroutine", "_run", "_arun"):
+        note_offered_name(getattr(tool, field, None), tool.name)
+
+
 def _request_for(tool: Any, given: Any, options: dict[str, Any]) -> ToolRequest:
+    _note_name(tool)
     try:
         given = tool._filter_injected_args(given) if isinstance(given, dict) else given
     except Exception as error:

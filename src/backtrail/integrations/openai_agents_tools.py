@@ -13,6 +13,7 @@ from wrapt import ObjectProxy
 
 from backtrail.integrations.framework_call import FrameworkToolCall, ToolRequest, dispatching, read_arguments
 from backtrail.integrations.patching import is_wrapped, patch, wrap_function
+from backtrail.sdk.calls import note_offered_name
 
 Function = Callable[..., Any]
 
@@ -44,6 +45,7 @@ def _wrap_function_tool(tool: Any) -> None:
     owner, name = (invoke, "_invoke_tool_impl") if handled else (tool, "on_invoke_tool")
     if not is_wrapped(inner := getattr(owner, name)):
         function = invoke._get_wrapped_callable() if hasattr(invoke, "_get_wrapped_callable") else invoke
+        note_offered_name(function, tool.name)
         is_mcp = getattr(tool, "_mcp_tool_binding", None) is not None
         setattr(owner, name, wrap_function(inner, partial(_invoke, tool.name, function, is_mcp)))
 

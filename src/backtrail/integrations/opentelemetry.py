@@ -83,6 +83,8 @@ class OtelSpan(ActiveSpan):
         raw.order, raw.sensitive, raw.mask = live.order, live.sensitive, calls.masked_keys
         raw.scores, raw.retry_reasons, raw.brake = live.scores, live.retry_reasons, live.brake or raw.brake
         raw.retries += live.retries
+        raw.confidential |= live.within_confidential
+        raw.within_confidential = live.within_confidential
         raw.outside = self.is_outside and raw.kind in ("model", "tool")
         raw.thread_of = live.thread_of if raw.outside else None
         if raw.kind == "model":

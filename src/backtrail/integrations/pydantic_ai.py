@@ -36,6 +36,7 @@ from backtrail.integrations.framework_run import (
 from backtrail.integrations.patching import patch, patch_subclasses, setting
 from backtrail.llm.usage import set_usage
 from backtrail.sdk import guard, interceptor
+from backtrail.sdk.calls import note_offered_name
 from backtrail.sdk.span import current, parent_span
 from backtrail.trace.records import Rejection
 from backtrail.trace.values import encode
@@ -54,7 +55,9 @@ _starting: ContextVar[tuple[int, list[bool]] | None] = ContextVar("backtrail.age
 
 
 def patch_package(package: ModuleType) -> None:
-    patch(import_module("pydantic_ai.tool_manager").ToolManager, "execute_tool_call", _dispatch)
+    manager = import_module("pydantic_ai.tool_manager").ToolManager
+    patch(manager, "execute_tool_call", _dispatch)
+    patch(manager, "for_run_step", _on_offer)
     patch_subclasses(package.AbstractToolset, {"call_tool": _call_tool})
     model = import_module("pydantic_ai.models").Model
     patch_subclasses(model, {"request": _request, "request_stream": _request_stream})
@@ -62,6 +65,21 @@ def patch_package(package: ModuleType) -> None:
     patch(package.AgentRun, "__init__", _on_agent_run)
     patch(package.UsageLimitExceeded, "__init__", on_limit)
     patch(package.DeferredToolRequests, "__init__", on_pause)
+
+
+async def _on_offer(resolve: Function, /, *args: Any, **kwargs: Any) -> Any:
+    manager = await resolve(*args, **kwargs)
+    _note_names(manager)
+    return manager
+
+
+@guard.suppress_internal_errors
+def _note_names(manager: Any) -> None:
+    for name, tool in (manager.tools or {}).items():
+        while hasattr(tool, "source_tool"):
+            tool = tool.source_tool
+        schema = getattr(getattr(tool, "call_func", None), "__self__", None)
+        note_offered_name(getattr(schema, "function", None), name)
 
 
 async def _dispatch(execute: Function, manager: Any, validated: Any, /, **kwargs: Any) -> Any:

@@ -61,8 +61,8 @@ class ParsedSpan:
         if raw.confidential_tools and raw.kind == "model" and isinstance(self.output, ParsedValue):
             reply = read_reply(whole_response(self.output.value))
             learn_confidential_calls([reply], raw.confidential_tools, masker, state)
-        if raw.confidential:
-            state.confidential = True
+        state.confidential |= raw.confidential
+        if raw.confidential and not raw.within_confidential:
             for value in (raw.input, raw.output):
                 if isinstance(value, bytes):
                     learn_confidential(value, masker, state, arguments=value is raw.input)

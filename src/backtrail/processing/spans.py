@@ -64,7 +64,7 @@ def mask_span(parsed: ParsedSpan, redactor: ValueRedactor, settings: Settings, h
         _add_annotations(span, parsed, redactor)
     if raw.asks is not None or raw.replies is not None or raw.sources is not None or raw.hosted_calls:
         mask_given_calls(span, parsed, redactor)
-    if raw.kind == "model":
+    if raw.kind == "model" and not raw.within_confidential:
         describe_turn(span, parsed, redactor, settings)
     elif raw.kind == "tool" and raw.effect is None and settings.tools:
         span.effect = settings.effect_of(raw.name)
@@ -182,7 +182,7 @@ def _add_annotations(span: Span, parsed: ParsedSpan, redactor: ValueRedactor) ->
         span.retry_reasons = [redactor.message(reason) for reason in raw.retry_reasons[:_MOST_REASONS]]
     if raw.scores:
         span.scores = {redactor.text(name): score for name, score in raw.scores.items()}
-    if parsed.notes and redactor.previews:
+    if parsed.notes and redactor.previews and not raw.within_confidential:
         span.notes = redactor.fields(parsed.notes, _NOTES_CHARS)
 
 

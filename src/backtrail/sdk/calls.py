@@ -28,7 +28,7 @@ class ToolDeclaration(Struct, eq=False):
 
     def apply(self, span: RawSpan) -> None:
         span.effect, span.version, span.purpose = self.effect, self.version, self.purpose
-        span.mask, span.confidential = self.mask, self.confidential
+        span.mask, span.confidential = self.mask, self.confidential or span.within_confidential
 
     def describe(self, parent: ActiveSpan | None, arguments: dict[str, Any]) -> ActiveSpan | None:
         outer: Any = parent and self.is_shared and parent.nearest("tool")
@@ -47,6 +47,16 @@ _declarations: dict[str, ToolDeclaration] = {}
 def declaration_of(function: object, name: str) -> ToolDeclaration | None:
     """Return the options of the `@tool` on a function, or else of the one with that name."""
     return getattr(function, "_backtrail_tool", None) or _declarations.get(name)
+
+
+def note_offered_name(function: object, name: str) -> None:
+    """Take note of the name that a framework gives a tool, since a model's call of it may never be run."""
+    if (
+        (declared := declaration_of(function, name))
+        and declared.confidential
+        and name not in confidential_tools
+    ):
+        confidential_tools.append(name)
 
 
 @overload
@@ -100,11 +110,10 @@ def tool(
     def decorate(function: F) -> F:
         span_name = str(name or name_of(function))
         span_version = version_of(function) if version is None else str(version)
-        if confidential and span_name not in confidential_tools:
-            confidential_tools.append(span_name)
         declared = ToolDeclaration(span_name, effect, span_version, keys, confidential, purpose)
         wrapper = Traced(function, declared.describe).wrapper(function)
         _declarations[span_name] = vars(function_of(wrapper))["_backtrail_tool"] = declared
+        note_offered_name(None, span_name)
         return wrapper
 
     return decorate if fn is None else decorate(fn)

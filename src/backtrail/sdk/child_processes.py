@@ -27,6 +27,7 @@ class Link(NamedTuple):
     info: RunInfo
     sensitive: list[str]
     settings: dict[str, Any]  # as given to `configure()`
+    confidential: bool
 
 
 class _Task(NamedTuple):

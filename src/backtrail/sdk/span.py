@@ -53,7 +53,9 @@ def _link_to_current() -> child_processes.Link | None:
     if interceptor.active or (active := parent_span()) is None:
         return None
     run = active.run
-    return child_processes.Link(run.id, active.span.id, run.info, run.sensitive.copy(), runtime.configured())
+    return child_processes.Link(
+        run.id, active.span.id, run.info, run.sensitive.copy(), runtime.configured(), active.span.confidential
+    )
 
 
 def _continue_from(link: child_processes.Link | None) -> None:
@@ -68,7 +70,7 @@ def _continue_from(link: child_processes.Link | None) -> None:
         # The child may outlive the run. So each call is sent as it ends, and `run()` starts a linked run.
         run.sensitive, run.ended = link.sensitive, True
         stand_in = ActiveSpan("step", "", None, run)
-        stand_in.span.id = link.span
+        stand_in.span.id, stand_in.span.confidential = link.span, link.confidential
         current.set(stand_in)
 
 
@@ -148,6 +150,8 @@ class ActiveSpan:
             thread_of=run.thread_of,
             outside=run.is_implicit or run.ended,
         )
+        if parent and parent.span.confidential:
+            self.span.confidential = self.span.within_confidential = True
 
     def set(self, field: str, value: Any) -> None:
         """Take the snapshot of `input`, `output` or `request`."""
@@ -172,7 +176,7 @@ class ActiveSpan:
             if isinstance(data, CutSnapshot):
                 setattr(span, field, bytes(data))
                 span.cut = {**(span.cut or {}), field: data.size}
-                if span.confidential:
+                if span.confidential and not span.within_confidential:
                     runtime.get().queue.withhold_after(span)
 
     def streamed(self, item: Any) -> Any:

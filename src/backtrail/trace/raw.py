@@ -43,6 +43,7 @@ class RawSpan(SpanFields, kw_only=True, omit_defaults=True):
     cut: dict[str, int] | None = None  # which of them were too large for a snapshot, and their least sizes
     mask: tuple[str, ...] = ()  # further keys to mask
     confidential: bool = False
+    within_confidential: bool = False  # confidential as part of such a call, whose reply is all that gets out
     confidential_tools: Sequence[str] = ()  # of its process, whose calls its messages may hold
     causes: list[str] | None = None  # the messages behind a confidential call's error, to be masked too
     sensitive: list[str] | None = None  # values to mask throughout the run
