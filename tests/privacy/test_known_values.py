@@ -184,6 +184,15 @@ def test_a_house_and_its_postcode_are_found_without_their_address_but_a_town_is_
     assert shown == "From <address> in Tadley (<address>) to New York"
 
 
+def test_a_common_status_is_confidential_only_in_its_own_record():
+    record = {"status": "approved", "currency": "EUR", "memo": "Project Falcon"}
+    other = {"status": "approved", "currency": "EUR", "note": "It was approved"}
+    known = withholding(record)
+    assert kinds(record, known) == dict.fromkeys(record, "<confidential>")
+    assert sealed(other, known) == other
+    assert kinds({"status": "approved"}, withholding({"status": "approved"})) == {"status": "<confidential>"}
+
+
 def test_a_short_confidential_reply_is_withheld_only_as_a_whole():
     assert kinds(["yes", "yes please"], withholding("yes")) == ["<confidential>", "yes please"]
 

@@ -42,8 +42,12 @@ _FEWEST_DIGITS = 5  # of an amount that is recognised by itself
 _LONGEST_ID = 36
 _LONGEST_TAIL = 100
 # The last two bits of a phrase's hash say where it counts. A very short value counts only after its key, or,
-# if it has none, as a whole string.
-_ANYWHERE, _AFTER_KEY, _WHOLE = 1, 2, 3
+# if it has none, as a whole string. A field that many records share counts only beside another quotation.
+_BESIDE_ANOTHER, _ANYWHERE, _AFTER_KEY, _WHOLE = range(4)
+_IS_SHARED = re.compile(
+    r"currency [a-z]{3}|(?:status|state) (?:active|inactive|approved|pending|completed?|done|open|closed|new"
+    r"|draft|ok|success|found|paid|sent|confirmed|processing|published)"
+).fullmatch
 _OVERFLOWED = -1
 _WORD_FILTERS = 4096  # as many again mark the words that start a phrase shorter than a quotation
 _ANY_LENGTH = range(1, QUOTED_WORDS + 1)
@@ -61,6 +65,11 @@ class Confidential:
 
     def add(self, snapshot: bytes, *, tiny_too: bool, only_phrases: bool) -> None:
         leaves = list(_leaves(msgspec.json.decode(snapshot), None))
+        shared = [field for field in map(_shared_field, leaves) if field]
+        others = [leaf for leaf in leaves if not _shared_field(leaf)]
+        if shared and any(_is_distinctive(_plain_words(_plain(value))) for _, value in others):
+            self.learn(each for field in set(shared) for each in _hashes_of_shared(field))
+            leaves = others
         self._add(leaves, tiny_too, only_phrases)
         self._add(_whole_texts(leaves), tiny_too, only_phrases=True)
 
@@ -93,7 +102,8 @@ class Confidential:
         found = list(_WORD.finditer(plain))
         words = tuple(word[0].lower() for word in found)
         current: Match | None = None
-        for first, last in self._quoted(words, found, plain):
+        quoted = list(self._quoted(words, found, plain))
+        for first, last, _ in quoted if any(is_enough for *_, is_enough in quoted) else ():
             start, end = found[first].start(), found[last].end()
             if current and (start <= current.end or not plain[current.end : start].strip(" \n.,")):
                 current.end = max(current.end, end)
@@ -114,8 +124,10 @@ class Confidential:
             start = word.start()
         return start
 
-    def _quoted(self, words: Phrase, found: Sequence[re.Match[str]], plain: str) -> Iterator[tuple[int, int]]:
-        """Yield the indexes of the first and last word of each known phrase."""
+    def _quoted(
+        self, words: Phrase, found: Sequence[re.Match[str]], plain: str
+    ) -> Iterator[tuple[int, int, bool]]:
+        """Yield the indexes of the first and last word of each known phrase, and whether it counts alone."""
         hashes = self.hashes
         overflowed = _OVERFLOWED in hashes
         filters = {word: _word_filter(word) for word in set(words)}
@@ -131,11 +143,13 @@ class Confidential:
                 if phrase | _ANYWHERE in hashes or (
                     overflowed and count == QUOTED_WORDS and '"' not in plain[start:end]
                 ):
-                    yield at, last
+                    yield at, last, True
                 elif phrase | _AFTER_KEY in hashes and last > at:
-                    yield at + 1, last
+                    yield at + 1, last, True
+                elif phrase | _BESIDE_ANOTHER in hashes and last > at:
+                    yield at + 1, last, False
                 elif phrase | _WHOLE in hashes and plain[start - 1] == plain[end : end + 1] == '"':
-                    yield at, last
+                    yield at, last, True
 
 
 def phrases_in(plain: str) -> set[int]:
@@ -158,6 +172,18 @@ def _hashes_of(key: Phrase, words: Phrase) -> Iterator[int]:
         yield from _short_phrase(key + words, _AFTER_KEY)
     elif words and not key:
         yield from _short_phrase(words, _WHOLE)
+
+
+def _shared_field(leaf: Leaf) -> str | None:
+    """Return the words of a field such as "status": "approved", which says nothing without its record."""
+    key, value = leaf
+    field = f"{key} {value}".lower() if type(value) is str and len(value) < _LONGEST_ID else ""
+    return field if _IS_SHARED(field) else None
+
+
+def _hashes_of_shared(field: str) -> Iterator[int]:
+    yield from map(_word_filter, words := tuple(field.split()))
+    yield from _short_phrase(words, _BESIDE_ANOTHER)
 
 
 def _hashes_of_figures(plain: str) -> Iterator[int]:
