@@ -165,6 +165,17 @@ def test_a_confidential_error_does_not_reach_the_models_replies(cli, script):
     assert "I read this" in case.read_text() and "migraines" not in case.read_text() + shown
 
 
+@pytest.mark.parametrize(
+    "notes", ["The parcel is waiting at the depot.", "The patient has chronic migraines."]
+)
+def test_a_new_case_passes_if_its_result_quotes_a_confidential_reply_or_error(cli, script, notes):
+    Path("agent.py").write_text(FAILING_NOTES.replace("@backtrail.model", ""))
+    Path("notes.txt").write_text(notes)
+    script("import agent; agent.main()")
+    cli("eval", "add", "last")
+    assert cli("eval", "run", *APP, "--json")["passed"] == 1
+
+
 def test_a_lookup_of_a_stand_in_keeps_its_reply(cli, script):
     chat_case(cli, script, "ola@firma.pl")
     [update] = cli("eval", "update", *APP, "--json")["cases"]

@@ -195,7 +195,8 @@ def test_a_replay_says_that_a_reply_has_lost_a_credential(agent):
             return sign_in()["token"].startswith("wren")
     """).main()
     found = agent.replay()
-    assert found.result == "different" and "sign_in came without its credentials" in found.notes[0]
+    assert (found.result, found.causes) == ("different", [])
+    assert "sign_in came without its credentials" in found.notes[0]
 
 
 def test_credentials_and_confidential_values(agent, stored_bytes):

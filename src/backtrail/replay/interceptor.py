@@ -20,7 +20,7 @@ from backtrail.replay.live_state import OpenSpans
 from backtrail.replay.matching import alike_json
 from backtrail.replay.prompts import Prompts
 from backtrail.replay.recorded_replies import RecordedReplies
-from backtrail.replay.recording import Divergence, Experiment, Outcome, RecordedCall, Recording
+from backtrail.replay.recording import READ_IT_LIVE, Divergence, Experiment, Outcome, RecordedCall, Recording
 from backtrail.replay.stubs import Stub, check_arguments, until_cancelled
 from backtrail.sdk.arguments import Arguments
 from backtrail.sdk.exceptions import Braked
@@ -320,7 +320,8 @@ class ReplayInterceptor:
         if call.stand_in:
             self._note_inexact(f"The reply of {span.name} had no JSON form, so it came as a description.")
         if call.kind == "tool" and withheld_in(call.output or b""):
-            self.note(f"The reply of {span.name} came without its credentials and confidential text.")
+            note = f"The reply of {span.name} came without its credentials and confidential text."
+            self._note_inexact(note, READ_IT_LIVE)
         return call
 
     def _is_beside_a_run(self, active: ActiveSpan) -> bool:

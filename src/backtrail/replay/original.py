@@ -26,6 +26,7 @@ from backtrail.workspace import Workspace
 _NO_REPLY = {"open": "the call never ended", "paused": "only instrument() records a pause"}
 _LONGEST_HISTORY = 10 * 2**20
 _LONGEST_WAIT_S = 10
+_WITHHELD = b'"<confidential:0000000000>"'  # a pseudonym, which fits any text
 _SECRET_CHARS = range(3, 200)
 
 
@@ -141,7 +142,8 @@ class Original(Struct):
             messages, envelope = split[2], split[:2]
         given = None if messages else self.whole(span.input)
         error, rejection = span.error, span.rejection
-        if why := self.values.get(why_handle(span.id)):
+        is_confidential = span.input and span.input.not_kept == "confidential"
+        if why := _WITHHELD if is_confidential else self.values.get(why_handle(span.id)):
             error = error and structs.replace(error, message=decode(why))
             rejection = rejection and structs.replace(rejection, reason=decode(why))
         return RecordedCall(

@@ -14,6 +14,8 @@ from backtrail.trace.records import Failure, Rejection, SpanFields, Status, Stop
 ANY_MODEL = "*"
 _USAGE = ("tokens_in", "tokens_cached", "tokens_cache_write", "tokens_out", "cost")
 
+READ_IT_LIVE = 'If that tool has effect="read", --live-reads runs it.'
+
 
 class RecordedCall(Struct, kw_only=True):
     """A tool or model call with its reply. A pseudonym in `input` matches any text."""

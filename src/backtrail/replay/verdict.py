@@ -6,7 +6,7 @@ from typing import NamedTuple
 from backtrail.render.formatting import listed, number
 from backtrail.replay.fresh_values import repeats
 from backtrail.replay.original import Original
-from backtrail.replay.recording import Experiment, Outcome, Recording
+from backtrail.replay.recording import READ_IT_LIVE, Experiment, Outcome, Recording
 from backtrail.replay.results import AttemptResult, Cause, ReplayStep, Scored
 from backtrail.replay.sandbox.refusals import advice
 from backtrail.trace.records import SpanFields
@@ -192,7 +192,7 @@ def _was_hindered(outcome: Outcome) -> bool:
 def _undecided(outcome: Outcome) -> Verdict:
     divergence, following = outcome.divergence, None
     if divergence and divergence.why == "not_kept":
-        following = 'If that tool has effect="read", --live-reads runs it.'
+        following = READ_IT_LIVE
     elif divergence and divergence.why == "timeout":
         following = "Give it longer with --timeout."
     elif outcome.live_model_failure:

@@ -26,6 +26,8 @@ _JOINED_WORDS = re.compile(r"(?<![^\W\d_])[^\W\d_]{2,}(?:[._-][^\W\d_]{2,})+")
 _LAST_DIGITS = re.compile(r"(?i)(?:[*•]|xx|\.\.\.|…|\bend|last|końc|konc|sonu)\D{0,20}(\d{4})(?![\w-]|\.\d)")
 _NUMBER = re.compile(r"-?[1-9]\d*(?:\.\d+)?|\d\.\d+")
 _ENCODED_OR_WORD = re.compile(rf"([A-Za-z0-9+/]{{400,}})|{WORD.pattern}")
+# Masking leaves a confidential text's outer punctuation, which the blank that replaces its reply lacks.
+_PUNCTUATED = re.compile(r"[$€£(]?(<confidential:any>)[.!?)%]*")
 _HISTORY = (b'[{"role"', b'[{"content"')
 _ENDED_IN_DIGITS = ("card", "iban")
 
@@ -154,7 +156,7 @@ class Anonymizer:
             (numbers if is_number else texts).append((each.start, each.end, new))
         # `splice` would put quotes around a number, and the agent would get it as text.
         made = self._with_partial_values_replaced(splice(_replaced(raw, numbers), texts))
-        return PSEUDONYM.sub(lambda shown: blank(shown[1]), made).encode()
+        return _PUNCTUATED.sub(r"\1", PSEUDONYM.sub(lambda shown: blank(shown[1]), made)).encode()
 
     def _stand_in(self, found: DetectedValue, raw: str, given: bool) -> str:
         if found.text in self._public:
