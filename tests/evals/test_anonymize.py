@@ -159,3 +159,10 @@ def test_a_private_amount_or_date_has_one_stand_in_however_it_is_written():
     start = date.fromisoformat(made["start"])
     assert made["pay"] != 84500 and start != date(2021, 11, 4)
     assert made["said"] == f"It is ${made['pay']:,}.00 from {start:%B %d, %Y}."
+
+
+def test_a_private_value_that_runs_over_two_strings_leaves_valid_json():
+    made = disguised(
+        {"note": "zorvax, quillon", "parts": ["zorvax", "quillon"]}, privacy=Privacy(keys=("note",))
+    )
+    assert made["parts"] == ["<private:any>"] * 2

@@ -246,3 +246,15 @@ def test_a_status_under_a_word_for_a_credential_stays_readable(record):
 )
 def test_a_credential_that_stands_where_a_status_or_a_variable_might_is_masked(record):
     assert "<secret>" in json.dumps(kinds(record))
+
+
+@pytest.mark.parametrize("as_text", [dict, json.dumps])
+def test_a_schema_of_private_fields_stays_readable_but_their_records_do_not(as_text):
+    fields = {
+        "pay": {"title": "Pay", "type": "number"},
+        "illness": {"description": "What was found", "anyOf": [{"type": "string"}, {"type": "null"}]},
+    }
+    schema = as_text({"properties": fields, "required": ["pay", "illness"]})
+    assert masked(schema, keys=("pay", "illness")) == schema
+    record = {"illness": {"type": "chronic", "title": "Gout"}}
+    assert kinds(record, keys=("illness",)) == {"illness": {"type": "<private>", "title": "<private>"}}

@@ -15,7 +15,7 @@ from backtrail.privacy.canonical import spelling
 from backtrail.privacy.detect.names import name_like
 from backtrail.privacy.known_values import KnownValues
 from backtrail.privacy.masker import DetectedValue, Masker, Scan
-from backtrail.privacy.normalized_text import NormalizedText, quoted
+from backtrail.privacy.normalized_text import JSON_ESCAPE, NormalizedText, quoted
 from backtrail.privacy.pseudonyms import PSEUDONYM, keyed_hash
 from backtrail.privacy.splice import splice
 from backtrail.replay.histories import HistoryHasher
@@ -169,7 +169,8 @@ class Anonymizer:
             self._constants |= marks - self._given
         is_constant = not (given or marks.isdisjoint(self._constants))
         view = NormalizedText(raw.encode())
-        if found.kind in NO_SHAPE or is_constant or len(view.text) != len(found.text):
+        spans_strings = '"' in JSON_ESCAPE.sub("", raw)
+        if found.kind in NO_SHAPE or is_constant or spans_strings or len(view.text) != len(found.text):
             return blank(found.kind)
         edits = self._generators.edits(found)
         self._invented.update(folded(new) for _, _, new in edits)

@@ -71,6 +71,13 @@ _ITEM = Pattern(
 _FIRST_OF_PAIR = Pattern(r"""(?:["'](--)|[(\[]b?\\*+["'])([\w.-]++)\\*+["'], ?$""")
 _SECOND_OF_PAIR = Pattern(r"""b?\\*+["']([^"'\\\n]{4,4096}+)\\*+["']([)\]])?""")
 _IS_FIELD = re.compile(r"[A-Za-z_. -]*+\d?|[a-z]++(?>_[a-z]++|_\d)++").fullmatch
+# A field of a JSON schema, as in a tool's definition, describes a private value and holds none.
+_IS_A_SCHEMA = Pattern(
+    r"""\{ ?(?=\\*+["'](?:type|title|description|(?:any|one|all)Of|\$ref|enum|default|items|max|min))"""
+    r"""[^}]{0,2000}?["'](?:\$ref\\*+["']:"""
+    r"""|type\\*+["']: ?\[?\\*+["'](?:string|integer|number|boolean|array|object|null)\b)"""
+)
+_IS_REQUIRED = Pattern(r"""required\\*+["']: ?\[[^][]*$""")
 _CHANGED_TO = re.compile(r' -> (\\++")').match  # in a plan of Terraform
 _CUE_REACH = 48
 
@@ -138,6 +145,8 @@ def _assigned(view: NormalizedText, key: re.Match[str], label: Label, labels: La
     if opening and label.kind == SECRET and key[3] == "=" and (braced := _IN_BRACES.regex.match(plain, at)):
         may_be_a_variable = braced[1].replace(".", "").isidentifier()
         return value_of(label.doubted() if may_be_a_variable else label, plain, *braced.span(1))
+    if opening and label.kind == "private" and _IS_A_SCHEMA.regex.match(plain, at):
+        return []
     if opening:
         depth = len(key_quote) if key_quote and key_quote != "'" else 2
         unread = at >= view.reached.get(label, 0)
@@ -157,6 +166,8 @@ def _assigned(view: NormalizedText, key: re.Match[str], label: Label, labels: La
 
 def _in_list(view: NormalizedText, at: int, after: int, labels: Labels) -> list[Match] | None:
     """Match the values of a key that is an item of a list: the next item, or the column below."""
+    if _IS_REQUIRED.regex.search(view.plain, max(at - 400, 0), at):  # a schema's list of fields
+        return []
     pair = _second_of_pair(view.plain, at, after, labels)
     if pair and pair[0].kind != "private":
         return pair
