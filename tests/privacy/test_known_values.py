@@ -45,7 +45,7 @@ def withholding(value):
         ({"nazwisko": "Qzxek"}, "o Qzxku i Qzxkowi", "o <name> i <name>"),
         ({"soyad": "Qzışık"}, "QZIŞIK, Qzışık'ın, Qzisika", "<name>, <name>'ın, <name>"),
         ({"first_name": "Mia", "last_name": "Li"}, "mia li: Li, Lie, MIA", "<name>: <name>, Lie, MIA"),
-        ({"first_name": "Mia", "last_name": "Li"}, "mia_li_3668 mia-li-3668", "mia_li_3668 mia-li-3668"),
+        ({"first_name": "Mia", "last_name": "Li"}, "mia_li_3668 mia-li-3668", "mia_li_3668 <name>-3668"),
         (
             {"full_name": "Qzxa Wvuska"},
             "Qzxa_Wvuska_cv.pdf wvuska_qzxa.pdf",

@@ -287,7 +287,11 @@ def test_a_further_user_of_a_run_is_masked_and_forgotten(workspace, stored_bytes
     ("mention", "is_theirs"),
     [
         *((each, False) for each in ({"total": 1042}, {"order_id": "1042"}, "FV/1042/2026", "it is $1042")),
-        *((each, True) for each in ({"customer_id": 1042}, "/users/1042/orders", "ask 1042 again")),
+        *(
+            (each, False)
+            for each in ({"orders": [{"id": 1042}]}, {"totalAmount": 1042}, {"amount_cents": 1042})
+        ),
+        *((each, True) for each in ({"account_id": 1042}, "/users/1042/orders", "ask 1042 again")),
     ],
 )
 def test_a_numeric_user_takes_no_run_with_the_same_amount_or_order(workspace, mention, is_theirs):
@@ -302,3 +306,25 @@ def test_an_eval_result_loses_the_reasons_that_have_the_value(workspace, stored_
     keep_eval_result(workspace, EvalResult(passed=0, failed=1, cases=[case], id="1", at=now(), suite="evals"))
     assert forget(workspace, "KL-0012").eval_results == 1
     assert eval_results(workspace)[0].cases[0].why == ["stop: error"] and b"KL-0012" not in stored_bytes()
+
+
+@pytest.mark.parametrize(
+    ("value", "mention", "is_theirs"),
+    [
+        ("Robert Tanaka", {"full_name": "Robert J. Tanaka"}, True),
+        ("Robert Tanaka", "see robert_tanaka_2024.pdf", True),
+        ("mark", "please mark it as paid", False),
+        ("ola@firma.pl", "ola@firma.pl.uk", False),
+    ],
+)
+def test_it_takes_other_spellings_of_a_name_but_no_lookalikes(workspace, value, mention, is_theirs):
+    run = serve(**{"tags": mention} if isinstance(mention, dict) else {"query": mention})
+    assert forget(workspace, value).runs == [run] * is_theirs
+
+
+def test_a_number_that_a_confidential_tool_was_given_still_finds_its_runs(workspace):
+    mentioning, other = (serve(query, session="s") for query in ("KL-0012", "nothing"))
+    with backtrail.run("support", session="s") as run:
+        backtrail.tool("rate", confidential=True)(lambda customer: "poor")("KL-0012")
+    assert set(forget(workspace, "KL-0012").runs) == {mentioning, run.id}
+    assert workspace.store.spans(other)

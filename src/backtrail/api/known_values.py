@@ -44,15 +44,20 @@ def remasking(workspace: Workspace, run: str) -> Callable[[str], str]:
     return lambda text: editor.record(text)[0]
 
 
-def runs_that_know(workspace: Workspace, value: str) -> list[str]:
-    """Return the runs that have stored a hash of this value. It reads every record."""
+def runs_that_know(workspace: Workspace, value: str) -> dict[str, bool]:
+    """Return each run with a hash of this value, and whether it is confidential. It reads every record."""
+    from backtrail.privacy.confidential import short_phrase_of
     from backtrail.privacy.normalized_text import fold
     from backtrail.privacy.patterns import as_pattern
     from backtrail.processing.known_records import RecordCipher
 
-    cipher, pattern = RecordCipher(workspace.keys), as_pattern(fold(value.strip()))
-    records = (record for page in workspace.store.known.pages() for record in page)
-    return [record.run for record in records if (hashes := cipher.open(record)) and hashes.has(pattern)]
+    cipher, plain = RecordCipher(workspace.keys), fold(value.strip())
+    pattern, phrase = as_pattern(plain), short_phrase_of(plain)
+    runs: dict[str, bool] = {}
+    for record in (record for page in workspace.store.known.pages() for record in page):
+        if (hashes := cipher.open(record)) and ((hides := phrase in hashes.phrases) or hashes.has(pattern)):
+            runs[record.run] = hides or runs.get(record.run, False)
+    return runs
 
 
 def withholder(workspace: Workspace, run: str) -> "Withhold | None":

@@ -55,15 +55,17 @@ def prune(workspace: Workspace, now: str | None = None) -> Pruned:
 @operation("admin", changes=True)
 def forget(workspace: Workspace, value: str, erase: bool = False, audit: bool = False) -> ForgetResult:
     """Find what mentions a person, and erase it if `erase` is set."""
-    person = person_named(workspace, value)
-    found = find_mentions(workspace.store, person, workspace.reading_keys, partial(remasking, workspace))
+    person = person_named(workspace, value, is_for_erasing=True)
+    known_to = runs_that_know(workspace, value)
+    hiding = [run for run, is_confidential in known_to.items() if is_confidential]
+    found = find_mentions(
+        workspace.store, person, workspace.reading_keys, partial(remasking, workspace), hiding
+    )
     results = evals.results_without(workspace, person.is_in)
     if erase:
         for key, result in results.items():
             workspace.store.kv_put(evals.NAMESPACE, key, result)
-        erase_mentions(
-            workspace.store, found, audit=audit, by=who(), known_to=runs_that_know(workspace, value)
-        )
+        erase_mentions(workspace.store, found, audit=audit, by=who(), known_to=list(known_to))
     return _counted(found, len(results), erase)
 
 

@@ -13,7 +13,7 @@ from backtrail.audit.calls import find_calls
 from backtrail.audit.entries import AuditQuery
 from backtrail.audit.terms import query_terms
 from backtrail.errors import BacktrailError
-from backtrail.retention.forget import Person
+from backtrail.retention.person import Person
 from backtrail.store.interface import StoredRun
 from backtrail.store.query import RunQuery
 from backtrail.trace.records import Span
@@ -62,7 +62,7 @@ def _values_in(text: str) -> list[str]:
     return [text if "(" in text and ")" in bare else bare or text]  # a phone number may start with a bracket
 
 
-def person_named(workspace: Workspace, text: str) -> Person:
+def person_named(workspace: Workspace, text: str, *, is_for_erasing: bool = False) -> Person:
     """Return the person or id that `text` names. Several addresses are refused, as they name several."""
     value, *others = _values_in(printable(text).strip())
     if others:
@@ -71,7 +71,8 @@ def person_named(workspace: Workspace, text: str) -> Person:
         raise BacktrailError("The value is empty. Give an email address, a name, an id or a key.")
     handles = workspace.handles(value)
     numbers = workspace.handles(value, records=True)[len(handles) :]
-    return Person(value, handles, query_terms(value, handles, workspace.keys.hash_secrets()), numbers)
+    terms = query_terms(value, handles, workspace.keys.hash_secrets())
+    return Person(value, handles, terms, numbers, is_for_erasing)
 
 
 def _causes(workspace: Workspace, query: AuditQuery) -> list[WhyResult]:

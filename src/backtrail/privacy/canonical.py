@@ -72,11 +72,12 @@ def _national(phone: str) -> str:
 
 def parts_of_name(text: str) -> Iterator[str]:
     """Yield the other spellings that a name is indexed under: each word, and the name without its middle."""
-    words = [word for word in words_of(text) if len(word) > 1 and word not in NO_NAMES]
+    written = words_of(text)
+    words = [word for word in written if len(word) > 1 and word not in NO_NAMES]
     if len(words) <= 6:
         yield from words
-        if len(words) > 2:
-            yield from (" ".join(sorted((words[0], word))) for word in words[-2:])
+        if len(written) > 2:
+            yield from (" ".join(sorted((words[0], word))) for word in words[1:][-2:])
 
 
 def spellings_to_search(raw: str) -> Iterator[str]:

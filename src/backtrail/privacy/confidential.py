@@ -10,10 +10,9 @@ from zlib import crc32
 
 import msgspec
 
-from backtrail.months import MONTHS
 from backtrail.privacy.detect.encoded import encoded_bytes
 from backtrail.privacy.detect.match import Match, word_set
-from backtrail.privacy.detect.numbers import digits
+from backtrail.privacy.figure_spellings import figure_spellings, is_a_year
 from backtrail.privacy.normalized_text import NormalizedText
 from backtrail.privacy.streams import BYTES_KEY, TEXT_KEYS
 
@@ -25,20 +24,12 @@ _WORD = re.compile(r"[A-Za-z0-9]+|[\x80-\xff]")
 _NOISE = re.compile(r"[^\w\s!-~]")
 _FIELD_NAME = re.compile(r"[a-z_][A-Za-z_]*\d{0,2}").fullmatch
 _CODE = re.compile(r"\d{5,}|(?=[a-z]*\d)(?=\d*[a-z])\w{6,}").fullmatch  # an amount or a code
-_AMOUNTS = re.compile(
-    r"(?<![\w.,])(?=\d)(\d{1,3}(?:([,. '])\d{3})(?>\2\d{3})*+|\d++)(?:[.,](\d\d?))?(?![.,]?\d)", re.ASCII
-).findall
-_JOINED_CODES = re.compile(r"(?<![\w/-])[A-Za-z0-9]++(?>[/_-][A-Za-z0-9]++)++", re.ASCII).findall
-_IS_A_CODE = re.compile(r"(?!\d\d?[/-]\w++[/-]|(?:19|20)\d\d[/-]\d\d)(?=.{7}).*\d{3}").match  # and no date
-_A_DAY = re.compile(r'"(\d{4})-(0[1-9]|1[0-2])-(\d\d)"').fullmatch
-_IS_A_YEAR = re.compile(r"(?:19|20)\d\d").fullmatch
 _PROTOCOL = word_set("""
     text true false none null user tool assistant system function error success result content
 """)
 _ENCODINGS = ("utf-8", "cp1250", "cp1252", "cp1254")  # the agent may decode a file with any of them
 _MOST_NOISE = 0.1
 _SHORTEST_VALUE = 4
-_FEWEST_DIGITS = 5  # of an amount that is recognised by itself
 _LONGEST_ID = 36
 _LONGEST_TAIL = 100
 # The last two bits of a phrase's hash say where it counts. A very short value counts only after its key, or,
@@ -81,7 +72,8 @@ class Confidential:
                 return
             if len(words) >= QUOTED_WORDS or (not only_phrases and (tiny_too or _is_distinctive(words))):
                 self.learn(_hashes_of(_plain_words(_plain(key))[-1:] if key else (), words))
-                self.learn(_hashes_of_figures(plain))
+                for spelling in figure_spellings(plain):
+                    self.learn(_hashes_of((), _plain_words(spelling)))
 
     def add_quotation(self, plain: str) -> None:
         self.learn(_hashes_of((), _plain_words(plain)))
@@ -152,6 +144,11 @@ class Confidential:
                     yield at, last, True
 
 
+def short_phrase_of(plain: str) -> int:
+    """Return the hash by which a confidential field or code is recognised anywhere."""
+    return _hash(_plain_words(plain)) | _ANYWHERE
+
+
 def phrases_in(plain: str) -> set[int]:
     """Return the hash of each row of words by which a quotation could be recognised, as `phrases` has it."""
     words = _plain_words(plain)
@@ -186,25 +183,6 @@ def _hashes_of_shared(field: str) -> Iterator[int]:
     yield from _short_phrase(words, _BESIDE_ANOTHER)
 
 
-def _hashes_of_figures(plain: str) -> Iterator[int]:
-    """Yield the hashes of the codes, amounts and dates that can take several words, as 2,750,000 does."""
-    spellings = set(filter(_IS_A_CODE, _JOINED_CODES(plain)))
-    for grouped, _, cents in _AMOUNTS(plain):
-        whole = digits(grouped)
-        if len(whole) >= _LONGEST_ID:
-            continue
-        if len(whole) + len(cents) >= _FEWEST_DIGITS:
-            ends = [f".{cents}", f".{cents:0<2}"] * bool(cents) + [""] * (len(whole) >= _FEWEST_DIGITS)
-            spellings.update(amount + end for amount in (whole, f"{int(whole):,}") for end in ends)
-        elif plain.strip('"') == grouped and _is_distinctive((whole,)):  # a whole field may be shorter
-            spellings.update((whole, f"{int(whole):,}"))
-    if day := _A_DAY(plain):
-        month = MONTHS["en"][int(day[2]) - 1]
-        spellings |= {f"{month} {int(day[3])} {day[1]}", f"{int(day[3])} {month} {day[1]}"}
-    for spelling in spellings:
-        yield from _hashes_of((), _plain_words(spelling))
-
-
 def _short_phrase(words: Phrase, where: int) -> tuple[int, int]:
     return _hash(words) | where, _word_filter(words[0]) + _WORD_FILTERS
 
@@ -221,7 +199,7 @@ def _word_filter(word: str) -> int:
 def _is_distinctive(words: Phrase) -> bool:
     """Return whether a field's value is distinctive enough to be recognised without its key."""
     text = "".join(words)
-    return len(text) >= _SHORTEST_VALUE and not (_PROTOCOL.issuperset(words) or _IS_A_YEAR(text))
+    return len(text) >= _SHORTEST_VALUE and not (_PROTOCOL.issuperset(words) or is_a_year(text))
 
 
 def _plain(value: Any) -> str:

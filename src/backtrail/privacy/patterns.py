@@ -126,7 +126,7 @@ def _end_of_declined(plain: str, start: int, end: int) -> int:
 
 
 def _end_of_name(plain: str, start: int, end: int, is_declined: bool) -> int:
-    """Return where the name ends, or 0 if it is not a name: the airport MIA, "will", the id mia-li-3668."""
+    """Return where the name ends, or 0 if it is not a name: the airport MIA, "will", the id mia_li_3668."""
     word = plain[start:end]
     if is_declined and _is_word(word):
         return 0
@@ -252,9 +252,10 @@ def _of_name(plain: str) -> Patterns:
     if len(words) < 2:
         return patterns
     # As in a file's name. In lower case, a word of the dictionary would not be found by itself.
-    joints = ("", "_", "-", ".") if any(map(_is_word, words)) else ("",)
+    joints = ("", "_", ".") if any(map(_is_word, words)) else ("",)
     patterns |= {joint.join(words).encode("latin-1"): _NAME for joint in joints}
-    return patterns | {whole: _WHOLE_NAME}
+    slugs = ("-".join(order).encode("latin-1") for order in (words, words[::-1]))  # a number may follow one
+    return patterns | dict.fromkeys((whole, *slugs), _WHOLE_NAME)
 
 
 @lru_cache(maxsize=4096)

@@ -1,6 +1,5 @@
 """Finds what mentions a person, and erases it."""
 
-import re
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from functools import partial
@@ -13,9 +12,9 @@ from backtrail.audit.chain import AdminEvent, record_admin_event
 from backtrail.audit.entries import CALL_KINDS, AuditQuery, ChainEntry
 from backtrail.audit.terms import user_terms
 from backtrail.errors import BacktrailError
-from backtrail.privacy.canonical import words_of
 from backtrail.privacy.keys import ReadingKeys
-from backtrail.privacy.pseudonyms import PSEUDONYM, SHOWN
+from backtrail.privacy.pseudonyms import PSEUDONYM
+from backtrail.retention.person import Person
 from backtrail.store.codec import decompress
 from backtrail.store.interface import Batch, RetentionRow, Sealed, Store, StoredRun
 from backtrail.store.periods import LATEST
@@ -24,54 +23,11 @@ from backtrail.trace.counters import OTHER, quoted_labels
 from backtrail.trace.records import Assessment, Feedback, Span, Summary
 from backtrail.trace.scrubbing import personal_fields, scrubbed
 from backtrail.trace.symptoms import without_text
-from backtrail.trace.values import encode
 
 MOST_OPENED = 10_000  # traces that are not pinned; each takes a query, and its whole values soon go anyway
 
-_BEFORE_ANOTHER_NUMBER = re.compile(
-    r"(?i)(?:(?:total|amount|price|cost|balance|fee|quantity|qty|count|size|tokens|year|order|invoice|ticket"
-    r"|booking|product|item|sku)s?(?:[ _]?(?:id|no|nr|number))?[\\\"':=#/. ]{0,6}|[$€£]|\d[/.]"
-    r'|"argument":[^,]+,"value":")$'  # a source, which only repeats a number from its call
-).search
-_IN_A_CODE = re.compile(r"/\d").match
-_LONGEST_KEY, _DISTINCTIVE_DIGITS = 100, 8
-
 # Takes a run, and returns a function that masks a text with all that the run's session has learnt since.
 Remasking = Callable[[str], Callable[[str], str]]
-
-
-class Person:
-    """Matches a personal value in each form that is stored: readable, as a pseudonym or as an audit term."""
-
-    def __init__(
-        self, value: str, handles: Sequence[str], terms: Sequence[str], numbers: Sequence[str]
-    ) -> None:
-        """`numbers` are its hashes as a record number, which a part of a longer one has too."""
-        self.value, self.handles, self.terms, self.numbers = value, handles, terms, numbers
-        digits = "|".join(handle[:SHOWN] for handle in handles) or "(?!)"
-        self._masked = re.compile(rf":(?:{digits})>")
-        self._readable = re.compile(
-            rf"(?:(?<![\w-])|(?<=\\[nrt])){re.escape(value)}(?![\w-]|\.\d)", re.IGNORECASE
-        )
-
-    def is_in(self, record: object) -> bool:
-        text = encode(record).decode()
-        return bool(self._masked.search(text)) or self.is_readable_in(text)
-
-    def is_part_of(self, session: str | None) -> bool:
-        """Return whether a session's id has all the words of the value, as "anna.kowalska-17" has."""
-        return bool(session and {*words_of(session)} >= {*words_of(self.value)} != set())
-
-    def is_readable_in(self, text: str) -> bool:
-        found = self._readable.finditer(text) if self.value.lower() in text.lower() else ()
-        return any(not (each[0].isdigit() and _is_another_number(text, *each.span())) for each in found)
-
-
-def _is_another_number(text: str, start: int, end: int) -> bool:
-    """Return whether digits are an amount or a record's number, which may equal a user's id by chance."""
-    return end - start < _DISTINCTIVE_DIGITS and bool(
-        _BEFORE_ANOTHER_NUMBER(text, max(start - _LONGEST_KEY, 0), start) or _IN_A_CODE(text, end)
-    )
 
 
 class _WholeValues:
@@ -107,8 +63,11 @@ class Mentions(Struct):
     audit: list[ChainEntry]
 
 
-def find_mentions(store: Store, person: Person, keys: ReadingKeys, remasking: Remasking) -> Mentions:
-    runs = _indexed_runs(store, person)
+def find_mentions(
+    store: Store, person: Person, keys: ReadingKeys, remasking: Remasking, hiding: Sequence[str]
+) -> Mentions:
+    """Find what mentions a person. `hiding` are the runs in which the value is confidential text."""
+    runs = _indexed_runs(store, person) | {run.summary.id: run for run in _unindexed(store, person, hiding)}
     to_open, unopened = _beyond_the_index(store, person, runs, whole=keys.can_open("vault"))
     values = _WholeValues(store, keys, person.is_readable_in)
     opened = [
@@ -163,6 +122,20 @@ def _indexed_runs(store: Store, person: Person) -> dict[str, StoredRun]:
         if run.summary.id not in runs and person.is_in(store.spans(run.summary.id)):
             runs[run.summary.id] = run
     return runs
+
+
+def _unindexed(store: Store, person: Person, hiding: Sequence[str]) -> Iterator[StoredRun]:
+    """Yield the runs of these ones' sessions that show the pseudonym, or that made a confidential call.
+
+    Confidential text is not indexed, and a session's hashes do not say which of its runs had it.
+    """
+    runs = {run.summary.id: run for run in filter(None, map(store.run, hiding))}
+    for session in filter(None, {run.summary.session for run in runs.values()}):
+        runs |= {run.summary.id: run for run in store.runs(RunQuery(session=session, limit=0))}
+    for run in runs.values():
+        spans = store.spans(run.summary.id)
+        if person.is_in(spans) or any(span.input and span.input.not_kept == "confidential" for span in spans):
+            yield run
 
 
 def _found_late(
