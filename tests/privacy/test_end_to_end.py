@@ -2,6 +2,7 @@ import gzip
 import json
 import logging
 import re
+from typing import Annotated
 
 import pytest
 
@@ -161,3 +162,16 @@ def test_a_sub_agent_gives_its_run_a_session_and_shares_masking_with_any_further
         echo({"password": "tulipgarden"})
     assert backtrail.flush(30)
     assert b"tulipgarden" not in stored_bytes()
+
+
+def test_what_fastapi_takes_from_a_security_scheme_or_a_cookie_is_masked(recorded):
+    fastapi = pytest.importorskip("fastapi")
+    scheme = fastapi.Depends(fastapi.security.APIKeyHeader(name="x-key"))
+
+    @backtrail.run
+    def chat(visit: Annotated[str, fastapi.Cookie()], language=fastapi.Cookie(), key=scheme):  # noqa: B008
+        return key
+
+    chat("zorvaxquillonsnorvik", "en", "tulipgardenwrenquartz")
+    shown = outline(recorded().spans[0].input.data)
+    assert shown == {"visit": "<private>", "language": "en", "key": "<private>"}

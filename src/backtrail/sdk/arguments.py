@@ -25,6 +25,7 @@ class Arguments:
         )
         self._left_out = [name for name in self._positional[:1] if name in ("self", "cls")]
         self._left_out += [each.name for each in parameters if _INJECTED.search(str(each.annotation))]
+        self.credentials = [each.name for each in parameters if _holds_a_credential(each)]
         self.defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
 
     def named(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -49,3 +50,12 @@ class Arguments:
         except TypeError as error:
             return str(error)
         return None
+
+
+def _holds_a_credential(parameter: inspect.Parameter) -> bool:
+    """Tell whether FastAPI fills this parameter from a security scheme or a cookie, whatever its name."""
+    return any(
+        hasattr(getattr(marker, "dependency", None), "scheme_name") or type(marker).__name__ == "Cookie"
+        for marker in (parameter.default, *getattr(parameter.annotation, "__metadata__", ()))
+        if type(marker).__module__ == "fastapi.params"
+    )

@@ -18,6 +18,7 @@ from backtrail.trace.values import MAX_BYTES, decode, printable, snapshot
 
 T = TypeVar("T")
 _TRIGGERS = get_args(Trigger)
+_SHORTEST_CREDENTIAL = 12  # a shorter cookie is a preference, such as a language
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}")
 root_span: Callable[[Kind, str, None, ActiveRun], ActiveSpan] = ActiveSpan
 """Creates the root span of a run. `instrument()` puts a subclass here."""
@@ -183,9 +184,13 @@ class Run(_Block):
         def describe(parent: ActiveSpan | None, arguments: dict[str, Any]) -> ActiveSpan:
             handle = Run(agent, self._details, self._limits)
             handle._active = active = _with_input(handle._describe(parent), arguments)
+            for given in map(arguments.get, traced.arguments.credentials):
+                if type(given) is str and len(given) >= _SHORTEST_CREDENTIAL:
+                    active.run.sensitive.append(printable(given))
             return active
 
-        return Traced(function, describe, always=True).wrapper(function)
+        traced = Traced(function, describe, always=True)
+        return traced.wrapper(function)
 
     def _describe(self, parent: ActiveSpan | None) -> ActiveSpan:
         agent = str(self._agent or "agent")
