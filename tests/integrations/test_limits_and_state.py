@@ -220,3 +220,29 @@ def test_a_renamed_confidential_tool_keeps_its_arguments_while_it_waits_for_appr
     project.python("-c", "import app, backtrail; backtrail.run('clerk')(app.ask)()")
     content = readable_bytes(data_dir)
     assert b"<confidential:" in content and b"snorvik" not in content
+
+
+def test_what_a_confidential_tool_reads_from_a_frameworks_storage_is_not_kept(project, data_dir):
+    project.write(
+        """
+        import backtrail
+        from langgraph.store.memory import InMemoryStore
+
+        backtrail.instrument()
+        store = InMemoryStore()
+        store.put(("notes",), "open", {"text": "wren nests here"})
+        store.put(("notes",), "closed", {"text": "snorvik is for sale"})
+
+        @backtrail.tool(confidential=True)
+        def check():
+            return len(store.get(("notes",), "closed").value)
+
+        @backtrail.run
+        def agent():
+            store.get(("notes",), "open")
+            check()
+        """
+    )
+    project.python("-c", "import app; app.agent()")
+    content = readable_bytes(data_dir)
+    assert b"wren nests" in content and b"snorvik" not in content

@@ -199,6 +199,20 @@ def test_a_replay_says_that_a_reply_has_lost_a_credential(agent):
     assert "sign_in came without its credentials" in found.notes[0]
 
 
+def test_an_input_that_turned_out_to_be_confidential_is_not_blamed_on_the_code(agent):
+    agent.write("""
+        @backtrail.tool(effect="read", confidential=True)
+        def rate(customer):
+            return "poor"
+
+        @backtrail.run
+        def main(customer=None):
+            return rate(customer) if customer.startswith("KL") else None
+    """).main("KL-0012")
+    found = agent.replay()
+    assert (found.result, found.causes) == ("different", [])
+
+
 def test_credentials_and_confidential_values(agent, stored_bytes):
     agent.write("""
         KEY = "sk-proj-" + "a1B2c3D4" * 6

@@ -205,6 +205,9 @@ class _Replayer:
     def _compare(self, recording: Recording, outcome: Outcome) -> AttemptResult:
         if (given := self._original.tree[0].input) and given.stand_in and not outcome.input_remade:
             outcome.notes.append("The run's input had no JSON form, so the replay used a description of it.")
+        if b"<confidential:" in (recording.input or b""):
+            outcome.notes.append("The run's input came without its confidential text.")
+            outcome.inexact = outcome.inexact or "Make an eval case of the run, and fill in its blanks."
         name, tree = self._store(outcome)
         outcome.changed_data += changed_by_hash(self._original, recording.calls, outcome, tree)
         comparison = ReplayComparison(self._original, recording, outcome, tree)

@@ -152,7 +152,8 @@ def trouble(span: Span) -> str:
     """Describe how a call failed."""
     if span.rejection:
         return f"was refused ({clipped(span.rejection.reason or span.rejection.kind, 120)})"
-    return f"raised {span.error.type} ({clipped(span.error.message, 120)})" if span.error else "failed"
+    message = f" ({clipped(span.error.message, 120)})" if span.error and span.error.message else ""
+    return f"raised {span.error.type}{message}" if span.error else "failed"
 
 
 @lru_cache(maxsize=1024)
