@@ -16,6 +16,7 @@ import pytest
 from backtrail.api import retention
 from backtrail.api.audit import audit_list, audit_show, audit_verify, open_arguments
 from backtrail.api.health import store_stats
+from backtrail.api.known_values import runs_that_know
 from backtrail.api.runs import runs
 from backtrail.api.vault import reveal
 from backtrail.audit.entries import AuditQuery
@@ -429,14 +430,16 @@ def test_known_values_outlast_sampling_and_then_expire(workspace, prune):
     write(detection(FIRST, "chat"))
     workspace.store.eraser.drop_detail([FIRST], "sampled")
     prune(days=10)
-    assert workspace.store.known.records([FIRST])
+    assert runs_that_know(workspace, NAME)
     prune(days=15)
+    assert [record.blob for page in workspace.store.known.pages() for record in page] == [b""]
+    prune(days=450)
     assert not workspace.store.known.records([FIRST])
 
 
 @pytest.mark.parametrize("sampled", [False, True])
 def test_known_values_are_forgotten_with_the_person(workspace, sampled):
-    write(detection(FIRST, "chat"), span(SECOND, {"customer_name": "Anna Kowalska"}))
+    write(span(FIRST, {"customer_name": NAME}, "chat"), span(SECOND, {"customer_name": "Anna Kowalska"}))
     workspace.store.eraser.drop_detail([FIRST] * sampled, "sampled")
     retention.forget(workspace, NAME.title(), erase=True)
     assert [record.run for record in workspace.store.known.records([FIRST, SECOND])] == [SECOND]
@@ -663,12 +666,22 @@ def test_a_summary_that_has_outlived_its_spans_is_masked_again(workspace, data_d
     assert not leaks(readable_bytes(data_dir))
 
 
-def test_a_comment_on_an_expired_run_is_masked_again(workspace, data_dir, prune):
-    write(span(FIRST, {}, "s", kind="run", parent=None))
+def test_the_tags_comments_and_audit_entries_of_an_expired_run_are_masked_again(workspace, data_dir, prune):
+    root = span(FIRST, {}, "s", kind="run", parent=None)
+    root.info.tags = {"hint": f"try {PASSWORD}"}
+    write(root, mention(FIRST, "s", effect="write", parent=root.id))
     workspace.pipeline.write_feedback(new_report(FIRST, "wrong", f"it lost {PASSWORD} again"))
-    assert prune(days=30).expired == 1
+    assert prune(days=30).expired == 1 and len(leaks(readable_bytes(data_dir))) == 3
     write(detection(SECOND, "s"))
     assert not leaks(readable_bytes(data_dir))
+
+
+def test_a_session_still_withholds_what_a_forgotten_run_had_found(workspace, data_dir):
+    write(detection(FIRST, "s"), span(FIRST, {}, "s", output=encode(MEMO), confidential=True))
+    assert retention.forget(workspace, NAME, erase=True).runs == [FIRST]
+    assert not runs_that_know(workspace, NAME)
+    write(span(SECOND, f"{MEMO}, says {PASSWORD}", "s"))
+    assert not re.search(f"snorvik|{PASSWORD}".encode(), readable_bytes(data_dir))
 
 
 def test_a_stored_text_that_cannot_be_masked_again_is_counted(workspace, monkeypatch):

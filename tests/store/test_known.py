@@ -4,9 +4,8 @@ from datetime import timedelta
 
 from msgspec import structs
 
-from backtrail.sdk.feedback import new_report
 from backtrail.store.interface import Batch, KnownRecord, RemaskTask, RunPart, Sealed
-from backtrail.store.known import fingerprint, load_records, tasks_after
+from backtrail.store.known import fingerprint, load_records, tasks_after, work_of
 from backtrail.store.query import RunQuery, RunScope
 from backtrail.trace.times import now
 from backtrail.trace.values import encode
@@ -78,18 +77,23 @@ def test_old_records_expire_once_their_run_has_no_detail(store):
     store.known.expire(now() - timedelta(hours=1))
     assert len(store.known.records([ONE, TWO])) == 2
     store.known.expire(now() + timedelta(hours=1))
-    assert [each.run for page in store.known.pages() for each in page] == [TWO]
-    store.known.drop([TWO])
+    assert [each.run for page in store.known.pages() for each in page if each.blob] == [TWO]
+    store.known.drop([ONE, TWO])
     assert list(store.known.pages()) == []
 
 
-def test_a_run_with_a_comment_keeps_only_its_session_once_its_values_expire(store):
-    batch = structs.replace(batch_of(run_spans(1)), known=[record(ONE, "a")])
-    store.write(structs.replace(batch, feedback=[new_report(ONE, "wrong", "It was late.")]))
+def test_an_expired_run_is_masked_again_by_its_session_but_not_loaded_by_its_writers(store):
+    store.write(structs.replace(batch_of(run_spans(1)), known=[record(ONE, "a")]))
     store.eraser.drop_detail([ONE], "expired")
     for _ in range(2):
         store.known.expire(now() + timedelta(hours=1))
-        assert list(store.known.pages()) == [[record(ONE, "a", holds="nothing")]]
+        assert list(store.known.pages()) == [[record(ONE, "a", "~s", "nothing")]]
+    assert load_records(store.known, [], ["s"]) == []
+    store.write(batch := Batch(known=[record(TWO, "b")]))
+    assert {each.run for each in work_of(tasks_after(batch, store.known), store.known)} == {ONE, TWO}
+    store.eraser.drop_summaries(now() + timedelta(days=400))
+    store.known.expire(now() + timedelta(hours=2))
+    assert list(store.known.pages()) == []
 
 
 def test_no_sum_keeps_the_old_name_of_a_rewritten_step(store):

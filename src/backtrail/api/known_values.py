@@ -1,6 +1,6 @@
 """Gives writers and readers the values that a run or session has learnt to mask, as encrypted hashes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING
 
 from backtrail.api.registry import operation
@@ -58,6 +58,26 @@ def runs_that_know(workspace: Workspace, value: str) -> dict[str, bool]:
         if (hashes := cipher.open(record)) and ((hides := phrase in hashes.phrases) or hashes.has(pattern)):
             runs[record.run] = hides or runs.get(record.run, False)
     return runs
+
+
+def lasting_records(workspace: Workspace, value: str, runs: Collection[str]) -> list[KnownRecord]:
+    """Return what these runs' sessions must still withhold once the runs and this value are forgotten."""
+    from backtrail.privacy.confidential import short_phrase_of
+    from backtrail.privacy.detect.match import SECRET
+    from backtrail.privacy.normalized_text import fold
+    from backtrail.processing.known_records import RecordCipher
+
+    cipher, known, kept = RecordCipher(workspace.keys), workspace.store.known, []
+    phrase = short_phrase_of(fold(value))
+    for record in known.blobs(
+        [each for each in known.records(runs) if each.session and each.holds == "withheld"]
+    ):
+        if hashes := cipher.open(record):
+            hashes.values = [(sort, entries) for sort, entries in hashes.values if sort.kind == SECRET]
+            hashes.phrases = [each for each in hashes.phrases if each != phrase]
+            hashes.heads = []  # nothing tells those of credentials from those of personal values
+            kept.append(cipher.seal(record.run, record.session, hashes))
+    return kept
 
 
 def withholder(workspace: Workspace, run: str) -> "Withhold | None":

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from backtrail.api import evals
 from backtrail.api.audit import record, who
-from backtrail.api.known_values import remasking, runs_that_know
+from backtrail.api.known_values import lasting_records, remasking, runs_that_know
 from backtrail.api.registry import operation
 from backtrail.api.runs import find_run
 from backtrail.api.why import person_named
@@ -65,7 +65,14 @@ def forget(workspace: Workspace, value: str, erase: bool = False, audit: bool = 
     if erase:
         for key, result in results.items():
             workspace.store.kv_put(evals.NAMESPACE, key, result)
-        erase_mentions(workspace.store, found, audit=audit, by=who(), known_to=list(known_to))
+        erase_mentions(
+            workspace.store,
+            found,
+            audit=audit,
+            by=who(),
+            known_to=list(known_to),
+            lasting=partial(lasting_records, workspace, value),
+        )
     return _counted(found, len(results), erase)
 
 

@@ -1,7 +1,7 @@
 """Finds what mentions a person, and erases it."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence, Set
 from functools import partial
 from itertools import chain
 
@@ -16,7 +16,7 @@ from backtrail.privacy.keys import ReadingKeys
 from backtrail.privacy.pseudonyms import PSEUDONYM
 from backtrail.retention.person import Person
 from backtrail.store.codec import decompress
-from backtrail.store.interface import Batch, RetentionRow, Sealed, Store, StoredRun
+from backtrail.store.interface import Batch, KnownRecord, RetentionRow, Sealed, Store, StoredRun
 from backtrail.store.periods import LATEST
 from backtrail.store.query import RunQuery, RunScope
 from backtrail.trace.counters import OTHER, quoted_labels
@@ -28,6 +28,8 @@ MOST_OPENED = 10_000  # traces that are not pinned; each takes a query, and its 
 
 # Takes a run, and returns a function that masks a text with all that the run's session has learnt since.
 Remasking = Callable[[str], Callable[[str], str]]
+# Takes runs whose known values are to go, and returns those that their sessions must go on masking.
+Lasting = Callable[[Collection[str]], list[KnownRecord]]
 
 
 class _WholeValues:
@@ -93,7 +95,7 @@ def find_mentions(
 
 
 def erase_mentions(
-    store: Store, found: Mentions, *, audit: bool, by: str, known_to: Sequence[str] = ()
+    store: Store, found: Mentions, *, audit: bool, by: str, known_to: Sequence[str], lasting: Lasting
 ) -> None:
     """Erase what was found. Each step can be repeated, so after a crash a second try finishes.
 
@@ -107,7 +109,9 @@ def erase_mentions(
         store.audit.erase(hashes)
     store.write(Batch(feedback=found.comments))
     store.eraser.drop_detail(traces, "forgotten")
-    store.known.drop({*traces, *(summary.id for summary in found.summaries), *known_to})
+    kept = lasting(forgetting := {*traces, *(summary.id for summary in found.summaries), *known_to})
+    store.known.drop(forgetting)
+    store.write(Batch(known=kept))
     store.eraser.scrub(found.summaries)
     store.eraser.scrub_labels(found.labels)
     store.eraser.compact()

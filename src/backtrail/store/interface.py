@@ -258,7 +258,7 @@ class KnownStore(RemaskingTables, Protocol):
     def expire(self, stored_before: datetime) -> None:
         """Delete old records, except those of runs that still have their detail.
 
-        A run with a report keeps its link to its session, which may yet find a value in the comment.
+        While a run has a summary, it keeps an empty record under its session with `known.RETIRED` in front.
         """
 
 

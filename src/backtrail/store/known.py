@@ -18,6 +18,9 @@ _GENERATIONS = 8  # of runs that started one another
 # The runs that one caller has started share their values too, unless there are so many that each would
 # have to load a record of all the others, as in a batch job.
 SIBLINGS = 50
+# Starts the session of a run whose values have expired. Its summary, comments and audit entries may still
+# need masking, but a writer must not have to load a year's worth of such runs.
+RETIRED = "~"
 is_run_id = re.compile("[0-9a-f]{32}").fullmatch
 
 
@@ -113,18 +116,29 @@ def _sessions_of(records: Iterable[KnownRecord]) -> set[str]:
     return {record.session for record in records if record.session and not _names_a_parent(record)}
 
 
+def _records_of(store: RemaskingTables, runs: Collection[str]) -> list[KnownRecord]:
+    records = store.records(runs)
+    for record in records:
+        record.session = record.session.removeprefix(RETIRED)
+    return records
+
+
 def records_in_scope(
-    store: RemaskingTables, runs: Collection[str], sessions: Collection[str] = ()
+    store: RemaskingTables, runs: Collection[str], sessions: Collection[str] = (), *, retired: int = 0
 ) -> list[KnownRecord]:
-    """Return the records, without blobs, of these sessions and of these runs' scopes."""
+    """Return the records, without blobs, of these sessions and of these runs' scopes.
+
+    They include up to `retired` records of each session's expired runs.
+    """
     found: list[KnownRecord] = []
     read: set[str] = set()
     for _ in range(_GENERATIONS):
-        records = store.records(runs)
+        records = _records_of(store, runs)
         read.update(runs)
         if named := {*sessions, *_sessions_of(records)}:
-            others = set(store.runs_in(named, SESSION_RECORDS)) - read
-            records = store.records(others) + records
+            expired = store.runs_in([RETIRED + session for session in named], retired) if retired else ()
+            others = {*store.runs_in(named, SESSION_RECORDS), *expired} - read
+            records = _records_of(store, others) + records
             read |= others
         found = records + found
         runs, sessions = {record.session for record in records if _names_a_parent(record)} - read, ()
@@ -174,7 +188,9 @@ def tasks_after(batch: Batch, store: RemaskingTables) -> list[RemaskTask]:
     """
     commented = {report.run for report in batch.feedback if report.comment or report.quote}
     extended = {record.run for record in batch.known}
-    scopes = Scopes(records_in_scope(store, {*(part.id for part in batch.runs), *commented, *extended}))
+    runs = {*(part.id for part in batch.runs), *commented, *extended}
+    has_news = any(record.holds != "nothing" for record in batch.known)
+    scopes = Scopes(records_in_scope(store, runs, retired=int(has_news)))  # one shows that there is old text
     # Text from a writer that lacked some of the values. A comment may even have come before its run.
     with_values = {run for run in commented | extended if scopes.values(run)}
     if others := with_values - commented:
@@ -228,7 +244,7 @@ def new_task(run: str, *, whole_session: bool, sealed_too: bool) -> RemaskTask:
 
 def work_of(tasks: Collection[RemaskTask], store: RemaskingTables) -> list[RunToRemask]:
     """Return each run that these tasks concern, once, with only the values that it may have missed."""
-    scopes = Scopes(records_in_scope(store, {task.run for task in tasks}))
+    scopes = Scopes(records_in_scope(store, {task.run for task in tasks}, retired=SESSION_RECORDS))
     by_session: defaultdict[frozenset[str], list[RemaskTask]] = defaultdict(list)
     sessions = {run: frozenset(scopes.runs(run)) for run in {task.run for task in tasks}}
     for task in tasks:

@@ -17,6 +17,7 @@ from backtrail.store.clickhouse.reconcile import reconcile
 from backtrail.store.clickhouse.rollups import drop_stale_rollups
 from backtrail.store.clickhouse.vault import add_entries
 from backtrail.store.interface import KnownRecord, RemaskTask, Sealed, SpanEditor
+from backtrail.store.known import RETIRED, is_run_id
 from backtrail.trace.records import Feedback, Span
 from backtrail.trace.times import now, to_us
 
@@ -71,12 +72,15 @@ class ClickHouseKnown:
         sql = "SELECT run FROM known GROUP BY run HAVING max(time) < :end"
         old = [run for (run,) in self._database.rows(sql, end=to_us(stored_before))]
         logs = read_many_events(self._database, old).values()
-        due = [log.run for log in logs if not (log.arrivals and log.detail == "kept")]
-        links = self.records({report.run for report in self.commented(due)})
-        emptied = {record.run for record in links if record.holds != "nothing"}
-        self.drop(emptied.union(set(due) - {record.run for record in links}))
-        if kept := [KnownRecord(each.run, each.id, each.session) for each in links if each.run in emptied]:
-            add_records(self._database, kept)
+        due = [log for log in logs if not (log.arrivals and log.detail == "kept")]
+        retired = [
+            KnownRecord(each.run, each.id, RETIRED + each.session.removeprefix(RETIRED))
+            for each in self.records([log.run for log in due if log.arrivals and not log.gone])
+            if each.session and not is_run_id(each.session)
+        ]
+        self.drop([log.run for log in due])
+        if retired:
+            add_records(self._database, retired)
 
     def add_tasks(self, tasks: Collection[RemaskTask]) -> None:
         change_jobs(self._database, [(_as_job(task), 1) for task in tasks])

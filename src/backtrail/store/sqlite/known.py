@@ -5,11 +5,12 @@ from datetime import datetime
 
 from backtrail.store.codec import pack_spans, unpack_chunk, unpack_feedback
 from backtrail.store.interface import KnownRecord, RemaskTask, Sealed, SpanEditor
+from backtrail.store.known import RETIRED
 from backtrail.store.sqlite.database import Connection, Rows, SQLiteDatabase
 from backtrail.store.sqlite.mentions import mentions_text, pack_mentions
 from backtrail.store.sqlite.runs import AMONG, SEQ_OF_RUN, editing_runs, pack_ids
 from backtrail.trace.records import Feedback
-from backtrail.trace.times import to_us
+from backtrail.trace.times import now, to_us
 
 _PAGE = 500
 _HEADER = "run, id, session, holds"
@@ -77,18 +78,22 @@ class SQLiteKnown(KnownTables):
 
     def expire(self, stored_before: datetime) -> None:
         old = (
-            "SELECT rowid FROM known WHERE stored_at < ? AND NOT EXISTS "
+            "SELECT rowid FROM known WHERE stored_at < :before AND NOT EXISTS "
             "(SELECT 1 FROM runs WHERE runs.id = known.run AND +detail = 'kept')"
         )
-        reported = "EXISTS (SELECT 1 FROM feedback WHERE feedback.run = known.run AND +feedback.id < '~')"
-        for change, condition in (
-            ("DELETE FROM known", f"NOT {reported}"),
-            ("UPDATE known SET holds = 'nothing', blob = x''", "holds != 'nothing'"),
-        ):
-            sql, more = f"{change} WHERE rowid IN ({old} AND {condition} LIMIT {_PAGE})", True
+        is_linked = (
+            "session != '' AND length(session) < 32 AND EXISTS (SELECT 1 FROM runs WHERE runs.id = known.run)"
+        )
+        retire = (
+            "UPDATE known SET holds = 'nothing', blob = x'', stored_at = max(:before, :now), "
+            f"session = '{RETIRED}' || ltrim(session, '{RETIRED}') WHERE rowid IN ({old} AND {is_linked}"
+        )
+        times = {"before": to_us(stored_before), "now": to_us(now())}
+        for start in (retire, f"DELETE FROM known WHERE rowid IN ({old}"):
+            more = True
             while more:  # in short transactions, so that writers get their turn
                 with self._database.write(synced=False) as connection:
-                    connection.execute(sql, (to_us(stored_before),))
+                    connection.execute(f"{start} LIMIT {_PAGE})", times)
                     more = connection.changes() == _PAGE
 
     def rewrite(self, editors: Mapping[str, SpanEditor]) -> None:
