@@ -165,8 +165,8 @@ def _prune_in_slices(
         setattr(pruned, loss, getattr(pruned, loss) + len(runs))
         if len(runs) == slice_runs:
             yield
-    store.known.expire(clock.stored_before(retention.detail_days * 24))
     pruned.summaries = eraser.drop_summaries(clock.summaries_before(retention.summary_months))
+    store.known.expire(clock.stored_before(retention.detail_days * 24))
     pruned.audit_entries = clock.expire_audit(retention.audit_years)
 
 
