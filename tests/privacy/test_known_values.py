@@ -319,3 +319,9 @@ def test_a_search_by_letters_alone_takes_nothing_around_the_value_and_no_other_v
 def test_the_ids_in_a_header_are_not_taken_for_parts_of_a_password():
     known = knowing({"Authorization": "AWS4-HMAC-SHA256 Credential=zorvax7/20260921/us-east-1/s3"})
     assert masked("the bucket is in us-east-1", known) == "the bucket is in us-east-1"
+
+
+@pytest.mark.parametrize("before", ["", "." * 127, "so " * 200, "a" + "." * 500])
+def test_letters_are_found_at_their_place_however_much_punctuation_comes_first(before):
+    (known := KnownValues()).add_sensitive(["zorvax quillon"])
+    assert kinds(f"{before} zorvax{'-' * 300}quillon.", known) == f"{before} <private>."

@@ -285,9 +285,8 @@ def _anonymizer(workspace: Workspace, case: Case, outcome: Outcome) -> Anonymize
     keys = tuple(dict.fromkeys(key for each in plays for span in each.spans for key in span.mask))
     secret = workspace.keys.hash_secret
     anonymizer = Anonymizer(workspace.masker, secret, case.run or "", keys, public=as_text(case))
-    for span in (
-        span for each in plays for span in each.spans if span.confidential and not span.within_confidential
-    ):
+    confidential = (span for each in plays for span in each.spans if span.confidential)
+    for span in (span for span in confidential if not span.within_confidential):
         call = call_of(span)
         anonymizer.learn_confidential(call.input, call.output)
         for message in span.error_messages():

@@ -204,11 +204,10 @@ def read_reply_value(output: Any, request: object) -> Any:
 
 
 def recording_run() -> FrameworkRun | None:
-    """Return the current run if its state is to be recorded, which what a confidential tool reads is not."""
+    """Return the current run if its state is to be recorded. What a confidential tool reads is not."""
     is_recorded = interceptor.active.records_state if interceptor.active else runtime.get().recording
-    return (
-        current_run() if is_recorded and (parent := parent_span()) and not parent.span.confidential else None
-    )
+    parent = parent_span()
+    return current_run() if is_recorded and parent and not parent.span.confidential else None
 
 
 @guard.suppress_internal_errors

@@ -3,11 +3,12 @@
 import re
 from bisect import bisect_right
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, islice
 
 # Pseudonyms and caseless scripts count as letters.
-_LETTERS = re.compile(rb"[a-z0-9\x01\x80-\xff]+")
-_OTHERS = bytes(byte for byte in range(256) if not _LETTERS.match(bytes([byte])))
+_LETTER = re.compile(rb"[a-z0-9\x01\x80-\xff]")
+_OTHERS = bytes(byte for byte in range(256) if not _LETTER.match(bytes([byte])))
+_BLOCK = 128
 
 
 class Letters:
@@ -22,11 +23,12 @@ class Letters:
         return self._position(start), self._position(end - 1) + 1
 
     def _position(self, letter: int) -> int:
-        starts, letters_before = self._words
-        word = bisect_right(letters_before, letter) - 1
-        return starts[word] + letter - letters_before[word]
+        block = bisect_right(self._letters_before, letter) - 1
+        letters = _LETTER.finditer(self._whole, block * _BLOCK)
+        return next(islice(letters, letter - self._letters_before[block], None)).start()
 
     @cached_property
-    def _words(self) -> tuple[list[int], list[int]]:
-        spans = [word.span() for word in _LETTERS.finditer(self._whole)]
-        return [start for start, _ in spans], [0, *accumulate(end - start for start, end in spans)]
+    def _letters_before(self) -> list[int]:
+        """How many letters come before each block. A list for each word would take ten times the text."""
+        blocks = (self._whole[at : at + _BLOCK] for at in range(0, len(self._whole), _BLOCK))
+        return [0, *accumulate(len(block.translate(None, _OTHERS)) for block in blocks)]
