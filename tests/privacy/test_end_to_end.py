@@ -152,6 +152,13 @@ def test_a_user_that_is_a_record_number_or_a_role_stays_readable_in_arguments(re
     assert user in recorded().spans[-1].input.preview
 
 
+def test_a_short_username_is_masked_between_underscores(recorded, cli):
+    with backtrail.run("support", user="qzx77", session="chat_qzx77_1") as run:
+        pass
+    assert outline(recorded().run.session) == "chat_<user>_1"
+    assert [each["id"] for each in cli("runs", "--session", "chat_qzx77_1", "--json")] == [run.id]
+
+
 def test_a_sub_agent_gives_its_run_a_session_and_shares_masking_with_any_further_one(recorded, stored_bytes):
     with backtrail.run("outer"):
         for session in ("first", "second"):

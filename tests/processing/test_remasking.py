@@ -12,6 +12,7 @@ from contextlib import ExitStack, closing
 from itertools import accumulate, cycle, islice, pairwise, permutations
 
 import pytest
+from msgspec import structs
 
 from backtrail.api import retention
 from backtrail.api.audit import audit_list, audit_show, audit_verify, open_arguments
@@ -442,7 +443,9 @@ def test_known_values_are_forgotten_with_the_person(workspace, sampled):
     write(span(FIRST, {"customer_name": NAME}, "chat"), span(SECOND, {"customer_name": "Anna Kowalska"}))
     workspace.store.eraser.drop_detail([FIRST] * sampled, "sampled")
     retention.forget(workspace, NAME.title(), erase=True)
-    assert [record.run for record in workspace.store.known.records([FIRST, SECOND])] == [SECOND]
+    assert [record.run for page in workspace.store.known.pages() for record in page if record.blob] == [
+        SECOND
+    ]
 
 
 def test_memory_for_ended_runs_is_bounded_and_eviction_loses_nothing(data_dir, monkeypatch):
@@ -666,13 +669,24 @@ def test_a_summary_that_has_outlived_its_spans_is_masked_again(workspace, data_d
     assert not leaks(readable_bytes(data_dir))
 
 
-def test_the_tags_comments_and_audit_entries_of_an_expired_run_are_masked_again(workspace, data_dir, prune):
+def test_all_that_outlives_an_expired_run_and_its_callee_is_masked_again(workspace, data_dir, prune):
     root = span(FIRST, {}, "s", kind="run", parent=None)
     root.info.tags = {"hint": f"try {PASSWORD}"}
-    write(root, mention(FIRST, "s", effect="write", parent=root.id))
-    workspace.pipeline.write_feedback(new_report(FIRST, "wrong", f"it lost {PASSWORD} again"))
-    assert prune(days=30).expired == 1 and len(leaks(readable_bytes(data_dir))) == 3
+    step = structs.replace(span(FIRST, {}, "s", kind="step", parent=root.id), name=f"try {PASSWORD}")
+    write(root, step, mention(FIRST, "s", effect="write", parent=root.id))
+    write(mention(THIRD, caller=FIRST, effect="write"))
+    report = new_report(FIRST, "wrong", f"it lost {PASSWORD} again")
+    workspace.pipeline.write_feedback(structs.replace(report, triaged_at=now(), cause=f"ignored {PASSWORD}"))
+    assert prune(days=30).expired == 2 and len(leaks(readable_bytes(data_dir))) == 3
     write(detection(SECOND, "s"))
+    assert not leaks(readable_bytes(data_dir))
+
+
+def test_the_audit_entry_of_a_forgotten_run_is_still_masked_by_its_session(workspace, data_dir):
+    write(span(FIRST, {"customer_name": NAME, "text": PASSWORD}, "s", effect="write"))
+    retention.forget(workspace, NAME, erase=True)
+    assert leaks(readable_bytes(data_dir)) == [PASSWORD]
+    write(span(SECOND, {"password": PASSWORD}, "s"))
     assert not leaks(readable_bytes(data_dir))
 
 

@@ -61,17 +61,22 @@ def runs_that_know(workspace: Workspace, value: str) -> dict[str, bool]:
 
 
 def lasting_records(workspace: Workspace, value: str, runs: Collection[str]) -> list[KnownRecord]:
-    """Return what these runs' sessions must still withhold once the runs and this value are forgotten."""
+    """Return what stays of these runs' records once the value is forgotten.
+
+    Their sessions go on withholding credentials and confidential text, and correcting their audit entries.
+    """
     from backtrail.privacy.confidential import short_phrase_of
     from backtrail.privacy.detect.match import SECRET
     from backtrail.privacy.normalized_text import fold
     from backtrail.processing.known_records import RecordCipher
 
-    cipher, known, kept = RecordCipher(workspace.keys), workspace.store.known, []
-    phrase = short_phrase_of(fold(value))
-    for record in known.blobs(
-        [each for each in known.records(runs) if each.session and each.holds == "withheld"]
-    ):
+    cipher, known = RecordCipher(workspace.keys), workspace.store.known
+    linked, phrase = (
+        [record for record in known.records(runs) if record.session],
+        short_phrase_of(fold(value)),
+    )
+    kept = [cipher.seal(run, session, None) for run, session in {(each.run, each.session) for each in linked}]
+    for record in known.blobs([each for each in linked if each.holds == "withheld"]):
         if hashes := cipher.open(record):
             hashes.values = [(sort, entries) for sort, entries in hashes.values if sort.kind == SECRET]
             hashes.phrases = [each for each in hashes.phrases if each != phrase]

@@ -84,7 +84,7 @@ class KnownValue(Struct, frozen=True):
             return Match(start, end, self.kind, spelling=self.spelling)
         if self.match == "start":
             return Match(start, end + len(rest[0] if (rest := _WORD(plain, end)) else ""), self.kind)
-        in_a_word = _IN_A_WORD if self.match == "word" else _IN_A_NAME
+        in_a_word = _IN_A_WORD if self.match == "word" and self.kind != "user" else _IN_A_NAME
         if not _is_boundary(plain, start, in_a_word):
             return None
         last = end if self.match == "word" else _end_of_name(plain, start, end, self.match == "declined")

@@ -42,7 +42,7 @@ class StoredText:
         return self._masked(masked) if self._pieces else masked, handles
 
     def feedback(self, report: Feedback) -> Feedback:
-        return structs.replace(report, comment=self._masked(report.comment), quote=self._masked(report.quote))
+        return structs.replace(report, **{name: self._text(text) for name, text in report.texts.items()})
 
     def record(self, record: T) -> tuple[T, set[str]]:
         """Return a copy with every text in it masked, and the handles of its new pseudonyms."""

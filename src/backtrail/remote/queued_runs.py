@@ -56,7 +56,7 @@ class QueuedRuns(KnownTables):
 
     def commented(self, runs: Collection[str]) -> list[Feedback]:
         reports = (report for batch in self._batches(runs) for report in batch.feedback)
-        return [report for report in reports if report.run in runs and (report.comment or report.quote)]
+        return [report for report in reports if report.run in runs and report.texts]
 
     def rewrite(self, editors: Mapping[str, SpanEditor]) -> None:
         def edit(part: RunPart) -> RunPart:

@@ -19,7 +19,7 @@ from backtrail.store.codec import decompress
 from backtrail.store.interface import Batch, KnownRecord, RetentionRow, Sealed, Store, StoredRun
 from backtrail.store.periods import LATEST
 from backtrail.store.query import RunQuery, RunScope
-from backtrail.trace.counters import OTHER, quoted_labels
+from backtrail.trace.counters import OTHER, labels_in
 from backtrail.trace.records import Assessment, Feedback, Span, Summary
 from backtrail.trace.scrubbing import personal_fields, scrubbed
 from backtrail.trace.symptoms import without_text
@@ -88,7 +88,9 @@ def find_mentions(
         other_traces=sorted(erased - runs.keys()),
         unopened=unopened,
         summaries=[new for _, new in summaries],
-        labels=sorted(filter(person.is_in, _quoted_labels(store))),
+        labels=sorted(
+            filter(person.is_in, labels_in(each.counters for each in store.rollups(RunScope(), "month")))
+        ),
         comments=[new for old in reports if (new := _report_without(old, person, own)) != old],
         audit=_audit_entries(store, person),
     )
@@ -230,11 +232,6 @@ def _changed_summaries(
             yield old, new
 
 
-def _quoted_labels(store: Store) -> set[str]:
-    keys = {key for rollup in store.rollups(RunScope(), "month") for key in rollup.counters}
-    return {label for key in keys for label in quoted_labels(key)} - {OTHER}
-
-
 def _report_without(report: Feedback, person: Person, own_runs: Set[str]) -> Feedback:
     # What is said of the person's runs speaks of them even where it does not name them.
     is_theirs = report.run in own_runs or (report.assessment and report.assessment.run in own_runs)
@@ -242,6 +239,8 @@ def _report_without(report: Feedback, person: Person, own_runs: Set[str]) -> Fee
         is_theirs or person.is_in(f"{report.comment or ''}\n{report.quote or ''}")
     ):
         report = structs.replace(report, comment=None, quote=None)
+    if person.is_in(report.cause):
+        report = structs.replace(report, cause=OTHER)
     if report.assessment and person.is_in(report.assessment.name):
         report = structs.replace(report, assessment=Assessment(OTHER))
     return report

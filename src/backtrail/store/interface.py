@@ -210,8 +210,8 @@ class Eraser(Protocol):
         A run whose symptoms change also loses the messages that its counters quote.
         """
 
-    def scrub_labels(self, labels: Sequence[str]) -> None:
-        """Take these rejection kinds and step, tool and score names out of all counters."""
+    def scrub_labels(self, labels: Sequence[str], among: Collection[str] | None = None) -> None:
+        """Take these rejection kinds and step, tool and score names out of these or all runs' counters."""
 
     def drop_summaries(self, stored_before: datetime) -> int:
         """Delete unpinned runs entirely, with their figures and feedback. Return how many."""
@@ -258,7 +258,8 @@ class KnownStore(RemaskingTables, Protocol):
     def expire(self, stored_before: datetime) -> None:
         """Delete old records, except those of runs that still have their detail.
 
-        While a run has a summary, it keeps an empty record under its session with `known.RETIRED` in front.
+        While a run has a summary, it keeps the record that names its caller, and an empty one under its
+        session with `known.RETIRED` in front.
         """
 
 

@@ -186,7 +186,7 @@ def tasks_after(batch: Batch, store: RemaskingTables) -> list[RemaskTask]:
 
     Every writer calls this after its write. So of two that race, at least one sees what the other wrote.
     """
-    commented = {report.run for report in batch.feedback if report.comment or report.quote}
+    commented = {report.run for report in batch.feedback if report.texts}
     extended = {record.run for record in batch.known}
     runs = {*(part.id for part in batch.runs), *commented, *extended}
     has_news = any(record.holds != "nothing" for record in batch.known)
@@ -262,7 +262,8 @@ def work_of(tasks: Collection[RemaskTask], store: RemaskingTables) -> list[RunTo
     for runs, own in by_session.items():
         if news := [task for task in own if task.whole_session]:
             finders = {finder for task in news for finder in (task.run, *scopes.called(task.run))}
-            add(runs, finders, any(task.sealed_too for task in news))
+            called = (callee for run in runs for callee in scopes.called(run))  # expired ones have no task
+            add({*runs, *called}, finders, any(task.sealed_too for task in news))
         if stale := [task for task in own if not task.whole_session]:
             sources = scopes.sources(stale[0].run)
             add({task.run for task in stale}, sources, any(task.sealed_too for task in stale))

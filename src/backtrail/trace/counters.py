@@ -9,7 +9,7 @@ import math
 import re
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from functools import lru_cache
@@ -177,6 +177,11 @@ def quoted_labels(key: str) -> list[str]:
     if name == Signal.WITH_TOOL:
         return [labels[0], *labels[3:]]  # its outcome may be the key of a score
     return [labels[at] for at in _QUOTED.get(name, ())]
+
+
+def labels_in(counters: Iterable[Mapping[str, int]]) -> set[str]:
+    """Return all the `quoted_labels` of some counters."""
+    return {label for key in set().union(*counters) for label in quoted_labels(key)} - {OTHER}
 
 
 def quoted_message(key: str) -> str | None:

@@ -353,6 +353,13 @@ class Feedback(Struct, kw_only=True):
     action: str | None = None
     assessment: Assessment | None = None  # with any verdict but `wrong` and `right`
 
+    @property
+    def texts(self) -> dict[str, str]:
+        """The fields that a person or a judge has written, by name."""
+        return {
+            name: text for name in ("comment", "quote", "cause", "action") if (text := getattr(self, name))
+        }
+
     def keyed(self) -> "Feedback":
         """Give an assessment the id under which it replaces the run's earlier one of that kind and name."""
         if not self.assessment:

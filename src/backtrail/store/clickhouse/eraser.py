@@ -1,7 +1,7 @@
 """Drops data in ClickHouse. An event hides it at once, and `compaction.py` removes the bytes later."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -69,7 +69,7 @@ class ClickHouseEraser:
             }
             self._erase_fields(erased)
 
-    def scrub_labels(self, labels: Sequence[str]) -> None:
+    def scrub_labels(self, labels: Sequence[str], among: Collection[str] | None = None) -> None:
         self._catch_up()
         found = self._database.rows_among(
             "SELECT run, arrayJoin(arrayPopFront(splitByChar('\\t', arrayJoin(mapKeys(tally))))) AS label "
@@ -78,7 +78,8 @@ class ClickHouseEraser:
         )
         erased: defaultdict[str, set[str]] = defaultdict(set)
         for run, label in found:
-            erased[run].add(label_field(label))
+            if among is None or run in among:
+                erased[run].add(label_field(label))
         self._erase_fields(erased)
 
     def drop_summaries(self, stored_before: datetime) -> int:

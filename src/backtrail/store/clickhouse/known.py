@@ -74,9 +74,13 @@ class ClickHouseKnown:
         logs = read_many_events(self._database, old).values()
         due = [log for log in logs if not (log.arrivals and log.detail == "kept")]
         retired = [
-            KnownRecord(each.run, each.id, RETIRED + each.session.removeprefix(RETIRED))
+            KnownRecord(
+                each.run,
+                each.id,
+                ("" if is_run_id(each.session) else RETIRED) + each.session.removeprefix(RETIRED),
+            )
             for each in self.records([log.run for log in due if log.arrivals and not log.gone])
-            if each.session and not is_run_id(each.session)
+            if each.session
         ]
         self.drop([log.run for log in due])
         if retired:
@@ -133,7 +137,7 @@ class ClickHouseKnown:
 
     def commented(self, runs: Collection[str]) -> list[Feedback]:
         found = feedback_on(self._database, runs).values()
-        return [each for reports in found for each in reports if each.comment or each.quote]
+        return [each for reports in found for each in reports if each.texts]
 
     def _delete(self, table: str, condition: str, names: list[tuple[str, str]]) -> None:
         each = (

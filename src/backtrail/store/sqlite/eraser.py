@@ -1,6 +1,6 @@
 """Removes data from traces.db, in transactions short enough for writers to get their turn."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from datetime import datetime
 
 from msgspec import structs
@@ -108,13 +108,17 @@ class SQLiteEraser:
                 for new in some:
                     _scrub(editor, new)
 
-    def scrub_labels(self, labels: Sequence[str]) -> None:
+    def scrub_labels(self, labels: Sequence[str], among: Collection[str] | None = None) -> None:
         if not labels:
             return
         with self._database.read() as connection:
             quoted = "SELECT 1 FROM json_each(?) WHERE instr(tally, CAST(value AS BLOB))"
             sql = f"SELECT runs.id FROM runs WHERE EXISTS ({quoted})"
-            runs = [run for (run,) in connection.execute(sql, (pack_ids(list(labels)),))]
+            runs = [
+                run
+                for (run,) in connection.execute(sql, (pack_ids(list(labels)),))
+                if among is None or run in among
+            ]
         for some in slices(runs, _SLICE):
             with editing_runs(self._database) as editor:
                 for run in some:

@@ -81,12 +81,11 @@ class SQLiteKnown(KnownTables):
             "SELECT rowid FROM known WHERE stored_at < :before AND NOT EXISTS "
             "(SELECT 1 FROM runs WHERE runs.id = known.run AND +detail = 'kept')"
         )
-        is_linked = (
-            "session != '' AND length(session) < 32 AND EXISTS (SELECT 1 FROM runs WHERE runs.id = known.run)"
-        )
-        retire = (
+        is_linked = "session != '' AND EXISTS (SELECT 1 FROM runs WHERE runs.id = known.run)"
+        retire = (  # a longer name is that of a calling run, and stays as it is
             "UPDATE known SET holds = 'nothing', blob = x'', stored_at = max(:before, :now), "
-            f"session = '{RETIRED}' || ltrim(session, '{RETIRED}') WHERE rowid IN ({old} AND {is_linked}"
+            f"session = iif(length(session) = 32, '', '{RETIRED}') || ltrim(session, '{RETIRED}') "
+            f"WHERE rowid IN ({old} AND {is_linked}"
         )
         times = {"before": to_us(stored_before), "now": to_us(now())}
         for start in (retire, f"DELETE FROM known WHERE rowid IN ({old}"):
@@ -123,4 +122,4 @@ class SQLiteKnown(KnownTables):
     def commented(self, runs: Collection[str]) -> list[Feedback]:
         rows = self._rows(f"SELECT record FROM feedback WHERE run {AMONG}", [(pack_ids(list(runs)),)])
         reports = (unpack_feedback(record) for (record,) in rows)
-        return [report for report in reports if report.comment or report.quote]
+        return [report for report in reports if report.texts]
