@@ -68,6 +68,13 @@ def test_a_list_of_tokens_may_split_a_word_that_no_dictionary_has(shape):
     assert b"<name:" not in masked_and_sealable(shape(tokens))[0]
 
 
+@pytest.mark.parametrize("shape", [list, SHAPES["ollama"], SHAPES["a list of events"]])
+def test_a_slice_of_a_word_in_prose_is_no_name_but_a_column_of_names_is(shape):
+    text = "about dudevobuku bokidavuze kuvezikedo kozegudida gagozedigi then"
+    assert b"<name:" not in masked_and_sealable(shape(re.findall(".{1,3}", text)))[0]
+    assert b"igi" not in masked_and_sealable([{"first_name": name} for name in ("igi", "ola", "jan")])[0]
+
+
 def test_an_event_that_holds_the_end_of_a_word_is_no_speakers_line():
     assert (
         b"<name:" not in masked_and_sealable(SHAPES["events"](["vib", "ika", "kak", "aka", " th", "en"]))[0]

@@ -50,6 +50,7 @@ _JSON_EVENT = re.compile(r'^data: ?(?:\{"|".*"\r?$)', re.MULTILINE).search
 _SPACE_AT_AN_END = re.compile(r" [^ ]|.*[^ ] \Z", re.DOTALL).match
 _TOKEN_KEY = re.compile(rb'(?<=")token(?=\\*":)')
 _WORDS = re.compile("[A-Za-z]+").findall
+_BETWEEN_BLANKS = re.compile("(?<= )[a-z]++(?= )").findall
 _TINY_PIECE, _LONG_PIECE = 4, 200  # mean characters
 _LONG_SLICE = 64
 _NESTING = 2  # levels of JSON inside a string
@@ -88,7 +89,9 @@ def without_half_words(matches: list[Match], apart: str, joined: str, streamed: 
     is_events = apart.startswith(_EVENTS)
     is_sure = streamed >= Streamed.SURELY and (is_events or is_list_of_pieces(apart[:_LONG_PIECE].encode()))
     glued = " ".join(word for word in words if not (word.istitle() or word.islower()))  # two names
-    halves |= {part for part in parts if (is_sure or (is_events and part.islower())) and part not in glued}
+    spaced = " ".join(_BETWEEN_BLANKS(joined))  # words of prose, unlike a column of names that was joined
+    in_prose = {part for part in parts if part.islower() and (is_events or part in spaced)}
+    halves |= {part for part in (parts if is_sure else in_prose) if part not in glued}
     return [each for each in matches if each.kind != "name" or apart[each.start : each.end] not in halves]
 
 
