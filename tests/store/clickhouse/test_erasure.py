@@ -6,7 +6,8 @@ from msgspec import structs
 
 from backtrail.audit.entries import Entry
 from backtrail.privacy.keys import ReadingKeys
-from backtrail.retention.forget import Person, erase_mentions, find_mentions
+from backtrail.retention.forget import erase_mentions, find_mentions
+from backtrail.retention.person import Person
 from backtrail.retention.policy import prune
 from backtrail.settings import Retention
 from backtrail.store.interface import Batch, RunPart, Sealed
@@ -32,12 +33,14 @@ def test_forget_leaves_no_byte(store, tmp_path):
     )
     store.write(Batch(feedback=[report]))
     store.audit.append([structs.replace(entry, line='"echidna"', sealed=b"platypus")])
-    words = ["quokka", "numbat", "wombat", "echidna", "platypus", HANDLE[:10], "bilby", "dingo"]
+    store.kv_put("evals", "1", b"wallaby")
+    words = ["quokka", "numbat", "wombat", "echidna", "platypus", "wallaby", HANDLE[:10], "bilby", "dingo"]
     assert on_disk(store, words) == words
-    person = Person("someone", [HANDLE], ["0" * 16], [HANDLE[:12]])
-    found = find_mentions(store, person, ReadingKeys(tmp_path), lambda run: str)
+    person = Person("someone", [HANDLE], ["0" * 16], [HANDLE[:12]], is_for_erasing=True)
+    found = find_mentions(store, person, ReadingKeys(tmp_path), lambda run: str, hiding=())
     found.audit = store.audit.read(store.audit.heads()[0].chain, 0, 1)
-    erase_mentions(store, found, audit=True, by="test")
+    store.kv_put("evals", "1", b"{}")
+    erase_mentions(store, found, audit=True, by="test", known_to=(), lasting=lambda runs: [])
     assert on_disk(store, words) == ["bilby", "dingo"]
 
 

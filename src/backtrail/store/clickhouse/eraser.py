@@ -99,6 +99,7 @@ class ClickHouseEraser:
         sweep(self._database, own)
         drop_stale_rollups(self._database)
         self._database.run_locally("OPTIMIZE TABLE", "documents", "FINAL")  # which holds the evals' results
+        self._database.await_removal(["documents"])
 
     def _append(self, runs: Iterable[str], decide: Callable[[RunEvents], list[RunEvent]]) -> None:
         jobs = append_events(self._database, runs, decide)
