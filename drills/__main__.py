@@ -16,7 +16,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from drills import fleet, full_disk, kills, overload, server_kills, soak
+from drills import fleet, full_disk, kills, memory, overload, server_kills, soak
 
 SIDE_BY_SIDE = 4
 ALONE = ("overload", "soak")  # other work would take their load away
@@ -36,6 +36,7 @@ def all_drills(scale):
             f"migration_kills ({half})": partial(kills.migration_drill, kills=math.ceil(count / 2))
             for half in "ab"
         },
+        "memory": partial(memory.drill, size=min(scale, 1)),
         "prune_kills": partial(kills.prune_drill, kills=count),
         "server_kills": partial(server_kills.drill, kills=count),
         **{

@@ -3,7 +3,7 @@
 import pytest
 
 from drills import __main__ as runner
-from drills import full_disk, kills
+from drills import full_disk, kills, memory
 
 both_workers = pytest.mark.parametrize("worker", ["process", "thread"])
 
@@ -31,3 +31,7 @@ def test_a_failed_drill_fails_the_whole_run(monkeypatch, capsys):
 @both_workers
 def test_a_disk_that_fills_and_is_freed(tmp_path, worker):
     assert full_disk.drill(tmp_path, worker=worker)
+
+
+def test_large_input_of_each_shape_is_stored(tmp_path):
+    assert memory.drill(tmp_path, size=0.01)

@@ -30,8 +30,12 @@ class LRUCache(Generic[K, V]):
         entry = self._young.get(key) or self._old.get(key)
         return entry[0] if entry else None
 
-    def put(self, key: K, value: V, weight: int = 1) -> None:
+    def put(self, key: K, value: V, weight: int = 1) -> bool:
+        """Keep the value, unless it alone weighs over twice the capacity. Return whether it was kept."""
+        if weight > 4 * self._half:
+            return False
         if self._weight > self._half:
             self._old, self._young, self._weight = self._young, {}, 0
         self._young[key] = value, weight
         self._weight += weight
+        return True

@@ -23,7 +23,7 @@ from backtrail.api.vault import reveal
 from backtrail.audit.entries import AuditQuery
 from backtrail.privacy.keys import ReadingKeys, move_reading_keys, rotate_key
 from backtrail.privacy.pseudonyms import PSEUDONYM
-from backtrail.processing import remasking, state
+from backtrail.processing import remasking, state, value_parser
 from backtrail.processing.vault import open_values
 from backtrail.sdk.feedback import new_report
 from backtrail.settings import load_settings
@@ -496,7 +496,12 @@ def test_a_name_that_answers_a_question_is_masked(workspace):
     ],
     ids=lambda each: str(each)[:12],
 )
-def test_nothing_of_a_value_stays_where_it_is_mentioned(workspace, text, value, how, late):
+@pytest.mark.parametrize("as_large", [False, True])
+def test_nothing_of_a_value_stays_where_it_is_mentioned(
+    workspace, monkeypatch, text, value, how, late, as_large
+):
+    if as_large:
+        monkeypatch.setattr(value_parser, "_LARGEST_VIEWED", 0)
     spans = [span(FIRST, f"So: {text}", kind="step"), span(FIRST, value, **how)]
     for batch in ([each] for each in spans) if late else [spans]:
         write(*batch)

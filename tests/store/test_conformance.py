@@ -245,3 +245,23 @@ def test_pins_losses_keys_and_documents(store):
     assert (store.losses(), store.losses(now() + timedelta(hours=2))) == ({"spans_queue_full": 4}, {})
     assert store.kv_items("tokens") == {"a": b"\xff1"} and "tokens" in store.kv_namespaces()
     assert (usage.runs, usage.runs_with_detail, store.key_ids()) == (1, 1, ["hash-1"])
+
+
+def test_a_run_too_large_to_hold_whole_has_the_same_summary_and_spans(open_store, monkeypatch):
+    def stored(number):
+        store, calls = open_store(), [span(number, place, "tool", "look") for place in range(3, 63)]
+        store.write(batch_of([structs.replace(each, status="open") for each in calls[:30]]))
+        for start in range(0, len(calls), 10):
+            store.write(batch_of(calls[start : start + 10]))
+        store.write(batch_of(run_spans(number)))
+        run = store.run(run_id(number))
+        return (
+            run.summary.tool_calls,
+            run.summary.question,
+            [each.status for each in store.spans(run.summary.id)],
+        )
+
+    usual = stored(1)
+    monkeypatch.setattr("backtrail.store.sqlite.runs._FULL_CHUNK_BYTES", 300)
+    monkeypatch.setattr("backtrail.store.codec._WHOLE_PREVIEWS_BYTES", 0)
+    assert stored(2) == usual and usual[0] == 61

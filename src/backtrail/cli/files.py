@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
 
 import typer
 
+from backtrail import malloc
 from backtrail.cli.output import (
     Json,
     Limit,
@@ -53,6 +54,7 @@ def import_files(
             raise BacktrailError(f"{path} is a folder. Name the files in it, as in {path / '*.json*'}.")
         if path != _STANDARD_INPUT and not os.access(path, os.R_OK):
             raise BacktrailError(f"Cannot read the file {path}. Check its name and permissions.")
+    malloc.release_large_blocks()
     with Workspace() as workspace:
         importer = Importer(workspace, agent)
         for path in files:

@@ -54,7 +54,7 @@ def size_problem(text: bytes) -> str | None:
 
 
 def _character_bytes(text: bytes, start: int, end: int) -> int:
-    """Return the width of the string's widest character, which Python uses for all of its characters."""
+    """Return what each character counts for. Python makes them all as wide as the string's widest."""
     if _EMOJI.search(text, start, end):
-        return 4
+        return 8  # four, and as much again for the copies that masking makes
     return 2 if _BEYOND_LATIN_1.search(text, start, end) else 1

@@ -13,9 +13,10 @@ from backtrail.privacy.canonical import parts_of_name, spelling, spellings_to_se
 from backtrail.privacy.confidential import CONFIDENTIAL
 from backtrail.privacy.detect.encoded import encoded_texts
 from backtrail.privacy.detect.match import ALLOWED, SECRET, Match
+from backtrail.privacy.detect.numbers import national_number
 from backtrail.privacy.detect.scanner import matches_of, scanner_for
 from backtrail.privacy.detect.tracebacks import paths_and_hosts
-from backtrail.privacy.known_values import KnownValues
+from backtrail.privacy.known_values import MOST_PATTERNS, KnownValues
 from backtrail.privacy.normalized_text import MASKED, NormalizedText, quoted, viewed
 from backtrail.privacy.overlaps import outside, resolve_overlaps, split_names
 from backtrail.privacy.patterns import FREE_TEXT, Patterns, is_username, patterns_of, patterns_of_letters
@@ -38,6 +39,7 @@ _SHAPED_BY_SEPARATORS = ("ssn", "tax_id", "national_id")  # no detector would fi
 _SHORT = 200  # strings up to this length are cached
 _FRAME = re.compile(r"[\w.<>-]+:[\w.<> ]+:\d+").fullmatch
 _NONE: frozenset[str] = frozenset()
+_NO_VIEW = NormalizedText(b"")
 
 
 class Masked(Struct, gc=False):
@@ -73,6 +75,7 @@ class Scan(Struct, gc=False, eq=False):
     encoded: Sequence[tuple[int, int, str]] = ()  # the start, end and text of its base64 strings
     latest: tuple[object, Masked] | None = None  # with the state of the known values that it was masked under
     searched: tuple[object, list[Match]] | None = None  # the known values in it, with their state
+    again: "Callable[[], Scan] | None" = None  # set if it is condensed: see `Masker.condensed`
 
 
 _ScanOne = Callable[[bytes, Scan | None], Scan]  # takes a snapshot, and the scan of its joined form
@@ -91,21 +94,44 @@ class Masker:
         self._record_hasher = keyed_hasher(secret)
         self._record_hasher.update(b"record ")
 
+    def clear_caches(self) -> None:
+        """Drop the cached results for single values. Each can keep a megabyte of freed memory in use."""
+        for cached in (self.scan_short, self._short_handles, patterns_of, national_number):
+            cached.cache_clear()
+
     def scan(self, snapshot: bytes, keys: tuple[str, ...] = ()) -> Scan:
         """Run the detectors. `keys` are extra keys whose values are private."""
         if not may_be_streamed(snapshot):
             return self._detect(snapshot, keys)
         return _with_joined(snapshot, lambda json, whole: self._detect(json, keys, whole))
 
+    def count(self, snapshot: bytes, keys: tuple[str, ...]) -> int:
+        """Return how many values the detectors find, which takes far less memory than a scan."""
+        return len(self._matches(NormalizedText(snapshot), keys))
+
     def scan_stored(self, snapshot: bytes) -> Scan:
         """Prepare text that was masked before. Only known values are looked for in it."""
+        if not may_be_streamed(snapshot):
+            return self._without_matches(snapshot)
+        return _with_joined(snapshot, self._without_matches)
 
-        def blank(json: bytes, _: Scan | None = None) -> Scan:
-            allowed = self._detect(json, ()).allowed if self._privacy.allow_keys else ()
-            view = NormalizedText(json)
-            return Scan(json, view, [], allowed, {}, _NONE, Masked(json, _NONE), encoded=encoded_texts(view))
+    def condensed(self, scan: Scan, keys: tuple[str, ...]) -> Scan:
+        """Return a scan that has only this one's results, and is made again when more is needed.
 
-        return _with_joined(snapshot, blank) if may_be_streamed(snapshot) else blank(snapshot)
+        A match takes twenty times the memory of its text, and a view up to nine times.
+        """
+        alone, again = self._alone(scan), partial(self.scan, scan.snapshot, keys)
+        return Scan(
+            scan.snapshot,
+            _NO_VIEW,
+            [],
+            (),
+            scan.patterns,
+            alone.handles,
+            alone,
+            scan.may_withhold,
+            again=again,
+        )
 
     def learn_partly_masked(self, seen: str, matches: Iterable[Match], known: KnownValues) -> None:
         """Learn how a viewed text's credentials and `mask` fields read in text stored earlier."""
@@ -145,8 +171,9 @@ class Masker:
             return self._alone(scan)
         if (latest := scan.latest) and latest[0] is state:
             return latest[1]
-        more = self._known(scan, known, scan.replaced)
-        masked = self._masked(scan, more) if more else self._alone(scan)
+        searched = self._expanded(scan, known) if scan.again else scan
+        more = self._known(searched, known, searched.replaced)
+        masked = self._masked(searched, more) if more else self._alone(scan)
         scan.latest = state, masked
         return masked
 
@@ -160,6 +187,8 @@ class Masker:
         """Return the snapshot for the vault, with only credentials and confidential text replaced."""
         if not (scan.may_withhold or known.withholds):
             return scan.snapshot
+        if scan.again:
+            scan = scan.again()
         if scan.joined:
             scan = self.joined(scan, known, sealing=True)
         edits = self.withheld(scan, known)
@@ -243,7 +272,7 @@ class Masker:
 
     def _detect(self, snapshot: bytes, keys: tuple[str, ...], joined: Scan | None = None) -> Scan:
         view = NormalizedText(snapshot)
-        matches = scanner_for(self._privacy.keys + keys, self._privacy.allow_keys).find(view)
+        matches = self._matches(view, keys)
         if joined:
             matches = without_half_words(matches, view.plain, joined.view.plain, joined.streamed)
         patterns: Patterns = {}
@@ -255,6 +284,22 @@ class Masker:
         scan.encoded = encoded
         scan.patterns |= patterns
         return scan
+
+    def _expanded(self, condensed: Scan, known: KnownValues) -> Scan:
+        """Return a scan to search for known values. Only free text may go on through a pseudonym."""
+        if condensed.again and known.has_free_text:
+            return condensed.again()
+        scan = self._without_matches(self._alone(condensed).json)
+        scan.handles = condensed.handles
+        return scan
+
+    def _matches(self, view: NormalizedText, keys: tuple[str, ...]) -> list[Match]:
+        return scanner_for(self._privacy.keys + keys, self._privacy.allow_keys).find(view)
+
+    def _without_matches(self, json: bytes, _joined: Scan | None = None) -> Scan:
+        allowed = self._detect(json, ()).allowed if self._privacy.allow_keys else ()
+        view = NormalizedText(json)
+        return Scan(json, view, [], allowed, {}, _NONE, Masked(json, _NONE), encoded=encoded_texts(view))
 
     def _found_texts(self, scan: Scan, known: KnownValues, sealing: bool) -> Counter[str]:
         as_written = self._without_exceptions(scan.view, known.find(scan.view.plain), list(scan.allowed))
@@ -279,7 +324,8 @@ class Masker:
             text = view.text[match.start : match.end]
             handles.update(self._handles(match, view))
             has_secret = has_secret or match.kind in _NEVER_SEALED
-            if (match.start, match.end) not in by_shape:
+            has_room = len(patterns) < MOST_PATTERNS or match.kind in FREE_TEXT
+            if has_room and (match.start, match.end) not in by_shape:
                 patterns |= patterns_of(match.kind, text)
                 if match.kind in FREE_TEXT:
                     raw = view.raw[view.in_raw(match.start) : view.in_raw(match.end)]

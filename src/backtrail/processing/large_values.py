@@ -4,17 +4,16 @@ A scan can take sixty times a value's size. Of a value that is too large for the
 personal values, only a preview is stored, so only its start is masked.
 """
 
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterable, Iterator
+from itertools import accumulate, chain, islice
 from typing import Any
 
 from msgspec import structs
 
 from backtrail.privacy.known_values import MOST_PATTERNS, KnownValues
 from backtrail.privacy.masker import Masker, Scan
-from backtrail.privacy.patterns import Patterns
+from backtrail.privacy.patterns import FREE_TEXT, Patterns
 from backtrail.privacy.splice import splice
-from backtrail.processing.vault import VAULT_LIMIT
 from backtrail.trace.raw import Snapshot
 from backtrail.trace.values import encode
 
@@ -29,25 +28,22 @@ _LINE_BYTES = 4096
 _LINE_BREAK = b"\\n"
 
 
-def is_large(snapshot: Snapshot) -> bool:
-    return len(snapshot) > _ALWAYS_WHOLE
+def has_too_many_matches(masker: Masker, snapshot: Snapshot, keys: tuple[str, ...]) -> bool:
+    if len(snapshot) <= _ALWAYS_WHOLE:
+        return False
+    counts = (masker.count(header + piece, keys) for header, piece, _ in _pieces(snapshot))
+    return any(total > MAX_MATCHES for total in accumulate(counts))
 
 
-def scan_large_value(
-    masker: Masker, value: Any, snapshot: Snapshot, keys: tuple[str, ...]
-) -> tuple[Scan, bool]:
-    """Return the value's scan, and whether it covers only the start. The rest is then only learnt from."""
+def scan_start(masker: Masker, value: Any, snapshots: Iterable[Snapshot], keys: tuple[str, ...]) -> Scan:
+    """Return a scan of the value's start, with the patterns of all that the snapshots hold."""
     patterns: Patterns = {}
-    matches = 0
-    for header, piece, _ in _pieces(snapshot):
-        scan = masker.scan(header + piece, keys)
-        matches += len(scan.matches)
-        if len(patterns) < MOST_PATTERNS:
-            patterns |= scan.patterns
-    if len(snapshot) <= VAULT_LIMIT and matches <= MAX_MATCHES:
-        return masker.scan(snapshot, keys), False
+    for header, piece, _ in chain.from_iterable(map(_pieces, snapshots)):
+        has_room = len(patterns) < MOST_PATTERNS
+        found = masker.scan(header + piece, keys).patterns
+        patterns |= {form: each for form, each in found.items() if has_room or each.kind in FREE_TEXT}
     scan = masker.scan(encode(_head(value, _HEAD_CHARS)), keys)
-    return structs.replace(scan, patterns=patterns | scan.patterns), True
+    return structs.replace(scan, patterns=patterns | scan.patterns)
 
 
 def examine_in_pieces(

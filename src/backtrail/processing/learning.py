@@ -8,7 +8,8 @@ from contextlib import suppress
 
 from backtrail.llm.messages import Message
 from backtrail.llm.pairing import pair_results
-from backtrail.privacy.masker import Masker
+from backtrail.privacy.masker import Masker, Scan
+from backtrail.privacy.patterns import FREE_TEXT
 from backtrail.processing.parsed_values import ParsedValue
 from backtrail.processing.state import RunState
 from backtrail.trace.raw import Snapshot
@@ -21,12 +22,17 @@ _QUESTION_CHARS = 100
 def learn_value(part: ParsedValue, masker: Masker, state: RunState) -> None:
     is_new = part.hash not in state.learnt
     for scan in part.scans:
-        if is_new and scan.matches:
+        if is_new and (scan.matches or (scan.again and _has_free_text(scan))):
             with suppress(Exception):
-                masker.learn_partly_masked(scan.view.text, scan.matches, state.known)
+                full = scan.again() if scan.again else scan
+                masker.learn_partly_masked(full.view.text, full.matches, state.known)
         if scan.patterns:
             state.known.add(scan.patterns)
     state.learnt.add(part.hash)  # last, because another thread skips a message that is marked
+
+
+def _has_free_text(scan: Scan) -> bool:
+    return any(value.kind in FREE_TEXT for value in scan.patterns.values())
 
 
 def learn_sensitive(values: Sequence[str], masker: Masker, state: RunState) -> None:

@@ -8,7 +8,7 @@ from backtrail.provenance.context import ContextIndex
 from backtrail.trace.raw import Snapshot
 
 _CHATS_BYTES = 32_000_000
-_FEWEST_CHATS = 4  # are held however long they are
+_FEWEST_CHATS, _FEWEST_CHATS_BYTES = 4, 100_000_000  # so many chats get more room
 
 
 class Chat:
@@ -92,7 +92,7 @@ class LiveChats:
                 self._weight -= own.pop(start if start in own else next(iter(own))).weight
             own[start] = chat
             self._weight += chat.weight
-            while self._weight > _CHATS_BYTES and len(self._chats) > _FEWEST_CHATS:
+            while self._weight > (_CHATS_BYTES if len(self._chats) > _FEWEST_CHATS else _FEWEST_CHATS_BYTES):
                 self._drop(next(iter(self._chats)))
 
     def drop(self, owner: Hashable) -> None:

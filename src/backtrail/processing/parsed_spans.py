@@ -19,7 +19,6 @@ from backtrail.processing.value_parser import ValueParser
 from backtrail.provenance.documents import Retrieval, Retrievals
 from backtrail.trace.raw import RawSpan, Snapshot
 from backtrail.trace.records import Value
-from backtrail.trace.values import encode
 
 _LONGEST_ANSWER = 200  # bytes of a message that may be a bare answer, such as a name
 
@@ -92,7 +91,7 @@ def _masker_of(parser: ValueParser) -> Masker:
 def read_object(
     value: object, parser: ValueParser, state: RunState, keys: tuple[str, ...] = ()
 ) -> ParsedValue:
-    return learn(parser.part(encode(value), keys), parser, state)
+    return learn(parser.encoded(value, keys), parser, state)
 
 
 def _read(

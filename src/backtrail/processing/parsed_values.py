@@ -34,7 +34,8 @@ class ParsedValue:
         self.scans: Sequence[Scan] = ()  # of the value or of its pieces; none where masking it failed
         self.scan_whole: Callable[[Snapshot, tuple[str, ...]], Scan] | None = None  # set if it is in pieces
         self.too_large = False  # for the vault; its scan then covers only its start
-        self.weight = 1000 + 4 * len(snapshot)  # about how many bytes of memory it takes
+        # About how many bytes of memory it takes. An emoji makes each character of its text take four.
+        self.weight = 1000 + len(snapshot) * (3 if snapshot.isascii() else 14 if b"\xf0" in snapshot else 6)
         self._scan: Scan | None = None
         self._message: Message | None = None
 

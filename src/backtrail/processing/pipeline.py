@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from msgspec import structs
 
+from backtrail import malloc
 from backtrail.audit.entries import AuditLog
 from backtrail.llm.usage import set_returned_usage
 from backtrail.native import network_lock
@@ -84,6 +85,8 @@ class Pipeline:
             except BaseException:
                 self._roll_back_caches(states.values())
                 raise
+            finally:
+                self._parser.end_batch()
             for run, own in runs.items():
                 state, ended = states[run], any(raw.parent is None and raw.status != "open" for raw in own)
                 self._states.weigh(run, state, ended=ended)
@@ -136,6 +139,14 @@ class Pipeline:
         """Learn the private values in spans that will be written later. Never waits for a write."""
         for run, own in _by_run(spans).items():
             self._read(run, own, self._state_of(run, own))
+
+    def make_room(self) -> None:
+        """Free the memory that only saves time, before a very large request is read."""
+        with self._lock:
+            self._parser.clear()
+            self._states.forget_ended()
+            self._masker.clear_caches()
+        malloc.trim()
 
     def memory_of(self, raw: RawSpan) -> KnownValues:
         """Return the known values of the span's run, to mask with ahead of its batch."""

@@ -16,7 +16,7 @@ from backtrail.provenance.documents import MAX_UNTRACED, Retrievals, UntracedFig
 from backtrail.store.interface import KnownRecord, Sealed
 from backtrail.store.known import fingerprint
 
-OPEN_BYTES = 256 * 2**20
+OPEN_BYTES = 64 * 2**20
 ENDED_BYTES = 24 * 2**20
 # Of one run's or session's records in the store. Past the first limit only credentials and the text that the
 # agent's author asked to mask are added, and past the second nothing is.
@@ -160,6 +160,9 @@ class RunStates:
             if self._open.pop(run, None):
                 self._open_bytes -= before
             self._ended.put(run, state, state.weight)
+
+    def forget_ended(self) -> None:
+        self._ended.clear()
 
     def _grow(self, size: int) -> None:
         self._open_bytes += size

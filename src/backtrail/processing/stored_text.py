@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct, structs
 from msgspec.inspect import LiteralType, StructType, UnionType, type_info
 
+from backtrail.cache import LRUCache
 from backtrail.log import log_crash
 from backtrail.privacy.known_values import KnownValues
 from backtrail.privacy.masker import Masker
@@ -20,6 +21,7 @@ from backtrail.trace.values import decode, encode
 T = TypeVar("T")
 
 _IDS = ("run", "id", "parent", "replay_of", "hash", "text_hash", "history", "hash_key", "process")
+_CACHED_BYTES = 4 * 2**20
 _CUT = re.compile(r'…(?=(\\*")|$)')  # ends a shortened text, or a shortened argument
 
 
@@ -28,7 +30,7 @@ class StoredText:
 
     def __init__(self, masker: Masker, known: KnownValues) -> None:
         self._masker, self._known = masker, known
-        self._texts: dict[str, tuple[str, frozenset[str]]] = {}
+        self._texts: LRUCache[str, tuple[str, frozenset[str]]] = LRUCache(_CACHED_BYTES)
         self._pieces: set[tuple[str | None, str]] = set()  # each figure that was left out, with its span
         self._failures = 0
         self._handles: set[str] = set()
@@ -113,14 +115,15 @@ class StoredText:
         return isinstance(item, Source) and (item.call, item.value) in self._pieces
 
     def _text(self, text: str) -> str:
-        if text not in self._texts:
+        if (found := self._texts.get(text)) is None:
             try:
-                self._texts[text] = self._mask(text)
+                found = self._mask(text)
             except Exception as error:  # one text must not keep all other runs from being masked
                 log_crash(error)
                 self._failures += 1
-                self._texts[text] = UNMASKABLE, frozenset()
-        masked, handles = self._texts[text]
+                found = UNMASKABLE, frozenset()
+            self._texts.put(text, found, 300 + 2 * len(text))
+        masked, handles = found
         self._handles |= handles
         return masked
 

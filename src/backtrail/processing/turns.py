@@ -257,8 +257,8 @@ def _trace(
 
 def _has_too_many_values(given: ParsedHistory | ParsedValue) -> bool:
     """Return whether indexing this input would take hundreds of megabytes. No model's context is so large."""
-    if given.size <= 4 * _MAX_TRACED:
-        return False
+    if given.size <= 4 * _MAX_TRACED or given.too_large:
+        return given.too_large
     return (given.commas if isinstance(given, ParsedHistory) else given.snapshot.count(b",")) > _MAX_TRACED
 
 

@@ -1,6 +1,8 @@
 """Decodes, hashes and scans raw values, once each."""
 
+import sys
 from collections.abc import Hashable
+from contextlib import suppress
 from hashlib import blake2b
 
 import msgspec
@@ -9,20 +11,26 @@ from backtrail.cache import LRUCache
 from backtrail.llm.messages import is_history
 from backtrail.privacy.masker import Masker, Scan
 from backtrail.privacy.normalized_text import embedded_json
-from backtrail.processing.large_values import is_large, scan_large_value
+from backtrail.processing.large_values import has_too_many_matches, scan_start
 from backtrail.processing.message_pieces import split_message
 from backtrail.processing.parsed_histories import Chat, LiveChats, ParsedHistory
 from backtrail.processing.parsed_values import ParsedValue
+from backtrail.processing.vault import VAULT_LIMIT
 from backtrail.trace.raw import Snapshot
-from backtrail.trace.values import canonical, decode, encode, split_list
+from backtrail.trace.values import MAX_BYTES, canonical, decode, encode, split_list
 
 HASH_BYTES = 10
 _MESSAGE_BYTES, _SCAN_BYTES, _VALUE_BYTES = 8_000_000, 8_000_000, 3_000_000  # of memory, for each cache
-_LARGEST_CACHED = 8_000_000  # bytes of a snapshot
+_MOST_MATCHES, _LARGEST_VIEWED = 5000, 2**20  # past either, a scan is condensed
+_LARGEST_CHAT = 160_000_000  # bytes of memory
 _LARGEST_HELD = 2**20
 _CHAT_START = 200  # bytes, which tell the chats of one run's agents apart
 _LONG_HISTORY = 4000  # bytes, from which a history within an object is worth storing message by message
 _split_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+
+
+class _TooLarge(Exception):
+    pass
 
 
 class ValueParser:
@@ -36,10 +44,15 @@ class ValueParser:
         self._messages: LRUCache[object, ParsedValue] = LRUCache(_MESSAGE_BYTES)
         self._values: LRUCache[object, ParsedValue] = LRUCache(_VALUE_BYTES)
         self._scans: LRUCache[object, Scan] = LRUCache(_SCAN_BYTES)
+        self._large_scan: tuple[object, Scan] | None = None  # the batch's latest that no cache takes
         self._prompts: LRUCache[str, tuple[int, str]] = LRUCache(_VALUE_BYTES)
 
     def part(self, snapshot: Snapshot, keys: tuple[str, ...] = (), *, lasting: bool = False) -> ParsedValue:
         return self._cached(self._messages if lasting else self._values, snapshot, keys, False)
+
+    def encoded(self, value: object, keys: tuple[str, ...]) -> ParsedValue:
+        """Parse a part of a decoded value, without making a second copy of it."""
+        return self._cached(self._values, encode(value), keys, False, value)
 
     def response(self, snapshot: Snapshot, keys: tuple[str, ...]) -> ParsedValue:
         """Parse what a model returned. It is one value, even if it looks like a long history."""
@@ -52,14 +65,16 @@ class ValueParser:
 
         A history that continues the last one of the same `owner` is read only from where that one ended.
         """
-        if isinstance(raw, list):
-            return self._history(raw, keys, True, owner) or self.part(b"[]")
-        if context or (len(raw) > _LONG_HISTORY and b'"role"' in raw):
-            try:
-                return self._history_in(raw, keys, context, owner) or self.part(raw, keys)
-            except (msgspec.DecodeError, RecursionError):
-                pass
-        return self.part(raw, keys)
+        try:
+            if isinstance(raw, list):
+                return self._history(raw, keys, True, owner) or self.part(b"[]")
+            if context or (len(raw) > _LONG_HISTORY and b'"role"' in raw):
+                with suppress(msgspec.DecodeError, RecursionError):
+                    return self._history_in(raw, keys, context, owner) or self.part(raw, keys)
+            return self.part(raw, keys)
+        except _TooLarge:
+            pass  # its traceback holds the messages
+        return self._too_large(raw if isinstance(raw, list) else [raw], keys)
 
     def link(self, *hashes: bytes) -> bytes:
         link = self._link_hash()
@@ -78,13 +93,33 @@ class ValueParser:
         return found
 
     def scan(self, snapshot: Snapshot, keys: tuple[str, ...]) -> Scan:
-        assert self.masker
+        """Scan a value or a piece of one. Raises if it has too many personal values."""
         key = (snapshot, keys) if keys else snapshot
         scan = self._scans.get(key)
         if scan is None:
-            scan = self.masker.scan(snapshot, keys)
-            self._scans.put(key, scan, _weight_of(scan))
+            if (large := self._large_scan) and large[0] == key:
+                return large[1]
+            scan = self._scan_anew(snapshot, keys)
+            if not self._scans.put(key, scan, _weight_of(scan)):
+                self._large_scan = key, scan
         return scan
+
+    def end_batch(self) -> None:
+        self._large_scan = None
+
+    def clear(self) -> None:
+        """Free the memory of all that was parsed."""
+        self.chats = LiveChats()
+        for cache in (self._messages, self._values, self._scans, self._prompts):
+            cache.clear()
+
+    def _scan_anew(self, snapshot: Snapshot, keys: tuple[str, ...]) -> Scan:
+        assert self.masker
+        if has_too_many_matches(self.masker, snapshot, keys):
+            raise _TooLarge
+        scan = self.masker.scan(snapshot, keys)
+        is_heavy = len(scan.matches) > _MOST_MATCHES or len(snapshot) > _LARGEST_VIEWED
+        return self.masker.condensed(scan, keys) if is_heavy and not scan.joined else scan
 
     def _history_in(
         self, raw: Snapshot, keys: tuple[str, ...], context: bool, owner: Hashable
@@ -117,9 +152,13 @@ class ValueParser:
             chat, added = Chat(keys), sent if isinstance(sent, list) else split_list(sent)
         if not (context or _are_messages(chat, added)):
             return None
+        if self.masker and sum(map(len, added)) > MAX_BYTES:
+            raise _TooLarge
         for snapshot in added:
             message = self._cached(self._messages, snapshot, keys, True)
             chat.append(message, self.link(*chat.prefixes[-1:], message.hash))
+            if self.masker and chat.weight > _LARGEST_CHAT:
+                raise _TooLarge
         if not chat.messages:
             return None
         if isinstance(sent, list) and isinstance(chat.sent, list):
@@ -139,39 +178,58 @@ class ValueParser:
         snapshot: Snapshot,
         keys: tuple[str, ...],
         is_message: bool,
+        decoded: object = None,
     ) -> ParsedValue:
         key = (snapshot, keys) if keys else snapshot
         part = cache.get(key)
         if part is None:
-            part = self._read(snapshot, keys, is_message)
-            if len(snapshot) < _LARGEST_CACHED:
-                cache.put(key, part, part.weight)
+            part = self._read(snapshot, keys, is_message, decoded)
+            cache.put(key, part, part.weight)
         return part
 
-    def _read(self, snapshot: Snapshot, keys: tuple[str, ...], is_message: bool) -> ParsedValue:
+    def _read(
+        self, snapshot: Snapshot, keys: tuple[str, ...], is_message: bool, decoded: object
+    ) -> ParsedValue:
         part, ordered = ParsedValue(snapshot, keys), snapshot
+        part.too_large = len(snapshot) > VAULT_LIMIT
         try:
-            part.value = decode(snapshot)
-            ordered = canonical(part.value)
-            if self.masker:
-                self._add_scans(part, self.masker, is_message)
+            part.value = decode(snapshot) if decoded is None else decoded
+            ordered = snapshot if part.too_large else canonical(part.value)
+            if masker := self.masker:
+                try:
+                    if not part.too_large:
+                        self._add_scans(part, masker, is_message)
+                except _TooLarge:
+                    part.too_large = True
+                if part.too_large:
+                    part.scans = [scan_start(masker, part.value, [snapshot], keys)]
                 part.weight += sum(map(_weight_of, part.scans))
         except Exception:  # what cannot be masked is kept as size and hash
             pass
-        hasher = self._value_hash()
-        hasher.update(ordered)
-        part.size, part.hash = len(ordered), hasher.digest()
+        part.size, part.hash = len(ordered), self._hash(ordered)
         return part
+
+    def _too_large(self, messages: list[Snapshot], keys: tuple[str, ...]) -> ParsedValue:
+        """Parse only the start of a history, and learn from the rest."""
+        assert self.masker
+        part = ParsedValue(b"[]", keys)
+        part.too_large, part.size, part.hash = True, sum(map(len, messages)), self._hash(*messages)
+        with suppress(Exception):
+            part.scans = [scan_start(self.masker, decode(messages[0]), messages, keys)]
+        return part
+
+    def _hash(self, *pieces: bytes) -> bytes:
+        hasher = self._value_hash()
+        for piece in pieces:
+            hasher.update(piece)
+        return hasher.digest()
 
     def _add_scans(self, part: ParsedValue, masker: Masker, is_message: bool) -> None:
         value, keys = part.value, part.keys
-        if is_large(part.snapshot):
-            scan, part.too_large = scan_large_value(masker, value, part.snapshot, keys)
-            part.scans = [scan]
-        elif masker.has_own_patterns:  # which may match the ids and the spacing that pieces leave out
+        if masker.has_own_patterns:  # which may match the ids and the spacing that pieces leave out
             part.scans = [self.scan(part.snapshot, keys)]
         elif type(value) is str and (inner := embedded_json(value)):
-            part.scans, part.scan_whole = [self.scan(inner, keys)], masker.scan
+            part.scans, part.scan_whole = [self.scan(inner, keys)], self._scan_anew
         elif (
             is_message
             and (pieces := split_message(value))
@@ -180,7 +238,7 @@ class ValueParser:
             contents = [self.scan(content, keys) for content in pieces.contents]
             part.scans, part.scan_whole = (
                 [skeleton, *contents, *map(masker.scan_short, pieces.ids)],
-                masker.scan,
+                self._scan_anew,
             )
         else:
             part.scans = [self.scan(part.snapshot, keys)]
@@ -188,12 +246,14 @@ class ValueParser:
 
 def _weight_of(scan: Scan) -> int:
     """Return about how many bytes of memory a scan takes once it is masked."""
-    return 800 + 6 * len(scan.snapshot) + 700 * len(scan.matches) + 120 * len(scan.patterns)
+    text = scan.view.raw
+    copies = 3 * len(scan.snapshot) + 5 * (sys.getsizeof(text) - len(text))  # one emoji widens all of it
+    return 600 + copies + 500 * len(scan.matches) + 200 * len(scan.handles) + 120 * len(scan.patterns)
 
 
 def _is_blank(skeleton: Scan) -> bool:
     """Return whether nothing around a message's pieces bears on how they are masked."""
-    return not (skeleton.matches or skeleton.allowed)
+    return not (skeleton.matches or skeleton.allowed or skeleton.again)
 
 
 def _to_hold(json: Snapshot | memoryview) -> Snapshot | list[Snapshot]:

@@ -27,13 +27,15 @@ class ContextIndex:
 
     def __init__(self, messages: Iterable[Message] = ()) -> None:
         self.messages = list(messages)
+        self.is_cut = False  # whether a text is too long to be searched to its end
         self._items: list[ContextItem] = []
         self._starts = [0]  # where each message's items begin
 
     def items(self, start: int, end: int) -> list[ContextItem]:
         """Return the items of the messages from `start` up to `end`."""
         for place in range(len(self._starts) - 1, end):
-            self._items += _items_of(self.messages, place)
+            self._items += (added := _items_of(self.messages, place))
+            self.is_cut = self.is_cut or any(item.is_cut for item in added)
             self._starts.append(len(self._items))
         return self._items[self._starts[max(start, 0)] : self._starts[max(end, 0)]]
 
@@ -53,9 +55,9 @@ class ModelContext:
 
     @property
     def is_partial(self) -> bool:
-        """Whether earlier messages are missing, because the provider holds them or there are too many."""
+        """Whether some of the input is missing, because the provider holds it or there is too much."""
         held_elsewhere = b'"previous_response_id":"' in self._request or b'"conversation":"' in self._request
-        return held_elsewhere or self._count > _REACH
+        return held_elsewhere or self._count > _REACH or self._chat.is_cut
 
     @property
     def fresh_replies(self) -> list[ContextItem]:

@@ -32,6 +32,7 @@ _RELATIVE_TIME = re.compile(
     r"|(?:next|last|this|past|previous|following|by|in) (?:\w+ )?(?:day|week|weekend|month|quarter|year)s?"
     r"|(?:mon|tues|wednes|thurs|fri|satur|sun)day|dzi[sś]\w*|jutr\w+|wczoraj\w*|bugün|yarın|dün)\b"
 )
+_MOST_SEARCHED = 2_000_000  # characters, or about half a million tokens
 _MOST_INDEXED = 200_000  # characters; beyond them, a value is found only as it is written
 _MOST_FIGURES = 300
 _MOST_NODES = 2000
@@ -56,7 +57,8 @@ class ContextItem:
     ) -> None:
         self.origin, self.content, self.tool, self.call = origin, content, tool, call
         self.asked = asked  # the arguments of the call that this replies to
-        self.text = as_text(content).lower()
+        whole = as_text(content)
+        self.text, self.is_cut = whole[:_MOST_SEARCHED].lower(), len(whole) > _MOST_SEARCHED
         self._days_numbered: dict[int, set[Day]] = {}
 
     @property

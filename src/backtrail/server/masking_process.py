@@ -26,6 +26,7 @@ from backtrail.ingest.batches import write_in_batches
 from backtrail.ingest.otlp.requests import Received
 from backtrail.log import log_crash
 from backtrail.privacy.keys import Keys
+from backtrail.server.decompression import LARGE_BODY
 from backtrail.trace.raw import RawSpan
 from backtrail.workspace import Workspace
 
@@ -51,6 +52,8 @@ class RequestWriter:
 
     def read(self, reader: Reader, body: io.BytesIO) -> tuple[list[ReceivedRun], Received]:
         """Decode a request and keep its spans. Return its runs, and what could not be read."""
+        if body.seek(0, io.SEEK_END) > LARGE_BODY:
+            self._workspace.pipeline.make_room()
         with body:  # closing it frees the memory that masking needs
             received = reader(body.getvalue())
         self._runs = defaultdict(list)
@@ -180,6 +183,7 @@ def main() -> None:
         signal.signal(number, signal.SIG_IGN)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     malloc.share_between_threads()
+    malloc.release_large_blocks()
     replies, sys.stdout = sys.stdout.buffer, sys.stderr
     messages: SimpleQueue[Any] = SimpleQueue()
     threading.Thread(target=_receive_messages, args=(messages,), daemon=True).start()

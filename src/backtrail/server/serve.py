@@ -49,6 +49,7 @@ def serve(
         )
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     malloc.share_between_threads()
+    malloc.release_large_blocks()
     with ExitStack() as stack:
         listener = stack.enter_context(_listen(host, port))
         site = Site(host, listener.getsockname()[1], workspace.settings.public_url, tuple(other_names))

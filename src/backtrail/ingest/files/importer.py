@@ -108,8 +108,12 @@ class Importer:
                 self._write()
 
     def _write(self) -> None:
+        if is_large := self._waiting_size > 2 * BATCH_BYTES:
+            self._pipeline.make_room()
         write_in_batches(self._pipeline, self._waiting)
         self._waiting, self._waiting_size, self._waiting_messages = [], 0, set()
+        if is_large:  # the next record may be as large, and is read while this one is still held
+            self._pipeline.make_room()
 
 
 def _problem_with(record: Record) -> Record | None:

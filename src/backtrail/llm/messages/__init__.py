@@ -4,7 +4,6 @@ from backtrail.llm.messages.history import is_history, prompt_in, read_message, 
 from backtrail.llm.messages.json_text import (
     MAX_JSON_VALUES,
     as_text,
-    has_too_many_values,
     parse_embedded_json,
     repaired,
 )
@@ -19,7 +18,6 @@ __all__ = [
     "MessageResult",
     "Role",
     "as_text",
-    "has_too_many_values",
     "is_history",
     "is_mcp_result",
     "mcp_content",

@@ -2,6 +2,7 @@
 
 import ast
 import json
+import sys
 from contextlib import suppress
 from typing import Any
 
@@ -9,6 +10,7 @@ from backtrail.trace.values import decode, encode, snapshot
 
 _LONGEST_LITERAL = 20_000
 MAX_JSON_VALUES = 2_000_000
+_LARGEST_DECODED = 64 * 2**20  # bytes of memory, of which one emoji makes each character take four
 
 
 def as_text(value: Any) -> str:
@@ -22,7 +24,7 @@ def as_text(value: Any) -> str:
 
 def parse_embedded_json(value: Any) -> Any:
     """Return the object or array that a string holds as JSON, and any other value unchanged."""
-    if type(value) is str and value.lstrip()[:1] in ("{", "[") and not has_too_many_values(value):
+    if type(value) is str and value.lstrip()[:1] in ("{", "[") and not _is_too_large(value):
         try:
             return decode(value)
         except (RecursionError, ValueError):
@@ -31,11 +33,12 @@ def parse_embedded_json(value: Any) -> Any:
     return value
 
 
-def has_too_many_values(text: str) -> bool:
+def _is_too_large(text: str) -> bool:
     """Return whether this JSON is too large to decode: values take far more memory than their text."""
     if len(text) <= MAX_JSON_VALUES:
         return False
-    return text.count(",") + text.count("[") + 2 * text.count("{") > MAX_JSON_VALUES
+    values = text.count(",") + text.count("[") + 2 * text.count("{")
+    return values > MAX_JSON_VALUES or sys.getsizeof(text) > _LARGEST_DECODED
 
 
 def repaired(text: str | bytes) -> bytes:

@@ -16,6 +16,7 @@ from backtrail.store.codec import (
     unpack_feedback,
     unpack_spans,
     unpack_summary,
+    unpack_to_summarise,
 )
 from backtrail.store.fields import backfilled
 from backtrail.store.interface import RunPart
@@ -34,6 +35,7 @@ AMONG = "IN (SELECT value FROM json_each(?))"
 METRICS_COLUMNS = ", ".join(("at", *COLUMNS, "tally"))
 _METRICS_MARKS = ", ".join("?" * (len(COLUMNS) + 2))
 _BACKFILL_SLICE = 200
+_FULL_CHUNK_BYTES = 2**18  # a larger one is not merged, so that a long run can be handled a chunk at a time
 
 
 class Arrival:
@@ -126,18 +128,22 @@ class RunEditor:
         self._apply_feedback(report.run)
 
     def summarise_again(self, run: str, *, silent: bool = False) -> None:
-        """Compute a run's summary again, and merge its chunks into one without repeated spans."""
+        """Compute a run's summary again, and merge its latest chunks into one without repeated spans."""
         row = self._row(run)
         if row is None or row.detail != "kept":
             return
         chunks: Rows = self._execute(
-            "SELECT mentions, spans FROM chunks WHERE run = ? ORDER BY rowid", (row.seq,)
+            "SELECT rowid, mentions, spans FROM chunks WHERE run = ? ORDER BY rowid", (row.seq,)
         ).fetchall()
-        spans: list[Span] = unpack_spans(chunk for _, chunk in chunks)
-        if len(chunks) > 1:
-            mentions = merge_mentions(stored for stored, _ in chunks)
-            self._execute("DELETE FROM chunks WHERE run = ?", (row.seq,))
+        large = max((n for n, chunk in enumerate(chunks, 1) if len(chunk[2]) > _FULL_CHUNK_BYTES), default=0)
+        spans: list[Span] = unpack_spans(chunk for _, _, chunk in chunks[large:])
+        if len(chunks) > large + 1:
+            mentions = merge_mentions(stored for _, stored, _ in chunks[large:])
+            self._execute("DELETE FROM chunks WHERE run = ? AND rowid >= ?", (row.seq, chunks[large][0]))
             self._execute("INSERT INTO chunks VALUES (?, ?, ?)", (row.seq, mentions, pack_spans(spans)))
+        if large:
+            del chunks, spans
+            spans = self._spans(row)
         self._execute("UPDATE runs SET digested = received WHERE seq = ?", (row.seq,))
         self._replace_metrics(row, run_metrics(spans, from_us(row.stored_at), silent=silent))
 
@@ -219,7 +225,7 @@ class RunEditor:
 
     def _spans(self, row: _Row) -> list[Span]:
         chunks = self._execute("SELECT spans FROM chunks WHERE run = ? ORDER BY rowid", (row.seq,))
-        return unpack_spans(chunk for (chunk,) in chunks)
+        return unpack_to_summarise([chunk for (chunk,) in chunks])
 
     def _row(self, run: str) -> _Row | None:
         found: Rows = self._execute(_FIND, (run,)).fetchall()

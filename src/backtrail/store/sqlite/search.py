@@ -6,7 +6,7 @@ from operator import itemgetter
 from typing import Any
 
 from backtrail.store.batching import slices
-from backtrail.store.codec import unpack_spans
+from backtrail.store.codec import unpack_chunk
 from backtrail.store.query import MENTION_DIGITS, SearchFilter
 from backtrail.store.sqlite.database import Connection, SQLiteDatabase
 from backtrail.store.sqlite.mentions import StoredMentions, mentions_text
@@ -68,7 +68,10 @@ def _waiting_chunks(connection: Connection, seqs: list[int]) -> Iterator[tuple[i
 
 
 def _terms(chunks: _Chunks) -> str:
-    words = map(bytes.hex, map(word_hash, run_words(unpack_spans(spans for _, spans in chunks))))
+    found: set[str] = set()
+    for _, spans in chunks:
+        found |= run_words(unpack_chunk(spans))
+    words = map(bytes.hex, map(word_hash, found))
     mentions = " ".join(mentions_text(stored) for stored, _ in chunks)
     if len(mentions) > _MAX_MENTION_CHARS:
         return " ".join([*words, _SCAN_TERM])
