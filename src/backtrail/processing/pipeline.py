@@ -23,6 +23,7 @@ from backtrail.processing.outside_calls import OutsideCalls
 from backtrail.processing.parsed_spans import ParsedSpan, read_object
 from backtrail.processing.pricing import Pricing
 from backtrail.processing.recent_values import RecentValues
+from backtrail.processing.response_chains import ResponseChains
 from backtrail.processing.spans import mask_info, mask_span
 from backtrail.processing.state import RunState, RunStates
 from backtrail.processing.value_parser import ValueParser
@@ -69,6 +70,7 @@ class Pipeline:
         self._outside_calls = OutsideCalls(masker)
         self._has_seen_a_run = False  # else calls share only credentials and private text, which are rare
         self._cipher = RecordCipher(keys)
+        self._chains = ResponseChains(self._cipher, sink)
         self._started_at = now()
         self._lock = network_lock()
 
@@ -77,6 +79,9 @@ class Pipeline:
         runs = _by_run(spans)
         with self._lock:
             states = {run: self._state_of(run, own) for run, own in runs.items()}
+            for run, state in states.items():
+                if chat := self._chains.session_of(run, runs[run], state):
+                    self._states.of(run, chat)
             self._load_known(
                 {run: state for run, state in states.items() if self._is_shared(state, runs[run])}
             )
@@ -172,14 +177,15 @@ class Pipeline:
             for run, state in states.items()
         }
         have = {record for state in states.values() for record in state.scope.record_ids}
-        runs = {*states, *(state.parent for state in states.values() if state.parent)}
+        parents = {run: state.parent or state.first_run for run, state in states.items()}
+        runs = {*states, *filter(None, parents.values())}
         stored = (
             self._sink.known_records(runs, set().union(*sessions.values()) - {""}, have) if states else None
         )
         if stored:
             scopes = Scopes(stored)
             for run, state in states.items():
-                records = (scopes.values(run, session, state.parent) for session in sessions[run])
+                records = (scopes.values(run, session, parents[run]) for session in sessions[run])
                 state.scope.load(list(chain.from_iterable(records)), self._cipher)
 
     def _write(self, runs: dict[str, list[RawSpan]], states: dict[str, RunState], batch: Batch) -> None:
@@ -194,6 +200,7 @@ class Pipeline:
             batch.runs += [redactor.part(spans) for redactor, spans in masked]
         new = KnownValues() if self._outside_calls else None
         for part in batch.runs:
+            batch.known += self._chains.records(part.id, runs[part.id], states[part.id])
             self._save_known(part, states[part.id], batch, new)
         if new and new.has_free_text and not all(state.lends for state in states.values()):
             self._recent.add(new)
