@@ -42,14 +42,14 @@ drills: .venv/dev.installed
 	.venv/bin/python -m pip install --quiet --no-deps --target $@ mcp==1.30.0 httpx-sse==0.4.3 langchain-mcp-adapters==0.3.2
 
 .venv/server.installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
+	test -x .venv/bin/python || $(PYTHON) -m venv .venv
 	.venv/bin/python -m pip install --quiet --constraint constraints.txt --editable ".[server]"
 	.venv/bin/python -m compileall -q src/backtrail
 	touch $@
 
 # The tests need some hundred packages, which uv installs several times faster than pip.
 .venv/dev.installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
+	test -x .venv/bin/python || $(PYTHON) -m venv .venv
 	.venv/bin/python -m pip install --quiet --constraint constraints.txt uv
 	.venv/bin/python -m uv pip install --quiet --python .venv --constraints constraints.txt --compile-bytecode \
 		--editable ".[dev]"

@@ -4,6 +4,7 @@ import logging
 import re
 from typing import Annotated
 
+import fastapi
 import pytest
 
 import backtrail
@@ -171,14 +172,15 @@ def test_a_sub_agent_gives_its_run_a_session_and_shares_masking_with_any_further
     assert b"tulipgarden" not in stored_bytes()
 
 
-def test_what_fastapi_takes_from_a_security_scheme_or_a_cookie_is_masked(recorded):
-    fastapi = pytest.importorskip("fastapi")
+def test_what_fastapi_takes_from_a_security_scheme_or_a_cookie_is_not_kept(recorded, cli):
     scheme = fastapi.Depends(fastapi.security.APIKeyHeader(name="x-key"))
 
     @backtrail.run
-    def chat(visit: Annotated[str, fastapi.Cookie()], language=fastapi.Cookie(), key=scheme):  # noqa: B008
-        return key
+    def chat(visit: "Annotated[str, fastapi.Cookie()]", language=fastapi.Cookie(), key=scheme):  # noqa: B008
+        return echo(key)
 
     chat("zorvaxquillonsnorvik", "en", "tulipgardenwrenquartz")
     shown = outline(recorded().spans[0].input.data)
-    assert shown == {"visit": "<private>", "language": "en", "key": "<private>"}
+    assert shown == {"visit": "<secret>", "language": "en", "key": "<secret>"}
+    whole = str(cli("reveal", "last", "--json"))
+    assert "quillon" not in whole and "tulip" not in whole and "'language': 'en'" in whole

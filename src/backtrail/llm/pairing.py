@@ -1,6 +1,6 @@
 """Pairs the tool calls in a conversation's messages with their results."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from backtrail.llm.messages import Message, MessageCall, MessageResult
 from backtrail.trace.pairing import pair_up
@@ -27,12 +27,17 @@ def calls_answered(history: Sequence[Message], place: int) -> dict[int, MessageC
     results, before = history[place].results, history[place - 1] if place else None
     if before and len(before.calls) == len(results) == 1 and before.calls[0].id == results[0].id is not None:
         return {id(results[0]): before.calls[0]}  # the usual case
-    start, earliest = place, max(place - _PAIRING_REACH, 0)
-    while start > earliest and history[start].role != "assistant":
-        start -= 1
-    while start > earliest and history[start - 1].role == "assistant":
-        start -= 1
+    start = start_of_turn(lambda at: history[at].role, place, max(place - _PAIRING_REACH, 0))
     return {id(result): call for call, result in pair_results(history[start : place + 1])}
+
+
+def start_of_turn(role_at: Callable[[int], str], place: int, earliest: int = 0) -> int:
+    """Return where the model's latest turn at or before this place starts. It may be several messages."""
+    while place > earliest and role_at(place) != "assistant":
+        place -= 1
+    while place > earliest and role_at(place - 1) == "assistant":
+        place -= 1
+    return place
 
 
 def _ids_agree(call: MessageCall, result: MessageResult) -> bool:

@@ -56,10 +56,11 @@ class Confidential:
 
     def add(self, snapshot: bytes, *, tiny_too: bool, only_phrases: bool) -> None:
         leaves = list(_leaves(msgspec.json.decode(snapshot), None))
-        shared = [field for field in map(_shared_field, leaves) if field]
-        others = [leaf for leaf in leaves if not _shared_field(leaf)]
+        fields = list(map(_shared_field, leaves))
+        shared = set(filter(None, fields))
+        others = [leaf for leaf, field in zip(leaves, fields, strict=True) if not field]
         if shared and any(_is_distinctive(_plain_words(_plain(value))) for _, value in others):
-            self.learn(each for field in set(shared) for each in _hashes_of_shared(field))
+            self.learn(each for field in shared for each in _hashes_of_shared(field))
             leaves = others
         self._add(leaves, tiny_too, only_phrases)
         self._add(_whole_texts(leaves), tiny_too, only_phrases=True)

@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Hashable
 
+from backtrail.llm.messages import Message
+from backtrail.llm.pairing import start_of_turn
 from backtrail.native import plain_lock
 from backtrail.processing.parsed_values import ParsedValue
 from backtrail.provenance.context import ContextIndex
@@ -53,6 +55,11 @@ class ParsedHistory:
 
     def since(self, start: int) -> list[ParsedValue]:
         return self.chat.messages[start : self.count]
+
+    def since_turn(self, place: int) -> list[Message]:
+        """Return the messages from the model's turn whose calls the message at `place` may answer."""
+        start = start_of_turn(lambda at: self.chat.messages[at].message.role, place)
+        return [part.message for part in self.since(start)]
 
     def longest_prefix_in(self, hashes: Collection[bytes]) -> int:
         """Return how many messages the longest of these histories has that this one starts with."""

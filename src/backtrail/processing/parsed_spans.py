@@ -3,6 +3,7 @@
 from backtrail.llm.documents import RetrievedDocument, read_documents
 from backtrail.llm.messages import read_reply
 from backtrail.llm.providers import whole_response
+from backtrail.privacy.detect.match import SECRET
 from backtrail.privacy.masker import Masker
 from backtrail.processing.learning import (
     learn_answer,
@@ -38,6 +39,8 @@ class ParsedSpan:
         masker = _masker_of(parser)
         if raw.sensitive and not state.sensitive.issuperset(raw.sensitive):
             learn_sensitive(raw.sensitive, masker, state)
+        if raw.credentials:
+            state.known.add_found(dict.fromkeys(raw.credentials, SECRET))
         self.raw = raw
         self.input = _read(raw.input, raw, parser, state, raw.kind == "model")
         self.output: Payload = (
@@ -113,10 +116,7 @@ def _read(
             if place and part.size < _LONGEST_ANSWER:
                 learn_answer(chat.messages[place - 1].message, part.message, _masker_of(parser), state)
     if raw.confidential_tools and chat.learnt < whole.count:
-        start = chat.learnt
-        while start and chat.messages[start].message.role != "assistant":  # back to the calls of new results
-            start -= 1
-        messages = [part.message for part in whole.since(start)]
+        messages = whole.since_turn(chat.learnt)
         learn_confidential_calls(messages, raw.confidential_tools, _masker_of(parser), state)
     chat.learnt = max(chat.learnt, whole.count)
     if whole.envelope:

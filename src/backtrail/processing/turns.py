@@ -287,10 +287,7 @@ def _tool_results(
     results = [result for part in history.since(start) for result in part.message.results]
     if not results:
         return []
-    while start and history.chat.messages[start - 1].message.role == "assistant":
-        start -= 1
-    pairs = pair_results(part.message for part in history.since(start))
-    names = {id(result): call.name for call, result in pairs}
+    names = {id(result): call.name for call, result in pair_results(history.since_turn(start))}
     return [
         _tool_result(result, result.name or names.get(id(result)), keys, redactor, settings)
         for result in results

@@ -2,7 +2,9 @@
 
 import inspect
 import re
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from backtrail.trace.values import readable_bytes
@@ -25,7 +27,6 @@ class Arguments:
         )
         self._left_out = [name for name in self._positional[:1] if name in ("self", "cls")]
         self._left_out += [each.name for each in parameters if _INJECTED.search(str(each.annotation))]
-        self.credentials = [each.name for each in parameters if _holds_a_credential(each)]
         self.defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
 
     def named(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -52,8 +53,18 @@ class Arguments:
         return None
 
 
+def credential_parameters(function: Callable[..., Any]) -> list[str]:
+    """Return the parameters that FastAPI fills from a security scheme or a cookie, whatever their names."""
+    if "fastapi" not in sys.modules:
+        return []
+    parameters: Mapping[str, inspect.Parameter] = {}
+    with suppress(Exception):  # an annotation may name what is not defined yet
+        parameters = inspect.signature(function).parameters
+        parameters = inspect.signature(function, eval_str=True).parameters
+    return [name for name, parameter in parameters.items() if _holds_a_credential(parameter)]
+
+
 def _holds_a_credential(parameter: inspect.Parameter) -> bool:
-    """Tell whether FastAPI fills this parameter from a security scheme or a cookie, whatever its name."""
     return any(
         hasattr(getattr(marker, "dependency", None), "scheme_name") or type(marker).__name__ == "Cookie"
         for marker in (parameter.default, *getattr(parameter.annotation, "__metadata__", ()))

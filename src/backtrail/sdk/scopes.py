@@ -8,6 +8,7 @@ from types import TracebackType
 from typing import Any, Self, TypeVar, get_args, overload
 
 from backtrail.sdk import guard, runtime, thread_pools
+from backtrail.sdk.arguments import credential_parameters
 from backtrail.sdk.generators import trace_async_generator, trace_generator, wrap_generator
 from backtrail.sdk.limits import Limits, Meter
 from backtrail.sdk.span import ActiveRun, ActiveSpan, new_run_id, parent_span
@@ -179,14 +180,15 @@ class Run(_Block):
         return stream
 
     def __call__(self, function: F) -> F:
-        agent = self._agent or name_of(function)
+        agent, credentials = self._agent or name_of(function), credential_parameters(function)
 
         def describe(parent: ActiveSpan | None, arguments: dict[str, Any]) -> ActiveSpan:
             handle = Run(agent, self._details, self._limits)
             handle._active = active = _with_input(handle._describe(parent), arguments)
-            for given in map(arguments.get, traced.arguments.credentials):
+            for given in map(arguments.get, credentials):
                 if type(given) is str and len(given) >= _SHORTEST_CREDENTIAL:
-                    active.run.sensitive.append(printable(given))
+                    active.span.credentials += (printable(given),)
+                    active.run.sensitive.append(printable(given))  # its calls may be stored before it is
             return active
 
         traced = Traced(function, describe, always=True)

@@ -47,6 +47,7 @@ class RawSpan(SpanFields, kw_only=True, omit_defaults=True):
     confidential_tools: Sequence[str] = ()  # of its process, whose calls its messages may hold
     causes: list[str] | None = None  # the messages behind a confidential call's error, to be masked too
     sensitive: list[str] | None = None  # values to mask throughout the run
+    credentials: tuple[str, ...] = ()  # values to keep out of the vault too
     thread_of: str | None = None  # the run that left work to this one, and shares known values with it
     other_sessions: tuple[str, ...] = ()  # further conversations that share known values with its run
     other_users: tuple[str, ...] = ()  # further users that its run has served
