@@ -23,7 +23,7 @@ from backtrail.api.vault import reveal
 from backtrail.audit.entries import AuditQuery
 from backtrail.privacy.keys import ReadingKeys, move_reading_keys, rotate_key
 from backtrail.privacy.pseudonyms import PSEUDONYM
-from backtrail.processing import remasking, state, value_parser
+from backtrail.processing import remasking, scans, state
 from backtrail.processing.vault import open_values
 from backtrail.sdk.feedback import new_report
 from backtrail.settings import load_settings
@@ -501,7 +501,7 @@ def test_nothing_of_a_value_stays_where_it_is_mentioned(
     workspace, monkeypatch, text, value, how, late, as_large
 ):
     if as_large:
-        monkeypatch.setattr(value_parser, "_LARGEST_VIEWED", 0)
+        monkeypatch.setattr(scans, "_LARGEST_VIEWED", 0)
     spans = [span(FIRST, f"So: {text}", kind="step"), span(FIRST, value, **how)]
     for batch in ([each] for each in spans) if late else [spans]:
         write(*batch)

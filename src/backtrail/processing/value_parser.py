@@ -1,6 +1,5 @@
 """Decodes, hashes and scans raw values, once each."""
 
-import sys
 from collections.abc import Hashable
 from contextlib import suppress
 from hashlib import blake2b
@@ -10,18 +9,16 @@ import msgspec
 from backtrail.cache import LRUCache
 from backtrail.llm.messages import is_history
 from backtrail.privacy.masker import Masker, Scan
-from backtrail.privacy.normalized_text import embedded_json
-from backtrail.processing.large_values import has_too_many_matches, scan_start
-from backtrail.processing.message_pieces import split_message
+from backtrail.processing.large_values import scan_start
 from backtrail.processing.parsed_histories import Chat, LiveChats, ParsedHistory
 from backtrail.processing.parsed_values import ParsedValue
+from backtrail.processing.scans import Scans
 from backtrail.processing.vault import VAULT_LIMIT
 from backtrail.trace.raw import Snapshot
 from backtrail.trace.values import MAX_BYTES, canonical, decode, encode, split_list
 
 HASH_BYTES = 10
-_MESSAGE_BYTES, _SCAN_BYTES, _VALUE_BYTES = 8_000_000, 8_000_000, 3_000_000  # of memory, for each cache
-_MOST_MATCHES, _LARGEST_VIEWED = 5000, 2**20  # past either, a scan is condensed
+_MESSAGE_BYTES, _VALUE_BYTES = 8_000_000, 3_000_000  # of memory, for each cache
 _LARGEST_CHAT = 160_000_000  # bytes of memory
 _LARGEST_HELD = 2**20
 _CHAT_START = 200  # bytes, which tell the chats of one run's agents apart
@@ -29,7 +26,7 @@ _LONG_HISTORY = 4000  # bytes, from which a history within an object is worth st
 _split_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
-class _TooLarge(Exception):
+class _ChatTooLarge(Exception):
     pass
 
 
@@ -43,8 +40,7 @@ class ValueParser:
         # Messages come again turn after turn. Other values do so within moments or never.
         self._messages: LRUCache[object, ParsedValue] = LRUCache(_MESSAGE_BYTES)
         self._values: LRUCache[object, ParsedValue] = LRUCache(_VALUE_BYTES)
-        self._scans: LRUCache[object, Scan] = LRUCache(_SCAN_BYTES)
-        self._large_scan: tuple[object, Scan] | None = None  # the batch's latest that no cache takes
+        self._scans = Scans(masker) if masker else None
         self._prompts: LRUCache[str, tuple[int, str]] = LRUCache(_VALUE_BYTES)
 
     def part(self, snapshot: Snapshot, keys: tuple[str, ...] = (), *, lasting: bool = False) -> ParsedValue:
@@ -72,7 +68,7 @@ class ValueParser:
                 with suppress(msgspec.DecodeError, RecursionError):
                     return self._history_in(raw, keys, context, owner) or self.part(raw, keys)
             return self.part(raw, keys)
-        except _TooLarge:
+        except _ChatTooLarge:
             pass  # its traceback holds the messages
         return self._too_large(raw if isinstance(raw, list) else [raw], keys)
 
@@ -93,33 +89,19 @@ class ValueParser:
         return found
 
     def scan(self, snapshot: Snapshot, keys: tuple[str, ...]) -> Scan:
-        """Scan a value or a piece of one. Raises if it has too many personal values."""
-        key = (snapshot, keys) if keys else snapshot
-        scan = self._scans.get(key)
-        if scan is None:
-            if (large := self._large_scan) and large[0] == key:
-                return large[1]
-            scan = self._scan_anew(snapshot, keys)
-            if not self._scans.put(key, scan, _weight_of(scan)):
-                self._large_scan = key, scan
-        return scan
+        assert self._scans
+        return self._scans.of(snapshot, keys)
 
     def end_batch(self) -> None:
-        self._large_scan = None
+        assert self._scans
+        self._scans.end_batch()
 
     def clear(self) -> None:
         """Free the memory of all that was parsed."""
         self.chats = LiveChats()
-        for cache in (self._messages, self._values, self._scans, self._prompts):
+        for cache in (self._messages, self._values, self._prompts):
             cache.clear()
-
-    def _scan_anew(self, snapshot: Snapshot, keys: tuple[str, ...]) -> Scan:
-        assert self.masker
-        if has_too_many_matches(self.masker, snapshot, keys):
-            raise _TooLarge
-        scan = self.masker.scan(snapshot, keys)
-        is_heavy = len(scan.matches) > _MOST_MATCHES or len(snapshot) > _LARGEST_VIEWED
-        return self.masker.condensed(scan, keys) if is_heavy and not scan.joined else scan
+        self._scans = Scans(self.masker) if self.masker else None
 
     def _history_in(
         self, raw: Snapshot, keys: tuple[str, ...], context: bool, owner: Hashable
@@ -153,12 +135,12 @@ class ValueParser:
         if not (context or _are_messages(chat, added)):
             return None
         if self.masker and sum(map(len, added)) > MAX_BYTES:
-            raise _TooLarge
+            raise _ChatTooLarge
         for snapshot in added:
             message = self._cached(self._messages, snapshot, keys, True)
             chat.append(message, self.link(*chat.prefixes[-1:], message.hash))
             if self.masker and chat.weight > _LARGEST_CHAT:
-                raise _TooLarge
+                raise _ChatTooLarge
         if not chat.messages:
             return None
         if isinstance(sent, list) and isinstance(chat.sent, list):
@@ -195,15 +177,8 @@ class ValueParser:
         try:
             part.value = decode(snapshot) if decoded is None else decoded
             ordered = snapshot if part.too_large else canonical(part.value)
-            if masker := self.masker:
-                try:
-                    if not part.too_large:
-                        self._add_scans(part, masker, is_message)
-                except _TooLarge:
-                    part.too_large = True
-                if part.too_large:
-                    part.scans = [scan_start(masker, part.value, [snapshot], keys)]
-                part.weight += sum(map(_weight_of, part.scans))
+            if self._scans:
+                self._scans.add_to(part, is_message)
         except Exception:  # what cannot be masked is kept as size and hash
             pass
         part.size, part.hash = len(ordered), self._hash(ordered)
@@ -223,37 +198,6 @@ class ValueParser:
         for piece in pieces:
             hasher.update(piece)
         return hasher.digest()
-
-    def _add_scans(self, part: ParsedValue, masker: Masker, is_message: bool) -> None:
-        value, keys = part.value, part.keys
-        if masker.has_own_patterns:  # which may match the ids and the spacing that pieces leave out
-            part.scans = [self.scan(part.snapshot, keys)]
-        elif type(value) is str and (inner := embedded_json(value)):
-            part.scans, part.scan_whole = [self.scan(inner, keys)], self._scan_anew
-        elif (
-            is_message
-            and (pieces := split_message(value))
-            and _is_blank(skeleton := self.scan(pieces.skeleton, keys))
-        ):
-            contents = [self.scan(content, keys) for content in pieces.contents]
-            part.scans, part.scan_whole = (
-                [skeleton, *contents, *map(masker.scan_short, pieces.ids)],
-                self._scan_anew,
-            )
-        else:
-            part.scans = [self.scan(part.snapshot, keys)]
-
-
-def _weight_of(scan: Scan) -> int:
-    """Return about how many bytes of memory a scan takes once it is masked."""
-    text = scan.view.raw
-    copies = 3 * len(scan.snapshot) + 5 * (sys.getsizeof(text) - len(text))  # one emoji widens all of it
-    return 600 + copies + 500 * len(scan.matches) + 200 * len(scan.handles) + 120 * len(scan.patterns)
-
-
-def _is_blank(skeleton: Scan) -> bool:
-    """Return whether nothing around a message's pieces bears on how they are masked."""
-    return not (skeleton.matches or skeleton.allowed or skeleton.again)
 
 
 def _to_hold(json: Snapshot | memoryview) -> Snapshot | list[Snapshot]:

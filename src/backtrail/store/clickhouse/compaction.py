@@ -35,11 +35,16 @@ def sweep(database: ClickHouseDatabase, own: Iterable[Job] = ()) -> None:
     _delete(database, "chunks", due["spans"])
     _delete(database, "feedback", due["feedback"])
     _sweep_rows(database, due["rows"], due["run"], logs)
-    if database.rows("SELECT 1 FROM feedback GROUP BY run, id HAVING count() > 1 LIMIT 1"):
-        database.run_locally("OPTIMIZE TABLE", "feedback", "FINAL")
+    merge_versions(database, "feedback", "run, id")
     done = {c: times for c, times in jobs.items() if c.job != "values" or c.run not in still_needed}
     change_jobs(database, closing(done))
     database.await_removal(_ERASED_FROM)
+
+
+def merge_versions(database: ClickHouseDatabase, table: str, key: str) -> None:
+    """Drop the rows that newer ones have replaced, if there are any."""
+    if database.rows(f"SELECT 1 FROM {table} GROUP BY {key} HAVING count() > 1 LIMIT 1"):
+        database.run_locally("OPTIMIZE TABLE", table, "FINAL")
 
 
 def _was_stored_anew(log: RunEvents, job: Job) -> bool:

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from backtrail.store.batching import slices
-from backtrail.store.clickhouse.compaction import SWEEP_JOBS, sweep
+from backtrail.store.clickhouse.compaction import SWEEP_JOBS, merge_versions, sweep
 from backtrail.store.clickhouse.database import ClickHouseDatabase
 from backtrail.store.clickhouse.events import RunEvent, RunEvents, read_listed_events, read_many_events
 from backtrail.store.clickhouse.jobs import Job, change_jobs
@@ -98,7 +98,8 @@ class ClickHouseEraser:
         own, self._unswept = self._unswept, []
         sweep(self._database, own)
         drop_stale_rollups(self._database)
-        self._database.run_locally("OPTIMIZE TABLE", "documents", "FINAL")  # which holds the evals' results
+        # The table holds the evals' results, which `forget` replaces.
+        merge_versions(self._database, "documents", "shelf, key")
         self._database.await_removal(["documents"])
 
     def _append(self, runs: Iterable[str], decide: Callable[[RunEvents], list[RunEvent]]) -> None:
