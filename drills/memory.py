@@ -6,15 +6,17 @@ import os
 import random
 import subprocess
 import sys
-from itertools import count
+from itertools import chain, count
 
 from faker import Faker
 
+from backtrail.store.batching import MAX_SPANS
 from drills.load import PROTOBUF, add_span, new_request
 from tests.serving import Server
 
 MIB = 2**20
 CAP_MB = 512 * 1.024  # peaks are counted in thousands of KiB
+_RUNS = 85  # that the server is sent
 _faker = Faker()
 _faker.seed_instance(1)
 _PARAGRAPHS = [_faker.paragraph(20) for _ in range(300)]
@@ -86,6 +88,29 @@ def _requests(mib):
         yield [_model_span(make(size * mib) for _ in range(messages)) for _ in range(2)]
 
 
+def _as_runs(spans):
+    request, scope = new_request()
+    for attributes in spans:
+        add_span(scope, os.urandom(16), b"", "call", attributes)
+    return request
+
+
+def _long_run(mib):
+    """Yield a run of as many calls as it may have, in requests of as many as they may have."""
+    trace, root = os.urandom(16), os.urandom(8)
+    for calls in (0.6 * MAX_SPANS, 0.4 * MAX_SPANS - 1):
+        request, scope = new_request()
+        for number in range(int(calls * mib / MIB)):
+            call = _tool_span(f"😀 {number} {_PARAGRAPHS[0][:400]}") | {
+                "backtrail.input": f'{{"n": {number}}}'
+            }
+            add_span(scope, trace, root, "call", call)
+        yield request
+    request, scope = new_request()
+    add_span(scope, trace, b"", "job", {"backtrail.kind": "run"}).span_id = root
+    yield request
+
+
 def _with_reply(text):
     return [
         {"role": "assistant", "tool_calls": [{"id": "c", "name": "export"}]},
@@ -108,16 +133,13 @@ def _server_peak(folder, mib):
 
     pin = one_core if hasattr(os, "sched_setaffinity") else None
     with Server(folder, before_start=pin) as server, server.client() as exporter:
-        sent = 0
-        for spans in _requests(mib):
-            request, scope = new_request()
-            for attributes in spans:
-                add_span(scope, os.urandom(16), b"", "call", attributes)
+        for request in chain(map(_as_runs, _requests(mib)), _long_run(mib)):
             body = request.SerializeToString()
             reply = exporter.post("/v1/traces", content=body, headers=PROTOBUF, timeout=300)
             assert (reply.status_code, reply.content) == (200, b""), reply.content
-            sent += len(spans)
-        assert len(server.client("reader").get("/api/runs?limit=1000").json()) == sent
+        with server.client("reader") as reader:
+            assert len(reader.get("/api/runs?limit=1000").json()) == _RUNS
+            assert reader.get("/api/runs/last").json()["run"]["tool_calls"] >= MAX_SPANS * mib / MIB - 2
         return server.peak_megabytes()
 
 

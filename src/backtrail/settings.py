@@ -185,6 +185,11 @@ def load_recording_settings(overrides: Mapping[str, Any], *, warn: bool = True) 
     return _validate(merged), ignored
 
 
+def is_switched_off() -> bool:
+    """Return whether the environment disables Backtrail. No file is read, so a decorator may ask."""
+    return _SWITCH.get(os.environ.get(VARIABLES["disabled"], "").strip().lower(), False)
+
+
 def _merge(overrides: Mapping[str, Any], *, warn: bool) -> dict[str, Any]:
     here = Path.cwd()
     file = next((f for folder in (here, *here.parents) if (f := folder / FILE_NAME).is_file()), None)

@@ -2,10 +2,13 @@ import gzip
 import json
 import logging
 import re
+from functools import wraps
 from typing import Annotated
 
 import fastapi
+import pydantic
 import pytest
+from fastapi.testclient import TestClient
 
 import backtrail
 from backtrail.api.runs import runs
@@ -172,15 +175,41 @@ def test_a_sub_agent_gives_its_run_a_session_and_shares_masking_with_any_further
     assert b"tulipgarden" not in stored_bytes()
 
 
-def test_what_fastapi_takes_from_a_security_scheme_or_a_cookie_is_not_kept(recorded, cli):
-    scheme = fastapi.Depends(fastapi.security.APIKeyHeader(name="x-key"))
+class Jar(pydantic.BaseModel):
+    visit: str
+    language: str
 
-    @backtrail.run
-    def chat(visit: "Annotated[str, fastapi.Cookie()]", language=fastapi.Cookie(), key=scheme):  # noqa: B008
+
+def verified(key: Annotated[str, fastapi.Security(fastapi.security.APIKeyHeader(name="x-key"))]):
+    return key
+
+
+def signed_in(given: Annotated[object, fastapi.Depends(fastapi.security.HTTPBearer())]):
+    return {"id": "cus_NffrFeUfNV2Hib", "proof": given.credentials}
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_what_fastapi_takes_from_a_security_scheme_or_a_cookie_is_not_kept(recorded, cli, is_async):
+    def plain(
+        jar: "Annotated[Jar, fastapi.Cookie()]",
+        key: Annotated[str, fastapi.Depends(verified)],
+        who: Annotated[dict, fastapi.Depends(signed_in)],
+    ):
         return echo(key)
 
-    chat("zorvaxquillonsnorvik", "en", "tulipgardenwrenquartz")
-    shown = outline(recorded().spans[0].input.data)
-    assert shown == {"visit": "<secret>", "language": "en", "key": "<secret>"}
+    @wraps(plain)
+    async def awaited(**arguments):
+        return plain(**arguments)
+
+    app = fastapi.FastAPI()
+    app.get("/")(backtrail.run(awaited if is_async else plain))
+    headers = {"x-key": "tulipgardenwrenquartz", "authorization": "Bearer hazelnutgrovewren"}
+    client = TestClient(app, cookies={"visit": "zorvaxquillonsnorvik", "language": "en"})
+    assert client.get("/", headers=headers).json() == headers["x-key"]
+    assert outline(recorded().spans[0].input.data) == {
+        "jar": {"visit": "<secret>", "language": "en"},
+        "key": "<secret>",
+        "who": {"id": "cus_NffrFeUfNV2Hib", "proof": "<secret>"},
+    }
     whole = str(cli("reveal", "last", "--json"))
-    assert "quillon" not in whole and "tulip" not in whole and "'language': 'en'" in whole
+    assert "'language': 'en'" in whole and not any(word in whole for word in ("quillon", "tulip", "hazelnut"))

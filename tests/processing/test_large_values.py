@@ -97,3 +97,12 @@ def test_a_figure_past_the_searched_part_of_a_reply_is_not_called_unsourced(work
         return [each.origin for span in workspace.store.spans(run) for each in span.sources or ()]
 
     assert (sources(10), sources(2_000_000)) == (["tool", "tool", "nowhere"], ["tool"])
+
+
+def test_a_very_large_run_keeps_short_previews_and_whole_values(workspace, monkeypatch):
+    monkeypatch.setattr("backtrail.processing.spans._RUN_BYTES", 3000)
+    calls = [test_remasking.span("1" * 32, {"note": f"{n} {'was shipped ' * 80}"}, order=n) for n in range(9)]
+    first, *_, last = (each.input for each in workspace.pipeline.write(calls))
+    assert (first.cut, last.cut) == (False, True) and last.data["note"].startswith("8 was shipped")
+    assert len(last.preview) < 100 and len(first.preview) > 900
+    assert all(len(each.input["note"]) > 900 for each in reveal(workspace, "1" * 32) if each.input)

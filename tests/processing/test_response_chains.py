@@ -1,6 +1,6 @@
 """Chats that are continued by a response's id, with no session."""
 
-from itertools import chain
+from itertools import chain, product
 
 import openai
 import pytest
@@ -26,9 +26,9 @@ from tests.processing.test_remasking import (
 RUNS = [FIRST, SECOND, THIRD, FOURTH]
 
 
-def turn(run, earlier=None, **request):
+def turn(run, earlier=None, session=None, **request):
     request |= {"previous_response_id": f"resp_{earlier}"} if earlier else {}
-    return span(run, [], kind="model", response_id=f"resp_{run}", request=encode(request))
+    return span(run, [], session, kind="model", response_id=f"resp_{run}", request=encode(request))
 
 
 @pytest.mark.parametrize("finder", RUNS, ids=lambda run: run[0])
@@ -43,6 +43,40 @@ def test_what_one_run_finds_is_masked_in_the_whole_chat(workspace, finder, toget
     for run in RUNS:
         assert not leaks(workspace.store.spans(run))
         assert leaks(vault(workspace.store, workspace.settings.keys, run)) == NAME.split()
+
+
+@pytest.mark.parametrize("sessions", list(product([None, "a", "b"], repeat=3)), ids=str)
+@pytest.mark.parametrize("finder", [FIRST, THIRD], ids=["early", "late"])
+def test_the_runs_of_a_chat_may_differ_in_their_sessions(workspace, sessions, finder):
+    for earlier, run, session in zip([None, *RUNS], RUNS, sessions, strict=False):
+        write(turn(run, earlier, session), (detection if run == finder else mention)(run, session))
+    assert not leaks([workspace.store.spans(run) for run in RUNS])
+
+
+def test_a_run_may_continue_two_chats(workspace):
+    write(turn(FIRST))
+    write(turn(SECOND), mention(SECOND))
+    other = turn(THIRD, SECOND)
+    other.response_id = "resp_other"
+    write(turn(THIRD, FIRST), other)
+    write(turn(FOURTH, "other"), detection(FOURTH))
+    assert not leaks(workspace.store.spans(SECOND))
+
+
+def test_a_chat_goes_on_withholding_the_password_of_a_forgotten_run(workspace, cli):
+    write(turn(FIRST), detection(FIRST))
+    cli("forget", NAME, "--yes")
+    write(turn(SECOND, FIRST), mention(SECOND))
+    assert leaks(workspace.store.spans(SECOND)) == NAME.split()
+
+
+def test_a_turn_that_finds_nothing_leaves_the_earlier_ones_alone(workspace, monkeypatch):
+    write(turn(FIRST), detection(FIRST))
+    write(turn(SECOND, FIRST))
+    edited = set()
+    monkeypatch.setattr(type(workspace.store.known), "rewrite", lambda _, editors: edited.update(editors))
+    write(turn(THIRD, SECOND), mention(THIRD))
+    assert edited <= {THIRD} and not leaks(workspace.store.spans(THIRD))
 
 
 def test_the_next_run_is_masked_before_it_is_stored(workspace):

@@ -53,6 +53,16 @@ def test_the_api_gives_what_the_commands_give(reader, shared_server, cli):
         assert given == printed, path
 
 
+def test_a_long_run_is_sent_in_pieces_that_make_the_same_json(server, cli):
+    request, scope = new_request()
+    root = add_span(scope, trace := os.urandom(16), b"", "agent", {"backtrail.kind": "run"})
+    for _ in range(4100):
+        add_span(scope, trace, root.span_id, "look", {"backtrail.kind": "tool"})
+    server.client().post("/v1/traces", content=request.SerializeToString(), headers=PROTOBUF)
+    reply = server.client("reader").get("/api/runs/last")
+    assert "content-length" not in reply.headers and reply.json() == cli("show", "last", "--json")
+
+
 def test_pages_of_runs_hold_each_run_once(reader):
     pages = [reader.get("/api/runs?agent=support&limit=40")]
     while "next" in pages[-1].links:

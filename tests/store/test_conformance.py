@@ -247,7 +247,7 @@ def test_pins_losses_keys_and_documents(store):
     assert (usage.runs, usage.runs_with_detail, store.key_ids()) == (1, 1, ["hash-1"])
 
 
-def test_a_run_too_large_to_hold_whole_has_the_same_summary_and_spans(open_store, monkeypatch):
+def test_a_run_whose_chunks_are_too_large_to_merge_has_the_same_summary_and_spans(open_store, monkeypatch):
     def stored(number):
         store, calls = open_store(), [span(number, place, "tool", "look") for place in range(3, 63)]
         store.write(batch_of([structs.replace(each, status="open") for each in calls[:30]]))
@@ -263,5 +263,4 @@ def test_a_run_too_large_to_hold_whole_has_the_same_summary_and_spans(open_store
 
     usual = stored(1)
     monkeypatch.setattr("backtrail.store.sqlite.runs._FULL_CHUNK_BYTES", 300)
-    monkeypatch.setattr("backtrail.store.codec._WHOLE_PREVIEWS_BYTES", 0)
     assert stored(2) == usual and usual[0] == 61

@@ -63,20 +63,23 @@ def runs_that_know(workspace: Workspace, value: str) -> dict[str, bool]:
 def lasting_records(workspace: Workspace, value: str, runs: Collection[str]) -> list[KnownRecord]:
     """Return what stays of these runs' records once the value is forgotten.
 
-    Their sessions go on withholding credentials and confidential text, and correcting their audit entries.
+    Their sessions and chats go on withholding credentials and confidential text, and can still correct
+    their audit entries.
     """
     from backtrail.privacy.confidential import short_phrase_of
     from backtrail.privacy.detect.match import SECRET
     from backtrail.privacy.normalized_text import fold
     from backtrail.processing.known_records import RecordCipher
+    from backtrail.processing.response_chains import pointer_to
 
     cipher, known = RecordCipher(workspace.keys), workspace.store.known
-    linked, phrase = (
-        [record for record in known.records(runs) if record.session],
-        short_phrase_of(fold(value)),
-    )
-    kept = [cipher.seal(run, session, None) for run, session in {(each.run, each.session) for each in linked}]
-    for record in known.blobs([each for each in linked if each.holds == "withheld"]):
+    records, phrase = known.records(runs), short_phrase_of(fold(value))
+    links = {(each.run, each.session) for each in records if each.session}
+    kept = [cipher.seal(run, session, None) for run, session in links]
+    linked = {run for run, _ in links}
+    for record in known.blobs([each for each in records if each.holds == "withheld"]):
+        if not (record.run in linked or known.runs_in([pointer_to(record.run, None, cipher)], 1)):
+            continue
         if hashes := cipher.open(record):
             hashes.values = [(sort, entries) for sort, entries in hashes.values if sort.kind == SECRET]
             hashes.phrases = [each for each in hashes.phrases if each != phrase]

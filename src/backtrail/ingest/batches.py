@@ -1,6 +1,6 @@
 """Writes received spans to the pipeline in batches, because masking takes many times a batch's size."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from backtrail.processing.pipeline import Pipeline
 from backtrail.trace.raw import RawSpan
@@ -9,15 +9,20 @@ BATCH_BYTES = 4 * 2**20
 _SPAN_BYTES = 2000  # what a span counts for, apart from its values
 
 
-def write_in_batches(pipeline: Pipeline, spans: Iterable[RawSpan]) -> None:
-    """Store the spans. A run that fits in a batch is never split, since masking learns from all of it."""
+def write_in_batches(pipeline: Pipeline, spans: list[RawSpan]) -> None:
+    """Store the spans, and empty the list, so that each is freed once it is stored.
+
+    A run that fits in a batch is never split, since masking learns from all of it.
+    """
     runs: dict[str, list[RawSpan]] = {}
     for span in spans:
         runs.setdefault(span.run, []).append(span)
+    spans.clear()
     batch: list[RawSpan] = []
     room = BATCH_BYTES
     for run in runs.values():
         parts = list(_parts(run))
+        run.clear()
         for part, _ in parts[1:]:
             pipeline.learn(part)  # so that a name in a later part is masked in the first one too
         for part, size in parts:
@@ -25,6 +30,7 @@ def write_in_batches(pipeline: Pipeline, spans: Iterable[RawSpan]) -> None:
                 pipeline.write(batch)
                 batch, room = [], BATCH_BYTES
             batch += part
+            part.clear()
             room -= size
     if batch:
         pipeline.write(batch)

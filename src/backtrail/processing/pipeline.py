@@ -79,14 +79,14 @@ class Pipeline:
         runs = _by_run(spans)
         with self._lock:
             states = {run: self._state_of(run, own) for run, own in runs.items()}
-            for run, state in states.items():
-                if chat := self._chains.session_of(run, runs[run], state):
-                    self._states.of(run, chat)
-            self._load_known(
-                {run: state for run, state in states.items() if self._is_shared(state, runs[run])}
-            )
+            batch = Batch(losses=dict(losses or {}))
             try:
-                self._write(runs, states, batch := Batch(losses=dict(losses or {})))
+                for run, state in states.items():
+                    batch.known += self._chains.link(run, runs[run], state)
+                self._load_known(
+                    {run: state for run, state in states.items() if self._is_shared(state, runs[run])}
+                )
+                self._write(runs, states, batch)
             except BaseException:
                 self._roll_back_caches(states.values())
                 raise
@@ -169,24 +169,30 @@ class Pipeline:
     def _is_shared(self, state: RunState, spans: list[RawSpan]) -> bool:
         """Return whether another process may have stored known values for this run."""
         began_here = any(raw.parent is None and _is_after(raw.started_at, self._started_at) for raw in spans)
-        return bool(state.session or state.parent) or (state.recorded_as is None and not began_here)
+        return bool(state.session or state.parent or state.chats) or (
+            state.recorded_as is None and not began_here
+        )
 
     def _load_known(self, states: Mapping[str, RunState]) -> None:
         sessions = {
-            run: list(map(self._cipher.session, (state.session, *state.other_sessions)))
-            for run, state in states.items()
+            run: [self._cipher.session(state.session), *self._links(state)] for run, state in states.items()
         }
         have = {record for state in states.values() for record in state.scope.record_ids}
-        parents = {run: state.parent or state.first_run for run, state in states.items()}
-        runs = {*states, *filter(None, parents.values())}
+        runs = {*states, *(state.parent for state in states.values() if state.parent)}
+        runs.update(*(state.chats.values() for state in states.values()))
         stored = (
             self._sink.known_records(runs, set().union(*sessions.values()) - {""}, have) if states else None
         )
         if stored:
             scopes = Scopes(stored)
             for run, state in states.items():
-                records = (scopes.values(run, session, parents[run]) for session in sessions[run])
+                records = [scopes.values(run, session, state.parent) for session in sessions[run]]
+                records += map(scopes.values, state.chats.values())  # its link may not be stored yet
                 state.scope.load(list(chain.from_iterable(records)), self._cipher)
+
+    def _links(self, state: RunState) -> set[str]:
+        """Return the further sessions whose known values the run shares, as they are stored."""
+        return {*map(self._cipher.session, state.other_sessions), *state.chats}
 
     def _write(self, runs: dict[str, list[RawSpan]], states: dict[str, RunState], batch: Batch) -> None:
         self._vault.start_batch()
@@ -200,7 +206,6 @@ class Pipeline:
             batch.runs += [redactor.part(spans) for redactor, spans in masked]
         new = KnownValues() if self._outside_calls else None
         for part in batch.runs:
-            batch.known += self._chains.records(part.id, runs[part.id], states[part.id])
             self._save_known(part, states[part.id], batch, new)
         if new and new.has_free_text and not all(state.lends for state in states.values()):
             self._recent.add(new)
@@ -238,7 +243,7 @@ class Pipeline:
                 self._recent.note(part.id)
         elif state.recorded_as != session:
             batch.known.append(self._cipher.seal(part.id, session, None))
-        links = set(map(self._cipher.session, state.other_sessions))
+        links = self._links(state) - {session}
         links.update(filter(is_run_id, [state.parent or ""]))
         batch.known += [self._cipher.seal(part.id, link, None) for link in links - state.recorded_links]
         state.recorded_as, state.recorded_links = session, links

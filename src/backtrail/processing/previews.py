@@ -8,8 +8,8 @@ from backtrail.llm.documents import RetrievedDocument, read_documents
 from backtrail.llm.messages import Message, as_text, is_history, parse_embedded_json, read_message, read_reply
 from backtrail.processing.parsed_histories import ParsedHistory
 from backtrail.processing.parsed_values import ParsedValue
-from backtrail.trace.records import MESSAGE_CHARS, PREVIEW_CHARS, Document, NewMessage
-from backtrail.trace.shortening import CUT, fitted, shortened
+from backtrail.trace.records import MESSAGE_CHARS, PREVIEW_CHARS, Document, NewMessage, Value
+from backtrail.trace.shortening import CUT, fitted, shortened, shorter_preview
 from backtrail.trace.values import decode, encode
 
 NAME_CHARS = 200
@@ -72,6 +72,20 @@ def answer_in(value: Any) -> str | None:
 def _history_in(value: Any) -> list[Any] | None:
     messages = value.get("messages") if type(value) is dict and len(value) <= 2 else value
     return messages if is_history(messages) else None
+
+
+def texts_of(value: Value) -> list[NewMessage | Document]:
+    """Return what holds a value's text besides its preview."""
+    return [*(value.messages or ()), *(value.documents or ())]
+
+
+def shorten(value: Value, room: int) -> None:
+    """Cut a value's masked texts further, and mark each that loses anything."""
+    if len(value.preview) > room:
+        value.preview, value.cut = shorter_preview(value, room), True
+    for part in texts_of(value):
+        if len(part.text) > room:
+            part.text, part.cut = shortened(part.text, room), True
 
 
 def first_sentence(text: str) -> tuple[str, bool]:

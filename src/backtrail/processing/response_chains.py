@@ -1,10 +1,11 @@
 """Joins the runs of a chat whose history the model's provider holds, so that they share their masking.
 
-Such a run has no session of its own, and names only the response that it continues. Each response therefore
-leaves a record that points to the chat's first run.
+Such a run names only the response that it continues. Each response therefore leaves a record that points to
+its chat: the session under which the chat's runs are linked, after the id of a run that may not be yet.
 """
 
 import re
+from collections.abc import Iterator
 
 from backtrail.cache import LRUCache
 from backtrail.processing.known_records import RecordCipher
@@ -13,71 +14,74 @@ from backtrail.store.interface import KnownRecord, MaskingSink
 from backtrail.trace.raw import RawSpan
 
 _RECENT_RESPONSES = 2000
-_POINTER = "0"  # follows the first run's id in a record, where the id alone would name a calling run
+_NO_RUN = "0" * 32
 _PREVIOUS = re.compile(rb'"previous_response_id":"([\w=-]{1,1000})"').search
 _CONVERSATION = re.compile(rb'"conversation":(?:\{"id": ?)?"(conv_[\w-]{1,200})"').search
+
+
+def pointer_to(run: str, session: str | None, cipher: RecordCipher) -> str:
+    """Return what the responses of a chat that this run starts are stored with, in place of a session."""
+    return _NO_RUN + cipher.session(session) if session else run + cipher.session(run)
 
 
 class ResponseChains:
     def __init__(self, cipher: RecordCipher, sink: MaskingSink) -> None:
         self._cipher, self._sink = cipher, sink
-        self._first_runs: LRUCache[str, str] = LRUCache(_RECENT_RESPONSES)  # by response, until it is stored
+        self._pointers: LRUCache[str, str] = LRUCache(_RECENT_RESPONSES)  # by response, as it may be unstored
 
-    def session_of(self, run: str, spans: list[RawSpan], state: RunState) -> str | None:
-        """Return the session to mask this run in, if it has just turned out to continue a chat."""
-        if state.session and not state.first_run:
-            return None
-        responses = _responses(spans)
-        for request in filter(None, map(_request_of, spans)):
+    def link(self, run: str, spans: list[RawSpan], state: RunState) -> list[KnownRecord]:
+        """Link the run to the chats that it continues. Return the records to store with these spans."""
+        records = []
+        for span, request in _turns(spans):
             if found := _CONVERSATION(request):
-                return found[1].decode()
-            if not state.continues and (found := _PREVIOUS(request)):
-                earlier = found[1].decode()
-                is_its_own = earlier in responses or self._first_runs.peek(earlier) == run
-                state.continues = None if is_its_own else earlier
-        if state.continues and not state.first_run:  # asked again with each batch, as it may be stored late
-            state.first_run = self._first_run_of(state.continues)
-        for response in self._unclaimed(responses, run, state):
-            self._first_runs.put(response, state.first_run or run)
-        return None if state.session else state.first_run
-
-    def records(self, run: str, spans: list[RawSpan], state: RunState) -> list[KnownRecord]:
-        """Return the pointers of these spans' responses, and the first run's link to its chat."""
-        if state.session != state.first_run:  # it has a real session
-            return []
-        responses = self._unclaimed(_responses(spans), run, state)
-        pointer = (state.first_run or run) + _POINTER
-        records = [self._cipher.seal(self._as_run(each), pointer, None) for each in responses]
-        if state.first_run and state.recorded_as != (session := self._cipher.session(state.session)):
-            records.append(self._cipher.seal(state.first_run, session, None))
+                state.chats.setdefault(self._cipher.session(found[1].decode()), run)
+                continue
+            pointer = None
+            if found := _PREVIOUS(request):
+                state.continued.add(earlier := found[1].decode())
+                if (pointer := self._pointer_of(earlier)) and not pointer.startswith(run):
+                    pointer = _NO_RUN + pointer[len(_NO_RUN) :]  # this batch links that run
+            if response := _continuable(span, request):
+                records += self._point(response, pointer or pointer_to(run, state.session, self._cipher))
+        for earlier in list(state.continued):  # asked again with each batch, as it may be stored late
+            if pointer := self._pointer_of(earlier):
+                records += self._join(run, pointer, state)
+                state.continued.discard(earlier)
         return records
 
-    def _unclaimed(self, responses: list[str], run: str, state: RunState) -> list[str]:
-        """Leave out the ids that another chat has had, since a cache or a stand-in model repeats them."""
-        return [each for each in responses if self._first_runs.peek(each) in (None, run, state.first_run)]
+    def _point(self, response: str, pointer: str) -> list[KnownRecord]:
+        if self._pointers.peek(response) not in (None, pointer):  # a cache or a stand-in model repeats ids
+            return []
+        self._pointers.put(response, pointer)
+        return [self._cipher.seal(self._as_run(response), pointer, None)]
 
-    def _first_run_of(self, response: str) -> str | None:
-        if first := self._first_runs.peek(response):
-            return first
-        run = self._as_run(response)
-        stored = (each for each in self._sink.known_records([run], (), ()) if each.run == run)
-        return next((each.session.removesuffix(_POINTER) for each in stored), None)
+    def _join(self, run: str, pointer: str, state: RunState) -> list[KnownRecord]:
+        first, session = pointer[: len(_NO_RUN)], pointer[len(_NO_RUN) :]
+        if first == run or session == self._cipher.session(state.session):
+            return []
+        state.chats.setdefault(session, run if first == _NO_RUN else first)
+        return [] if first == _NO_RUN else [self._cipher.seal(first, session, None)]
+
+    def _pointer_of(self, response: str) -> str | None:
+        if (pointer := self._pointers.peek(response)) is None:
+            run = self._as_run(response)
+            stored = (each.session for each in self._sink.known_records([run], (), ()) if each.run == run)
+            if pointer := next(stored, None):
+                self._pointers.put(response, pointer)
+        return pointer
 
     def _as_run(self, response: str) -> str:
         """Return the id under which a response's record is stored. It has the shape of a run's."""
         return self._cipher.session(response) * 2
 
 
-def _request_of(span: RawSpan) -> bytes:
-    return span.request if span.kind == "model" and isinstance(span.request, bytes) else b""
+def _turns(spans: list[RawSpan]) -> Iterator[tuple[RawSpan, bytes]]:
+    for span in spans:
+        if span.kind == "model":
+            yield span, span.request if isinstance(span.request, bytes) else b""
 
 
-def _responses(spans: list[RawSpan]) -> list[str]:
-    """Return the ids of the responses that a later request may continue."""
-    return [
-        span.response_id
-        for span in spans
-        if span.response_id
-        and span.response_id.startswith("resp_")
-        and b'"store":false' not in _request_of(span)
-    ]
+def _continuable(span: RawSpan, request: bytes) -> str | None:
+    """Return the id of the span's response, if a later request may continue it."""
+    is_kept = span.response_id and span.response_id.startswith("resp_") and b'"store":false' not in request
+    return span.response_id if is_kept else None

@@ -1,6 +1,7 @@
 """Masks a parsed span. Every string in it goes through the redactor."""
 
 from collections.abc import Callable
+from sys import getsizeof
 from typing import Any
 
 from msgspec import structs
@@ -9,7 +10,8 @@ from backtrail.llm.messages import as_text
 from backtrail.processing.parsed_histories import ParsedHistory
 from backtrail.processing.parsed_spans import ParsedSpan, Payload, read_object
 from backtrail.processing.parsed_values import ParsedValue
-from backtrail.processing.previews import answer_in, question_in
+from backtrail.processing.previews import answer_in, question_in, shorten, texts_of
+from backtrail.processing.state import RunState
 from backtrail.processing.turns import argument_sources, describe_turn, mask_given_calls, masked_rejection
 from backtrail.processing.values import ValueRedactor, withheld
 from backtrail.processing.vault import private_handle, why_handle
@@ -23,6 +25,7 @@ _NOTES_CHARS = 4000
 _TAGS_CHARS = 2000
 _MOST_FRAMES = 30
 _MOST_REASONS = 20
+_RUN_BYTES, _SHORT_CHARS = 48 * 2**20, 60
 
 
 def mask_span(parsed: ParsedSpan, redactor: ValueRedactor, settings: Settings, hash_key: str) -> Span:
@@ -74,7 +77,22 @@ def mask_span(parsed: ParsedSpan, redactor: ValueRedactor, settings: Settings, h
         _seal_private_values(raw, redactor)
     if raw.is_from_sdk:
         _trace_code_arguments(span, parsed, redactor)
+    _count_previews(span, redactor.state)
     return span
+
+
+def _count_previews(span: Span, state: RunState) -> None:
+    """Shorten the previews of a very large run's later calls, since a run is read and shown whole."""
+    values = [span.input, span.output, span.request]
+    if span.kind == "model":
+        values += [*(ask.input for ask in span.asks or ()), *(reply.output for reply in span.replies or ())]
+    is_full = state.shown > _RUN_BYTES and span.kind != "run"
+    for value in filter(None, values):
+        if is_full:
+            shorten(value, _SHORT_CHARS)
+        state.shown += getsizeof(value.preview)
+        if value.messages or value.documents:
+            state.shown += sum([getsizeof(part.text) for part in texts_of(value)])
 
 
 def mask_info(info: RunInfo, redactor: ValueRedactor) -> RunInfo:

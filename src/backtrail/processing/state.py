@@ -85,8 +85,9 @@ class RunState:
         self.scope = Scope()
         self.session: str | None = None
         self.parent: str | None = None  # the run that started it
-        self.continues: str | None = None  # the id of another run's response, whose chat it takes up
-        self.first_run: str | None = None  # of that chat
+        self.continued: set[str] = set()  # the responses that it continues, until their chats are known
+        self.chats: dict[str, str] = {}  # the stored session of each such chat, and a run that is in it
+        self.shown = 0  # bytes of memory that its previews take
         self.recorded_as: str | None = None  # the session, or "", under which the store has a record of it
         self.other_sessions: set[str] = set()  # of further conversations that it took part in
         self.recorded_links: set[str] = set()  # its parent and other sessions, once the store has them

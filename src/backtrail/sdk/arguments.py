@@ -2,9 +2,7 @@
 
 import inspect
 import re
-import sys
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable
 from typing import Any
 
 from backtrail.trace.values import readable_bytes
@@ -51,22 +49,3 @@ class Arguments:
         except TypeError as error:
             return str(error)
         return None
-
-
-def credential_parameters(function: Callable[..., Any]) -> list[str]:
-    """Return the parameters that FastAPI fills from a security scheme or a cookie, whatever their names."""
-    if "fastapi" not in sys.modules:
-        return []
-    parameters: Mapping[str, inspect.Parameter] = {}
-    with suppress(Exception):  # an annotation may name what is not defined yet
-        parameters = inspect.signature(function).parameters
-        parameters = inspect.signature(function, eval_str=True).parameters
-    return [name for name, parameter in parameters.items() if _holds_a_credential(parameter)]
-
-
-def _holds_a_credential(parameter: inspect.Parameter) -> bool:
-    return any(
-        hasattr(getattr(marker, "dependency", None), "scheme_name") or type(marker).__name__ == "Cookie"
-        for marker in (parameter.default, *getattr(parameter.annotation, "__metadata__", ()))
-        if type(marker).__module__ == "fastapi.params"
-    )

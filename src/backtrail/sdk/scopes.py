@@ -8,7 +8,7 @@ from types import TracebackType
 from typing import Any, Self, TypeVar, get_args, overload
 
 from backtrail.sdk import guard, runtime, thread_pools
-from backtrail.sdk.arguments import credential_parameters
+from backtrail.sdk.fastapi_credentials import mark_credentials, watch_requests
 from backtrail.sdk.generators import trace_async_generator, trace_generator, wrap_generator
 from backtrail.sdk.limits import Limits, Meter
 from backtrail.sdk.span import ActiveRun, ActiveSpan, new_run_id, parent_span
@@ -19,7 +19,6 @@ from backtrail.trace.values import MAX_BYTES, decode, printable, snapshot
 
 T = TypeVar("T")
 _TRIGGERS = get_args(Trigger)
-_SHORTEST_CREDENTIAL = 12  # a shorter cookie is a preference, such as a language
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}")
 root_span: Callable[[Kind, str, None, ActiveRun], ActiveSpan] = ActiveSpan
 """Creates the root span of a run. `instrument()` puts a subclass here."""
@@ -180,15 +179,13 @@ class Run(_Block):
         return stream
 
     def __call__(self, function: F) -> F:
-        agent, credentials = self._agent or name_of(function), credential_parameters(function)
+        agent = self._agent or name_of(function)
+        watch_requests()
 
         def describe(parent: ActiveSpan | None, arguments: dict[str, Any]) -> ActiveSpan:
             handle = Run(agent, self._details, self._limits)
             handle._active = active = _with_input(handle._describe(parent), arguments)
-            for given in map(arguments.get, credentials):
-                if type(given) is str and len(given) >= _SHORTEST_CREDENTIAL:
-                    active.span.credentials += (printable(given),)
-                    active.run.sensitive.append(printable(given))  # its calls may be stored before it is
+            mark_credentials(active)
             return active
 
         traced = Traced(function, describe, always=True)

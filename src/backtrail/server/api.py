@@ -1,26 +1,28 @@
 """Serves the operations over HTTP: the read-only ones under /api/, and all of them under /v1/questions/."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import msgspec
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 
 from backtrail.api.catalogue import all_operations, parameters_of
 from backtrail.api.query import check_names
 from backtrail.api.registry import Operation
-from backtrail.api.runs import run_groups, runs, show
+from backtrail.api.runs import RunView, run_groups, runs, show
 from backtrail.api.syntax import may_be_personal
 from backtrail.errors import BacktrailError, NotFound
 from backtrail.server.auth import needs, require, workspace_of
 from backtrail.server.errors import ApiResponse
 from backtrail.server.parameters import takes
+from backtrail.store.batching import slices
 
 MAX_PAGE = 1000
+_SPANS_AT_ONCE = 2000
 # A page's data is also at the page's own name.
 _PAGES = {"audit": "audit_list", "feedback": "inbox", "evals": "eval_results"}
 _ALSO_TAKEN = {"runs": ("group_by",)}
@@ -51,7 +53,7 @@ def list_runs(request: Request) -> Response:
 @needs("reader")
 @takes()
 def one_run(request: Request) -> Response:
-    return ApiResponse(show(workspace_of(request), request.path_params["run"]))
+    return _answer(show(workspace_of(request), request.path_params["run"]))
 
 
 def catalogue(request: Request) -> Response:
@@ -70,7 +72,7 @@ def read(request: Request) -> Response:
     if operation.changes:
         raise HTTPException(405, "The API under /api/ is read-only.", {"Allow": ""})
     arguments = _arguments(operation, lambda kind: _from_query(request, kind))
-    return ApiResponse(operation.function(workspace_of(request), **arguments))
+    return _answer(operation.function(workspace_of(request), **arguments))
 
 
 async def call(request: Request) -> Response:
@@ -79,9 +81,24 @@ async def call(request: Request) -> Response:
     def respond() -> Response:
         operation = _allowed_operation(request)
         arguments = _arguments(operation, lambda kind: msgspec.json.decode(body, type=kind))
-        return ApiResponse(operation.function(workspace_of(request), **arguments))
+        return _answer(operation.function(workspace_of(request), **arguments))
 
     return await run_in_threadpool(respond)
+
+
+def _answer(result: Any) -> Response:
+    if isinstance(result, RunView) and len(result.spans) > _SPANS_AT_ONCE:
+        return StreamingResponse(_in_pieces(result), media_type="application/json")
+    return ApiResponse(result)
+
+
+def _in_pieces(view: RunView) -> Iterator[bytes]:
+    """Yield a long run's JSON a few spans at a time. Whole, it would take more memory than the run."""
+    rest = {name: field for name, field in msgspec.structs.asdict(view).items() if name != "spans"}
+    yield msgspec.json.encode(rest)[:-1] + b',"spans":['
+    for number, spans in enumerate(slices(view.spans, _SPANS_AT_ONCE)):
+        yield b"," * bool(number) + msgspec.json.encode(spans)[1:-1]
+    yield b"]}"
 
 
 def _allowed_operation(request: Request) -> Operation:

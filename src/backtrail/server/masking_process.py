@@ -78,9 +78,9 @@ class RequestWriter:
 
     def write(self, spans: list[RawSpan]) -> None:
         workspace = self._workspace
+        ended = {span.run for span in spans if span.parent is None}
         write_in_batches(workspace.pipeline, spans)
         # An exporter takes the answer as its flush. Erasing on ClickHouse is too slow for every request.
-        ended = {span.run for span in spans if span.parent is None}
         workspace.remasker.finish_runs(ended, erase=not workspace.settings.store)
 
     def tidy(self) -> bool:

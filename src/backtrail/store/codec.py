@@ -1,7 +1,7 @@
 """Encodes records as bytes, for every store."""
 
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import TypedDict, cast
 
@@ -10,8 +10,6 @@ from msgspec import msgpack
 
 from backtrail.trace.records import Feedback, Span, Summary
 from backtrail.trace.run_metrics import Cohort
-from backtrail.trace.shortening import shorter_preview
-from backtrail.trace.summary import QUESTION_CHARS
 
 pack = msgpack.Encoder().encode
 unpack_summary = msgpack.Decoder(Summary).decode
@@ -29,9 +27,6 @@ def counters_decoder(keys: frozenset[str] | None) -> Callable[[bytes], dict[str,
         return unpack_counters
     picked = TypedDict("picked", dict.fromkeys(keys, int), total=False)  # type: ignore[misc]
     return cast(Callable[[bytes], dict[str, int]], msgpack.Decoder(picked).decode)
-
-
-_WHOLE_PREVIEWS_BYTES = 16 * 2**20
 
 
 class _Zstandard(threading.local):
@@ -63,21 +58,6 @@ def unpack_chunk(chunk: bytes) -> list[Span]:
 
 def unpack_spans(chunks: Iterable[bytes]) -> list[Span]:
     return latest(span for chunk in chunks for span in unpack_chunk(chunk))
-
-
-def unpack_to_summarise(chunks: Sequence[bytes]) -> list[Span]:
-    """Like `unpack_spans`, but a very large run's calls keep only the start of their previews."""
-    if sum(map(zstandard.frame_content_size, chunks)) <= _WHOLE_PREVIEWS_BYTES:
-        return unpack_spans(chunks)
-    return latest(_with_short_previews(span) for chunk in chunks for span in unpack_chunk(chunk))
-
-
-def _with_short_previews(span: Span) -> Span:
-    for value in filter(None, (span.input, span.output, *(ask.input for ask in span.asks or ()))):
-        value.preview = shorter_preview(value, QUESTION_CHARS)
-        for message in value.messages or ():
-            message.text = message.text[:QUESTION_CHARS]
-    return span
 
 
 def latest(spans: Iterable[Span]) -> list[Span]:

@@ -3,7 +3,7 @@
 import hmac
 import io
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from msgspec import Struct, structs
 
@@ -72,7 +72,7 @@ class Importer:
             if isinstance(found, Feedback):
                 self._pipeline.write_feedback(found)
             elif isinstance(found, Received):
-                self._add(self._with_agent(found.spans), traces)
+                self._add(_drained(self._with_agent(found.spans)), traces)
             elif isinstance(found, Conversation) and not found.refusal:
                 agent = self._agent or found.agent or default_agent
                 self._add(Transcript(self._run_id(found, copies), agent, found).spans(), traces)
@@ -114,6 +114,13 @@ class Importer:
         self._waiting, self._waiting_size, self._waiting_messages = [], 0, set()
         if is_large:  # the next record may be as large, and is read while this one is still held
             self._pipeline.make_room()
+
+
+def _drained(spans: list[RawSpan]) -> Iterator[RawSpan]:
+    """Yield the spans and take each out of the list, so that it is freed once it is stored."""
+    spans.reverse()
+    while spans:
+        yield spans.pop()
 
 
 def _problem_with(record: Record) -> Record | None:

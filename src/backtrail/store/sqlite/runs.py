@@ -16,7 +16,6 @@ from backtrail.store.codec import (
     unpack_feedback,
     unpack_spans,
     unpack_summary,
-    unpack_to_summarise,
 )
 from backtrail.store.fields import backfilled
 from backtrail.store.interface import RunPart
@@ -225,7 +224,7 @@ class RunEditor:
 
     def _spans(self, row: _Row) -> list[Span]:
         chunks = self._execute("SELECT spans FROM chunks WHERE run = ? ORDER BY rowid", (row.seq,))
-        return unpack_to_summarise([chunk for (chunk,) in chunks])
+        return unpack_spans(chunk for (chunk,) in chunks)
 
     def _row(self, run: str) -> _Row | None:
         found: Rows = self._execute(_FIND, (run,)).fetchall()
