@@ -6,6 +6,7 @@ import os
 import random
 import subprocess
 import sys
+import time
 from itertools import chain, count
 
 from faker import Faker
@@ -96,9 +97,9 @@ def _as_runs(spans):
 
 
 def _long_run(mib):
-    """Yield a run of as many calls as it may have, in requests of as many as they may have."""
+    """Yield a run of as many calls as it may have, most of them in one request."""
     trace, root = os.urandom(16), os.urandom(8)
-    for calls in (0.6 * MAX_SPANS, 0.4 * MAX_SPANS - 1):
+    for calls in (0.9 * MAX_SPANS, 0.1 * MAX_SPANS - 1):
         request, scope = new_request()
         for number in range(int(calls * mib / MIB)):
             call = _tool_span(f"😀 {number} {_PARAGRAPHS[0][:400]}") | {
@@ -137,8 +138,10 @@ def _server_peak(folder, mib):
             body = request.SerializeToString()
             reply = exporter.post("/v1/traces", content=body, headers=PROTOBUF, timeout=300)
             assert (reply.status_code, reply.content) == (200, b""), reply.content
+        time.sleep(20 * mib / MIB)  # for the server's own reading of the long run
         with server.client("reader") as reader:
             assert len(reader.get("/api/runs?limit=1000").json()) == _RUNS
+            assert reader.get("/runs/last", follow_redirects=True).status_code == 200
             assert reader.get("/api/runs/last").json()["run"]["tool_calls"] >= MAX_SPANS * mib / MIB - 2
         return server.peak_megabytes()
 

@@ -1,8 +1,6 @@
 """Tunes glibc's allocator for commands that handle large values. Elsewhere it does nothing."""
 
-import ctypes
 import gc
-import platform
 import sys
 
 _M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8  # from glibc's malloc.h
@@ -30,5 +28,8 @@ def trim() -> None:
 
 
 def _call(function: str, *arguments: int) -> None:
+    import ctypes  # which every command would otherwise load
+    import platform
+
     if platform.libc_ver()[0] == "glibc":
         getattr(ctypes.CDLL(None), function)(*arguments)

@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import Struct, structs
 
+from backtrail import malloc
 from backtrail.api.filters import takes_filters
 from backtrail.api.query import group_sort, run_query, run_sort
 from backtrail.api.registry import operation
@@ -23,6 +24,7 @@ from backtrail.trace.tree import build_tree
 from backtrail.workspace import Workspace
 
 _ID_AT_END = re.compile(r"(?:^|-\d{4}-\d\d-\d\d-)([0-9a-f]{1,32})$")
+_VERY_MANY_CALLS = 30_000
 _POSITION = re.compile(r"@(\d{1,15})").fullmatch
 _RUNS_SAMPLED = 500  # for the names of tags and scores
 
@@ -140,6 +142,8 @@ def find_run(workspace: Workspace, run: str) -> StoredRun:
 def show(workspace: Workspace, run: str) -> RunView:
     """Return a run's summary, tree and suspects."""
     store, found = workspace.store, find_run(workspace, run)
+    if found.summary.turns + found.summary.tool_calls > _VERY_MANY_CALLS:
+        malloc.trim()  # a page that showed it may have left a copy for the garbage collector
     spans = store.spans(found.summary.id)
     tree = build_tree(spans) if spans else []
     suspects = find_suspects(store, found, tree) if tree else []

@@ -11,19 +11,23 @@ from backtrail.trace.times import now
 from backtrail.trace.tree import build_tree
 
 JOB, RUNS_AT_ONCE = "suspects", 100
+_MOST_HELD_SPANS = 10_000  # of earlier runs, which a later one of their session may need
 
 
 def note_suspects(store: Store, runs: Sequence[StoredRun]) -> None:
     """Store the rule and the span's id. Neither is a user's text, so nothing here needs masking."""
     trees: dict[str, RunTree] = {}
-    notes = []
+    notes, held = [], 0
     for run in runs:
         summary = run.summary
         if any(each.kind not in FROM_FEEDBACK for each in summary.symptoms):
             continue  # its spans say what went wrong
+        if held > _MOST_HELD_SPANS:
+            trees, held = {}, 0
         if not (spans := store.spans(summary.id)):
             continue
         trees[summary.id] = RunTree(summary, tree := build_tree(spans))
+        held += len(tree)
         suspects = rank(context_of(store, run, tree, trees))
         found = next(
             ((each.rule, each.span) for each in suspects if each.strong and each.run == summary.id),

@@ -25,7 +25,7 @@ _NOTES_CHARS = 4000
 _TAGS_CHARS = 2000
 _MOST_FRAMES = 30
 _MOST_REASONS = 20
-_RUN_BYTES, _SHORT_CHARS = 48 * 2**20, 60
+_RUN_BYTES, _SHORT_CHARS = 32 * 2**20, 60
 
 
 def mask_span(parsed: ParsedSpan, redactor: ValueRedactor, settings: Settings, hash_key: str) -> Span:

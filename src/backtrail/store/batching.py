@@ -10,7 +10,7 @@ from backtrail.store.interface import RunPart
 T = TypeVar("T")
 
 SLICE = 1500  # ids or hashes that fit a parameter: ClickHouse takes 128 KiB
-MAX_SPANS = 150_000  # that one run may be sent, repeats included
+MAX_SPANS = 100_000  # that one run may be sent, repeats included
 _SMALL_RUN = 100  # spans
 _GROWTH = 1.25
 

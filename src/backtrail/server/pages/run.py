@@ -33,6 +33,7 @@ from backtrail.workspace import Workspace
 
 _REPLAYS_LISTED = 20
 _LONG_RUN_SPANS = 2000
+_MOST_HELD_SPANS = 40_000  # about 100 MB
 _EARLIER_RUNS = 10
 _PARAMETERS = ("span", "view", "other", "blame")
 
@@ -75,7 +76,7 @@ class LongRun:
 
     def read(self, workspace: Workspace, run: StoredRun) -> RunView:
         view = show(workspace, run.summary.id)
-        if len(view.spans) >= _LONG_RUN_SPANS:
+        if _LONG_RUN_SPANS <= len(view.spans) <= _MOST_HELD_SPANS:
             self._held = run, view
         return view
 
