@@ -122,9 +122,10 @@ def _with_reply(text):
 
 def _records(mib):
     yield _with_reply(rows(7.9 * mib))
-    yield _with_reply(with_emoji(19 * mib))
-    yield _chat(with_emoji(6.5 * mib) for _ in range(3))
-    yield _chat(prose(30 * mib) for _ in range(4))
+    yield _with_reply(with_emoji(15.9 * mib))
+    yield _chat(with_emoji(5.3 * mib) for _ in range(3))
+    for _ in range(2):
+        yield _chat(prose(31.9 * mib) for _ in range(4))
     yield _chat(prose(3000) for _ in range(int(20_000 * mib / MIB)))
 
 

@@ -56,5 +56,5 @@ def size_problem(text: bytes) -> str | None:
 def _character_bytes(text: bytes, start: int, end: int) -> int:
     """Return what each character counts for. Python makes them all as wide as the string's widest."""
     if _EMOJI.search(text, start, end):
-        return 8  # four, and as much again for the copies that masking makes
+        return 10  # four, and more for the copies that masking makes
     return 2 if _BEYOND_LATIN_1.search(text, start, end) else 1

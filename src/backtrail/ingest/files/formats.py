@@ -42,17 +42,22 @@ class Format(NamedTuple):
 def _each(read: Callable[[Any], Any]) -> Reader:
     """Return a reader for a format whose records stand alone. `read` returns one result or several."""
 
+    def read_one(where: str, value: Any) -> Iterator[Record]:
+        try:
+            results = read(value)
+            for result in [results] if isinstance(results, Conversation | Received) else results:
+                if isinstance(result, Record):
+                    yield Record(f"{where}, {result.where}", result.value)
+                else:
+                    yield Record(where, result)
+        except Unreadable as error:
+            yield Record(where, error)
+
     def read_all(records: Iterable[Record]) -> Iterator[Record]:
         for where, value in records:
-            try:
-                results = read(value)
-                for result in [results] if isinstance(results, Conversation | Received) else results:
-                    if isinstance(result, Record):
-                        yield Record(f"{where}, {result.where}", result.value)
-                    else:
-                        yield Record(where, result)
-            except Unreadable as error:
-                yield Record(where, error)
+            yield from read_one(where, value)
+            if isinstance(value, dict | list):
+                value.clear()  # the generators around this one still hold it while the next record is read
 
     return read_all
 

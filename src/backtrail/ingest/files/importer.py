@@ -76,6 +76,7 @@ class Importer:
             elif isinstance(found, Conversation) and not found.refusal:
                 agent = self._agent or found.agent or default_agent
                 self._add(Transcript(self._run_id(found, copies), agent, found).spans(), traces)
+            del found  # or it would stay in memory beside the next record
             if self._waiting_size > BATCH_BYTES:
                 self._write()
         self._write()
@@ -112,7 +113,7 @@ class Importer:
             self._pipeline.make_room()
         write_in_batches(self._pipeline, self._waiting)
         self._waiting, self._waiting_size, self._waiting_messages = [], 0, set()
-        if is_large:  # the next record may be as large, and is read while this one is still held
+        if is_large:  # the next record may be as large
             self._pipeline.make_room()
 
 

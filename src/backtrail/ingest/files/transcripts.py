@@ -57,6 +57,7 @@ class Transcript:
                 yield from (
                     self._unanswered(end + i, following[i], snapshots[len(turn) + i]) for i in unpaired
                 )
+        del self._history  # the root repeats the question and the answer, which may be large
         yield from (span for _, span in self._open_calls.values())
         yield self._root()
 
