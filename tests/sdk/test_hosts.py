@@ -110,6 +110,27 @@ import gevent.monkey
     assert (done.stdout, done.stderr, stored(workspace)) == ("stored\n", "", ["answered"] * 2)
 
 
+def test_the_worker_thread_starts_importing_only_when_the_agents_thread_is_done(script, monkeypatch):
+    """Two threads that import one package from opposite ends make Python raise in one of them."""
+    monkeypatch.setenv("BACKTRAIL_WORKER", "thread")
+    done = script(f"""{AGENT}
+from _thread import get_ident
+from itertools import groupby
+from time import sleep
+importers, main = [], get_ident()
+
+def slow_import(event, arguments):
+    if event == "import":
+        importers.append("agent" if get_ident() == main else "worker")
+        sleep(0.3 if arguments[0] == "wrapt" else 0)
+
+sys.addaudithook(slow_import)
+agent(), backtrail.flush()
+print(*(importer for importer, _ in groupby(importers)))
+""")
+    assert done.stdout == "agent worker\n"
+
+
 def test_gevent_patches_while_the_worker_thread_is_importing(script, workspace, monkeypatch):
     monkeypatch.setenv("BACKTRAIL_WORKER", "thread")
     done = script(f"""{AGENT}

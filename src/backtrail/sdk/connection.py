@@ -200,8 +200,8 @@ class WorkerConnection:
             with suppress_own(OSError, UnicodeError, NotImplementedError):
                 self.worker = WorkerProcess(self._setup)
         if self.worker is None:
+            self._on_thread()  # first, since its imports and the thread's could wait for each other
             self.worker = WorkerThread(self._setup, lambda error: guard.on_error(error))
-            self._on_thread()
         return self.worker
 
     def _note_death(self, *, let_go: bool) -> None:

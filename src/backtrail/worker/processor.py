@@ -8,7 +8,7 @@ from functools import partial
 
 from backtrail.errors import BacktrailError
 from backtrail.log import warn_of_loss
-from backtrail.native import monotonic, new_lock
+from backtrail.native import monotonic, new_lock, sleep
 from backtrail.trace.raw import RawSpan
 from backtrail.worker.background_retention import BackgroundRetention
 from backtrail.worker.chats import ChatTable
@@ -101,7 +101,11 @@ class BatchProcessor:
     def _warm_up(self) -> None:
         """Load the pipeline and open the store. Raises `ImportError` where this Python cannot load them."""
         with self.at_work():
-            import backtrail.processing.pipeline  # noqa: F401
+            try:
+                import backtrail.processing.pipeline
+            except (ImportError, RuntimeError):  # the agent may be importing a package from its other end
+                sleep(_RETRY_S)
+                import backtrail.processing.pipeline  # noqa: F401
 
             with suppress(Exception):  # the first batch meets the same error, and reports it
                 self._workspace.pipeline.learn([])
