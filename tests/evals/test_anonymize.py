@@ -166,3 +166,10 @@ def test_a_private_value_that_runs_over_two_strings_leaves_valid_json():
         {"note": "zorvax, quillon", "parts": ["zorvax", "quillon"]}, privacy=Privacy(keys=("note",))
     )
     assert made["parts"] == ["<private:any>"] * 2
+
+
+def test_a_private_flag_becomes_null_and_an_amount_keeps_one_stand_in():
+    real = {"own": {"flags": [True, False], "pay": "$85,250.00"}, "said": "You earn $85,250."}
+    made = disguised(real, privacy=Privacy(keys=("own",)))
+    assert made["own"]["flags"] == [None, None]
+    assert made["said"] == f"You earn {made['own']['pay'].removesuffix('.00')}." != real["said"]

@@ -277,3 +277,9 @@ def test_one_messages_blocks_are_no_conversation(workspace):
     message = {"role": "assistant", "content": [{"type": "tool_use", "id": "c", "name": "find"}]}
     imported = import_json(workspace, {"message": message})
     assert (imported.runs, len(imported.skipped)) == ([], 1)
+
+
+def test_a_records_nested_fields_label_the_values_in_its_messages(workspace, stored_bytes):
+    messages = [{"role": "user", "content": "Try mango7Tundra"}, {"role": "assistant", "content": "Done."}]
+    assert import_json(workspace, {"customer": {"password": "mango7Tundra"}, "messages": messages}).runs
+    assert b"Try <secret:" in stored_bytes() and b"mango7" not in stored_bytes()

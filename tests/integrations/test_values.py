@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 from dateutil.tz import tzutc
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, AIMessageChunk
 from pydantic import BaseModel, Field
 
 from backtrail.integrations.answers import Text, returned_answer, streamed_text
@@ -50,6 +50,11 @@ def test_a_reply_comes_back_with_its_classes(value):
     assert repr(restore(*decode(encode(flatten(value))))) == repr(value)
 
 
+def test_a_named_tuple_whose_class_was_made_for_one_query_comes_back():
+    row = namedtuple("Row", "id total")(1, Decimal("2.50"))
+    assert repr(restore(*decode(encode(flatten([row]))))) == "[Row(id=1, total=Decimal('2.50'))]"
+
+
 def test_stored_class_names_import_and_run_nothing(tmp_path):
     command = ["touch", str(tmp_path / "ran")]
     for name in ("subprocess:Popen", "os:system", "this:s", "decimal:Decimal"):
@@ -71,9 +76,12 @@ def test_a_cycle_and_a_value_that_repeats_its_parts_are_left_to_the_snapshot():
     ("item", "text"),
     [
         ("data: Hello \n\n", Text("Hello ")),
-        (b'event: token\ndata: {"content": "Hi"}\n\ndata: [DONE]\n\n', Text("Hi")),
-        ('{"type": "token", "delta": "Hi"}\n', Text("Hi")),
-        ({"event": "message", "data": "Hi"}, Text("Hi")),
+        (b'event: token\ndata: {"content": "Hi"}\n\ndata: [DONE]\n\n', Text("Hi", source=("token",))),
+        ('{"type": "token", "delta": "Hi"}\n', Text("Hi", source=("token",))),
+        ({"event": "message", "data": "Hi"}, Text("Hi", source=("message",))),
+        (("token", "Hi"), Text("Hi")),
+        ((AIMessageChunk("Hi"), {"langgraph_checkpoint_ns": "a:1"}), Text("Hi", source=("a:1",))),
+        (("custom", "Searching"), None),
         (AIMessage("Hi").text, Text("Hi")),
         ({"token": AIMessage("Hi").text}, Text("Hi")),
         ("data: ", None),

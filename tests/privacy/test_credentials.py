@@ -113,11 +113,39 @@ def test_a_credential_in_a_query_is_masked_and_the_rest_stays(name, value):
         "https://x.test/a?key=reports/2026/quarterly-summary.pdf",
         "task-2026-09-21-nightly, risk-assessment-2026, disk_usage_percent_0",
         "task-3f9a1c07be52d846",
+        "Your password has been reset to the default. The password will be sent by post.",
+        'Click the password "reset my account" link. ZAM-1041 is your order. This is your password.',
+        "My login is broken / unusable, and my username and password are wrong and expired.",
+        {"token": {"token_type": "Bearer", "expires_in": 3600, "scope": "read_orders"}},
+        {"credentials": {"region": "us-east-1"}, "secret": {"name": "prod-db", "namespace": "payments"}},
         "EURASIA, hf_hub_download, npm_config_registry_url, msg.content",
     ],
 )
 def test_look_alikes_stay_readable(text):
     assert masked(text) == text
+
+
+@pytest.mark.parametrize(
+    ("sentence", "value"),
+    [
+        *(
+            (sentence, "Xk29pqLm88")
+            for sentence in (
+                "Your password has been reset to {}.",
+                "The password was changed to {} today.",
+                "Your new password will be {}",
+                "Use {} as your temporary password.",
+                "my username and password are bob and {}",
+                "my login is bob / {}",
+            )
+        ),
+        ('I tried the password "{}" and it fails', "correct horse battery"),
+        ("{} is your verification code", "482913"),
+        ("G-1 sent: {} is your bank login code.", "482913"),
+    ],
+)
+def test_a_credential_in_a_sentence_is_masked(sentence, value):
+    assert kinds(sentence.format(value)) == sentence.format("<secret>")
 
 
 def test_an_image_that_spells_a_key_by_chance_is_sealed_whole():

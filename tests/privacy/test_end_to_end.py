@@ -2,6 +2,7 @@ import gzip
 import json
 import logging
 import re
+from collections import namedtuple
 from functools import wraps
 from typing import Annotated
 
@@ -213,3 +214,34 @@ def test_what_fastapi_takes_from_a_security_scheme_or_a_cookie_is_not_kept(recor
     }
     whole = str(cli("reveal", "last", "--json"))
     assert "'language': 'en'" in whole and not any(word in whole for word in ("quillon", "tulip", "hazelnut"))
+
+
+def test_a_named_tuples_fields_label_its_values(recorded, revealed, stored_bytes):
+    Row = namedtuple("Row", "id password diagnosis")
+    chart = backtrail.tool(effect="read", mask=["diagnosis"], name="chart")(
+        lambda row: [Row(2, "plum5Meadow", "psoriasis")]
+    )
+    with backtrail.run("clinic") as run:
+        chart(Row(1, "mango7Tundra", "sarcoidosis"))
+    call = recorded().spans[-1]
+    assert outline(call.input.data) == {"row": [1, "<secret>", "<private>"]}
+    assert outline(call.output.data) == [{"id": 2, "password": "<secret>", "diagnosis": "<private>"}]
+    assert not re.search("mango7|plum5", revealed(run)) and not re.search(b"sarcoid|psoria", stored_bytes())
+
+
+def test_a_validation_error_keeps_no_half_of_a_shortened_value(recorded):
+    class Visit(pydantic.BaseModel):
+        day: int
+
+    check = backtrail.tool(effect="read", mask=["diagnosis"], name="check")(lambda **fields: Visit(**fields))
+    with backtrail.run("clinic"), pytest.raises(pydantic.ValidationError):
+        check(ward="east wing, second floor", diagnosis="advanced pulmonary sarcoidosis")
+    message = recorded().spans[-1].error.message
+    assert "Field required" in message and "sarcoid" not in message
+
+
+def test_sensitive_takes_secrets_bytes_and_containers(recorded):
+    with backtrail.run("a") as run:
+        backtrail.sensitive(pydantic.SecretStr("fig9Harbor"), b"plum5Meadow", {"code": ["Kestrel9", True]})
+        run.output = "fig9Harbor plum5Meadow Kestrel9 code True"
+    assert outline(recorded().spans[0].output.preview) == "<private> <private> <private> code True"

@@ -159,6 +159,9 @@ def test_an_identity_number_is_found_again_in_any_grouping(found, again):
         ({"own": "post-traumatic stress"}, "post traumatic stress"),
         ({"own": "MRN-00482913"}, "MRN 00482913"),
         *(({"own": 84500}, amount) for amount in ("84 500", "84.500", "84.500,00")),
+        ({"own": "$85,250.00"}, "85,250"),
+        ({"own": "85,250.00 EUR"}, "85250"),
+        ({"own": "7712.50"}, "7712.5"),
         ({"own": "2025-11-04"}, "November 4, 2025"),
         *(
             ({"dob": "1984-03-07"}, day)
@@ -172,6 +175,33 @@ def test_an_identity_number_is_found_again_in_any_grouping(found, again):
 def test_a_value_is_found_as_a_model_rewrites_it(found, again):
     scanned(found, known := KnownValues(), keys=("own",))
     assert re.fullmatch(r"So: <\w+>, yes", kinds(f"So: {again}, yes", known))
+
+
+@pytest.mark.parametrize(
+    ("found", "again", "expected"),
+    [
+        ({"phone": "+14155552671"}, "whatsapp_14155552671", "whatsapp_<phone>"),
+        ({"phone": "+14155552671"}, "call_4155552671_in.wav", "call_<phone>_in.wav"),
+        ({"dob": "1985-03-04"}, "1985-03-04T00:00:00Z", "<birth_date>T00:00:00Z"),
+        ({"password": "mangoTundra-Harborxx"}, "it ends ...ngoTundra-Harborxx", "it ends ...<secret>"),
+    ],
+)
+def test_a_value_is_found_inside_an_id_or_without_its_start(found, again, expected):
+    scanned(found, known := KnownValues())
+    assert kinds(again, known) == expected
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        ('<r><own code="x">asthma</own></r>', '<r><own code="<private>"><private></own></r>'),
+        ("own:\n- psoriasis\n- asthma\nward: 4", "own:\n- <private>\n- <private>\nward: 4"),
+        ({"own": True, "paid": True}, {"own": "<private>", "paid": True}),
+        ({"own": {"smokes": False}, "paid": False}, {"own": {"smokes": "<private>"}, "paid": False}),
+    ],
+)
+def test_a_key_that_the_author_names_hides_any_shape_of_value(value, expected):
+    assert kinds(value, keys=("own",)) == expected
 
 
 def test_a_short_code_is_not_made_of_parts_of_other_numbers():

@@ -101,3 +101,8 @@ def test_a_keyword_that_is_also_a_name():
     assert kinds([code, "Done.\n" + code]) == [code, "Done.\n" + code]
     assert kinds("hello\nelif yilmaz: where is my order") == "hello\n<name>: where is my order"
     assert kinds("Summary: Async Key-Value Store") == "Summary: Async Key-Value Store"
+
+
+def test_a_name_in_capitals_may_start_with_the_surname():
+    assert kinds("Holder: SMITH, JOHN A booked for NOWAK, ANNA") == "Holder: <name> booked for <name>"
+    assert kinds(text := "AUSTIN, TEXAS; SELECT NAME, MARK FROM T; JFK, MIA, USD, EUR") == text

@@ -1,5 +1,6 @@
 import json
 import re
+from itertools import accumulate
 
 import pytest
 
@@ -26,6 +27,9 @@ SHAPES = {
     "events of JSON": lambda pieces: "".join(f"data: {json.dumps({'text': p})}\n\n" for p in pieces),
     "a list of events": lambda pieces: [f"data: {piece}\n\n" for piece in pieces],
     "JSON lines": lambda pieces: "".join(json.dumps({"delta": piece}) + "\n" for piece in pieces),
+    "pairs": lambda pieces: [["delta", piece] for piece in pieces],
+    "events of HTML": lambda pieces: "".join(f"data: <span>{piece}</span>\n\n" for piece in pieces),
+    "events of reprs": lambda pieces: "".join(f"data: { {'content': piece} }\n\n" for piece in pieces),
     "inside an object": lambda pieces: {"chunks": [{"content": piece} for piece in pieces]},
 }
 
@@ -124,3 +128,29 @@ def test_a_stream_under_the_key_token_is_not_taken_for_a_credential():
     masked, sealable = masked_and_sealable(events)
     assert b'token\\": \\"Mail <email:' in masked
     assert b"Mail jkowal@firma.pl" in sealable and KEY.encode() not in sealable
+
+
+@pytest.mark.parametrize("shape", [list, SHAPES["ollama"], SHAPES["JSON lines"]])
+def test_pieces_that_hold_all_the_text_so_far_keep_no_start_of_a_value(shape):
+    masked, sealed = masked_and_sealable(shape(list(accumulate(CUTS["tokens"]))))
+    assert masked.count(b"Mail") == 1
+    assert not re.search(rb"jkow|4111|Zx", masked) and b"Zx" not in sealed
+
+
+def test_a_list_of_ever_longer_paths_stays_whole():
+    paths = ["/docs", "/docs/sdk", "/docs/sdk/runs"]
+    assert list(map(decode, masked_and_sealable(paths))) == [paths, paths]
+
+
+@pytest.mark.parametrize(
+    "shape", [list, lambda chunks: "".join(f"data: {json.dumps(c)}\n\n" for c in chunks)]
+)
+def test_two_sources_that_take_turns_are_joined_apart(shape):
+    pairs = [({"content": t, "node": "a"}, {"content": " so", "node": "b"}) for t in CUTS["tokens"]]
+    masked, sealed = masked_and_sealable(shape([chunk for pair in pairs for chunk in pair]))
+    assert not re.search(rb"jkow|411|Zx", masked) and b"Zx" not in sealed
+
+
+def test_pairs_that_are_labelled_token_are_not_taken_for_credentials():
+    masked, _ = masked_and_sealable([["token", piece] for piece in CUTS["tokens"]])
+    assert decode(masked)[0][1].startswith("Mail <email:")

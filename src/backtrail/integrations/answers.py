@@ -8,11 +8,13 @@ import re
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from backtrail.trace.values import decode
+from backtrail.streamed_text import SOURCE_KEYS
+from backtrail.trace.values import as_dict, decode
 
 _MAX_DEPTH = 4
 _MAX_ITEMS = 20
 _TEXT_KEYS = ("delta", "token", "content", "text", "chunk")
+_EVENT_NAME = re.compile(r"^event: ?(.*?)\r?$", re.MULTILINE)
 _SERVER_SENT_EVENT = re.compile(r"(?:(?:event|id|retry)?:.*\r?\n)*data:")
 _EVENT_DATA = re.compile(r"^data: ?(.*?)\r?$", re.MULTILINE)
 
@@ -22,6 +24,7 @@ class Text(NamedTuple):
 
     text: str = ""
     whole: bool = False  # a complete message, which counts only if no tokens are streamed
+    source: tuple[str, ...] = ()  # such as the node that made it, or the type of its event
 
 
 def _package(value: Any) -> str:
@@ -73,20 +76,35 @@ def streamed_text(item: Any) -> Text | None:
         item = item.decode(errors="replace")
     if isinstance(item, str):  # LangChain's `message.text` is of a subclass
         return _framed_text(item) if type(item) is str else Text(str(item))
-    if type(item) is tuple:  # LangGraph adds the mode, the namespace or the metadata
-        return next(filter(None, (streamed_text(part) for part in item if type(part) is not str)), None)
+    if type(item) is tuple:
+        return _tuple_text(item)
     if isinstance(item, dict):
         return _dict_text(item)
     if type(item).__name__ == "ServerSentEvent":
-        return _payload_text(item.data if item.data is not None else getattr(item, "raw_data", None))
+        data = item.data if item.data is not None else getattr(item, "raw_data", None)
+        return _from(_payload_text(data), item.event)
     reader = _EVENT_READERS.get(_package(item))
     return reader(item) if reader else None
+
+
+def _from(found: Text, *source: Any) -> Text:
+    return found._replace(source=(*found.source, *(part for part in source if type(part) is str)))
+
+
+def _tuple_text(item: tuple[Any, ...]) -> Text | None:
+    """Read ("token", text), or a chunk to which LangGraph has added the mode, the namespace or metadata."""
+    if list(map(type, item)) == [str, str] and item[0] in _TEXT_KEYS:
+        return Text(item[1])
+    found = next(filter(None, (streamed_text(part) for part in item if type(part) is not str)), None)
+    return found and _from(found, *(as_dict(part).get("langgraph_checkpoint_ns") for part in item))
 
 
 def _framed_text(item: str) -> Text | None:
     if item.endswith(("\n\n", "\r\n\r\n")) and _SERVER_SENT_EVENT.match(item):
         events = ("\n".join(_EVENT_DATA.findall(event)) for event in re.split(r"\r?\n\r?\n", item))
-        return Text("".join(_payload_text(data).text for data in events))
+        first, *others = map(_payload_text, events)
+        text = first.text + "".join(other.text for other in others)
+        return _from(Text(text, source=first.source), *_EVENT_NAME.findall(item)[:1])
     return _payload_text(item) if item.startswith('{"') and item.endswith("}\n") else None
 
 
@@ -102,12 +120,15 @@ def _payload_text(data: Any) -> Text:
 def _dict_text(item: dict[Any, Any]) -> Text | None:
     if "run_id" in item and "event" in item:  # LangChain's `astream_events`
         is_token = item["event"] == "on_chat_model_stream"
-        return streamed_text(item["data"]["chunk"]) if is_token else Text()
+        found = streamed_text(item["data"]["chunk"]) if is_token else Text()
+        return found and _from(found, item["run_id"])
+    source = map(item.get, SOURCE_KEYS)
     for key in _TEXT_KEYS:
         if isinstance(item.get(key), str):
-            return Text(str(item[key]))
+            return _from(Text(str(item[key])), *source)
     if "data" in item:  # sse-starlette's events, and LangGraph's of version 2
-        return _payload_text(item["data"]) if isinstance(item["data"], str) else streamed_text(item["data"])
+        found = _payload_text(item["data"]) if isinstance(item["data"], str) else streamed_text(item["data"])
+        return found and _from(found, *source)
     for state in (item, *item.values()):  # LangGraph's state, or its updates by node
         if isinstance(state, dict) and (messages := state.get("messages")):
             return streamed_text(messages[-1] if type(messages) is list else messages)

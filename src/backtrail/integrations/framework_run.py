@@ -6,12 +6,13 @@ from copy import deepcopy
 from functools import cache
 from typing import Any, TypeVar
 
-from backtrail.integrations.answers import returned_answer, streamed_text
+from backtrail.integrations.answers import Text, returned_answer, streamed_text
 from backtrail.integrations.patching import as_result_of
 from backtrail.sdk import calls, guard, interceptor, runtime
 from backtrail.sdk.exceptions import describe
 from backtrail.sdk.scopes import Run
 from backtrail.sdk.span import ActiveRun, ActiveSpan, parent_span
+from backtrail.streamed_text import StreamedText
 from backtrail.trace.framework_errors import brake_in
 from backtrail.trace.raw import RawSpan
 from backtrail.trace.records import Kind, Rejection, Status
@@ -41,7 +42,7 @@ class FrameworkRun(ActiveSpan):
         # Those that a framework began, by rank. The highest is the run's session, unless it has another.
         self.new_sessions: list[tuple[bool, int, str]] = []
         self._state_seen: set[Hashable] = set()
-        self._tokens: list[str] = []
+        self._tokens = StreamedText()
         self._message = ""
         self._has_events = False
 
@@ -71,15 +72,15 @@ class FrameworkRun(ActiveSpan):
             guard.on_error(error)
             return item
         self._has_events |= found is not None
-        text, whole = found or (item if type(item) is str else "", False)
+        text, whole, source = found or Text(item if type(item) is str else "")
         if whole:
             self._message = text or self._message
-        elif text:
-            self._tokens.append(text)
+        else:
+            self._tokens.add(text, source)
         return item if found is None or type(item) in (str, bytes) else text
 
     def streamed_output(self) -> bytes | None:
-        text = "".join(self._tokens) or self._message
+        text = self._tokens.whole() or self._message
         return snapshot(text)[0] if text and self._has_events else None
 
     def end(self, status: Status, error: BaseException | None = None) -> None:

@@ -84,7 +84,11 @@ class HashedValues:
             entries[sort][1].append(_ENTRY.pack(anchor, len(pattern), digest))
             if len(pattern) > _HEAD_CHARS:
                 heads.append(_digest(pattern[:_HEAD_CHARS]))
-            if value.kind == SECRET and value.match != "start" and (words := word_hashes(pattern)):
+            if (
+                value.kind == SECRET
+                and value.match not in ("start", "end")
+                and (words := word_hashes(pattern))
+            ):
                 credentials.append(words)
         values = [(value, b"".join(packed)) for value, packed in entries.values()]
         return Hashes(values, heads, credentials=credentials)

@@ -2,6 +2,7 @@
 
 import re
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, filterfalse, islice
 from operator import attrgetter
@@ -27,6 +28,8 @@ MOST_PATTERNS = 50_000
 # The memory that a pattern, a hash and each character of a pattern take.
 _PATTERN_BYTES, _HASH_BYTES, _INDEX_BYTES = 200, 100, 16
 _ESCAPED = re.compile(rb"[\\\s]").search  # a backslash before a blank is viewed as one more blank
+_WORD_START = re.compile(rb"(?s)(?<![a-z0-9])(?=(\S...))")
+_LONGEST_TAIL = 200
 _start, _kind, _match = attrgetter("start"), attrgetter("kind"), attrgetter("match")
 
 
@@ -171,10 +174,12 @@ class KnownValues:
         return any(map(words.issuperset, self._hashed.credentials))
 
     def unfinished(self, view: NormalizedText) -> int | None:
-        """Return where a loaded value may start that the end of this snapshot of a string cuts off."""
+        """Return where a known value may start that the end of this snapshot of a string cuts off."""
         plain = view.plain[:-1]
+        text = as_pattern(plain)
         with self._lock:
-            starts = (self._hashed.unfinished(as_pattern(plain)), self._confidential.unfinished(plain))
+            starts = [self._hashed.unfinished(text), self._confidential.unfinished(plain)]
+            starts += _unfinished(text, self._known)
         return min(filter(None, starts), default=None)
 
     def find(self, plain: str, replaced: Sequence[Match] = ()) -> list[Match]:
@@ -263,3 +268,14 @@ class KnownValues:
         while self._levels and len(self._levels[-1].patterns) <= 2 * len(patterns):
             patterns += self._levels.pop().patterns
         self._levels.append(Literals(patterns))
+
+
+def _unfinished(text: bytes, patterns: Iterable[bytes]) -> Iterator[int]:
+    """Yield each place from which the rest of the text is the start of a pattern."""
+    places = defaultdict(list)
+    for word in _WORD_START.finditer(text, max(len(text) - _LONGEST_TAIL, 0)):
+        places[word[1]].append(word.start())
+    for pattern in patterns:
+        for start in places.get(pattern[:4], ()):
+            if len(pattern) > len(text) - start and pattern.startswith(text[start:]):
+                yield start

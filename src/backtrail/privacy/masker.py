@@ -157,7 +157,9 @@ class Masker:
         if scan.joined is None:
             return scan
         apart, together = (self._found_texts(each, known, sealing) for each in (scan, scan.joined))
-        if scan.streamed >= Streamed.SURELY:
+        if scan.streamed is Streamed.GROWING:  # an earlier piece may end in the middle of any value
+            is_better = bool(together)
+        elif scan.streamed >= Streamed.SURELY:
             is_better = bool(together - apart) or not (sealing or apart - together)
         else:
             is_better = _letters(together) > _letters(apart)

@@ -36,6 +36,8 @@ _AS_PATTERN = bytes.maketrans(f"{string.ascii_uppercase}+".encode(), f"{string.a
 _NAME_WORDS = re.compile(r"[a-z]{2,}|[\x80-\xff][\x80-\xffa-z~]+").findall
 _IN_A_NAME = frozenset(string.ascii_letters + string.digits + MASKED)
 _IN_A_WORD = _IN_A_NAME | {"_"}
+_PART_OF_IDS = ("user", "phone", "birth_date")  # as in whatsapp_14155552671
+_TIME_OF_DAY = re.compile(r"(?<=-\d\d)T\d\d:").match
 _WORD = re.compile("[A-Za-z0-9_-]{1,2000}").match
 # Printable and unescaped, and neither a word nor a number nor a URL, which other text may start with too.
 _IS_DISTINCTIVE = re.compile(r"(?![A-Za-z][a-z]*$|\d+$|.*://)[!-\[\]-~]+").fullmatch
@@ -50,7 +52,9 @@ _IS_A_HOUSE = re.compile(
 ).fullmatch
 _ISO_DAY = re.compile(r"[12]\d{3}-\d\d-\d\d").fullmatch
 _SEPARATORS = [str.maketrans(",.", marks) for marks in (",.", ".,", " ,", " .")]  # of thousands and of cents
-_AMOUNT = re.compile(r"[1-9][0-9]{3,11}(?:\.[0-9]{1,2})?").fullmatch
+_AMOUNT = re.compile(
+    r"(?:[$€£]|[A-Z]{3} )?([1-9](?:[0-9]{3,11}|[0-9]{0,2}(?:,[0-9]{3}){1,3})(?:\.[0-9]{1,2})?)(?: [A-Z]{3})?"
+).fullmatch
 # What a private field holds when it has no value, and the words that messages are built from.
 _SAYS_NOTHING = word_set("""
     none null true false yes n/a unknown missing empty hidden redacted required optional invalid expired
@@ -58,7 +62,7 @@ _SAYS_NOTHING = word_set("""
     system function arguments content message error success result
 """)
 _SHORTEST_ANYWHERE = 5
-_SHORTEST_START = 12
+_SHORTEST_HALF = 12
 _FEWEST_LETTERS, _LETTERS_ANYWHERE = 6, 8
 _MAY_BE_ESCAPED = re.compile(r"[\\%&']").search  # in a snapshot, a quote or a line break has a backslash too
 _LONGEST = 2000
@@ -67,7 +71,7 @@ _PIECES = re.compile(r".{200,400}\Z|.{200}", re.DOTALL).findall  # of a longer v
 
 class KnownValue(Struct, frozen=True):
     kind: str
-    match: Literal["anywhere", "word", "name", "declined", "start", "letters"]
+    match: Literal["anywhere", "word", "name", "declined", "start", "end", "letters"]
     spelling: str | None = None  # where the matched text would not give it
 
     @property
@@ -84,11 +88,14 @@ class KnownValue(Struct, frozen=True):
             return Match(start, end, self.kind, spelling=self.spelling)
         if self.match == "start":
             return Match(start, end + len(rest[0] if (rest := _WORD(plain, end)) else ""), self.kind)
-        in_a_word = _IN_A_WORD if self.match == "word" and self.kind != "user" else _IN_A_NAME
+        if self.match == "end":
+            before = _WORD(plain[max(start - _LONGEST, 0) : start][::-1])
+            return Match(start - len(before[0] if before else ""), end, self.kind)
+        in_a_word = _IN_A_WORD if self.match == "word" and self.kind not in _PART_OF_IDS else _IN_A_NAME
         if not _is_boundary(plain, start, in_a_word):
             return None
         last = end if self.match == "word" else _end_of_name(plain, start, end, self.match == "declined")
-        if last and _is_boundary(plain, last, in_a_word):
+        if last and (_is_boundary(plain, last, in_a_word) or _TIME_OF_DAY(plain, last)):
             return Match(start, last, self.kind, spelling=self.spelling)
         # A value of another kind may have taken the place of a name that is spelt the same.
         if self.match != "declined" and (last := _end_of_declined(plain, start, end)):
@@ -190,15 +197,17 @@ def patterns_of(kind: str, text: str) -> Patterns:
 
 
 def _parts_of_credential(text: str) -> Patterns:
-    """Return the patterns of a credential's first half, and of the codes between its punctuation marks.
+    """Return the patterns of a credential's halves, and of the codes between its punctuation marks.
 
     They find one that was cut short, escaped in an unknown way, or taken apart as an answer's figures are.
     """
     codes = _CODES(text) if _IS_LIKE_A_PASSWORD(text) else []
     patterns = {as_pattern(code): KnownValue(SECRET, "word") for code in codes}
-    half = text[: max(_SHORTEST_START, len(text) // 2)]
-    if half != text and _IS_DISTINCTIVE(half):
-        patterns[as_pattern(half)] = KnownValue(SECRET, "start")
+    if (half := max(_SHORTEST_HALF, len(text) // 2)) < len(text):
+        if _IS_DISTINCTIVE(text[:half]):
+            patterns[as_pattern(text[:half])] = KnownValue(SECRET, "start")
+        if _IS_DISTINCTIVE(text[-half:]) and "://" not in text:  # a host or a database may end other text
+            patterns[as_pattern(text[-half:])] = KnownValue(SECRET, "end")
     return patterns
 
 
@@ -214,10 +223,10 @@ def _is_street(line: str) -> bool:
 
 def _rewritten(text: str) -> list[str]:
     """Return the ways in which an answer writes a number or a date from a record."""
-    if not _AMOUNT(text):
+    if not (amount := _AMOUNT(text)):
         return spellings(day) if _ISO_DAY(text) and (day := parse_date(text)) else []
-    number = float(text)
-    places = (2,) if number % 1 else (2, 0)
+    number = float(amount[1].replace(",", ""))
+    places = [digits for digits in (2, 1, 0) if round(number, digits) == number]
     english = [f"{number:{comma}.{digits}f}" for comma in (",", "") for digits in places]
     return [form.translate(marks) for form in english for marks in _SEPARATORS]
 

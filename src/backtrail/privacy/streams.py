@@ -6,6 +6,7 @@ into the first chunk, and leaves the other chunks empty but otherwise as they we
 
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 from enum import IntEnum
 from itertools import islice, pairwise
@@ -16,6 +17,7 @@ from backtrail.privacy.detect.lexicon import WordClass, look_up
 from backtrail.privacy.detect.match import Match, word_set
 from backtrail.privacy.literals import Literals
 from backtrail.privacy.normalized_text import JSON_ESCAPE
+from backtrail.streamed_text import SOURCE_KEYS
 
 BYTES_KEY = "utf8_bytes"  # a snapshot has bytes that are text under this key
 TEXT_KEYS = word_set(f"""
@@ -42,17 +44,26 @@ _SIGNS = Literals(
 )
 _LIST_OF_STRINGS = (b'["', b'"[\\"')
 _EVENTS = ('"data:', '"event:', '"id:')
-_LIST_OF_PIECES = re.compile(rf'"?\[(?:\\?"|\{{\\?"(?:{"|".join(sorted(TEXT_KEYS))})\\?":)'.encode()).match
+_LIST_OF_PIECES = re.compile(
+    rf'"?\[(?:\\?"|[{{[]\\?"(?:{"|".join(sorted(TEXT_KEYS))})\\?"[:,])'.encode()
+).match
 _STRING = re.compile(r'"((?>[^"\\]++|\\.?)*+)(?:"( ?: ?)?|\Z)', re.DOTALL)  # a preview may cut the last one
 _EVENT_FIELD = re.compile(r"(?:data|event|id|retry):").match
-_NEXT_EVENT = re.compile(r"\r?\n\r?\n(?:(?:id|event|retry):.*\n)*data: ?+(?!\[DONE\])")
+# Each piece may be wrapped in HTML, or in the repr of a dictionary.
+_NEXT_EVENT = re.compile(
+    r"(?:(?:</\w+>){1,4}|'\})?\r?\n\r?\n(?:(?:id|event|retry):.*\n)*data: ?+(?!\[DONE\])"
+    r"(?:(?:<[A-Za-z]\w*+(?: [^<>\n]{0,200})?>){1,4}|\{'\w+': ')?"
+)
+_SOURCES = re.compile(rf'"(?:{"|".join(SOURCE_KEYS)})": ?"([^"]*+)"').findall
+_IS_A_PAIR = re.compile(r'\["\w+", ?"').match
 _JSON_EVENT = re.compile(r'^data: ?(?:\{"|".*"\r?$)', re.MULTILINE).search
 _SPACE_AT_AN_END = re.compile(r" [^ ]|.*[^ ] \Z", re.DOTALL).match
-_TOKEN_KEY = re.compile(rb'(?<=")token(?=\\*":)')
+_TOKEN_KEY = re.compile(rb'(?<=")token(?=\\*"[:,])')
 _WORDS = re.compile("[A-Za-z]+").findall
 _BETWEEN_BLANKS = re.compile("(?<= )[a-z]++(?= )").findall
 _TINY_PIECE, _LONG_PIECE = 4, 200  # mean characters
 _LONG_SLICE = 64
+_LONGEST_CHUNK = 300  # characters on either side of its text
 _NESTING = 2  # levels of JSON inside a string
 
 
@@ -63,6 +74,7 @@ class Streamed(IntEnum):
     PERHAPS = 1
     SURELY = 2
     AS_TOKENS = 3  # surely, and under the key "token", which elsewhere marks a credential
+    GROWING = 4  # each piece is all of the text so far
 
 
 def join_stream(snapshot: bytes) -> tuple[bytes, Streamed]:
@@ -100,13 +112,15 @@ def _is_listed(word: str) -> bool:
 
 
 def is_list_of_pieces(json: bytes) -> bool:
-    """Return whether this is a list of strings, or of objects that start with a text."""
+    """Return whether this is a list of strings, or of objects or pairs that start with a text's key."""
     return bool(_LIST_OF_PIECES(json))
 
 
 def may_be_streamed(json: bytes) -> bool:
     if json.find(b'"', 1, -1) < 0 and b"data:" not in json:  # one plain text
         return False
+    if json.startswith(b'[["') and is_list_of_pieces(json):
+        return True
     seen = set()
     for sign, _, _ in _SIGNS.find(json):
         if sign in seen:
@@ -117,18 +131,13 @@ def may_be_streamed(json: bytes) -> bool:
 
 def _join_strings(json: str, nesting: int) -> tuple[str, Streamed]:
     """Join the strings that are under the same key, and then the streams that are inside a string."""
-    by_key: defaultdict[str, list[re.Match[str]]] = defaultdict(list)
-    key, key_end = "", -1
-    for string in _STRING.finditer(json):
-        if string[2]:
-            key, key_end = string[1], string.end()
-        elif string[1]:
-            by_key[key if string.start() == key_end else ""].append(string)
     edits: dict[tuple[int, int], str] = {}
     surest = Streamed.NO
-    for key, strings in by_key.items():
+    for key, strings in _texts_in(json):
         pieces = [string[1] for string in strings]
-        if streamed := _rate(pieces, key, _are_alike(strings, json)):
+        if _is_growing(pieces):
+            streamed, pieces = Streamed.GROWING, [pieces[-1]] + [""] * (len(pieces) - 1)
+        elif streamed := _rate(pieces, key, _are_alike(strings, json)):
             pieces = ["".join(pieces)] + [""] * (len(pieces) - 1)
         for string, piece in zip(strings, pieces, strict=True):
             inner, inside = _join_inside(piece, nesting - 1) if nesting else (piece, Streamed.NO)
@@ -140,6 +149,36 @@ def _join_strings(json: str, nesting: int) -> tuple[str, Streamed]:
         parts += json[done:start], text
         done = end
     return "".join([*parts, json[done:]]), surest
+
+
+def _texts_in(json: str) -> Iterator[tuple[str, list[re.Match[str]]]]:
+    """Yield each key with the strings under it, apart for each source if several take turns."""
+    by_key: defaultdict[str, list[re.Match[str]]] = defaultdict(list)
+    key, key_end = "", -1
+    for string in _STRING.finditer(json):
+        if string[2]:
+            key, key_end = string[1], string.end()
+        elif string[1] in TEXT_KEYS and (pair := _IS_A_PAIR(json, string.start() - 1)) and pair.start():
+            key, key_end = string[1], pair.end() - 1
+        elif string[1]:
+            by_key[key if string.start() == key_end else ""].append(string)
+    for key, strings in by_key.items():
+        by_source = defaultdict(list)
+        for string in strings if key in TEXT_KEYS else ():
+            by_source[_source_of(string)].append(string)
+        # A name that differs in most chunks is no source.
+        texts = by_source.values() if 1 < len(by_source) <= len(strings) / 3 else [strings]
+        yield from ((key, text) for text in texts)
+
+
+def _source_of(string: re.Match[str]) -> tuple[str, ...]:
+    json, (start, end) = string.string, string.span()
+    before = json[max(start - _LONGEST_CHUNK, 0) : start].rpartition("{")[2]
+    return tuple(_SOURCES(before + json[end : end + _LONGEST_CHUNK].partition("}")[0]))
+
+
+def _is_growing(pieces: list[str]) -> bool:
+    return len(pieces) > 2 and pieces[0] != pieces[-1] and all(map(str.startswith, pieces[1:], pieces))
 
 
 def _join_inside(escaped: str, nesting: int) -> tuple[str, Streamed]:

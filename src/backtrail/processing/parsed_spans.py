@@ -41,6 +41,8 @@ class ParsedSpan:
             learn_sensitive(raw.sensitive, masker, state)
         if raw.credentials:
             state.known.add_found(dict.fromkeys(raw.credentials, SECRET))
+        for labelled in raw.unstored:
+            learn(parser.part(labelled, raw.mask), parser, state)
         self.raw = raw
         self.input = _read(raw.input, raw, parser, state, raw.kind == "model")
         self.output: Payload = (

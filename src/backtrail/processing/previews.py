@@ -6,6 +6,8 @@ from typing import Any
 
 from backtrail.llm.documents import RetrievedDocument, read_documents
 from backtrail.llm.messages import Message, as_text, is_history, parse_embedded_json, read_message, read_reply
+from backtrail.privacy.known_values import KnownValues
+from backtrail.privacy.normalized_text import NormalizedText, quoted
 from backtrail.processing.parsed_histories import ParsedHistory
 from backtrail.processing.parsed_values import ParsedValue
 from backtrail.trace.records import MESSAGE_CHARS, PREVIEW_CHARS, Document, NewMessage, Value
@@ -157,3 +159,15 @@ def document_previews(raw: Sequence[RetrievedDocument], masked: bytes, text_hash
         )
         for whole, shown in zip(raw, read_documents(decode(masked), expected=True), strict=False)
     ]
+
+
+def without_unfinished_value(known: KnownValues, text: str, quote: str | None = None) -> str:
+    """Shorten a cut text further if it may end in the start of a known value."""
+    # Inside JSON, only the string that was cut may lose anything.
+    opened = quote and re.match(rf"(?s).*(?<!\\){re.escape(quote)}", text)
+    kept = opened[0] if opened else ""
+    view = NormalizedText(quoted(text.removeprefix(kept)))
+    if (start := known.unfinished(view)) is None:
+        return text
+    shorter = view.raw[1 : view.in_raw(start)].rstrip("\\")  # it may start inside an escape
+    return kept + str(decode(f'"{shorter}"'))

@@ -1,5 +1,6 @@
 """Masks a parsed span. Every string in it goes through the redactor."""
 
+import re
 from collections.abc import Callable
 from sys import getsizeof
 from typing import Any
@@ -10,7 +11,7 @@ from backtrail.llm.messages import as_text
 from backtrail.processing.parsed_histories import ParsedHistory
 from backtrail.processing.parsed_spans import ParsedSpan, Payload, read_object
 from backtrail.processing.parsed_values import ParsedValue
-from backtrail.processing.previews import answer_in, question_in, shorten, texts_of
+from backtrail.processing.previews import answer_in, question_in, shorten, texts_of, without_unfinished_value
 from backtrail.processing.state import RunState
 from backtrail.processing.turns import argument_sources, describe_turn, mask_given_calls, masked_rejection
 from backtrail.processing.values import ValueRedactor, withheld
@@ -20,12 +21,18 @@ from backtrail.provenance.documents import figures_held, untraced_figures
 from backtrail.settings import Settings
 from backtrail.trace.raw import RawSpan
 from backtrail.trace.records import MESSAGE_CHARS, PREVIEW_CHARS, Failure, RunInfo, Span, SpanFields, Value
+from backtrail.trace.shortening import CUT
 
 _NOTES_CHARS = 4000
 _TAGS_CHARS = 2000
 _MOST_FRAMES = 30
 _MOST_REASONS = 20
 _RUN_BYTES, _SHORT_CHARS = 32 * 2**20, 60
+_LONGEST_SHAPE = 200
+# The start of an email address, a key or a long number, which is known by its shape only once it is whole.
+_UNFINISHED_SHAPE = re.compile(
+    r"(?<!\S)(?:[A-Z]{0,2}\+?\d[\d -]{6,}|\w++[@._-][\w@.-]{4,}|\w++@\w*)\Z"
+).search
 
 
 def mask_span(parsed: ParsedSpan, redactor: ValueRedactor, settings: Settings, hash_key: str) -> Span:
@@ -77,8 +84,19 @@ def mask_span(parsed: ParsedSpan, redactor: ValueRedactor, settings: Settings, h
         _seal_private_values(raw, redactor)
     if raw.is_from_sdk:
         _trace_code_arguments(span, parsed, redactor)
+    if raw.status in ("cancelled", "error") and span.output and not span.output.cut:
+        _cut_before_half_a_value(span.output, redactor.state)
     _count_previews(span, redactor.state)
     return span
+
+
+def _cut_before_half_a_value(output: Value, state: RunState) -> None:
+    """A stream that broke off may end in the middle of a private value."""
+    kept = without_unfinished_value(state.known, output.preview)
+    if found := _UNFINISHED_SHAPE(kept, max(len(kept) - _LONGEST_SHAPE, 0)):
+        kept = kept[: found.start()]
+    if kept != output.preview:
+        output.preview, output.cut = kept + CUT, True
 
 
 def _count_previews(span: Span, state: RunState) -> None:

@@ -1,10 +1,9 @@
 """Masks records that are stored already, with values that were found after they were written."""
 
 import re
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar, cast
 
-import msgspec
 from msgspec import Struct, structs
 from msgspec.inspect import LiteralType, StructType, UnionType, type_info
 
@@ -12,8 +11,9 @@ from backtrail.cache import LRUCache
 from backtrail.log import log_crash
 from backtrail.privacy.known_values import KnownValues
 from backtrail.privacy.masker import Masker
-from backtrail.privacy.normalized_text import NormalizedText, embedded_json, quoted
+from backtrail.privacy.normalized_text import embedded_json, quoted
 from backtrail.privacy.pseudonyms import PSEUDONYM, withheld_in
+from backtrail.processing.previews import without_unfinished_value
 from backtrail.processing.values import UNMASKABLE
 from backtrail.trace.records import PREVIEW_CHARS, Document, Feedback, Source, Span, ToolCall, Value
 from backtrail.trace.values import decode, encode
@@ -135,19 +135,9 @@ class StoredText:
         scan = self._masker.joined(scan, self._known)
         masked = self._masker.mask(scan, self._known)
         parts = _CUT.split(masked.json.decode() if is_json else decode(masked.json))
-        result = "…".join([*map(self._without_unfinished_value, parts[::2], parts[1::2]), parts[-1]])
+        cut = map(partial(without_unfinished_value, self._known), parts[::2], parts[1::2])
+        result = "…".join([*cut, parts[-1]])
         return unchanged if result == text else result, masked.handles
-
-    def _without_unfinished_value(self, text: str, quote: str | None) -> str:
-        """Shorten a cut text further if it may end in the start of a known value."""
-        # Inside JSON, only the string that was cut may lose anything.
-        opened = quote and re.match(rf"(?s).*(?<!\\){re.escape(quote)}", text)
-        kept = opened[0] if opened else ""
-        view = NormalizedText(quoted(text.removeprefix(kept)))
-        if (start := self._known.unfinished(view)) is None:
-            return text
-        shorter = view.raw[1 : view.in_raw(start)].rstrip("\\")  # it may start inside an escape
-        return kept + msgspec.json.decode(f'"{shorter}"', type=str)
 
 
 def _traced_value(call: Span | ToolCall) -> Value:

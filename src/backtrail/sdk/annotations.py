@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from msgspec import Raw
@@ -14,6 +14,7 @@ from backtrail.trace.records import Brake, Kind, Rejection
 from backtrail.trace.values import MAX_BYTES, printable, snapshot
 
 _MAX_TOKENS = 10**12
+_DEEPEST = 6  # containers inside one another, which may form a cycle
 _BRAKE_WORDS: dict[Brake, str] = {
     "turns": "turn|step|iter|round",
     "timeout": "time|deadline|second",
@@ -103,12 +104,25 @@ def sensitive(*values: object) -> None:
     """Mask these values wherever they appear in this run and its session."""
     if active := parent_span():
         run, exporter = active.run, runtime.get()
-        run.sensitive.extend(printable(str(value)) for value in values if value is not None)
+        run.sensitive.extend(map(printable, _texts_in(values)))
         # The values travel with a span, and this process may end no other of the run.
         if (run.ended or run.info.process != exporter.process) and active.span.id not in exporter.open:
             carrier = ActiveSpan("step", "sensitive", active)
             carrier.open()
             carrier.end("ok")
+
+
+def _texts_in(value: Any, depth: int = 0) -> Iterator[str]:
+    """Yield a value as text, or each value in a container. A secret of pydantic's prints only stars."""
+    if hasattr(type(value), "get_secret_value"):
+        value = value.get_secret_value()
+    if isinstance(value, bytes):
+        yield value.decode(errors="replace")
+    elif isinstance(value, dict | list | tuple | set | frozenset):
+        for item in (value.values() if isinstance(value, dict) else value) if depth < _DEEPEST else ():
+            yield from _texts_in(item, depth + 1)
+    elif value is not None and not isinstance(value, bool):
+        yield str(value)
 
 
 def run_id() -> str | None:

@@ -9,11 +9,13 @@ from typing import Any
 
 from backtrail.sdk import guard, runtime
 from backtrail.sdk.span import ActiveSpan, current
+from backtrail.streamed_text import GrowingText
 from backtrail.trace.values import snapshot
 
 Begin = Callable[[tuple[Any, ...], dict[str, Any]], Awaitable[tuple[ActiveSpan | None, Any]]]
 
 _MAX_BYTES = 8 * 2**20  # of an endless generator's items
+_ITEM_BYTES = 40
 
 
 def wrap_generator(trace: Callable[[ActiveSpan, Any], Any], active: ActiveSpan, source: Any) -> Any:
@@ -52,6 +54,8 @@ class Iteration:
         self._inner: ActiveSpan | None = active  # a step inside the generator may stay open across a yield
         self._outer: ActiveSpan | None = None
         self._items: list[bytes] = []
+        # A model or a run that yields only text has that text for its output.
+        self._text = GrowingText() if active.span.kind in ("model", "run") else None
         self._size = 0
         self._lossy = False
         self._so_far: Any = bytearray(b"[]")
@@ -69,16 +73,25 @@ class Iteration:
             kept = self._active.streamed(item)
             is_response = type(kept) is bytes and self._active.span.kind == "run"
             data, lossy = snapshot(kept.decode(errors="replace") if is_response else kept, budget=_MAX_BYTES)
-            self._items.append(data)
-            self._size += len(data) + 40
+            self._add(data)
             self._lossy |= lossy or self._size >= _MAX_BYTES
             if self._active.span.confidential:
                 self._offer_for_masking(data)
         return item
 
+    def _add(self, data: bytes) -> None:
+        if text := self._text:
+            if data.startswith(b'"'):
+                text.add(data[1:-1].decode())
+                self._size = text.length + _ITEM_BYTES * len(text.pieces)
+                return
+            self._text, self._items = None, [f'"{piece}"'.encode() for piece in text.pieces]
+        self._items.append(data)
+        self._size += len(data) + _ITEM_BYTES
+
     def _offer_for_masking(self, item: bytes) -> None:
         """Give the open span the items so far, since the agent may quote them and never read the rest."""
-        self._so_far[-1:] = b"%b%b]" % (b"," * (len(self._items) > 1), item)
+        self._so_far[-1:] = b"%b%b]" % (b"," * (len(self._so_far) > len(b"[]")), item)
         span = self._active.span
         span.output = span.output or self._so_far
         runtime.get().grown.add(span.id)
@@ -88,14 +101,14 @@ class Iteration:
         """End the span. Text that a model or run yielded is joined, and anything else becomes a list."""
         if sys.is_finalizing():  # it was left unread, and nothing can be stored any more
             return
-        span, items = self._active.span, self._items
+        span = self._active.span
         if span.output is None or span.output is self._so_far:
             if output := self._active.streamed_output():
                 span.output, self._lossy = output, self._size >= _MAX_BYTES
-            elif span.kind in ("model", "run") and all(item.startswith(b'"') for item in items):
-                span.output = b'"%b"' % b"".join(item[1:-1] for item in items)
+            elif self._text:
+                span.output = b'"%b"' % "".join(self._text.pieces).encode()
             else:
-                span.output = b"[%b]" % b",".join(items)
+                span.output = b"[%b]" % b",".join(self._items)
             span.stand_ins += ("output",) * self._lossy
         if error is not None:
             self._active.fail(error)

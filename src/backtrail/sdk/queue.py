@@ -190,7 +190,14 @@ def _groups(span: RawSpan) -> set[int]:
 
 
 def _size(span: RawSpan) -> int:
-    values = (span.input, span.output, span.request, span.notes, span.error and span.error.message)
+    values = (
+        span.input,
+        span.output,
+        span.request,
+        span.notes,
+        span.error and span.error.message,
+        *span.unstored,
+    )
     return SPAN_BYTES + sum(map(value_size, values))
 
 

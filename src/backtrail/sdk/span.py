@@ -20,7 +20,7 @@ from backtrail.sdk.limits import Meter
 from backtrail.trace.framework_errors import control_flow_status
 from backtrail.trace.raw import RawSpan
 from backtrail.trace.records import Kind, Rejection, RunInfo, Status
-from backtrail.trace.values import MAX_BYTES, CutSnapshot, snapshot
+from backtrail.trace.values import MAX_BYTES, CutSnapshot, encode, snapshot
 
 current: ContextVar["ActiveSpan | None"] = ContextVar("backtrail", default=None)
 clock: Callable[[], float] = time.perf_counter
@@ -163,13 +163,22 @@ class ActiveSpan:
             and self._set_history(value)
         ):
             return
-        data, lossy = snapshot(value, budget=MAX_BYTES)
-        if lossy and field == "output" and span.kind == "tool" and not isinstance(data, CutSnapshot):
+        named: list[Any] = []
+        data, lossy = snapshot(value, budget=MAX_BYTES, named=named)
+        if (
+            (lossy or named)
+            and field == "output"
+            and span.kind == "tool"
+            and not isinstance(data, CutSnapshot)
+        ):
             from backtrail.trace.typed_values import flatten_rows
 
             if rows := flatten_rows(value):  # a replay builds them again from their columns and classes
                 data, lossy = snapshot(rows[0], budget=MAX_BYTES)
                 span.request = snapshot({"types": rows[1]})[0]
+                named = []
+        if named:
+            span.unstored += (encode(named),)
         setattr(span, field, data)
         if lossy:
             span.stand_ins += (field,)

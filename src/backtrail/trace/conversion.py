@@ -23,6 +23,7 @@ import msgspec
 
 from backtrail.errors import raise_if_from_signal
 from backtrail.trace.arrays import array_kind, describe_array, small_array_data
+from backtrail.trace.rows import is_named_tuple
 
 MAX_DEPTH = 100
 ITEM_BYTES = 32  # what an item counts as beside its text, so that a budget of bytes also bounds the time
@@ -53,6 +54,7 @@ class Converter:
     def __init__(self, budget: float, *, cut: bool = False) -> None:
         self.lossy = False  # some part was replaced by a description
         self.omitted = 0  # at least this many bytes were left out
+        self.named: list[dict[str, Any]] = []  # the named tuples, which became lists, with their names
         self._room = budget
         self._cut = cut
         self._seconds = _MAX_SECONDS if budget < math.inf else math.inf
@@ -102,7 +104,10 @@ class Converter:
             return self._dict(parts, depth)
         if parts is not None:
             self.lossy |= kind.__module__ == "sqlalchemy.engine.row"  # a list has no names for the columns
-            return self._list(parts, depth)
+            items = self._list(parts, depth)
+            if is_named_tuple(kind):
+                self.named.append(dict(zip(kind._fields, items, strict=False)))
+            return items
         if array_kind(kind) and not issubclass(kind, str | float):
             data = small_array_data(value)
             return self._replace(describe_array(value) if data is None else self.convert(data, depth))

@@ -48,6 +48,7 @@ class RawSpan(SpanFields, kw_only=True, omit_defaults=True):
     causes: list[str] | None = None  # the messages behind a confidential call's error, to be masked too
     sensitive: list[str] | None = None  # values to mask throughout the run
     credentials: tuple[str, ...] = ()  # values to keep out of the vault too
+    unstored: tuple[Snapshot, ...] = ()  # values that are not kept, but whose keys may label private ones
     thread_of: str | None = None  # the run that left work to this one, and shares known values with it
     other_sessions: tuple[str, ...] = ()  # further conversations that share known values with its run
     other_users: tuple[str, ...] = ()  # further users that its run has served

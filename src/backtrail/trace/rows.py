@@ -37,13 +37,19 @@ def _key(cls: type) -> tuple[str, str]:
     return cls.__module__.partition(".")[0], cls.__name__
 
 
+def is_named_tuple(cls: type) -> bool:
+    return issubclass(cls, tuple) and type(getattr(cls, "_fields", None)) is tuple
+
+
 def is_row(cls: type) -> bool:
-    """Tell whether this is a driver's row class, or a class that SQLAlchemy maps to a table."""
-    return _key(cls) in _ROWS or "_sa_class_manager" in vars(cls)
+    """Tell whether this is a driver's row class, a named tuple, or a class that SQLAlchemy maps."""
+    return _key(cls) in _ROWS or "_sa_class_manager" in vars(cls) or is_named_tuple(cls)
 
 
 def columns_of(row: Any) -> Columns | list[Any]:
     """Return what a row has loaded. Nothing is queried. If two columns share a name, return their values."""
+    if is_named_tuple(type(row)):
+        return dict(zip(row._fields, row, strict=True))
     if _key(type(row)) not in _ROWS:
         return {name: value for name, value in vars(row).items() if not name.startswith("_")}
     columns = _ROWS[_key(type(row))][0](row)

@@ -8,7 +8,7 @@ used, and their constructors are not called.
 import re
 import sys
 from base64 import b64decode, b64encode
-from collections import Counter, OrderedDict, deque
+from collections import Counter, OrderedDict, deque, namedtuple
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, fields, is_dataclass
@@ -23,7 +23,7 @@ from uuid import UUID
 from zoneinfo import ZoneInfo
 
 from backtrail.trace.framework_errors import control_flow_status
-from backtrail.trace.rows import build_row, columns_of, is_row
+from backtrail.trace.rows import build_row, columns_of, is_named_tuple, is_row
 from backtrail.trace.values import TEXT_BYTES, readable_bytes
 
 Types = list[tuple[str, list[str]]]
@@ -35,6 +35,7 @@ _PLAIN = frozenset({str, int, float, bool, type(None)})
 _COLLECTIONS = (tuple, set, frozenset, deque, list)  # an ORM has a subclass of list
 _SLOTTED = ("langgraph.types", "langgraph.store.base")  # `Send` and `Item` are not dataclasses
 _NUMBERED = "builtins:dict"  # one whose keys are integers
+_NAMED = "[fields]"  # follows the class of a named tuple
 _ZONE_KEY = re.compile(r"zoneinfo\.ZoneInfo\(key='(.+)'\)")
 
 
@@ -147,6 +148,8 @@ def _class_name(value: Any) -> str:
     """Name a value's class. A datetime's name includes its time zone, which the ISO format drops."""
     cls = type(value)
     name, zone = f"{cls.__module__}:{cls.__qualname__}", value.tzinfo if cls is datetime else None
+    if is_named_tuple(cls):
+        return name + _NAMED
     if zone is None or repr(zone) == repr(timezone(value.utcoffset())):
         return name
     return f"{name}[{zone!r}]"
@@ -218,6 +221,8 @@ def restore(plain: Any, types: Types) -> Any:
 def _construct(name: str, parts: Any) -> Any:
     if name == _NUMBERED:
         return {int(key): part for key, part in parts.items()}
+    if name.endswith(_NAMED):
+        return tuple.__new__(_named_tuple(name, tuple(parts)), parts.values())
     cls = _find_class(name)
     if cls is datetime and (zone := name.partition("[")[2][:-1]):
         return _in_zone(datetime.fromisoformat(parts), zone)
@@ -247,6 +252,15 @@ def _with_fields(cls: Any, parts: Any) -> Any:
     for field, part in parts.items():
         object.__setattr__(instance, field, part)
     return instance
+
+
+@cache
+def _named_tuple(name: str, columns: tuple[str, ...]) -> Any:
+    """Find a named tuple's class, or make it again, as a database driver does for each query."""
+    with suppress(LookupError):
+        if is_named_tuple(cls := _find_class(name)) and cls._fields == columns:
+            return cls
+    return namedtuple(re.split("[:.]", name.removesuffix(_NAMED))[-1], columns, rename=True)
 
 
 @cache

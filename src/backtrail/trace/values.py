@@ -29,10 +29,11 @@ class CutSnapshot(bytes):
     size: int  # of the whole value, at least
 
 
-def snapshot(value: Any, *, budget: float = math.inf) -> tuple[bytes, bool]:
+def snapshot(value: Any, *, budget: float = math.inf, named: list[Any] | None = None) -> tuple[bytes, bool]:
     """Return the value as JSON, and whether any part had to be described or cut.
 
-    An agent's value needs a `budget`, in bytes, which also bounds the time that this takes.
+    An agent's value needs a `budget`, in bytes, which also bounds the time that this takes. A named
+    tuple becomes a list, and is added to `named` as an object.
     """
     try:
         kind = type(value)
@@ -48,6 +49,8 @@ def snapshot(value: Any, *, budget: float = math.inf) -> tuple[bytes, bool]:
     try:
         converter = Converter(budget)
         plain = converter.convert(readable_bytes(value) if type(value) is bytes else value)
+        if named is not None:
+            named += converter.named
         return encode(plain), converter.lossy
     except OverBudget:
         return _cut(value), True

@@ -24,7 +24,8 @@ from backtrail.trace.values import decode, encode
 
 _JOINED_WORDS = re.compile(r"(?<![^\W\d_])[^\W\d_]{2,}(?:[._-][^\W\d_]{2,})+")
 _LAST_DIGITS = re.compile(r"(?i)(?:[*•]|xx|\.\.\.|…|\bend|last|końc|konc|sonu)\D{0,20}(\d{4})(?![\w-]|\.\d)")
-_NUMBER = re.compile(r"-?[1-9]\d*(?:\.\d+)?|\d\.\d+")
+_BARE = re.compile(r"-?[1-9]\d*(?:\.\d+)?|\d\.\d+|(?:null|None) ?")
+_FLAGS = {"true": "null", "false": "null ", "True": "None", "False": "None "}  # each keeps its length
 _ENCODED_OR_WORD = re.compile(rf"([A-Za-z0-9+/]{{400,}})|{WORD.pattern}")
 # Masking leaves a confidential text's outer punctuation, which the blank that replaces its reply lacks.
 _PUNCTUATED = re.compile(r"[$€£(]?(<confidential:any>)[.!?)%]*")
@@ -152,7 +153,7 @@ class Anonymizer:
         texts: list[Edit] = []
         for each in self._masker.found(scan, self._known):
             new = self._stand_in(each, raw[each.start : each.end], given)
-            is_number = len(new) == each.end - each.start and _NUMBER.fullmatch(new)
+            is_number = len(new) == each.end - each.start and _BARE.fullmatch(new)
             (numbers if is_number else texts).append((each.start, each.end, new))
         # `splice` would put quotes around a number, and the agent would get it as text.
         made = self._with_partial_values_replaced(splice(_replaced(raw, numbers), texts))
@@ -161,6 +162,8 @@ class Anonymizer:
     def _stand_in(self, found: DetectedValue, raw: str, given: bool) -> str:
         if found.text in self._public:
             return raw
+        if raw in _FLAGS:
+            return _FLAGS[raw]
         words = WORD.findall(found.text)
         marks = set(map(folded, words)) if found.kind in ("name", "address") else {found.pseudonym}
         if given:

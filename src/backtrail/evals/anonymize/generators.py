@@ -22,7 +22,9 @@ _STREET_WORDS = word_set("""
     sok sokak no kat daire
 """)
 _UNPREFIXED = ("private", "passport", "vehicle")
-_AMOUNT = re.compile(r"([1-9]\d{0,2}(?:[,. ]\d{3})+|[1-9]\d{3,})(?:[.,]\d\d?)?").fullmatch
+_AMOUNT = re.compile(
+    r"(?:[$€£]|[A-Z]{3} )?([1-9]\d{0,2}(?:[,. ]\d{3})+|[1-9]\d{3,})(?:[.,]\d\d?)?(?: [A-Z]{3})?"
+).fullmatch
 _IS_A_DATE = re.compile(DATE).fullmatch
 _MAIL_DOMAIN = "example.com"
 
@@ -46,7 +48,10 @@ class Generators:
         if kind == "private" and all(word in self.names for word in WORD.findall(text)):
             kind = "name"
         if kind == "private" and (amount := _AMOUNT(text)):  # the same digits, however they are grouped
-            return list(shapes.amount_edits(amount[1], self.chance))
+            at = amount.start(1)
+            return [
+                (at + start, at + end, new) for start, end, new in shapes.amount_edits(amount[1], self.chance)
+            ]
         if kind == "private" and _IS_A_DATE(fold(text)):
             kind = "birth_date"
         if kind in shapes.STANDARDS:

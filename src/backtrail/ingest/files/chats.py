@@ -114,6 +114,8 @@ def read_record(record: dict[str, Any]) -> list[Conversation | Record]:
     reply = fields.pop(reply_key or "", None)
     chat = conversation_of(found.messages, fields, identity=record)
     chat.tags = scalars(_tags(record, found.path[0]), MAX_TAGS, MAX_TAG_CHARS)
+    stored = {*chat.tags, found.path[0]}
+    chat.other_fields = {name: value for name, value in fields.items() if value and name not in stored}
     if reply_key and not _add_reply(chat, found.messages, reply, reply_key):
         others += find_conversations(reply, (reply_key,))
     others = _not_contained(others, [entry.message for entry in chat.entries])

@@ -36,6 +36,7 @@ class Conversation(Struct, kw_only=True):
     entries: list[LoggedMessage] = []
     request: dict[str, Any] = {}
     tags: dict[str, Scalar] = {}
+    other_fields: dict[str, Any] = {}  # of its record, which are too large or nested to be tags
     agent: str | None = None
     user: str | None = None
     session: str | None = None

@@ -181,6 +181,7 @@ class Transcript:
         if chat.usage:
             root.model = chat.model  # so that totals can be priced
         root.info = RunInfo(agent=self._agent, user=chat.user, session=chat.session, tags=chat.tags)
+        root.unstored = (to_json(chat.other_fields),) if chat.other_fields else ()
         root.input = to_json(self._question) if self._question else None
         root.output = to_json(self._answer) if self._answer else None
         if chat.stop in BRAKES:

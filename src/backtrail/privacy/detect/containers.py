@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from msgspec import structs
 
 from backtrail.privacy.detect.labels import NEUTRAL_WORDS, Label, Labels
-from backtrail.privacy.detect.match import Match
+from backtrail.privacy.detect.match import SECRET, Match
 from backtrail.privacy.detect.values import value_of
 from backtrail.privacy.normalized_text import NormalizedText
 
-_TOKEN = re.compile(r"""(\\*+["'])|([\[{(])|([\]})])|(-?\d[\w.+-]*+)|[A-Za-z_]\w*+|\\++""").search
+_TOKEN = re.compile(
+    r"""(\\*+["'])|([\[{(])|([\]})])|(-?\d[\w.+-]*+|(?:[Tt]rue|[Ff]alse)\b)|[A-Za-z_]\w*+|\\++"""
+).search
 _IS_KEY = re.compile(r" ?[:=]").match
 _UP_TO_QUOTE = re.compile(r'(?>[^"\\]++|\\++(?!"))*+(\\*+")').match
 _END_OF_SINGLE_QUOTED = re.compile(
@@ -19,6 +21,10 @@ _END_OF_SINGLE_QUOTED = re.compile(
 _LONGEST_SINGLE_QUOTED = 4096
 _DEEPEST = 16
 _HOLD_OTHER_THINGS_TOO = ("email", "phone", "card", "iban")
+_IS_ABOUT_A_CREDENTIAL = re.compile(
+    r"(?i)name(?:space)?|scopes?|region|host(?:name)?|port|database|db_?name|aud(?:ience)?|iss(?:uer)?|version"
+    r"|domain|(?:token|grant)_?type|(?:project|tenant)_?id|expir\w+|exp|iat|[a-z]+ed_?at"
+).fullmatch
 _PARTS_OF_A_NAME = {
     **dict.fromkeys(("first", "given"), Label("name", part="first")),
     **dict.fromkeys(("last", "family"), Label("name", part="last")),
@@ -75,6 +81,8 @@ def _inherited(holder: Label | None, outermost: Label, key: str, labels: Labels)
     if holder.kind == "private":
         return holder
     if key.lower() in NEUTRAL_WORDS or holder.about_person:
+        return None
+    if holder.kind == SECRET and _IS_ABOUT_A_CREDENTIAL(key):
         return None
     if holder.is_ambiguous and key.lower() in ("code", "reason", "result"):  # as of a declined payment
         return holder.doubted()

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from backtrail.privacy.detect.labels import IS_PASSWORD
 from backtrail.privacy.detect.match import SECRET, Detector, Match, Pattern, shape, split
-from backtrail.privacy.detect.passphrases import passphrase
+from backtrail.privacy.detect.passphrases import is_passphrase, passphrase
 from backtrail.privacy.normalized_text import NormalizedText, fold
 
 _PRIVATE_KEY = re.compile(
@@ -27,7 +27,8 @@ _NOT_A_LOOKUP_KEY = "".join(
 )
 _SPOKEN = Pattern(
     r"""(?:(?P<call>\((?=\\*+["']))|[a-z]{0,3}+(?:(?P<whose> (?:for|of|on)(?: [\w@.-]{1,40}+){1,4}?)?"""
-    r"""(?P<verb>'s| (?:is|was|to|jest|ist|est|es|e)(?: now| still)?)| -)? """
+    r"""(?P<verb>(?: is| was| has been| will be)? (?:re)?(?:set|changed|updated) to| (?:will|should) be"""
+    r"""|'s| (?:is|was|to|jest|ist|est|es|e)(?: now| still)?| are \S{1,64} (?:and|/))| -)? """
     r"""|[\x80-\xff]{0,3}+ ?(?<=[ \x80-\xff]))"""
     r"""(?:(?:\\++"|['`])(?P<phrase>[^\s"'`\\\x01<${%][^\n"'`\\\x01]{3,64}+)(?=\\++"|['`])"""
     r"""|['`]?(?P<word>[^\s"'`\\\x01\x80-\xff]{3,200})(?<![.,;:)?]))"""
@@ -38,6 +39,11 @@ _IS_DIGIT_CODE = re.compile(
     fold("(?i:cv[vc]|otp|(?:pin|verification|one.time|security).code)|PIN|验证码|暗証番号")
 ).match
 _IS_MADE_UP = re.compile(r"(?!\d+-|[(\[<{$%-]|.*[=/(])(?=.*[A-Za-z]{2})(?=.*(?:\d|[!#$%*@].)).{7,}").match
+_BEFORE_ITS_NAME = Pattern(
+    r"""(?<![^\s"'`])(?P<value>[^\s"'`\\\x01]{4,64}+)\\*+["'`]? (?:is|as) (?:your|my) (?:\w++ ){0,2}?"""
+    rf"(?:(?P<password>{IS_PASSWORD})|(?i:(?:verification|security|login|sign.in|one.time) code|otp|pin))\b"
+)
+_IS_A_CODE = re.compile(r"(?:[A-Z]-)?\d{4,8}").fullmatch
 _IS_CODE_OR_PATH = re.compile(r"[(\[]|://|^/").search
 
 
@@ -101,7 +107,7 @@ def spoken_secret(plain: str, at: int, end: int) -> list[Match]:
     elif found["verb"] and not found["whose"] and _HAS_DIGIT_OR_SIGN(value):
         is_secret = True
     elif _IS_PASSWORD(plain, at):
-        is_quoted = found["phrase"] and (found["verb"] or plain[at:end].isupper())
+        is_quoted = found["phrase"] and (found["verb"] or plain[at:end].isupper() or is_passphrase(value))
         is_secret = bool(is_quoted or _IS_MADE_UP(value))
     elif _IS_DIGIT_CODE(plain, at):
         is_secret = value.isdigit() and (len(value) > 3 or plain[at] in "cC")
@@ -109,6 +115,13 @@ def spoken_secret(plain: str, at: int, end: int) -> list[Match]:
         is_secret = _has_random_part(value) and not _IS_CODE_OR_PATH(value)
     matches = [Match(*found.span("phrase" if found["phrase"] else "word"), SECRET)] if is_secret else []
     return matches + passphrase(plain, found.start("word")) if found["verb"] and found["word"] else matches
+
+
+def _named_after_it(view: NormalizedText, at: int, end: int) -> Iterable[Match]:
+    """Match a credential before the word for it: "482913 is your code", "use … as your password"."""
+    found = _BEFORE_ITS_NAME.regex.search(view.plain, max(at - 80, 0), at + 48)
+    is_secret = found and (_IS_MADE_UP(found["value"]) if found["password"] else _IS_A_CODE(found["value"]))
+    return (Match(*found.span("value"), SECRET),) if found and is_secret else ()
 
 
 def _is_inside_base64(plain: str, at: int) -> bool:
@@ -163,5 +176,13 @@ DETECTORS = [
         _has_random_part,
         by_shape=False,
     ),
+    shape(
+        SECRET,
+        " login is | credentials are | login  ",
+        r"(?i:login|credentials)(?: is| are|:) [\w.@+-]{2,64}+ / (?P<value>[^\s\"'\\\x01]{6,64})(?<![.,;)])",
+        lambda value: bool(_IS_MADE_UP(value)),
+        by_shape=False,
+    ),
+    Detector([" is your ", " as your ", " is my ", " as my "], _named_after_it),
     Detector(["     begin "], _private_key),
 ]

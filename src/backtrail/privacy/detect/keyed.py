@@ -35,7 +35,7 @@ _REST_OF_KEY = re.compile(
 ).match
 _KEY_BACKWARDS = re.compile(r"[\w.-]*+(?: [A-Za-z]{1,20}+){0,2}", re.ASCII).match
 _OPENING = re.compile(r"""[bu]?(\\*+"|')|([\[{]|\((?=')|[A-Z]\w{1,30}\((?=\w*[='])) ?""").match
-_NUMBER = re.compile(r"-?\d[\d.eE+-]*+(?= ?[,}\])]|\s|$)").match
+_NUMBER = re.compile(r"(?:-?\d[\d.eE+-]*+|[Tt]rue|[Ff]alse)(?= ?[,}\])]|\s|$)").match
 _UP_TO_NEXT_FIELD = (
     r"(?:(?![,.]? [\w-]{1,40} ?[:=]|(?:(?<=\w{5})|(?<=\d\w\w))\. [A-Z])"  # or the next sentence
     r"""[^\n\t"\\;|&<>{}\[\]\x01]){1,160}(?<![\s,.')])"""
@@ -89,8 +89,8 @@ def detectors(labels: Labels) -> Iterator[Detector]:
             rest = _REST_OF_KEY(plain, end)
             tagged = marked_up(view, at, labels) if view.has_tags else None
             found = _keyed(view, at, rest, labels) if rest and not (tagged and rest[3] == ">") else None
-            if not found and tagged is not None:
-                found = tagged
+            if tagged is not None:
+                found = [*(found or ()), *tagged]
             if found is None and plain[end : end + 2] == "  ":
                 found = beside_key(view, at, labels) or column_by_position(view, at, labels)
             return found if found is not None else _cued(cue, view, at, end) if cue in CUED else ()
@@ -203,7 +203,9 @@ def _on_lines_below(view: NormalizedText, below: re.Match[str], label: Label) ->
         return value_of(label, plain, at, at + len(plain[at : lines.end()].rstrip("\\")))
     found: list[Match] = []
     while item := _ITEM.regex.match(plain, at):
-        found += value_of(label.doubted(), plain, *item.span(2))
+        found += value_of(
+            label if item[1] and label.kind == "private" else label.doubted(), plain, *item.span(2)
+        )
         if not item[1]:
             break
         at = item.end()

@@ -73,7 +73,7 @@ ROWS = [
     ),
     LabelRow(Label("pesel"), "pesel*", near=_number(11, 11)),
     LabelRow(Label("tckn"), "tckn|kimlik|tc kimlik|kimlik no|kimlik numara*|tc no", "tc", _number(11, 11)),
-    LabelRow(Label("ssn"), "ssn|social security", near=_number(9, 9)),
+    LabelRow(Label("ssn"), "ssn|social security", near=_number(9, 9), cues=" my social "),
     LabelRow(
         Label("tax_id"),
         "nip|regon|tax id|tax number|taxpayer id|itin|vergi no|vergi numara*|vkn|steuer id|steuernummer",

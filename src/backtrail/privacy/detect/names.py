@@ -52,7 +52,7 @@ RUN = rf"{WORD}(?:{_JOIN}{WORD}){{0,7}}"
 _RUNS = re.compile(
     (
         rf"A(?!(?:[a-z]|he) (?!{_PARTICLE})[a-z])(?<![\w@\x01].)(?:\. ?(?:A\. ?)?A(?=[a-z]))?"
-        rf"(?=[a-z']|A++[ -]A|A{{3,}}+: A){RUN.removeprefix('[A-Z]')}"
+        rf"(?=[a-z']|A++[ -]A|A{{3,}}+: A|A{{2,}}+, AAA){RUN.removeprefix('[A-Z]')}"
     ).encode()
 ).finditer
 _CAPITALS_ALIKE = bytes.maketrans(string.ascii_uppercase.encode(), b"A" * 26)
@@ -70,6 +70,7 @@ _AFTER_HYPHEN = re.compile(
 ).finditer
 _BEFORE_HYPHEN = re.compile(r"\b[A-Z][a-z]{1,9}$").search
 _BEFORE_COMMA = re.compile(r"\b(?!Best,|Love,)([A-Z][a-z]{2,24}), $").search
+_SURNAME_FIRST = re.compile(r"([A-Z]{3,24}), ([A-Z]{3,24})(?: [A-Z]\b)?(?![\w@])").match
 _INITIAL = re.compile(r" [A-HJ-Z]\.? | [AI]\. ").fullmatch
 _PARTICLE_BEFORE = re.compile(r"\b(?:van|von|de|da|di|du|del|ter|bin|al)(?: de[rn]?| la)?[ -]$").search
 _LIST_JOIN = r"(?:,? (?:and|or|&) |, )"
@@ -233,6 +234,13 @@ def _outline(names: tuple[Name, ...]) -> list[tuple[int, int, Evidence, int, boo
     return [(name.start, name.end, name.needs, name.first.first, name.first.ordinary) for name in names]
 
 
+def _is_listed_person(surname: str, given: str) -> bool:
+    """Tell SMITH, JOHN from AUSTIN, TEXAS and from a list of codes."""
+    last, first = weigh(surname.title()), weigh(given.title())
+    is_given = WordClass.COMMON_GIVEN in first.flags and WordClass.PLACE not in first.flags
+    return is_given and not first.ordinary and last.later >= 3
+
+
 def capitalised_names(view: NormalizedText) -> list[Match]:
     return names_in_text(view.plain, {(start, end) for start, end, kind in view.labelled if kind == "name"})
 
@@ -243,6 +251,12 @@ def names_in_text(plain: str, already_found: Container[tuple[int, int]] = ()) ->
         if run.span() in already_found:
             continue
         at = run.start()
+        if (
+            plain[at + 1].isupper()
+            and (listed := _SURNAME_FIRST(plain, at))
+            and _is_listed_person(*listed.groups())
+        ):
+            matches.append(Match(*listed.span(), "name"))
         names, if_english = _readings(plain[at : run.end()])
         if not (names or if_english):
             continue

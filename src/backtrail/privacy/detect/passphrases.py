@@ -59,6 +59,12 @@ def passphrase(plain: str, at: int) -> list[Match]:
     return [Match(at, at + len(phrase), SECRET)]
 
 
+def is_passphrase(quotation: str) -> bool:
+    """Tell several words that were made up from a label or a message about a password."""
+    words = quotation.split(" ")
+    return len(words) > 2 and quotation.islower() and (_DESCRIBING | _JOINING).isdisjoint(words)
+
+
 def _is_setting(words: list[str]) -> bool:
     return words[1] not in _PROGRAMS and _KEYWORDS.isdisjoint(words[1:])
 

@@ -1,4 +1,4 @@
-"""Finds paths and hosts in error messages, and paths in a traceback wherever it is quoted."""
+"""Finds paths and hosts in error messages, and private parts of an error wherever it is quoted."""
 
 from collections.abc import Iterator
 
@@ -29,7 +29,15 @@ _HOST = (
 )
 _IN_ERRORS = {"path": Pattern(_PATH), "host": Pattern(_HOST)}
 
-DETECTORS = [shape("path", " file ", r'File \\+"(?P<value>[^"<\x01]{1,500}?)\\+", line \d')]
+DETECTORS = [
+    shape("path", " file ", r'File \\+"(?P<value>[^"<\x01]{1,500}?)\\+", line \d'),
+    shape(  # pydantic leaves out the middle of a long input, and may cut a value and its key in two
+        "private",
+        " input value ",
+        r"""input_value=(?=.{20,60}\.\.\..{20,60}, input_type=).{0,60}?"""
+        r"""(?P<value>[^'"\\\x01]{0,26}\.\.\.[^'"\\\x01]{0,24})(?=['"\\\x01]|, input_type=)""",
+    ),
+]
 
 
 def paths_and_hosts(view: NormalizedText) -> Iterator[Match]:

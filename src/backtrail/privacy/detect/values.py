@@ -45,7 +45,9 @@ def value_of(label: Label, plain: str, start: int, end: int) -> list[Match]:
     """Return the text between these positions as a match, if it fits the label."""
     text = plain[start:end]
     value = text.strip(" \t\n")
-    if not (label.sure or _looks_like(label, value, plain, start)) or _NO_VALUE(value):
+    if not (label.sure or _looks_like(label, value, plain, start)):
+        return []
+    if _NO_VALUE(value) and not (label.kind == "private" and value.lower() in ("true", "false")):
         return []
     if _COLUMN_TYPE.fullmatch(value) and _describes_a_table(plain, start, end):
         return []

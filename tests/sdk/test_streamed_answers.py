@@ -1,0 +1,86 @@
+"""A run's streamed answer is stored as one text, in which private values can be found."""
+
+import json
+from itertools import accumulate
+
+import pytest
+
+import backtrail
+from backtrail.streamed_text import StreamedText
+from tests.privacy.masks import outline
+
+TOKENS = ["Quenne", "ville", " has", " the", " password", " mango", "7", "Tundra", "."]
+ANSWER = "<name> has the password <secret>."
+
+
+@backtrail.tool(effect="read")
+def customer():
+    return {"last_name": "Quenneville", "password": "mango7Tundra", "email": "z.larkspur@example.com"}
+
+
+@backtrail.run
+def chat(pieces):
+    customer()
+    yield from pieces
+
+
+def answer_of(run):
+    return outline(run.spans[0].output.preview)
+
+
+def test_pieces_may_hold_all_the_text_so_far(recorded):
+    list(chat(accumulate(TOKENS)))
+    assert answer_of(recorded()) == ANSWER
+
+
+def test_a_long_text_that_is_repeated_in_each_piece_is_kept_to_its_end(recorded):
+    list(chat(accumulate(["Some more words. "] * 2000)))
+    assert recorded().spans[0].output.size == 2000 * len("Some more words. ") + 2
+
+
+@pytest.mark.parametrize(
+    ("pieces", "whole"),
+    [
+        (["I", "I a", "I am", "I am"], "I am"),
+        (["Wait. ", "No", "No, it", "No, it is"], "Wait. No, it is"),
+        *(
+            (pieces, "".join(pieces))
+            for pieces in (["It is", " in", " inside"], ["-", "--", "---"], ["ha"] * 3)
+        ),
+        (["Checking the order again. "] * 2, "Checking the order again. " * 2),
+    ],
+)
+def test_tokens_that_start_alike_are_told_from_a_growing_text(pieces, whole):
+    text = StreamedText()
+    for piece in pieces:
+        text.add(piece)
+    assert text.whole() == whole
+
+
+def test_sources_that_take_turns_are_kept_apart(script, recorded):
+    turns = [({"node": "a", "content": token}, {"node": "b", "content": " so"}) for token in TOKENS]
+    script(f"""
+import backtrail
+backtrail.instrument()
+
+@backtrail.run
+def chat():
+    backtrail.note(last_name="Quenneville", password="mango7Tundra")
+    yield from {[f"data: {json.dumps(chunk)}{chr(10) * 2}" for turn in turns for chunk in turn]}
+
+list(chat())
+""")
+    assert answer_of(recorded()) == ANSWER + " so" * len(TOKENS)
+
+
+@pytest.mark.parametrize(
+    ("last", "shown"),
+    [
+        *((half, "It is …") for half in ("mango7T", "z.larkspur@exam", "4111 1111 1111")),
+        ("sunny", "It is sunny"),
+    ],
+)
+def test_a_stream_that_is_closed_in_the_middle_of_a_value_shows_none_of_it(recorded, last, shown):
+    stream = chat(iter(["It is ", last, "never read"]))
+    next(stream), next(stream), stream.close()
+    assert answer_of(recorded()) == shown
