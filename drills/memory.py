@@ -124,8 +124,8 @@ def _records(mib):
     yield _with_reply(rows(7.9 * mib))
     yield _with_reply(with_emoji(15.9 * mib))
     yield _chat(with_emoji(5.3 * mib) for _ in range(3))
-    for _ in range(2):
-        yield _chat(prose(31.9 * mib) for _ in range(4))
+    yield _chat(prose(size * mib) for size in (31.9, 31.9, 31.9, 15.9))
+    yield _chat(prose(15.9 * mib) for _ in range(8))
     yield _chat(prose(3000) for _ in range(int(20_000 * mib / MIB)))
 
 
@@ -141,9 +141,13 @@ def _server_peak(folder, mib):
             assert (reply.status_code, reply.content) == (200, b""), reply.content
         time.sleep(20 * mib / MIB)  # for the server's own reading of the long run
         with server.client("reader") as reader:
-            assert len(reader.get("/api/runs?limit=1000").json()) == _RUNS
+            runs = reader.get("/api/runs?limit=1000").json()
+            assert len(runs) == _RUNS
             assert reader.get("/runs/last", follow_redirects=True).status_code == 200
             assert reader.get("/api/runs/last").json()["run"]["tool_calls"] >= MAX_SPANS * mib / MIB - 2
+            call = reader.get(f"/api/runs/{runs[-1]['id']}").json()["spans"][-1]
+            opened = reader.post(f"/runs/{call['run']}/whole", data={"span": call["id"]}, timeout=300)
+            assert opened.status_code == 200
         return server.peak_megabytes()
 
 

@@ -11,6 +11,7 @@ MAX_TEXT = 32 * 2**20
 TOO_LARGE = f"it would take over {MAX_DECODED >> 20} MB of memory once decoded. Split it into smaller records"
 STRING = rb'"[^"\\\n]*+(?>\\.[^"\\\n]*+)*+"'
 
+_HUGE_TEXT = 16 * 2**20  # from which its copies count
 _VALUE_BYTES = 64
 _OBJECT_BYTES = 128  # in addition to its values
 _CHUNK = re.compile(rb"(?s).{0,1048576}+(?>(?<=\\).)*+")  # never ends inside an escape
@@ -34,9 +35,9 @@ def decoded_size(text: bytes) -> int:
     """Estimate the bytes of memory that this JSON takes once decoded."""
     commas, arrays, objects = count_outside_strings(text, b",[{")
     size = len(text) + _VALUE_BYTES * (commas + arrays) + _OBJECT_BYTES * objects
-    if size <= MAX_DECODED and (not text.isascii() or b"\\u" in text):
+    if size <= MAX_DECODED and (len(text) > _HUGE_TEXT or not text.isascii() or b"\\u" in text):
         for start, end in map(re.Match.span, _STRINGS.finditer(text)):
-            size += (end - start) * (_character_bytes(text, start, end) - 1)
+            size += int((end - start) * (_character_bytes(text, start, end) - 1))
     return size
 
 
@@ -53,8 +54,10 @@ def size_problem(text: bytes) -> str | None:
     return None
 
 
-def _character_bytes(text: bytes, start: int, end: int) -> int:
+def _character_bytes(text: bytes, start: int, end: int) -> float:
     """Return what each character counts for. Python makes them all as wide as the string's widest."""
     if _EMOJI.search(text, start, end):
         return 10  # four, and more for the copies that masking makes
-    return 2 if _BEYOND_LATIN_1.search(text, start, end) else 1
+    if _BEYOND_LATIN_1.search(text, start, end):
+        return 2
+    return 1.5 if end - start > _HUGE_TEXT else 1
