@@ -47,12 +47,17 @@ class StreamedText:
         if piece:
             self._texts[source].add(piece)
 
+    def pieces(self) -> list[str]:
+        return [piece for text in self._texts.values() for piece in text.pieces]
+
     def whole(self) -> str:
         """Return the texts in the order in which they began. No two share a word, unless both are tokens."""
         parts: list[str] = []
         was_token = True
         for text in self._texts.values():
             joined, is_token = "".join(text.pieces), len(text.pieces) == 1
+            if joined in parts:  # an event that ends a message often repeats it
+                continue
             if parts and not (was_token and is_token) and (parts[-1][-1] + joined[0]).isalnum():
                 parts.append("\n")
             parts.append(joined)

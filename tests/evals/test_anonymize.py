@@ -173,3 +173,8 @@ def test_a_private_flag_becomes_null_and_an_amount_keeps_one_stand_in():
     made = disguised(real, privacy=Privacy(keys=("own",)))
     assert made["own"]["flags"] == [None, None]
     assert made["said"] == f"You earn {made['own']['pay'].removesuffix('.00')}." != real["said"]
+
+
+def test_an_ambiguous_birth_date_is_read_as_its_other_spelling_says():
+    made = disguised({"said": "It is 04/11/1990", "dob": "1990-04-11"})
+    assert made["said"] == f"It is {date.fromisoformat(made['dob']):%m/%d/%Y}"

@@ -1,4 +1,4 @@
-"""How a framework's replies, results and streams are stored."""
+"""How a framework's replies and results are stored."""
 
 from collections import Counter, OrderedDict, namedtuple
 from dataclasses import dataclass
@@ -11,10 +11,10 @@ from zoneinfo import ZoneInfo
 
 import pytest
 from dateutil.tz import tzutc
-from langchain_core.messages import AIMessage, AIMessageChunk
+from langchain_core.messages import AIMessage
 from pydantic import BaseModel, Field
 
-from backtrail.integrations.answers import Text, returned_answer, streamed_text
+from backtrail.integrations.answers import returned_answer
 from backtrail.trace.typed_values import flatten, restore
 from backtrail.trace.values import decode, encode
 
@@ -70,26 +70,6 @@ def test_a_cycle_and_a_value_that_repeats_its_parts_are_left_to_the_snapshot():
     for value in (cycle, repeated):
         plain, types = flatten(value)
         assert plain is value and types == []
-
-
-@pytest.mark.parametrize(
-    ("item", "text"),
-    [
-        ("data: Hello \n\n", Text("Hello ")),
-        (b'event: token\ndata: {"content": "Hi"}\n\ndata: [DONE]\n\n', Text("Hi", source=("token",))),
-        ('{"type": "token", "delta": "Hi"}\n', Text("Hi", source=("token",))),
-        ({"event": "message", "data": "Hi"}, Text("Hi", source=("message",))),
-        (("token", "Hi"), Text("Hi")),
-        ((AIMessageChunk("Hi"), {"langgraph_checkpoint_ns": "a:1"}), Text("Hi", source=("a:1",))),
-        (("custom", "Searching"), None),
-        (AIMessage("Hi").text, Text("Hi")),
-        ({"token": AIMessage("Hi").text}, Text("Hi")),
-        ("data: ", None),
-        ({"rows": 3}, None),
-    ],
-)
-def test_the_text_of_a_streamed_item(item, text):
-    assert streamed_text(item) == text
 
 
 def test_a_returned_message_and_its_text_are_both_the_answer():

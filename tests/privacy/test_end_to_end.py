@@ -9,11 +9,12 @@ from typing import Annotated
 import fastapi
 import pydantic
 import pytest
+import sqlalchemy
 from fastapi.testclient import TestClient
 
 import backtrail
 from backtrail.api.runs import runs
-from tests.privacy.masks import outline
+from tests.privacy.masks import kinds, outline
 from tests.privacy.test_shapes import CREDENTIALS
 
 EMAIL = "kontakt@firma.pl"
@@ -238,6 +239,12 @@ def test_a_validation_error_keeps_no_half_of_a_shortened_value(recorded):
         check(ward="east wing, second floor", diagnosis="advanced pulmonary sarcoidosis")
     message = recorded().spans[-1].error.message
     assert "Field required" in message and "sarcoid" not in message
+
+
+def test_a_database_error_keeps_no_part_of_a_shortened_parameter():
+    with sqlalchemy.create_engine("sqlite://").connect() as database, pytest.raises(Exception) as raised:
+        database.exec_driver_sql("INSERT INTO missing VALUES (?, ?)", (7, "Has asthma. " * 50))
+    assert "[parameters: (7, '<private>')]" in kinds(str(raised.value))
 
 
 def test_sensitive_takes_secrets_bytes_and_containers(recorded):

@@ -167,6 +167,8 @@ def test_an_identity_number_is_found_again_in_any_grouping(found, again):
             ({"dob": "1984-03-07"}, day)
             for day in ("Mar. 7, 1984", "07-Mar-1984", "7th of March, 1984", "3/7/84", "7. März 1984")
         ),
+        *(({"dob": "1984-03-07"}, day) for day in ("7/3/1984", "7.3.1984", "3-7-1984", "7/3/84")),
+        ({"Cookie": "theme=dark; sessionid=k3j4h5g6f7d8s9a0qq"}, "k3j4h5g6f7d8s9a0qq"),
         ({"last_name": "Großquillon"}, "GROSSQUILLON"),
         ({"license_plate": "WX4821K"}, "WX 4821K"),
         ({"otp": "482913"}, "482 913"),

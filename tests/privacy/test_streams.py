@@ -154,3 +154,21 @@ def test_two_sources_that_take_turns_are_joined_apart(shape):
 def test_pairs_that_are_labelled_token_are_not_taken_for_credentials():
     masked, _ = masked_and_sealable([["token", piece] for piece in CUTS["tokens"]])
     assert decode(masked)[0][1].startswith("Mail <email:")
+
+
+@pytest.mark.parametrize("joint", ["\n", ""])
+def test_versions_of_a_structured_output_keep_no_start_of_a_value(joint):
+    versions = [{"city": "Lisbon", "steps": ["Checked", text]} for text in accumulate(CUTS["slices"])]
+    masked, sealed = masked_and_sealable(joint.join(map(json.dumps, versions)))
+    assert not re.search(rb"jkow|4111|Zx|sk-p", masked) and b"sk-p" not in sealed
+
+
+def test_a_records_breadcrumbs_stay_beside_a_personal_value():
+    record = {"crumbs": [{"text": path} for path in ("/a", "/a/b", "/a/b/c")], "owner": "jkowal@firma.pl"}
+    assert decode(masked_and_sealable(record)[0])["crumbs"] == record["crumbs"]
+
+
+def test_log_probabilities_do_not_spell_a_credential_in_the_vault():
+    tokens = [{"token": token, "logprob": -0.1, "bytes": list(token.encode())} for token in CUTS["tokens"]]
+    sealed = decode(masked_and_sealable({"content": TEXT, "logprobs": {"content": tokens}})[1])
+    assert {token["bytes"] for token in sealed["logprobs"]["content"]} == {None}

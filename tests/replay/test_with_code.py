@@ -199,6 +199,26 @@ def test_a_replay_says_that_a_reply_has_lost_a_credential(agent):
     assert "sign_in came without its credentials" in found.notes[0]
 
 
+def test_a_call_that_a_pseudonym_does_not_pass_for_is_not_blamed_on_the_code(agent):
+    agent.write("""
+        @backtrail.model
+        def ask(question):
+            return {"pin": 482193}
+
+        @backtrail.tool(effect="read")
+        def verify(pin):
+            return True
+
+        @backtrail.run
+        def main():
+            pin = ask("Check it")["pin"]
+            return isinstance(pin, int) and verify(pin)
+    """).main()
+    found = agent.replay()
+    assert (found.result, found.causes) == ("different", [])
+    assert "verify came without their credentials" in found.notes[0]
+
+
 def test_an_input_that_turned_out_to_be_confidential_is_not_blamed_on_the_code(agent):
     agent.write("""
         @backtrail.tool(effect="read", confidential=True)

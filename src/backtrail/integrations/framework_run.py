@@ -1,18 +1,19 @@
 """Adds to a run what `instrument()` finds: its answer, user, session, pauses, limits and state."""
 
+from collections import deque
 from collections.abc import Callable, Hashable
 from contextvars import ContextVar
 from copy import deepcopy
 from functools import cache
 from typing import Any, TypeVar
 
-from backtrail.integrations.answers import Text, returned_answer, streamed_text
+from backtrail.integrations.answers import returned_answer
 from backtrail.integrations.patching import as_result_of
+from backtrail.integrations.streamed_answers import StreamedAnswer
 from backtrail.sdk import calls, guard, interceptor, runtime
 from backtrail.sdk.exceptions import describe
 from backtrail.sdk.scopes import Run
 from backtrail.sdk.span import ActiveRun, ActiveSpan, parent_span
-from backtrail.streamed_text import StreamedText
 from backtrail.trace.framework_errors import brake_in
 from backtrail.trace.raw import RawSpan
 from backtrail.trace.records import Kind, Rejection, Status
@@ -28,6 +29,7 @@ PYDANTIC_AI_HISTORY = "pydantic_ai.history"
 CONVERSATION_STATES = (LANGGRAPH_CHECKPOINT, LANGGRAPH_HISTORY, OPENAI_AGENTS_SESSION, PYDANTIC_AI_HISTORY)
 """The states that each run of a conversation leaves to the next."""
 LANGGRAPH_STORE = "langgraph.store"
+_TURNS_KEPT = 16  # as many as may stream their replies at once
 
 
 class FrameworkRun(ActiveSpan):
@@ -36,15 +38,13 @@ class FrameworkRun(ActiveSpan):
     def __init__(self, kind: Kind, name: str, parent: ActiveSpan | None, run: ActiveRun) -> None:
         super().__init__(kind, name, parent, run)
         run.info.instrumented = True
-        self.last_turn: RawSpan | None = None
-        self.made_calls: set[str | None] = set()  # the ids of the tool calls since that turn
+        self.turns: deque[RawSpan] = deque(maxlen=_TURNS_KEPT)
+        self.made_calls: set[str | None] = set()  # the ids of the tool calls since the last turn
         self.paused = False
         # Those that a framework began, by rank. The highest is the run's session, unless it has another.
         self.new_sessions: list[tuple[bool, int, str]] = []
         self._state_seen: set[Hashable] = set()
-        self._tokens = StreamedText()
-        self._message = ""
-        self._has_events = False
+        self._streamed = StreamedAnswer()
 
     def is_first(self, *key: Hashable) -> bool:
         """Tell whether the run meets this key for the first time."""
@@ -67,21 +67,15 @@ class FrameworkRun(ActiveSpan):
 
     def streamed(self, item: Any) -> Any:
         try:
-            found = streamed_text(item)
+            text = self._streamed.add(item)
         except Exception as error:
             guard.on_error(error)
             return item
-        self._has_events |= found is not None
-        text, whole, source = found or Text(item if type(item) is str else "")
-        if whole:
-            self._message = text or self._message
-        else:
-            self._tokens.add(text, source)
-        return item if found is None or type(item) in (str, bytes) else text
+        return item if text is None else text
 
     def streamed_output(self) -> bytes | None:
-        text = self._tokens.whole() or self._message
-        return snapshot(text)[0] if text and self._has_events else None
+        answer = self._streamed.answer(self.turns)
+        return None if answer is None else snapshot(answer)[0]
 
     def end(self, status: Status, error: BaseException | None = None) -> None:
         if self.span.status == "open" and (self.holds == 1 or status != "ok"):
@@ -98,7 +92,7 @@ class FrameworkRun(ActiveSpan):
         """Record the calls that wait for approval, so that none looks like a write of unknown outcome."""
         from backtrail.llm.messages import read_reply
 
-        reply = self.last_turn and self.last_turn.output
+        reply = self.turns[-1].output if self.turns else None
         for call in read_reply(decode(reply)).calls if isinstance(reply, bytes) else ():
             if call.id not in self.made_calls:
                 report_unmade_call(self, call.name, call.arguments, call.id)
@@ -149,7 +143,8 @@ def in_tool() -> bool:
 @guard.suppress_internal_errors
 def note_turn(active: ActiveSpan) -> None:
     if isinstance(run := active.outermost(), FrameworkRun) and not active.nearest("tool"):
-        run.last_turn, run.made_calls = active.span, set()
+        run.turns.append(active.span)
+        run.made_calls = set()
 
 
 @guard.suppress_internal_errors

@@ -30,6 +30,7 @@ from backtrail.privacy.streams import (
     join_stream,
     may_be_streamed,
     without_half_words,
+    without_token_bytes,
     without_token_keys,
 )
 from backtrail.settings import Privacy
@@ -194,7 +195,7 @@ class Masker:
         if scan.joined:
             scan = self.joined(scan, known, sealing=True)
         edits = self.withheld(scan, known)
-        return splice(scan.view.raw, edits).encode() if edits else scan.snapshot
+        return without_token_bytes(splice(scan.view.raw, edits).encode()) if edits else scan.snapshot
 
     def withheld(self, scan: Scan, known: KnownValues) -> list[tuple[int, int, str]]:
         """Return the start, end and pseudonym of each credential and confidential text."""

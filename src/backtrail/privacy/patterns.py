@@ -44,6 +44,9 @@ _IS_DISTINCTIVE = re.compile(r"(?![A-Za-z][a-z]*$|\d+$|.*://)[!-\[\]-~]+").fullm
 # Unlike a header or a UUID, whose parts may be those of other ids too.
 _IS_LIKE_A_PASSWORD = re.compile(r"(?![\w.-]*$)(?:\S{,64}|.{,32})", re.DOTALL).fullmatch
 _CODES = re.compile(r"(?<![A-Za-z0-9])(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{6,}", re.ASCII).findall
+_COOKIE_VALUES = re.compile(
+    r"(?:^|; )(?i:[\w.-]{0,40}?(?:sess|sid|token|auth|jwt|csrf)[\w.-]{0,40})=([\w.+/=-]{12,}+)", re.ASCII
+).findall
 _USERNAME = re.compile(r"(?=.{4,64}$)[^\W\d_]++(?>[._-][^\W\d_]++)*+\d{0,4}").fullmatch
 _LETTERS = re.compile("[A-Za-z]{0,8}").match
 _IN_AN_ID = re.compile(r"[\w.-]{0,40}?\d").match
@@ -202,6 +205,7 @@ def _parts_of_credential(text: str) -> Patterns:
     They find one that was cut short, escaped in an unknown way, or taken apart as an answer's figures are.
     """
     codes = _CODES(text) if _IS_LIKE_A_PASSWORD(text) else []
+    codes += _COOKIE_VALUES(text)
     patterns = {as_pattern(code): KnownValue(SECRET, "word") for code in codes}
     if (half := max(_SHORTEST_HALF, len(text) // 2)) < len(text):
         if _IS_DISTINCTIVE(text[:half]):

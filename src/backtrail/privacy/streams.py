@@ -22,7 +22,7 @@ from backtrail.streamed_text import SOURCE_KEYS
 BYTES_KEY = "utf8_bytes"  # a snapshot has bytes that are text under this key
 TEXT_KEYS = word_set(f"""
     content text response delta token chunk data completion output answer message value arguments args
-    partial_json thinking reasoning reasoning_content textDelta content_delta {BYTES_KEY}
+    args_delta partial_json thinking reasoning reasoning_content textDelta content_delta {BYTES_KEY}
 """)
 # Signs of a stream, if one occurs twice: a text field, an event, or a string with a space at either end.
 _SIGNS = Literals(
@@ -30,6 +30,8 @@ _SIGNS = Literals(
         sign.replace('"', quote).encode()
         for sign in (
             "data:",
+            '}\\n{"',
+            '}{"',
             ':" ',
             ': " ',
             '," ',
@@ -55,10 +57,12 @@ _NEXT_EVENT = re.compile(
     r"(?:(?:<[A-Za-z]\w*+(?: [^<>\n]{0,200})?>){1,4}|\{'\w+': ')?"
 )
 _SOURCES = re.compile(rf'"(?:{"|".join(SOURCE_KEYS)})": ?"([^"]*+)"').findall
+_NEXT_RECORD = re.compile(r"\}\s*\{").search
 _IS_A_PAIR = re.compile(r'\["\w+", ?"').match
 _JSON_EVENT = re.compile(r'^data: ?(?:\{"|".*"\r?$)', re.MULTILINE).search
 _SPACE_AT_AN_END = re.compile(r" [^ ]|.*[^ ] \Z", re.DOTALL).match
 _TOKEN_KEY = re.compile(rb'(?<=")token(?=\\*"[:,])')
+_TOKEN_BYTES = re.compile(rb'"bytes":\[[\d,]*+\]')
 _WORDS = re.compile("[A-Za-z]+").findall
 _BETWEEN_BLANKS = re.compile("(?<= )[a-z]++(?= )").findall
 _TINY_PIECE, _LONG_PIECE = 4, 200  # mean characters
@@ -86,6 +90,11 @@ def join_stream(snapshot: bytes) -> tuple[bytes, Streamed]:
 def without_token_keys(json: bytes) -> bytes:
     """Rename each key "token" to a word of the same length that no detector knows."""
     return _TOKEN_KEY.sub(b"chunk", json)
+
+
+def without_token_bytes(json: bytes) -> bytes:
+    """Remove the lists of bytes with which log probabilities spell each token a second time."""
+    return _TOKEN_BYTES.sub(b'"bytes":null', json) if b'"logprob"' in json else json
 
 
 def without_half_words(matches: list[Match], apart: str, joined: str, streamed: Streamed) -> list[Match]:
@@ -133,10 +142,11 @@ def _join_strings(json: str, nesting: int) -> tuple[str, Streamed]:
     """Join the strings that are under the same key, and then the streams that are inside a string."""
     edits: dict[tuple[int, int], str] = {}
     surest = Streamed.NO
+    is_one_record = json.startswith("{") and not _NEXT_RECORD(json)
     for key, strings in _texts_in(json):
         pieces = [string[1] for string in strings]
-        if _is_growing(pieces):
-            streamed, pieces = Streamed.GROWING, [pieces[-1]] + [""] * (len(pieces) - 1)
+        if not is_one_record and (unfinished := _unfinished(pieces)):
+            streamed, pieces = Streamed.GROWING, ["" if piece in unfinished else piece for piece in pieces]
         elif streamed := _rate(pieces, key, _are_alike(strings, json)):
             pieces = ["".join(pieces)] + [""] * (len(pieces) - 1)
         for string, piece in zip(strings, pieces, strict=True):
@@ -177,8 +187,11 @@ def _source_of(string: re.Match[str]) -> tuple[str, ...]:
     return tuple(_SOURCES(before + json[end : end + _LONGEST_CHUNK].partition("}")[0]))
 
 
-def _is_growing(pieces: list[str]) -> bool:
-    return len(pieces) > 2 and pieces[0] != pieces[-1] and all(map(str.startswith, pieces[1:], pieces))
+def _unfinished(pieces: list[str]) -> set[str]:
+    """Return the pieces that others go on from, if most are, as when each holds all of a text so far."""
+    distinct = sorted(set(pieces))
+    starts = {piece for piece, following in pairwise(distinct) if following.startswith(piece)}
+    return starts if len(starts) > 1 and 3 * len(starts) >= 2 * len(distinct) else set()
 
 
 def _join_inside(escaped: str, nesting: int) -> tuple[str, Streamed]:

@@ -7,6 +7,7 @@ from itertools import chain
 from msgspec import structs
 
 from backtrail.errors import BacktrailError, StoreUnavailable
+from backtrail.privacy.pseudonyms import withheld_in
 from backtrail.render.formatting import clipped
 from backtrail.replay.decisions import call_text
 from backtrail.replay.fresh_values import repeats
@@ -208,6 +209,9 @@ class _Replayer:
         if b"<confidential:" in (recording.input or b""):
             outcome.notes.append("The run's input came without its confidential text.")
             outcome.inexact = outcome.inexact or "Make an eval case of the run, and fill in its blanks."
+        if refused := _refused_for_a_pseudonym(recording, outcome):
+            outcome.notes.append(f"The arguments of {refused} came without their credentials.")
+            outcome.inexact = outcome.inexact or "Make an eval case of the run, and fill in its blanks."
         name, tree = self._store(outcome)
         outcome.changed_data += changed_by_hash(self._original, recording.calls, outcome, tree)
         comparison = ReplayComparison(self._original, recording, outcome, tree)
@@ -284,3 +288,15 @@ class _Replayer:
             tries=tries,
             total_cost=total_cost([each.cost for each in tries]),
         )
+
+
+def _refused_for_a_pseudonym(recording: Recording, outcome: Outcome) -> str | None:
+    """Return the first call that was not made again, if a credential in its arguments may be why.
+
+    A pseudonym does not pass for a PIN, or for a password of a certain length.
+    """
+    made = set(outcome.matches.values())
+    missed = next(
+        (call for place, call in enumerate(recording.calls) if place not in made and not call.nested), None
+    )
+    return missed.name if missed and missed.kind == "tool" and withheld_in(missed.input or b"") else None

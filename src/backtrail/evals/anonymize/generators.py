@@ -26,6 +26,7 @@ _AMOUNT = re.compile(
     r"(?:[$€£]|[A-Z]{3} )?([1-9]\d{0,2}(?:[,. ]\d{3})+|[1-9]\d{3,})(?:[.,]\d\d?)?(?: [A-Z]{3})?"
 ).fullmatch
 _IS_A_DATE = re.compile(DATE).fullmatch
+_DAY_OR_MONTH_FIRST = re.compile(r"\d\d?[-./]\d\d?[-./]").match  # another spelling must settle which
 _MAIL_DOMAIN = "example.com"
 
 
@@ -38,7 +39,7 @@ class Generators:
         words = (word for each in found if each.kind == "name" for word in WORD.findall(each.text))
         self.names = Names((word for word in map(folded, words) if word not in NO_NAMES), self.chance)
         self._days: dict[str, date | None] = {}
-        for each in found:
+        for each in sorted(found, key=lambda each: bool(_DAY_OR_MONTH_FIRST(each.text))):
             if each.kind == "birth_date" or (each.kind == "private" and _IS_A_DATE(fold(each.text))):
                 self._days.setdefault(each.pseudonym, parse_date(fold(each.text)))
 

@@ -49,7 +49,9 @@ def spellings(day: date) -> list[str]:
         f"{day.day}. {month['de']} ",
         f"{day.day} de {month['es']} de ",
         f"{day.day:02}-{short}-",
-        f"{day.month}/{day.day}/",
+        *(f"{day.day}{mark}{day.month}{mark}" for mark in "/.-"),
+        *(f"{day.month}{mark}{day.day}{mark}" for mark in "/-"),
     ]
-    numeric = [*day.strftime(_NUMERIC).split(), f"{day.month}/{day.day}/{day:%y}"]
+    short_years = (f"{day.month}/{day.day}/{day:%y}", f"{day.day}/{day.month}/{day:%y}")
+    numeric = [*day.strftime(_NUMERIC).split(), *short_years]
     return numeric + [f"{start}{day.year}" for start in before_the_year]

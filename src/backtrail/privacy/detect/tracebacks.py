@@ -37,6 +37,12 @@ DETECTORS = [
         r"""input_value=(?=.{20,60}\.\.\..{20,60}, input_type=).{0,60}?"""
         r"""(?P<value>[^'"\\\x01]{0,26}\.\.\.[^'"\\\x01]{0,24})(?=['"\\\x01]|, input_type=)""",
     ),
+    shape(  # and so does SQLAlchemy with a long parameter
+        "private",
+        " characters truncated ",
+        r"""(?<=['"])[^'"\x01]{0,160}? \.\.\. \(\d+ characters truncated\) \.\.\. [^'"\x01]{0,160}(?<!\\)""",
+        back=180,
+    ),
 ]
 
 
