@@ -15,6 +15,7 @@ from backtrail.retention.policy import Pruned, in_sample, prune_when_due, schedu
 from backtrail.settings import Retention, load_settings
 from backtrail.store.interface import Batch
 from backtrail.store.query import RunQuery
+from backtrail.trace.raw import RawSpan
 from backtrail.trace.records import Feedback
 from backtrail.trace.times import now, parse_time
 from backtrail.workspace import Workspace
@@ -239,3 +240,8 @@ def test_a_pass_that_ended_before_it_compacted_is_finished_by_the_next(workspace
     with time_machine.travel(time.time() + 3600):
         prune_when_due(store, retention)
     assert b"okkamarker" not in stored_bytes()
+
+
+def test_a_trace_without_a_run_is_not_counted_as_a_run(workspace, prune):
+    workspace.pipeline.write([RawSpan(run="a" * 32, id="1" * 16, kind="other", name="GET /healthz")])
+    assert prune(days=7) == Pruned(other_traces=1)

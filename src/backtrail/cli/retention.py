@@ -66,6 +66,7 @@ def prune(
         ("Runs that lost their whole values", pruned.values),
         ("Runs whose detail was sampled out", pruned.sampled),
         ("Runs whose detail expired", pruned.expired),
+        ("Deleted traces that held no run", pruned.other_traces),
         ("Runs whose summary expired", pruned.summaries),
         ("Audit entries that expired", pruned.audit_entries),
     )

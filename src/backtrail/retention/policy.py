@@ -26,7 +26,7 @@ _CHECKPOINTS = "audit_checkpoints"
 _SLICE_RUNS = 5000
 _SCHEDULE, _LAST_PASS = "housekeeping", "aged_at"
 
-Loss = Literal["values", "sampled", "expired"]
+Loss = Literal["values", "sampled", "expired", "other_traces"]
 
 
 class Pruned(Struct):
@@ -35,6 +35,7 @@ class Pruned(Struct):
     values: int = 0  # whole values alone
     sampled: int = 0
     expired: int = 0
+    other_traces: int = 0  # which held no run
     summaries: int = 0
     audit_entries: int = 0
 
@@ -161,7 +162,7 @@ def _prune_in_slices(
         if loss == "values":
             eraser.drop_values(runs)
         else:
-            eraser.drop_detail(runs, loss)
+            eraser.drop_detail(runs, "expired" if loss == "expired" else "sampled")
         setattr(pruned, loss, getattr(pruned, loss) + len(runs))
         if len(runs) == slice_runs:
             yield
@@ -255,9 +256,9 @@ def _losses(store: Store, retention: Retention, clock: _Clock) -> Iterator[tuple
             continue
         since = trace.stored_at, clock.age(trace.stored_at)
         if _has_passed(retention.detail_days * 24, *since):
-            yield "expired", trace.id
+            yield "expired" if trace.is_run else "other_traces", trace.id
         elif not chosen and _has_passed(retention.sample_after_hours, *since):
-            yield "sampled", trace.id
+            yield "sampled" if trace.is_run else "other_traces", trace.id
         elif trace.vault and trace not in reported.whole and _has_passed(retention.vault_hours, *since):
             yield "values", trace.id
 
