@@ -124,12 +124,11 @@ class Workspace:
 
     def handles(self, value: str, *, records: bool = False) -> list[str]:
         """Return the hashes that a raw value may be indexed under, with current and rotated keys."""
-        from backtrail.privacy.masker import Masker
+        from backtrail.privacy.handles import Handles
 
-        rotated = (Masker(secret, self.settings.privacy) for secret in self.keys.hash_secrets()[1:])
-        maskers = (self.masker, *rotated)
-        numbers = [masker.record_handle(value) for masker in maskers] if records else []
-        return [handle for masker in maskers for handle in masker.handles(value)] + numbers
+        by_key = list(map(Handles, self.keys.hash_secrets()))
+        numbers = [handles.of_record(value) for handles in by_key] if records else []
+        return [handle for handles in by_key for handle in handles.of_typed(value)] + numbers
 
     @property
     def outbox_folder(self) -> Path:

@@ -5,6 +5,8 @@ from datetime import UTC, datetime
 from itertools import accumulate, chain
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from langchain_core.messages import AIMessage, AIMessageChunk
 
 from backtrail.integrations.streamed_answers import StreamedAnswer
@@ -118,3 +120,33 @@ def test_the_tokens_of_parallel_calls_are_sorted_back_into_their_replies():
     tokens = list(chain.from_iterable(zip(*(sliced(reply, 4) for reply in replies), strict=True)))
     assert answer_of(tokens, turns) == "\n".join(replies)
     assert answer_of([sse({"content": TEXT.upper()})], turns) == TEXT.upper()
+
+
+_KEYS = st.sampled_from(
+    [
+        "content",
+        "delta",
+        "data",
+        "event",
+        "type",
+        "run_id",
+        "choices",
+        "messages",
+        "event_kind",
+        "part",
+        "text",
+    ]
+)
+_JSON = st.recursive(
+    st.none()
+    | st.integers()
+    | st.sampled_from(["", "a", "on_chat_model_stream", "part_start", "{'a': {[]}}"]),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(_KEYS, inner, max_size=3),
+    max_leaves=6,
+)
+
+
+@settings(derandomize=True, max_examples=300, deadline=None)
+@given(st.lists(_JSON | _JSON.map(sse) | _JSON.map("data: {}\n\n".format), max_size=3))
+def test_a_token_is_kept_after_any_other_events(items):
+    assert TEXT in answer_of([sse({}), *items, sse({"type": "last", "content": TEXT})])

@@ -39,4 +39,4 @@ def kinds(value, *arguments, **options):
 def is_found_by(raw, value):
     memory = KnownValues()
     handles = MASKER.mask(scanned(value, memory), memory).handles
-    return any(handle.startswith(start) for handle in handles for start in MASKER.handles(raw))
+    return any(handle.startswith(start) for handle in handles for start in MASKER.handles.of_typed(raw))

@@ -97,7 +97,7 @@ def test_a_sensitive_number_goes_and_the_vault_keeps_it():
     known.add_sensitive(["42"])
     assert kinds([42, "42 of 420"], known) == ["<private>", "<private> of 420"]
     assert sealed([42], known) == [42]
-    assert MASKER.handles("42")[0] in MASKER.text("is 42", known)[1]
+    assert MASKER.handles.of_typed("42")[0] in MASKER.text("is 42", known)[1]
 
 
 @pytest.mark.parametrize("escape", ESCAPINGS)
@@ -302,14 +302,14 @@ def test_a_user_is_always_a_pseudonym_that_a_search_finds():
     for user, kind in (("u-17", "user"), ("a@b.pl", "email"), ("Anna Nowak", "name"), ("x a@b.pl", "user")):
         pseudonym, handles = MASKER.identity(user, KnownValues())
         assert outline(pseudonym) == f"<{kind}>"
-        assert set(MASKER.handles(user)) & set(handles)
+        assert set(MASKER.handles.of_typed(user)) & set(handles)
         assert MASKER.identity(pseudonym, KnownValues())[0] == pseudonym
 
 
 @pytest.mark.parametrize("file", ["Qzxa_Wvuska_cv.pdf", "wvuska_qzxa.pdf", "QzxaWvuska.pdf"])
 def test_a_name_in_a_file_name_is_found_by_the_full_name(file):
     known = knowing({"full_name": "Qzxa Wvuska"})
-    assert MASKER.mask(scanned(file, known), known).handles & {*MASKER.handles("Qzxa Wvuska")}
+    assert MASKER.mask(scanned(file, known), known).handles & {*MASKER.handles.of_typed("Qzxa Wvuska")}
 
 
 @pytest.mark.parametrize(

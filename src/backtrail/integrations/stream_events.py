@@ -114,7 +114,7 @@ def _payload(sent: Any) -> Event:
 
 
 def _decoded(text: str) -> Any:
-    with suppress(ValueError, SyntaxError, RecursionError):
+    with suppress(ValueError, TypeError, SyntaxError, RecursionError):
         if text.startswith(('{"', "{}", '[{"', '"')):
             return decode(text)
         if text.startswith("{'") and len(text) < _LONGEST_REPR:
@@ -127,7 +127,7 @@ def _decoded(text: str) -> Any:
 def _from_dict(item: dict[Any, Any]) -> Event | None:
     if "run_id" in item and "event" in item:  # LangChain's `astream_events`
         is_token = item["event"] == "on_chat_model_stream"
-        found = read_event(item["data"]["chunk"]) if is_token else Event()
+        found = read_event(as_dict(item.get("data")).get("chunk")) if is_token else Event()
         return found and _from(found, {"source": item["run_id"]})
     if (text := _text_in(item)) is not None:
         return _from(Event(text), item)

@@ -7,31 +7,28 @@ from fnmatch import translate
 from functools import lru_cache, partial
 
 import msgspec
-from msgspec import Struct
 
-from backtrail.privacy.canonical import parts_of_name, spelling, spellings_to_search
 from backtrail.privacy.confidential import CONFIDENTIAL
 from backtrail.privacy.detect.encoded import encoded_texts
 from backtrail.privacy.detect.match import ALLOWED, SECRET, Match
 from backtrail.privacy.detect.numbers import national_number
 from backtrail.privacy.detect.scanner import matches_of, scanner_for
 from backtrail.privacy.detect.tracebacks import paths_and_hosts
+from backtrail.privacy.handles import Handles
 from backtrail.privacy.known_values import MOST_PATTERNS, KnownValues
-from backtrail.privacy.normalized_text import MASKED, NormalizedText, quoted, viewed
+from backtrail.privacy.normalized_text import NormalizedText, quoted
 from backtrail.privacy.overlaps import outside, resolve_overlaps, split_names
 from backtrail.privacy.patterns import FREE_TEXT, Patterns, is_username, patterns_of, patterns_of_letters
-from backtrail.privacy.pseudonyms import PSEUDONYM, keyed_hash, keyed_hasher, pseudonym
+from backtrail.privacy.pseudonyms import PSEUDONYM, pseudonym
 from backtrail.privacy.readings import across_seams, in_encoded, standing_for
-from backtrail.privacy.record_numbers import HASH_DIGITS, record_numbers
+from backtrail.privacy.scan import NO_HANDLES, DetectedValue, Masked, Scan, with_joined
 from backtrail.privacy.splice import splice
 from backtrail.privacy.streams import (
     Streamed,
     is_list_of_pieces,
-    join_stream,
     may_be_streamed,
     without_half_words,
     without_token_bytes,
-    without_token_keys,
 )
 from backtrail.settings import Privacy
 
@@ -39,72 +36,29 @@ _NEVER_SEALED = (SECRET, CONFIDENTIAL)
 _SHAPED_BY_SEPARATORS = ("ssn", "tax_id", "national_id")  # no detector would find them as bare digits
 _SHORT = 200  # strings up to this length are cached
 _FRAME = re.compile(r"[\w.<>-]+:[\w.<> ]+:\d+").fullmatch
-_NONE: frozenset[str] = frozenset()
 _NO_VIEW = NormalizedText(b"")
-
-
-class Masked(Struct, gc=False):
-    json: bytes
-    handles: frozenset[str]
-    mentions: frozenset[str] | None = None  # see `Masker.mentions`
-
-
-class DetectedValue(Struct, frozen=True):
-    """A part of a snapshot that masking replaces."""
-
-    kind: str
-    text: str  # with escapes undone
-    start: int  # in the decoded snapshot
-    end: int
-    pseudonym: str
-
-
-class Scan(Struct, gc=False, eq=False):
-    """The result of running the detectors on a snapshot. It does not depend on the run."""
-
-    snapshot: bytes
-    view: NormalizedText
-    matches: list[Match]
-    allowed: tuple[Match, ...]
-    patterns: Patterns
-    handles: frozenset[str]
-    alone: Masked | None = None
-    may_withhold: bool = False  # whether it may hold something that the vault must not
-    replaced: Sequence[Match] = ()  # the matches without their overlaps
-    joined: "Scan | None" = None  # of the same value with its streamed text joined
-    streamed: Streamed = Streamed.NO
-    encoded: Sequence[tuple[int, int, str]] = ()  # the start, end and text of its base64 strings
-    latest: tuple[object, Masked] | None = None  # with the state of the known values that it was masked under
-    searched: tuple[object, list[Match]] | None = None  # the known values in it, with their state
-    again: "Callable[[], Scan] | None" = None  # set if it is condensed: see `Masker.condensed`
-
-
-_ScanOne = Callable[[bytes, Scan | None], Scan]  # takes a snapshot, and the scan of its joined form
 
 
 class Masker:
     def __init__(self, secret: bytes, privacy: Privacy) -> None:
         self._privacy = privacy
-        self._hash = keyed_hash(secret)
+        self.handles = Handles(secret)
         self._patterns = {_as_kind(kind): re.compile(source) for kind, source in privacy.patterns.items()}
         self._shows_users = "user" in map(str.lower, privacy.allow_keys)
         self.has_own_patterns = bool(self._patterns)
         self._is_allowed = re.compile("|".join(map(translate, privacy.allow_values)) or "(?!)", re.I).match
         self.scan_short = lru_cache(maxsize=8192)(self._scan_text)
-        self._short_handles = lru_cache(maxsize=4096)(self._handles_of)
-        self._record_hasher = keyed_hasher(secret)
-        self._record_hasher.update(b"record ")
 
     def clear_caches(self) -> None:
         """Drop the cached results for single values. Each can keep a megabyte of freed memory in use."""
-        for cached in (self.scan_short, self._short_handles, patterns_of, national_number):
+        for cached in (self.scan_short, self.handles.of_short, patterns_of, national_number):
             cached.cache_clear()
 
     def scan(self, snapshot: bytes, keys: tuple[str, ...] = ()) -> Scan:
         """Run the detectors. `keys` are extra keys whose values are private."""
         if not may_be_streamed(snapshot):
             return self._detect(snapshot, keys)
-        return _with_joined(snapshot, lambda json, whole: self._detect(json, keys, whole))
+        return with_joined(snapshot, lambda json, whole: self._detect(json, keys, whole))
 
     def count(self, snapshot: bytes, keys: tuple[str, ...]) -> int:
         """Return how many values the detectors find, which takes far less memory than a scan."""
@@ -114,7 +68,7 @@ class Masker:
         """Prepare text that was masked before. Only known values are looked for in it."""
         if not may_be_streamed(snapshot):
             return self._without_matches(snapshot)
-        return _with_joined(snapshot, self._without_matches)
+        return with_joined(snapshot, self._without_matches)
 
     def condensed(self, scan: Scan, keys: tuple[str, ...]) -> Scan:
         """Return a scan that has only this one's results, and is made again when more is needed.
@@ -180,12 +134,6 @@ class Masker:
         scan.latest = state, masked
         return masked
 
-    def mentions(self, masked: Masked) -> frozenset[str]:
-        """Return the handles that a masked value is indexed under: its personal data and record numbers."""
-        if masked.mentions is None:
-            masked.mentions = masked.handles.union(self._record_handles(record_numbers(masked.json)))
-        return masked.mentions
-
     def sealable(self, scan: Scan, known: KnownValues) -> bytes:
         """Return the snapshot for the vault, with only credentials and confidential text replaced."""
         if not (scan.may_withhold or known.withholds):
@@ -206,12 +154,12 @@ class Masker:
     def text(self, text: str, known: KnownValues) -> tuple[str, Collection[str]]:
         scan = self.scan_short(text) if len(text) <= _SHORT else self._scan_text(text)
         if known.state is None and not (scan.matches or scan.joined):
-            return text, _NONE
+            return text, NO_HANDLES
         return self._as_text(text, scan, known)
 
     def error_text(self, text: str, known: KnownValues) -> tuple[str, Collection[str]]:
         """Mask like `text`, and mask paths and hosts too. A `module:function:line` frame is kept."""
-        return (text, _NONE) if _FRAME(text) else self._as_text(text, self.scan_error(text), known)
+        return (text, NO_HANDLES) if _FRAME(text) else self._as_text(text, self.scan_error(text), known)
 
     def scan_error(self, text: str) -> Scan:
         """Scan an error message, including its paths and hosts, so that they can be masked elsewhere too."""
@@ -228,7 +176,7 @@ class Masker:
 
         With `user` among `allow_keys` it stays readable, unless it is a credential.
         """
-        handle = self._hash(spelling("user", value))
+        handle = self.handles.of_user(value)
         if self._shows_users:
             readable = self.mask(self.scan(msgspec.json.encode({"user": value})), known)
             return msgspec.json.decode(readable.json)["user"], {handle, *readable.handles}
@@ -236,25 +184,6 @@ class Masker:
         if PSEUDONYM.fullmatch(masked):
             return masked, handles
         return pseudonym("user", handle), {handle, *handles}
-
-    def record_handle(self, number: str) -> str:
-        """Return the keyed hash under which a record number is indexed."""
-        return self._record_handles([number.lower().encode(errors="replace")])[0]
-
-    def _record_handles(self, numbers: Iterable[bytes]) -> list[str]:
-        handles = []
-        for number in numbers:
-            (hasher := self._record_hasher.copy()).update(number)
-            handles.append(hasher.hexdigest()[:HASH_DIGITS])
-        return handles
-
-    def handles(self, raw: str) -> list[str]:
-        """Return every handle that a typed value may be indexed under. A pseudonym gives its own prefix."""
-        raw = raw.strip()
-        text = viewed(raw)
-        spellings = dict.fromkeys(spellings_to_search(text) if text.strip(MASKED) else ())
-        shown = PSEUDONYM.fullmatch(f"<{raw.strip('<>')}>")  # a shell makes the brackets a nuisance
-        return [*([shown[2]] if shown else []), *map(self._hash, spellings)]
 
     def found(self, scan: Scan, known: KnownValues) -> list[DetectedValue]:
         """Return the values that `mask` would replace, in order."""
@@ -302,7 +231,9 @@ class Masker:
     def _without_matches(self, json: bytes, _joined: Scan | None = None) -> Scan:
         allowed = self._detect(json, ()).allowed if self._privacy.allow_keys else ()
         view = NormalizedText(json)
-        return Scan(json, view, [], allowed, {}, _NONE, Masked(json, _NONE), encoded=encoded_texts(view))
+        return Scan(
+            json, view, [], allowed, {}, NO_HANDLES, Masked(json, NO_HANDLES), encoded=encoded_texts(view)
+        )
 
     def _found_texts(self, scan: Scan, known: KnownValues, sealing: bool) -> Counter[str]:
         as_written = self._without_exceptions(scan.view, known.find(scan.view.plain), list(scan.allowed))
@@ -316,7 +247,7 @@ class Masker:
         if self._patterns:
             matches += matches_of(self._patterns, view)
         if not matches:
-            return Scan(snapshot, view, matches, (), {}, _NONE, Masked(snapshot, _NONE))
+            return Scan(snapshot, view, matches, (), {}, NO_HANDLES, Masked(snapshot, NO_HANDLES))
         allowed = [f for f in matches if f.kind == ALLOWED] if self._privacy.allow_keys else []
         matches = self._without_exceptions(view, matches, allowed)
         by_shape = {(f.start, f.end) for f in matches if f.by_shape and f.kind not in _SHAPED_BY_SEPARATORS}
@@ -325,7 +256,7 @@ class Masker:
         has_secret = False
         for match in matches:
             text = view.text[match.start : match.end]
-            handles.update(self._handles(match, view))
+            handles.update(self.handles.of_match(match, view))
             has_secret = has_secret or match.kind in _NEVER_SEALED
             has_room = len(patterns) < MOST_PATTERNS or match.kind in FREE_TEXT
             if has_room and (match.start, match.end) not in by_shape:
@@ -334,7 +265,7 @@ class Masker:
                     raw = view.raw[view.in_raw(match.start) : view.in_raw(match.end)]
                     patterns |= patterns_of_letters(match.kind, text, raw)
         for name in split_names(matches, view):
-            handles.update(self._short_handles("name", name))
+            handles.update(self.handles.of_short("name", name))
             patterns |= patterns_of("name", name)
         replaced = resolve_overlaps(matches, view.plain)
         return Scan(
@@ -377,12 +308,13 @@ class Masker:
         """Replace the scan's matches, and `more` that only the run's known values give."""
         view = scan.view
         ranges = resolve_overlaps(scan.matches + more, view.plain) if more else scan.replaced
-        added = [self._handles(f, view) for f in ranges if f.kind != CONFIDENTIAL]
+        added = [self.handles.of_match(f, view) for f in ranges if f.kind != CONFIDENTIAL]
         return Masked(splice(view.raw, self._edits(view, ranges)).encode(), scan.handles.union(*added))
 
     def _edits(self, view: NormalizedText, ranges: Iterable[Match]) -> list[tuple[int, int, str]]:
         edits = [
-            (f.start, f.end, pseudonym(f.kind, (f.handles or self._handles(f, view))[0])) for f in ranges
+            (f.start, f.end, pseudonym(f.kind, (f.handles or self.handles.of_match(f, view))[0]))
+            for f in ranges
         ]
         return (
             [(view.in_raw(start), view.in_raw(end), text) for start, end, text in edits]
@@ -390,54 +322,12 @@ class Masker:
             else edits
         )
 
-    def _handles(self, match: Match, view: NormalizedText) -> tuple[str, ...]:
-        if match.handles:
-            return match.handles
-        if match.spelling:
-            match.handles = (self._hash(match.spelling),)
-        else:
-            text = view.text[match.start : match.end]
-            match.handles = (self._short_handles if len(text) <= _SHORT else self._handles_of)(
-                match.kind, text
-            )
-        return match.handles
-
-    def _handles_of(self, kind: str, text: str) -> tuple[str, ...]:
-        """Return the value's own handle, then any others that a search should find it by."""
-        own = self._hash(spelling(kind, text))
-        return (own, *map(self._hash, parts_of_name(text))) if kind == "name" else (own,)
-
     def _as_text(self, text: str, scan: Scan, known: KnownValues) -> tuple[str, Collection[str]]:
         known.learn(scan)
         masked = self.mask(scan, known)
         if masked.json is scan.snapshot:
-            return text, _NONE
+            return text, NO_HANDLES
         return msgspec.json.decode(masked.json, type=str), masked.handles
-
-
-def _with_joined(snapshot: bytes, scan_one: _ScanOne) -> Scan:
-    joined, streamed = join_stream(snapshot)
-    if not streamed:
-        return scan_one(snapshot, None)
-    if streamed is Streamed.AS_TOKENS:
-        scan_one = partial(_scan_tokens, scan_one)
-    whole = scan_one(joined, None)
-    whole.streamed = streamed
-    scan = scan_one(snapshot, whole)
-    apart = {} if streamed >= Streamed.SURELY else scan.patterns  # half a name is not a name
-    scan.joined, scan.streamed, scan.patterns = whole, streamed, apart | whole.patterns
-    scan.may_withhold |= whole.may_withhold
-    return scan
-
-
-def _scan_tokens(scan_one: _ScanOne, json: bytes, joined: Scan | None) -> Scan:
-    scan = scan_one(without_token_keys(json), joined)
-    scan.snapshot, scan.view.raw, scan.alone = (
-        json,
-        json.decode(),
-        None if scan.matches else Masked(json, _NONE),
-    )
-    return scan
 
 
 def _letters(texts: Counter[str]) -> int:

@@ -11,8 +11,9 @@ from typing import Any
 from msgspec import structs
 
 from backtrail.privacy.known_values import MOST_PATTERNS, KnownValues
-from backtrail.privacy.masker import Masker, Scan
+from backtrail.privacy.masker import Masker
 from backtrail.privacy.patterns import FREE_TEXT, Patterns
+from backtrail.privacy.scan import Scan
 from backtrail.privacy.splice import splice
 from backtrail.trace.raw import Snapshot
 from backtrail.trace.values import encode

@@ -8,8 +8,9 @@ from contextlib import suppress
 
 from backtrail.llm.messages import Message
 from backtrail.llm.pairing import pair_results
-from backtrail.privacy.masker import Masker, Scan
+from backtrail.privacy.masker import Masker
 from backtrail.privacy.patterns import FREE_TEXT
+from backtrail.privacy.scan import Scan
 from backtrail.processing.parsed_values import ParsedValue
 from backtrail.processing.state import RunState
 from backtrail.trace.raw import Snapshot

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from backtrail.llm.messages import Message, read_message
-from backtrail.privacy.masker import Scan
+from backtrail.privacy.scan import Scan
 from backtrail.trace.raw import Snapshot
 
 

@@ -3,8 +3,9 @@
 import sys
 
 from backtrail.cache import LRUCache
-from backtrail.privacy.masker import Masker, Scan
+from backtrail.privacy.masker import Masker
 from backtrail.privacy.normalized_text import embedded_json
+from backtrail.privacy.scan import Scan
 from backtrail.processing.large_values import has_too_many_matches, scan_start
 from backtrail.processing.message_pieces import split_message
 from backtrail.processing.parsed_values import ParsedValue

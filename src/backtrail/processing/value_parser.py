@@ -8,7 +8,8 @@ import msgspec
 
 from backtrail.cache import LRUCache
 from backtrail.llm.messages import is_history
-from backtrail.privacy.masker import Masker, Scan
+from backtrail.privacy.masker import Masker
+from backtrail.privacy.scan import Scan
 from backtrail.processing.large_values import scan_start
 from backtrail.processing.parsed_histories import Chat, LiveChats, ParsedHistory
 from backtrail.processing.parsed_values import ParsedValue

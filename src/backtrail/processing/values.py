@@ -9,8 +9,9 @@ from backtrail.llm.documents import RetrievedDocument
 from backtrail.llm.messages import Message, as_text, read_message
 from backtrail.llm.tool_results import item_count
 from backtrail.privacy.known_values import KnownValues
-from backtrail.privacy.masker import Masked, Masker, Scan
+from backtrail.privacy.masker import Masker
 from backtrail.privacy.normalized_text import embedded_json
+from backtrail.privacy.scan import Masked, Scan
 from backtrail.processing.given_values import mask_given_value
 from backtrail.processing.message_pieces import is_generated_id
 from backtrail.processing.parsed_histories import ParsedHistory
@@ -86,7 +87,7 @@ class ValueRedactor:
         may_be_private = self.state.known.has_free_text or self.masker.has_own_patterns
         if id and id not in self._names:
             masked = self._names[id] = id if is_generated_id(id) and not may_be_private else self.text(id)
-            self.mentions.add(self.masker.record_handle(masked))
+            self.mentions.add(self.masker.handles.of_record(masked))
         return id and self._names[id]
 
     def message(self, text: str) -> str:
@@ -179,7 +180,7 @@ class ValueRedactor:
     def _mask(self, scan: Scan) -> bytes:
         if (masked := self._masked.get(scan)) is None:
             masked = self.masker.mask(scan, self.state.known)
-            self.mentions |= self.masker.mentions(masked)
+            self.mentions |= self.masker.handles.mentions(masked)
             self._masked[scan] = masked
         return masked.json
 

@@ -14,9 +14,10 @@ from backtrail.evals.case import BLANK, DIGEST_KEY, blank
 from backtrail.privacy.canonical import spelling
 from backtrail.privacy.detect.names import name_like
 from backtrail.privacy.known_values import KnownValues
-from backtrail.privacy.masker import DetectedValue, Masker, Scan
+from backtrail.privacy.masker import Masker
 from backtrail.privacy.normalized_text import JSON_ESCAPE, NormalizedText, quoted
 from backtrail.privacy.pseudonyms import PSEUDONYM, keyed_hash
+from backtrail.privacy.scan import DetectedValue, Scan
 from backtrail.privacy.splice import splice
 from backtrail.replay.histories import HistoryHasher
 from backtrail.replay.recording import RecordedCall

@@ -12,8 +12,8 @@ from backtrail.privacy.canonical import spelling
 from backtrail.privacy.detect.dates import DATE, parse_date
 from backtrail.privacy.detect.match import word_set
 from backtrail.privacy.detect.weights import NO_NAMES
-from backtrail.privacy.masker import DetectedValue
 from backtrail.privacy.normalized_text import fold
+from backtrail.privacy.scan import DetectedValue
 
 NO_SHAPE = ("secret", "confidential", "path", "host")
 _STREET_WORDS = word_set("""
