@@ -18,9 +18,9 @@ class GrowingText:
         self._has_grown = False  # whether the last piece replaced others
 
     def add(self, piece: str) -> None:
-        if not piece:
-            return
         pieces = self.pieces
+        if not piece or (len(piece) == self.length and len(pieces) > 2 and piece == "".join(pieces)):
+            return  # the last event may repeat all the tokens
         self._has_grown = bool(pieces) and piece.startswith(pieces[-1]) and self._is_all_so_far(piece)
         while self._has_grown and pieces and piece.startswith(pieces[-1]):
             self.length -= len(pieces.pop())

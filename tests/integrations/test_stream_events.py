@@ -39,6 +39,8 @@ EACH_TOKEN = {
     "events of HTML": lambda t: [f'data: <span class="t">{t}</span>\n\n'],
     "events of reprs": lambda t: [f"data: { {'token': t} }\n\n"],
     "a key of its own": lambda t: [sse({"answer": t}), "event: tick\ndata: {}\n\n"],
+    "a key of its own and ids": lambda t: [sse({"answer": t, "conversation_id": "c-1", "done": False})],
+    "Vercel's data stream": lambda t: [f"0:{json.dumps(t)}\n", 'c:{"argsTextDelta":"pin"}\n'],
     "statuses between": lambda t: [sse({"type": "status", "content": "Busy"}), sse({"content": t})],
     "JSON lines": lambda t: [json.dumps({"type": "token", "delta": t}) + "\n"],
     "sse-starlette": lambda t: [{"event": "message", "data": t}],
@@ -80,6 +82,7 @@ def test_a_node_with_tool_in_its_name_is_no_aside():
 def test_an_event_that_repeats_the_whole_text_adds_nothing():
     tokens = [sse({"type": "text.delta", "delta": token}) for token in sliced(TEXT, 4)]
     assert answer_of([*tokens, sse({"type": "text.done", "text": TEXT})]) == TEXT
+    assert answer_of([sse({"answer": text}) for text in (*sliced(TEXT, 4), TEXT)]) == TEXT
 
 
 @pytest.mark.parametrize("frame", [sse, lambda data: json.dumps(data) + "\n"])
@@ -107,11 +110,39 @@ def turns_with(*replies):
     return [RawSpan(id=reply, output=json.dumps(reply).encode(), **call) for reply in replies]
 
 
-@pytest.mark.parametrize("frame", ["{}\n", "<span>{}</span>", "0:{};"])
-def test_what_stands_around_each_of_a_models_tokens_is_left_out(frame):
-    pieces = list(map(frame.format, sliced(TEXT, 4)))
-    assert answer_of(pieces, turns_with(TEXT)) == TEXT
-    assert answer_of(pieces, turns_with("Another reply")) is None
+@pytest.mark.parametrize(
+    "frame",
+    [
+        *(frame.format for frame in ("{}\n", "<span>{}</span>", "data: Delta(text={!r}, id='e')\n\n")),
+        lambda token: sse({"event": [str(AIMessageChunk(token))]}),
+        lambda token: sse({"said": token, "progress": len(token)}),
+    ],
+)
+def test_a_reply_is_found_in_a_framing_that_is_not_known(frame):
+    reply = "We've sent Zoë's \"refund\" of €12.50.\nIt is on its way."
+    pieces = list(map(frame, sliced(reply, 4)))
+    assert answer_of(pieces, turns_with("Let me look.", reply)) == reply
+    assert answer_of(pieces, turns_with("Quite another reply")) == answer_of(pieces)
+
+
+def test_a_reply_to_which_the_handler_adds_something_is_kept_as_sent():
+    tokens = [*sliced(TEXT[:20], 4), "[1]", *sliced(TEXT[20:], 4)]
+    assert answer_of([sse({"content": token}) for token in tokens], turns_with(TEXT)) == "".join(tokens)
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        sse({"role": "user", "content": "Where is it?"}),
+        sse({"type": "human", "content": "Where is it?"}),
+        sse({"type": "start", "message": "Processing your request"}),
+        sse({"type": "session", "content": "th-123"}),
+        sse({"type": "done", "content": "[DONE]"}),
+        "event: end\ndata: Stream finished\n\n",
+    ],
+)
+def test_the_question_and_control_events_are_no_part_of_the_answer(other):
+    assert answer_of([other, *(sse({"content": token}) for token in sliced(TEXT, 4)), other]) == TEXT
 
 
 def test_the_tokens_of_parallel_calls_are_sorted_back_into_their_replies():

@@ -113,6 +113,7 @@ def test_a_credential_in_a_query_is_masked_and_the_rest_stays(name, value):
         "https://x.test/a?key=reports/2026/quarterly-summary.pdf",
         "task-2026-09-21-nightly, risk-assessment-2026, disk_usage_percent_0",
         "task-3f9a1c07be52d846",
+        "Change password: Settings > Security.\nPassword: minimum 12 characters.\nAPI key: Dashboard → Keys",
         "Your password has been reset to the default. The password will be sent by post.",
         'Click the password "reset my account" link. ZAM-1041 is your order. This is your password.',
         "My login is broken / unusable, and my username and password are wrong and expired.",

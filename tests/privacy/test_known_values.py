@@ -161,6 +161,10 @@ def test_an_identity_number_is_found_again_in_any_grouping(found, again):
         *(({"own": 84500}, amount) for amount in ("84 500", "84.500", "84.500,00")),
         ({"own": "$85,250.00"}, "85,250"),
         ({"own": "85,250.00 EUR"}, "85250"),
+        ({"own": 249.9}, "249.90"),
+        ({"zip": "62704"}, "62704"),
+        ({"address": "12 Elm Street, Austin, TX 78701-1234"}, "78701"),
+        ({"address": "10 Downing Street London SW1A 2AA"}, "SW1A 2AA"),
         ({"own": "7712.50"}, "7712.5"),
         ({"own": "2025-11-04"}, "November 4, 2025"),
         *(
@@ -204,6 +208,11 @@ def test_a_value_is_found_inside_an_id_or_without_its_start(found, again, expect
 )
 def test_a_key_that_the_author_names_hides_any_shape_of_value(value, expected):
     assert kinds(value, keys=("own",)) == expected
+
+
+def test_a_pseudonym_that_is_called_sensitive_replaces_no_other():
+    (known := KnownValues()).add_sensitive(["<secret:0da14d9577>", "(<name:0da14d9577>)"])
+    assert masked(text := "<secret:1111111111> and <private:2222222222>", known) == text
 
 
 def test_a_short_code_is_not_made_of_parts_of_other_numbers():

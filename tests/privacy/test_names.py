@@ -106,3 +106,8 @@ def test_a_keyword_that_is_also_a_name():
 def test_a_name_in_capitals_may_start_with_the_surname():
     assert kinds("Holder: SMITH, JOHN A booked for NOWAK, ANNA") == "Holder: <name> booked for <name>"
     assert kinds(text := "AUSTIN, TEXAS; SELECT NAME, MARK FROM T; JFK, MIA, USD, EUR") == text
+
+
+def test_a_customer_that_is_a_firm_stays_readable_unless_it_bears_a_persons_name():
+    assert kinds(firm := {"customer": {"name": "Acme Cloud Services"}}) == firm
+    assert kinds({"customer": {"name": "Anna Nowak Consulting"}}) == {"customer": {"name": "<name>"}}

@@ -11,13 +11,16 @@ from backtrail.trace.values import as_dict, decode, objects
 
 _TEXT_KEYS = ("delta", "token", "content", "text", "chunk")
 _LONE_TEXT_KEYS = ("answer", "response", "output", "reply", "message")  # beside others, fields of a result
-_ABOUT_A_CHUNK = frozenset((*SOURCE_KEYS, "done", "id", "model", "created_at"))
+_ABOUT_A_CHUNK = re.compile(
+    rf"{'|'.join(SOURCE_KEYS)}|done|model|(?:\w+_)?id|created(?:_at)?|timestamp"
+).fullmatch
 _OPENS_AN_EVENT = re.compile(
     r"(?:data|event):.*\n|(?:id|retry): ?[\w-]+\r?\n(?:\Z|\r?\n|data:|event:)|: ?\w.*\n\r?\n"
 ).match
 _OPENS_A_LATER_EVENT = re.compile(r"(?:data|event|id|retry|):|[a-z]{1,5}\Z|\r?\n").match
 _FIELD = re.compile(r"(data|event|id|retry|): ?(.*?)\r?").fullmatch
 _HTML_AROUND = re.compile(r"(?s)<(\w+)[^<>]*>([^<>]*)</\1>").fullmatch
+_DATA_STREAM_PART = re.compile(r'([0-9a-k]):(".*"|\{".*\}|\[.*\])\n').fullmatch  # of Vercel's AI SDK 4
 _LONGEST_REPR = 10_000
 
 
@@ -76,6 +79,8 @@ def read_event(item: Any) -> Event | None:
     if isinstance(item, str):
         if type(item) is not str:  # LangChain's `message.text` is of a subclass
             return Event(str(item))
+        if part := _DATA_STREAM_PART(item):
+            return _payload(part[2]) if part[1] == "0" else Event()
         return _payload(item) if item.startswith(('{"', "{}")) and item.endswith("}\n") else None
     if type(item) is tuple:
         return _from_tuple(item)
@@ -110,7 +115,8 @@ def _payload(sent: Any) -> Event:
     if isinstance(data, dict) and (found := _from_dict(data)):
         return found
     # What the handler has not encoded itself may hold any object, and is not kept.
-    return _from(Event(data=data if type(sent) is str else None), as_dict(data))
+    is_kept = type(sent) is str and (type(data) is list or _own_keys(as_dict(data)))
+    return _from(Event(data=data if is_kept else None), as_dict(data))
 
 
 def _decoded(text: str) -> Any:
@@ -140,7 +146,14 @@ def _from_dict(item: dict[Any, Any]) -> Event | None:
     return None
 
 
+def _own_keys(item: dict[Any, Any]) -> list[Any]:
+    """Return the keys that hold more than a chunk's source, id or time."""
+    return [key for key, value in item.items() if type(value) in (dict, list) or not _ABOUT_A_CHUNK(str(key))]
+
+
 def _text_in(item: dict[Any, Any]) -> str | None:
+    if any(type(who := item.get(key)) is str and who in ("user", "human") for key in ("role", "type")):
+        return ""
     if "event_kind" in item:  # Pydantic AI's, as JSON
         part, delta = as_dict(item.get("part")), as_dict(item.get("delta"))
         if item["event_kind"] == "part_start" and part.get("part_kind") == "text":
@@ -148,7 +161,7 @@ def _text_in(item: dict[Any, Any]) -> str | None:
         return str(delta.get("content_delta", "")) if delta.get("part_delta_kind") == "text" else ""
     if choices := objects(item.get("choices")):  # OpenAI's chunks
         return _text_in(as_dict(choices[0].get("delta")))
-    is_alone = len(item.keys() - _ABOUT_A_CHUNK) == 1
+    is_alone = len(_own_keys(item)) == 1
     for key in (*_TEXT_KEYS, *_LONE_TEXT_KEYS * is_alone):
         if isinstance(item.get(key), str):
             return str(item[key])

@@ -2,10 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from itertools import pairwise
-from os.path import commonprefix
 from typing import Any
 
+from backtrail.integrations.scattered_replies import scattered_replies
 from backtrail.integrations.stream_events import Event, ServerSentEvents, read_event
 from backtrail.streamed_text import StreamedText
 from backtrail.trace.raw import RawSpan
@@ -14,7 +13,7 @@ from backtrail.trace.values import MAX_BYTES, decode, snapshot
 # The names of events that report on the work, and are the answer only if nothing else is streamed.
 _IS_ASIDE = re.compile(
     r"(?i)(?:.*[._-])?(?:status|progress|ping|heartbeat|log|debug|thinking|reasoning\w*|tool\w*|\w*arguments)"
-    r"(?:[._-].*)?"
+    r"(?:[._-].*)?|start|end|done|finish|complete|session|meta(?:data)?"
 ).fullmatch
 
 
@@ -51,7 +50,8 @@ class StreamedAnswer:
         if self._server_sent.is_inside_an_event:
             self._add_all(*self._server_sent.read("\n\n"))
         text = self._tokens.whole()
-        if restored := _untangled(text, turns) or _unwrapped(self._tokens.pieces(), turns):
+        pieces = self._tokens.pieces() if text else [snapshot(data)[0].decode() for data in self._data]
+        if restored := scattered_replies(pieces, turns):
             return restored
         if not (self._has_events or text):
             return self._versions[1:] if self._versions and self._versions[0] != self._versions[-1] else None
@@ -66,14 +66,14 @@ class StreamedAnswer:
     def _add_all(self, *events: Event) -> None:
         for event in events:
             self._has_events = True
-            if any(_IS_ASIDE(name[:100]) for key, name in event.source if key in ("type", "event")):
-                self._asides.add(event.text, event.source)
-            elif event.whole:
-                self._message = event.text or self._message
-            elif event.data:
+            if event.data:
                 if self._data and _grows_into(self._data[-1], event.data):
                     self._data.pop()
                 self._data.append(event.data)
+            elif any(_IS_ASIDE(name[:100]) for key, name in event.source if key in ("type", "event")):
+                self._asides.add(event.text, event.source)
+            elif event.whole:
+                self._message = event.text or self._message
             else:
                 self._tokens.add(event.text, event.source)
 
@@ -87,35 +87,3 @@ def _grows_into(old: Any, new: Any) -> bool:
     if type(old) is list:
         return len(old) <= len(new) and all(map(_grows_into, old, new))
     return not old or str(new).startswith(str(old).removesuffix(".0"))
-
-
-def _untangled(text: str, turns: Sequence[RawSpan]) -> str | None:
-    """Return the replies of parallel model calls one after another, if the text has their tokens in turns."""
-    times = sorted((turn.started_at.timestamp(), turn.duration_s or 0) for turn in turns if turn.started_at)
-    if not (text and any(start + length > later for (start, length), (later, _) in pairwise(times))):
-        return None
-    streamed = [reply for reply in _replies(turns) if _is_spread_over(text, reply)]
-    is_tangled = sum(reply not in text for reply in streamed) > 1
-    return "\n".join(streamed) if is_tangled and 2 * sum(map(len, streamed)) > len(text) else None
-
-
-def _unwrapped(pieces: list[str], turns: Sequence[RawSpan]) -> str | None:
-    """Return the pieces without what each has around it, such as a tag, if that restores a model's reply."""
-    backwards = [piece[::-1] for piece in pieces]
-    start, end = (len(commonprefix(texts)) for texts in (pieces, backwards))  # noqa: RUF071  not paths
-    if len(pieces) < 2 or not (start or end):
-        return None
-    sent, bare = "".join(pieces), "".join(piece[start : len(piece) - end] for piece in pieces)
-    return bare if any(reply in bare and reply not in sent for reply in _replies(turns)) else None
-
-
-def _replies(turns: Sequence[RawSpan]) -> list[str]:
-    from backtrail.llm.messages import read_reply
-
-    outputs = (decode(turn.output) for turn in turns if type(turn.output) is bytes)
-    return [text for output in outputs if (text := read_reply(output).text)]
-
-
-def _is_spread_over(text: str, reply: str) -> bool:
-    characters = iter(text)
-    return all(character in characters for character in reply)

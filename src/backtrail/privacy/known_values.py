@@ -28,6 +28,7 @@ MOST_PATTERNS = 50_000
 # The memory that a pattern, a hash and each character of a pattern take.
 _PATTERN_BYTES, _HASH_BYTES, _INDEX_BYTES = 200, 100, 16
 _ESCAPED = re.compile(rb"[\\\s]").search  # a backslash before a blank is viewed as one more blank
+_ONLY_PSEUDONYMS = re.compile(rb"[^\w\x01\x80-\xff]*+\x01[^\w\x80-\xff]*+").fullmatch
 _WORD_START = re.compile(rb"(?s)(?<![a-z0-9])(?=(\S...))")
 _LONGEST_TAIL = 200
 _start, _kind, _match = attrgetter("start"), attrgetter("kind"), attrgetter("match")
@@ -239,6 +240,9 @@ class KnownValues:
                 for pattern, value in patterns.items()
                 if (before := held(pattern)) is None or (value is not before and value.rank > before.rank)
             }
+            # A replay may label a pseudonym, which would then match every other one.
+            for pattern in filter(_ONLY_PSEUDONYMS, list(new)):
+                del new[pattern]
             if not new:
                 return
             unindexed = list(filterfalse(held, new))

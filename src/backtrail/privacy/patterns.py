@@ -53,10 +53,13 @@ _IN_AN_ID = re.compile(r"[\w.-]{0,40}?\d").match
 _IS_A_HOUSE = re.compile(
     r"(?i).*\w (?:house|cottage|farm|lodge|manor|hall|barn|mill|villa|building)"
 ).fullmatch
+_POSTCODES = re.compile(
+    r"(?<![\w-])(?:\d{5,6}|\d\d-\d{3}|[A-Z]{1,2}\d[A-Z\d]? \d[A-Z]{2}|[A-Z]\d[A-Z] \d[A-Z]\d)\b", re.ASCII
+).findall
 _ISO_DAY = re.compile(r"[12]\d{3}-\d\d-\d\d").fullmatch
 _SEPARATORS = [str.maketrans(",.", marks) for marks in (",.", ".,", " ,", " .")]  # of thousands and of cents
 _AMOUNT = re.compile(
-    r"(?:[$€£]|[A-Z]{3} )?([1-9](?:[0-9]{3,11}|[0-9]{0,2}(?:,[0-9]{3}){1,3})(?:\.[0-9]{1,2})?)(?: [A-Z]{3})?"
+    r"(?:[$€£]|[A-Z]{3} )?([1-9](?:[0-9]{0,11}|[0-9]{0,2}(?:,[0-9]{3}){1,3})(?:\.[0-9]{1,2})?)(?: [A-Z]{3})?"
 ).fullmatch
 # What a private field holds when it has no value, and the words that messages are built from.
 _SAYS_NOTHING = word_set("""
@@ -65,6 +68,7 @@ _SAYS_NOTHING = word_set("""
     system function arguments content message error success result
 """)
 _SHORTEST_ANYWHERE = 5
+_FEWEST_DIGITS = 4
 _SHORTEST_HALF = 12
 _FEWEST_LETTERS, _LETTERS_ANYWHERE = 6, 8
 _MAY_BE_ESCAPED = re.compile(r"[\\%&']").search  # in a snapshot, a quote or a line break has a backslash too
@@ -188,6 +192,7 @@ def patterns_of(kind: str, text: str) -> Patterns:
         lines = (plain, *re.split("[,\n]", plain))
         forms = [line.strip() for line in lines if _is_street(line) or _IS_A_HOUSE(line)]
         forms += [plain] if len(plain.split()) > 3 else []
+        forms += _POSTCODES(plain)
     elif not _is_common(fold(bare := canonical if kind == SECRET else text), kind):
         anywhere = len(bare) > 7 and not _is_word(bare)
         value = KnownValue(kind, "anywhere" if anywhere else "word", canonical)
@@ -232,7 +237,8 @@ def _rewritten(text: str) -> list[str]:
     number = float(amount[1].replace(",", ""))
     places = [digits for digits in (2, 1, 0) if round(number, digits) == number]
     english = [f"{number:{comma}.{digits}f}" for comma in (",", "") for digits in places]
-    return [form.translate(marks) for form in english for marks in _SEPARATORS]
+    distinctive = [form for form in english if sum(map(str.isdigit, form)) >= _FEWEST_DIGITS]
+    return [form.translate(marks) for form in distinctive for marks in _SEPARATORS]
 
 
 def _is_common(text: str, kind: str) -> bool:
@@ -241,7 +247,7 @@ def _is_common(text: str, kind: str) -> bool:
     A credential or a field that the agent's author named is looked for even if it is an ordinary word.
     """
     if text.isdigit():
-        return len(text) < (4 if kind in FREE_TEXT else 6)
+        return len(text) < (_FEWEST_DIGITS if kind in FREE_TEXT else 6)
     if kind == "private":
         return len(text) < 3 or text.lower() in _SAYS_NOTHING
     if kind == SECRET:

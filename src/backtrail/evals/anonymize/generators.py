@@ -23,7 +23,8 @@ _STREET_WORDS = word_set("""
 """)
 _UNPREFIXED = ("private", "passport", "vehicle")
 _AMOUNT = re.compile(
-    r"(?:[$€£]|[A-Z]{3} )?([1-9]\d{0,2}(?:[,. ]\d{3})+|[1-9]\d{3,})(?:[.,]\d\d?)?(?: [A-Z]{3})?"
+    r"(?:[$€£]|[A-Z]{3} )?([1-9]\d{0,2}(?:[,. ]\d{3})+|[1-9]\d{3,}|[1-9]\d+(?=[.,]\d))"
+    r"(?:[.,]\d\d?)?(?: [A-Z]{3})?"
 ).fullmatch
 _IS_A_DATE = re.compile(DATE).fullmatch
 _DAY_OR_MONTH_FIRST = re.compile(r"\d\d?[-./]\d\d?[-./]").match  # another spelling must settle which

@@ -78,6 +78,9 @@ _IS_A_SCHEMA = Pattern(
     r"""|type\\*+["']: ?\[?\\*+["'](?:string|integer|number|boolean|array|object|null)\b)"""
 )
 _IS_REQUIRED = Pattern(r"""required\\*+["']: ?\[[^][]*$""")
+_GOES_ON = re.compile(
+    r" (?:[^\W\d_]|(?:-?>|~) [A-Z]|\d\d? [a-z])"
+).match  # also a menu's path, or "minimum 8 letters"
 _CHANGED_TO = re.compile(r' -> (\\++")').match  # in a plan of Terraform
 _CUE_REACH = 48
 
@@ -221,7 +224,7 @@ def _unquoted(view: NormalizedText, at: int, label: Label, *, in_prose: bool) ->
     if not (found := lazy.regex.match(plain, at, len(plain) if label.sure else at + 2 * LONGEST_DOUBTFUL)):
         return []
     text = found[0].rstrip(",;.)") if label.kind == SECRET else found[0]
-    if not _is_plausible(label.kind, text, plain[found.end() : found.end() + 2], in_prose=in_prose):
+    if not _is_plausible(label.kind, text, plain[found.end() : found.end() + 8], in_prose=in_prose):
         return []
     matches = value_of(label, plain, at, at + len(text))
     view.reached[lazy] = at + len(text) if matches else 0
@@ -230,7 +233,7 @@ def _unquoted(view: NormalizedText, at: int, label: Label, *, in_prose: bool) ->
 
 def _is_plausible(kind: str, text: str, following: str, *, in_prose: bool) -> bool:
     """Return whether unquoted text after a key is its value, and not more of the sentence."""
-    starts_a_sentence = in_prose and following[:1] == " " and following[1:].isalpha()
+    starts_a_sentence = in_prose and bool(_GOES_ON(following))
     if kind == SECRET:
         is_word = (
             starts_a_sentence

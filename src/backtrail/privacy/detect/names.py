@@ -76,6 +76,10 @@ _PARTICLE_BEFORE = re.compile(r"\b(?:van|von|de|da|di|du|del|ter|bin|al)(?: de[r
 _LIST_JOIN = r"(?:,? (?:and|or|&) |, )"
 _NEXT_IN_LIST = re.compile(rf"({_LIST_JOIN})({WORD})(?! [A-Z][a-z])", re.ASCII).match
 _PREVIOUS_IN_LIST = re.compile(rf"(?<![\w-])(?<![A-Z][a-z][a-z] )({WORD})({_LIST_JOIN})$", re.ASCII).search
+_IS_A_FIRM = re.compile(
+    r".+ (?i:inc|corp|corporation|company|ltd|limited|llc|plc|gmbh|group|holdings|industries|technologies"
+    r"|services|solutions|systems|software|labs|logistics|consulting)\.?"
+).fullmatch
 _NATIONALITY = re.compile("(?:ish|ese|ian|man|ch)$").search
 _LONGEST_LIST = 12
 _NAME = 6  # what two neighbouring words must weigh together
@@ -405,6 +409,12 @@ def _is_person(text: str, expected: bool) -> bool:
     words = [word for word in re.findall(r"[A-Za-z][\w'-]+", text) if word.lower() not in NO_NAMES]
     weights = [weigh(word.title() if word.islower() or word.isupper() else word) for word in words]
     if not 0 < len(words) <= 6:
+        return False
+    if (
+        expected
+        and _IS_A_FIRM(text)
+        and not any(word.flags & COMMON and not word.ordinary for word in weights)
+    ):
         return False
     if expected:
         return any(word.later >= 2 for word in weights) or (len(words) > 1 and text.istitle())

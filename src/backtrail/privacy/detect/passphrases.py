@@ -29,7 +29,7 @@ _DESCRIBING = word_set("""
     password passwords passphrase pass required optional invalid incorrect wrong missing empty unknown
     none null too weak strong short long characters chars case str string bytes bool boolean int reset set
     sent shown hidden same given available please thanks thank works user username account login
-    authentication nie jest musi bledne degil yanlis ist nicht muss falsch
+    minimum maximum authentication nie jest musi bledne degil yanlis ist nicht muss falsch
 """)
 _JOINING = word_set("""
     a an the and or but so if because when that which this it its it's i i'm we you your my our they for from
