@@ -54,7 +54,7 @@ def shared():
 @pytest.fixture(autouse=True)
 def data_dir(tmp_path, monkeypatch):
     """Also fails the test with any error that the SDK swallowed."""
-    for name in [name for name in os.environ if name.startswith("BACKTRAIL_")]:
+    for name in [name for name in os.environ if name.startswith(("BACKTRAIL_", "OPENAI_AGENTS_"))]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("BACKTRAIL_DIR", str(tmp_path / "data"))
     monkeypatch.chdir(tmp_path)
