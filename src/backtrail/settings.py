@@ -132,6 +132,11 @@ class Settings(Section, frozen=True):
     checks: tuple[dict[str, Any], ...] = ()  # `evals/stored_checks.py` reads them
     auth: Auth | None = None
 
+    @property
+    def has_embedded_store(self) -> bool:
+        """Whether the store is an embedded ClickHouse, which only one process can open."""
+        return (self.store or "").startswith("chdb://")
+
     def effect_of(self, tool: str) -> Literal["read", "write", "irreversible"] | None:
         """Return the effect that `[tools]` gives a tool, by its name or the first matching pattern."""
         fitting = (effect for pattern, effect in self.tools.items() if fnmatchcase(tool, pattern))

@@ -140,6 +140,20 @@ def test_an_agent_that_writes_straight_to_clickhouse_forwards_its_journal(script
     assert [(call["run"], call["outcome"]) for call in cli("audit", "list", "--json")] == [(run, "ok")]
 
 
+def test_an_agent_that_ends_before_the_embedded_store_is_open_loses_no_run(
+    script, cli, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("BACKTRAIL_STORE", f"chdb://{tmp_path / 'engine'}")
+    done = script("""
+        from backtrail import run
+        import chdb  # whose exit handler now comes before ours
+
+        with run("support"):
+            pass
+    """)
+    assert (done.stderr, len(cli("runs", "--json"))) == ("", 1)
+
+
 def test_a_store_of_an_unknown_kind_is_explained(cli, monkeypatch):
     monkeypatch.setenv("BACKTRAIL_STORE", "postgres://user:secret@db")
     message = cli("runs", status=2).stderr

@@ -2,7 +2,9 @@
 
 import errno
 import os
+import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, wraps
 from types import ModuleType
 from typing import Any, NoReturn
@@ -30,6 +32,13 @@ def before_hard_exit(finish: Callable[[], None]) -> None:
             leave(status)
 
     os._exit = finish_and_leave
+
+
+@cache
+def before_exit_handlers(finish: Callable[[], object]) -> None:
+    """`atexit` would call this after the handlers of any library that is imported later."""
+    with suppress(RuntimeError):  # the interpreter is ending already
+        threading._register_atexit(finish)  # type: ignore[attr-defined]
 
 
 @cache

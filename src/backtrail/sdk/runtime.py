@@ -123,6 +123,8 @@ def _on_start() -> None:
 def _on_worker_thread() -> None:
     _store_runs_at_sigterm()
     process_hooks.around_gevent_patches(_pause_worker_thread, _resume)
+    if exporter and exporter.settings.has_embedded_store:  # which opens no connection after its exit handler
+        process_hooks.before_exit_handlers(flush)
 
 
 def _store_runs_at_sigterm() -> None:

@@ -76,8 +76,7 @@ class MaskingPool:
     """Masks in the server's own process, and in up to `size - 1` children that start when requests queue."""
 
     def __init__(self, workspace: Workspace, size: int) -> None:
-        is_embedded = (workspace.settings.store or "").startswith("chdb://")  # only one process can open it
-        self.size = 1 if is_embedded else size
+        self.size = 1 if workspace.settings.has_embedded_store else size
         self._workspace = workspace
         self._own = _Lane(RequestWriter(workspace))
         self._lanes = [self._own]  # the newest first, so the server is the last to get work

@@ -32,7 +32,7 @@ def reason_for_thread(settings: Settings) -> str | None:
         return "this system cannot pass a socket to a child process"
     if getattr(sys, "frozen", False) or not _python():
         return "this application has no Python to start"
-    if (settings.store or "").startswith("chdb://"):
+    if settings.has_embedded_store:
         return "only one process at a time can open an embedded ClickHouse"
     return None
 
