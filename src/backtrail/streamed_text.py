@@ -37,7 +37,7 @@ class GrowingText:
         return len(last) > _LONGEST_TOKEN or (last != earlier[0] and last.startswith(earlier[0]))
 
 
-class StreamedText:
+class InterleavedTexts:
     """Keeps the texts of different sources apart, since their tokens may arrive in turns."""
 
     def __init__(self) -> None:

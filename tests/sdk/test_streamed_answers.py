@@ -6,7 +6,7 @@ from itertools import accumulate
 import pytest
 
 import backtrail
-from backtrail.streamed_text import StreamedText
+from backtrail.streamed_text import InterleavedTexts
 from tests.privacy.masks import outline
 
 TOKENS = ["Quenne", "ville", " has", " the", " password", " mango", "7", "Tundra", "."]
@@ -51,7 +51,7 @@ def test_a_long_text_that_is_repeated_in_each_piece_is_kept_to_its_end(recorded)
     ],
 )
 def test_tokens_that_start_alike_are_told_from_a_growing_text(pieces, whole):
-    text = StreamedText()
+    text = InterleavedTexts()
     for piece in pieces:
         text.add(piece)
     assert text.whole() == whole

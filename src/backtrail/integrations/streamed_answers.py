@@ -6,7 +6,7 @@ from typing import Any
 
 from backtrail.integrations.scattered_replies import scattered_replies
 from backtrail.integrations.stream_events import Event, ServerSentEvents, read_event
-from backtrail.streamed_text import StreamedText
+from backtrail.streamed_text import InterleavedTexts
 from backtrail.trace.raw import RawSpan
 from backtrail.trace.values import MAX_BYTES, decode, snapshot
 
@@ -22,7 +22,7 @@ class StreamedAnswer:
         self._has_events = False  # else all items were plain text, or of unknown kinds
         self._is_plain = False  # it began as plain text, in which a line may look like an event's
         self._server_sent = ServerSentEvents()
-        self._tokens, self._asides = StreamedText(), StreamedText()
+        self._tokens, self._asides = InterleavedTexts(), InterleavedTexts()
         self._message = ""
         self._data: list[Any] = []
         self._versions: list[Any] | None = []  # the first and last object, while each grows into the next
