@@ -76,7 +76,7 @@ list(chat())
 @pytest.mark.parametrize(
     ("last", "shown"),
     [
-        *((half, "It is …") for half in ("mango7T", "z.larkspur@exam", "4111 1111 1111")),
+        *((half, "It is …") for half in ("mango", "z.larkspur@exam", "4111 1111 1111")),
         ("sunny", "It is sunny"),
     ],
 )
@@ -84,3 +84,20 @@ def test_a_stream_that_is_closed_in_the_middle_of_a_value_shows_none_of_it(recor
     stream = chat(iter(["It is ", last, "never read"]))
     next(stream), next(stream), stream.close()
     assert answer_of(recorded()) == shown
+
+
+def test_half_a_credential_goes_although_the_answer_goes_on_after_the_models_error(recorded, cli):
+    @backtrail.model
+    def ask(question):
+        yield from ("Log in with ", "mango7", "Tun")
+        raise ConnectionError
+
+    def with_apology():
+        try:
+            yield from ask("How?")
+        except ConnectionError:
+            yield "\nSomething went wrong"
+
+    list(chat(with_apology()))
+    assert answer_of(recorded()) == "Log in with <secret>\nSomething went wrong"
+    assert "mango7" not in cli("reveal", "last").stdout

@@ -22,6 +22,7 @@ from backtrail.privacy.patterns import (
     as_pattern,
     patterns_of,
     patterns_of_sensitive,
+    patterns_of_start,
 )
 
 MOST_PATTERNS = 50_000
@@ -182,6 +183,14 @@ class KnownValues:
             starts = [self._hashed.unfinished(text), self._confidential.unfinished(plain)]
             starts += _unfinished(text, self._known)
         return min(filter(None, starts), default=None)
+
+    def learn_unfinished_credential(self, plain: str) -> None:
+        """Learn the start of a known credential, if this normalised text ends in one."""
+        text = as_pattern(plain)
+        with self._lock:
+            credentials = [pattern for pattern, value in self._known.items() if value.kind == SECRET]
+        for start in _unfinished(text, credentials):
+            self.add(patterns_of_start(plain[start:]))
 
     def find(self, plain: str, replaced: Sequence[Match] = ()) -> list[Match]:
         """Find the known values in a normalised text, but perhaps not within the sorted ranges `replaced`."""

@@ -220,6 +220,12 @@ def _parts_of_credential(text: str) -> Patterns:
     return patterns
 
 
+def patterns_of_start(start: str) -> Patterns:
+    """Return the pattern of a credential's start at which a stream broke off, unless it is a mere word."""
+    is_telling = len(start) >= _FEWEST_LETTERS and _IS_DISTINCTIVE(start)
+    return {as_pattern(start): KnownValue(SECRET, "word")} if is_telling else {}
+
+
 def _is_distinctive_number(text: str) -> bool:
     digits = sum(map(str.isdigit, text))
     return digits > 5 or (digits > 1 and digits + sum(map(str.isalpha, text)) > 5)

@@ -6,9 +6,11 @@ Faults are suppressed here. Masking the same text meets the same fault, and with
 from collections.abc import Sequence
 from contextlib import suppress
 
-from backtrail.llm.messages import Message
+from backtrail.llm.messages import Message, read_reply
 from backtrail.llm.pairing import pair_results
+from backtrail.llm.providers import whole_response
 from backtrail.privacy.masker import Masker
+from backtrail.privacy.normalized_text import fold, viewed
 from backtrail.privacy.patterns import FREE_TEXT
 from backtrail.privacy.scan import Scan
 from backtrail.processing.parsed_values import ParsedValue
@@ -18,6 +20,7 @@ from backtrail.trace.values import encode, printable
 
 _REPEATS = 100  # each run of a session tends to name the same few values again
 _QUESTION_CHARS = 100
+_ENDING_CHARS = 200
 
 
 def learn_value(part: ParsedValue, masker: Masker, state: RunState) -> None:
@@ -74,6 +77,13 @@ def learn_error(message: str, masker: Masker, state: RunState) -> None:
     """Learn an error's paths and hosts, which must also be masked in the turn that reads the error."""
     with suppress(Exception):
         state.known.learn(masker.scan_error(printable(message)))
+
+
+def learn_broken_off(output: ParsedValue, state: RunState) -> None:
+    """Learn half a credential at the end of a failed stream. The run's answer may go on after it."""
+    with suppress(Exception):
+        end = read_reply(whole_response(output.value)).text[-_ENDING_CHARS:]
+        state.known.learn_unfinished_credential(fold(viewed(end)))
 
 
 def learn_answer(question: Message, answer: Message, masker: Masker, state: RunState) -> None:

@@ -7,6 +7,7 @@ from backtrail.privacy.detect.match import SECRET
 from backtrail.privacy.masker import Masker
 from backtrail.processing.learning import (
     learn_answer,
+    learn_broken_off,
     learn_confidential,
     learn_confidential_calls,
     learn_error,
@@ -72,6 +73,14 @@ class ParsedSpan:
                     learn_confidential(value, masker, state, arguments=value is raw.input)
             for message in raw.error_messages():
                 learn_confidential(message, masker, state, arguments=True)
+
+
+def parse_spans(spans: list[RawSpan], parser: ValueParser, state: RunState) -> list[ParsedSpan]:
+    parsed = [ParsedSpan(raw, parser, state) for raw in spans]
+    for span in parsed if state.known.withholds else ():
+        if span.raw.status in ("cancelled", "error") and isinstance(span.output, ParsedValue):
+            learn_broken_off(span.output, state)
+    return parsed
 
 
 def _documents_in(output: Payload, raw: RawSpan) -> list[RetrievedDocument]:

@@ -20,7 +20,7 @@ from backtrail.processing.audit import Auditor
 from backtrail.processing.known_records import RecordCipher
 from backtrail.processing.outbox_remasking import reseal_sent
 from backtrail.processing.outside_calls import OutsideCalls
-from backtrail.processing.parsed_spans import ParsedSpan, read_object
+from backtrail.processing.parsed_spans import ParsedSpan, parse_spans, read_object
 from backtrail.processing.pricing import Pricing
 from backtrail.processing.recent_values import RecentValues
 from backtrail.processing.response_chains import ResponseChains
@@ -276,7 +276,7 @@ class Pipeline:
                 self._masker.learn_user(info.user, state.known)
             if info.tags:
                 read_object(info.tags, self._parser, state)
-        return _ParsedRun(run, state, [ParsedSpan(raw, self._parser, state) for raw in spans], infos)
+        return _ParsedRun(run, state, parse_spans(spans, self._parser, state), infos)
 
     def _mask_run(
         self, read: _ParsedRun, losses: dict[str, int], writes: list[Written]
