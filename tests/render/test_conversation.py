@@ -317,3 +317,36 @@ def test_a_session_whose_id_starts_another_runs_id_is_not_taken_for_that_run(cli
         own.input = "Where is my order?"
     assert backtrail.flush(30)
     assert [line["run"] for line in cli("conversation", other.id[:6], "--json")] == [own.id]
+
+
+EVENT, JSON_EVENT = "data: {}\n\n", 'data: {{"text": "{}"}}\n\n'
+
+
+@pytest.mark.parametrize(
+    ("frame", "sentences"),
+    [("{}", 0), ("{}", 300), (EVENT, 0), (EVENT, 300), (JSON_EVENT, 0), (JSON_EVENT, 100)],
+)
+def test_a_stream_of_all_that_the_model_said_is_not_shown_again(workspace, frame, sentences):
+    ending = " Its items go back to the warehouse." * sentences
+    cancel = backtrail.tool(effect="read", name="cancel")(lambda order: "ok")
+
+    @backtrail.run("support")
+    def answer(question):
+        history = [user(question)]
+        history.append(ask(history, agent("Let me check.", tool_calls=[CALL])))
+        yield from map(frame.format, ["Let me", " check."])
+        history.append({"role": "tool", "tool_call_id": "c1", "content": cancel("A-1")})
+        ask(history, agent("It is cancelled." + ending))
+        yield from map(frame.format, re.findall(r" ?\S+", "It is cancelled." + ending))
+
+    list(answer("Cancel my order"))
+    answers = [text[:16] for role, text in said(workspace) if role == "agent"]
+    assert answers == ["Let me check.", "It is cancelled."]
+
+
+@pytest.mark.parametrize(("words", "cut"), [(3, False), (600, True)])
+def test_an_answer_in_server_sent_events_is_shown_as_its_text(workspace, words, cut):
+    answer = backtrail.run("support")(lambda question: (yield from [JSON_EVENT.format("no ")] * words))
+    list(answer("Is it late?"))
+    assert said(workspace)[-1] == ("agent", "no " * words + "…" * cut)
+    assert conversation(workspace, "last")[-1].cut is cut

@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from backtrail.integrations.stream_events import ServerSentEvents
+from backtrail.integrations.streamed_answers import StreamedAnswer
 from backtrail.render.outline import shown_reply
 from backtrail.trace.format1_previews import words_of
 from backtrail.trace.paths import leaves
@@ -152,12 +154,27 @@ def _with_result(root: Span, lines: list[ConversationLine]) -> list[Conversation
         return lines
     data = root.output.data
     is_stream = type(data) is list and all(type(chunk) is str for chunk in data)
-    texts = [root.output.text, *(["".join(data)] if is_stream else _texts_in(root.output))]
+    streamed = _without_events("".join(data) if is_stream else root.output.text)
+    texts = [root.output.text, streamed, *([] if is_stream else _texts_in(root.output))]
     said = [line.text for line in lines if line.role == "agent"]
-    if any(_is_same(text, words) for text in texts for words in said):
+    if any(_is_same(text, words) for text in texts for words in (*said, "".join(said)) if words):
         return lines
     part = "text" if root.output.history else "output"
-    return [*lines, _words(root, "agent", root.output, part, texts[1] if is_stream else None)]
+    if root.output.text.endswith(CUT) and root.output.cut and not streamed.endswith(CUT):
+        streamed += CUT
+    return [*lines, _words(root, "agent", root.output, part, streamed)]
+
+
+def _without_events(text: str) -> str:
+    """Return what a stream of server-sent events says, or any other text as it is."""
+    events = f"{text}\n\n"
+    if not (text.endswith(("\n\n", "\r\n\r\n", CUT)) and ServerSentEvents().takes(events)):
+        return text
+    if text.endswith(CUT) and "\n\n" in text:  # the cut event is not the first, which holds the text
+        events = text[: text.rindex("\n\n")] + "\n\n"
+    stream = StreamedAnswer()
+    stream.add(events)
+    return answer if type(answer := stream.answer(())) is str else text
 
 
 def _is_same(one: str, other: str) -> bool:
