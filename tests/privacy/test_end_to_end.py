@@ -4,9 +4,10 @@ import logging
 import re
 from collections import namedtuple
 from functools import wraps
-from typing import Annotated
+from typing import Annotated, Any
 
 import fastapi
+import msgspec
 import pydantic
 import pytest
 import sqlalchemy
@@ -227,6 +228,31 @@ def test_a_named_tuples_fields_label_its_values(recorded, revealed, stored_bytes
     call = recorded().spans[-1]
     assert outline(call.input.data) == {"row": [1, "<secret>", "<private>"]}
     assert outline(call.output.data) == [{"id": 2, "password": "<secret>", "diagnosis": "<private>"}]
+    assert not re.search("mango7|plum5", revealed(run)) and not re.search(b"sarcoid|psoria", stored_bytes())
+
+
+class AliasedModel(pydantic.BaseModel):
+    password: str = pydantic.Field(serialization_alias="F1")
+    diagnosis: str = pydantic.Field(serialization_alias="F2")
+    ward: str = pydantic.Field(serialization_alias="F3")
+
+
+class AliasedStruct(msgspec.Struct, rename={"password": "F1", "diagnosis": "F2", "ward": "F3"}):
+    password: str
+    diagnosis: str
+    ward: str
+
+
+@pytest.mark.parametrize("kind", [AliasedModel, AliasedStruct])
+@pytest.mark.parametrize("wrap", [list, pydantic.RootModel[list[Any]]])
+def test_a_field_with_an_alias_is_labelled_by_its_name_too(recorded, revealed, stored_bytes, kind, wrap):
+    chart = backtrail.tool(effect="read", mask=["diagnosis"], name="chart")(
+        lambda row: wrap([kind(password="plum5Meadow", diagnosis="psoriasis", ward="east")])
+    )
+    with backtrail.run("clinic") as run:
+        chart(kind(password="mango7Tundra", diagnosis="sarcoidosis", ward="east"))
+    call, masked = recorded().spans[-1], {"F1": "<secret>", "F2": "<private>", "F3": "east"}
+    assert (outline(call.input.data), outline(call.output.data)) == ({"row": masked}, [masked])
     assert not re.search("mango7|plum5", revealed(run)) and not re.search(b"sarcoid|psoria", stored_bytes())
 
 

@@ -22,6 +22,7 @@ from uuid import UUID
 import msgspec
 
 from backtrail.errors import raise_if_from_signal
+from backtrail.trace.aliases import renamed_fields
 from backtrail.trace.arrays import array_kind, describe_array, small_array_data
 from backtrail.trace.rows import is_named_tuple
 
@@ -55,6 +56,7 @@ class Converter:
         self.lossy = False  # some part was replaced by a description
         self.omitted = 0  # at least this many bytes were left out
         self.named: list[dict[str, Any]] = []  # the named tuples, which became lists, with their names
+        self.renamed: set[tuple[str, str]] = set()  # the alias and name of each field that shows as its alias
         self._room = budget
         self._cut = cut
         self._seconds = _MAX_SECONDS if budget < math.inf else math.inf
@@ -99,7 +101,7 @@ class Converter:
                 self.lossy = True
             else:
                 return self.convert(dumped, depth)
-        parts = _parts(value, kind)
+        parts = self._parts(value, kind)
         if type(parts) is dict:
             return self._dict(parts, depth)
         if parts is not None:
@@ -112,6 +114,16 @@ class Converter:
             data = small_array_data(value)
             return self._replace(describe_array(value) if data is None else self.convert(data, depth))
         return self._leaf(value, kind, depth)
+
+    def _parts(self, value: Any, kind: Any) -> Any:
+        parts = _parts(value, kind)
+        if (
+            type(parts) is dict
+            and parts is not value
+            and (_is_model(kind) or issubclass(kind, msgspec.Struct))
+        ):
+            self.renamed |= renamed_fields(kind)
+        return parts
 
     def _dict(self, items: dict[Any, Any], depth: int) -> dict[str, Any]:
         converted = {}
@@ -225,7 +237,7 @@ class Converter:
                 if issubclass(kind, str | bytes):
                     room -= len(item)
                 elif not (item is None or issubclass(kind, (int, float, Enum, PurePath, type, *_ATOMS))):
-                    parts = _parts(item, kind)
+                    parts = self._parts(item, kind)
                     if parts is None and (parts := _attributes(item, kind)) is None:
                         return False
                     room -= len(parts) * ITEM_BYTES

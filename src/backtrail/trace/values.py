@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from backtrail.errors import raise_if_from_signal
+from backtrail.trace.aliases import with_field_names
 from backtrail.trace.conversion import ITEM_BYTES, MAX_DEPTH, SCALARS, Converter, OverBudget, printable
 
 __all__ = [
@@ -33,7 +34,8 @@ def snapshot(value: Any, *, budget: float = math.inf, named: list[Any] | None = 
     """Return the value as JSON, and whether any part had to be described or cut.
 
     An agent's value needs a `budget`, in bytes, which also bounds the time that this takes. A named
-    tuple becomes a list, and is added to `named` as an object.
+    tuple becomes a list, and is added to `named` as an object. So is a value with aliases, under the names
+    of its fields.
     """
     try:
         kind = type(value)
@@ -51,6 +53,8 @@ def snapshot(value: Any, *, budget: float = math.inf, named: list[Any] | None = 
         plain = converter.convert(readable_bytes(value) if type(value) is bytes else value)
         if named is not None:
             named += converter.named
+            if converter.renamed:
+                named.append(with_field_names(plain, converter.renamed))
         return encode(plain), converter.lossy
     except OverBudget:
         return _cut(value), True
