@@ -7,6 +7,7 @@ import random
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, count
 
 from faker import Faker
@@ -143,7 +144,11 @@ def _server_peak(folder, mib):
         with server.client("reader") as reader:
             runs = reader.get("/api/runs?limit=1000").json()
             assert len(runs) == _RUNS
-            assert reader.get("/runs/last", follow_redirects=True).status_code == 200
+            with ThreadPoolExecutor() as tabs:
+                pages = tabs.map(
+                    lambda _: reader.get("/runs/last", follow_redirects=True, timeout=300), range(3)
+                )
+                assert [page.status_code for page in pages] == [200] * 3
             assert reader.get("/api/runs/last").json()["run"]["tool_calls"] >= MAX_SPANS * mib / MIB - 2
             call = reader.get(f"/api/runs/{runs[-1]['id']}").json()["spans"][-1]
             opened = reader.post(f"/runs/{call['run']}/whole", data={"span": call["id"]}, timeout=300)

@@ -32,6 +32,10 @@ class StoreUnavailable(BacktrailError):
     """The store is busy, full, damaged or out of reach. The same write may succeed later."""
 
 
+class Overloaded(StoreUnavailable):
+    """The server has more to store or show than it can handle just now."""
+
+
 def is_from_signal(error: BaseException) -> bool:
     """Tell whether a signal handler raised this error, such as an agent's timeout.
 

@@ -2,6 +2,7 @@
 
 from msgspec import structs
 
+from backtrail.api.long_reads import make_room_for
 from backtrail.api.query import run_query
 from backtrail.api.registry import operation
 from backtrail.api.runs import field_names, find_run
@@ -101,6 +102,7 @@ def _scope(
 
 
 def run_tree(workspace: Workspace, run: StoredRun) -> RunTree:
+    make_room_for(run.summary)
     if spans := workspace.store.spans(run.summary.id):
         return RunTree(run.summary, build_tree(spans))
     raise Expired(f"{run.summary.name} cannot be compared. {why_gone(run, workspace.settings.retention)}")

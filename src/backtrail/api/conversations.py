@@ -5,6 +5,7 @@ from operator import attrgetter
 
 from msgspec import Struct, structs
 
+from backtrail.api.long_reads import make_room_for
 from backtrail.api.query import run_query
 from backtrail.api.registry import operation
 from backtrail.api.runs import find_run
@@ -73,6 +74,7 @@ def read_session(workspace: Workspace, runs: Sequence[StoredRun]) -> Iterator[tu
     store, ids = workspace.store, {run.summary.id for run in runs}
     said: set[str] = set()
     for some in slices(runs, _RUNS_AT_ONCE):
+        make_room_for(*(run.summary for run in some))
         names = [run.summary.id for run in some]
         spans, reports = store.spans_of(names), grouped(store.reports_on(names), attrgetter("run"))
         for run in some:

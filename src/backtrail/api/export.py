@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from backtrail.api.long_reads import make_room_for
 from backtrail.api.registry import operation
 from backtrail.api.runs import runs
 from backtrail.render.formatting import printable_json
@@ -34,6 +35,8 @@ class Exported(Struct):
 @operation()
 def stored_run(workspace: Workspace, run: str) -> ExportedRun:
     """Return a run's spans as they are stored, with nothing derived."""
+    if found := workspace.store.run(run):
+        make_room_for(found.summary)
     return ExportedRun(workspace.store.spans(run), workspace.store.feedback(run, assessments=True))
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from msgspec import Struct, structs
 
-from backtrail import malloc
 from backtrail.api.filters import takes_filters
+from backtrail.api.long_reads import make_room_for
 from backtrail.api.query import group_sort, run_query, run_sort
 from backtrail.api.registry import operation
 from backtrail.api.syntax import known_field
@@ -24,7 +24,6 @@ from backtrail.trace.tree import build_tree
 from backtrail.workspace import Workspace
 
 _ID_AT_END = re.compile(r"(?:^|-\d{4}-\d\d-\d\d-)([0-9a-f]{1,32})$")
-_VERY_MANY_CALLS = 30_000
 _POSITION = re.compile(r"@(\d{1,15})").fullmatch
 _RUNS_SAMPLED = 500  # for the names of tags and scores
 
@@ -142,8 +141,7 @@ def find_run(workspace: Workspace, run: str) -> StoredRun:
 def show(workspace: Workspace, run: str) -> RunView:
     """Return a run's summary, tree and suspects."""
     store, found = workspace.store, find_run(workspace, run)
-    if found.summary.turns + found.summary.tool_calls > _VERY_MANY_CALLS:
-        malloc.trim()  # a page that showed it may have left a copy for the garbage collector
+    make_room_for(found.summary)
     spans = store.spans(found.summary.id)
     tree = build_tree(spans) if spans else []
     suspects = find_suspects(store, found, tree) if tree else []

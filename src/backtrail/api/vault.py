@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from backtrail.api.audit import record
 from backtrail.api.known_values import withholder
+from backtrail.api.long_reads import make_room_for
 from backtrail.api.registry import operation
 from backtrail.api.runs import find_run, find_span
 from backtrail.errors import Expired
@@ -47,6 +48,7 @@ def sealed_values(workspace: Workspace, run: str, purpose: Purpose, span: str | 
             f"They are kept for {describe_hours(retention.vault_hours)}. `backtrail pin RUN` keeps them."
         )
         raise Expired(f"The whole values of {name} have expired. {reason}")
+    make_room_for(found.summary)
     kind: Literal["reveal", "read"] = "read" if purpose in ("replay", "eval") else "reveal"
     spans = _chosen(build_tree(workspace.store.spans(run_id)), span) if kind == "reveal" else []
     record(workspace, kind, f"whole values, for {purpose}", run_id, spans[0].id if span and spans else None)

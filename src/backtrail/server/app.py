@@ -19,6 +19,7 @@ from backtrail.server.drain_body import DrainBodyMiddleware
 from backtrail.server.errors import ApiResponse, respond_to
 from backtrail.server.masking_pool import MaskingPool
 from backtrail.server.metrics import metrics
+from backtrail.server.read_budget import ReadBudgetMiddleware
 from backtrail.server.security import SecurityMiddleware
 from backtrail.server.site import Site
 from backtrail.workspace import Workspace
@@ -63,6 +64,7 @@ def create_app(
             Middleware(DrainBodyMiddleware),
             Middleware(SecurityMiddleware, site, routes),
             Middleware(BodyLimitMiddleware, MAX_FORM),
+            Middleware(ReadBudgetMiddleware),
         ],
         exception_handlers={BacktrailError: respond_to, HTTPException: respond_to},
     )

@@ -13,7 +13,7 @@ from starlette.requests import Request
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from backtrail.errors import StoreUnavailable, TooLarge
+from backtrail.errors import Overloaded, StoreUnavailable, TooLarge
 from backtrail.server.body_limit import OWN_LIMIT
 from backtrail.server.decompression import (
     DECOMPRESSORS,
@@ -22,7 +22,6 @@ from backtrail.server.decompression import (
     decompressed,
     sniffed_encoding,
 )
-from backtrail.server.errors import Overloaded
 
 T = TypeVar("T")
 MAX_HELD = 80 * 2**20  # the total of the bodies that are arriving, waiting or being stored

@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from backtrail.errors import BacktrailError, Denied, StoreUnavailable
+from backtrail.errors import BacktrailError, Denied, Overloaded, StoreUnavailable
 from backtrail.remote.statuses import STATUSES
 from backtrail.remote.wire import AUDIT_PATH, BATCHES_PATH, REFUSED_BY
 
@@ -22,10 +22,6 @@ log = logging.getLogger("backtrail.server")
 
 class NotSignedIn(Denied):
     """The caller showed no valid token or cookie."""
-
-
-class Overloaded(StoreUnavailable):
-    """More arrives than can be stored."""
 
 
 class ApiResponse(JSONResponse):
