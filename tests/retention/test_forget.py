@@ -276,6 +276,12 @@ def test_a_user_with_a_similar_name_keeps_their_runs_and_their_session(workspace
     assert forget(workspace, users[0]).runs == [own]
 
 
+@pytest.mark.parametrize("other", ["kim.lee@example.com", "kim+lee@example.com", "lee@example.com.au"])
+def test_an_address_that_holds_the_forgotten_one_keeps_its_runs(workspace, other):
+    own, _ = serve("lee@example.com"), serve(other)
+    assert forget(workspace, "lee@example.com").runs == [own]
+
+
 def test_a_further_user_of_a_run_is_masked_and_forgotten(workspace, stored_bytes):
     with backtrail.run("digest", user="ola.zorvax") as run:
         serve("mail for tom.quillon", user="tom.quillon")

@@ -59,7 +59,8 @@ def _readable_forms(value: str) -> re.Pattern[str]:
     before, written, after = r"[\w-]", re.escape(value), r"\.?[\w-]" if "@" in value else r"[\w-]|\.\d"
     if len(words := value.split()) > 1 and "".join(words).isalpha():  # a name, also as in anna-nowak-12.pdf
         before, written, after = r"[^\W_]", "[ ._-]".join(words), r"[^\W\d_]"
-    return re.compile(rf"(?:(?<!{before})|(?<=\\[nrt])){written}(?!{after})", re.IGNORECASE)
+    joined = r"(?<!\w[.+])" * ("@" in value)  # kim.lee@ is not lee@
+    return re.compile(rf"(?:(?<!{before}){joined}|(?<=\\[nrt])){written}(?!{after})", re.IGNORECASE)
 
 
 def _is_by_chance(found: re.Match[str]) -> bool:
