@@ -25,6 +25,7 @@ class Say:
     cache_write: int = 0
     finish: str | None = None  # Chat Completions' `finish_reason`, if it is not the usual one
     status: int = 200  # any other sends `text` as an error
+    events: int | None = None  # of a stream, after which the connection breaks
 
 
 class ModelServer:
@@ -93,16 +94,18 @@ class _Handler(BaseHTTPRequestHandler):
         response = whole(say, calls, number) | {"model": say.model or body.get("model")}
         if not body.get("stream"):
             return self._send(200, "application/json", json.dumps(response))
-        return self._send(200, "text/event-stream", *events(response, body))
+        sent = list(events(response, body))[: say.events]
+        return self._send(200, "text/event-stream", *sent, breaks=bool(say.events))
 
-    def _send(self, status, content_type, *pieces):
+    def _send(self, status, content_type, *pieces, breaks=False):
         self.send_response(status)
         self.send_header("content-type", content_type)
         self.send_header("retry-after-ms", "1")
         self.send_header("transfer-encoding", "chunked")
         self.end_headers()
         chunks = (b"%x\r\n%b\r\n" % (len(data), data) for data in map(str.encode, pieces))
-        self.wfile.write(b"".join(chunks) + b"0\r\n\r\n")
+        self.wfile.write(b"".join(chunks) + (b"" if breaks else b"0\r\n\r\n"))
+        self.close_connection |= breaks
 
     def log_message(self, *_):
         pass

@@ -39,6 +39,30 @@ def test_every_way_of_asking_is_answered_from_the_vault(agent, model_server, mon
     assert (found.result, differences(found), found.refusals, model_server.requests) == ("same", [], [], [])
 
 
+def test_a_stream_that_broke_off_breaks_again(agent, model_server, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
+    model_server.script = [Say("Your order was shipped on Monday.", events=5)]
+    agent.write(f"""
+        import types
+        from tests.integrations.ways import WAYS, clients
+        server = types.SimpleNamespace(url="{model_server.url}", origin="{model_server.origin}")
+
+        def failure_of(way):
+            try:
+                WAYS[way](clients(server, backtrail.wrap))
+            except Exception as error:
+                return repr(error)
+            raise AssertionError(way)
+
+        @backtrail.run
+        def main():
+            ways = ("chat stream", "responses stream", "async messages helper", "async responses helper")
+            return list(map(failure_of, ways))
+    """).main()
+    found = agent.replay()
+    assert (found.result, differences(found)) == ("same", [])
+
+
 def test_async_streams_go_live_to_another_model(agent, model_server, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
     agent.write(f"""

@@ -14,10 +14,14 @@ _AWS_STRING = 7  # the type of a header's value
 _AWS_OVERHEAD = 16  # two lengths and two checksums
 
 
-def event_stream(dialect: str, response: Object) -> bytes:
+def event_stream(dialect: str, response: Object, *, broken_off: bool = False) -> bytes:
+    """Return a response as server-sent events. One that has `broken_off` lacks those that would end it."""
     events = list(_EVENTS[dialect](response))
     if dialect == CHAT.name:
-        return b"".join(b"data: %b\n\n" % encode(event) for event in events) + b"data: [DONE]\n\n"
+        ending = b"" if broken_off else b"data: [DONE]\n\n"
+        return b"".join(b"data: %b\n\n" % encode(event) for event in events) + ending
+    while broken_off and events[-1]["type"].endswith((".done", "_stop")):
+        events.pop()
     return b"".join(b"event: %b\ndata: %b\n\n" % (event["type"].encode(), encode(event)) for event in events)
 
 

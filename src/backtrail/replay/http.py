@@ -22,6 +22,8 @@ from backtrail.trace.values import decode, encode
 
 _STATUS = re.compile(r"Error code: (\d{3})(?: - (.*))?", re.DOTALL)
 _ENCODING_HEADERS = ("content-encoding", "content-length", "transfer-encoding")
+# Anthropic's client puts its own error in place of the transport's while the body is read.
+_WRAPPED_ERRORS = {"APIConnectionError": "ReadError", "APITimeoutError": "ReadTimeout"}
 
 Function = Callable[..., Any]
 Headers = list[tuple[str, str]]
@@ -31,6 +33,7 @@ Head = tuple[int, Headers]
 def recorded_response(request: Any, call: RecordedCall, streamed: bool) -> Any:
     """Return the recorded response. The library then builds its objects or raises, as it did before."""
     http, status, content_type = _library(request), 200, "application/json"
+    failure = _transport_error(request, call)
     if call.output is None and call.error and (stated := _STATUS.match(call.error.message)):
         status, body = int(stated[1]), _error_body(stated[2] or "")
     elif call.output is None:
@@ -39,11 +42,37 @@ def recorded_response(request: Any, call: RecordedCall, streamed: bool) -> Any:
     elif is_bedrock_stream(str(request.url)):
         content_type, body = "application/vnd.amazon.eventstream", bedrock_stream(decode(call.output))
     elif streamed:
-        content_type, body = "text/event-stream", event_stream(call.name, decode(call.output))
+        content_type = "text/event-stream"
+        body = event_stream(call.name, decode(call.output), broken_off=bool(failure))
     else:
         body = call.output
     headers = {"content-type": content_type, "x-should-retry": "false"}
-    return http.Response(status, headers=headers, stream=http.ByteStream(body), request=request)
+
+    class RecordedBody(http.ByteStream):  # type: ignore[misc,name-defined]
+        def __iter__(self) -> Iterator[bytes]:
+            yield body
+            if failure:
+                raise failure
+
+        async def __aiter__(self) -> AsyncIterator[bytes]:
+            for piece in self:
+                yield piece
+
+    return http.Response(status, headers=headers, stream=RecordedBody(body), request=request)
+
+
+def _transport_error(request: Any, call: RecordedCall) -> Exception | None:
+    """Return the error with which the connection failed in the recorded call, if it did."""
+    if not call.error:
+        return None
+    http, name, message = _library(request), call.error.type, call.error.message
+    if name in _WRAPPED_ERRORS:
+        name, message = _WRAPPED_ERRORS[name], message.partition(" failed: ")[2]
+    kind = getattr(http, name, None)
+    if not (isinstance(kind, type) and issubclass(kind, http.TransportError)):
+        return None
+    failure: Exception = kind(message, request=request)
+    return failure
 
 
 def redirected(request: Any, span: RawSpan, experiment: Experiment, outcome: Outcome) -> Any:
