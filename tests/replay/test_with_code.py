@@ -199,6 +199,30 @@ def test_a_replay_says_that_a_reply_has_lost_a_credential(agent):
     assert "sign_in came without its credentials" in found.notes[0]
 
 
+def test_a_reply_keeps_its_types_around_a_number_that_is_a_credential(agent):
+    agent.write("""
+        import dataclasses, datetime, pydantic
+
+        class Card(pydantic.BaseModel):
+            pin: int
+            renews: datetime.date
+
+        @dataclasses.dataclass
+        class Account:
+            pin: int
+            cards: list[Card]
+
+        @backtrail.tool(effect="read")
+        def account() -> Account | None:
+            return Account(482193, [Card(pin=771204, renews=datetime.date(2031, 3, 1))])
+
+        @backtrail.run
+        def main():
+            return account().cards[0].renews.year
+    """).main()
+    assert agent.replay().result == "same"
+
+
 def test_a_call_that_a_pseudonym_does_not_pass_for_is_not_blamed_on_the_code(agent):
     agent.write("""
         @backtrail.model

@@ -8,9 +8,10 @@ import builtins
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import is_dataclass
 from importlib.util import find_spec
-from types import SimpleNamespace
-from typing import Any, get_type_hints
+from types import NoneType, SimpleNamespace, UnionType
+from typing import Any, Union, get_args, get_origin, get_type_hints
 
 import msgspec
 
@@ -51,6 +52,33 @@ def deserialize(value: Any, kind: Any) -> Any:
     return value if repr(decode(snapshot(typed)[0])) == repr(typed) else typed
 
 
+def deserialize_masked(value: Any, kind: Any) -> Any:
+    """Do as `deserialize`, but keep a pseudonym or a null where masking has replaced another type."""
+    try:
+        return deserialize(value, kind)
+    except ValueError:
+        if type(value) is str and value.startswith(("<secret:", "<confidential:")):
+            return value
+        with suppress(Exception):
+            return _by_parts(value, kind)
+        raise
+
+
+def _by_parts(value: Any, kind: Any) -> Any:
+    origin, members = get_origin(kind), get_args(kind)
+    if origin in (Union, UnionType):
+        (only,) = set(members) - {NoneType}
+        return deserialize_masked(value, only)
+    if origin is list and type(value) is list:
+        return [deserialize_masked(item, members[0]) for item in value]
+    if is_dataclass(kind) and isinstance(kind, type):
+        hints = get_type_hints(kind)
+        return kind(**{name: deserialize_masked(part, hints[name]) for name, part in value.items()})
+    hints = {field.alias or name: field.annotation for name, field in kind.model_fields.items()}
+    parts = {name: deserialize_masked(part, hints.get(name, Any)) for name, part in value.items()}
+    return kind.model_construct(**parts)
+
+
 def _converted(data: bytes, kind: Any) -> Any:
     try:
         return msgspec.json.decode(data, type=kind, dec_hook=_custom)
@@ -67,6 +95,8 @@ def _custom(kind: Any, value: Any) -> Any:
         try:
             return kind.model_validate_json(encode(value))
         except ValueError:
+            with suppress(Exception):
+                return _by_parts(value, kind)
             return kind.model_construct(**value)  # as a provider's client builds its own, unchecked
     return value if isinstance(value, kind) else kind(value)
 

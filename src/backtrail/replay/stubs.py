@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any, Literal, get_args, get_origin
 
 from backtrail.integrations.framework_run import read_reply_value
-from backtrail.replay.deserialize import annotation, deserialize, innermost, rebuild_exception
+from backtrail.replay.deserialize import annotation, deserialize_masked, innermost, rebuild_exception
 from backtrail.replay.recording import RecordedCall
 from backtrail.sdk.exceptions import Rejected
 from backtrail.trace.values import decode
@@ -64,7 +64,7 @@ class Stub:
 
     def _typed(self, value: Any) -> Any:
         try:
-            return deserialize(value, self.returns)
+            return deserialize_masked(value, self.returns)
         except ValueError as kind:
             self._note(f"The reply of {self._call.name} does not convert to {kind}, and came as plain JSON.")
             return value
