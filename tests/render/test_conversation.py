@@ -350,3 +350,8 @@ def test_an_answer_in_server_sent_events_is_shown_as_its_text(workspace, words, 
     list(answer("Is it late?"))
     assert said(workspace)[-1] == ("agent", "no " * words + "…" * cut)
     assert conversation(workspace, "last")[-1].cut is cut
+
+
+def test_a_list_of_ids_is_not_joined_like_a_stream(workspace):
+    backtrail.run("support")(lambda question: ["A-1", "A-2"])("Which orders are late?")
+    assert said(workspace)[-1] == ("agent", '["A-1","A-2"]')

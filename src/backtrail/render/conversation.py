@@ -153,9 +153,11 @@ def _with_result(root: Span, lines: list[ConversationLine]) -> list[Conversation
     if root.output is None or root.output.preview in _EMPTY:
         return lines
     data = root.output.data
-    is_stream = type(data) is list and all(type(chunk) is str for chunk in data)
-    streamed = _without_events("".join(data) if is_stream else root.output.text)
-    texts = [root.output.text, streamed, *([] if is_stream else _texts_in(root.output))]
+    chunks = data if type(data) is list and all(type(chunk) is str for chunk in data) else []
+    # Tokens carry the spaces between words. A list of ids or sentences has none, and is shown as a list.
+    is_stream = any(chunk != chunk.strip() or not chunk for chunk in chunks)
+    streamed = _without_events("".join(chunks) if is_stream else root.output.text)
+    texts = [root.output.text, streamed, *(["".join(chunks)] if chunks else _texts_in(root.output))]
     said = [line.text for line in lines if line.role == "agent"]
     if any(_is_same(text, words) for text in texts for words in (*said, "".join(said)) if words):
         return lines
