@@ -6,7 +6,13 @@ from collections.abc import Hashable
 SOURCE_KEYS = ("node", "langgraph_node", "agent", "author", "name", "source", "channel", "event", "type")
 """The fields of a chunk that tell which of several texts it belongs to."""
 
+_CURSORS = "▌▍▎▏▋▊█●⬤"
 _SHORTEST_FIRST, _LONGEST_TOKEN = 3, 16  # characters
+
+
+def without_cursor(piece: str) -> str:
+    """Remove the block that a chat interface puts at the end of a text that is still being written."""
+    return (piece[-1:] in _CURSORS and piece.rstrip(_CURSORS).rstrip(" ")) or piece
 
 
 class GrowingText:
@@ -21,6 +27,9 @@ class GrowingText:
         pieces = self.pieces
         if not piece or (len(piece) == self.length and len(pieces) > 2 and piece == "".join(pieces)):
             return  # the last event may repeat all the tokens
+        if pieces and (typed := without_cursor(pieces[-1])) != pieces[-1] and piece.startswith(typed):
+            self.length -= len(pieces[-1]) - len(typed)
+            pieces[-1] = typed
         self._has_grown = bool(pieces) and piece.startswith(pieces[-1]) and self._is_all_so_far(piece)
         while self._has_grown and pieces and piece.startswith(pieces[-1]):
             self.length -= len(pieces.pop())

@@ -137,6 +137,14 @@ def test_pieces_that_hold_all_the_text_so_far_keep_no_start_of_a_value(shape):
     assert not re.search(rb"jkow|4111|Zx", masked) and b"Zx" not in sealed
 
 
+def test_a_typing_cursor_does_not_hide_that_a_text_grows():
+    texts = list(accumulate(CUTS["tokens"]))
+    masked, sealed = masked_and_sealable(
+        [{"content": text} for text in [*(f"{t}▌" for t in texts), texts[-1]]]
+    )
+    assert masked.count(b"Mail") == 1 and b"Zx" not in masked + sealed
+
+
 def test_a_list_of_ever_longer_paths_stays_whole():
     paths = ["/docs", "/docs/sdk", "/docs/sdk/runs"]
     assert list(map(decode, masked_and_sealable(paths))) == [paths, paths]

@@ -42,6 +42,8 @@ def test_a_long_text_that_is_repeated_in_each_piece_is_kept_to_its_end(recorded)
     ("pieces", "whole"),
     [
         (["I", "I a", "I am", "I am"], "I am"),
+        (["Use▌", "Use it ▌", "Use it now▌", "Use it now."], "Use it now."),
+        (["█", "█", "█"], "███"),
         (["Wait. ", "No", "No, it", "No, it is"], "Wait. No, it is"),
         *(
             (pieces, "".join(pieces))

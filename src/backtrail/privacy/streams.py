@@ -17,7 +17,7 @@ from backtrail.privacy.detect.lexicon import WordClass, look_up
 from backtrail.privacy.detect.match import Match, word_set
 from backtrail.privacy.literals import Literals
 from backtrail.privacy.normalized_text import JSON_ESCAPE
-from backtrail.streamed_text import SOURCE_KEYS
+from backtrail.streamed_text import SOURCE_KEYS, without_cursor
 
 BYTES_KEY = "utf8_bytes"  # a snapshot has bytes that are text under this key
 TEXT_KEYS = word_set(f"""
@@ -189,8 +189,8 @@ def _source_of(string: re.Match[str]) -> tuple[str, ...]:
 
 def _unfinished(pieces: list[str]) -> set[str]:
     """Return the pieces that others go on from, if most are, as when each holds all of a text so far."""
-    distinct = sorted(set(pieces))
-    starts = {piece for piece, following in pairwise(distinct) if following.startswith(piece)}
+    distinct = sorted(set(pieces), key=lambda piece: (without_cursor(piece), -len(piece)))
+    starts = {piece for piece, following in pairwise(distinct) if following.startswith(without_cursor(piece))}
     return starts if len(starts) > 1 and 3 * len(starts) >= 2 * len(distinct) else set()
 
 
