@@ -1,7 +1,9 @@
 import csv
 import io
 import json
+import re
 
+import pandas
 import pytest
 
 from tests.privacy.masks import masked
@@ -33,7 +35,14 @@ def as_csv(rows, **dialect):
     return text.getvalue()
 
 
+def padded(rows, width, rule=""):
+    lines = (f"| {' | '.join(cell.ljust(width) for cell in row)} |\n" if row else "\n" for row in rows)
+    return rule + rule.join(lines) + rule
+
+
 FORMATS = {
+    "padded markdown": lambda rows: padded(rows, 20),
+    "wide markdown": lambda rows: padded(rows, 70),
     "csv": lambda rows: as_csv(rows, lineterminator="\n"),
     "excel": lambda rows: "\ufeff" + as_csv(rows, delimiter=";"),
     "quoted": lambda rows: as_csv(rows, quoting=csv.QUOTE_ALL),
@@ -60,3 +69,40 @@ def test_columns_are_masked_in_any_layout(layout, form):
 )
 def test_data_and_prose_are_not_taken_for_a_column(text):
     assert masked(text) == text
+
+
+FRAME = pandas.DataFrame(ROWS, columns=HEADER)
+PAIRS = [pair for row in ROWS for pair in zip(HEADER, row, strict=True)]
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        padded([HEADER, *ROWS], 900),
+        padded([HEADER, *ROWS], 20, "+" + ("-" * 22 + "+") * 4 + "\n"),
+        padded([("Field", "Value"), ("---", "---"), *PAIRS], 30),
+        "".join(f"{key:20}: {cell}\n" for key, cell in PAIRS),
+        FRAME.to_json(orient="split"),
+        [FRAME.iloc[0], FRAME.iloc[1]],
+    ],
+    ids=["very wide", "grid", "keys down the side", "aligned keys", "split", "series"],
+)
+def test_keys_count_however_a_table_is_padded_or_exported(value):
+    stored = json.dumps(masked(value))
+    assert [cell for row in ROWS for cell in row if cell in stored] == ["ZAM-1", "12", "ZAM-2", "34"]
+
+
+@pytest.mark.parametrize("form", [lambda row: pandas.Series(row).to_string(), lambda row: list(row.items())])
+def test_the_labels_of_one_row_count_as_keys(form):
+    row = {"ward": "east wing", "password": "mango7Tundra", "salary": 98431}
+    stored = json.dumps(masked(form(row), keys=("salary",)))
+    assert [cell for cell in row.values() if str(cell) in stored] == ["east wing"]
+
+
+@pytest.mark.parametrize("form", ["csv", "excel", "padded markdown"])
+@pytest.mark.parametrize(
+    ("header", "password"), [(["Key", "Value"], "sunshine"), (["host", "db"], "mango7Tundra")]
+)
+def test_a_row_of_two_cells_is_a_key_and_its_value(header, password, form):
+    text = FORMATS[form]([header, ["password", password], ["port", "5432"]])
+    assert re.sub("<secret:.*?>", "<secret>", masked(text)) == text.replace(password, "<secret>")

@@ -40,12 +40,20 @@ def small_array_data(value: Any) -> Any:
         is_text = getattr(value.dtype, "kind", "O") in "OUT"
         if cells > (_MAX_FRAME_CELLS if is_text else _MAX_ARRAY_CELLS):
             return None
+        if _has_labels(value):
+            return value.to_dict()
         return value.tolist() if kind == "numpy" else value.to_list()
     if cells > _MAX_FRAME_CELLS:
         return None
     if kind == "pandas":
         return value.to_dict(orient="records")
     return value.to_dicts() if kind == "polars" else value.to_pylist()
+
+
+def _has_labels(array: Any) -> bool:
+    """Tell whether it is a pandas series with names for its cells, as a row of a table is."""
+    index = getattr(array, "index", None)
+    return index is not None and getattr(index, "inferred_type", None) == "string" and bool(index.is_unique)
 
 
 def describe_array(value: Any) -> str:

@@ -21,16 +21,19 @@ from backtrail.privacy.detect.tables import (
     column_by_position,
     column_in_lists,
     column_under,
+    in_next_cell,
 )
+from backtrail.privacy.detect.validation_errors import listed_input, printed_input
 from backtrail.privacy.detect.values import LONGEST_DOUBTFUL, value_of
 from backtrail.privacy.detect.weights import weigh
 from backtrail.privacy.normalized_text import NormalizedText
 
 # From inside a key to its value: the rest of the key, its closing quote, and the sign between the two.
 _REST_OF_KEY = re.compile(
-    r"""([\w.-]{0,40}+(?> [A-Za-z(][A-Za-z.()/]{0,19}+){0,3}+)(\\*+["'])?[*\]]{0,2}+ {0,8}+"""
+    r"""([\w.-]{0,40}+(?> [A-Za-z(][A-Za-z.()/]{0,19}+){0,3}+)(\\*+["'])?[*\]]{0,2}+"""
+    r"""(?: *+(?=[|:=\n])| {0,8}+)"""  # a table pads its keys to the widest cell
     r"""(: (?:str|string|String) =|:=?|=>?|, ?\\*+["'][A-Za-z]{0,9}[Vv]alue\\*+["']:|\n {1,40}+value:"""
-    r"""|[>|,;\t\n])\*{0,2}+[ \t]{0,40}+""",
+    r"""|[>|,;\t\n])\*{0,2}+[ \t]*+""",
     re.ASCII,
 ).match
 _KEY_BACKWARDS = re.compile(r"[\w.-]*+(?: [A-Za-z]{1,20}+){0,2}", re.ASCII).match
@@ -70,6 +73,7 @@ _ITEM = Pattern(
 )
 _FIRST_OF_PAIR = Pattern(r"""(?:["'](--)|[(\[]b?\\*+["'])([\w.-]++)\\*+["'], ?$""")
 _SECOND_OF_PAIR = Pattern(r"""b?\\*+["']([^"'\\\n]{4,4096}+)\\*+["']([)\]])?""")
+_NUMBER_OF_PAIR = Pattern(r"(-?[\d.]++)([)\]])")
 _IS_FIELD = re.compile(r"[A-Za-z_. -]*+\d?|[a-z]++(?>_[a-z]++|_\d)++").fullmatch
 # A field of a JSON schema, as in a tool's definition, describes a private value and holds none.
 _IS_A_SCHEMA = Pattern(
@@ -105,6 +109,8 @@ def detectors(labels: Labels) -> Iterator[Detector]:
     yield Detector([" insert into "], partial(inserted, labels))
     yield Detector([" copy "], partial(copied, labels))
     yield Detector([" sql  "], partial(bound, labels))
+    yield Detector([" input value"], partial(printed_input, labels))
+    yield Detector([" loc  "], partial(listed_input, labels))
     for row in ROWS:
         if row.cues:
             yield Detector(split(row.cues), partial(_cued, row.label.kind))
@@ -123,7 +129,7 @@ def _keyed(view: NormalizedText, at: int, rest: re.Match[str], labels: Labels) -
         if column is None and sign == "\n" and plain.find("  ", max(at - 24, 0), at) >= 0:
             column = column_by_position(view, at, labels)
         if column is not None or sign != "|":
-            return column
+            return (column or []) + beside if (beside := in_next_cell(view, at, sign, labels)) else column
     before = _KEY_BACKWARDS(plain[max(at - 48, 0) : at][::-1])
     label = labels.of(plain[at - (before.end() if before else 0) : rest.end(1)])
     found = _assigned(view, rest, label, labels) if label else []
@@ -180,7 +186,7 @@ def _in_list(view: NormalizedText, at: int, after: int, labels: Labels) -> list[
 
 def _second_of_pair(plain: str, at: int, after: int, labels: Labels) -> list[Match]:
     """Match `("password", "…")` or `["--token", "…"]`. It may be a list of fields, so the value must show."""
-    second = _SECOND_OF_PAIR.regex.match(plain, after)
+    second = _SECOND_OF_PAIR.regex.match(plain, after) or _NUMBER_OF_PAIR.regex.match(plain, after)
     first = second and _FIRST_OF_PAIR.regex.search(plain, max(at - 48, 0), after)
     if not (second and first and (label := labels.of(first[2])) and label.sure):
         return []

@@ -16,7 +16,8 @@ SEPARATORS = (",", ";", "\t", "|", "\n")
 
 _LETTER, _IN_A_HEADER = r"[A-Za-z\x80-\xff]", r"[\w\x80-\xff .()/#*-]"
 _REST_OF_HEADER = re.compile(
-    rf'(?>{_IN_A_HEADER}{{0,40}}+(?:[,;\t|]|\\+")){{0,150}}+{_IN_A_HEADER}{{0,40}}+(?<![a-z]\. )\n'
+    rf'(?>{_IN_A_HEADER}{{0,40}}+ *+(?:[,;\t|]|\\+")| ++{_IN_A_HEADER}{{0,40}}+ *+\|){{0,150}}+'
+    rf"{_IN_A_HEADER}{{0,40}}+ *+(?<![a-z]\. )\n"
 ).match
 _START_OF_LINE = re.compile(r'.*(?:\n|(?<!\\)"|: ?\\+")', re.DOTALL).match
 _START_OF_STRING = re.compile(r'.*(?:(?<!\\)"|: ?\\+")', re.DOTALL).match
@@ -26,6 +27,7 @@ _SENTENCE = re.compile(r"[a-z]+ [A-Za-z]+ .*[a-z][.?!:] *$").search
 _QUOTED_HEADER = rf"""(?:\\*+["'](?:{_LETTER}{_IN_A_HEADER}{{0,39}}+)?\\*+["']|null|None)"""
 _LIST_OF_HEADERS = Pattern(
     rf"""(?:\[|(?<=\[)\()(?>{_QUOTED_HEADER}, ?)++{_QUOTED_HEADER}[\])], ?(?>\[\], ?)*+"""
+    r"""(?:\\*+["']index\\*+["']: ?\[[^][]*+\], ?)?"""  # pandas' orient="split"
     r"""(?:\\*+["']\w{1,12}\\*+["']: ?\[)?(?=[\[(])"""
 )
 _ITEM = Pattern(
@@ -40,13 +42,22 @@ _ALIGNED_HEADER = Pattern(r"[A-Za-z#][\w./#-]*+(?:\([sS]\))?(?> [\w.()/#-]++){0,
 _FOLLOWS_A_ROW = Pattern(r'\w  ++\w[^\n"]*+\n(?: *+[=-][ =-]*+\n)?\Z')
 _ALIGNED_CELL = Pattern(r"\S++(?> \S++)*+")
 _LINE = Pattern(r'([^\n"\\]{0,1000}+)(\n)?')
+_RULE = re.compile(r"[+|][=+|-]*?\+[=+|-]*+ *+\n").match  # between the rows of a grid
 _LINE_NUMBER = re.compile(r" *+\d{1,6}+(?: *+\t|:)").match
 _KEY_AND_VALUE = Pattern(r'\n *+([\w.-]{1,60}+)  ++([^\s"\\]++(?> [^\s"\\]++)*+) *+(?=\n|\\*+")')
+_KEY_OF_SERIES = re.compile(r"[A-Za-z_][\w.-]*+   ++\S++(?> \S++)*+ ").fullmatch
 _OVER_KEYS = Pattern(
     r"""(?i:key|name|field|property|setting|variable)  ++(?i:value) *+\n(?>[^\n"]++\n)*+\Z"""
 )
+_TWO_CELLS = Pattern(
+    r"""\|? *+(?P<key>[\w .-]{1,60}+) *+(?:[\t|]|[,;](?! ))"""  # prose has a space after a comma
+    r"""(?P<value>[^,;\t|\n"\\]++)\|? *+(?=\n|\\*+")"""
+)
+_OVER_CELLS = Pattern(
+    r"""(?i:key|field|property|setting|variable) *+[,;\t|] *+(?i:value)[ |]*+\n(?>[^\n"]++\n)*+\Z"""
+)
 _NO_CELLS = ("", "null", "None")
-_LONGEST_HEADER = 1000
+_LONGEST_HEADER, _LONGEST_PADDED = 1000, 100_000
 _MOST_ROWS_ABOVE = 6  # titles and group headers
 _MOST_ODD_ROWS = 2  # in a row: subtotals and section titles
 
@@ -58,7 +69,7 @@ def column_under(view: NormalizedText, at: int, after: str, labels: Labels) -> l
     plain = view.plain
     if not _REST_OF_HEADER(plain, at):
         return None
-    line = _START_OF_LINE(plain, max(at - _LONGEST_HEADER, 0), at)
+    line = _START_OF_LINE(plain, max(at - (_LONGEST_PADDED if after == "|" else _LONGEST_HEADER), 0), at)
     if not line:
         return None
     start = line.end()
@@ -125,14 +136,39 @@ def column_by_position(view: NormalizedText, at: int, labels: Labels) -> list[Ma
 
 
 def beside_key(view: NormalizedText, at: int, labels: Labels) -> list[Match] | None:
-    """Return the value in a row of a table whose two headers are "Key" and "Value", lined up with spaces."""
+    """Return the value in a row of a table of keys and values that is lined up with spaces.
+
+    Its headers are "Key" and "Value", or it has none and its lines are equally long, as in a pandas series.
+    """
     plain = view.plain
     start = plain.rfind("\n", max(at - 80, 0), at)
     row = _KEY_AND_VALUE.regex.match(plain, start) if start >= 0 else None
     if not (row and at < row.end(1) and (label := labels.of(row[1]))):
         return None
     is_listed = _OVER_KEYS.regex.search(plain, max(start - 2 * _LONGEST_HEADER, 0), start + 1)
-    return value_of(label, plain, *row.span(2)) if is_listed else None
+    if is_listed:
+        return value_of(label, plain, *row.span(2))
+    first = _START_OF_LINE(plain, max(start - _LONGEST_HEADER, 0), start)
+    above = first and _KEY_OF_SERIES(plain, first.end(), start)
+    if not (above and len(above[0]) == row.end(2) - start):
+        return None
+    return value_of(label if label.kind == "private" else label.doubted(), plain, *row.span(2)) or None
+
+
+def in_next_cell(view: NormalizedText, at: int, separator: str, labels: Labels) -> list[Match]:
+    """Return the value in a row of two cells whose first is a key.
+
+    Such a row may also be a header, so the value must look the part unless a row above shows that it is not.
+    """
+    plain = view.plain
+    line = separator != "\n" and _START_OF_LINE(plain, max(at - 80, 0), at)
+    row = line and _TWO_CELLS.regex.match(plain, line.end())
+    if not (row and row.start("key") <= at < row.end("key") and (label := labels.of(row["key"]))):
+        return []
+    if labels.of(row["value"].strip()):
+        return []
+    is_data = _OVER_CELLS.regex.search(plain, max(row.start() - 2 * _LONGEST_HEADER, 0), row.start())
+    return value_of(label if is_data else label.doubted(), plain, *row.span("value"))
 
 
 def _column_at(
@@ -216,6 +252,8 @@ def _rows(plain: str, at: int, separator: str) -> Iterator[Cells]:
     cells: Cells = []
     is_numbered = separator != "\t" and _LINE_NUMBER(plain, at)  # as by `cat -n` or `grep -n`
     while True:
+        if not cells and separator == "|" and (rule := _RULE(plain, at)):
+            at = rule.end()
         number = _LINE_NUMBER(plain, at) if is_numbered and not cells else None
         if not (cell := cell_at(plain, number.end() if number else at)):
             return
