@@ -8,12 +8,14 @@ from typing import Annotated, Any
 
 import fastapi
 import msgspec
+import pandas
 import pydantic
 import pytest
 import sqlalchemy
 from fastapi.testclient import TestClient
 
 import backtrail
+from backtrail.api.audit import audit_list
 from backtrail.api.runs import runs
 from tests.privacy.masks import kinds, outline
 from tests.privacy.test_shapes import CREDENTIALS
@@ -265,6 +267,67 @@ def test_a_validation_error_keeps_no_half_of_a_shortened_value(recorded):
         check(ward="east wing, second floor", diagnosis="advanced pulmonary sarcoidosis")
     message = recorded().spans[-1].error.message
     assert "Field required" in message and "sarcoid" not in message
+
+
+@pytest.mark.parametrize("form", [str, lambda error: error.json(), lambda error: repr(error.errors())])
+def test_a_validation_error_labels_each_input_by_its_field(form):
+    class Signup(pydantic.BaseModel):
+        password: str = pydantic.Field(min_length=20)
+        pin: int = pydantic.Field(gt=10**6)
+        diagnosis: list[int]
+        ward: int
+        api_key: str
+
+    with pytest.raises(pydantic.ValidationError) as raised:
+        Signup(password="mango7Tundra", pin=482193, diagnosis=["sarcoidosis"], ward="east")
+    text = form(raised.value)
+    stored = kinds(text[: text.rindex("api_key")], keys=("diagnosis",))  # its error repeats all the keys
+    assert "east" in stored and not re.search("mango7|482193|sarcoid", stored)
+
+
+def test_a_database_error_is_masked_by_the_tools_own_keys(recorded):
+    @backtrail.tool(effect="read", mask=["diagnosis"])
+    def save():
+        with sqlalchemy.create_engine("sqlite://").connect() as database:
+            database.exec_driver_sql("INSERT INTO missing (id, diagnosis) VALUES (?, ?)", (7, "sarcoidosis"))
+
+    with backtrail.run("clinic"), pytest.raises(sqlalchemy.exc.OperationalError):
+        save()
+    assert all("(7, '<private:" in span.error.message for span in recorded().spans if span.error)
+    assert recorded().spans[-1].error
+
+
+MEMO = "The merger with Northwind closes on Friday at forty million dollars."
+
+
+class Page:
+    def __init__(self, text):
+        self.text = text
+
+
+@pytest.mark.parametrize("is_streamed", [False, True])
+@pytest.mark.parametrize(
+    ("reply", "is_read"),
+    [
+        (Page(MEMO), True),
+        (MEMO.replace("Northwind", '<a href="/nw">Northwind</a>').replace("forty", "<b>forty</b>"), True),
+        (pandas.DataFrame({"note": [MEMO] * 10_001}), False),
+        ({"lines": iter([MEMO])}, False),
+    ],
+    ids=["object", "html", "large table", "iterator"],
+)
+def test_a_confidential_reply_of_any_type_is_not_quoted(
+    workspace, recorded, revealed, reply, is_read, is_streamed
+):
+    body = (lambda: (yield reply)) if is_streamed else (lambda: reply)
+    memo = backtrail.tool(effect="read", confidential=True, name="memo")(body)
+    with backtrail.run("board") as run:
+        list(memo()) if is_streamed else memo()
+        run.output = echo(f"Dear all: {MEMO}")
+    view = recorded()
+    stored = repr([view, revealed(run), audit_list(workspace)])
+    assert not re.search("Northwind|forty", stored) and ("Dear all" in stored) == is_read
+    assert view.spans[0].output.not_kept == (None if is_read else "confidential")
 
 
 def test_a_database_error_keeps_no_part_of_a_shortened_parameter():

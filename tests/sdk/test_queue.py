@@ -96,7 +96,7 @@ def test_confidential_calls_stay_within_the_bound_and_what_follows_a_lost_one_ke
     queue, session = SpanQueue(100_000), RunInfo(session="s")
     assert len(sent(queue, [call("x" * 10_000, confidential=True, info=session) for _ in range(50)])[0]) == 10
     later, _ = sent(queue, [call("quoted"), call("quoted", run="c" * 32, info=session)])
-    assert [(span.output.preview, span.output.not_kept) for span in later] == [("", "pressure")] * 2
+    assert [(span.output.preview, span.output.not_kept) for span in later] == [("", "confidential")] * 2
 
 
 def test_a_dropped_value_shows_nothing_under_the_keys_that_a_tool_masks(workspace, stored_bytes):

@@ -20,6 +20,7 @@ _ADVICE = {
     "too_large": "Make the exporter send smaller batches (OTEL_BSP_MAX_EXPORT_BATCH_SIZE).",
     "unreadable": "The exporter's log has the server's reason.",
     "held_a_credential": "It was found after they were sealed, and no key here could open them to remove it.",
+    "unread_confidential_text": "They may quote a confidential reply that could not be read in full.",
     "masking_failed": "They are kept as size and hash only.",
 }
 

@@ -22,6 +22,9 @@ MOST_PHRASES = 400_000  # past this, every such row of words counts as one
 
 _WORD = re.compile(r"[A-Za-z0-9]+|[\x80-\xff]")
 _NOISE = re.compile(r"[^\w\s!-~]")
+_MARKUP = re.compile(
+    r"</?(?:(?P<inline>a|b|i|u|em|strong|span|mark|code)\b|[A-Za-z])[^<>]{0,2000}+>|\]\([^()\n]{1,2000}+\)"
+)
 _FIELD_NAME = re.compile(r"[a-z_][A-Za-z_]*\d{0,2}").fullmatch
 _CODE = re.compile(r"\d{5,}|(?=[a-z]*\d)(?=\d*[a-z])\w{6,}").fullmatch  # an amount or a code
 _PROTOCOL = word_set("""
@@ -64,6 +67,7 @@ class Confidential:
             leaves = others
         self._add(leaves, tiny_too, only_phrases)
         self._add(_whole_texts(leaves), tiny_too, only_phrases=True)
+        self._add(_as_displayed(leaves), tiny_too, only_phrases=True)
 
     def _add(self, leaves: Iterable[Leaf], tiny_too: bool, only_phrases: bool) -> None:
         for key, value in leaves:
@@ -225,6 +229,17 @@ def _whole_texts(leaves: list[Leaf]) -> Iterator[Leaf]:
     yield from ((key, "".join(own)) for key, own in pieces.items() if len(own) > 1)
     readings = {data.decode(encoding, "replace") for encoding in _ENCODINGS}
     yield from ((None, text) for text in readings if _is_text(text))
+
+
+def _as_displayed(leaves: list[Leaf]) -> Iterator[Leaf]:
+    """Yield each text that has tags or Markdown links without them, which is how a model quotes it."""
+    for key, value in leaves:
+        if isinstance(value, str) and (shown := _MARKUP.sub(_gap_for, value)) != value:
+            yield key, shown
+
+
+def _gap_for(markup: re.Match[str]) -> str:
+    return "" if markup["inline"] else " "
 
 
 def _is_text(decoded: str) -> bool:

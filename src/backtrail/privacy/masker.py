@@ -161,9 +161,9 @@ class Masker:
         """Mask like `text`, and mask paths and hosts too. A `module:function:line` frame is kept."""
         return (text, NO_HANDLES) if _FRAME(text) else self._as_text(text, self.scan_error(text), known)
 
-    def scan_error(self, text: str) -> Scan:
+    def scan_error(self, text: str, keys: tuple[str, ...] = ()) -> Scan:
         """Scan an error message, including its paths and hosts, so that they can be masked elsewhere too."""
-        scan = self._scan_text(text)
+        scan = self.scan(quoted(text), keys)
         return self._scan(scan.snapshot, scan.view, [*scan.matches, *paths_and_hosts(scan.view)])
 
     def learn_user(self, user: str, known: KnownValues) -> None:

@@ -73,10 +73,10 @@ def learn_confidential_calls(
                 learn_confidential(encode(result.content), masker, state, arguments=False)
 
 
-def learn_error(message: str, masker: Masker, state: RunState) -> None:
-    """Learn an error's paths and hosts, which must also be masked in the turn that reads the error."""
+def learn_error(message: str, keys: tuple[str, ...], masker: Masker, state: RunState) -> None:
+    """Learn an error's paths, hosts and `keys`, which must also be masked in the turn that reads it."""
     with suppress(Exception):
-        state.known.learn(masker.scan_error(printable(message)))
+        state.known.learn(masker.scan_error(printable(message), keys))
 
 
 def learn_broken_off(output: ParsedValue, state: RunState) -> None:

@@ -62,7 +62,7 @@ class ParsedSpan:
             state.retrievals = state.retrievals or Retrievals()
             state.retrievals.add(Retrieval(raw.name, raw.id, self.documents, raw.started_at))
         if raw.error:
-            learn_error(raw.error.message, masker, state)
+            learn_error(raw.error.message, raw.mask, masker, state)
         if raw.confidential_tools and raw.kind == "model" and isinstance(self.output, ParsedValue):
             reply = read_reply(whole_response(self.output.value))
             learn_confidential_calls([reply], raw.confidential_tools, masker, state)

@@ -124,7 +124,11 @@ class SpanExporter:
             earlier[:] = self.queue.for_intent(run, session)
             others = [other for other in self.open.copy().values() if other is not span]
             related = [other for other in others if protocol.is_related(other.run, other.info, run, session)]
-            own = encode_frame(Frame([*related, span]))
+            call = span
+            if self.queue.withholds(span) and not span.confidential:
+                call = copy(span)
+                call.confidential = call.within_confidential = True
+            own = encode_frame(Frame([*related, call]))
             return Intent(span.id, [*(frame.body for frame, _ in earlier), own])
 
         run_blocking(self.connection.request, build)

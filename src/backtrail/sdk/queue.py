@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter, deque
+from typing import Literal
 
 from msgspec import Struct
 
@@ -123,6 +124,9 @@ class SpanQueue:
         """
         self._unmaskable |= _groups(span)
 
+    def withholds(self, span: RawSpan) -> bool:
+        return bool(self._unmaskable) and not self._unmaskable.isdisjoint(_groups(span))
+
     def _remove_oldest(self) -> QueuedFrame:
         frame = self.frames[0]
         for update in frame.chats:
@@ -146,8 +150,8 @@ class SpanQueue:
     def _shed(self, spans: list[RawSpan]) -> list[RawSpan]:
         kept, used = [], self.bytes
         for span in spans:
-            if self._unmaskable and not self._unmaskable.isdisjoint(_groups(span)):
-                self._drop_values(span, previews=False)
+            if self.withholds(span):
+                self._drop_values(span, previews=False, why="unread_confidential_text")
             drop = what_to_drop(used / self._capacity)
             if drop == "spans":
                 self._drop_span(span)
@@ -167,9 +171,10 @@ class SpanQueue:
             if span.info:
                 span.info.lost += 1
 
-    def _drop_values(self, span: RawSpan, *, previews: bool) -> None:
+    def _drop_values(self, span: RawSpan, *, previews: bool, why: str = "queue_full") -> None:
         if span.confidential:  # its text must be known, or it would be stored readable when it comes back
             return
+        not_kept: Literal["pressure", "confidential"] = "pressure" if why == "queue_full" else "confidential"
         for field in ("input", "output", "request"):
             value = getattr(span, field)
             if isinstance(value, list):  # a history, message by message
@@ -177,8 +182,8 @@ class SpanQueue:
             if isinstance(value, bytes) and (not previews or len(value) > _HEAD_CHARS):
                 # A head is masked as plain text, where the keys that `mask` names are not looked for.
                 head = _head(value) if previews and not span.mask else ""
-                self.losses["values_queue_full" if head else "previews_queue_full"] += 1
-                setattr(span, field, Value(head, len(value), None, not_kept="pressure"))
+                self.losses[f"values_{why}" if head else f"previews_{why}"] += 1
+                setattr(span, field, Value(head, len(value), None, not_kept=not_kept))
 
 
 def _head(value: Snapshot) -> str:

@@ -20,7 +20,7 @@ from backtrail.sdk.limits import Meter
 from backtrail.trace.framework_errors import control_flow_status
 from backtrail.trace.raw import RawSpan
 from backtrail.trace.records import Kind, Rejection, RunInfo, Status
-from backtrail.trace.values import MAX_BYTES, CutSnapshot, encode, snapshot
+from backtrail.trace.values import MAX_BYTES, CutSnapshot, encode, full_snapshot, snapshot
 
 current: ContextVar["ActiveSpan | None"] = ContextVar("backtrail", default=None)
 clock: Callable[[], float] = time.perf_counter
@@ -177,6 +177,8 @@ class ActiveSpan:
                 data, lossy = snapshot(rows[0], budget=MAX_BYTES)
                 span.request = snapshot({"types": rows[1]})[0]
                 named = []
+        if lossy and field == "output" and span.confidential and not isinstance(data, CutSnapshot):
+            data = self.confidential_reply(value, data)
         if named:
             span.unstored += (encode(named),)
         setattr(span, field, data)
@@ -185,8 +187,19 @@ class ActiveSpan:
             if isinstance(data, CutSnapshot):
                 setattr(span, field, bytes(data))
                 span.cut = {**(span.cut or {}), field: data.size}
-                if span.confidential and not span.within_confidential:
-                    runtime.get().queue.withhold_after(span)
+                self.withhold_later_values()
+
+    def confidential_reply(self, value: Any, described: bytes) -> bytes:
+        """Return all the text of a reply that a snapshot only describes, since the agent may quote it."""
+        if self.span.within_confidential or (whole := full_snapshot(value, MAX_BYTES)) is None:
+            self.withhold_later_values()
+            return described
+        return whole
+
+    def withhold_later_values(self) -> None:
+        """Keep no more values of the session if this call's confidential text cannot all be learnt."""
+        if self.span.confidential and not self.span.within_confidential:
+            runtime.get().queue.withhold_after(self.span)
 
     def streamed(self, item: Any) -> Any:
         """Return what to record of an item that the span's generator yields."""

@@ -50,9 +50,14 @@ class OverBudget(Exception):
 
 
 class Converter:
-    """Converts one value. With `cut`, what does not fit is left out, in place of raising `OverBudget`."""
+    """Converts one value. With `cut`, what does not fit is left out, in place of raising `OverBudget`.
 
-    def __init__(self, budget: float, *, cut: bool = False) -> None:
+    With `attributes`, an ordinary object becomes its attributes, in place of a description.
+    """
+
+    def __init__(self, budget: float, *, cut: bool = False, attributes: bool = False) -> None:
+        self.has_unread = False  # it holds an object whose content could not be read
+        self._takes_attributes = attributes
         self.lossy = False  # some part was replaced by a description
         self.omitted = 0  # at least this many bytes were left out
         self.named: list[dict[str, Any]] = []  # the named tuples, which became lists, with their names
@@ -76,6 +81,7 @@ class Converter:
         entered = self._entered
         if id(value) in entered or depth > MAX_DEPTH:
             entered[object()] = None
+            self.has_unread |= id(value) not in entered
             return self._replace("<cycle>" if id(value) in entered else "<nested too deep>")
         entered[id(value)] = value
         count = len(entered)
@@ -85,6 +91,7 @@ class Converter:
             raise
         except (Exception, SystemExit) as error:  # a `__repr__` or a serializer may raise anything
             raise_if_from_signal(error)
+            self.has_unread = True
             return self._replace(f"<{kind.__name__}>")
         finally:
             if len(entered) == count:
@@ -112,6 +119,7 @@ class Converter:
             return items
         if array_kind(kind) and not issubclass(kind, str | float):
             data = small_array_data(value)
+            self.has_unread |= data is None
             return self._replace(describe_array(value) if data is None else self.convert(data, depth))
         return self._leaf(value, kind, depth)
 
@@ -201,6 +209,9 @@ class Converter:
             return self._text(str(value))
         if kind.__name__ == "ValidatorIterator" and (waiting := _unread_items(value)) is not None:
             return self._list(waiting, depth)
+        if self._takes_attributes and not callable(value) and (stored := _attributes(value, kind)):
+            return self._replace(self._dict(stored, depth))
+        self.has_unread |= not callable(value)
         return self._replace(self._describe(value, kind))
 
     def _bytes(self, value: bytes) -> Any:

@@ -63,6 +63,17 @@ def snapshot(value: Any, *, budget: float = math.inf, named: list[Any] | None = 
         return encode(f"<{type(value).__name__}>"), True
 
 
+def full_snapshot(value: Any, budget: float) -> bytes | None:
+    """Return a snapshot with the attributes of ordinary objects, or None if some part cannot be read."""
+    converter = Converter(budget, attributes=True)
+    try:
+        data = encode(converter.convert(value))
+    except Exception as error:
+        raise_if_from_signal(error)
+        return None
+    return None if converter.has_unread else data
+
+
 def _room_left(items: Any, room: float, depth: int) -> float:
     """Return what is left of the budget after plain data, or -1 if there is anything else in it."""
     room -= len(items) * ITEM_BYTES
