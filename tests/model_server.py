@@ -26,6 +26,7 @@ class Say:
     finish: str | None = None  # Chat Completions' `finish_reason`, if it is not the usual one
     status: int = 200  # any other sends `text` as an error
     events: int | None = None  # of a stream, after which the connection breaks
+    error: dict | None = None  # an event that follows those in place of the break
 
 
 class ModelServer:
@@ -95,7 +96,9 @@ class _Handler(BaseHTTPRequestHandler):
         if not body.get("stream"):
             return self._send(200, "application/json", json.dumps(response))
         sent = list(events(response, body))[: say.events]
-        return self._send(200, "text/event-stream", *sent, breaks=bool(say.events))
+        if say.error:
+            sent.append(f"event: error\ndata: {json.dumps(say.error)}\n\n")
+        return self._send(200, "text/event-stream", *sent, breaks=bool(say.events and not say.error))
 
     def _send(self, status, content_type, *pieces, breaks=False):
         self.send_response(status)

@@ -63,6 +63,36 @@ def test_a_stream_that_broke_off_breaks_again(agent, model_server, monkeypatch):
     assert (found.result, differences(found)) == ("same", [])
 
 
+@pytest.mark.parametrize(
+    "error", [{"error": {"message": "Overloaded"}}, {"type": "error", "message": "Overloaded"}]
+)
+def test_the_text_before_an_error_event_comes_again(agent, model_server, error):
+    model_server.script = [Say("Your order was shipped on Monday.", events=5, error=error)]
+    agent.write(f"""
+        import openai
+
+        def read(stream, text_of):
+            said = ""
+            try:
+                for event in stream:
+                    said += text_of(event) or ""
+            except openai.APIError as error:
+                said += error.message
+            assert said.startswith("Your")
+            return said
+
+        @backtrail.run
+        def main():
+            client = backtrail.wrap(openai.OpenAI(base_url="{model_server.url}", api_key="none"))
+            chat = client.chat.completions.create(model="m", messages=[], stream=True)
+            said = read(chat, lambda chunk: chunk.choices and chunk.choices[0].delta.content)
+            response = client.responses.create(model="m", input="Where?", stream=True)
+            return said, read(response, lambda event: getattr(event, "delta", getattr(event, "message", "")))
+    """).main()
+    found = agent.replay()
+    assert (found.result, differences(found)) == ("same", [])
+
+
 def test_async_streams_go_live_to_another_model(agent, model_server, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
     agent.write(f"""

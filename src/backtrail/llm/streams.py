@@ -8,7 +8,7 @@ from typing import Any
 
 from backtrail.llm.messages import as_text
 from backtrail.llm.providers import CHAT, MESSAGES, RESPONSES, Object
-from backtrail.trace.values import encode
+from backtrail.trace.values import as_dict, encode
 
 _AWS_STRING = 7  # the type of a header's value
 _AWS_OVERHEAD = 16  # two lengths and two checksums
@@ -44,9 +44,8 @@ def _aws_frame(payload: bytes) -> bytes:
 
 
 def _chat(response: Object) -> Iterator[Object]:
-    if response.get("error"):
-        yield {"error": response["error"]}
     head = response | {"object": "chat.completion.chunk", "usage": None}
+    error = head.pop("error", None)
     for choice in response.get("choices") or ():
         message = dict(choice.get("message") or {})
         place = {"index": choice.get("index", 0), "finish_reason": None}
@@ -58,18 +57,29 @@ def _chat(response: Object) -> Iterator[Object]:
         yield head | {"choices": [ending | {"delta": {}}]}
     if response.get("usage"):
         yield head | {"choices": [], "usage": response["usage"]}
+    if error:
+        yield _error_event(error)
 
 
 def _responses(response: Object) -> Iterator[Object]:
-    begun: Object = response | {"output": [], "usage": None, "status": "in_progress"}
+    begun: Object = response | {"output": [], "usage": None, "status": "in_progress", "error": None}
     events: list[tuple[str, Object]] = [("created", {"response": begun})]
     for index, item in enumerate(response.get("output") or ()):
         place = {"output_index": index, "item_id": item.get("id")}
         events += [(kind, place | fields) for kind, fields in _item_events(item)]
     if response.get("status") in ("completed", "incomplete", "failed"):
         events.append((response["status"], {"response": response}))
+    elif error := response.get("error"):
+        while events[-1][0].endswith(".done"):
+            events.pop()
+        events.append(("error", _error_event(error)))
     for number, (kind, fields) in enumerate(events):
         yield {"type": f"response.{kind}", "sequence_number": number, **fields}
+
+
+def _error_event(error: Any) -> Object:
+    """Return the event that a recorded error was, or else one that holds it."""
+    return as_dict(error) if as_dict(error).get("type") == "error" else {"type": "error", "error": error}
 
 
 def _item_events(item: Object) -> Iterator[tuple[str, Object]]:
