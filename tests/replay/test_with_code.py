@@ -223,6 +223,28 @@ def test_a_reply_keeps_its_types_around_a_number_that_is_a_credential(agent):
     assert agent.replay().result == "same"
 
 
+def test_an_error_of_pydantic_is_caught_and_read_again(agent):
+    agent.write("""
+        import pydantic
+
+        class Order(pydantic.BaseModel):
+            sizes: list[int]
+            colour: str
+
+        @backtrail.tool(effect="read")
+        def parse(size):
+            return Order(sizes=[1, size])
+
+        @backtrail.run
+        def main():
+            try:
+                parse("many")
+            except pydantic.ValidationError as error:
+                return str(error), error.errors(include_url=False)
+    """).main()
+    assert agent.replay().result == "same"
+
+
 def test_a_call_that_a_pseudonym_does_not_pass_for_is_not_blamed_on_the_code(agent):
     agent.write("""
         @backtrail.model

@@ -15,6 +15,7 @@ from typing import Any, Union, get_args, get_origin, get_type_hints
 
 import msgspec
 
+from backtrail.replay.validation_errors import TITLE, is_validation_error, rebuild_validation_error
 from backtrail.trace.records import Failure
 from backtrail.trace.values import TEXT_BYTES, decode, encode, snapshot
 
@@ -110,8 +111,10 @@ def rebuild_exception(failure: Failure, function: Callable[..., Any]) -> Excepti
             return error
     try:
         like: type[Exception] = type(kind.__name__, (kind,), {"__str__": lambda _: message})
+        if is_validation_error(kind):
+            return rebuild_validation_error(like, message)
         return like.__new__(like, message)
-    except TypeError:  # a class written in C or Rust, such as pydantic's, that takes no subclass
+    except TypeError:  # a class written in C or Rust that takes no subclass
         base = next(base for base in kind.__mro__ if base.__module__ == "builtins")
         return type(kind.__name__, (base,), {})(message)  # type: ignore[no-any-return]
 
@@ -121,7 +124,9 @@ def _class_of(failure: Failure, function: Callable[..., Any]) -> type[Exception]
     known = getattr(innermost(function), "__globals__", {}).get(failure.type)
 
     def likelihood(kind: type[Exception]) -> tuple[bool, ...]:
-        return kind.__module__.partition(".")[0] == raised_in, kind is known, kind in vars(builtins).values()
+        is_from_there = kind.__module__.partition(".")[0] == raised_in
+        is_pydantics = bool(TITLE(failure.message)) and is_validation_error(kind)
+        return is_pydantics, is_from_there, kind is known, kind in vars(builtins).values()
 
     named = [kind for kind in _subclasses(Exception) if kind.__name__ == failure.type]
     return max(named, key=likelihood) if named else type(failure.type, (Exception,), {})
