@@ -119,3 +119,9 @@ def test_bad_usage_exits_2(cli, recorded, arguments):
     recorded()
     cli("eval", "add", *arguments, status=2)
     assert not Path("evals").exists()
+
+
+def test_a_confidential_reply_is_said_to_be_blank(add):
+    with backtrail.run("board"):
+        backtrail.tool(effect="read", confidential=True, name="memo")(lambda: {"text": "We merge."})()
+    assert any("memo is confidential" in warning for warning in add()[1].summary.warnings)

@@ -12,7 +12,7 @@ from msgspec import UNSET, Struct
 from backtrail.api.known_values import known_to
 from backtrail.errors import BacktrailError
 from backtrail.evals.anonymize.anonymizer import Anonymizer
-from backtrail.evals.case import BLANK, Case
+from backtrail.evals.case import BLANK, Case, blank
 from backtrail.evals.checks import contains
 from backtrail.evals.drafting import Draft, draft_with_code, expectation
 from backtrail.evals.earlier_runs import StoredEarlierRun, load_earlier_runs
@@ -151,6 +151,8 @@ def _warnings(original: Original, draft: Draft, texts: Sequence[str], text: str)
     for reply in (*case.tools, *case.model):
         if reply.missing and not case.conversation:
             yield f"The reply of {reply.name} was not kept ({reply.missing}). Write one under `reply`."
+        elif reply.reply == blank("confidential"):
+            yield f"The reply of {reply.name} is confidential and blank. Fill it in if the agent reads it."
     if _BINARY.search(text):
         yield "It holds encoded data, such as a picture, which masking cannot read. Look it over."
 
