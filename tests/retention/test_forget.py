@@ -282,6 +282,18 @@ def test_an_address_that_holds_the_forgotten_one_keeps_its_runs(workspace, other
     assert forget(workspace, "lee@example.com").runs == [own]
 
 
+def test_a_double_barrelled_surname_is_another_name(workspace):
+    own, _ = serve("I am Anna Nowak"), serve("I am Anna Nowak-Zielinska")
+    assert forget(workspace, "Anna Nowak").runs == [own]
+
+
+@pytest.mark.parametrize("form", [list, lambda cells: dict(enumerate(cells))])
+def test_a_name_is_found_in_a_table_that_is_stored_by_column(workspace, form):
+    own = serve({"first_name": form(["Anna", "Piotr"]), "last_name": form(["Nowak", "Lis"])})
+    assert forget(workspace, "Piotr Nowak").runs == []
+    assert forget(workspace, "Anna Nowak").runs == [own]
+
+
 def test_a_further_user_of_a_run_is_masked_and_forgotten(workspace, stored_bytes):
     with backtrail.run("digest", user="ola.zorvax") as run:
         serve("mail for tom.quillon", user="tom.quillon")

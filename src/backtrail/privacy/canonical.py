@@ -22,6 +22,7 @@ NUMBERS = word_set("""
 """)
 
 _WORDS = re.compile(r"[^\W_]+").findall
+_HYPHENATED = re.compile(r"(?<= )[^\W_]++(?>-[^\W_]++)++").findall  # Nowak-Lis is not Nowak
 _SCHEME = re.compile(r"^(?i:bearer|basic|token) +")
 _PHONE = re.compile(r"(\(?\+?[\d ().-]{6,30}?)(?: ?(?:x|ext\.?|wew\.?) ?\d{1,5})?").fullmatch
 _CODE = re.compile(r"(?=.*\d)[A-Za-z0-9 ./-]{5,50}").fullmatch
@@ -77,7 +78,9 @@ def parts_of_name(text: str) -> Iterator[str]:
     if len(words) <= 6:
         yield from words
         if len(written) > 2:
-            yield from (" ".join(sorted((words[0], word))) for word in words[1:][-2:])
+            halves = {word for joined in _HYPHENATED(text) for word in words_of(joined)}
+            pairs = ((words[0], word) for word in words[1:][-2:] if word not in halves)
+            yield from (" ".join(sorted(pair)) for pair in pairs)
 
 
 def spellings_to_search(raw: str) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Merges matches that overlap or belong together into the ranges that are replaced."""
 
+import re
 from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import accumulate
@@ -11,6 +12,7 @@ from backtrail.privacy.normalized_text import NormalizedText
 _VAGUE = ("private", "address", "host", "path")
 _EXACT = ("iban", "card", "tax_id", "national_id")
 _FARTHEST_PART = 160  # between a first name and its surname
+_BETWEEN_ITEMS = re.compile(r"""\\*+["'], ?(?:\\*+"?\d++\\*+"?: ?)?\\*+["']""").fullmatch
 _start = attrgetter("start")
 
 
@@ -49,18 +51,31 @@ def outside(matches: list[Match], covers: list[Match]) -> list[Match]:
 
 def split_names(matches: list[Match], view: NormalizedText) -> Iterator[str]:
     """Yield full names whose first name and surname are under two keys of one record."""
-    parts = {match.start: match for match in matches if match.part}
-    waiting: Match | None = None
-    for _, part in sorted(parts.items()):
-        close = waiting and part.start - waiting.end < _FARTHEST_PART
+    waiting: list[Match] = []
+    for column in _columns(matches, view.plain):
+        close = waiting and column[0].start - waiting[-1].end < _FARTHEST_PART
         if (
-            waiting
-            and close
-            and waiting.part != part.part
-            and "}" not in view.plain[waiting.end : part.start]
+            close
+            and waiting[0].part != column[0].part
+            and (len(column) == len(waiting) > 1 or "}" not in view.plain[waiting[-1].end : column[0].start])
         ):
-            pair = (waiting, part) if part.part == "last" else (part, waiting)
-            yield " ".join(view.text[half.start : half.end][:100] for half in pair)
-            waiting = None
+            if len(column) != len(waiting):
+                waiting, column = waiting[-1:], column[:1]
+            firsts, lasts = (waiting, column) if column[0].part == "last" else (column, waiting)
+            for pair in zip(firsts, lasts, strict=True):
+                yield " ".join(view.text[half.start : half.end][:100] for half in pair)
+            waiting = []
         else:
-            waiting = part
+            waiting = column
+
+
+def _columns(matches: list[Match], plain: str) -> list[list[Match]]:
+    """Group the first names and surnames that are items of one list, as in a table stored by column."""
+    columns: list[list[Match]] = []
+    for _, half in sorted({match.start: match for match in matches if match.part}.items()):
+        before = columns[-1][-1] if columns else None
+        if before and before.part == half.part and _BETWEEN_ITEMS(plain, before.end, half.start):
+            columns[-1].append(half)
+        else:
+            columns.append([half])
+    return columns

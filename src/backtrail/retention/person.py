@@ -59,6 +59,7 @@ def _readable_forms(value: str) -> re.Pattern[str]:
     before, written, after = r"[\w-]", re.escape(value), r"\.?[\w-]" if "@" in value else r"[\w-]|\.\d"
     if len(words := value.split()) > 1 and "".join(words).isalpha():  # a name, also as in anna-nowak-12.pdf
         before, written, after = r"[^\W_]", "[ ._-]".join(words), r"[^\W\d_]"
+        written = rf"(?!{' '.join(words)}-[^\W\d_]){written}"  # Anna Nowak-Lis is someone else
     joined = r"(?<!\w[.+])" * ("@" in value)  # kim.lee@ is not lee@
     return re.compile(rf"(?:(?<!{before}){joined}|(?<=\\[nrt])){written}(?!{after})", re.IGNORECASE)
 
