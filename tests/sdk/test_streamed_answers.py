@@ -1,6 +1,8 @@
 """A run's streamed answer is stored as one text, in which private values can be found."""
 
+import contextlib
 import json
+import re
 from itertools import accumulate
 
 import pytest
@@ -103,3 +105,42 @@ def test_half_a_credential_goes_although_the_answer_goes_on_after_the_models_err
     list(chat(with_apology()))
     assert answer_of(recorded()) == "Log in with <secret>\nSomething went wrong"
     assert "mango7" not in cli("reveal", "last").stdout
+
+
+@pytest.mark.parametrize("breaks", [True, False], ids=["broken stream", "token limit"])
+@pytest.mark.parametrize("half", ["4539 1488 0343 64", "DE8937040044053201", "z.larkspur@exam", "Quennev"])
+def test_half_a_value_goes_wherever_the_cut_reply_is_passed(recorded, stored_bytes, half, breaks):
+    @backtrail.model
+    def stream(question):
+        yield f"It is {half}"
+        raise ConnectionError
+
+    @backtrail.model
+    def ask(question):
+        return {
+            "choices": [
+                {"message": {"role": "assistant", "content": f"It is {half}"}, "finish_reason": "length"}
+            ]
+        }
+
+    save = backtrail.tool(effect="write", name="save")(lambda text: "saved")
+    with backtrail.run("support") as run:
+        backtrail.note(last_name="Quenneville")
+        with contextlib.suppress(ConnectionError):
+            list(stream("Which?")) if breaks else ask("Which?")
+        save(f"It is {half} (cut)")
+        run.output = f"It is {half} (cut)"
+    assert re.fullmatch(r"It is <\w+> \(cut\)", answer_of(recorded()))
+    assert half.encode() not in stored_bytes()
+
+
+def test_a_number_at_the_end_of_a_tools_refusal_stays_readable(recorded):
+    @backtrail.tool(effect="read")
+    def find(order):
+        yield f"There is no order {order}"
+        raise LookupError
+
+    with backtrail.run("support") as run, contextlib.suppress(LookupError):
+        run.output = "Check 20481234 again."
+        list(find("20481234"))
+    assert answer_of(recorded()) == "Check 20481234 again."

@@ -31,6 +31,9 @@ _PATTERN_BYTES, _HASH_BYTES, _INDEX_BYTES = 200, 100, 16
 _ESCAPED = re.compile(rb"[\\\s]").search  # a backslash before a blank is viewed as one more blank
 _ONLY_PSEUDONYMS = re.compile(rb"[^\w\x01\x80-\xff]*+\x01[^\w\x80-\xff]*+").fullmatch
 _WORD_START = re.compile(rb"(?s)(?<![a-z0-9])(?=(\S...))")
+_START_OF_SHAPE = re.compile(
+    r"(?<![\w.+-])(?:(\w[\w.+-]*+@[\w.-]*+)|(?!\d{4}-\d\d-)(?:[A-Z]{2}|\+)?\d(?>[ -]?\d){7,}+)(?= ?\Z)"
+).search
 _LONGEST_TAIL = 200
 _start, _kind, _match = attrgetter("start"), attrgetter("kind"), attrgetter("match")
 
@@ -181,16 +184,20 @@ class KnownValues:
         text = as_pattern(plain)
         with self._lock:
             starts = [self._hashed.unfinished(text), self._confidential.unfinished(plain)]
-            starts += _unfinished(text, self._known)
+            starts += (start for start, _ in _unfinished(text, self._known))
         return min(filter(None, starts), default=None)
 
-    def learn_unfinished_credential(self, plain: str) -> None:
-        """Learn the start of a known credential, if this normalised text ends in one."""
-        text = as_pattern(plain)
+    def learn_unfinished(self, plain: str, *, shapes_too: bool) -> None:
+        """Learn the start of a known value, if this normalised text ends in one.
+
+        `shapes_too` adds the start of an email address or a long number, which is not known even when whole.
+        """
+        if shapes_too and (shaped := _START_OF_SHAPE(plain)):
+            self.add(patterns_of_start(shaped[0], KnownValue("email" if shaped[1] else "private", "word")))
         with self._lock:
-            credentials = [pattern for pattern, value in self._known.items() if value.kind == SECRET]
-        for start in _unfinished(text, credentials):
-            self.add(patterns_of_start(plain[start:]))
+            found = list(_unfinished(as_pattern(plain), self._known))
+        for start, value in found:
+            self.add(patterns_of_start(plain[start:], value))
 
     def find(self, plain: str, replaced: Sequence[Match] = ()) -> list[Match]:
         """Find the known values in a normalised text, but perhaps not within the sorted ranges `replaced`."""
@@ -283,12 +290,16 @@ class KnownValues:
         self._levels.append(Literals(patterns))
 
 
-def _unfinished(text: bytes, patterns: Iterable[bytes]) -> Iterator[int]:
-    """Yield each place from which the rest of the text is the start of a pattern."""
-    places = defaultdict(list)
+def _unfinished(text: bytes, patterns: Patterns) -> Iterator[tuple[int, KnownValue]]:
+    """Yield each place from which the rest of the text is the start of a pattern, with its value."""
+    tails = defaultdict(list)
     for word in _WORD_START.finditer(text, max(len(text) - _LONGEST_TAIL, 0)):
-        places[word[1]].append(word.start())
-    for pattern in patterns:
-        for start in places.get(pattern[:4], ()):
-            if len(pattern) > len(text) - start and pattern.startswith(text[start:]):
-                yield start
+        tail = text[(start := word.start()) :]
+        tails[tail[:4]].append((start, tail, False))
+        if tail[:1].isalnum() and (letters := Letters(tail).text) != tail:
+            tails[letters[:4]].append((start, letters, True))
+    for pattern, value in patterns.items():
+        for start, tail, by_letters in tails.get(pattern[:4], ()):
+            is_comparable = not by_letters or value.match == "letters"
+            if is_comparable and len(pattern) > len(tail) and pattern.startswith(tail):
+                yield start, value

@@ -220,10 +220,15 @@ def _parts_of_credential(text: str) -> Patterns:
     return patterns
 
 
-def patterns_of_start(start: str) -> Patterns:
-    """Return the pattern of a credential's start at which a stream broke off, unless it is a mere word."""
-    is_telling = len(start) >= _FEWEST_LETTERS and _IS_DISTINCTIVE(start)
-    return {as_pattern(start): KnownValue(SECRET, "word")} if is_telling else {}
+def patterns_of_start(start: str, whole: KnownValue) -> Patterns:
+    """Return the pattern of a value's start at which a stream broke off, unless it is mere words."""
+    start = start.rstrip()
+    if whole.kind == SECRET:
+        is_telling, value = bool(_IS_DISTINCTIVE(start)), KnownValue(SECRET, "word")
+    else:
+        is_telling = not all(word.isalpha() and _is_word(word) for word in start.strip(".,").split())
+        value = KnownValue(whole.kind, "word", whole.spelling)
+    return {as_pattern(start): value} if is_telling and len(start) >= _FEWEST_LETTERS else {}
 
 
 def _is_distinctive_number(text: str) -> bool:

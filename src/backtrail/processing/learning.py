@@ -79,11 +79,11 @@ def learn_error(message: str, keys: tuple[str, ...], masker: Masker, state: RunS
         state.known.learn(masker.scan_error(printable(message), keys))
 
 
-def learn_broken_off(output: ParsedValue, state: RunState) -> None:
-    """Learn half a credential at the end of a failed stream. The run's answer may go on after it."""
+def learn_broken_off(output: ParsedValue, state: RunState, *, is_from_model: bool) -> None:
+    """Learn half a value at the end of a reply that was cut short. The run's answer may go on after it."""
     with suppress(Exception):
         end = read_reply(whole_response(output.value)).text[-_ENDING_CHARS:]
-        state.known.learn_unfinished_credential(fold(viewed(end)))
+        state.known.learn_unfinished(fold(viewed(end)), shapes_too=is_from_model)
 
 
 def learn_answer(question: Message, answer: Message, masker: Masker, state: RunState) -> None:

@@ -1,6 +1,7 @@
 """Parses a span's values and learns which private values they contain."""
 
 from backtrail.llm.documents import RetrievedDocument, read_documents
+from backtrail.llm.finish import read_finish_reason
 from backtrail.llm.messages import read_reply
 from backtrail.llm.providers import whole_response
 from backtrail.privacy.detect.match import SECRET
@@ -77,10 +78,16 @@ class ParsedSpan:
 
 def parse_spans(spans: list[RawSpan], parser: ValueParser, state: RunState) -> list[ParsedSpan]:
     parsed = [ParsedSpan(raw, parser, state) for raw in spans]
-    for span in parsed if state.known.withholds else ():
-        if span.raw.status in ("cancelled", "error") and isinstance(span.output, ParsedValue):
-            learn_broken_off(span.output, state)
+    for span in parsed:
+        if isinstance(span.output, ParsedValue) and _was_cut_short(span.raw, span.output):
+            learn_broken_off(span.output, state, is_from_model=span.raw.kind == "model")
     return parsed
+
+
+def _was_cut_short(raw: RawSpan, output: ParsedValue) -> bool:
+    if raw.status in ("cancelled", "error"):
+        return True
+    return raw.kind == "model" and (raw.finish_reason or read_finish_reason(output.value)) == "length"
 
 
 def _documents_in(output: Payload, raw: RawSpan) -> list[RetrievedDocument]:
