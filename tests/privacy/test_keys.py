@@ -139,11 +139,11 @@ def test_json_in_json_is_masked_and_still_opens(depth):
         ("<surname>Qzx</surname>", "<surname><name></surname>"),
         ('{"surname": "Qzx", "phone": "55501', '{"surname": "<name>", "phone": "<phone>'),
         (
-            'id,surname,tel\n1,Qzx,55\n2,"V, W",56\n\nok',
+            'id,surname,tel\n1,Qzx,55501\n2,"V, W",55602\n\nok',
             'id,surname,tel\n1,<name>,<phone>\n2,"<name>",<phone>\n\nok',
         ),
         ('"id";"surname"\r\n"1";"Qzx"', '"id";"surname"\r\n"1";"<name>"'),
-        ("| Name | Tel |\n|--|--|\n| Qzx | 55 |", "| Name | Tel |\n|--|--|\n| <name> | <phone> |"),
+        ("| Name | Tel |\n|--|--|\n| Qzx | 55501 |", "| Name | Tel |\n|--|--|\n| <name> | <phone> |"),
         ("Surname | Qzx\nPhone | 5550187", "Surname | <name>\nPhone | <phone>"),
     ],
 )
@@ -155,7 +155,7 @@ def test_keys_that_stand_apart_from_their_values():
     value = [
         {"name": "DB_PASSWORD", "value": "qz"},
         [["id", "surname"], [1, "Qzx"], [2, None], [3, "Vwk"]],
-        json.dumps({"columns": ["tel", "n"], "rows": [[55, "a, b"], ["56", "c"]]}),
+        json.dumps({"columns": ["tel", "n"], "rows": [[55501, "a, b"], ["55602", "c"]]}),
         {"token": "Hello", "logprob": -0.1},
     ]
     assert kinds(value) == [

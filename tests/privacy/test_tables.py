@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import re
+import textwrap
 
 import pandas
 import pytest
@@ -84,8 +85,23 @@ PAIRS = [pair for row in ROWS for pair in zip(HEADER, row, strict=True)]
         "".join(f"{key:20}: {cell}\n" for key, cell in PAIRS),
         FRAME.to_json(orient="split"),
         [FRAME.iloc[0], FRAME.iloc[1]],
+        str(FRAME),
+        FRAME.to_string(index=False),
+        str(FRAME.set_index("order")),
+        FRAME.set_index(["order", "surname"]),
+        FRAME.set_index("order").T,
+        [FRAME[name] for name in HEADER],
+        "Found 2 rows: " + FRAME.to_csv(index=False),
+        padded([[f"`{name}`" for name in HEADER], ["---"] * 4, *ROWS], 0),
+        textwrap.indent(padded([HEADER, ["---"] * 4, *ROWS], 0), "> "),
+        padded([["note", *HEADER], ["---"] * 5, *([r"a \| b", *row] for row in ROWS)], 0),
+        padded([("Field", "Value"), ("---", "---"), *((f"**{key}:**", cell) for key, cell in PAIRS)], 0),
     ],
-    ids=["very wide", "grid", "keys down the side", "aligned keys", "split", "series"],
+    ids=[
+        *("very wide", "grid", "keys down the side", "aligned keys", "split", "series", "printed"),
+        *("without index", "named index", "keys in the index", "transposed", "columns", "lead-in"),
+        *("backticks", "quoted", "escaped bar", "bold keys"),
+    ],
 )
 def test_keys_count_however_a_table_is_padded_or_exported(value):
     stored = json.dumps(masked(value))
@@ -101,8 +117,25 @@ def test_the_labels_of_one_row_count_as_keys(form):
 
 @pytest.mark.parametrize("form", ["csv", "excel", "padded markdown"])
 @pytest.mark.parametrize(
-    ("header", "password"), [(["Key", "Value"], "sunshine"), (["host", "db"], "mango7Tundra")]
+    ("header", "password"), [(["Key", "Value"], "tulip horse"), (["host", "db"], "mango7Tundra")]
 )
 def test_a_row_of_two_cells_is_a_key_and_its_value(header, password, form):
     text = FORMATS[form]([header, ["password", password], ["port", "5432"]])
     assert re.sub("<secret:.*?>", "<secret>", masked(text)) == text.replace(password, "<secret>")
+
+
+def test_a_column_ends_with_its_table():
+    goods = padded([["item", "qty"], ["---", "---"], ["Blue widget", "2"]], 0)
+    assert masked(
+        padded([["email", "plan"], ["---", "---"], ["a@example.com", "Pro"], []], 0) + goods
+    ).endswith(goods)
+
+
+def test_counts_by_channel_are_not_contact_details():
+    counts = "month,email,phone,chat\n2026-01,1204,3821,977\n"
+    assert masked(counts) == counts
+
+
+def test_the_empty_cells_of_a_data_frame_are_not_values():
+    printed = "  surname  dob\n0     NaN  NaT"
+    assert masked(printed) == printed

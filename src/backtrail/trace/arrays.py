@@ -29,8 +29,11 @@ def array_kind(kind: type) -> str | None:
     return next((_KINDS[name] for name in names if name in _KINDS), None)
 
 
-def small_array_data(value: Any) -> Any:
-    """Return a small array or table as data, so that its column names guide the masking, or else None."""
+def small_array_data(value: Any, *, numbers_too: bool = False) -> Any:
+    """Return a small array or table as data, so that its column names guide the masking, or else None.
+
+    With `numbers_too`, an array of numbers may be as large as one of text.
+    """
     kind = array_kind(type(value))
     if kind in ("image", "tensor"):  # reading one may decode a file, or wait for a GPU
         return None
@@ -38,22 +41,38 @@ def small_array_data(value: Any) -> Any:
     if kind in ("numpy", "array"):
         # Text counts as a table does, since the masking has to learn the personal values in it.
         is_text = getattr(value.dtype, "kind", "O") in "OUT"
-        if cells > (_MAX_FRAME_CELLS if is_text else _MAX_ARRAY_CELLS):
+        if cells > (_MAX_FRAME_CELLS if is_text or numbers_too else _MAX_ARRAY_CELLS):
             return None
-        if _has_labels(value):
-            return value.to_dict()
-        return value.tolist() if kind == "numpy" else value.to_list()
+        return value.tolist() if kind == "numpy" else _series_data(value)
     if cells > _MAX_FRAME_CELLS:
         return None
     if kind == "pandas":
-        return value.to_dict(orient="records")
+        return value.to_dict(orient="index") if _has_labels(value) else _records(value)
     return value.to_dicts() if kind == "polars" else value.to_pylist()
 
 
-def _has_labels(array: Any) -> bool:
-    """Tell whether it is a pandas series with names for its cells, as a row of a table is."""
-    index = getattr(array, "index", None)
-    return index is not None and getattr(index, "inferred_type", None) == "string" and bool(index.is_unique)
+def _series_data(series: Any) -> Any:
+    if hasattr(series, "index") and _has_labels(series):
+        return series.to_dict()
+    if hasattr(series, "index") and _has_keys(series):
+        return _records(series.to_frame())
+    return {series.name: series.to_list()} if type(series.name) is str and series.name else series.to_list()
+
+
+def _records(frame: Any) -> Any:
+    if _has_keys(frame):
+        frame = frame.reset_index(drop=any(name in frame.columns for name in frame.index.names))
+    return frame.to_dict(orient="records")
+
+
+def _has_labels(table: Any) -> bool:
+    """Tell whether its index names its cells or rows, as that of one row or of a transposed table does."""
+    return table.index.name is None and table.index.inferred_type == "string" and bool(table.index.is_unique)
+
+
+def _has_keys(table: Any) -> bool:
+    """Tell whether its index is data, as after `groupby`, and not the numbers of its rows."""
+    return bool(table.index.name) or table.index.inferred_type not in ("integer", "empty")
 
 
 def describe_array(value: Any) -> str:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import partial
 
+from backtrail.privacy.detect.aligned_tables import beside_key, column_by_position, column_flush_right
 from backtrail.privacy.detect.code import is_code, opens_a_block
 from backtrail.privacy.detect.containers import contained, end_of_string
 from backtrail.privacy.detect.credentials import spoken_secret
@@ -17,8 +18,6 @@ from backtrail.privacy.detect.passphrases import passphrase
 from backtrail.privacy.detect.sql import bound, copied, inserted
 from backtrail.privacy.detect.tables import (
     SEPARATORS,
-    beside_key,
-    column_by_position,
     column_in_lists,
     column_under,
     in_next_cell,
@@ -30,7 +29,7 @@ from backtrail.privacy.normalized_text import NormalizedText
 
 # From inside a key to its value: the rest of the key, its closing quote, and the sign between the two.
 _REST_OF_KEY = re.compile(
-    r"""([\w.-]{0,40}+(?> [A-Za-z(][A-Za-z.()/]{0,19}+){0,3}+)(\\*+["'])?[*\]]{0,2}+"""
+    r"""([\w.-]{0,40}+(?> [A-Za-z(][A-Za-z.()/]{0,19}+){0,3}+)(\\*+["'])?[*\]`]{0,2}+"""
     r"""(?: *+(?=[|:=\n])| {0,8}+)"""  # a table pads its keys to the widest cell
     r"""(: (?:str|string|String) =|:=?|=>?|, ?\\*+["'][A-Za-z]{0,9}[Vv]alue\\*+["']:|\n {1,40}+value:"""
     r"""|[>|,;\t\n])\*{0,2}+[ \t]*+""",
@@ -93,6 +92,8 @@ def detectors(labels: Labels) -> Iterator[Detector]:
     def detector(trigger: str, cue: str) -> Detector:
         def detect(view: NormalizedText, at: int, end: int) -> Iterable[Match]:
             plain = view.plain
+            if plain[end : end + 1] not in '"\\:=' and (column := column_flush_right(view, at, labels)):
+                return column
             rest = _REST_OF_KEY(plain, end)
             tagged = marked_up(view, at, labels) if view.has_tags else None
             found = _keyed(view, at, rest, labels) if rest and not (tagged and rest[3] == ">") else None
@@ -128,8 +129,12 @@ def _keyed(view: NormalizedText, at: int, rest: re.Match[str], labels: Labels) -
         column = in_list or column_under(view, at, sign, labels)
         if column is None and sign == "\n" and plain.find("  ", max(at - 24, 0), at) >= 0:
             column = column_by_position(view, at, labels)
+        if beside := in_next_cell(view, at, labels):
+            return (column or []) + beside
         if column is not None or sign != "|":
-            return (column or []) + beside if (beside := in_next_cell(view, at, sign, labels)) else column
+            return column
+    elif sign == ":" and plain.startswith("|", rest.end()) and (beside := in_next_cell(view, at, labels)):
+        return beside
     before = _KEY_BACKWARDS(plain[max(at - 48, 0) : at][::-1])
     label = labels.of(plain[at - (before.end() if before else 0) : rest.end(1)])
     found = _assigned(view, rest, label, labels) if label else []

@@ -6,7 +6,9 @@ from backtrail.privacy.detect.values import value_of
 from backtrail.privacy.normalized_text import NormalizedText
 
 _INPUT = r"""(?:'(?P<single>[^\n]{1,400}?)'|\\*+"(?P<double>[^\n]{1,400}?)\\*+"|(?P<number>-?[\d.]++))"""
-_FIELD_ABOVE = Pattern(r"\n(?P<path>[^\n]{1,200}+)\n  [^\n]*+\Z")
+_FIELD_ABOVE = Pattern(  # a validator's message may take several lines
+    r"\n(?P<path>[\w.`\[][^\n]{0,200}+)\n  (?>(?!, input_type=|\n[\w.]++ \n  )[\s\S])*+\Z"
+)
 _PRINTED = Pattern(rf"input_value={_INPUT}, input_type=")
 _LISTED = Pattern(
     r"""loc\\*+["']: ?[\[(](?P<path>[^\])]{1,200}+)[\])],\s*+\\*+["']msg\\*+["']:[^\n]{0,400}?,\s*+"""

@@ -12,7 +12,7 @@ from backtrail.privacy.normalized_text import MASKED
 LONGEST_DOUBTFUL = 160  # of a value that must look the part
 _NO_VALUE = re.compile(
     r"(?i:null|none|true|false|n/a|unknown|undefined|str|string|int|brak|yok|required)|"
-    r"(?i:not[ _](?:provided|available|set|required|found)|same-origin)"
+    r"NaN|NaT|(?i:not[ _](?:provided|available|set|required|found)|same-origin)"
     r"|\$?\{+ ?(?![\w.]{0,80}\d[A-Za-z]{1,9}\d)[\w.]+ ?\}+"  # a variable, unless its name looks generated
     rf"|<[A-Z_ ]+>|(?:(?i:bearer|basic) )?[ -/:-@\[-`{{-~\s{MASKED}]*"
 ).fullmatch
@@ -27,6 +27,7 @@ _IS_A_STATUS = re.compile(
     r"|valid|active|include|omit)"
 ).fullmatch
 _IS_A_TICKER = re.compile("[A-Z]{3,4}").fullmatch
+_IS_A_COUNT = re.compile(r"\d{1,4}").fullmatch
 _COMPLAINT = Pattern(
     r"(?i)\b(?:required|invalid|incorrect|missing|(?:not|a) valid|(?:too|must|should|already) \w+|at least"
     r"|(?:can ?not|can't|may not|does not|do not|doesn't) (?:be|match))\b"
@@ -48,6 +49,8 @@ def value_of(label: Label, plain: str, start: int, end: int) -> list[Match]:
     if not (label.sure or _looks_like(label, value, plain, start)):
         return []
     if _NO_VALUE(value) and not (label.kind == "private" and value.lower() in ("true", "false")):
+        return []
+    if label.kind in ("email", "phone") and _IS_A_COUNT(value):  # as of tickets by channel
         return []
     if _COLUMN_TYPE.fullmatch(value) and _describes_a_table(plain, start, end):
         return []
