@@ -3,16 +3,19 @@ import json
 import logging
 import re
 from collections import namedtuple
+from datetime import UTC
 from functools import wraps
 from typing import Annotated, Any
 
 import fastapi
 import msgspec
+import numpy
 import pandas
 import pydantic
 import pytest
 import sqlalchemy
 from fastapi.testclient import TestClient
+from sqlalchemy import orm
 
 import backtrail
 from backtrail.api.audit import audit_list
@@ -305,16 +308,47 @@ class Page:
         self.text = text
 
 
+class Hidden(pydantic.BaseModel):
+    left_out: str = pydantic.Field("", exclude=True)
+    secret: pydantic.SecretStr = pydantic.SecretStr("")
+
+
+class Base(orm.DeclarativeBase):
+    pass
+
+
+class Deal(Base):
+    __tablename__ = "deals"
+    text = sqlalchemy.Column(sqlalchemy.String, primary_key=True)
+
+
+def committed(row):
+    with orm.Session(engine := sqlalchemy.create_engine("sqlite://")) as session:
+        Base.metadata.create_all(engine)
+        session.add(row)
+        session.commit()
+    return row
+
+
 @pytest.mark.parametrize("is_streamed", [False, True])
 @pytest.mark.parametrize(
     ("reply", "is_read"),
     [
         (Page(MEMO), True),
         (MEMO.replace("Northwind", '<a href="/nw">Northwind</a>').replace("forty", "<b>forty</b>"), True),
+        (Hidden(left_out=MEMO), True),
+        (Hidden(secret=MEMO), True),
+        (Deal(text=MEMO), True),
+        (pandas.DataFrame({"deal": [MEMO], "count": [1]}).groupby("deal").sum(), True),
+        ([MEMO, UTC, range(3), ValueError("late"), pandas.Period("2026-01"), numpy.ones(384)], True),
         (pandas.DataFrame({"note": [MEMO] * 10_001}), False),
         ({"lines": iter([MEMO])}, False),
+        (committed(Deal(text=MEMO)), False),
     ],
-    ids=["object", "html", "large table", "iterator"],
+    ids=[
+        *("object", "html", "excluded field", "secret field", "row", "group", "harmless objects"),
+        *("large table", "iterator", "expired row"),
+    ],
 )
 def test_a_confidential_reply_of_any_type_is_not_quoted(
     workspace, recorded, revealed, reply, is_read, is_streamed
@@ -341,3 +375,16 @@ def test_sensitive_takes_secrets_bytes_and_containers(recorded):
         backtrail.sensitive(pydantic.SecretStr("fig9Harbor"), b"plum5Meadow", {"code": ["Kestrel9", True]})
         run.output = "fig9Harbor plum5Meadow Kestrel9 code True"
     assert outline(recorded().spans[0].output.preview) == "<private> <private> <private> code True"
+
+
+def test_a_password_is_masked_below_a_validators_message_of_several_lines():
+    class Form(pydantic.BaseModel):
+        password: str
+
+        @pydantic.field_validator("password")
+        def refuse(cls, _):
+            raise ValueError("too weak:\n- add a digit")
+
+    with pytest.raises(pydantic.ValidationError) as raised:
+        Form(password="mangofence")
+    assert "add a digit [type=value_error, input_value='<secret>'" in kinds(str(raised.value))

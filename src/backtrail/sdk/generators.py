@@ -73,7 +73,7 @@ class Iteration:
             kept = self._active.streamed(item)
             is_response = type(kept) is bytes and self._active.span.kind == "run"
             data, lossy = snapshot(kept.decode(errors="replace") if is_response else kept, budget=_MAX_BYTES)
-            if lossy and self._active.span.confidential:
+            if self._active.span.confidential:
                 data = self._active.confidential_reply(kept, data)
             self._add(data)
             self._lossy |= lossy or self._size >= _MAX_BYTES

@@ -24,7 +24,7 @@ import msgspec
 from backtrail.errors import raise_if_from_signal
 from backtrail.trace.aliases import renamed_fields
 from backtrail.trace.arrays import array_kind, describe_array, small_array_data
-from backtrail.trace.rows import is_named_tuple
+from backtrail.trace.rows import columns_of, is_expired, is_named_tuple, is_row
 
 MAX_DEPTH = 100
 ITEM_BYTES = 32  # what an item counts as beside its text, so that a budget of bytes also bounds the time
@@ -100,6 +100,9 @@ class Converter:
     def _object(self, value: Any, kind: Any, depth: int) -> Any:
         if issubclass(kind, _ATOMS):
             return _atom(value, kind)
+        if self._takes_attributes and (held := _all_fields(value, kind)) is not None:
+            self.has_unread |= is_expired(value)
+            return self.convert(held, depth)
         if (_is_model(kind) or issubclass(kind, msgspec.Struct)) and self._is_inert(value, self._room):
             try:
                 dumped = _dump(value, kind)
@@ -118,7 +121,7 @@ class Converter:
                 self.named.append(dict(zip(kind._fields, items, strict=False)))
             return items
         if array_kind(kind) and not issubclass(kind, str | float):
-            data = small_array_data(value)
+            data = small_array_data(value, numbers_too=self._takes_attributes)
             self.has_unread |= data is None
             return self._replace(describe_array(value) if data is None else self.convert(data, depth))
         return self._leaf(value, kind, depth)
@@ -209,10 +212,12 @@ class Converter:
             return self._text(str(value))
         if kind.__name__ == "ValidatorIterator" and (waiting := _unread_items(value)) is not None:
             return self._list(waiting, depth)
-        if self._takes_attributes and not callable(value) and (stored := _attributes(value, kind)):
-            return self._replace(self._dict(stored, depth))
-        self.has_unread |= not callable(value)
-        return self._replace(self._describe(value, kind))
+        described = self._describe(value, kind)
+        if self._takes_attributes and not callable(value):
+            stored = _attributes(value, kind)
+            self.has_unread |= not (stored or (stored is not None and _has_repr(kind)))
+            return self._replace([described, self._dict(stored or {}, depth)])
+        return self._replace(described)
 
     def _bytes(self, value: bytes) -> Any:
         size = memoryview(value).nbytes
@@ -227,8 +232,7 @@ class Converter:
     def _describe(self, value: Any, kind: Any) -> str:
         name = kind.__name__
         # The default repr holds an address, which would make equal calls hash differently.
-        has_repr = any("__repr__" in vars(base) for base in kind.__mro__[:-1])
-        if not has_repr or callable(value) or not self._is_inert(value, _MAX_REPR * ITEM_BYTES):
+        if not _has_repr(kind) or callable(value) or not self._is_inert(value, _MAX_REPR * ITEM_BYTES):
             return f"<{name}>"
         started = time.perf_counter()
         text = printable(repr(value))
@@ -267,6 +271,19 @@ class Converter:
 def printable(text: str) -> str:
     """Spell out lone surrogates, which UTF-8 cannot encode."""
     return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()
+
+
+def _has_repr(kind: Any) -> bool:
+    return any("__repr__" in vars(base) for base in kind.__mro__[:-1])
+
+
+def _all_fields(value: Any, kind: Any) -> Any:
+    """Return what a row, a model or a dataclass holds, with what it leaves out when it is serialized."""
+    if is_row(kind):
+        return columns_of(value)
+    if _is_model(kind):
+        return vars(value) | (value.__pydantic_private__ or {}) | (value.__pydantic_extra__ or {})
+    return _stored_attributes(value, kind) if _field_names(kind) else None
 
 
 def _atom(value: Any, kind: Any) -> Any:

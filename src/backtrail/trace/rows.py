@@ -56,6 +56,11 @@ def columns_of(row: Any) -> Columns | list[Any]:
     return columns if len(columns) == len(row) else list(row)
 
 
+def is_expired(row: Any) -> bool:
+    """Tell whether SQLAlchemy has dropped columns of this row, as after a commit, to load them again."""
+    return "_sa_class_manager" in vars(type(row)) and bool(row._sa_instance_state.expired_attributes)
+
+
 def build_row(cls: Any, columns: Columns) -> Any:
     if _key(cls) in _ROWS:
         return _ROWS[_key(cls)][1](dict(columns.items()))

@@ -67,6 +67,8 @@ def full_snapshot(value: Any, budget: float) -> bytes | None:
     """Return a snapshot with the attributes of ordinary objects, or None if some part cannot be read."""
     converter = Converter(budget, attributes=True)
     try:
+        if _room_left((value,), budget, 0) >= 0:
+            return snapshot(value)[0]
         data = encode(converter.convert(value))
     except Exception as error:
         raise_if_from_signal(error)
