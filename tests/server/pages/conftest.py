@@ -103,3 +103,11 @@ def new_page(browser):
     for context in contexts:
         context.close()
     assert not faults
+
+
+@pytest.fixture
+def page(server, new_page):
+    """Signed in, and still blank."""
+    opened = new_page()
+    opened.request.get(server.sign_in)
+    return opened

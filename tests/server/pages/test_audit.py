@@ -14,13 +14,6 @@ from backtrail.trace.times import now
 from tests.agents import send_mail, serve
 
 
-@pytest.fixture
-def page(server, new_page):
-    opened = new_page()
-    opened.goto(server.sign_in)
-    return opened
-
-
 def rows(page):
     return page.locator("tr[data-row]")
 

@@ -164,3 +164,15 @@ def test_a_pasted_token_leads_to_the_page_asked_for_and_the_theme_is_remembered(
     page.get_by_role("button", name="Switch between light and dark").click()
     page.reload()
     expect(page.locator("html")).to_have_css("color-scheme", "dark")
+
+
+def test_a_live_page_does_not_reload_while_its_reader_leaves_it(server, new_page):
+    page, held = signed_in(new_page, server), []
+    page.route("**/signals", lambda route: held.append(route))
+    with page.expect_request("**/signals"):
+        page.evaluate("setTimeout(() => location.assign('/signals'))")
+    answer("Question")
+    assert backtrail.flush(30)
+    page.wait_for_timeout(3500)  # the page's next look at the server finds the first run
+    held[0].continue_()
+    expect(page).to_have_url(f"{server.url}/signals")

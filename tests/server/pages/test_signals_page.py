@@ -8,13 +8,6 @@ from tests.diagnosis.made import later, model, report, run, stored, tool
 from tests.metrics.test_findings import days
 
 
-@pytest.fixture
-def page(server, new_page):
-    opened = new_page()
-    opened.goto(server.sign_in)
-    return opened
-
-
 def listed(page):
     """The ids of the runs that the Runs page lists."""
     expect(page.locator("tr[data-row]").first).to_be_visible()

@@ -196,10 +196,15 @@ async function fetchLive(address) {
   }
 }
 
+// A reload would cancel a link that is still loading. A download also leaves, so this does not last.
+let leftAt = 0;
+addEventListener("beforeunload", () => (leftAt = Date.now()));
+
 async function followLive() {
   const address = location.href;
   const page = document.hidden ? null : await fetchLive(address);
-  if (page && address === location.href && getSelection().isCollapsed) {
+  const isLeaving = Date.now() - leftAt < LIVE_TIMEOUT_MS;
+  if (page && !isLeaving && address === location.href && getSelection().isCollapsed) {
     if (all("[data-part]", page).length !== served.size && !isTriaging) return location.reload();
     for (const part of all("[data-part]")) renew(part, page.getElementById(part.id));
     if (!one("[data-live]", page)) return;
