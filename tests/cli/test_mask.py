@@ -24,7 +24,7 @@ def test_text_keeps_its_lines_and_cannot_steer_the_terminal(cli):
 
 
 def test_a_json_document_is_one_record(cli):
-    assert outline(cli("mask", "--json", input=json.dumps({"tel": 5}, indent=2))) == [{"tel": "<phone>"}]
+    assert outline(cli("mask", "--json", input=json.dumps({"tel": 55501}, indent=2))) == [{"tel": "<phone>"}]
 
 
 def test_the_project_s_settings_apply(cli, tmp_path):
