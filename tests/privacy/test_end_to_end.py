@@ -20,6 +20,7 @@ from sqlalchemy import orm
 import backtrail
 from backtrail.api.audit import audit_list
 from backtrail.api.runs import runs
+from backtrail.trace.values import MAX_BYTES
 from tests.privacy.masks import kinds, outline
 from tests.privacy.test_shapes import CREDENTIALS
 
@@ -388,3 +389,14 @@ def test_a_password_is_masked_below_a_validators_message_of_several_lines():
     with pytest.raises(pydantic.ValidationError) as raised:
         Form(password="mangofence")
     assert "add a digit [type=value_error, input_value='<secret>'" in kinds(str(raised.value))
+
+
+def test_a_confidential_item_that_is_too_large_to_learn_is_not_quoted(recorded):
+    @backtrail.tool(effect="read", confidential=True)
+    def pages():
+        yield "Nothing here. " * (MAX_BYTES // 14) + MEMO
+
+    with backtrail.run("board") as run:
+        list(pages())
+        run.output = f"Dear all: {MEMO}"
+    assert "Northwind" not in repr(recorded())

@@ -75,10 +75,9 @@ class Iteration:
             data, lossy = snapshot(kept.decode(errors="replace") if is_response else kept, budget=_MAX_BYTES)
             if self._active.span.confidential:
                 data = self._active.confidential_reply(kept, data)
+                self._offer_for_masking(data)
             self._add(data)
             self._lossy |= lossy or self._size >= _MAX_BYTES
-            if self._active.span.confidential:
-                self._offer_for_masking(data)
         else:
             self._active.withhold_later_values()
         return item

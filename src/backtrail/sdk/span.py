@@ -177,7 +177,7 @@ class ActiveSpan:
                 data, lossy = snapshot(rows[0], budget=MAX_BYTES)
                 span.request = snapshot({"types": rows[1]})[0]
                 named = []
-        if span.confidential and field == "output" and not isinstance(data, CutSnapshot):
+        if span.confidential and field == "output":
             data = self.confidential_reply(value, data)
         if named:
             span.unstored += (encode(named),)
@@ -191,9 +191,9 @@ class ActiveSpan:
 
     def confidential_reply(self, value: Any, described: bytes) -> bytes:
         """Return all the text of a reply, even what a snapshot leaves out, since the agent may quote it."""
-        if type(value) in (str, bytes):
+        if self.span.within_confidential:
             return described
-        if self.span.within_confidential or (whole := full_snapshot(value, MAX_BYTES)) is None:
+        if (whole := full_snapshot(value, described, MAX_BYTES)) is None:
             self.withhold_later_values()
             return described
         return whole

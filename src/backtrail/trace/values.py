@@ -63,12 +63,17 @@ def snapshot(value: Any, *, budget: float = math.inf, named: list[Any] | None = 
         return encode(f"<{type(value).__name__}>"), True
 
 
-def full_snapshot(value: Any, budget: float) -> bytes | None:
-    """Return a snapshot with the attributes of ordinary objects, or None if some part cannot be read."""
-    converter = Converter(budget, attributes=True)
+def full_snapshot(value: Any, usual: bytes, budget: float) -> bytes | None:
+    """Return a snapshot with the attributes of ordinary objects, or None if some part cannot be read.
+
+    `usual` is the value's own snapshot, which has all of plain data unless it was cut.
+    """
+    if isinstance(usual, CutSnapshot):
+        return None
     try:
-        if _room_left((value,), budget, 0) >= 0:
-            return snapshot(value)[0]
+        if type(value) in (str, bytes) or _room_left((value,), budget, 0) >= 0:
+            return usual
+        converter = Converter(budget, attributes=True)
         data = encode(converter.convert(value))
     except Exception as error:
         raise_if_from_signal(error)
