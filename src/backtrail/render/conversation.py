@@ -156,8 +156,9 @@ def _with_result(root: Span, lines: list[ConversationLine]) -> list[Conversation
     chunks = data if type(data) is list and all(type(chunk) is str for chunk in data) else []
     # Tokens carry the spaces between words. A list of ids or sentences has none, and is shown as a list.
     is_stream = any(chunk != chunk.strip() or not chunk for chunk in chunks)
-    streamed = _without_events("".join(chunks) if is_stream else root.output.text)
-    texts = [root.output.text, streamed, *(["".join(chunks)] if chunks else _texts_in(root.output))]
+    joined = "".join(chunks)
+    streamed = _without_events(joined if is_stream else root.output.text)
+    texts = [root.output.text, streamed, *([joined] if chunks else _texts_in(root.output))]
     said = [line.text for line in lines if line.role == "agent"]
     if any(_is_same(text, words) for text in texts for words in (*said, "".join(said)) if words):
         return lines

@@ -37,13 +37,17 @@ def _key(cls: type) -> tuple[str, str]:
     return cls.__module__.partition(".")[0], cls.__name__
 
 
+def _is_mapped(cls: type) -> bool:
+    return "_sa_class_manager" in vars(cls)
+
+
 def is_named_tuple(cls: type) -> bool:
     return issubclass(cls, tuple) and type(getattr(cls, "_fields", None)) is tuple
 
 
 def is_row(cls: type) -> bool:
     """Tell whether this is a driver's row class, a named tuple, or a class that SQLAlchemy maps."""
-    return _key(cls) in _ROWS or "_sa_class_manager" in vars(cls) or is_named_tuple(cls)
+    return _key(cls) in _ROWS or _is_mapped(cls) or is_named_tuple(cls)
 
 
 def columns_of(row: Any) -> Columns | list[Any]:
@@ -58,7 +62,7 @@ def columns_of(row: Any) -> Columns | list[Any]:
 
 def is_expired(row: Any) -> bool:
     """Tell whether SQLAlchemy has dropped columns of this row, as after a commit, to load them again."""
-    return "_sa_class_manager" in vars(type(row)) and bool(row._sa_instance_state.expired_attributes)
+    return _is_mapped(type(row)) and bool(row._sa_instance_state.expired_attributes)
 
 
 def build_row(cls: Any, columns: Columns) -> Any:

@@ -2,6 +2,7 @@
 
 from backtrail.privacy.detect.labels import Labels
 from backtrail.privacy.detect.match import Match, Pattern
+from backtrail.privacy.detect.tables import is_personal
 from backtrail.privacy.detect.values import value_of
 from backtrail.privacy.normalized_text import NormalizedText
 
@@ -39,5 +40,5 @@ def listed_input(labels: Labels, view: NormalizedText, at: int, end: int) -> lis
 def _labelled(labels: Labels, plain: str, path: str, value: tuple[int, int]) -> list[Match]:
     # The field is last in the path, or before an index or the member of a union.
     found = map(labels.of, reversed(_STEPS.regex.findall(path.removesuffix(" "))[-2:]))
-    label = next((each for each in found if each and each.sure), None)
+    label = next(filter(is_personal, found), None)
     return value_of(label, plain, *value) if label else []
